@@ -1,0 +1,52 @@
+"""Side-by-side timing, and the table that every benchmark prints."""
+
+import gc
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass
+class Row:
+    """One measured figure. `met` is None where the figure has no target."""
+
+    path: str
+    measured: str
+    target: str = ""
+    met: bool | None = None
+
+    def __str__(self):
+        verdict = {True: "met", False: "**missed**", None: ""}[self.met]
+        return f"| {self.path} | {self.measured} | {self.target} | {verdict} |"
+
+
+def race(contenders: dict[str, Callable], rounds=5):
+    """Each contender's best time in seconds, and its result.
+
+    They take turns, so that a busy spell on the machine hits them all. The first round warms up
+    caches and compilers, and does not count.
+    """
+    seconds, results = dict.fromkeys(contenders, float("inf")), {}
+    for lap in range(rounds + 1):
+        for name, run in contenders.items():
+            gc.collect()
+            start = time.perf_counter()
+            results[name] = run()
+            elapsed = time.perf_counter() - start
+            if lap:
+                seconds[name] = min(seconds[name], elapsed)
+    return seconds, results
+
+
+def rate(events, seconds):
+    per_second = events / seconds
+    return f"{per_second / 1e6:.3g}M/s" if per_second >= 1e5 else f"{per_second:,.0f}/s"
+
+
+def versus(path, events, ours, peer, theirs, target=None):
+    """A row for our time against a peer's; `target` is the ratio to reach."""
+    ratio = theirs / ours
+    measured = f"**{ratio:.1f}x** {peer} ({rate(events, ours)} to {rate(events, theirs)})"
+    if target is None:
+        return Row(path, measured)
+    return Row(path, measured, f"{target:g}x", ratio >= target)

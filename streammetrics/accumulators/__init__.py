@@ -1,0 +1,1 @@
+"""The objects that users update, and their report."""

@@ -1,0 +1,1 @@
+"""The histogram, the kernels, input checks, the byte format and the accumulator protocol."""

@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+PUBLIC_DATA = Path(os.environ.get("STREAMMETRICS_DATA", Path(__file__).parents[2] / "shared/data"))
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder of public prediction files, which the project does not ship."""
+    if not PUBLIC_DATA.is_dir():
+        pytest.skip("the public data files are absent; set STREAMMETRICS_DATA to their folder")
+    return PUBLIC_DATA
