@@ -1,0 +1,1 @@
+"""From files and column batches to states."""
