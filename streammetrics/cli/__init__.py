@@ -1,0 +1,45 @@
+"""The `streammetrics` command. Each command is a module, which imports what it needs when run."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from streammetrics.cli.demo import demo
+from streammetrics.cli.merge import merge
+from streammetrics.cli.report import report
+from streammetrics.core.errors import MissingExtraError, StreamMetricsError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(report)
+app.command()(merge)
+app.command()(demo)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("streammetrics", version("streammetrics"))
+        raise typer.Exit
+
+
+@app.callback()
+def _streammetrics(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    """Classification metrics for files and streams of any size."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line. An error that the user can put right gets no traceback."""
+    try:
+        app(arguments, prog_name="streammetrics")
+    except (StreamMetricsError, MissingExtraError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,168 @@
+"""Finding files, and opening each as a table, whatever its format and compression."""
+
+from __future__ import annotations
+
+import bz2
+import codecs
+import glob
+import gzip
+import io
+import lzma
+import os
+import re
+import shutil
+import sys
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from streammetrics.core.errors import StreamMetricsError
+from streammetrics.io.formats.blocks import read_lines
+from streammetrics.io.formats.delimited import open_delimited
+from streammetrics.io.formats.table import FileError, ReadOptions, Table
+
+STANDARD_INPUT = "-"
+LARGEST_WORKBOOK = 1 << 30  # unpacked: a sheet, unlike the other formats, is held in memory
+
+# Formats are told by their first bytes, since a pipe has no name and part files no extension.
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
+    b"\x04\x22\x4d\x18": lambda file: pa.CompressedInputStream(file, "lz4"),
+}
+_PARQUET, _ZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+_ENCODING_ADVICE = "Give its encoding, such as --encoding cp1252, utf-16 or gb18030."
+
+
+def expand(patterns: Iterable[str]) -> list[str]:
+    """The files that names, globs and folders stand for."""
+    files: list[str] = []
+    for pattern in patterns:
+        if pattern == STANDARD_INPUT or os.path.exists(pattern):
+            matches = [pattern]
+        else:
+            matches = sorted(glob.glob(os.path.expanduser(pattern), recursive=True))
+        # `**` matches both a folder and the files in it, which must count once.
+        found = dict.fromkeys(file for match in matches for file in _files_under(match))
+        if not found:
+            raise FileError(f"No file matches {pattern}.")
+        files += found
+    return files
+
+
+def display_name(path: str) -> str:
+    """What messages call a file."""
+    return "standard input" if path == STANDARD_INPUT else path
+
+
+@contextmanager
+def open_binary(path: str) -> Iterator[IO[bytes]]:
+    """A file or standard input. Any error in reading it is worded with its name."""
+    name = display_name(path)
+    try:
+        with ExitStack() as stack:
+            piped = path == STANDARD_INPUT
+            yield sys.stdin.buffer if piped else stack.enter_context(open(path, "rb"))
+    except UnicodeError as error:
+        raise FileError(f"{name}: Its text cannot be decoded. {_ENCODING_ADVICE}") from error
+    except StreamMetricsError as error:
+        raise FileError(f"{name}: {error}") from error
+    except (OSError, *_DAMAGE) as error:
+        cause = getattr(error, "strerror", None) or f"It is damaged or cut short ({error})"
+        raise FileError(f"{name}: {cause}.") from error
+
+
+@contextmanager
+def open_table(
+    file: IO[bytes], options: ReadOptions, expected: frozenset[str] = frozenset()
+) -> Iterator[Table]:
+    """The table in a file. `expected` names help to find its header below any titles.
+
+    >>> with open_table(io.BytesIO(b"Results\\nwon;chance\\n1;0,7\\n"), ReadOptions()) as table:
+    ...     table.names, [chunk.parse()[0].to_pylist() for chunk in table.chunks([1])]
+    (['won', 'chance'], [['0,7']])
+    """
+    with ExitStack() as stack:
+        yield _open(file, options, expected, stack)
+
+
+def _files_under(path: str) -> list[str]:
+    if path == STANDARD_INPUT or not os.path.isdir(path):
+        return [path]
+    # Spark and Hive keep their markers and checksums under names that start with _ or a dot.
+    children = sorted(child for child in Path(path).iterdir() if child.name[0] not in "._")
+    return [file for child in children for file in _files_under(str(child))]
+
+
+def _open(
+    file: Any, options: ReadOptions, expected: frozenset[str], stack: ExitStack, packed: int = 0
+) -> Table:
+    if packed > 2:
+        raise FileError("It is compressed more than twice over. Unpack it first.")
+    if not hasattr(file, "peek"):
+        file = io.BufferedReader(file)
+    start = file.peek(8)
+    for magic, decompress in _DECOMPRESSORS.items():
+        if start.startswith(magic):
+            return _open(
+                stack.enter_context(decompress(file)), options, expected, stack, packed + 1
+            )
+    if not start.startswith((_PARQUET, _ZIP, _OLD_EXCEL)):
+        return _open_text(file, options, expected, stack)
+
+    if packed or not file.seekable():  # these formats keep their index at the end
+        spooled = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        shutil.copyfileobj(file, spooled)
+        file = spooled
+    if start.startswith(_PARQUET):
+        from streammetrics.io.formats.parquet import open_parquet
+
+        return open_parquet(file)
+    if start.startswith(_ZIP):
+        archive = stack.enter_context(zipfile.ZipFile(file))
+        if not {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
+            member = stack.enter_context(_only_member(archive))
+            return _open(member, options, expected, stack, packed + 1)
+        if sum(member.file_size for member in archive.infolist()) > LARGEST_WORKBOOK:
+            raise FileError("It unpacks to more than a workbook's limit of 1 GiB. Save it as CSV.")
+    from streammetrics.io.formats.workbook import open_workbook
+
+    file.seek(0)
+    return open_workbook(file, options, expected)
+
+
+def _only_member(archive: zipfile.ZipFile) -> IO[bytes]:
+    members = [m for m in archive.infolist() if not m.is_dir() and "__MACOSX" not in m.filename]
+    if len(members) != 1:
+        raise FileError(f"The archive holds {len(members)} files, not one. Unpack it first.")
+    try:
+        return archive.open(members[0])
+    except RuntimeError as error:  # a password, or a method that Python lacks
+        raise FileError("The archive is encrypted or of a rare kind. Unpack it first.") from error
+
+
+def _open_text(
+    file: IO[bytes], options: ReadOptions, expected: frozenset[str], stack: ExitStack
+) -> Table:
+    try:
+        stream = io.TextIOWrapper(file, options.encoding)
+    except LookupError:
+        raise FileError(f"{options.encoding!r} is no encoding. {_ENCODING_ADVICE}") from None
+    stack.callback(stream.detach)  # the file is the caller's to close
+    head = read_lines(stream).removeprefix(codecs.BOM_UTF8.decode())
+    if "\0" in head[:1000]:
+        raise FileError(f"It is not CSV, JSON Lines, Parquet or xlsx. Text? {_ENCODING_ADVICE}")
+    if re.match(r'\s*(\[\s*)?\{\s*["}]', head):
+        from streammetrics.io.formats.json_lines import open_json_lines
+
+        return open_json_lines(head, stream)
+    return open_delimited(head, stream, options, expected)

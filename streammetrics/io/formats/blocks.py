@@ -1,0 +1,63 @@
+"""Cutting text into blocks of whole lines, which threads can parse side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TextIO
+
+import numpy as np
+
+from streammetrics.io.formats.table import FileError
+
+BLOCK_SIZE = 1 << 21
+LONGEST_ROW = 1 << 24
+TOO_LONG = f"is longer than the limit of {LONGEST_ROW:,} characters"
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole rows in UTF-8, whose lines end in a line feed."""
+
+    data: bytes
+    first_line: int
+
+
+def read_lines(stream: TextIO) -> str:
+    """About `BLOCK_SIZE` characters, up to the end of a line."""
+    text = stream.read(BLOCK_SIZE)
+    rest = stream.readline(LONGEST_ROW)
+    if len(rest) == LONGEST_ROW:
+        raise FileError(f"A line {TOO_LONG}.")
+    return text + rest
+
+
+def blocks(
+    head: str,
+    stream: TextIO,
+    first_line: int = 1,
+    unfinished_row: Callable[[bytes], int] = len,
+) -> Iterator[Block]:
+    """The lines of `head`, then those of `stream`.
+
+    `unfinished_row` gives the offset at which a row that goes on in the next block starts.
+    """
+    carried = b""
+    text = head or read_lines(stream)
+    while text:
+        data = carried + text.encode()
+        end = unfinished_row(data)
+        data, carried = data[:end], data[end:]
+        if data:
+            yield Block(data, first_line)
+            first_line += count_byte(data, "\n")
+        if len(carried) > LONGEST_ROW:
+            raise FileError(f"The row at line {first_line:,} {TOO_LONG}. Is a quote left open?")
+        text = read_lines(stream)
+    if carried:
+        raise FileError(f"The row at line {first_line:,} opens a quote that is never closed.")
+
+
+def count_byte(data: bytes, character: str) -> int:
+    """`bytes.count`, but vectorised and without the GIL."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))

@@ -1,0 +1,151 @@
+"""CSV, TSV and their kin. Every column comes as text."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial, reduce
+from itertools import islice
+from typing import NamedTuple, TextIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from streammetrics.io.formats.blocks import LONGEST_ROW, Block, blocks, count_byte
+from streammetrics.io.formats.header import ROWS_TO_INSPECT, filled, find_header, named_row
+from streammetrics.io.formats.table import EMPTY, Chunk, FileError, ReadOptions, Table
+from streammetrics.io.values import text_array
+
+# The comma comes last, and so loses ties, because it is also a decimal mark.
+_SEPARATORS = "\t;|,"
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    lines_before: int
+    lines_through: int
+
+
+def open_delimited(
+    head: str, stream: TextIO, options: ReadOptions, expected: frozenset[str]
+) -> Table:
+    """The table whose text is `head` and then `stream`."""
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_ROW))
+    separator = options.separator or _find_separator(head, expected)
+    if len(separator.encode()) != 1 or separator in '"\r\n':
+        raise FileError(f"--separator is {separator!r}, but must be one character, such as ';'.")
+    rows = list(islice(_rows(head, separator), ROWS_TO_INSPECT))
+    if not rows:
+        return EMPTY
+    names, first = find_header([row.cells for row in rows], expected, options.header)
+    if separator == " " and names[0] == "#":  # as numpy.savetxt writes its header
+        del names[0]
+    lines_above = rows[first - 1].lines_through if first else 0
+    body = "".join(head.split("\n", lines_above)[lines_above:])
+    parser = _Parser(separator, len(names))
+
+    def chunks(indices: Sequence[int]) -> Iterator[Chunk]:
+        for block in blocks(body, stream, lines_above + 1, parser.unfinished_row):
+            yield Chunk(partial(parser.parse, block, indices), partial(parser.place, block))
+
+    return Table(names, chunks)
+
+
+def _rows(text: str, separator: str) -> Iterator[_Row]:
+    """The rows that are not blank."""
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    lines_before = 0
+    for cells in reader:
+        if "".join(cells).strip():
+            yield _Row(cells, lines_before, reader.line_num)
+        lines_before = reader.line_num
+
+
+def _find_separator(head: str, expected: frozenset[str]) -> str:
+    """The one that reveals the expected names, or else splits the most rows alike."""
+
+    def merit(separator: str) -> tuple[bool, int]:
+        rows = [row.cells for row in islice(_rows(head, separator), ROWS_TO_INSPECT)]
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        splits_most = 2 * widths.total() >= len(rows)
+        named = separator != " " and named_row(rows, expected) is not None
+        return named, max(widths.values(), default=0) if splits_most else 0
+
+    merits = {separator: merit(separator) for separator in _SEPARATORS}
+    best = max(merits, key=merits.__getitem__)
+    return best if any(merits[best]) or not any(merit(" ")) else " "
+
+
+class _Parser:
+    def __init__(self, separator: str, width: int) -> None:
+        self._separator = separator
+        self._width = width
+        escaped = re.escape(separator).encode()
+        self._blank_row = re.compile(rb'^(?:[ \t%b]|"")++$' % escaped, re.MULTILINE)
+        # A quote opens a cell only at the cell's start: the one in `5" disk` is text.
+        cell = rb'(?: *+"(?:[^"]++|"")*+"|(?! *"))[^\n%b]*+' % escaped
+        self._whole_rows = re.compile(rb"(?:%b(?:%b%b)*+(?:\n|\Z))*+" % (cell, escaped, cell))
+
+    def unfinished_row(self, data: bytes) -> int:
+        if b'"' not in data or count_byte(data, '"') % 2 == 0:
+            return len(data)
+        whole = self._whole_rows.match(data)
+        return whole.end() if whole else 0
+
+    def parse(self, block: Block, indices: Sequence[int]) -> list[pa.Array | pa.ChunkedArray]:
+        try:
+            columns = self._parse_regular(block.data, indices)
+            if _may_hold_blank_rows(columns):
+                columns = self._parse_regular(self._blank_row.sub(b"", block.data), indices)
+        except pa.ArrowInvalid:
+            return self._parse_ragged(block, indices)
+        return columns
+
+    def place(self, block: Block, position: int) -> str:
+        row = next(islice(_rows(block.data.decode(), self._separator), position, None))
+        return f"line {block.first_line + row.lines_before:,}"
+
+    def _parse_regular(self, data: bytes, indices: Sequence[int]) -> list[pa.ChunkedArray]:
+        wanted = [str(i) for i in indices]
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                column_names=[str(i) for i in range(self._width)],
+                use_threads=False,
+                block_size=len(data) + 1,
+            ),
+            pyarrow.csv.ParseOptions(delimiter=self._separator, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(
+                include_columns=wanted,
+                column_types=dict.fromkeys(wanted, pa.string()),
+                check_utf8=False,
+            ),
+        ).columns
+
+    def _parse_ragged(self, block: Block, indices: Sequence[int]) -> list[pa.Array]:
+        """Rows may leave out empty cells at their end, or have some to spare."""
+        rows = []
+        for cells, lines_before, _ in _rows(block.data.decode(), self._separator):
+            if len(cells) > self._width and filled(cells[self._width :]):
+                raise FileError(
+                    f"Line {block.first_line + lines_before:,} has {len(cells)} cells, but there "
+                    f"are {self._width} columns. A value that holds {self._separator!r} needs "
+                    "quotes around it. If that is not the separator, give --separator."
+                )
+            rows.append([cells[i] if i < len(cells) else "" for i in indices])
+        return [text_array([row[i] for row in rows]) for i in range(len(indices))]
+
+
+def _may_hold_blank_rows(columns: Sequence[pa.ChunkedArray]) -> bool:
+    """Whether some row has nothing in any of these columns."""
+    has_text = []
+    for column in columns:
+        stripped = pc.ascii_ltrim_whitespace(column)
+        has_text.append(pc.binary_length(stripped).cast(pa.bool_()))
+        if pc.all(has_text[-1], min_count=0).as_py():
+            return False
+    return not pc.all(reduce(pc.or_, has_text)).as_py()

@@ -1,0 +1,66 @@
+"""Telling titles, the header and data apart, in the first rows of a text file or a sheet."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from statistics import median_high
+
+from streammetrics.io.formats.table import FileError
+from streammetrics.io.names import plain
+from streammetrics.io.values import MISSING, is_number, parse_label
+
+ROWS_TO_INSPECT = 100
+
+Row = Sequence[str]
+
+
+def filled(row: Row) -> int:
+    """How many cells hold something."""
+    return sum(1 for cell in row if cell.strip())
+
+
+def named_row(rows: Sequence[Row], expected: frozenset[str]) -> int | None:
+    """The first row that has two of the expected names."""
+    return next((i for i, row in enumerate(rows) if len(expected & {*map(plain, row)}) > 1), None)
+
+
+def find_header(
+    rows: Sequence[Row], expected: frozenset[str], has_header: bool | None
+) -> tuple[list[str], int]:
+    """The column names, empty where there is no header, and the index of the first data row.
+
+    `rows` holds no blank rows.
+
+    >>> find_header([["Results"], ["won", "chance"], ["1", "0.7"]], frozenset(), None)
+    (['won', 'chance'], 2)
+    """
+    top = named_row(rows, expected) if has_header is not False else None
+    if top is not None:
+        return list(rows[top]), top + 1
+    # A title fills fewer cells than the rows do. So, by one, does a header over an index column.
+    usual = median_high(map(filled, rows))
+    top = next(i for i, row in enumerate(rows) if filled(row) >= min(usual, max(2, usual - 1)))
+    if has_header is None:
+        has_header = _is_header(rows[top], rows[top + 1 :])
+    if has_header:
+        return list(rows[top]), top + 1
+    first = next(i for i, row in enumerate(rows) if i == top or any(map(_is_value, row)))
+    return [""] * max(map(len, rows[first:])), first
+
+
+def _is_header(row: Row, below: Sequence[Row]) -> bool:
+    cells = [cell.strip() for cell in row if cell.strip()]
+    if len(cells) > 1 and cells == [str(i) for i in range(len(cells))]:
+        raise FileError(
+            f"The first row, {', '.join(cells[:5])}, could be data or numbered column names. "
+            "Give --header or --no-header."
+        )
+    numeric = {i for other in below for i, cell in enumerate(other) if _is_value(cell)}
+    if not numeric:
+        return not any(map(_is_value, row))
+    above_numbers = (cell for i, cell in enumerate(row) if i in numeric)
+    return any(not _is_value(c) and c.strip().lower() not in MISSING for c in above_numbers)
+
+
+def _is_value(cell: str) -> bool:
+    return is_number(cell) or not isinstance(parse_label(cell), str)

@@ -1,0 +1,46 @@
+"""What every reader takes and gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from streammetrics.core.errors import StreamMetricsError
+
+ROWS_PER_CHUNK = 1 << 18
+
+
+class FileError(StreamMetricsError):
+    """A file that cannot be read or written."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """How files are written. What is None is worked out from each file."""
+
+    encoding: str = "utf-8"
+    separator: str | None = None
+    header: bool | None = None
+    sheet: str | None = None
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some rows of a file. Chunks come in order, but may be parsed on any thread."""
+
+    parse: Callable[[], Sequence[pa.Array | pa.ChunkedArray]]
+    place: Callable[[int], str]  # from a position among the parsed rows to, say, "line 12"
+
+
+@dataclass(frozen=True)
+class Table:
+    """An open file. `chunks` goes through it once, reading only the columns at given indices."""
+
+    names: Sequence[str]  # none at all in an empty file
+    chunks: Callable[[Sequence[int]], Iterator[Chunk]]
+    sheet: str | None = None
+
+
+EMPTY = Table((), lambda indices: iter(()))

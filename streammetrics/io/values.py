@@ -1,0 +1,186 @@
+"""Arrow columns as people write them, turned into the labels and numbers that they stand for.
+
+Nothing here turns a Python value into an Arrow one with `pa.array` or `pa.scalar`: both import
+pandas where it is installed, which would double the time that a small report takes.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from streammetrics.core.errors import InputError
+
+Label = int | float | str
+
+MISSING = frozenset(
+    ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "?", "-", "--", ".", "\\n",
+     "\N{EN DASH}", "\N{EM DASH}")
+)  # fmt: skip
+_TRUTH_VALUES = {"true": 1, "yes": 1, "false": 0, "no": 0}
+_PADDING = " \t\r\n\N{NO-BREAK SPACE}\N{ZERO WIDTH SPACE}\"'"
+_MINUS = "\N{MINUS SIGN}"
+_GROUPING = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_OTHER_MARK = {".": ",", ",": "."}
+_NUMBER = {
+    mark: rf"^[-+{_MINUS}]?(([0-9]+|[1-9][0-9]{{0,2}}([{other}{_GROUPING}][0-9]{{3}})+)"
+    rf"([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+|[{_GROUPING}]?%)?$"
+    for mark, other in _OTHER_MARK.items()
+}
+_ROWS_THAT_SHOW_THE_MARK = 200
+
+
+def text_array(texts: Sequence[str]) -> pa.Array:
+    """Python strings as an Arrow array."""
+    encoded = [text.encode(errors="replace") for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
+
+
+def is_number(text: str) -> bool:
+    """Whether a cell is a number with either decimal mark."""
+    return any(re.match(pattern, text.strip(_PADDING)) for pattern in _NUMBER.values())
+
+
+def parse_label(text: str) -> Label:
+    """The label that a cell or an option spells.
+
+    >>> [parse_label(text) for text in ("TRUE", "no", "1.0", "2", " spam ")]
+    [1, 0, 1, 2, 'spam']
+    """
+    text = text.strip(_PADDING)
+    if re.fullmatch(rf"[-+{_MINUS}]?[0-9]{{1,15}}([.,][0-9]*)?([eE][-+]?[0-9]{{1,2}})?", text):
+        number = float(text.replace(",", ".").replace(_MINUS, "-"))
+        return int(number) if number.is_integer() else number
+    return _TRUTH_VALUES.get(text.lower(), text)
+
+
+def labels(column: pa.Array, pos_label: Label | None = None) -> Any:
+    """A column of labels with one spelling for each, and null, None or NaN for a missing one."""
+    if _is_numeric(column.type) or pa.types.is_boolean(column.type):
+        return column
+    encoded = _as_text(column, "y_true").dictionary_encode(null_encoding="encode")
+    # Beside a class with a name, such as "fraud", "none" is the other class.
+    missing = MISSING - {"none"} if isinstance(pos_label, str) else MISSING
+    parsed = [parse_label(text or "") for text in encoded.dictionary.to_pylist()]
+    meant = [None if x != pos_label and str(x).lower() in missing else x for x in parsed]
+    codes = encoded.indices.to_numpy()
+    if all(label in (-1, 0, 1) for label in meant):
+        return np.array(meant, np.int8).take(codes)
+    if not any(isinstance(label, str) for label in meant):
+        return np.array(meant, None if None not in meant else np.float64).take(codes)
+    if all(isinstance(label, str) for label in meant):
+        return pa.DictionaryArray.from_arrays(encoded.indices, text_array([*map(str, meant)]))
+    return np.array(meant, object).take(codes)
+
+
+def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
+    """The decimal mark that the first rows of these columns prove, if they prove just one."""
+    proven = set()
+    for column in columns:
+        if _is_text(column.type):
+            text = pc.utf8_trim(column[:_ROWS_THAT_SHOW_THE_MARK], _PADDING)
+            fits = {mark: _matching(text, pattern) for mark, pattern in _NUMBER.items()}
+            proven |= {m for m, other in _OTHER_MARK.items() if (fits[m] & ~fits[other]).any()}
+    return proven.pop() if len(proven) == 1 else None
+
+
+def numbers(column: pa.Array, field: str, decimal: str | None = None) -> NDArray[np.float64]:
+    """A column as floats, with NaN for a missing value.
+
+    `decimal` settles values such as 1,234, which read differently with each mark.
+
+    >>> numbers(text_array(["0.5", "0,25", "12%", "NA"]), "y_score").tolist()
+    [0.5, 0.25, 0.12, nan]
+    """
+    if _is_numeric(column.type) or pa.types.is_boolean(column.type):
+        return _floats(column)
+    text = _as_text(column, field)
+    if decimal != ",":
+        try:
+            return _floats(text)
+        except pa.ArrowInvalid:
+            pass
+    text = pc.utf8_trim(text, _PADDING)
+    absent = pc.is_in(pc.ascii_lower(text), text_array(sorted(MISSING)).cast(text.type))
+    text = pc.if_else(absent, pa.nulls(len(text), text.type), text)
+    if decimal != ",":
+        try:
+            return _floats(text)
+        except pa.ArrowInvalid:
+            pass
+    return _formatted_numbers(text, field, decimal)
+
+
+def _formatted_numbers(text: pa.Array, field: str, decimal: str | None) -> NDArray[np.float64]:
+    """Numbers with decimal commas, grouped digits or a percent sign."""
+    fits = {mark: _matching(text, pattern) for mark, pattern in _NUMBER.items()}
+    present = text.is_valid().to_numpy(zero_copy_only=False)
+    _refuse_first(present & ~fits["."] & ~fits[","], text, field, "which is not a number")
+    if decimal is None:
+        _refuse_first(
+            fits["."] & fits[","] & _matching(text, ","),
+            text,
+            field,
+            "where the comma could mark decimals or thousands",
+            "Set {setting} to the decimal mark, ',' or '.'.",
+        )
+    result = np.full(len(text), np.nan)
+    preferred = decimal or "."
+    other = _OTHER_MARK[preferred]
+    for mark, rows in ((preferred, fits[preferred]), (other, fits[other] & ~fits[preferred])):
+        digits = text.filter(_mask(rows))
+        digits = pc.replace_substring_regex(digits, f"[{_OTHER_MARK[mark]}{_GROUPING}]", "")
+        # An exponent, unlike a division, makes 7% the very float that 0.07 is.
+        for old, new in ((mark, "."), (_MINUS, "-"), ("%", "e-2")):
+            digits = pc.replace_substring(digits, old, new)
+        result[rows] = _floats(digits)
+    return result
+
+
+def _refuse_first(
+    wrong: NDArray[np.bool_], text: pa.Array, field: str, problem: str, remedy: str = ""
+) -> None:
+    if wrong.any():
+        position = int(wrong.argmax())
+        setting = "decimal" if remedy else ""
+        raise InputError(field, text[position].as_py(), problem, position, remedy, setting)
+
+
+def _floats(column: pa.Array) -> NDArray[np.float64]:
+    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def _matching(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    found = pc.and_kleene(text.is_valid(), pc.match_substring_regex(text, pattern))
+    return found.to_numpy(zero_copy_only=False)
+
+
+def _mask(rows: NDArray[np.bool_]) -> pa.Array:
+    bits = pa.py_buffer(np.packbits(rows, bitorder="little"))
+    return pa.Array.from_buffers(pa.bool_(), len(rows), [None, bits])
+
+
+def _is_numeric(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+
+def _as_text(column: pa.Array, field: str) -> pa.Array:
+    if _is_text(column.type):
+        return column
+    try:
+        return column.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        problem = f"of type {column.type}, where one number or word is needed"
+        raise InputError(field, column[0].as_py(), problem, 0) from None
