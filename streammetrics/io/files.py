@@ -39,6 +39,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x04\x22\x4d\x18": lambda file: pa.CompressedInputStream(file, "lz4"),
 }
 _PARQUET, _ZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_JSON_START = re.compile(r'([#/`].*\n)*+\s*+(\[\s*+)?\{\s*["}]')
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 _ENCODING_ADVICE = "Give its encoding, such as --encoding cp1252, utf-16 or gb18030."
 
@@ -159,9 +160,9 @@ def _open_text(
         raise FileError(f"{options.encoding!r} is no encoding. {_ENCODING_ADVICE}") from None
     stack.callback(stream.detach)  # the file is the caller's to close
     head = read_lines(stream).removeprefix(codecs.BOM_UTF8.decode())
-    if "\0" in head[:1000]:
-        raise FileError(f"It is not CSV, JSON Lines, Parquet or xlsx. Text? {_ENCODING_ADVICE}")
-    if re.match(r'\s*(\[\s*)?\{\s*["}]', head):
+    if head.count("\0", 0, 100) > 2:
+        raise FileError(f"It is not {options.encoding} text, Parquet or xlsx. {_ENCODING_ADVICE}")
+    if _JSON_START.match(head):
         from streammetrics.io.formats.json_lines import open_json_lines
 
         return open_json_lines(head, stream)

@@ -1,7 +1,7 @@
 """Arrow columns as people write them, turned into the labels and numbers that they stand for.
 
-Nothing here turns a Python value into an Arrow one with `pa.array` or `pa.scalar`: both import
-pandas where it is installed, which would double the time that a small report takes.
+Nothing here calls `pa.array`, `pa.scalar` or `to_numpy`: each imports pandas where it is installed,
+which would add half to the time that a small report takes.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ Label = int | float | str
 
 MISSING = frozenset(
     ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "?", "-", "--", ".", "\\n",
-     "\N{EN DASH}", "\N{EM DASH}")
+     "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!", "\N{EN DASH}", "\N{EM DASH}")
 )  # fmt: skip
 _TRUTH_VALUES = {"true": 1, "yes": 1, "false": 0, "no": 0}
 _PADDING = " \t\r\n\N{NO-BREAK SPACE}\N{ZERO WIDTH SPACE}\"'"
@@ -63,15 +63,17 @@ def parse_label(text: str) -> Label:
 
 
 def labels(column: pa.Array, pos_label: Label | None = None) -> Any:
-    """A column of labels with one spelling for each, and null, None or NaN for a missing one."""
-    if _is_numeric(column.type) or pa.types.is_boolean(column.type):
-        return column
+    """A column of labels with one spelling for each, and None or NaN for a missing one."""
+    if pa.types.is_boolean(column.type):
+        column = column.cast(pa.int8())
+    if _is_numeric(column.type):
+        return _floats(column) if column.null_count else np.from_dlpack(column)
     encoded = _as_text(column, "y_true").dictionary_encode(null_encoding="encode")
     # Beside a class with a name, such as "fraud", "none" is the other class.
     missing = MISSING - {"none"} if isinstance(pos_label, str) else MISSING
     parsed = [parse_label(text or "") for text in encoded.dictionary.to_pylist()]
     meant = [None if x != pos_label and str(x).lower() in missing else x for x in parsed]
-    codes = encoded.indices.to_numpy()
+    codes = np.from_dlpack(encoded.indices)
     if all(label in (-1, 0, 1) for label in meant):
         return np.array(meant, np.int8).take(codes)
     if not any(isinstance(label, str) for label in meant):
@@ -122,7 +124,7 @@ def numbers(column: pa.Array, field: str, decimal: str | None = None) -> NDArray
 def _formatted_numbers(text: pa.Array, field: str, decimal: str | None) -> NDArray[np.float64]:
     """Numbers with decimal commas, grouped digits or a percent sign."""
     fits = {mark: _matching(text, pattern) for mark, pattern in _NUMBER.items()}
-    present = text.is_valid().to_numpy(zero_copy_only=False)
+    present = _flags(text.is_valid())
     _refuse_first(present & ~fits["."] & ~fits[","], text, field, "which is not a number")
     if decimal is None:
         _refuse_first(
@@ -155,12 +157,18 @@ def _refuse_first(
 
 
 def _floats(column: pa.Array) -> NDArray[np.float64]:
-    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    column = column.cast(pa.float64(), safe=False)
+    floats = np.frombuffer(column.buffers()[1] or b"", np.float64, len(column), 8 * column.offset)
+    return np.where(_flags(column.is_valid()), floats, np.nan) if column.null_count else floats
+
+
+def _flags(column: pa.Array) -> NDArray[np.bool_]:
+    return np.from_dlpack(column.cast(pa.uint8())).view(np.bool_)
 
 
 def _matching(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
     found = pc.and_kleene(text.is_valid(), pc.match_substring_regex(text, pattern))
-    return found.to_numpy(zero_copy_only=False)
+    return _flags(found)
 
 
 def _mask(rows: NDArray[np.bool_]) -> pa.Array:

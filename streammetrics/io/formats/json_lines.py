@@ -57,9 +57,10 @@ def _records(block: Block) -> Iterator[dict[str, Any]]:
             record = None
         if not isinstance(record, dict):
             shown = line.strip()[:80].decode(errors="replace")
+            advice = " Pipe a JSON array through: jq -c '.[]'" if shown[:1] == "[" else ""
             raise FileError(
-                f"Line {number:,} is not one whole JSON object, as JSON Lines needs: {shown!r}. "
-                "For a JSON array, pipe it through: jq -c '.[]'"
+                f"Line {number:,} is not one whole JSON object, as JSON Lines needs: {shown!r}."
+                + advice
             )
         yield record
 
@@ -72,7 +73,7 @@ def _paths(record: dict[str, Any], above: _Path = ()) -> Iterator[_Path]:
             yield (*above, key)
 
 
-def _value(record: dict[str, Any], path: _Path) -> Any:
+def _value(record: Any, path: _Path) -> Any:
     return reduce(lambda node, key: node.get(key) if isinstance(node, dict) else None, path, record)
 
 

@@ -1,0 +1,199 @@
+"""Every way of saving one small table must give that table's events."""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from streammetrics.io.evaluate import evaluate_files
+from streammetrics.io.files import expand
+from streammetrics.io.formats import blocks, parquet
+from streammetrics.io.formats.table import FileError, ReadOptions
+from streammetrics.io.job import Job
+
+EVENTS = [(0, 0.125), (1, 0.75), (0, 0.5), (1, 0.375), (1, 1.0), (0, 0.0)] * 5
+FRAME = pd.DataFrame(EVENTS, columns=["label", "score"])
+
+
+def table(header="label,score", row="{y},{p}", end="\n", labels=(0, 1)):
+    rows = [
+        row.format(y=labels[y], p=p, comma=str(p).replace(".", ","), i=i)
+        for i, (y, p) in enumerate(EVENTS)
+    ]
+    return (end.join([header, *rows] if header else rows) + end).encode()
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def zipped(*members):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for i, member in enumerate(members):
+            archive.writestr(f"{i}.csv", member)
+    return file.getvalue()
+
+
+def json_lines(record):
+    return "".join(json.dumps(record(i, *event)) + "\n" for i, event in enumerate(EVENTS)).encode()
+
+
+SHEET = [("label", "score"), *EVENTS]
+SAVED = {
+    "tabs": table("label\tscore", "{y}\t{p}"),
+    "pipes": table("label | score", "{y} | {p}"),
+    "savetxt": table("# label score", "{y:.18e} {p:.18e}"),
+    "decimal commas": table("label;score", "{y};{comma}"),
+    "quoted decimal commas": table('"label","score"', '"{y}","{comma}"'),
+    "percentages": table(row="{y},{p:.1%}"),
+    "BOM and CRLF": b"\xef\xbb\xbf" + table(end="\r\n"),
+    "CR": table(end="\r"),
+    "no last newline": table().strip(),
+    "blank rows": table(end="\n\n,\n"),
+    "rows of spaces": table(end="\n  \n"),
+    "titles": b"Results, May\nThreshold,0.5\n\n" + table(),
+    "sep line": b"sep=;\n" + table("label;score", "{y};{p}"),
+    "index column": table(",label,score", "{i},{y},{p}"),
+    "case and spacing": table(" Y True , SCORE", " {y}, {p} "),
+    "trailing separators": table(row="{y},{p},,"),
+    "short rows": table("label,score,note"),
+    "words": table(labels=("No", "TRUE")),
+    "floats": table(labels=("0.0", "1.0")),
+    "signs": table(labels=("-1", "+1")),
+    "newlines in cells": table("note,label,score", '"a,\n""b""\n\n1,1\n",{y},{p}'),
+    "stray quotes": table("note,label,score", '5" disk,{y},{p}'),
+    "gzip": gzip.compress(table()[:99]) + gzip.compress(table()[99:]),
+    "bzip2": bz2.compress(table()),
+    "xz": lzma.compress(table()),
+    "zstd": pa.compress(table(), "zstd", asbytes=True),
+    "lz4": pa.compress(table(), "lz4", asbytes=True),
+    "zip": zipped(table()),
+    "JSON Lines": json_lines(lambda i, y, p: {"x": [i, "a"], "score": p, "label": bool(y)}),
+    "mixed JSON": json_lines(lambda i, y, p: {"label": [y, str(y), y > 0][i % 3], "score": p}),
+    "Parquet": FRAME.to_parquet(),
+    "narrow Parquet": FRAME.astype({"label": bool, "score": "float32"}).to_parquet(),
+    "text Parquet": FRAME.astype(str).astype({"label": "category"}).to_parquet(),
+    "gzipped Parquet": gzip.compress(FRAME.to_parquet()),
+    "xlsx": workbook(notes=[["About"]], data=[["Results"], [], *SHEET[:9], [], *SHEET[9:]]),
+}
+
+
+@pytest.fixture(params=["whole", "in small chunks"])
+def read(request, tmp_path, monkeypatch):
+    if request.param != "whole":
+        monkeypatch.setattr(blocks, "BLOCK_SIZE", 97)
+        monkeypatch.setattr(parquet, "ROWS_PER_CHUNK", 7)
+
+    def read(data, job=None, **options):
+        (path := tmp_path / "data").write_bytes(data)
+        return evaluate_files(job or Job(), [str(path)], ReadOptions(**options)).state
+
+    return read
+
+
+def assert_holds_the_events(state):
+    y, p = np.array(EVENTS).T
+    assert (state.count, state.skipped) == (len(EVENTS), 0)
+    assert state.roc_auc() == pytest.approx(8 / 9)
+    assert state.brier_score() == pytest.approx(np.mean((y - p) ** 2))
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_saved_any_way(read, way):
+    assert_holds_the_events(read(SAVED[way]))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        table(""),
+        table("", "{y};{comma}", labels=("no", "yes")),
+        b"Results\n" + table(""),
+        b"Results\n" + table("won,chance"),
+        workbook(data=EVENTS),
+    ],
+    ids=range(5),
+)
+def test_columns_by_position(read, data):
+    assert_holds_the_events(read(data, Job(label="1", score="2")))
+
+
+def test_numbered_column_names_are_not_taken_for_an_event(read):
+    job = Job(label="1", score="2")
+    with pytest.raises(FileError, match="--header or --no-header"):
+        read(table("0,1"), job)
+    assert read(table("0,1"), job, header=False).count == len(EVENTS) + 1
+    assert_holds_the_events(read(table("0,1"), Job(label="0", score="1"), header=True))
+
+
+def test_nested_json(read):
+    data = json_lines(lambda i, y, p: {"event": {"y": y, "model": {"p": p}}})
+    assert_holds_the_events(read(data, Job(label="event.y", score="event.model.p")))
+
+
+@pytest.mark.parametrize("encoding", ["gb18030", "utf-16"])
+def test_other_encodings(read, encoding):
+    data, job = table("标签,分数").decode().encode(encoding), Job(label="标签", score="分数")
+    with pytest.raises(FileError, match="--encoding"):
+        read(data, job)
+    assert_holds_the_events(read(data, job, encoding=encoding))
+
+
+def test_sheets(read):
+    data = workbook(train=SHEET[:3], test=SHEET)
+    with pytest.raises(FileError, match=r"'train', 'test'.*--sheet"):
+        read(data)
+    assert_holds_the_events(read(data, sheet="Test"))
+
+
+REFUSED = {
+    "line 64, 'score' is 7": b"Title\n" + table(end="\n\n") + b"1,7\n",
+    "line 152, 'score' is 7": SAVED["newlines in cells"] + b"x,1,7\n",
+    "line 32, 'score' is 7": SAVED["JSON Lines"] + b'\n{"label": true, "score": 7}',
+    "row 31, 'score' is 7": pd.concat([FRAME, FRAME[:1].assign(score=7.0)]).to_parquet(),
+    "row 34, 'score' is 7": workbook(data=[[], [], *SHEET, (1, 7)]),
+    "Line 32 has 3 cells": table() + b"1,0,5\n",
+    "line 32 opens a quote": table("label,score,note") + b'1,0.5,"oops\n0,0.5,x\n',
+    "Line 31 is not one whole JSON": SAVED["JSON Lines"] + b'{"label": true, "sco',
+    "JSON array": FRAME.to_json(orient="records").encode(),
+    "damaged or cut short .Compressed": gzip.compress(table())[:-12],
+    "damaged or cut short .Truncated": SAVED["zstd"][:-5],
+    "damaged or cut short .Parquet": SAVED["Parquet"][:-12],
+    "damaged or cut short .File is not a zip": SAVED["xlsx"][:-200],
+    "holds 2 files": zipped(table(), table()),
+    "of type list": FRAME.assign(score=[[0.5, 0.5]] * len(FRAME)).to_parquet(),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_refusals_name_the_place_and_the_cause(read, message):
+    with pytest.raises(FileError, match=message):
+        read(REFUSED[message])
+
+
+def test_an_endless_row_is_refused(read, monkeypatch):
+    monkeypatch.setattr(blocks, "LONGEST_ROW", 50)
+    monkeypatch.setattr(blocks, "BLOCK_SIZE", 97)
+    for tail in (b"9" * 500, b'1,"' + b"0.5\n" * 200):
+        with pytest.raises(FileError, match="longer than the limit"):
+            read(table() + tail)
+
+
+def test_a_recursive_glob_gives_each_file_once(tmp_path):
+    (tmp_path / "day=1").mkdir()
+    (file := tmp_path / "day=1/part[0].csv").touch()
+    assert expand([f"{tmp_path}/**"]) == expand([str(file)]) == [str(file)]
