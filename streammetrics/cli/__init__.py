@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from streammetrics import __version__
 from streammetrics.cli.demo import demo
 from streammetrics.cli.merge import merge
 from streammetrics.cli.report import report
@@ -21,9 +22,7 @@ app.command()(demo)
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print("streammetrics", version("streammetrics"))
+        print("streammetrics", __version__)
         raise typer.Exit
 
 

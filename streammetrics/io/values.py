@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from streammetrics.core.columns import as_column
 from streammetrics.core.errors import InputError
 
 Label = int | float | str
@@ -63,11 +64,9 @@ def parse_label(text: str) -> Label:
 
 
 def labels(column: pa.Array, pos_label: Label | None = None) -> Any:
-    """A column of labels with one spelling for each, and None or NaN for a missing one."""
-    if pa.types.is_boolean(column.type):
-        column = column.cast(pa.int8())
+    """A column of labels with one spelling for each, and null, None or NaN for a missing one."""
     if _is_numeric(column.type):
-        return _floats(column) if column.null_count else np.from_dlpack(column)
+        return column
     encoded = _as_text(column, "y_true").dictionary_encode(null_encoding="encode")
     # Beside a class with a name, such as "fraud", "none" is the other class.
     missing = MISSING - {"none"} if isinstance(pos_label, str) else MISSING
@@ -102,12 +101,12 @@ def numbers(column: pa.Array, field: str, decimal: str | None = None) -> NDArray
     >>> numbers(text_array(["0.5", "0,25", "12%", "NA"]), "y_score").tolist()
     [0.5, 0.25, 0.12, nan]
     """
-    if _is_numeric(column.type) or pa.types.is_boolean(column.type):
-        return _floats(column)
+    if _is_numeric(column.type):
+        return _floats(column, field)
     text = _as_text(column, field)
     if decimal != ",":
         try:
-            return _floats(text)
+            return _floats(text, field)
         except pa.ArrowInvalid:
             pass
     text = pc.utf8_trim(text, _PADDING)
@@ -115,7 +114,7 @@ def numbers(column: pa.Array, field: str, decimal: str | None = None) -> NDArray
     text = pc.if_else(absent, pa.nulls(len(text), text.type), text)
     if decimal != ",":
         try:
-            return _floats(text)
+            return _floats(text, field)
         except pa.ArrowInvalid:
             pass
     return _formatted_numbers(text, field, decimal)
@@ -124,7 +123,7 @@ def numbers(column: pa.Array, field: str, decimal: str | None = None) -> NDArray
 def _formatted_numbers(text: pa.Array, field: str, decimal: str | None) -> NDArray[np.float64]:
     """Numbers with decimal commas, grouped digits or a percent sign."""
     fits = {mark: _matching(text, pattern) for mark, pattern in _NUMBER.items()}
-    present = _flags(text.is_valid())
+    present = as_column(text.is_valid(), field)
     _refuse_first(present & ~fits["."] & ~fits[","], text, field, "which is not a number")
     if decimal is None:
         _refuse_first(
@@ -143,7 +142,7 @@ def _formatted_numbers(text: pa.Array, field: str, decimal: str | None) -> NDArr
         # An exponent, unlike a division, makes 7% the very float that 0.07 is.
         for old, new in ((mark, "."), (_MINUS, "-"), ("%", "e-2")):
             digits = pc.replace_substring(digits, old, new)
-        result[rows] = _floats(digits)
+        result[rows] = _floats(digits, field)
     return result
 
 
@@ -156,19 +155,13 @@ def _refuse_first(
         raise InputError(field, text[position].as_py(), problem, position, remedy, setting)
 
 
-def _floats(column: pa.Array) -> NDArray[np.float64]:
-    column = column.cast(pa.float64(), safe=False)
-    floats = np.frombuffer(column.buffers()[1] or b"", np.float64, len(column), 8 * column.offset)
-    return np.where(_flags(column.is_valid()), floats, np.nan) if column.null_count else floats
-
-
-def _flags(column: pa.Array) -> NDArray[np.bool_]:
-    return np.from_dlpack(column.cast(pa.uint8())).view(np.bool_)
+def _floats(column: pa.Array, field: str) -> NDArray[np.float64]:
+    return as_column(column.cast(pa.float64(), safe=False), field)
 
 
 def _matching(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
     found = pc.and_kleene(text.is_valid(), pc.match_substring_regex(text, pattern))
-    return _flags(found)
+    return as_column(found, "matches")
 
 
 def _mask(rows: NDArray[np.bool_]) -> pa.Array:
@@ -177,7 +170,7 @@ def _mask(rows: NDArray[np.bool_]) -> pa.Array:
 
 
 def _is_numeric(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
 
 
 def _is_text(kind: pa.DataType) -> bool:

@@ -51,7 +51,7 @@ def _choose_sheet(
         if not fitting:
             raise FileError(f"No sheet is called {wanted!r}. The sheets are {names}.")
     else:
-        sheets = {name: book.get_sheet_by_name(name) for name in names}
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
         tops = {name: _top_rows(sheet) for name, sheet in sheets.items()}
         fitting = [name for name in names if named_row(tops[name], expected) is not None]
         fitting = fitting or [name for name in names if tops[name]]
@@ -59,7 +59,7 @@ def _choose_sheet(
             return sheets[fitting[0]] if fitting else None
     if len(fitting) > 1:
         raise FileError(f"Several sheets could be meant: {fitting}. Choose one with --sheet.")
-    return book.get_sheet_by_name(fitting[0])
+    return book.get_sheet_by_name(fitting[0], load_merged_cells=False)
 
 
 def _rows(sheet: CalamineSheet) -> Iterator[tuple[int, list[str]]]:
