@@ -1,0 +1,72 @@
+"""Streaming, mergeable classification metrics in bounded memory."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .accumulators.binary import BinaryMetrics as BinaryMetrics
+    from .accumulators.histogram import ScoreHistogram as ScoreHistogram
+    from .accumulators.report import Report as Report
+    from .core.accumulator import Accumulator as Accumulator
+    from .core.errors import InputError as InputError
+    from .core.errors import MergeError as MergeError
+    from .core.errors import StateError as StateError
+    from .core.errors import StreamMetricsError as StreamMetricsError
+    from .formulas.pointwise import correct_downsampling as correct_downsampling
+
+__version__ = "0.1.0"
+
+# Each public name and its module, which is imported when the name is first used.
+_MODULES = {
+    "Accumulator": "core.accumulator",
+    "BinaryMetrics": "accumulators.binary",
+    "InputError": "core.errors",
+    "MergeError": "core.errors",
+    "Report": "accumulators.report",
+    "ScoreHistogram": "accumulators.histogram",
+    "StateError": "core.errors",
+    "StreamMetricsError": "core.errors",
+    "correct_downsampling": "formulas.pointwise",
+}
+__all__ = ["from_bytes", *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
+
+
+def from_bytes(data: bytes, kinds: Iterable[type] = ()) -> Any:
+    """The state that `to_bytes` wrote. Nothing is unpickled, so the bytes need not be trusted.
+
+    `kinds` lists any accumulator classes of your own that the bytes may hold.
+
+    >>> import streammetrics as sm
+    >>> m = sm.BinaryMetrics()
+    >>> m.update(1, 0.9)
+    >>> sm.from_bytes(m.to_bytes()).count
+    1
+    """
+    from .core import codec, errors
+
+    own = {kind.__name__: kind for kind in kinds}
+
+    def find_kind(name: str) -> type:
+        kind: Any = own.get(name) or (__getattr__(name) if name in _MODULES else None)
+        if not hasattr(kind, "_restore"):
+            raise errors.StateError(
+                f"The state holds a {name!r}, which this streammetrics does not know. "
+                "Upgrade it or, for a class of your own, pass that in `kinds`."
+            )
+        return kind
+
+    return codec.decode(data, find_kind)

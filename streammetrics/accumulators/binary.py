@@ -1,0 +1,301 @@
+"""`BinaryMetrics`: every figure of a binary classifier."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from typing import Any, Self
+
+import numpy as np
+
+from ..core import layout as at
+from ..core.columns import as_number
+from ..core.errors import StreamMetricsError
+from ..core.figures import PROBABILITIES, THRESHOLD, NotApplicableError, figure
+from ..core.state import new_state
+from ..formulas import calibration, confusion, ranking
+from ..formulas.bins import Floats
+from ..formulas.confusion import ratio
+from .binary_report import binary_report
+from .ranking import RankingFigures
+from .report import Report
+from .scored import ScoredEvents
+
+DEFAULT_THRESHOLDS = {"probability": 0.5, "logit": 0.0}
+MOST_CALIBRATION_BINS = 1_000_000
+
+
+class BinaryMetrics(ScoredEvents, RankingFigures):
+    """Confusion counts, losses, calibration and ranking figures of a stream of scored events.
+
+    A score at or above `threshold` is a positive prediction; it defaults to 0.5 for probabilities
+    and 0 for logits. `score_type` is "probability", "logit" or "rank" (any real score). Labels
+    other than 0/1, False/True and -1/+1 need `pos_label`. Ranking figures are exact up to
+    `max_bins` distinct scores. `missing="skip"` counts events that lack a label or a score instead
+    of refusing them. If the model trained on only a share of the negatives, give that share as
+    `negative_sampling_rate`, and each score is corrected on its way in.
+
+    >>> m = BinaryMetrics()
+    >>> m.update_many([0, 0, 1], [0.1, 0.4, 0.35])
+    >>> m.update(1, 0.8)
+    >>> m.roc_auc(), m.recall()
+    (0.75, 0.5)
+    """
+
+    def __init__(
+        self,
+        threshold: float | None = None,
+        pos_label: Hashable = None,
+        score_type: str = "probability",
+        max_bins: int = 16384,
+        *,
+        missing: str = "error",
+        negative_sampling_rate: float = 1.0,
+    ) -> None:
+        if threshold is None:
+            threshold = DEFAULT_THRESHOLDS.get(score_type)
+        else:
+            threshold = _check_threshold(threshold, score_type)
+        rate = as_number(negative_sampling_rate, "negative_sampling_rate")
+        if not 0.0 < rate <= 1.0 or (score_type == "rank" and rate != 1.0):
+            raise StreamMetricsError(
+                f"negative_sampling_rate is {rate!r}; it must be above 0 and at most 1, "
+                "and it corrects only probabilities and logits."
+            )
+        super().__init__(new_state(max_bins, score_type, threshold, rate), pos_label, missing)
+        self._threshold = self._threshold_used = threshold
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {
+            "threshold": self._threshold,
+            "pos_label": self._labels.pos_label,
+            "score_type": self._score_type,
+            "max_bins": self.max_bins,
+            "missing": self._missing,
+            "negative_sampling_rate": self._state.item(at.SAMPLING_RATE),
+        }
+
+    @property
+    def threshold(self) -> float | None:
+        return self._threshold
+
+    @property
+    def threshold_used(self) -> float | None:
+        """Where the confusion counts were really cut: `threshold`, unless it is approximate."""
+        return self._threshold_used
+
+    @property
+    def threshold_is_approximate(self) -> bool:
+        """True if `with_threshold` had to move the cut to the edge of a bin."""
+        return self._threshold_used != self._threshold
+
+    def with_threshold(self, threshold: float) -> Self:
+        """A copy at another threshold, from the histogram.
+
+        A threshold inside a bin of several scores moves to that bin's nearer edge. The counts are
+        exact for `threshold_used`.
+
+        >>> m = BinaryMetrics()
+        >>> m.update_many([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])
+        >>> m.with_threshold(0.35).recall()
+        1.0
+        """
+        twin = self.copy()
+        threshold = _check_threshold(threshold, self._score_type)
+        if threshold != self._threshold:
+            twin._threshold = twin._state[at.THRESHOLD] = threshold
+            twin._threshold_used, counts, squares = ranking.confusion_at(twin.bins(), threshold)
+            for start, sums in ((at.TN, counts), (at.CONFUSION_SQUARES, squares)):
+                twin._state[start : start + 4] = sums
+                twin._state[start + at.SUM_COUNT :][:4] = 0.0
+        return twin
+
+    def _counts(self) -> tuple[float, ...]:
+        if self._threshold is None:
+            raise NotApplicableError("Ranks have no default threshold. Call with_threshold first.")
+        return self._sums()[:4]
+
+    def confusion_matrix(self) -> np.ndarray:
+        """[[tn, fp], [fn, tp]]: whole numbers, or sums of weights once any were given."""
+        with self._lock:
+            matrix = np.array(self._counts()).reshape(2, 2)
+            is_weighted = self._field(at.ROW_WIDTH) == at.WEIGHTED_ROW
+        return matrix if is_weighted else matrix.astype(np.int64)
+
+    @figure("Accuracy", THRESHOLD)
+    def accuracy(self) -> float:
+        return confusion.accuracy(*self._counts())
+
+    @figure("Error rate", THRESHOLD, "lower")
+    def error_rate(self) -> float:
+        return confusion.error_rate(*self._counts())
+
+    @figure("Precision", THRESHOLD)
+    def precision(self) -> float:
+        return confusion.precision(*self._counts())
+
+    @figure("Recall", THRESHOLD)
+    def recall(self) -> float:
+        return confusion.recall(*self._counts())
+
+    @figure("Specificity", THRESHOLD)
+    def specificity(self) -> float:
+        return confusion.specificity(*self._counts())
+
+    @figure("False-positive rate", THRESHOLD, "lower")
+    def false_positive_rate(self) -> float:
+        return confusion.false_positive_rate(*self._counts())
+
+    @figure("F1", THRESHOLD)
+    def f1(self) -> float:
+        return confusion.fbeta(*self._counts())
+
+    def fbeta(self, beta: float) -> float:
+        """The F score in which recall matters `beta` times as much as precision."""
+        tn, fp, fn, tp = self._counts()
+        return confusion.fbeta(tn, fp, fn, tp, check_beta(beta))
+
+    def _recalls(self) -> tuple[float, float]:
+        counts = self._counts()
+        return confusion.specificity(*counts), confusion.recall(*counts)
+
+    @figure("Balanced accuracy", THRESHOLD)
+    def balanced_accuracy(self) -> float:
+        """The mean recall of the classes that are present."""
+        return confusion.mean_of_defined(self._recalls())
+
+    @figure("MCC", THRESHOLD)
+    def mcc(self) -> float:
+        """Matthews' correlation coefficient."""
+        return confusion.mcc(*self._counts())
+
+    @figure("Cohen's kappa", THRESHOLD)
+    def kappa(self) -> float:
+        return confusion.kappa(*self._counts())
+
+    @figure("Jaccard", THRESHOLD)
+    def jaccard(self) -> float:
+        return confusion.jaccard(*self._counts())
+
+    @figure("Geometric mean", THRESHOLD)
+    def geometric_mean(self) -> float:
+        """The geometric mean of recall and specificity."""
+        return confusion.geometric_mean(self._recalls())
+
+    def _need_probabilities(self) -> None:
+        if self._score_type == "rank":
+            raise NotApplicableError(
+                "Ranks have no loss or calibration. These need score_type probability or logit."
+            )
+
+    def _mean(self, field: int) -> float:
+        if self._score_type == "rank":
+            self._need_probabilities()
+        sums = self._sums()
+        total = sums[field - at.SUMS]  # reverts can leave it a rounding error below zero
+        return ratio(total if total > 0.0 else 0.0, sums[0] + sums[1] + sums[2] + sums[3])
+
+    @figure("Log loss", PROBABILITIES, "lower")
+    def log_loss(self) -> float:
+        """In nats."""
+        return self._mean(at.LOSS)
+
+    @figure("Brier score", PROBABILITIES, "lower")
+    def brier_score(self) -> float:
+        return self._mean(at.SQUARED_ERROR)
+
+    @figure("Normalized entropy", PROBABILITIES, "lower")
+    def normalized_entropy(self) -> float:
+        """Log loss over that of always predicting the actual rate. Below 1, the model helps."""
+        with self._lock:
+            return ratio(self.log_loss(), calibration.entropy(self.actual_rate()))
+
+    @property
+    def total_weight(self) -> float:
+        """The sum of the events' weights, which is `count` if none were given."""
+        return math.fsum(self._sums()[:4])
+
+    @figure("Actual rate", PROBABILITIES, None)
+    def actual_rate(self) -> float:
+        """The share of events that are positive."""
+        tn, fp, fn, tp = self._sums()[:4]
+        return ratio(fn + tp, (tn + fp) + (fn + tp))
+
+    @figure("Predicted rate", PROBABILITIES, None)
+    def predicted_rate(self) -> float:
+        """The mean probability."""
+        return self._mean(at.PREDICTED)
+
+    @figure("Predicted / actual", PROBABILITIES, None)
+    def calibration_ratio(self) -> float:
+        """Above 1, the model predicts too many positives."""
+        with self._lock:
+            return ratio(self.predicted_rate(), self.actual_rate())
+
+    def calibration_table(
+        self, n_bins: int = 10, strategy: str = "quantile"
+    ) -> calibration.Calibration:
+        """The actual rate, mean probability and weight of each group of events.
+
+        Groups have equal mass ("quantile") or equal width ("uniform").
+        """
+        self._need_probabilities()
+        if strategy not in ("quantile", "uniform"):
+            raise StreamMetricsError(f"strategy is {strategy!r}, not 'quantile' or 'uniform'.")
+        if not 1 <= n_bins <= MOST_CALIBRATION_BINS:
+            raise StreamMetricsError(f"n_bins must be from 1 to {MOST_CALIBRATION_BINS:,}.")
+        bins = self.bins()
+        if self._score_type == "logit":
+            bins = calibration.as_probabilities(bins)
+        return calibration.calibration(bins, n_bins, equal_mass=strategy == "quantile")
+
+    def calibration_curve(
+        self, n_bins: int = 10, strategy: str = "quantile"
+    ) -> tuple[Floats, Floats]:
+        """The actual rate and the mean probability of each group of events."""
+        return self.calibration_table(n_bins, strategy)[:2]
+
+    @figure("Calibration error (ECE)", PROBABILITIES, "lower")
+    def expected_calibration_error(self, n_bins: int = 10, strategy: str = "quantile") -> float:
+        """The mean gap between the two sides of the calibration curve."""
+        return calibration.expected_calibration_error(self.calibration_table(n_bins, strategy))
+
+    def report(self) -> Report:
+        return binary_report(self.copy())
+
+    def copy(self) -> Self:
+        with self._lock:
+            twin = super().copy()
+            twin._threshold_used = self._threshold_used
+            return twin
+
+    def _merge(self, other: Self) -> None:
+        super()._merge(other)
+        if other.threshold_is_approximate:  # of two moved cuts, own up to the farther
+            cuts: Any = (self._threshold_used, other._threshold_used)
+            self._threshold_used = max(sorted(cuts), key=lambda cut: abs(cut - self._threshold))
+
+    def _dump(self) -> dict[str, Any]:
+        return super()._dump() | {"threshold_used": self._threshold_used}
+
+    def _restore(self, fields: dict[str, Any]) -> None:
+        super()._restore(fields)
+        if self._threshold is not None:
+            self._threshold_used = float(fields["threshold_used"])
+
+
+def check_beta(beta: float) -> float:
+    if not 0 <= beta < math.inf:
+        raise StreamMetricsError(f"beta is {beta!r}; it must be finite and not negative.")
+    return float(beta)
+
+
+def _check_threshold(threshold: Any, score_type: str) -> float:
+    """Infinity is allowed, since curves start there."""
+    number = as_number(threshold, "threshold")
+    if math.isnan(number):
+        raise StreamMetricsError("The threshold is NaN; it must be a number.")
+    if score_type == "probability" and not (0.0 <= number <= 1.0 or number == math.inf):
+        raise StreamMetricsError(f"The threshold is {number!r}, but probabilities lie in 0 to 1.")
+    return number

@@ -1,0 +1,95 @@
+"""The report of a binary classifier, with notes on what would mislead a reader."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .report import Matrix, Report
+
+if TYPE_CHECKING:
+    from .binary import BinaryMetrics
+    from .ranking import RankingFigures
+
+WIDE_BOUNDS = 0.001
+
+
+def binary_report(state: BinaryMetrics) -> Report:
+    """`state` is a snapshot, which the report keeps."""
+    report = Report(state, "Binary classification", state.figures())
+    best = state.best_threshold()
+    report.details = {
+        "total_weight": state.total_weight,
+        "roc_auc_bounds": state.roc_auc_bounds(),
+        "threshold_used": state.threshold_used,
+        "best_threshold": best,
+        "best_f1": math.nan if math.isnan(best) else state.with_threshold(best).f1(),
+    }
+    if state.threshold is not None:
+        labels = state._labels
+        names = ["negative", "positive"]
+        if labels.pos_label is not None:
+            names = [labels.negative if labels.negative is not None else "other", labels.pos_label]  # type: ignore[list-item]
+        report.matrix = Matrix(names, state.confusion_matrix())
+    report.notes = [
+        *_threshold_notes(state, best, report.details["best_f1"]),
+        *ranking_notes(state),
+    ]
+    return report
+
+
+def _threshold_notes(state: BinaryMetrics, best: float, best_f1: float) -> Iterator[str]:
+    if not state.total_weight:
+        return
+    advice = "" if math.isnan(best) else f" F1 is best, {best_f1:.4f}, at {_cut(state, best)}."
+    if state.threshold is None:
+        yield f"Ranks have no default threshold, so there are no confusion figures.{advice}"
+        return
+    unflagged, flagged = state.confusion_matrix().sum(axis=0)
+    if not (flagged and unflagged):
+        which, predicted = ("Every", "positive") if flagged else ("No", "negative")
+        yield (
+            f"{which} score reaches the threshold of {state.threshold:g}, "
+            f"so every event is predicted {predicted}.{advice}"
+        )
+    if state.threshold_is_approximate:
+        yield (
+            f"The threshold of {state.threshold!r} falls inside a bin, so the confusion figures "
+            f"are those of {state.threshold_used!r}."
+        )
+
+
+def _cut(state: BinaryMetrics, threshold: float) -> str:
+    """The shortest decimal that flags the same events, so that a reader can type it back in."""
+    highs = state.bins().high
+    below = highs[highs < threshold].max(initial=-math.inf)
+    for digits in range(3, 17):
+        step = 10.0 ** (math.floor(math.log10(max(abs(threshold), 1e-290))) - digits + 1)
+        text = f"{math.floor(threshold / step) * step:.{digits}g}"
+        if below < float(text) <= threshold:
+            return text
+    return repr(threshold)
+
+
+def ranking_notes(state: RankingFigures) -> Iterator[str]:
+    bins = state.bins()
+    if not len(bins.low):
+        yield "No events with a label were counted, so no figure is defined."
+        return
+    for name, weights in (("positive", bins.positives), ("negative", bins.negatives)):
+        if not weights.any():
+            yield f"There are no {name} events, so figures that need both classes are undefined."
+    if np.array_equal(bins.low, bins.high) and np.isin(bins.low, (0.0, 1.0)).all():
+        yield (
+            "Every score is 0 or 1. These may be hard predictions, or the label and score "
+            "columns may be swapped; ranking and probability figures say little here."
+        )
+    low, high = state.roc_auc_bounds()
+    if high - low > WIDE_BOUNDS:
+        yield (
+            f"Many scores share a bin: the exact AUC is only known to lie in {low:.4f} to "
+            f"{high:.4f}. More bins (max_bins) narrow this."
+        )

@@ -1,0 +1,162 @@
+"""`ScoreHistogram`: the ranking state alone."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any, Self
+
+import numpy as np
+
+from ..core.accumulator import Accumulator
+from ..core.batch import Batch
+from ..core.columns import as_numbers
+from ..core.histogram import fitted, merged, read_bins
+from ..formulas.bins import Bins
+from .binary import BinaryMetrics
+from .binary_report import ranking_notes
+from .ranking import RankingFigures
+from .report import Report, Table
+
+REPORTED_QUANTILES = (0.0, 0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99, 1.0)
+
+
+class ScoreHistogram(RankingFigures, Accumulator):
+    """The distribution of scores, and the ranking figures of those that come with a label.
+
+    Leave `y_true` out for scores whose outcome is not known. The settings are as in
+    `BinaryMetrics`, which is the one to use when labels are at hand.
+
+    >>> h = ScoreHistogram()
+    >>> h.update_many([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])
+    >>> h.update(y_score=0.9)
+    >>> h.count, h.roc_auc(), h.quantile(0.5)
+    (5, 0.75, 0.4)
+    """
+
+    def __init__(
+        self,
+        max_bins: int = 16384,
+        *,
+        pos_label: Hashable = None,
+        score_type: str = "probability",
+        missing: str = "error",
+    ) -> None:
+        super().__init__()
+        self._labelled = BinaryMetrics(None, pos_label, score_type, max_bins, missing=missing)
+        # Scores with no label are kept as the negatives of a state of their own.
+        self._unlabelled = BinaryMetrics(None, None, score_type, max_bins, missing=missing)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        settings = self._labelled.settings
+        return {name: settings[name] for name in ("max_bins", "pos_label", "score_type", "missing")}
+
+    @property
+    def score_type(self) -> str:
+        return self._labelled.score_type
+
+    @property
+    def count(self) -> int:
+        with self._lock:
+            return self._labelled.count + self._unlabelled.count
+
+    @property
+    def unlabelled(self) -> int:
+        """How many of the events came without a label."""
+        return self._unlabelled.count
+
+    @property
+    def skipped(self) -> int:
+        return self._labelled.skipped + self._unlabelled.skipped
+
+    @property
+    def nbytes(self) -> int:
+        return self._labelled.nbytes + self._unlabelled.nbytes
+
+    def update(self, y_true: Any = None, y_score: Any = None, sample_weight: Any = 1.0) -> None:
+        """Count one score."""
+        with self._lock:
+            if y_true is None:
+                self._unlabelled.update(0, y_score, sample_weight)
+            else:
+                self._labelled.update(y_true, y_score, sample_weight)
+
+    def revert(self, y_true: Any = None, y_score: Any = None, sample_weight: Any = 1.0) -> None:
+        """Take back one score."""
+        with self._lock:
+            if y_true is None:
+                self._unlabelled.revert(0, y_score, sample_weight)
+            else:
+                self._labelled.revert(y_true, y_score, sample_weight)
+
+    def check(self, y_true: Any = None, y_score: Any = None, sample_weight: Any = None) -> Batch:
+        if y_true is not None:
+            return self._labelled.check(y_true, y_score, sample_weight)
+        scores = as_numbers(y_score, "y_score")
+        batch = self._unlabelled.check(np.zeros(len(scores), np.uint8), scores, sample_weight)
+        return batch._replace(context=None)
+
+    def check_counts(self, positives: Any, trials: Any, y_score: Any) -> Batch:
+        return self._labelled.check_counts(positives, trials, y_score)
+
+    def add(self, batch: Batch) -> None:
+        with self._lock:
+            if batch.context is None:
+                self._unlabelled.add(batch._replace(context=self._unlabelled._labels))
+            else:
+                self._labelled.add(batch)
+
+    def update_counts(self, positives: Any, trials: Any, y_score: Any) -> None:
+        """Count `positives` out of `trials` events at each score."""
+        with self._lock:
+            self.add(self.check_counts(positives, trials, y_score))
+
+    def scale(self, factor: float) -> None:
+        with self._lock:
+            self._labelled.scale(factor)
+            self._unlabelled.scale(factor)
+
+    def limit_bins(self, max_bins: int) -> None:
+        with self._lock:
+            self._labelled.limit_bins(max_bins)
+            self._unlabelled.limit_bins(max_bins)
+
+    def bins(self) -> Bins:
+        return self._labelled.bins()
+
+    def distribution(self) -> Bins:
+        """The histogram of every score. Those without a label are among its `negatives`."""
+        with self._lock, self._labelled._lock, self._unlabelled._lock:
+            both = merged(self._labelled._fit().copy(), self._unlabelled._fit())
+        return Bins(*read_bins(fitted(both)))
+
+    def report(self) -> Report:
+        state = self.copy()
+        scores = state.quantile(REPORTED_QUANTILES)
+        rows = [{"q": q, "score": at} for q, at in zip(REPORTED_QUANTILES, scores, strict=True)]
+        return Report(
+            state,
+            "Scores",
+            state.figures(),
+            tables={"quantiles": Table("Quantiles", {"q": "Share", "score": "Score"}, rows)},
+            details={"unlabelled": state.unlabelled, "roc_auc_bounds": state.roc_auc_bounds()},
+            notes=list(ranking_notes(state)),
+        )
+
+    def _check_merge(self, other: Any) -> None:
+        super()._check_merge(other)
+        self._labelled._check_merge(other._labelled)
+
+    def _merge(self, other: Self) -> None:
+        self._labelled.merge(other._labelled)
+        self._unlabelled.merge(other._unlabelled)
+
+    def _dump(self) -> dict[str, Any]:
+        return {
+            "labelled": self._labelled.__getstate__()[1],
+            "unlabelled": self._unlabelled.__getstate__()[1],
+        }
+
+    def _restore(self, fields: dict[str, Any]) -> None:
+        self._labelled._restore(fields["labelled"])
+        self._unlabelled._restore(fields["unlabelled"])

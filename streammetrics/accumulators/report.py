@@ -1,0 +1,101 @@
+"""`Report`: a state's figures as of one moment, in a shape that every output can show."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.accumulator import Accumulator
+from ..core.figures import Figure
+
+SCHEMA_VERSION = 1
+
+
+class Matrix(NamedTuple):
+    """A confusion matrix: actual classes down, predicted classes across."""
+
+    labels: list[Any]
+    counts: np.ndarray
+
+
+class Table(NamedTuple):
+    """One row for each class, slice or window.
+
+    JSON gets the rows whole. People are shown `columns`, which maps a row's keys to headings.
+    """
+
+    title: str
+    columns: dict[str, str]
+    rows: list[dict[str, Any]]
+
+
+@dataclass(repr=False)
+class Report:
+    """Prints as a table, and `to_dict` gives the same as plain data.
+
+    `state` is a snapshot of the events as a whole, which plots draw from. `details` holds what
+    else belongs at the top level of the JSON, and `source` says where the events came from.
+    """
+
+    state: Accumulator
+    title: str
+    figures: dict[str, float]
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    matrix: Matrix | None = None
+    tables: dict[str, Table] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    source: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def described(self) -> dict[str, Figure]:
+        """The title, group and better direction of each figure."""
+        return {name: self.state.FIGURES[name] for name in self.figures}
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON's types only. A figure that is undefined, or does not apply, is None."""
+        matrix = self.matrix and {
+            "labels": self.matrix.labels,
+            "confusion_matrix": self.matrix.counts,
+        }
+        return jsonable(
+            {
+                "schema_version": SCHEMA_VERSION,
+                "kind": type(self.state).__name__,
+                "settings": self.state.settings,
+                "count": self.state.count,
+                "skipped": self.state.skipped,
+                **dict.fromkeys(self.state.FIGURES),
+                **self.figures,
+                **(matrix or {}),
+                **self.details,
+                "intervals": self.intervals,
+                "slices": [],
+                "windows": [],
+                **{name: table.rows for name, table in self.tables.items()},
+                "notes": self.notes,
+                "source": self.source,
+            }
+        )
+
+    def __repr__(self) -> str:
+        from ..render.terminal import as_text
+
+        return as_text(self)
+
+
+def jsonable(value: Any) -> Any:
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        return jsonable(value.tolist())
+    if isinstance(value, dict):
+        return {str(key): jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)

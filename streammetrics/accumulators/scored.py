@@ -1,0 +1,294 @@
+"""Taking in events that have a binary label and a score. Figures are in the subclasses."""
+
+from __future__ import annotations
+
+import functools
+import math
+import struct
+from array import array
+from collections.abc import Callable, Hashable
+from typing import Any, Self
+
+import numpy as np
+
+from ..core import layout as at
+from ..core.absorb import absorb, absorb_one, take_back
+from ..core.accumulator import Accumulator
+from ..core.batch import Batch
+from ..core.checks import (
+    MOST_WEIGHT,
+    as_weights,
+    check_counts,
+    check_missing_policy,
+    check_scores,
+    missing_error,
+    score_error,
+    score_range,
+    skipped_events,
+    weight_error,
+)
+from ..core.columns import as_number, as_numbers, check_lengths, is_missing, scalar
+from ..core.errors import InputError
+from ..core.histogram import fitted, merged, read_bins, scaled
+from ..core.labels import BinaryLabels
+from ..core.layout import State
+from ..core.packing import packed, unpacked
+from ..core.state import NO_WEIGHTS, add_events, check_max_bins, emptied, entry_point, plain
+from ..formulas.bins import Bins
+
+MOST_WAITING = 1024  # single events wait for the kernel in buffers of this many
+_SUMS: Any = struct.Struct(f"{8 * at.TN}x7d").unpack_from
+_BOTH_LABELS = np.array((0, 1), np.uint8)
+_OPEN_RANGE = {"probability": (-5e-324, math.nextafter(1.0, 2.0))}
+
+
+@functools.cache
+def _absorb_one() -> Callable[[State, int, float], State]:
+    return entry_point(absorb_one, np.empty(1), 0, 0.0)
+
+
+class ScoredEvents(Accumulator):
+    """A kernel state, the labels that it has met, and the single events that wait to enter it."""
+
+    def __init__(self, state: State, pos_label: Hashable, missing: str) -> None:
+        super().__init__()
+        self._state = state
+        self._missing = check_missing_policy(missing)
+        self._score_type = at.SCORE_TYPES[self._field(at.SCORE_TYPE)]
+        self._below, self._above = _OPEN_RANGE.get(self._score_type, (-math.inf, math.inf))
+        # Appending is atomic, so `update` needs no lock. Only the lock's holder removes.
+        self._negatives, self._positives = array("d"), array("d")
+        self._weighted = array("d")  # label, score, weight, label, ...
+        self._set_labels(BinaryLabels(scalar(pos_label)))
+
+    def _set_labels(self, labels: BinaryLabels) -> None:
+        self._labels = labels
+        self._buffer_of = {labels.positive: self._positives}
+        if labels.negative is not None:
+            self._buffer_of[labels.negative] = self._negatives
+
+    def _field(self, field: int) -> int:
+        return int(self._state.view(np.int64)[field])
+
+    @property
+    def score_type(self) -> str:
+        return self._score_type
+
+    @property
+    def max_bins(self) -> int:
+        return self._field(at.MAX_BINS)
+
+    @property
+    def count(self) -> int:
+        with self._lock:
+            self._flush()
+            return self._field(at.NEGATIVE_COUNT) + self._field(at.POSITIVE_COUNT)
+
+    @property
+    def skipped(self) -> int:
+        return self._field(at.SKIPPED)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the counts and the histogram take."""
+        waiting = len(self._negatives) + len(self._positives) + len(self._weighted)
+        return self._state.nbytes + 8 * waiting
+
+    def update(self, y_true: Any, y_score: Any, sample_weight: Any = 1.0) -> None:
+        """Count one event."""
+        try:
+            waiting = self._buffer_of[y_true]
+            if not self._below < y_score < self._above:
+                raise ValueError
+            if sample_weight == 1.0:
+                waiting.append(y_score)
+            elif type(sample_weight) is float and 0.0 <= sample_weight <= MOST_WEIGHT:
+                event = (waiting is self._positives, float(y_score), sample_weight)
+                waiting = self._weighted
+                waiting.extend(event)
+            else:
+                raise ValueError
+        except (KeyError, TypeError, ValueError, OverflowError):
+            pass
+        else:
+            if len(waiting) >= MOST_WAITING:
+                with self._lock:
+                    self._flush()
+            return
+        self._update_carefully(y_true, y_score, sample_weight)
+
+    def _update_carefully(self, y_true: Any, y_score: Any, sample_weight: Any) -> None:
+        """An event with a new label, a missing value, an unusual type, or a fault."""
+        with self._lock:
+            label, score, weight, labels = self._check_one(y_true, y_score, sample_weight)
+            self._set_labels(labels)
+            if label is None:
+                self._state.view(np.int64)[at.SKIPPED] += 1
+            else:
+                self.update(label, score, weight)
+
+    def _check_one(
+        self, y_true: Any, y_score: Any, sample_weight: Any
+    ) -> tuple[Hashable, float, float, BinaryLabels]:
+        """The label (None if the event is to be skipped), score and weight; the labels after it."""
+        label, score = scalar(y_true), as_number(y_score, "y_score")
+        weight = 1.0 if sample_weight is None else as_number(sample_weight, "sample_weight")
+        if not isinstance(label, Hashable):
+            raise InputError("y_true", label, "not a label", remedy="For many, call update_many.")
+        if not 0.0 <= weight <= MOST_WEIGHT:
+            raise weight_error(weight, None)
+        low, high = score_range(self._score_type)
+        if score < low or score > high:
+            raise score_error("y_score", score, None)
+        labels = self._labels if is_missing(label) else self._labels.admitting(label)
+        if is_missing(label) or math.isnan(score):
+            if self._missing == "error":
+                raise missing_error("y_true" if is_missing(label) else "y_score", None)
+            label = None
+        return label, score, weight, labels
+
+    def _flush(self) -> None:
+        """Send the waiting events through the kernel. The caller holds the lock."""
+        if self._negatives:
+            self._flush_class(self._negatives, 0)
+        if self._positives:
+            self._flush_class(self._positives, 1)
+        if self._weighted:
+            events = np.frombuffer(self._weighted[:]).reshape(-1, 3)
+            labels, scores, weights = plain(events[:, 0], np.uint8), *plain(events.T[1:])
+            self._state = absorb(self._state, labels, scores, weights, at.SAMPLED)
+            del self._weighted[: events.size]
+
+    def _flush_class(self, waiting: array[float], label: int) -> None:
+        if len(waiting) == 1:
+            self._state = _absorb_one()(self._state, label, waiting[0])
+            del waiting[0]
+            return
+        scores = np.frombuffer(waiting[:])
+        labels = np.full(len(scores), label, np.uint8)
+        self._state = absorb(self._state, labels, scores, NO_WEIGHTS, at.UNWEIGHTED)
+        del waiting[: len(scores)]
+
+    def revert(self, y_true: Any, y_score: Any, sample_weight: Any = 1.0) -> None:
+        """Take back one event. Counts and bounds hold, but lost resolution does not return."""
+        with self._lock:
+            label, score, weight, labels = self._check_one(y_true, y_score, sample_weight)
+            self._flush()
+            if label is None and self.skipped:
+                self._state.view(np.int64)[at.SKIPPED] -= 1
+                return
+            is_positive = int(label == labels.positive)
+            if label is None or not take_back(self._state, is_positive, score, weight):
+                event = (scalar(y_true), score, weight)
+                raise InputError("The event", event, "not one that was counted")
+            ints = self._state.view(np.int64)
+            if not ints[at.NEGATIVE_COUNT] and not ints[at.POSITIVE_COUNT]:
+                self._state = emptied(self._state)  # sheds rounding error and coarseness
+                self._state.view(np.int64)[at.SKIPPED] = ints[at.SKIPPED]
+
+    def check(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> Batch:
+        scores = as_numbers(y_score, "y_score")
+        weights = as_weights(sample_weight)
+        if weights is not None:
+            check_lengths(y_score=scores, sample_weight=weights)
+        is_positive, skipped, labels = self._labels.read(
+            y_true, scores, self._score_type, self._missing
+        )
+        return Batch((is_positive, scores), weights, skipped, None, labels)
+
+    def check_counts(self, positives: Any, trials: Any, y_score: Any) -> Batch:
+        """`check`, for what `update_counts` takes."""
+        given = {"positives": positives, "trials": trials, "y_score": y_score}
+        columns = {
+            field: as_numbers(values if np.ndim(values) else [scalar(values)], field)
+            for field, values in given.items()
+        }
+        check_lengths(**columns)
+        positives, trials, scores = columns.values()
+        check_counts(positives, trials)
+        check_scores(scores, self._score_type)
+        absent = {field: np.isnan(column) for field, column in columns.items()}
+        skipped = skipped_events(self._missing, **absent)
+        return Batch((plain(positives), scores), None, skipped, plain(trials), self._labels)
+
+    def add(self, batch: Batch) -> None:
+        ((labels, scores), weights, _, trials, seen), skipped = batch.kept()
+        with self._lock:
+            if seen is not self._labels:
+                self._set_labels(self._labels.joined(seen))
+            meaning = at.UNWEIGHTED if weights is None else at.SAMPLED
+            if trials is not None:
+                weights, meaning = np.concatenate((trials - labels, labels)), at.REPEATED
+                labels, scores = np.repeat(_BOTH_LABELS, len(scores)), np.tile(scores, 2)
+            self._state = add_events(self._state, plain(labels, np.uint8), scores, weights, meaning)
+            if skipped:
+                self._state.view(np.int64)[at.SKIPPED] += skipped
+
+    def update_many(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
+        """Count a batch, whole or not at all: lists, NumPy, pandas, Polars, Arrow or tensors."""
+        with self._lock:
+            self.add(self.check(y_true, y_score, sample_weight))
+
+    def update_counts(self, positives: Any, trials: Any, y_score: Any) -> None:
+        """Count `positives` out of `trials` events at each score: one row, or columns of rows."""
+        with self._lock:
+            self.add(self.check_counts(positives, trials, y_score))
+
+    def scale(self, factor: float) -> None:
+        if not 0.0 <= factor <= MOST_WEIGHT:
+            raise weight_error(factor, None)
+        with self._lock:
+            self._flush()
+            self._state = scaled(self._state, float(factor))
+
+    def limit_bins(self, max_bins: int) -> None:
+        with self._lock:
+            self._state.view(np.int64)[at.MAX_BINS] = min(check_max_bins(max_bins), self.max_bins)
+            self._fit()
+
+    def _fit(self) -> State:
+        """The kernel state with every event in it, sorted and fitted. The caller holds the lock."""
+        self._flush()
+        self._state = fitted(self._state)
+        return self._state
+
+    def bins(self) -> Bins:
+        """A snapshot of the histogram's occupied bins, by rising score."""
+        with self._lock:
+            return Bins(*read_bins(self._fit()))
+
+    def _sums(self) -> tuple[float, ...]:
+        """tn, fp, fn, tp, then the sums of log loss, squared error and probability."""
+        with self._lock:
+            if self._negatives or self._positives or self._weighted:
+                self._flush()
+            return _SUMS(self._state)
+
+    def _check_merge(self, other: Any) -> None:
+        super()._check_merge(other)
+        self._labels.joined(other._labels)
+
+    def _merge(self, other: Self) -> None:
+        other._flush()
+        self._set_labels(self._labels.joined(other._labels))
+        self._state = merged(self._state, other._state)
+
+    def copy(self) -> Self:
+        with self._lock:
+            self._flush()
+            return self.with_state(self._state.copy())
+
+    def with_state(self, state: State) -> Self:
+        """An accumulator like this one around a kernel state with like settings, which it takes."""
+        twin = self.empty()
+        twin._state = state
+        twin._set_labels(self._labels)
+        return twin
+
+    def _dump(self) -> dict[str, Any]:
+        return {"negative_label": self._labels.negative, "events": packed(self._fit())}
+
+    def _restore(self, fields: dict[str, Any]) -> None:
+        if fields["negative_label"] is not None:
+            self._set_labels(self._labels.admitting(fields["negative_label"]))
+        self._state = unpacked(self._state, fields["events"])

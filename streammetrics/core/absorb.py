@@ -1,0 +1,279 @@
+"""The main kernel: checked events into a state, a block at a time.
+
+A block is small enough to stay in the first-level cache through three steps: measure each score
+(vectorised), add up the sums (vectorised), and scatter the keys into the histogram. Single events
+take the same steps, as a block of one. Labels are uint8, 0 or 1; scores and weights are float64.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numba import carray, int64, uint64
+
+from ..formulas.bins import Floats
+from ..formulas.jit import kernel, stack, step
+from ..formulas.pointwise import (
+    LN2,
+    clipped,
+    correct_downsampling,
+    log,
+    mantissa_and_exponent,
+    probability_and_loss_of_logit,
+)
+from . import layout as at
+from .front import hold
+from .histogram import (
+    add_to_sum,
+    claim_row,
+    find_slot,
+    offset_of,
+    slot_of,
+    views,
+    with_room,
+    with_weights,
+)
+from .keys import key_of_probability, key_of_real
+from .layout import BLOCK, Ints, State
+
+# Letting the compiler reorder additions is what vectorises a sum. Only a block allows it.
+reduction = step(fastmath={"reassoc", "contract", "nsz"})
+
+
+@step(forceinline=True)
+def _likelihood(label: int, probability: float) -> float:
+    return clipped(probability if label else 1.0 - probability)
+
+
+@reduction
+def _weighted_sums(
+    labels: np.ndarray, weights: Floats, probabilities: Floats, losses: Floats
+) -> tuple[float, float, float]:
+    loss = squared_error = predicted = 0.0
+    for i in range(len(labels)):
+        error = probabilities[i] - labels[i]
+        loss += weights[i] * losses[i]
+        squared_error += weights[i] * (error * error)
+        predicted += weights[i] * probabilities[i]
+    return loss, squared_error, predicted
+
+
+@reduction
+def _plain_sums(labels: np.ndarray, probabilities: Floats) -> tuple[float, float, float]:
+    """Without weights, a sum of logarithms is one logarithm of a product.
+
+    Exponents are added apart, so that the product of a block cannot underflow.
+    """
+    product, exponents, squared_error, predicted = 1.0, 0, 0.0, 0.0
+    for i in range(len(labels)):
+        mantissa, exponent = mantissa_and_exponent(_likelihood(labels[i], probabilities[i]))
+        error = probabilities[i] - labels[i]
+        product *= mantissa
+        exponents += exponent
+        squared_error += error * error
+        predicted += probabilities[i]
+    return -log(product) - exponents * LN2, squared_error, predicted
+
+
+@reduction
+def _weighted_cell(
+    labels: np.ndarray, scores: Floats, weights: Floats, threshold: float, cell: int
+) -> tuple[float, float]:
+    total = squares = 0.0
+    for i in range(len(labels)):
+        weight = weights[i] if 2 * labels[i] + (scores[i] >= threshold) == cell else 0.0
+        total += weight
+        squares += weight * weight
+    return total, squares
+
+
+@step()
+def _add_confusion(
+    state: State, labels: np.ndarray, scores: Floats, weights: Floats, meaning: int, sign: int
+) -> None:
+    ints, threshold = state.view(np.int64), state[at.THRESHOLD]
+    positives = flagged = hits = 0
+    for i in range(len(labels)):
+        positives += labels[i]
+        flagged += scores[i] >= threshold
+        hits += labels[i] & (scores[i] >= threshold)
+    misses = positives - hits
+    counts = (len(labels) - flagged - misses, flagged - hits, misses, hits)
+    for cell in range(4):
+        count = counts[cell]
+        if not count:
+            continue
+        total = squares = float(count)
+        if meaning != at.UNWEIGHTED:
+            total, squares = _weighted_cell(labels, scores, weights, threshold, cell)
+        if meaning == at.REPEATED:
+            count, squares = int64(total), total
+        ints[at.NEGATIVE_COUNT + cell // 2] += sign * count
+        add_to_sum(state, at.TN + cell, sign * total)
+        add_to_sum(state, at.CONFUSION_SQUARES + cell, sign * squares)
+
+
+@step()
+def _measure(state: State, raw_scores: Floats, scores: Floats, keys: Ints) -> None:
+    """Fill in the scores, corrected for down-sampling, and their keys."""
+    is_probability = state.view(np.int64)[at.SCORE_TYPE] == at.PROBABILITY
+    rate = state[at.SAMPLING_RATE]
+    if not is_probability:
+        log_rate = math.log(rate)
+        for i in range(len(keys)):
+            scores[i] = raw_scores[i] + log_rate
+            keys[i] = key_of_real(scores[i])
+    elif rate == 1.0:
+        for i in range(len(keys)):
+            scores[i] = raw_scores[i]
+            keys[i] = key_of_probability(scores[i])
+    else:
+        for i in range(len(keys)):
+            scores[i] = correct_downsampling(raw_scores[i], rate)
+            keys[i] = key_of_probability(scores[i])
+
+
+@step()
+def _add_losses(
+    state: State, labels: np.ndarray, scores: Floats, weights: Floats, meaning: int, sign: int
+) -> None:
+    score_type = state.view(np.int64)[at.SCORE_TYPE]
+    losses = carray(stack(BLOCK, np.float64), len(labels))
+    probabilities = carray(stack(BLOCK, np.float64), len(labels))
+    if score_type == at.RANK:
+        return
+    if score_type == at.LOGIT:
+        for i in range(len(labels)):
+            probabilities[i], losses[i] = probability_and_loss_of_logit(scores[i], labels[i] != 0)
+        loss, squared_error, predicted = _weighted_sums(labels, weights, probabilities, losses)
+    elif meaning == at.UNWEIGHTED:
+        loss, squared_error, predicted = _plain_sums(labels, scores)
+    else:
+        for i in range(len(labels)):
+            losses[i] = -log(_likelihood(labels[i], scores[i]))
+        loss, squared_error, predicted = _weighted_sums(labels, weights, scores, losses)
+    add_to_sum(state, at.LOSS, sign * loss)
+    add_to_sum(state, at.SQUARED_ERROR, sign * squared_error)
+    add_to_sum(state, at.PREDICTED, sign * predicted)
+
+
+@step()
+def _scatter(
+    state: State, labels: np.ndarray, keys: Ints, weights: Floats, meaning: int, start: int
+) -> int:
+    """Add events to their rows. Returns where room ran out, or the length of the block."""
+    ints, order, index = views(state)
+    shift, slot_bits = ints[at.SHIFT], ints[at.SLOT_BITS]
+    keeps_squares = ints[at.ROW_WIDTH] == at.WEIGHTED_ROW
+    for i in range(uint64(start), uint64(len(keys))):
+        key, weight = keys[i], weights[i]
+        if meaning != at.UNWEIGHTED and weight == 0.0:
+            continue
+        row = uint64(index[slot_of(key, shift, slot_bits)])
+        # One test shows both that this is the key's row and that its range needs no widening.
+        if (key < ints[row]) | (key > ints[row + uint64(at.HIGH)]):
+            row = uint64(claim_row(ints, order, index, key, key))
+            if not row:
+                return int64(i)
+        row += uint64(labels[i])
+        state[row + uint64(at.WEIGHT)] += weight
+        state[row + uint64(at.OFFSETS)] += weight * offset_of(key, shift)
+        if keeps_squares:
+            state[row + uint64(at.SQUARES)] += weight * weight if meaning == at.SAMPLED else weight
+    return len(keys)
+
+
+@kernel()
+def absorb_through(
+    front: Ints,
+    state: State,
+    labels: np.ndarray,
+    raw_scores: Floats,
+    raw_weights: Floats,
+    meaning: int,
+) -> State:
+    """`absorb`, with a cache in front of the table unless `front` is empty. Drain it afterwards."""
+    if meaning == at.SAMPLED:
+        state = with_weights(state)
+    label_space, key_space = stack(BLOCK, np.uint8), stack(BLOCK, np.int64)
+    score_space, weight_space = stack(BLOCK, np.float64), stack(BLOCK, np.float64)
+    for start in range(0, len(labels), BLOCK):
+        size = min(BLOCK, len(labels) - start)
+        block, keys = carray(label_space, size), carray(key_space, size)
+        scores, weights = carray(score_space, size), carray(weight_space, size)
+        for i in range(size):
+            block[i] = labels[uint64(start + i)]
+        if meaning != at.UNWEIGHTED:
+            for i in range(size):
+                weights[i] = raw_weights[uint64(start + i)]
+        elif not start:
+            for i in range(size):
+                weights[i] = 1.0
+        _measure(state, raw_scores[start : start + size], scores, keys)
+        _add_confusion(state, block, scores, weights, meaning, int64(1))
+        _add_losses(state, block, scores, weights, meaning, int64(1))
+        if len(front):
+            size = hold(front, block, keys)
+            keys = carray(key_space, size)
+        done = _scatter(state, block, keys, weights, meaning, int64(0))
+        while done < size:
+            state = with_room(state, len(labels) - start - done)
+            done = _scatter(state, block, keys, weights, meaning, done)
+    return state
+
+
+@kernel()
+def absorb(
+    state: State, labels: np.ndarray, scores: Floats, weights: Floats, meaning: int
+) -> State:
+    """`state` with the events added, in place if there is room. UNWEIGHTED reads no weights."""
+    return absorb_through(carray(stack(1, np.int64), 0), state, labels, scores, weights, meaning)
+
+
+@step(inline="always")
+def _block_of_one(label: int, score: float, weight: float) -> tuple[np.ndarray, Floats, Floats]:
+    labels = carray(stack(1, np.uint8), 1)
+    scores, weights = carray(stack(1, np.float64), 1), carray(stack(1, np.float64), 1)
+    labels[0], scores[0], weights[0] = label, score, weight
+    return labels, scores, weights
+
+
+@kernel(nogil=False)  # too short to be worth handing the GIL to another thread
+def absorb_one(state: State, label: int, score: float) -> State:
+    labels, scores, weights = _block_of_one(label, score, 1.0)
+    return absorb(state, labels, scores, weights, int64(at.UNWEIGHTED))
+
+
+@kernel(nogil=False)
+def take_back(state: State, label: int, score: float, weight: float) -> bool:
+    """Remove one event. False, with nothing changed, if the state cannot have seen it."""
+    labels, scores, weights = _block_of_one(label, score, weight)
+    keys = carray(stack(1, np.int64), 1)
+    _measure(state, scores, scores, keys)
+    ints, _, index = views(state)
+    is_weighted = ints[at.ROW_WIDTH] == at.WEIGHTED_ROW
+    cell = 2 * label + (scores[0] >= state[at.THRESHOLD])
+    rounding = 1e-9 * weight
+    if not ints[at.NEGATIVE_COUNT + label] or (weight != 1.0 and not is_weighted):
+        return False
+    if weight:
+        row = int64(index[find_slot(ints, index, keys[0])])
+        if not ints[row + at.LOW] <= keys[0] <= ints[row + at.HIGH]:
+            return False
+        row += label
+        if min(state[row + at.WEIGHT], state[at.TN + cell]) < 0.999 * weight:
+            return False
+        # What is left of a weight after its last event has gone is rounding error.
+        left = 1.0 if state[row + at.WEIGHT] - weight > rounding else 0.0
+        offset = offset_of(keys[0], ints[at.SHIFT])
+        state[row + at.WEIGHT] = left * (state[row + at.WEIGHT] - weight)
+        state[row + at.OFFSETS] = left * max(state[row + at.OFFSETS] - weight * offset, 0.0)
+        if is_weighted:
+            state[row + at.SQUARES] = left * max(state[row + at.SQUARES] - weight * weight, 0.0)
+    _add_confusion(state, labels, scores, weights, int64(at.SAMPLED), int64(-1))
+    _add_losses(state, labels, scores, weights, int64(at.SAMPLED), int64(-1))
+    if state[at.TN + cell] <= rounding:
+        for field in (at.TN + cell, at.CONFUSION_SQUARES + cell):
+            state[field] = state[field + at.SUM_COUNT] = 0.0
+    return True

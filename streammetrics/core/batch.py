@@ -1,0 +1,41 @@
+"""Events that have passed their checks."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Batch(NamedTuple):
+    """What `check` hands to `add`. Every array has one entry for each row that came in.
+
+    Rows to skip stay in place, so that a wrapper can line the batch up with its keys or times.
+    `trials` is set for pre-aggregated rows, whose first column then counts their positives.
+    `context` is what the check learnt, such as the labels that the batch brings.
+    """
+
+    columns: tuple[np.ndarray, ...]
+    weights: np.ndarray | None = None
+    skipped: np.ndarray | None = None
+    trials: np.ndarray | None = None
+    context: Any = None
+
+    @property
+    def size(self) -> int:
+        return len(self.columns[0])
+
+    def take(self, rows: np.ndarray | slice) -> Batch:
+        weights, skipped, trials = (
+            None if array is None else array[rows]
+            for array in (self.weights, self.skipped, self.trials)
+        )
+        columns = tuple(column[rows] for column in self.columns)
+        return Batch(columns, weights, skipped, trials, self.context)
+
+    def kept(self) -> tuple[Batch, int]:
+        """The rows to count, and how many others there were."""
+        if self.skipped is None:
+            return self, 0
+        kept = self._replace(skipped=None).take(~self.skipped)
+        return kept, self.size - kept.size

@@ -1,0 +1,121 @@
+"""What makes an event countable, and the errors for one that is not."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from ..formulas.jit import kernel
+from .columns import as_numbers
+from .errors import InputError, StreamMetricsError
+
+MOST_WEIGHT = 1e100  # products of weights must not overflow
+MOST_TRIALS = 2**53  # the last whole number that float64 counts to
+
+
+def score_range(score_type: str) -> tuple[float, float]:
+    return (0.0, 1.0) if score_type == "probability" else (-sys.float_info.max, sys.float_info.max)
+
+
+def check_missing_policy(missing: str) -> str:
+    if missing not in ("error", "skip"):
+        raise StreamMetricsError(f"missing is {missing!r}; it must be 'error' or 'skip'.")
+    return missing
+
+
+def missing_error(field: str, position: int | None) -> InputError:
+    remedy = 'To skip and count such events, set {setting} to "skip".'
+    return InputError(field, None, "a missing value", position, remedy, "missing")
+
+
+def score_error(field: str, score: float, position: int | None) -> InputError:
+    if score != score:
+        return missing_error(field, position)
+    if abs(score) == np.inf:
+        return InputError(field, score, "not finite", position)
+    remedy = "If the scores are not probabilities, set {setting} to logit or rank."
+    return InputError(field, score, "outside 0 to 1", position, remedy, "score_type")
+
+
+def weight_error(weight: float, position: int | None) -> InputError:
+    return InputError("sample_weight", weight, f"not a weight from 0 to {MOST_WEIGHT:g}", position)
+
+
+@kernel()
+def all_within(values: np.ndarray, low: float, high: float) -> bool:
+    """False for a NaN. With no early exit, the loop vectorises."""
+    within = True
+    for i in range(len(values)):
+        within &= (low <= values[i]) & (values[i] <= high)
+    return within
+
+
+@kernel()
+def screen(
+    labels: np.ndarray,
+    scores: np.ndarray,
+    positive: float,
+    negative: float,
+    low: float,
+    high: float,
+    is_positive: np.ndarray,
+) -> bool:
+    """Mark the positives. True if every label is one of the two and every score is in range."""
+    sound = True
+    for i in range(len(labels)):
+        label = np.float64(labels[i])
+        is_positive[i] = label == positive
+        sound &= (label == positive) | (label == negative)
+        sound &= (low <= scores[i]) & (scores[i] <= high)
+    return sound
+
+
+def outside(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Which values are out of range or NaN."""
+    return ~((values >= np.float64(low)) & (values <= np.float64(high)))
+
+
+def first(mask: np.ndarray) -> int | None:
+    return int(mask.argmax()) if mask.any() else None
+
+
+def as_weights(sample_weight: Any) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = as_numbers(sample_weight, "sample_weight")
+    if not all_within(weights, 0.0, MOST_WEIGHT):
+        position = first(outside(weights, 0.0, MOST_WEIGHT))
+        raise weight_error(float(weights[position]), position)
+    return weights
+
+
+def skipped_events(missing: str, **absent: np.ndarray) -> np.ndarray | None:
+    """Which events lack a value in any field, if some do and the policy lets them be skipped."""
+    skipped = np.logical_or.reduce(list(absent.values()))
+    position = first(skipped)
+    if position is None:
+        return None
+    if missing == "error":
+        raise missing_error(next(field for field in absent if absent[field][position]), position)
+    return skipped
+
+
+def check_scores(scores: np.ndarray, score_type: str, field: str = "y_score") -> None:
+    """Every score that is not missing is in range."""
+    position = first(outside(scores, *score_range(score_type)) & ~np.isnan(scores))
+    if position is not None:
+        raise score_error(field, float(scores[position]), position)
+
+
+def check_counts(positives: np.ndarray, trials: np.ndarray) -> None:
+    for field, counts in (("positives", positives), ("trials", trials)):
+        wrong = outside(counts, 0, MOST_TRIALS) | (counts != np.floor(counts))
+        if (position := first(wrong & ~np.isnan(counts))) is not None:
+            raise InputError(field, float(counts[position]), "not a count of events", position)
+    if (position := first(positives > trials)) is not None:
+        problem = f"more than its {int(trials[position]):,} trials"
+        raise InputError("positives", int(positives[position]), problem, position)
+    if np.nansum(trials, dtype=np.float64) > MOST_TRIALS:
+        raise StreamMetricsError(f"The trials add up to more than the limit of {MOST_TRIALS:,}.")

@@ -1,0 +1,133 @@
+"""The byte format of every state. docs/format.md describes it."""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import enum
+import math
+import struct
+import uuid
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from .errors import StateError, StreamMetricsError
+
+MAGIC, VERSION = b"SMST", 1
+_HEAD, _CHECKSUM = struct.Struct("<4sHQ"), struct.Struct("<I")
+MOST_DEPTH = 32
+
+STATE, ARRAY, TUPLE, SPELT, PAIRS = range(1, 6)  # MessagePack extension types
+_ARRAY_TYPES = frozenset(np.dtype(code).newbyteorder("<").str for code in "?bBhHiIqQfd")
+# Labels and keys that MessagePack has no type for are written as text. A datetime is also a date,
+# so it comes first.
+_SPELT: dict[str, tuple[type, Callable[[str], Any]]] = {
+    "int": (int, int),
+    "datetime": (datetime.datetime, datetime.datetime.fromisoformat),
+    "date": (datetime.date, datetime.date.fromisoformat),
+    "time": (datetime.time, datetime.time.fromisoformat),
+    "decimal": (decimal.Decimal, decimal.Decimal),
+    "uuid": (uuid.UUID, uuid.UUID),
+}
+_PLAIN = frozenset((type(None), bool, float, str, bytes))
+
+
+def _extension(code: int, *parts: Any) -> msgspec.msgpack.Ext:
+    return msgspec.msgpack.Ext(code, msgspec.msgpack.encode([_packable(part) for part in parts]))
+
+
+def _packable(value: Any) -> Any:
+    """The value in MessagePack's types, such that it comes back equal."""
+    if type(value) in _PLAIN or (type(value) is int and -(2**63) <= value < 2**63):
+        return value
+    if isinstance(value, list):
+        return [_packable(item) for item in value]
+    if isinstance(value, dict):
+        if all(type(key) is str for key in value):
+            return {key: _packable(item) for key, item in value.items()}
+        return _extension(PAIRS, list(value), list(value.values()))
+    if isinstance(value, tuple):
+        return _extension(TUPLE, *value)
+    if isinstance(value, np.ndarray):
+        little = value.astype(value.dtype.newbyteorder("<"), copy=False)
+        if little.dtype.str in _ARRAY_TYPES:
+            return _extension(ARRAY, little.dtype.str, list(value.shape), little.tobytes())
+    if isinstance(value, np.generic):
+        return _packable(value.item())
+    if isinstance(value, enum.Enum) and isinstance(value, int | str):
+        return _packable(value.value)
+    if hasattr(value, "_restore"):
+        return _extension(STATE, type(value).__name__, *value.__getstate__())
+    for name, (kind, _) in _SPELT.items():
+        if isinstance(value, kind):
+            return _extension(SPELT, name, str(value))
+    raise StreamMetricsError(
+        f"A {type(value).__name__} cannot be saved as bytes. Use text, numbers, dates or tuples "
+        "of them as labels and keys, or use pickle."
+    )
+
+
+def encode(state: Any) -> bytes:
+    body = msgspec.msgpack.encode(_packable(state))
+    head = _HEAD.pack(MAGIC, VERSION, len(body))
+    return b"".join((head, body, _CHECKSUM.pack(zlib.crc32(body, zlib.crc32(head)))))
+
+
+def _unpack(body: memoryview, find_kind: Callable[[str], Any], depth: int) -> Any:
+    def extension(code: int, data: memoryview) -> Any:
+        if depth > MOST_DEPTH:
+            raise ValueError(f"it nests deeper than {MOST_DEPTH} levels")
+        parts = _unpack(data, find_kind, depth + 1)
+        if code == STATE:
+            name, settings, fields = parts
+            state = object.__new__(find_kind(name))
+            state.__setstate__((settings, fields))
+            return state
+        if code == ARRAY and parts[0] in _ARRAY_TYPES:
+            dtype, shape, raw = parts
+            return np.frombuffer(raw, dtype, math.prod(shape)).reshape(shape).copy()
+        if code == TUPLE:
+            return tuple(parts)
+        if code == SPELT:
+            return _SPELT[parts[0]][1](parts[1])
+        if code == PAIRS:
+            return dict(zip(*parts, strict=True))
+        raise ValueError(f"unknown extension type {code}")
+
+    return msgspec.msgpack.decode(body, ext_hook=extension)
+
+
+def decode(data: bytes, find_kind: Callable[[str], Any]) -> Any:
+    """The state in `data`; `find_kind` gives the class of a name, or raises StateError."""
+    view = memoryview(data)
+    if view[: len(MAGIC)] != MAGIC[: len(view)] or not view:
+        raise StateError("This is not a streammetrics state: it does not start with 'SMST'.")
+    if len(view) < _HEAD.size:
+        raise StateError(f"The state is truncated: it has only {len(view)} bytes.")
+    _, version, length = _HEAD.unpack_from(view)
+    if version > VERSION:
+        raise StateError(
+            f"The state has format version {version}, newer than this streammetrics reads "
+            f"({VERSION}). Upgrade streammetrics."
+        )
+    end = _HEAD.size + length
+    if len(view) != end + _CHECKSUM.size:
+        fault = "truncated" if len(view) < end + _CHECKSUM.size else "corrupt"
+        raise StateError(
+            f"The state is {fault}: it has {len(view):,} bytes, not {end + _CHECKSUM.size:,}."
+        )
+    if zlib.crc32(view[:end]) != _CHECKSUM.unpack_from(view, end)[0]:
+        raise StateError("The state is corrupt: its checksum does not match.")
+    try:
+        state = _unpack(view[_HEAD.size : end], find_kind, 0)
+    except StateError:
+        raise
+    except Exception as error:  # the checksum held, so whatever fails is in the content
+        raise StateError(f"The state is corrupt: {error}") from error
+    if not hasattr(state, "_restore"):
+        raise StateError("The state is corrupt: it holds no accumulator.")
+    return state

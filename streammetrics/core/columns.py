@@ -1,0 +1,168 @@
+"""Whatever users hold their events in, as NumPy columns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Mapping, Set
+from typing import Any
+
+import numpy as np
+
+from .errors import InputError, StreamMetricsError
+
+# The types that kernels read as they are. Other numbers are converted to float64.
+KERNEL_TYPES = frozenset(map(np.dtype, "?bBhHiIqQfd"))
+FLOAT_TYPES = frozenset(map(np.dtype, ("f4", "f8")))
+
+
+def is_missing(value: Any) -> bool:
+    """None, NaN, NaT or pandas' NA."""
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def scalar(value: Any) -> Any:
+    """A NumPy, Arrow or tensor scalar as the Python value that it holds."""
+    if hasattr(value, "as_py"):
+        return value.as_py()
+    if hasattr(value, "item") and math.prod(value.shape) == 1:
+        return value.item()
+    return value
+
+
+def as_arrow(values: Any) -> Any:
+    """One Arrow array, if the column is held in Arrow's layout or a pandas extension type."""
+    if isinstance(getattr(values, "dtype", None), np.dtype) or hasattr(values, "columns"):
+        return None
+    import_chunks = hasattr(values, "__arrow_c_stream__")
+    if not (import_chunks or hasattr(values, "__arrow_c_array__")):
+        return None
+    import pyarrow as pa
+
+    if not import_chunks:
+        return pa.array(values) if not isinstance(values, pa.Array) else values
+    chunks = values if isinstance(values, pa.ChunkedArray) else pa.chunked_array(values)
+    return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+
+
+def _from_arrow(array: Any) -> np.ndarray:
+    """Numbers come with NaN for null. (`to_numpy` would import pandas, and slow the start.)"""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    is_boolean = pa.types.is_boolean(array.type)
+    if not (is_boolean or pa.types.is_integer(array.type) or pa.types.is_floating(array.type)):
+        return np.fromiter(array.to_pylist(), dtype=object, count=len(array))
+    if not array.null_count:
+        return np.from_dlpack(array.cast(pa.uint8())).view(bool) if is_boolean else _view(array)
+    numbers = _view(array.cast(pa.float64(), safe=False))
+    return np.where(_from_arrow(array.is_valid()), numbers, np.nan)
+
+
+def _view(array: Any) -> np.ndarray:
+    """An Arrow array's numbers, whatever they are under its nulls."""
+    import pyarrow as pa
+
+    kind = "f" if pa.types.is_floating(array.type) else "i" if "u" not in str(array.type) else "u"
+    dtype = np.dtype(f"{kind}{array.type.byte_width}")
+    if not len(array):
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+
+
+def as_array(values: Any, field: str) -> np.ndarray:
+    """An array of any shape, with no copy where there need be none."""
+    if type(values) is np.ndarray:
+        return values
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(values), np.array(None), values.data)
+    if hasattr(values, "detach"):  # a tensor; NumPy has no 16-bit brain floats
+        tensor = values.detach().cpu()
+        return (tensor.float() if "bfloat" in str(tensor.dtype) else tensor).numpy()
+    if (arrow := as_arrow(values)) is not None:
+        return _from_arrow(arrow)
+    if hasattr(values, "__array__"):
+        return np.asarray(values)
+    if isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
+        raise InputError(field, values, "not a column", remedy="For one event, call update.")
+    values = values if isinstance(values, list | tuple) else list(values)
+    try:
+        if not (values and isinstance(values[0], str)):
+            array = np.asarray(values)
+            if array.dtype.kind not in "US":  # NumPy would turn [1, "a"] into two strings
+                return array
+    except ValueError:  # rows of different lengths
+        pass
+    return np.fromiter(values, dtype=object, count=len(values))
+
+
+def as_column(values: Any, field: str) -> np.ndarray:
+    array = as_array(values, field)
+    if array.ndim == 2 and array.shape[1] == 1:
+        return array[:, 0]
+    if array.ndim != 1:
+        remedy = "For one event, call update." if not array.ndim else "Pass one column."
+        if field == "y_score" and array.shape[1:] == (2,):
+            remedy = "Pass the positive class's column, as in y_score[:, 1]."
+        raise StreamMetricsError(
+            f"{field} has shape {array.shape}, not one value an event. {remedy}"
+        )
+    return array
+
+
+def as_number(value: Any, field: str, position: int | None = None) -> float:
+    """A float; NaN if the value is missing. Text is not a number, even if it spells one."""
+    value = scalar(value)
+    try:
+        if not isinstance(value, str | bytes):
+            return math.nan if is_missing(value) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(field, value, "not a number", position)
+
+
+def as_numbers(values: Any, field: str) -> np.ndarray:
+    """A float32 or float64 column, with NaN for what is missing."""
+    column = as_column(values, field)
+    if column.dtype in FLOAT_TYPES:
+        return column
+    if column.dtype.kind in "biuf":
+        return column.astype(np.float64)
+    numbers = (as_number(value, field, position) for position, value in enumerate(column.tolist()))
+    return np.fromiter(numbers, np.float64, len(column))
+
+
+def factorize(values: Any, field: str) -> tuple[np.ndarray, list[Hashable]]:
+    """Each event's position in a list of distinct values, or -1 where it is missing.
+
+    The list may hold values that no event has, such as a categorical column's unused categories.
+    """
+    arrow = as_arrow(values)
+    if arrow is not None:
+        encoded = arrow if hasattr(arrow, "dictionary") else arrow.dictionary_encode()
+        codes, names = _view(encoded.indices), encoded.dictionary.to_pylist()
+        if encoded.null_count:
+            codes = np.where(_from_arrow(encoded.is_valid()), codes.astype(np.int64), -1)
+    else:
+        is_tuples = isinstance(values, list) and values and isinstance(values[0], tuple)
+        items = values if is_tuples else as_column(values, field).tolist()
+        try:
+            code_of = {name: code for code, name in enumerate(dict.fromkeys(items))}
+        except TypeError as error:
+            raise StreamMetricsError(f"{field} must hold hashable values: {error}.") from None
+        codes = np.fromiter(map(code_of.__getitem__, items), np.int32, len(items))
+        names = [scalar(name) for name in code_of]
+    distinct = list(dict.fromkeys(name for name in names if not is_missing(name)))
+    if len(distinct) == len(names):
+        return codes, names
+    place = {name: code for code, name in enumerate(distinct)}
+    recoded = [-1 if is_missing(name) else place[name] for name in names]
+    return np.array([*recoded, -1], np.int32)[codes], distinct
+
+
+def check_lengths(**columns: Any) -> None:
+    """All the columns that are given have one length."""
+    lengths = {field: len(column) for field, column in columns.items() if column is not None}
+    if len(set(lengths.values())) > 1:
+        told = ", ".join(f"{field} has {length:,}" for field, length in lengths.items())
+        raise StreamMetricsError(f"The columns differ in length: {told}.")

@@ -1,0 +1,43 @@
+"""Naming a method as a figure, which puts it in every report and export."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from .errors import StreamMetricsError
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+THRESHOLD, PROBABILITIES, RANKING = "At the threshold", "Probabilities", "Ranking"
+
+
+class Figure(NamedTuple):
+    title: str
+    group: str
+    better: Literal["higher", "lower"] | None
+
+
+class NotApplicableError(StreamMetricsError):
+    """A figure that these settings do not give, such as the log loss of ranks."""
+
+
+def figure(
+    title: str, group: str, better: Literal["higher", "lower"] | None = "higher"
+) -> Callable[[Method], Method]:
+    """Mark a method that needs no arguments and returns a float. Its name is its key."""
+
+    def mark(method: Method) -> Method:
+        method.figure = Figure(title, group, better)  # type: ignore[attr-defined]
+        return method
+
+    return mark
+
+
+def figures_of(kind: type) -> dict[str, Figure]:
+    return {
+        name: member.figure
+        for base in kind.__mro__
+        for name, member in vars(base).items()
+        if isinstance(getattr(member, "figure", None), Figure)
+    }

@@ -1,0 +1,96 @@
+"""A direct-mapped cache in front of the histogram, for long batches without weights.
+
+The table costs two scattered memory reads an event. Here neighbouring bins are neighbours in
+memory, so the busy ones share a few hundred kilobytes, and an event is one read and one addition.
+An entry is the lowest key, the span of keys, and a tally for each label; a tally packs the count
+of events above the sum of their offsets.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numba import carray, int64, uint64
+
+from ..formulas.jit import kernel, stack, step
+from . import layout as at
+from .histogram import claim_row, offset_of, views, with_room
+from .layout import BLOCK, Ints, State
+
+ENTRIES, ENTRY_WORDS = 1 << 15, 4
+LOW, SPAN, TALLY = 0, 1, 2
+COUNT_SHIFT = 42
+# Within these two limits, neither half of a tally overflows between drains.
+MOST_EVENTS, MOST_SHIFT = 1 << 20, 54
+NO_FRONT = np.empty(0, np.int64)
+
+
+def new_front(shift: int) -> Ints:
+    """An empty cache for bins of this shift, which it keeps in its last word."""
+    if not 0 < shift <= MOST_SHIFT:
+        return NO_FRONT
+    words = ENTRIES * ENTRY_WORDS + 1
+    space = np.zeros(words + ENTRY_WORDS, np.int64)
+    front = space[-space.ctypes.data // 8 % ENTRY_WORDS :][:words]  # no entry spans two cache lines
+    front[-1] = shift
+    return front
+
+
+@step()
+def hold(front: Ints, labels: np.ndarray, keys: Ints) -> int:
+    """Tally a block. Events whose entry another bin has taken move to its start; says how many."""
+    shift = front[len(front) - 1] & 63
+    tallies = carray(stack(BLOCK, np.uint64), len(keys))
+    increments = carray(stack(BLOCK, np.int64), len(keys))
+    for i in range(len(keys)):  # the arithmetic, in a loop that vectorises
+        # Negative scores take the other half, or a logit and its opposite would collide.
+        slot = (keys[i] >> shift) ^ ((keys[i] >> 63) & (ENTRIES // 2))
+        tallies[i] = (slot & (ENTRIES - 1)) * ENTRY_WORDS + TALLY + labels[i]
+        increments[i] = (1 << COUNT_SHIFT) + offset_of(keys[i], shift)
+    left = uint64(0)
+    for i in range(len(keys)):
+        key, tally = keys[i], tallies[i]
+        entry = tally & uint64(-ENTRY_WORDS)
+        low, span = front[entry], front[entry + uint64(SPAN)]
+        if uint64(key - low) >= uint64(span):
+            if not span:
+                low = key
+            elif (low ^ key) >> shift:
+                labels[left], keys[left] = labels[i], key
+                left += uint64(1)
+                continue
+            front[entry] = min(low, key)
+            front[entry + uint64(SPAN)] = max(low + span, key + 1) - min(low, key)
+        front[tally] += increments[i]
+    return int64(left)
+
+
+@step()
+def _move(state: State, front: Ints, start: int) -> int:
+    """Move tallies to the table. Returns the entry at which room ran out, or ENTRIES."""
+    ints, order, index = views(state)
+    for slot in range(start, ENTRIES):
+        entry = slot * ENTRY_WORDS
+        if not front[entry + TALLY] | front[entry + TALLY + 1]:
+            continue
+        low = front[entry + LOW]
+        row = claim_row(ints, order, index, low, low + front[entry + SPAN] - 1)
+        if not row:
+            return slot
+        moved = offset_of(low, ints[at.SHIFT]) - offset_of(low, front[len(front) - 1])
+        for label in range(2):
+            count = front[entry + TALLY + label] >> COUNT_SHIFT
+            offsets = front[entry + TALLY + label] - (count << COUNT_SHIFT)
+            state[row + at.WEIGHT + label] += count
+            state[row + at.OFFSETS + label] += offsets + count * moved
+            front[entry + TALLY + label] = 0
+    return ENTRIES
+
+
+@kernel()
+def drained(state: State, front: Ints) -> State:
+    """An unweighted `state` with the cache's events. The cache keeps its ranges, so stays warm."""
+    done = _move(state, front, int64(0))
+    while done < ENTRIES:
+        state = with_room(state, ENTRIES - done)
+        done = _move(state, front, done)
+    return state

@@ -1,0 +1,295 @@
+"""The score histogram's table: finding rows, growing, coarsening and merging.
+
+A table may hold half as many rows again as MAX_BINS, and is fitted when that room runs out or when
+it is read. Fitting late gives the same bins as fitting at once, and takes far fewer passes.
+A function that may need a larger array returns the state, which the caller must keep.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numba import int64, uint32, uint64
+from numba.cpython.unsafe.numbers import leading_zeros
+
+from ..formulas.bins import Floats
+from ..formulas.jit import borrowed, kernel, step
+from . import layout as at
+from .keys import score_of
+from .layout import Ints, State
+
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # spreads runs of neighbouring bins with few collisions
+
+
+@step(forceinline=True)
+def slot_of(key: int, shift: int, slot_bits: int) -> int:
+    return (uint64(key >> (shift & 63)) * GOLDEN) >> uint64((64 - slot_bits) & 63)
+
+
+@step(forceinline=True)
+def offset_of(key: int, shift: int) -> int:
+    return (key & ~(-1 << (shift & 63))) >> at.OFFSET_SHIFT
+
+
+@step(forceinline=True)
+def views(state: State) -> tuple[Ints, np.ndarray, np.ndarray]:
+    """The state as integers, its order, and its index, all borrowed."""
+    ints = borrowed(state).view(np.int64)
+    words = borrowed(state).view(np.uint32)
+    order = 2 * (at.HEADER + ints[at.CAPACITY] * ints[at.ROW_WIDTH])
+    index = order + ints[at.CAPACITY]
+    return ints, words[order:index], words[index:]
+
+
+@step(forceinline=True)
+def is_occupied(state: State, row: int) -> bool:
+    """False once all of a row's events have been reverted."""
+    return state[row + at.WEIGHT] + state[row + at.WEIGHT + 1] > 0.0
+
+
+@step(forceinline=True)
+def squares_field(ints: Ints) -> int:
+    """Without weights, the squared weights are the counts."""
+    return at.SQUARES if ints[at.ROW_WIDTH] == at.WEIGHTED_ROW else at.WEIGHT
+
+
+@step(forceinline=True)
+def find_slot(ints: Ints, index: np.ndarray, key: int) -> int:
+    """The slot of the key's bin, or the empty slot where it belongs."""
+    shift, slot_bits = ints[at.SHIFT], ints[at.SLOT_BITS]
+    slot = slot_of(key, shift, slot_bits)
+    while index[slot] and (ints[index[slot]] ^ key) >> shift:
+        slot = (slot + uint64(1)) & uint64((1 << slot_bits) - 1)
+    return slot
+
+
+@step(forceinline=True)
+def claim_row(ints: Ints, order: np.ndarray, index: np.ndarray, low: int, high: int) -> int:
+    """The row for keys of one bin, widened to hold them. 0 if it is new and the table is full."""
+    slot = find_slot(ints, index, low)
+    row = int64(index[slot])
+    if row:
+        ints[row + at.LOW] = min(ints[row + at.LOW], low)
+        ints[row + at.HIGH] = max(ints[row + at.HIGH], high)
+    elif ints[at.SIZE] < ints[at.CAPACITY]:
+        row = at.HEADER + ints[at.SIZE] * ints[at.ROW_WIDTH]
+        ints[row + at.LOW], ints[row + at.HIGH] = low, high
+        index[slot] = order[ints[at.SIZE]] = uint32(row)
+        ints[at.SIZE] += 1
+    return row
+
+
+@kernel()
+def blank_like(state: State, capacity: int, row_width: int) -> State:
+    """A table with no rows, under a copy of the state's header."""
+    slot_bits = 1
+    while 1 << slot_bits < 2 * capacity:
+        slot_bits += 1
+    blank = np.zeros(at.HEADER + capacity * row_width + (capacity + (1 << slot_bits) + 1) // 2)
+    ints, source = blank.view(np.int64), state.view(np.int64)
+    for word in range(at.HEADER):
+        ints[word] = source[word]
+    ints[at.LOW], ints[at.HIGH] = 1, 0
+    ints[at.SIZE] = ints[at.SORTED] = 0
+    ints[at.CAPACITY], ints[at.SLOT_BITS], ints[at.ROW_WIDTH] = capacity, slot_bits, row_width
+    return blank
+
+
+@step()
+def _pour(target: State, source: State, start: int) -> int:
+    """Add the source's rows to a table at least as coarse. Returns where room ran out."""
+    ints, order, index = views(target)
+    source_ints, source_order, _ = views(source)
+    squares = squares_field(source_ints)
+    for position in range(start, source_ints[at.SIZE]):
+        old = int64(source_order[position])
+        if not is_occupied(source, old):
+            continue
+        low = source_ints[old + at.LOW]
+        row = claim_row(ints, order, index, low, source_ints[old + at.HIGH])
+        if not row:
+            return position
+        moved = offset_of(low, ints[at.SHIFT]) - offset_of(low, source_ints[at.SHIFT])
+        for label in range(2):
+            weight = source[old + at.WEIGHT + label]
+            target[row + at.WEIGHT + label] += weight
+            target[row + at.OFFSETS + label] += source[old + at.OFFSETS + label] + weight * moved
+            if ints[at.ROW_WIDTH] == at.WEIGHTED_ROW:
+                target[row + at.SQUARES + label] += source[old + squares + label]
+    return source_ints[at.SIZE]
+
+
+@kernel()
+def rebuilt(state: State, capacity: int, row_width: int, shift: int) -> State:
+    """The same events in a new table, which must have room for them."""
+    old = state.view(np.int64)
+    fresh = blank_like(state, capacity, row_width)
+    ints = fresh.view(np.int64)
+    ints[at.SHIFT] = shift
+    _pour(fresh, state, int64(0))
+    if old[at.SORTED] == old[at.SIZE]:
+        ints[at.SORTED] = ints[at.SIZE]
+    return fresh
+
+
+@step()
+def with_weights(state: State) -> State:
+    ints = state.view(np.int64)
+    if ints[at.ROW_WIDTH] == at.WEIGHTED_ROW:
+        return state
+    return rebuilt(state, ints[at.CAPACITY], int64(at.WEIGHTED_ROW), ints[at.SHIFT])
+
+
+@step()
+def _sort(state: State) -> None:
+    """Radix-sort the rows that are new since the last sort, and merge them into the order."""
+    ints, order, _ = views(state)
+    done, count = ints[at.SORTED], ints[at.SIZE] - ints[at.SORTED]
+    if not count:
+        return
+    scratch = np.empty(4 * count + 257, np.int64)
+    keys, rows = scratch[:count], scratch[count : 2 * count]
+    spare_keys, spare_rows = scratch[2 * count : 3 * count], scratch[3 * count : 4 * count]
+    starts = scratch[4 * count :]
+    differing = 0
+    for i in range(count):
+        rows[i] = order[done + i]
+        keys[i] = ints[rows[i]] ^ (-1 << 63)  # sorts signed keys as unsigned bytes
+        differing |= keys[i] ^ keys[0]
+    for bit in range(ints[at.SHIFT], 64 - leading_zeros(differing), 8):
+        for digit in range(257):
+            starts[digit] = 0
+        for i in range(count):
+            starts[((uint64(keys[i]) >> uint64(bit)) & uint64(255)) + uint64(1)] += 1
+        for digit in range(256):
+            starts[digit + 1] += starts[digit]
+        for i in range(count):
+            byte = (uint64(keys[i]) >> uint64(bit)) & uint64(255)
+            to = uint64(starts[byte])
+            starts[byte] += 1
+            spare_keys[to], spare_rows[to] = keys[i], rows[i]
+        keys, spare_keys, rows, spare_rows = spare_keys, keys, spare_rows, rows
+    for i in range(count - 1, -1, -1):
+        while done and ints[order[done - 1]] > ints[rows[i]]:
+            done -= 1
+            order[done + i + 1] = order[done]
+        order[done + i] = rows[i]
+    ints[at.SORTED] = ints[at.SIZE]
+
+
+@step(forceinline=True)
+def _most_rows(ints: Ints) -> int:
+    return ints[at.MAX_BINS] + ints[at.MAX_BINS] // 2
+
+
+@kernel()
+def fitted(state: State) -> State:
+    """Sorted, and at the smallest shift at which the occupied bins fit MAX_BINS."""
+    _sort(state)
+    ints, order, _ = views(state)
+    if ints[at.SIZE] <= ints[at.MAX_BINS]:
+        return state
+    # Two neighbours fall into one bin as soon as the shift passes their highest differing bit.
+    joined_at = np.zeros(65, np.int64)
+    bins = previous = 0
+    for position in range(ints[at.SIZE]):
+        row = int64(order[position])
+        if is_occupied(state, row):
+            if bins:
+                joined_at[64 - leading_zeros(ints[row] ^ previous)] += 1
+            bins, previous = bins + 1, ints[row]
+    shift = ints[at.SHIFT]
+    while bins > ints[at.MAX_BINS]:
+        shift += 1
+        bins -= joined_at[shift]
+    return rebuilt(state, min(ints[at.CAPACITY], _most_rows(ints)), ints[at.ROW_WIDTH], shift)
+
+
+@step()
+def with_room(state: State, to_come: int) -> State:
+    """A full table, grown or fitted to take at least one of the `to_come` rows."""
+    ints = state.view(np.int64)
+    size = ints[at.SIZE]
+    if size >= _most_rows(ints):
+        return fitted(state)
+    # Many small states live side by side, so growth follows what is known to be coming.
+    capacity = size + max(min(to_come, 3 * size + 2048), size // 4 + 4)
+    return rebuilt(state, min(capacity, _most_rows(ints)), ints[at.ROW_WIDTH], ints[at.SHIFT])
+
+
+@step(forceinline=True)
+def add_to_sum(state: State, field: int, value: float) -> None:
+    """Add, and carry the rounding error (Knuth's two-sum), so that long sums do not drift."""
+    total = state[field] + value
+    seen = total - state[field]
+    error = (state[field] - (total - seen)) + (value - seen) + state[field + at.SUM_COUNT]
+    state[field] = total + error
+    state[field + at.SUM_COUNT] = error - (state[field] - total)
+
+
+@kernel()
+def merged(state: State, other: State) -> State:
+    """`state` with the events of `other`, a different array, added in place if there is room."""
+    ints, theirs = state.view(np.int64), other.view(np.int64)
+    ints[at.MAX_BINS] = min(ints[at.MAX_BINS], theirs[at.MAX_BINS])
+    for field in range(at.NEGATIVE_COUNT, at.SKIPPED + 1):
+        ints[field] += theirs[field]
+    for field in range(at.SUMS, at.SUMS + at.SUM_COUNT):
+        add_to_sum(state, field, other[field])
+        add_to_sum(state, field, other[field + at.SUM_COUNT])
+    row_width = max(ints[at.ROW_WIDTH], theirs[at.ROW_WIDTH])
+    shift = max(ints[at.SHIFT], theirs[at.SHIFT])
+    if row_width != ints[at.ROW_WIDTH] or shift != ints[at.SHIFT]:
+        state = rebuilt(state, ints[at.CAPACITY], row_width, shift)
+    done = _pour(state, other, int64(0))
+    while done < theirs[at.SIZE]:
+        state = with_room(state, theirs[at.SIZE] - done)
+        done = _pour(state, other, done)
+    return state
+
+
+@kernel()
+def scaled(state: State, factor: float) -> State:
+    """Every weight multiplied by `factor`."""
+    state = with_weights(state)
+    ints, order, _ = views(state)
+    for position in range(ints[at.SIZE]):
+        row = int64(order[position])
+        for field in range(at.WEIGHT, at.WEIGHTED_ROW):
+            state[row + field] *= factor if field < at.SQUARES else factor * factor
+    for field in range(at.SUMS, at.SUMS + at.SUM_COUNT):
+        by = factor if field < at.CONFUSION_SQUARES else factor * factor
+        state[field] *= by
+        state[field + at.SUM_COUNT] *= by
+    return state
+
+
+@kernel()
+def read_bins(state: State) -> Floats:
+    """The columns of `formulas.bins.Bins`, from a fitted state."""
+    ints, order, _ = views(state)
+    size = 0
+    for position in range(ints[at.SIZE]):
+        size += is_occupied(state, int64(order[position]))
+    columns = np.empty((8, size))
+    is_probability = ints[at.SCORE_TYPE] == at.PROBABILITY
+    within_bin, squares = ~(-1 << ints[at.SHIFT]), squares_field(ints)
+    unit = float(1 << at.OFFSET_SHIFT)
+    out = 0
+    for position in range(ints[at.SIZE]):
+        row = int64(order[position])
+        if not is_occupied(state, row):
+            continue
+        low, high = ints[row + at.LOW], ints[row + at.HIGH]
+        columns[0, out] = score_of(low, is_probability)
+        columns[1, out] = score_of(high, is_probability)
+        start, width = (low & within_bin) / unit - 0.5, (high - low) / unit
+        for label in range(2):
+            weight = state[row + at.WEIGHT + label]
+            place = (state[row + at.OFFSETS + label] - start * weight) / (width * weight)
+            # A bin only a few units wide says nothing about where its scores lie.
+            known = (width >= 4.0) & (weight > 0.0)
+            columns[2 + label, out] = weight
+            columns[4 + label, out] = min(max(place, 0.0), 1.0) if known else 0.5
+            columns[6 + label, out] = state[row + squares + label]
+        out += 1
+    return columns

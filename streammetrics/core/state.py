@@ -1,0 +1,103 @@
+"""States from Python: making one, and adding arrays of any size and float type to it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import layout as at
+from .absorb import absorb_through
+from .errors import StreamMetricsError
+from .front import MOST_EVENTS, NO_FRONT, drained, new_front
+from .histogram import fitted, merged
+from .layout import Ints, State
+from .threads import in_parallel, parts_for
+
+MOST_BINS = 1 << 24
+CHUNK = 1 << 16  # events converted to float64 at a time: they stay in cache, and memory stays flat
+NO_WEIGHTS = np.empty(0)
+_NO_ROWS = at.HEADER + 1  # the words of a state whose index has two empty slots
+
+
+def check_max_bins(max_bins: Any) -> int:
+    if not isinstance(max_bins, int | np.integer) or not 2 <= max_bins <= MOST_BINS:
+        raise StreamMetricsError(
+            f"max_bins is {max_bins!r}; it must be a whole number from 2 to {MOST_BINS:,}."
+        )
+    return int(max_bins)
+
+
+def new_state(
+    max_bins: int, score_type: str, threshold: float | None, sampling_rate: float = 1.0
+) -> State:
+    if score_type not in at.SCORE_TYPES:
+        raise StreamMetricsError(
+            f"score_type is {score_type!r}; it must be 'probability', 'logit' or 'rank'."
+        )
+    state = np.zeros(_NO_ROWS)
+    ints = state.view(np.int64)
+    ints[at.LOW], ints[at.SLOT_BITS], ints[at.ROW_WIDTH] = 1, 1, at.PLAIN_ROW
+    ints[at.MAX_BINS] = check_max_bins(max_bins)
+    ints[at.SCORE_TYPE] = at.SCORE_TYPES.index(score_type)
+    state[at.THRESHOLD] = math.inf if threshold is None else threshold
+    state[at.SAMPLING_RATE] = sampling_rate
+    return state
+
+
+def emptied(state: State) -> State:
+    """A state with the same settings and no events."""
+    ints = state.view(np.int64)
+    score_type = at.SCORE_TYPES[ints[at.SCORE_TYPE]]
+    return new_state(ints[at.MAX_BINS], score_type, state[at.THRESHOLD], state[at.SAMPLING_RATE])
+
+
+def plain(column: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+    """Contiguous and writable, copied if need be, so that a kernel is compiled only once."""
+    if column.dtype == dtype and column.flags.carray:
+        return column
+    return np.array(column, dtype=dtype, order="C")
+
+
+def add_events(
+    state: State, labels: np.ndarray, scores: np.ndarray, weights: np.ndarray | None, meaning: int
+) -> State:
+    """`state` with checked events added, on several cores when there are enough of them."""
+
+    def add(part: State, span: slice, front: Ints = NO_FRONT) -> State:
+        for start in range(span.start, span.stop, CHUNK):
+            chunk = slice(start, min(start + CHUNK, span.stop))
+            chunk_weights = NO_WEIGHTS if weights is None else plain(weights[chunk])
+            part = absorb_through(
+                front, part, labels[chunk], plain(scores[chunk]), chunk_weights, meaning
+            )
+        return part
+
+    def add_apart(span: slice) -> State:
+        part, front = emptied(state), NO_FRONT
+        part.view(np.int64)[at.SHIFT] = state.view(np.int64)[at.SHIFT]
+        # Stretches start short and grow, since the first events are the ones that settle the shift.
+        start, stretch = span.start, CHUNK // 2
+        while start < span.stop:
+            shift = part.view(np.int64)[at.SHIFT]
+            if weights is None and not (len(front) and front[-1] == shift):
+                front = new_front(shift)
+            part = add(part, slice(start, min(start + stretch, span.stop)), front)
+            part = fitted(drained(part, front) if len(front) else part)
+            start, stretch = start + stretch, min(4 * stretch, MOST_EVENTS)
+        return part
+
+    if len(labels) <= CHUNK:
+        return add(state, slice(0, len(labels)))
+    # Long batches are counted apart from the state, so an interrupt leaves it as it was.
+    total, *others = in_parallel(add_apart, parts_for(len(labels)))
+    for part in (*others, state):
+        total = merged(total, part)
+    return total
+
+
+def entry_point(function: Any, *example: Any) -> Callable[..., Any]:
+    """A kernel's machine code for arguments like these, without the cost of checking types."""
+    return function.compile(tuple(function.typeof_pyval(value) for value in example))

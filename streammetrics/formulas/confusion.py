@@ -1,0 +1,83 @@
+"""Figures from confusion counts.
+
+Each count is a float, or an array with one entry for each class or threshold. A figure whose
+denominator is zero is NaN. Arguments come in the order of the flattened matrix: tn, fp, fn, tp.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+Count = Any  # float, or an array of them
+
+
+def ratio(part: Count, whole: Count) -> Count:
+    if type(whole) is float and type(part) is float:
+        return part / whole if whole else math.nan
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(whole != 0, np.true_divide(part, whole), np.nan)[()]
+
+
+def accuracy(tn: Count, fp: Count, fn: Count, tp: Count) -> Count:
+    return ratio(tn + tp, tn + fp + fn + tp)
+
+
+def error_rate(tn: Count, fp: Count, fn: Count, tp: Count) -> Count:
+    return ratio(fp + fn, tn + fp + fn + tp)
+
+
+def precision(tn: Count, fp: Count, fn: Count, tp: Count) -> Count:
+    return ratio(tp, tp + fp)
+
+
+def recall(tn: Count, fp: Count, fn: Count, tp: Count) -> Count:
+    return ratio(tp, tp + fn)
+
+
+def specificity(tn: Count, fp: Count, fn: Count, tp: Count) -> Count:
+    return ratio(tn, tn + fp)
+
+
+def false_positive_rate(tn: Count, fp: Count, fn: Count, tp: Count) -> Count:
+    return ratio(fp, tn + fp)
+
+
+def fbeta(tn: Count, fp: Count, fn: Count, tp: Count, beta: float = 1.0) -> Count:
+    hits = (1.0 + beta * beta) * tp
+    return ratio(hits, hits + beta * beta * fn + fp)
+
+
+def jaccard(tn: Count, fp: Count, fn: Count, tp: Count) -> Count:
+    return ratio(tp, tp + fp + fn)
+
+
+def mean_of_defined(figures: Any) -> float:
+    """The mean over the classes that are present. Of recalls, it is the balanced accuracy."""
+    defined = [figure for figure in figures if figure == figure]
+    return ratio(math.fsum(defined), float(len(defined)))
+
+
+def geometric_mean(recalls: Any) -> float:
+    return float(math.prod(recall ** (1 / len(recalls)) for recall in recalls))
+
+
+# The next two take one class's counts, or every class's one-against-rest counts. Summing over
+# classes in this form subtracts no large totals, so a rare class keeps its digits.
+
+
+def _total(count: Count) -> float:
+    return count if type(count) is float else float(np.sum(count))
+
+
+def mcc(tn: Count, fp: Count, fn: Count, tp: Count) -> float:
+    predicted_spread = math.sqrt(_total((tp + fp) * (tn + fn)))
+    actual_spread = math.sqrt(_total((tp + fn) * (tn + fp)))
+    return ratio(_total(tp * tn - fp * fn), predicted_spread * actual_spread)
+
+
+def kappa(tn: Count, fp: Count, fn: Count, tp: Count) -> float:
+    chance_disagreement = _total((tp + fp) * (fp + tn) + (tp + fn) * (fn + tn))
+    return ratio(2.0 * _total(tp * tn - fp * fn), chance_disagreement)

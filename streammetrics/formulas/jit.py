@@ -1,0 +1,70 @@
+"""How kernels are compiled, and the few machine operations that Numba has no word for."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+
+def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Compile on first use, without the GIL, and keep the machine code on disk."""
+    # fastmath is spelt out because a callee would otherwise inherit its caller's.
+    options = {"nogil": True, "error_model": "numpy", "fastmath": False} | options
+
+    def compiled(function: Callable[..., Any]) -> Any:
+        dispatcher = numba.njit(**options)(function)
+        with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
+            dispatcher.enable_caching()
+        return dispatcher
+
+    return compiled
+
+
+def step(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """A part of a kernel. Python cannot call it, which spares compiling a wrapper."""
+    return kernel(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
+
+
+def _bitcast(source: Any, target: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(target))
+
+    return intrinsic(lambda typing_context, value: (target(source), generate))
+
+
+bits_of = _bitcast(types.float64, types.int64)
+float_from = _bitcast(types.int64, types.float64)
+
+
+@intrinsic
+def _borrowed(typing_context: Any, array: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        view = context.make_array(array)(context, builder, arguments[0])
+        view.meminfo = cgutils.get_null_value(view.meminfo.type)
+        return view._getvalue()
+
+    return array(array), generate
+
+
+# A view that does not count references, which would cost more than the work in a hot loop.
+# It must not outlive the array: borrow only arguments, and never return the view to Python.
+borrowed: Any = _borrowed
+
+
+@intrinsic(prefer_literal=True)
+def _stack(typing_context: Any, length: Any, dtype: Any) -> Any:
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        item = context.get_data_type(dtype.dtype)
+        return cgutils.alloca_once(builder, item, size=length.literal_value)
+
+    return types.CPointer(dtype.dtype)(length, dtype), generate
+
+
+# `numba.carray(stack(N, dtype), n)` is scratch space that costs no allocation and aliases nothing.
+stack: Any = _stack
