@@ -67,6 +67,8 @@ def labels(column: pa.Array, pos_label: Label | None = None) -> Any:
     """A column of labels with one spelling for each, and null, None or NaN for a missing one."""
     if _is_numeric(column.type):
         return column
+    if (digits := _single_digits(column)) is not None:
+        return digits
     encoded = _as_text(column, "y_true").dictionary_encode(null_encoding="encode")
     # Beside a class with a name, such as "fraud", "none" is the other class.
     missing = MISSING - {"none"} if isinstance(pos_label, str) else MISSING
@@ -80,6 +82,18 @@ def labels(column: pa.Array, pos_label: Label | None = None) -> Any:
     if all(isinstance(label, str) for label in meant):
         return pa.DictionaryArray.from_arrays(encoded.indices, text_array([*map(str, meant)]))
     return np.array(meant, object).take(codes)
+
+
+def _single_digits(column: pa.Array) -> NDArray[np.uint8] | None:
+    """Most text labels are 0 and 1, and then Arrow's buffer of characters is the column."""
+    if not pa.types.is_string(column.type) or column.null_count or not len(column):
+        return None
+    _, offsets, characters = column.buffers()
+    starts = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
+    if (np.diff(starts) != 1).any():
+        return None
+    digits = np.frombuffer(characters, np.uint8, len(column), starts[0]) - np.uint8(ord("0"))
+    return digits if digits.max() < 10 else None
 
 
 def decimal_mark(columns: Iterable[pa.Array]) -> str | None:

@@ -61,3 +61,11 @@ def test_column_choice():
     for score, message in [("ab", "Several"), ("7", "No column"), ("label", "cannot be both")]:
         with pytest.raises(ColumnError, match=message):
             Job(score=score).find_columns(header)
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [(["7", "0", "1"], [0, 1]), (["7", "10", ""], [10, np.nan]), (["7", "?", "1"], [np.nan, 1])],
+)
+def test_labels_of_one_character_in_a_slice(texts, expected):
+    assert np.array_equal(values.labels(pa.array(texts)[1:]), expected, equal_nan=True)

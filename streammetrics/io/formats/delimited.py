@@ -118,7 +118,7 @@ class _Parser:
                 use_threads=False,
                 block_size=len(data) + 1,
             ),
-            pyarrow.csv.ParseOptions(delimiter=self._separator, newlines_in_values=True),
+            pyarrow.csv.ParseOptions(delimiter=self._separator, newlines_in_values=b'"' in data),
             pyarrow.csv.ConvertOptions(
                 include_columns=wanted,
                 column_types=dict.fromkeys(wanted, pa.string()),
