@@ -1,0 +1,1 @@
+"""Wrappers for streams as they come: slices, windows, forgetting, and labels that arrive late."""
