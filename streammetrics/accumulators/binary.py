@@ -16,7 +16,9 @@ from ..core.state import new_state
 from ..formulas import calibration, confusion, ranking
 from ..formulas.bins import Floats
 from ..formulas.confusion import ratio
+from ..formulas.intervals import Spread
 from .binary_report import binary_report
+from .binary_spreads import binary_spreads
 from .ranking import RankingFigures
 from .report import Report
 from .scored import ScoredEvents
@@ -260,6 +262,10 @@ class BinaryMetrics(ScoredEvents, RankingFigures):
     def expected_calibration_error(self, n_bins: int = 10, strategy: str = "quantile") -> float:
         """The mean gap between the two sides of the calibration curve."""
         return calibration.expected_calibration_error(self.calibration_table(n_bins, strategy))
+
+    def spreads(self) -> dict[str, Spread]:
+        with self._lock:
+            return binary_spreads(self)
 
     def report(self) -> Report:
         return binary_report(self.copy())

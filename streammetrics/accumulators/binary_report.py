@@ -19,7 +19,7 @@ WIDE_BOUNDS = 0.001
 
 def binary_report(state: BinaryMetrics) -> Report:
     """`state` is a snapshot, which the report keeps."""
-    report = Report(state, "Binary classification", state.figures())
+    report = Report(state, "Binary classification", state.figures(), state.intervals())
     best = state.best_threshold()
     report.details = {
         "total_weight": state.total_weight,

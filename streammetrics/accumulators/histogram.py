@@ -12,6 +12,7 @@ from ..core.batch import Batch
 from ..core.columns import as_numbers
 from ..core.histogram import fitted, merged, read_bins
 from ..formulas.bins import Bins
+from ..formulas.intervals import Spread
 from .binary import BinaryMetrics
 from .binary_report import ranking_notes
 from .ranking import RankingFigures
@@ -130,6 +131,9 @@ class ScoreHistogram(RankingFigures, Accumulator):
             both = merged(self._labelled._fit().copy(), self._unlabelled._fit())
         return Bins(*read_bins(fitted(both)))
 
+    def spreads(self) -> dict[str, Spread]:
+        return {"roc_auc": self._labelled.spreads()["roc_auc"]}
+
     def report(self) -> Report:
         state = self.copy()
         scores = state.quantile(REPORTED_QUANTILES)
@@ -138,6 +142,7 @@ class ScoreHistogram(RankingFigures, Accumulator):
             state,
             "Scores",
             state.figures(),
+            state.intervals(),
             tables={"quantiles": Table("Quantiles", {"q": "Share", "score": "Score"}, rows)},
             details={"unlabelled": state.unlabelled, "roc_auc_bounds": state.roc_auc_bounds()},
             notes=list(ranking_notes(state)),

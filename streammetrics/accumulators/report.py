@@ -10,6 +10,7 @@ import numpy as np
 
 from ..core.accumulator import Accumulator
 from ..core.figures import Figure
+from ..formulas.intervals import Interval
 
 SCHEMA_VERSION = 1
 
@@ -43,7 +44,7 @@ class Report:
     state: Accumulator
     title: str
     figures: dict[str, float]
-    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    intervals: dict[str, Interval] = field(default_factory=dict)
     matrix: Matrix | None = None
     tables: dict[str, Table] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
@@ -54,6 +55,11 @@ class Report:
     def described(self) -> dict[str, Figure]:
         """The title, group and better direction of each figure."""
         return {name: self.state.FIGURES[name] for name in self.figures}
+
+    @property
+    def thin(self) -> list[str]:
+        """The figures whose interval rests on too few events."""
+        return [name for name, ends in self.intervals.items() if ends.thin and ends[0] <= ends[1]]
 
     def to_dict(self) -> dict[str, Any]:
         """JSON's types only. A figure that is undefined, or does not apply, is None."""
@@ -73,6 +79,7 @@ class Report:
                 **(matrix or {}),
                 **self.details,
                 "intervals": self.intervals,
+                "thin": self.thin,
                 "slices": [],
                 "windows": [],
                 **{name: table.rows for name, table in self.tables.items()},

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from ..formulas.intervals import Interval, Spread, z_of
 from . import codec
 from .batch import Batch
 from .errors import MergeError, StreamMetricsError
@@ -145,6 +146,39 @@ class Accumulator(ABC):
                         raise
         return values
 
+    def spreads(self) -> dict[str, Spread]:
+        """The figures whose sampling variance is known. Intervals, tests and alerts rest on it."""
+        return {}
+
+    def intervals(self, confidence: float = 0.95) -> dict[str, Interval]:
+        """`interval`, for every figure that has one."""
+        z = z_of(check_confidence(confidence))
+        return {name: spread.interval(z) for name, spread in self.spreads().items()}
+
+    def interval(self, name: str, confidence: float = 0.95, method: str | None = None) -> Interval:
+        """`(low, high)`: where the figure may lie for all the events that these are a sample of.
+
+        Events are taken to be independent. The result's `thin` is True if there are too few.
+        `method="wald"`, or "delong" for the AUC, gives the textbook's symmetric interval.
+
+        >>> import streammetrics as sm
+        >>> m = sm.BinaryMetrics()
+        >>> m.update_counts(positives=[10, 40], trials=[50, 50], y_score=[0.2, 0.8])
+        >>> [round(end, 3) for end in m.interval("recall")]
+        [0.67, 0.888]
+        """
+        spreads = self.spreads()
+        if name not in spreads:
+            known = f"These have one: {', '.join(spreads)}." if spreads else "Ask one plain state."
+            raise NotApplicableError(
+                f"A {type(self).__name__} has no interval for {name!r}. {known}"
+            )
+        methods = (None, "wald", "delong") if name == "roc_auc" else (None, "wald")
+        if method not in methods:
+            raise StreamMetricsError(f"method is {method!r}; for {name} it is one of {methods}.")
+        spread = spreads[name] if method is None else spreads[name]._replace(scale="plain")
+        return spread.interval(z_of(check_confidence(confidence)))
+
     def to_bytes(self) -> bytes:
         """The state in the versioned, checksummed format that `from_bytes` reads."""
         with self._lock:
@@ -168,3 +202,9 @@ class Accumulator(ABC):
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self.settings.items())
         return f"<{type(self).__name__}({settings}) of {self.count:,} events>"
+
+
+def check_confidence(confidence: Any) -> float:
+    if not isinstance(confidence, float) or not 0.0 < confidence < 1.0:
+        raise StreamMetricsError(f"confidence is {confidence!r}; it must lie between 0 and 1.")
+    return confidence

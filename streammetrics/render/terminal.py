@@ -11,7 +11,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from ..accumulators.report import Matrix, Report, Table
-from .text import cell, facts, groups, printable, span
+from .text import THIN_NOTE, cell, facts, groups, printable, span
 
 
 def print_report(report: Report, console: Console | None = None) -> None:
@@ -38,6 +38,8 @@ def _parts(report: Report) -> Iterator[RenderableType]:
     yield heading
     if report.figures:
         yield _figures(report)
+    if report.thin:
+        yield Text(THIN_NOTE, style="dim")
     if report.matrix is not None:
         yield _matrix(report.matrix)
     for table in report.tables.values():

@@ -11,6 +11,7 @@ from ..accumulators.report import Report
 from ..core.figures import THRESHOLD
 
 UNDEFINED = "n/a"
+THIN_NOTE = "* This interval rests on too few events to be relied on."
 
 
 def number(value: float) -> str:
@@ -46,7 +47,9 @@ def printable(value: Any) -> str:
 
 
 def span(ends: tuple[float, float]) -> str:
-    return "" if math.isnan(ends[0]) else f"{number(ends[0])} to {number(ends[1])}"
+    """An interval. A star, which `THIN_NOTE` explains, marks a thin one."""
+    star = " *" if getattr(ends, "thin", False) else ""
+    return "" if math.isnan(ends[0]) else f"{number(ends[0])} to {number(ends[1])}{star}"
 
 
 def facts(report: Report) -> dict[str, str]:

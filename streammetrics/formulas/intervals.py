@@ -1,0 +1,136 @@
+"""How far a figure would move on another sample of the same size, and the interval that follows."""
+
+from __future__ import annotations
+
+import math
+from statistics import NormalDist
+from typing import Literal, NamedTuple, Self
+
+from .confusion import ratio
+
+# Below these counts an interval is marked thin: its coverage was not shown to hold there.
+LEAST_OUTCOMES = 10  # successes, and failures, of a proportion
+LEAST_OF_A_CLASS, LEAST_OF_A_WEIGHTED_CLASS = 50, 200
+
+
+class Interval(tuple[float, float]):
+    """`(low, high)`. `thin` is True if it rests on too few events to be relied on.
+
+    >>> low, high = interval = Interval(0.2, 0.9, thin=True)
+    >>> interval, interval.thin
+    ((0.2, 0.9), True)
+    """
+
+    thin: bool
+
+    def __new__(cls, low: float, high: float, thin: bool = False) -> Self:
+        interval = super().__new__(cls, (float(low), float(high)))
+        interval.thin = bool(thin)
+        return interval
+
+    def __getnewargs__(self) -> tuple[float, float]:
+        return self[0], self[1]
+
+
+class Spread(NamedTuple):
+    """A figure with its sampling variance.
+
+    `scale` is where its error is nearest to symmetric. `trials` is the effective number of events
+    behind a figure from 0 to 1, which still bounds it where the variance is zero or unknown.
+    """
+
+    value: float
+    variance: float
+    scale: Literal["share", "f1", "logit", "log", "plain"]
+    thin: bool
+    trials: float = 0.0
+
+    def interval(self, z: float) -> Interval:
+        """The values within `z` standard errors, on the figure's own scale."""
+        value, reach = self.value, z * math.sqrt(self.variance)
+        if math.isnan(value):
+            ends = math.nan, math.nan
+        elif self.scale == "f1":  # F1 is a rising function of Jaccard, which is a proportion
+            low, high = wilson(value / (2.0 - value), self.trials, z)
+            ends = 2.0 * low / (1.0 + low), 2.0 * high / (1.0 + high)
+        elif self.scale == "logit" and 0.0 < value < 1.0 and reach >= 0.0:
+            factor = _growth(reach / (value * (1.0 - value)))
+            ends = value / (value + (1.0 - value) * factor), value / (value + (1 - value) / factor)
+        elif self.scale in ("share", "logit"):
+            ends = wilson(value, self.trials, z)
+        elif self.scale == "log" and value > 0.0:
+            ends = value / _growth(reach / value), value * _growth(reach / value)
+        else:
+            ends = value - reach, value + reach
+        return Interval(*ends, self.thin)
+
+
+def _growth(exponent: float) -> float:
+    return math.exp(min(exponent, 700.0))
+
+
+def z_of(confidence: float) -> float:
+    """How many standard errors on each side hold this share of a normal distribution."""
+    return -NormalDist().inv_cdf((1.0 - confidence) / 2.0)
+
+
+def p_value(gap: float, variance: float) -> float:
+    """The chance of a gap at least this wide, either way, if there were none."""
+    if variance == 0.0 and not math.isnan(gap):
+        return 0.0 if gap else 1.0
+    return math.erfc(abs(gap) / math.sqrt(2.0 * variance))
+
+
+def effective(weight: float, squares: float) -> float:
+    """Kish's count: how many events of equal weight would tell as much."""
+    return weight / squares * weight if squares > 0.0 else 0.0
+
+
+def wilson(share: float, trials: float, z: float) -> tuple[float, float]:
+    if not trials:
+        return 0.0, 1.0
+    pull = z * z / trials
+    centre = (share + pull / 2.0) / (1.0 + pull)
+    reach = math.sqrt(pull * (max(share * (1.0 - share), 0.0) + pull / 4.0)) / (1.0 + pull)
+    return (
+        max(centre - reach, 0.0) if share > 0.0 else 0.0,
+        min(centre + reach, 1.0) if share < 1.0 else 1.0,
+    )
+
+
+def proportion(hits: float, misses: float, hit_squares: float, miss_squares: float) -> Spread:
+    """`hits / (hits + misses)`, from the weights and the squared weights of the two outcomes."""
+    total = float(hits + misses)
+    share, rest = ratio(float(hits), total), ratio(float(misses), total)
+    variance = ratio(float(max(hit_squares * rest**2 + miss_squares * share**2, 0.0)), total**2)
+    if share * rest > 0.0 and variance > 0.0:
+        trials = share * rest / variance
+    else:
+        trials = effective(total, hit_squares + miss_squares)
+    fewest = min(effective(hits, hit_squares), effective(misses, miss_squares))
+    return Spread(share, variance, "share", fewest < LEAST_OUTCOMES - 1e-6, trials)
+
+
+def confusion_spreads(counts: tuple[float, ...], squares: tuple[float, ...]) -> dict[str, Spread]:
+    """The figures that are proportions, from tn, fp, fn, tp and their squared weights."""
+    (tn, fp, fn, tp), (tn2, fp2, fn2, tp2) = counts, squares
+    jaccard = proportion(tp, fp + fn, tp2, fp2 + fn2)
+    slope = 2.0 / (1.0 + jaccard.value) ** 2
+    f1 = 2.0 * jaccard.value / (1.0 + jaccard.value)
+    return {
+        "accuracy": proportion(tn + tp, fp + fn, tn2 + tp2, fp2 + fn2),
+        "error_rate": proportion(fp + fn, tn + tp, fp2 + fn2, tn2 + tp2),
+        "precision": proportion(tp, fp, tp2, fp2),
+        "recall": proportion(tp, fn, tp2, fn2),
+        "specificity": proportion(tn, fp, tn2, fp2),
+        "false_positive_rate": proportion(fp, tn, fp2, tn2),
+        "f1": Spread(f1, jaccard.variance * slope**2, "f1", jaccard.thin, jaccard.trials),
+        "jaccard": jaccard,
+    }
+
+
+def is_thin(effective_count: float, count: float) -> bool:
+    """Whether a class has too few events for a figure that is a mean over them."""
+    has_equal_weights = effective_count > 0.999 * count
+    least = LEAST_OF_A_CLASS if has_equal_weights else LEAST_OF_A_WEIGHTED_CLASS
+    return effective_count < least - 1e-6
