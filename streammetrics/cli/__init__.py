@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
-import gc
-import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -15,6 +12,7 @@ from streammetrics import __version__
 from streammetrics.cli.demo import demo
 from streammetrics.cli.merge import merge
 from streammetrics.cli.report import report
+from streammetrics.cli.startup import tune_process
 from streammetrics.core.errors import MissingExtraError, StreamMetricsError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -38,18 +36,10 @@ def _streammetrics(
     """Classification metrics for files and streams of any size."""
 
 
-def _start_quickly() -> None:
-    # Importing Numba makes many objects and no garbage: searching them for cycles, then and again
-    # at exit, only takes time. And OpenBLAS's idle threads would spin on the cores that parse.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-
-
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line. An error that the user can put right gets no traceback."""
     if arguments is None:  # the process is ours, not that of a program that called us
-        _start_quickly()
+        tune_process()
     try:
         app(arguments, prog_name="streammetrics")
     except (StreamMetricsError, MissingExtraError) as error:

@@ -32,7 +32,6 @@ class Delivery:
     def send(self, evaluation: Evaluation, threshold: float | None = None) -> None:
         """Save the state as it is, and give its report, at another `threshold` if one is given."""
         from streammetrics.io.output import write_atomically
-        from streammetrics.render.terminal import print_report
 
         state = evaluation.state
         report = (state if threshold is None else state.with_threshold(threshold)).report()
@@ -44,19 +43,24 @@ class Delivery:
             text = _as_text(report, self.format or self.output.suffix.lower().lstrip("."))
             write_atomically(self.output, text.encode(errors="replace"))
         elif self.format in (None, "table"):
+            from streammetrics.render.terminal import print_report
+
             print_report(report)
         else:
             print(_as_text(report, self.format), end="")
 
 
 def _as_text(report: Any, kind: str | None) -> str:
+    from streammetrics.render import export
+
+    if kind == "json":
+        return export.to_json(report) + "\n"
+    if kind == "csv":
+        return export.to_csv(report)
     from rich.console import Console
 
-    from streammetrics.render import export, terminal
+    from streammetrics.render.terminal import print_report
 
-    if kind in ("json", "csv"):
-        text = export.to_json(report) if kind == "json" else export.to_csv(report)
-        return text if text.endswith("\n") else text + "\n"
     page = io.StringIO()
-    terminal.print_report(report, Console(file=page, width=100, color_system=None))
+    print_report(report, Console(file=page, width=100, color_system=None))
     return page.getvalue()

@@ -8,6 +8,7 @@ import typer
 from streammetrics.cli import options
 from streammetrics.cli.delivery import Delivery
 from streammetrics.cli.progress import progress_bar
+from streammetrics.cli.startup import load_numba
 
 
 def report(
@@ -61,6 +62,7 @@ def report(
     reading = ReadOptions(encoding=encoding, separator=separator, header=header, sheet=sheet)
     delivery = Delivery(format, output, save)
     delivery.check(paths)
+    load_numba()
     with progress_bar(paths) as on_progress:
         evaluation = evaluate_files(job, paths, reading, on_progress)
     delivery.send(evaluation)

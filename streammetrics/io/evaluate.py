@@ -18,7 +18,7 @@ from streammetrics.io.job import Job
 from streammetrics.io.names import column_title, plain
 
 # One thread cuts the chunks and counts them, and cannot keep more parsers than this busy.
-_MOST_THREADS = 8
+_MOST_THREADS = 4
 _MOST_FILES_NAMED = 3
 
 

@@ -1,0 +1,28 @@
+"""Savings that are open only to a process of our own. Imports are most of a small report's time."""
+
+import atexit
+import gc
+import importlib
+import os
+import sys
+
+
+def tune_process() -> None:
+    """Call this before NumPy is imported."""
+    # Importing Numba makes many objects and no garbage: searching them for cycles, then and again
+    # at exit, only takes time. And OpenBLAS's idle threads would spin on the cores that parse.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def load_numba() -> None:
+    """Import Numba without `scipy.linalg`, which it loads only to speed up `np.correlate`."""
+    blas = "scipy.linalg.cython_blas"
+    if blas in sys.modules or "numba" in sys.modules:
+        return
+    sys.modules[blas] = None  # type: ignore[assignment]  # None makes an import fail at once
+    try:
+        importlib.import_module("numba.np.arraymath")
+    finally:
+        del sys.modules[blas]
