@@ -1,0 +1,157 @@
+"""The laws that every accumulator keeps. To put a new one under them, add it to SUBJECTS."""
+
+import copy
+import pickle
+from collections.abc import Callable
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import streammetrics as sm
+from tests.same import assert_same
+
+
+class Subject(NamedTuple):
+    """`events(rng, n)` gives the keyword arguments of `update_many`, as arrays of n rows."""
+
+    new: Callable
+    events: Callable
+
+
+def scored(rng, n):
+    scores = rng.beta(0.5, 2, n).round(rng.choice([1, 3, 17]))
+    return {"y_true": (rng.random(n) < scores).astype(int), "y_score": scores}
+
+
+def logits(rng, n):
+    scores = rng.normal(0, 3, n)
+    return {"y_true": np.where(rng.logistic(size=n) < scores, "spam", "ham"), "y_score": scores}
+
+
+def gappy(rng, n):
+    events = scored(rng, n)
+    events["y_score"][rng.random(n) < 0.1] = np.nan
+    return events
+
+
+SUBJECTS = {
+    "binary": Subject(sm.BinaryMetrics, scored),
+    "binary, coarse": Subject(lambda: sm.BinaryMetrics(max_bins=16), scored),
+    "binary, logits": Subject(lambda: sm.BinaryMetrics(None, "spam", "logit", 32), logits),
+    "binary, skipping": Subject(lambda: sm.BinaryMetrics(missing="skip"), gappy),
+    "histogram": Subject(lambda: sm.ScoreHistogram(max_bins=16), scored),
+}
+
+pytestmark = pytest.mark.parametrize("subject", SUBJECTS.values(), ids=SUBJECTS)
+few = settings(max_examples=8)
+seeds = st.integers(0, 2**32)
+
+
+class Stream:
+    def __init__(self, subject, seed, weighted=False):
+        self.new, self.rng = subject.new, np.random.default_rng(seed)
+        self.size = int(self.rng.choice([1, 7, 60, 300]))
+        self.events = subject.events(self.rng, self.size)
+        if weighted:
+            weights = self.rng.exponential(size=self.size)
+            self.events["sample_weight"] = weights * (self.rng.random(self.size) > 0.1)
+
+    def feed(self, state, rows=slice(None)):
+        state.update_many(**{name: column[rows] for name, column in self.events.items()})
+        return state
+
+    def whole(self):
+        return self.feed(self.new())
+
+    def parts(self, count):
+        """Shuffled rows in parts, some of which may be empty."""
+        cuts = np.sort(self.rng.integers(0, self.size + 1, count - 1))
+        return np.split(self.rng.permutation(self.size), cuts)
+
+    def shards(self, count):
+        return [self.feed(self.new(), rows) for rows in self.parts(count)]
+
+
+@few
+@given(seed=seeds, weighted=st.booleans())
+def test_any_batching_gives_the_same_answer(subject, seed, weighted):
+    stream = Stream(subject, seed, weighted)
+    batched = reduce(stream.feed, stream.parts(5), stream.new())
+    assert_same(batched, stream.whole(), exact=not weighted)
+
+
+@few
+@given(seed=seeds, weighted=st.booleans())
+def test_single_events_equal_a_batch(subject, seed, weighted):
+    stream = Stream(subject, seed, weighted)
+    single = stream.new()
+    columns = {name: column.tolist() for name, column in stream.events.items()}
+    for row in stream.rng.permutation(stream.size):
+        single.update(**{name: column[row] for name, column in columns.items()})
+        if row % 50 == 1:
+            single.figures()  # reading on the way must change nothing
+    assert_same(single, stream.whole(), exact=not weighted)
+
+
+@few
+@given(seed=seeds, weighted=st.booleans())
+def test_shards_merge_in_any_order_and_grouping(subject, seed, weighted):
+    stream = Stream(subject, seed, weighted)
+    a, b, c = stream.shards(3)
+    for merged in ((a + b) + c, c + (b + a), sum([b, stream.new(), c, a])):
+        assert_same(merged, stream.whole(), exact=not weighted)
+
+
+@few
+@given(seed=seeds)
+def test_only_merge_changes_its_left_side_and_nothing_is_shared(subject, seed):
+    stream = Stream(subject, seed)
+    a, b = stream.shards(2)
+    before = a.to_bytes(), b.to_bytes()
+    for derived in (a + b, sum([a]), a.copy(), copy.deepcopy(a), stream.new().merge(b)):
+        stream.feed(derived)
+    assert (a.to_bytes(), b.to_bytes()) == before
+    assert a.merge(b) is a
+    assert_same(a, stream.whole())
+    assert b.to_bytes() == before[1]
+
+
+@few
+@given(seed=seeds)
+def test_merging_with_itself_doubles(subject, seed):
+    stream = Stream(subject, seed)
+    state = stream.whole()
+    assert_same(state.merge(state), stream.feed(stream.whole()))
+
+
+@few
+@given(seed=seeds, weighted=st.booleans())
+def test_a_saved_state_goes_on_like_the_original(subject, seed, weighted):
+    stream = Stream(subject, seed, weighted)
+    early, late = stream.parts(2)
+    state = stream.feed(stream.new(), early)
+    for restored in (sm.from_bytes(state.to_bytes()), pickle.loads(pickle.dumps(state))):
+        assert_same(restored, state)
+        assert_same(stream.feed(restored, late), stream.whole(), exact=not weighted)
+
+
+def test_a_refused_batch_changes_nothing(subject):
+    stream = Stream(subject, seed=3, weighted=True)
+    state = stream.whole()
+    before = state.to_bytes()
+    stream.events["sample_weight"][-1] = -1.0
+    with pytest.raises(sm.InputError, match=rf"sample_weight\[{stream.size - 1}\] is -1"):
+        stream.feed(state)
+    assert state.to_bytes() == before
+
+
+def test_an_empty_state_reports_and_names_every_figure(subject):
+    state = subject.new()
+    report = state.report().to_dict()
+    assert report["count"] == 0
+    assert all(name in report for name in state.FIGURES)
+    assert str(state.report())
