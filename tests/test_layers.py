@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "streammetrics"
-LAYERS = ["formulas", "core", "accumulators", "streams", "alerts", "io", "render", "integrations", "monitor", "cli"]
+LAYERS = ["formulas", "core", "accumulators", "streams", "alerts", "io", "render"]
+LAYERS += ["integrations", "monitor", "cli"]
 
 
 def imported_layers(node, depth):

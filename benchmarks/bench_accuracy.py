@@ -1,0 +1,30 @@
+"""The default histogram's AUC against scikit-learn's on 2 million generated events, and its size."""
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+import streammetrics as sm
+from benchmarks.harness import Row
+from benchmarks.shapes import SHAPES
+
+
+def run():
+    rng = np.random.default_rng(0)
+    for name, shape in SHAPES.items():
+        y, scores = shape.draw(rng, 2_000_000)
+        m = sm.BinaryMetrics(score_type=shape.score_type)
+        m.update_many(y, scores)
+        exact, (low, high) = roc_auc_score(y, scores), m.roc_auc_bounds()
+        assert low <= exact <= high
+        error = abs(m.roc_auc() - exact)
+        measured = f"error {error:.0e}, bounds {high - low:.0e} wide"
+        yield Row(f"AUC, {name}", measured, f"{shape.tolerance:.0e}", error <= shape.tolerance)
+
+    scores = 2 ** rng.uniform(-18, -2, 10_000_000)  # fills every bin, with both classes
+    y, weights = rng.random(len(scores)) < 0.5, rng.exponential(size=len(scores))
+    for name, w, limit in (("full state", None, 500), ("full state, weighted", weights, 1000)):
+        m = sm.BinaryMetrics()
+        m.update_many(y, scores, w)
+        memory, saved = m.nbytes / 1e6, len(m.to_bytes()) / 1e3
+        measured = f"{memory:.1f} MB in memory, {saved:.0f} KB saved"
+        yield Row(name, measured, f"3 MB, {limit:,} KB", memory <= 3 and saved <= limit)
