@@ -93,6 +93,17 @@ class Report:
 
         return as_text(self)
 
+    def _repr_html_(self) -> str:
+        from ..render.markup import notebook_html
+
+        return notebook_html(self)
+
+    def to_html(self) -> str:
+        """One interactive page with the report's charts, which needs no network to open."""
+        from ..render.page import to_html
+
+        return to_html(self)
+
 
 def jsonable(value: Any) -> Any:
     if isinstance(value, float):

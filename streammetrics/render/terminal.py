@@ -6,17 +6,34 @@ import io
 from collections.abc import Iterator
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.table import Table as Grid
 from rich.text import Text
 
-from ..accumulators.report import Matrix, Report, Table
-from .text import THIN_NOTE, cell, facts, groups, printable, span
+from ..accumulators.report import Matrix, Report
+from .sheets import Column, Sheet, confusions, matrix_cells, sheet
+from .text import (
+    INTERVAL_HEADING,
+    THIN_NOTE,
+    cell,
+    facts,
+    groups,
+    label,
+    printable,
+    shortened,
+    span,
+)
+
+MOST_ROWS = 50
+MOST_CLASSES = 40
+_GAP = 2
+_RULED = box.Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
 
 
 def print_report(report: Report, console: Console | None = None) -> None:
     console = console or Console()
-    for position, part in enumerate(_parts(report)):
+    for position, part in enumerate(_parts(report, console.width)):
         if position:
             console.line()
         console.print(part)
@@ -28,8 +45,8 @@ def as_text(report: Report, width: int = 100) -> str:
     return "\n".join(line.rstrip() for line in page.getvalue().splitlines())
 
 
-def _parts(report: Report) -> Iterator[RenderableType]:
-    yield Text(report.title, style="bold")
+def _parts(report: Report, width: int) -> Iterator[RenderableType]:
+    yield Text(printable(report.title), style="bold")
     heading = Grid.grid(padding=(0, 2))
     heading.add_column(style="dim")
     heading.add_column(overflow="fold")
@@ -40,53 +57,94 @@ def _parts(report: Report) -> Iterator[RenderableType]:
         yield _figures(report)
     if report.thin:
         yield Text(THIN_NOTE, style="dim")
-    if report.matrix is not None:
-        yield _matrix(report.matrix)
+    if report.matrix is not None and report.matrix.labels:
+        yield from _matrix(report.matrix, width)
     for table in report.tables.values():
-        yield _table(table)
+        if table.rows:
+            yield from _panels(sheet(table, MOST_ROWS), width)
     if report.notes:
         notes = Grid.grid(padding=(0, 1))
+        notes.add_column(style="bold yellow")
+        notes.add_column(overflow="fold")
         for note in report.notes:
-            notes.add_row(Text("Note:", style="bold yellow"), Text(printable(note)))
+            notes.add_row("Note:", Text(printable(note)))
         yield notes
-
-
-def _grid(*headings: str, title: str | None = None) -> Grid:
-    """A first column of names, then columns of numbers."""
-    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, title_justify="left")
-    grid.title = Text(title, style="bold") if title else None
-    for position, heading in enumerate(headings):
-        grid.add_column(Text(heading), justify="right" if position else "left", overflow="fold")
-    return grid
 
 
 def _figures(report: Report) -> Grid:
     grid = Grid.grid(padding=(0, 3))
     grid.add_column()
-    grid.add_column(justify="right")
+    grid.add_column(justify="right", no_wrap=True)
     grid.add_column(style="dim")
     described = report.described
     for heading, names in groups(report).items():
         if grid.rows:
             grid.add_row()
         has_intervals = not report.intervals.keys().isdisjoint(names)
-        grid.add_row(Text(heading, style="bold"), "", "95% interval" if has_intervals else "")
+        grid.add_row(Text(heading, style="bold"), "", INTERVAL_HEADING if has_intervals else "")
         for name in names:
             interval = span(report.intervals[name]) if name in report.intervals else ""
             grid.add_row(Text(f"  {described[name].title}"), cell(report.figures[name]), interval)
     return grid
 
 
-def _matrix(matrix: Matrix) -> Grid:
-    names = [printable(label) for label in matrix.labels]
-    grid = _grid("actual \\ predicted", *names)
-    for name, counts in zip(names, matrix.counts.tolist(), strict=True):
-        grid.add_row(Text(name), *map(cell, counts))
-    return grid
+def _matrix(matrix: Matrix, width: int) -> Iterator[RenderableType]:
+    """With its classes named, or else numbered, or else only its commonest confusions."""
+    if len(matrix.labels) <= MOST_CLASSES:
+        names = [label(name) for name in matrix.labels]
+        numbers = [str(at + 1) for at in range(len(names))]
+        keyed = [f"{at + 1:>2} {shortened(name, 24)}" for at, name in enumerate(names)]
+        counts = matrix_cells(matrix.counts.T)
+        for corner, down, across, gap in (
+            ("actual \\ predicted", names, names, _GAP),
+            ("actual \\ predicted", names, names, 1),
+            ("actual \\ predicted", keyed, numbers, 1),
+        ):
+            columns = [Column(corner, [], down, is_name=True)]
+            columns += [Column(top, [], cells) for top, cells in zip(across, counts, strict=True)]
+            widths = [max(map(cell_len, (each.heading, *each.cells))) for each in columns]
+            if sum(widths) + gap * len(names) <= width:
+                yield _grid(columns, widths, gap)
+                return
+    yield from _panels(confusions(matrix), width)
 
 
-def _table(table: Table) -> Grid:
-    grid = _grid(*map(printable, table.columns.values()), title=table.title)
-    for row in table.rows:
-        grid.add_row(*(Text(cell(row.get(key))) for key in table.columns))
+def _panels(shown: Sheet, width: int) -> Iterator[RenderableType]:
+    """Columns that do not fit go on in a panel below, so that no number is ever cut."""
+    yield Text(shown.title, style="bold")
+    if shown.columns[0].cells:
+        first, *others = shown.columns
+        for panel in _split(first, others, width):
+            widths = [_width(each, width) for each in panel]
+            whole = [max(w, cell_len(c.heading)) for w, c in zip(widths, panel, strict=True)]
+            yield _grid(panel, whole if sum(whole) + _GAP * len(whole) <= width else widths, _GAP)
+    if shown.caption:
+        yield Text(shown.caption, style="dim")
+
+
+def _split(first: Column, others: list[Column], width: int) -> Iterator[list[Column]]:
+    panel, used = [first], _width(first, width)
+    for each in others:
+        needed = _GAP + _width(each, width)
+        if used + needed > width and len(panel) > 1:
+            yield panel
+            panel, used = [first], _width(first, width)
+        panel.append(each)
+        used += needed
+    yield panel
+
+
+def _width(column: Column, width: int) -> int:
+    """Headings wrap between words, and names fold at a third of the screen."""
+    needed = max(map(cell_len, (*column.heading.split(), *column.cells)))
+    return min(needed, max(width // 3, 19)) if column.is_name else needed
+
+
+def _grid(columns: list[Column], widths: list[int], gap: int) -> Grid:
+    grid = Grid(box=_RULED, show_edge=False, pad_edge=False, padding=(0, 0, 0, gap - 1))
+    for each, width in zip(columns, widths, strict=True):
+        side = "left" if each.is_name else "right"
+        grid.add_column(Text(each.heading), justify=side, overflow="fold", width=width)  # type: ignore[arg-type]
+    for row in zip(*(each.cells for each in columns), strict=True):
+        grid.add_row(*(Text(shortened(text, 200)) for text in row))
     return grid

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from ..accumulators.report import Report
 from ..core.figures import THRESHOLD
 
 UNDEFINED = "n/a"
+INTERVAL_HEADING = "95% interval"
 THIN_NOTE = "* This interval rests on too few events to be relied on."
 
 
@@ -18,12 +21,47 @@ def number(value: float) -> str:
     """Four decimals, or more where a small rate would otherwise show too few digits."""
     if math.isnan(value):
         return UNDEFINED
-    size = abs(value)
-    if size and not 1e-6 <= size < 1e12:
+    if value and not 1e-6 <= abs(value) < 1e12:
         return f"{value:.3g}"
+    return f"{value:,.{_decimals(abs(value))}f}"
+
+
+def _decimals(size: float) -> int:
     if 0 < size < 0.01:
-        return f"{value:.{2 - math.floor(math.log10(size))}f}"
-    return f"{value:,.{4 if size < 1000 else 1}f}"
+        return 2 - math.floor(math.log10(size))
+    return 4 if size < 1000 else 1
+
+
+def amounts(values: Any) -> list[str]:
+    """Counts or sums of weights, all with the same decimals. Only zero reads as zero."""
+    sums = np.asarray(values).ravel()
+    if sums.dtype.kind in "iu":
+        return [f"{count:,}" for count in sums.tolist()]
+    is_whole = np.array_equal(sums, np.round(sums))
+    decimals = 0 if is_whole else min(max(4 - math.floor(math.log10(sums.max())), 1), 6)
+    return [
+        f"{weight:,.{decimals}f}"
+        if not weight or 10.0**-decimals <= weight < 1e15
+        else f"{weight:.3g}"
+        for weight in sums.tolist()
+    ]
+
+
+def column(values: Sequence[Any]) -> list[str]:
+    """The cells of one column, with their decimal points in line."""
+    sizes = [abs(value) for value in values if isinstance(value, float) and _is_plain(value)]
+    decimals = _decimals(float(np.median(sizes))) if sizes else 4
+    least = 10.0 ** (1 - decimals)  # anything smaller would show fewer than two digits
+    return [
+        f"{value:,.{decimals}f}"
+        if isinstance(value, float) and (not value or least <= abs(value) < 1e12)
+        else cell(value)
+        for value in values
+    ]
+
+
+def _is_plain(value: float) -> bool:
+    return 1e-6 <= abs(value) < 1e12
 
 
 def cell(value: Any) -> str:
@@ -36,7 +74,21 @@ def cell(value: Any) -> str:
         return f"{value:,}"
     if isinstance(value, float):
         return number(value)
-    return printable(value)
+    if isinstance(value, tuple) and len(value) == 2 and all(isinstance(v, float) for v in value):
+        return span(value)
+    return label(value)
+
+
+def label(value: Any) -> str:
+    """The name of a class, a slice or a window. A number here is a name, so it stays as it is."""
+    if value is None:
+        return "(missing)"
+    if isinstance(value, tuple):
+        return ", ".join(map(label, value))
+    if isinstance(value, datetime):
+        exactness = "auto" if value.second or value.microsecond else "minutes"
+        return value.replace(tzinfo=None).isoformat(" ", exactness)
+    return printable(value) or "(empty)"
 
 
 def printable(value: Any) -> str:
@@ -44,6 +96,14 @@ def printable(value: Any) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def shortened(text: str, most: int) -> str:
+    """Long names often differ only at their end, so the middle goes."""
+    if len(text) <= most:
+        return text
+    tail = (most - 1) // 2
+    return f"{text[: most - 1 - tail]}…{text[-tail:]}"
 
 
 def span(ends: tuple[float, float]) -> str:
@@ -58,10 +118,10 @@ def facts(report: Report) -> dict[str, str]:
     events = f"{state.count:,}"
     weight = report.details.get("total_weight", state.count)
     if weight != state.count:
-        events += f", with a total weight of {weight:,.6g}"
+        events += f", with a total weight of {amounts([weight])[0]}"
     if state.skipped:
         events += f" ({state.skipped:,} more skipped for a missing value)"
-    told = {name.capitalize(): printable(value) for name, value in report.source.items()}
+    told = {printable(name).capitalize(): printable(value) for name, value in report.source.items()}
     return told | {"Events": events}
 
 

@@ -1,0 +1,91 @@
+"""What a chart shows, apart from the library that draws it."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ..formulas.bins import Bins, Floats, quantiles
+
+MOST_POINTS = 600
+_EXTREME = 0.02  # a linear axis squeezes probabilities this near an end into a few pixels
+
+Scale = Literal["linear", "log", "logit", "time"]
+
+
+class Axis(NamedTuple):
+    title: str
+    scale: Scale = "linear"
+    limits: tuple[float, float] | None = None
+
+
+class Line(NamedTuple):
+    """Lines of one `colour` belong together, and differ in `dash`. A guide has no colour.
+
+    "steps" hold each y back to the x before it. "bars" have one more x than y: their edges.
+    `thresholds` are told on hovering.
+    """
+
+    name: str
+    x: Any
+    y: Floats
+    colour: int | None = None
+    dash: int = 0
+    shape: Literal["line", "steps", "points", "dot", "bars"] = "line"
+    thresholds: Floats | None = None
+    band: tuple[Floats, Floats] | None = None
+
+
+class Chart(NamedTuple):
+    key: str
+    title: str
+    x: Axis
+    y: Axis
+    lines: list[Line]
+    caption: str = ""
+
+
+def score_axis(title: str, bins: Bins, score_type: str) -> Axis:
+    """Linear, unless that would crowd most scores against one end, or both."""
+    if not len(bins.low) or score_type == "logit":
+        return Axis(title)
+    inside = bins.high > 0 if score_type == "rank" else (bins.high > 0) & (bins.low < 1)
+    if inside.sum() < 3:
+        return Axis(title)
+    if score_type == "rank":
+        is_skewed = bins.low[0] > 0 and quantiles(bins, 0.5) < _EXTREME * bins.high[-1]
+        return Axis(title, "log" if is_skewed else "linear")
+    shares = bins.mass[inside] / bins.mass[inside].sum()
+    near_zero = shares[bins.high[inside] < _EXTREME].sum()
+    near_one = shares[bins.low[inside] > 1 - _EXTREME].sum()
+    if near_zero + near_one < 0.4:
+        return Axis(title)
+    return Axis(title, "log" if near_one < 0.02 else "logit")
+
+
+def stretched(values: Any, scale: Scale) -> Floats:
+    """Positions along an axis. Those that it cannot show are infinite."""
+    values = np.asarray(values, np.float64)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if scale == "logit":
+            return np.log10(values) - np.log10(1 - values)
+        return np.log10(values) if scale == "log" else values
+
+
+def unstretched(positions: Floats, scale: Scale) -> Floats:
+    if scale == "logit":
+        return 1 / (1 + 10.0**-positions)
+    return 10.0**positions if scale == "log" else positions
+
+
+def thinned(x: Floats, y: Floats, most: int = MOST_POINTS) -> np.ndarray:
+    """Which points of a curve to draw: evenly along its length, and both ends of every jump."""
+    if len(x) <= most:
+        return np.arange(len(x))
+    length = np.zeros(len(x))
+    for values in (x, y):
+        moves = np.nan_to_num(np.abs(np.diff(values)))
+        length[1:] += np.cumsum(moves) / (moves.sum() or 1.0)
+    after = np.searchsorted(length, np.linspace(0, length[-1], most // 2))
+    return np.unique(np.clip(np.concatenate((after - 1, after, [len(x) - 1])), 0, len(x) - 1))

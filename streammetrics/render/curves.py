@@ -1,0 +1,217 @@
+"""Charts of states that keep scores. Each takes models by name, and draws them together."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.errors import StreamMetricsError
+from ..core.figures import NotApplicableError
+from ..formulas import calibration as calibrating
+from ..formulas import confusion, ranking
+from ..formulas.bins import Bins, Floats
+from . import text
+from .chart import MOST_POINTS, Axis, Chart, Line, score_axis, stretched, thinned, unstretched
+
+Models = Mapping[str, Any]
+
+MOST_CURVES = 10
+_UNIT = (-0.01, 1.01)
+_BARS = 50
+_BY_THRESHOLD = {
+    "precision": ("Precision", confusion.precision),
+    "recall": ("Recall", confusion.recall),
+    "f1": ("F1", confusion.fbeta),
+    "accuracy": ("Accuracy", confusion.accuracy),
+    "specificity": ("Specificity", confusion.specificity),
+    "false_positive_rate": ("False-positive rate", confusion.false_positive_rate),
+    "jaccard": ("Jaccard", confusion.jaccard),
+}
+
+
+def roc(models: Models) -> Chart:
+    models, caption = _binary(models)
+    lines = [Line("Chance", np.array([0.0, 1.0]), np.array([0.0, 1.0]), dash=1)]
+    for colour, (name, state) in enumerate(models.items()):
+        fpr, tpr, thresholds = state.roc_curve()
+        legend = _with_figure(name, "AUC", state.roc_auc())
+        lines.append(_curve(legend, fpr, tpr, thresholds, colour))
+    lines += _operating_point(models, "false_positive_rate", "recall")
+    x, y = Axis("False-positive rate", limits=_UNIT), Axis("True-positive rate", limits=_UNIT)
+    return Chart("roc", "ROC curve", x, y, lines, caption)
+
+
+def precision_recall(models: Models) -> Chart:
+    models, caption = _binary(models)
+    lines = []
+    for colour, (name, state) in enumerate(models.items()):
+        # The last point, a precision of 1 with nothing flagged, is only a convention.
+        precision, recall, thresholds = state.precision_recall_curve()
+        legend = _with_figure(name, "AP", state.average_precision())
+        line = _curve(legend, recall[-2::-1], precision[-2::-1], thresholds[::-1], colour)
+        if len(thresholds):
+            line = line._replace(
+                x=np.r_[0.0, line.x],
+                y=np.r_[line.y[0], line.y],
+                thresholds=np.r_[thresholds[-1], line.thresholds],
+                shape="steps",
+            )
+        lines.append(line)
+    if len(lines) == 1 and len(lines[0].y):
+        lines.insert(0, Line("Chance", np.array([0.0, 1.0]), np.full(2, lines[0].y[-1]), dash=1))
+    lines += _operating_point(models, "recall", "precision")
+    # Where positives are rare, a few lucky events at the very top would flatten all the rest.
+    top = max((line.y[line.x >= 0.01].max(initial=0) for line in lines), default=0)
+    y = Axis("Precision", limits=(0, 1.15 * top) if 0 < top < 0.5 else _UNIT)
+    x = Axis("Recall", limits=_UNIT)
+    return Chart("precision-recall", "Precision and recall", x, y, lines, caption)
+
+
+def gain(models: Models) -> Chart:
+    models, caption = _binary(models)
+    lines = [Line("Chance", np.array([0.0, 1.0]), np.array([0.0, 1.0]), dash=1)]
+    for colour, (name, state) in enumerate(models.items()):
+        lines.append(_curve(name or "Model", *state.gain_curve(), colour))
+    x = Axis("Share of events flagged", limits=_UNIT)
+    y = Axis("Share of positives found", limits=_UNIT)
+    return Chart("gain", "Cumulative gain", x, y, lines, caption)
+
+
+def calibration(models: Models, n_bins: int = 10, strategy: str = "quantile") -> Chart:
+    lines = []
+    for colour, (name, state) in enumerate(models.items()):
+        _need(state, "calibration_curve", "probabilities")
+        actual, predicted = state.calibration_curve(n_bins, strategy)
+        legend = _with_figure(name, "ECE", state.expected_calibration_error(n_bins, strategy))
+        lines.append(Line(legend, predicted, actual, colour, shape="points"))
+    first = next(iter(models.values()))
+    x, y, caption = Axis("Predicted probability", limits=_UNIT), Axis("Actual rate"), ""
+    if hasattr(first, "bins"):
+        bins = first.bins()
+        bins = calibrating.as_probabilities(bins) if first.score_type == "logit" else bins
+        if score_axis("", bins, "probability").scale == "log":
+            x = Axis(x.title, "log")
+    elif hasattr(first, "top_k_accuracy"):
+        x, y = x._replace(title="Probability of the top class"), Axis("Share correct")
+    ends = np.array([0.0, 1.0])
+    if x.scale == "log":
+        drawn = np.concatenate([values for line in lines for values in (line.x, line.y)])
+        ends = np.array([drawn[drawn > 0].min() / 1.4, min(drawn.max() * 1.4, 1.0)])
+        if not drawn.all():
+            caption = "Groups with no positives are off the log axis."
+    lines.insert(0, Line("Calibrated", ends, ends, dash=1))
+    y = x._replace(title=y.title)
+    return Chart("calibration", "Calibration", x, y, lines, caption)
+
+
+def distribution(models: Models) -> Chart:
+    """Each class's scores as shares of that class, so that a rare one shows."""
+    parts: list[tuple[str, Bins, Floats, int, int]] = []
+    for model, (name, state) in enumerate(models.items()):
+        _need(state, "distribution", "one score for each event")
+        bins = state.distribution()
+        classes = {"Negatives": bins.negatives, "Positives": bins.positives}
+        if getattr(state, "unlabelled", 0):
+            classes = {"All scores": bins.mass}
+        for position, (title, weights) in enumerate(classes.items()):
+            look = (position, 0) if len(models) == 1 else (model, len(classes) - 1 - position)
+            if weights.any():
+                parts.append((_of(name, title), bins, weights, *look))
+    first = next(iter(models.values()))
+    x = score_axis("Score", first.distribution(), first.score_type)
+    lines = []
+    if parts:
+        places = [stretched(bins.means(), x.scale) for _, bins, *_ in parts]
+        shown = np.concatenate(places)
+        edges = np.histogram_bin_edges(shown[np.isfinite(shown)], _BARS)
+        for (name, _, weights, colour, dash), place in zip(parts, places, strict=True):
+            # Scores of exactly 0 or 1, which a log axis cannot show, join the outermost bars.
+            bar = np.clip(np.searchsorted(edges, place, "right") - 1, 0, _BARS - 1)
+            shares = np.bincount(bar, weights, _BARS) / weights.sum()
+            lines.append(Line(name, unstretched(edges, x.scale), shares, colour, dash, "bars"))
+    return Chart("distribution", "Score distribution", x, Axis("Share of class"), lines)
+
+
+def by_threshold(models: Models, figures: Sequence[str] = ("precision", "recall", "f1")) -> Chart:
+    if unknown := [name for name in figures if name not in _BY_THRESHOLD]:
+        raise StreamMetricsError(
+            f"{unknown[0]!r} cannot be drawn against the threshold. "
+            f"Choose from: {', '.join(_BY_THRESHOLD)}."
+        )
+    for state in models.values():
+        _need(state, "bins", "one score for each event")
+    first = next(iter(models.values()))
+    x, lines = score_axis("Threshold", first.bins(), first.score_type), []
+    for model, (name, state) in enumerate(models.items()):
+        points = ranking.sweep(state.bins())
+        place = stretched(points.thresholds, x.scale)
+        shown = np.isfinite(place)
+        for position, figure in enumerate(figures):
+            title, formula = _BY_THRESHOLD[figure]
+            values = formula(*points.counts)[shown]
+            kept = thinned(place[shown], values)
+            look = (position, 0) if len(models) == 1 else (model, position)
+            cuts = points.thresholds[shown][kept]
+            # A threshold between two scores flags what the higher one does.
+            lines.append(Line(_of(name, title), cuts[::-1], values[kept][::-1], *look, "steps"))
+    threshold = getattr(first, "threshold", None)
+    if threshold is not None and lines and len(lines[0].x) and np.ptp(lines[0].x):
+        low, high = lines[0].x[[0, -1]]
+        if low <= threshold <= high:
+            cut = np.full(2, threshold)
+            lines.append(Line(f"Threshold {threshold:g}", cut, np.array([0.0, 1.0]), dash=1))
+    return Chart("thresholds", "Figures by threshold", x, Axis("", limits=_UNIT), lines)
+
+
+def _need(state: Any, method: str, what: str) -> None:
+    if not hasattr(state, method):
+        raise NotApplicableError(f"This chart needs {what}, which a {type(state).__name__} lacks.")
+
+
+def _binary(models: Models) -> tuple[Models, str]:
+    """Each class of a many-class model as a model of its own, and a caption that says so."""
+    binary, caption = {}, ""
+    for name, state in models.items():
+        if hasattr(state, "bins"):
+            binary[name] = state
+            continue
+        _need(state, "one_against_rest", "scores")
+        classes = {label: state.one_against_rest(label) for label in state.labels}
+        aucs = {label: each.roc_auc() for label, each in classes.items()}
+        shown = [label for label, auc in aucs.items() if not math.isnan(auc)]
+        caption = "Each class against the rest."
+        if len(shown) > MOST_CURVES:
+            caption = f"Against the rest: the {MOST_CURVES} of {len(shown):,} with the lowest AUC."
+            shown = sorted(shown, key=aucs.__getitem__)[:MOST_CURVES]
+        binary |= {_of(name, text.label(label)): classes[label] for label in shown}
+    return binary, caption
+
+
+def _curve(name: str, x: Floats, y: Floats, thresholds: Floats, colour: int) -> Line:
+    kept = thinned(x, y, MOST_POINTS)
+    return Line(name, x[kept], y[kept], colour, thresholds=thresholds[kept])
+
+
+def _operating_point(models: Models, x: str, y: str) -> list[Line]:
+    """Where a lone model's own threshold lies on its curve."""
+    if len(models) != 1:
+        return []
+    (state,) = models.values()
+    if getattr(state, "threshold", None) is None:
+        return []
+    point = np.array([[value] for value in state.figures((x, y)).values()])
+    if np.isnan(point).any() or not point.any():
+        return []
+    return [Line(f"Threshold {state.threshold:g}", point[0], point[1], 0, shape="dot")]
+
+
+def _with_figure(name: str, title: str, value: float) -> str:
+    figure = f"{title} {text.number(value)}"
+    return f"{text.shortened(name, 40)} ({figure})" if name else figure
+
+
+def _of(name: str, part: str) -> str:
+    return f"{name}: {part}" if name else part
