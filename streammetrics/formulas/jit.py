@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -68,3 +69,20 @@ def _stack(typing_context: Any, length: Any, dtype: Any) -> Any:
 
 # `numba.carray(stack(N, dtype), n)` is scratch space that costs no allocation and aliases nothing.
 stack: Any = _stack
+
+
+@intrinsic
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        to_read, keep_close, is_data = map(cgutils.int32_t, (0, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, to_read, keep_close, is_data])
+
+    return types.void(array, types.uint64), generate
+
+
+# `prefetch(array, index)` starts loading an item that will be wanted soon.
+prefetch: Any = _prefetch
