@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from .core.errors import StateError as StateError
     from .core.errors import StreamMetricsError as StreamMetricsError
     from .formulas.pointwise import correct_downsampling as correct_downsampling
+    from .streams.join import JoinFullError as JoinFullError
+    from .streams.join import LabelJoin as LabelJoin
 
 __version__ = "0.1.0"
 
@@ -24,6 +26,8 @@ _MODULES = {
     "Accumulator": "core.accumulator",
     "BinaryMetrics": "accumulators.binary",
     "InputError": "core.errors",
+    "JoinFullError": "streams.join",
+    "LabelJoin": "streams.join",
     "MergeError": "core.errors",
     "Report": "accumulators.report",
     "ScoreHistogram": "accumulators.histogram",

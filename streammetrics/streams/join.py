@@ -1,0 +1,428 @@
+"""`LabelJoin`: predictions and labels as two feeds, joined by id."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from ..accumulators.report import Report
+from ..core import codec
+from ..core.checks import first
+from ..core.columns import as_numbers, check_lengths, factorize, scalar
+from ..core.errors import InputError, StreamMetricsError
+from ..core.layout import Ints
+from ..core.state import plain
+from . import join_rules as rules
+from .join_ids import fingerprints
+from .join_report import join_report
+from .join_rules import NEVER, Ledger
+from .join_sink import Outlet, at_position, label_column
+from .join_store import Columns, JoinStore, MemoryStore
+from .times import EARLIEST, SECOND, as_datetime, duration, instant, instants, spelt
+
+MOST_PENDING = 2**29
+MOST_LABELS = 100_000  # distinct values
+
+
+class JoinFullError(StreamMetricsError):
+    """A batch that would take a join past `max_pending`. None of it was taken."""
+
+
+class LabelJoin:
+    """Holds each prediction for `timeout`, then counts it in `sink` with the label that came.
+
+    `on_timeout` says what no label means: "negative", as for clicks, or "unknown", which leaves the
+    prediction out. Events are counted at the prediction's time, with its key and weight.
+
+    Waits end by the label feed's clock. Each feed may be out of order by `lateness` from call to
+    call; with None, only `advance` moves the clock. An id is remembered for `grace` after its wait
+    (by default, one more timeout) to tell duplicates and late labels. Past `max_pending`, a batch
+    is refused whole. `store` keeps the rows somewhere other than in memory.
+
+    >>> from streammetrics import BinaryMetrics
+    >>> join = LabelJoin(BinaryMetrics(), timeout="30m", on_timeout="negative")
+    >>> join.add_predictions(["a", "b"], [0.8, 0.1], time=["2025-01-01T09:00"] * 2)
+    >>> join.add_label("a", 1, time="2025-01-01T09:05")
+    >>> join.advance("2025-01-01T09:30")
+    >>> join.sink.roc_auc(), join.counts["matched"], join.counts["timed_out"]
+    (1.0, 1, 1)
+    """
+
+    def __init__(
+        self,
+        sink: Any,
+        timeout: Any,
+        on_timeout: str,
+        *,
+        lateness: Any = 0,
+        grace: Any = None,
+        negative_label: Hashable = 0,
+        max_pending: int = 50_000_000,
+        store: JoinStore | None = None,
+    ) -> None:
+        if on_timeout not in ("negative", "unknown"):
+            raise StreamMetricsError(
+                f"on_timeout is {on_timeout!r}; it must be 'negative' (no label means no click) "
+                "or 'unknown' (a prediction with no label is left out)."
+            )
+        if not isinstance(max_pending, int | np.integer) or not 1 <= max_pending <= MOST_PENDING:
+            raise StreamMetricsError(
+                f"max_pending is {max_pending!r}, not a whole number from 1 to {MOST_PENDING:,}."
+            )
+        self._timeout = duration(timeout, "timeout")
+        if not self._timeout:
+            raise StreamMetricsError("timeout is 0; it must be the longest that a label may take.")
+        self._lateness = None if lateness is None else duration(lateness, "lateness")
+        self._grace = self._timeout if grace is None else duration(grace, "grace")
+        self._leap = min(self._timeout, rules.MOST_LEAP)
+        self._on_timeout, self._negative_label = on_timeout, scalar(negative_label)
+        self.max_pending = int(max_pending)
+        self._store: JoinStore = MemoryStore() if store is None else store
+        self._outlet, self._ledger, self._lock = Outlet(sink), Ledger(), threading.RLock()
+        if on_timeout == "negative":
+            self._outlet.check_labels([self._negative_label])
+            self._ledger.labels = [self._negative_label]
+
+    @property
+    def sink(self) -> Any:
+        return self._outlet.sink
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {
+            "timeout": spelt(self._timeout),
+            "on_timeout": self._on_timeout,
+            "lateness": None if self._lateness is None else spelt(self._lateness),
+            "grace": spelt(self._grace),
+            "negative_label": self._negative_label,
+            "max_pending": self.max_pending,
+        }
+
+    def add_prediction(
+        self,
+        id: Any,
+        y_score: Any,
+        sample_weight: Any = None,
+        *,
+        time: Any,
+        key: Any = None,
+        observable: bool = True,
+    ) -> None:
+        """One prediction. With `observable=False` its outcome cannot be seen, and is not scored."""
+        weights = None if sample_weight is None else [sample_weight]
+        times = np.array([instant(time)], "M8[us]")
+        keys = [key] if key is not None or self._outlet.takes_key else None
+        _singly(
+            self.add_predictions, [id], [y_score], weights, time=times, key=keys,
+            observable=None if observable is True else [observable],
+        )  # fmt: skip
+
+    def add_label(self, id: Any, y_true: Any, *, time: Any) -> None:
+        """One label. `time` is when the outcome happened or became known."""
+        _singly(self.add_labels, [id], [y_true], time=np.array([instant(time)], "M8[us]"))
+
+    def add_predictions(
+        self,
+        ids: Any,
+        y_score: Any,
+        sample_weight: Any = None,
+        *,
+        time: Any,
+        key: Any = None,
+        observable: Any = None,
+    ) -> None:
+        """Columns of predictions, in any order: all of them, or none."""
+        given = {"y_score": y_score, "sample_weight": sample_weight, "key": key}
+        given = {name: values for name, values in given.items() if values is not None}
+        times = plain(instants(time), np.int64)
+        stages = _stages(observable, len(times))
+        with self._lock:
+            ledger, counts = self._ledger, self._ledger.counts
+            prints = fingerprints(ids, ledger.secret)
+            check_lengths(id=prints, y_score=y_score, time=times, observable=stages)
+            if not len(times):
+                return
+            columns = self._outlet.check_predictions(given, times, ledger.labels)
+            check_lengths(id=prints, **columns)
+            self._check_room("pending", len(times))
+            self._check_layout(columns)
+
+            counts["predictions"] += len(times)
+            ledger.first_time = int(times[0]) if ledger.first_time == NEVER else ledger.first_time
+            rules.follow(ledger.prediction_clock, times, self._leap)
+            # Its label, or its own first copy, may be among the rows that are no longer kept.
+            if not (fresh := times > ledger.forgotten).all():
+                counts["stale_predictions"] += len(times) - int(fresh.sum())
+                prints, times, stages = prints[fresh], times[fresh], stages[fresh]
+                columns = {name: column[fresh] for name, column in columns.items()}
+            is_new = self._store.insert(prints, times, stages, columns)
+            new = int(np.count_nonzero(is_new))
+            unobservable = int(np.count_nonzero(is_new & (stages == rules.UNOBSERVABLE)))
+            counts["duplicate_predictions"] += len(times) - new
+            counts["pending"] += new - unobservable
+            counts["unobservable"] += unobservable
+            counts["remembered"] += unobservable
+            if counts["waiting_labels"] and new:
+                self._claim_labels(prints if new == len(prints) else prints[is_new])
+            self._settle()
+
+    def add_labels(self, ids: Any, y_true: Any, *, time: Any) -> None:
+        """Columns of labels, in any order: all of them, or none."""
+        times = plain(instants(time), np.int64)
+        with self._lock:
+            ledger = self._ledger
+            prints = fingerprints(ids, ledger.secret)
+            labels, known = self._read_labels(y_true)
+            check_lengths(id=prints, y_true=labels, time=times)
+            rows, marks = self._store.find(prints)
+            alone = np.flatnonzero(rows < 0)
+            self._check_room("waiting_labels", len(alone))
+
+            ledger.labels = known
+            ledger.counts["labels"] += len(times)
+            self._judge(marks, rows, times, labels)
+            if len(alone):
+                self._store.park(prints[alone], times[alone], labels[alone])
+                ledger.counts["waiting_labels"] += len(alone)
+            rules.follow(ledger.label_clock, times, self._leap)
+            self._settle()
+
+    def advance(self, time: Any, *, close_windows: bool = True) -> None:
+        """Say that every label up to and at `time` has been added, and end the waits that are over.
+
+        Pass `close_windows=False` while predictions from before `time - timeout` may still come.
+        Windows then close as the prediction feed passes them.
+        """
+        until = instant(time)
+        with self._lock:
+            ledger = self._ledger
+            ledger.advanced = max(ledger.advanced, until)
+            if close_windows:
+                ledger.both_advanced = max(ledger.both_advanced, until)
+            self._settle()
+
+    def _check_room(self, count: str, to_come: int) -> None:
+        if (held := self._ledger.counts[count]) + to_come <= self.max_pending:
+            return
+        what = "pending predictions" if count == "pending" else "labels with no prediction"
+        raise JoinFullError(
+            f"The join holds {held:,} {what}, and {to_come:,} more would pass max_pending "
+            f"({self.max_pending:,}), so none were taken. Let the other feed catch up, call "
+            "advance, shorten the timeout, or raise max_pending."
+        )
+
+    def _check_layout(self, columns: Columns) -> None:
+        layout = [
+            name + "".join(f" of {width} columns" for width in column.shape[1:])
+            for name, column in columns.items()
+            if name != "sample_weight"
+        ]
+        if self._ledger.columns and layout != self._ledger.columns:
+            raise StreamMetricsError(
+                f"These predictions have {', '.join(layout)}, but earlier ones had "
+                f"{', '.join(self._ledger.columns)}."
+            )
+        self._ledger.columns = layout
+
+    def _read_labels(self, y_true: Any) -> tuple[np.ndarray, list[Any]]:
+        """Each label's position in the list of known labels, and that list with any new ones."""
+        codes, names = factorize(y_true, "y_true")
+        if (position := first(codes < 0)) is not None:
+            remedy = "Add a label only once the outcome is known."
+            raise InputError("y_true", None, "a missing value", position, remedy)
+        places = {label: place for place, label in enumerate(self._ledger.labels)}
+        recoded = np.zeros(len(names), np.int32)
+        for code in np.flatnonzero(np.bincount(codes, minlength=len(names))).tolist():
+            recoded[code] = places.setdefault(names[code], len(places))
+        labels, known = recoded[codes], list(places)
+        if len(known) > MOST_LABELS:
+            raise StreamMetricsError(f"y_true has more than {MOST_LABELS:,} distinct labels.")
+        if len(known) > len(self._ledger.labels):
+            try:
+                self._outlet.check_labels(known)
+            except InputError as error:
+                refused = at_position(error, first(labels == error.position))
+                if self._on_timeout == "negative":
+                    refused.remedy += " A timeout counts as the join's negative_label."
+                raise refused from None
+        return labels, known
+
+    def _judge(self, marks: rules.Marks, rows: Ints, times: Ints, labels: np.ndarray) -> None:
+        ledger = self._ledger
+        fates = rules.judge(marks, rows, times, labels, self._timeout, self._grace, ledger.delays)
+        self._store.save(marks)
+        for name, count in zip(rules.LABEL_FATES, fates.tolist(), strict=True):
+            ledger.counts[name] += count
+
+    def _claim_labels(self, prints: np.ndarray) -> None:
+        owners, times, labels = self._store.claim(prints)
+        if len(owners):
+            self._ledger.counts["waiting_labels"] -= len(owners)
+            rows, marks = self._store.find(prints[owners])
+            self._judge(marks, rows, times, labels)
+
+    def _complete_to(self, newest: int) -> int:
+        """More events may share the newest time, so a feed is complete to just before it."""
+        return NEVER if self._lateness is None or newest == NEVER else newest - self._lateness - 1
+
+    def _label_clock(self) -> int:
+        ledger = self._ledger
+        newest, doubted = ledger.label_clock.tolist()
+        if newest == NEVER and doubted <= ledger.first_time + self._timeout + self._leap:
+            newest = doubted  # the only label so far, and the predictions bear it out
+        return max(self._complete_to(newest), ledger.advanced)
+
+    def _settle(self) -> None:
+        """Release what is due, drop what can no longer matter, and move the sink's clock."""
+        ledger, counts, store = self._ledger, self._ledger.counts, self._store
+        labels_to = self._label_clock()
+        predictions_to = self._complete_to(int(ledger.prediction_clock[0]))
+        due = labels_to - self._timeout
+        if counts["pending"] and labels_to != NEVER:
+            for marks, columns in store.due(due):
+                self._release(marks, columns)
+        # A feed that lags may yet bring the other half of a row, so both must have passed it.
+        passed = min(labels_to, predictions_to) - self._timeout
+        if counts["waiting_labels"]:
+            self._drop("waiting_labels", store.drop_parked, passed)
+        if counts["remembered"]:
+            self._drop("remembered", store.forget, passed - self._grace)
+        if counts["remembered"] > self.max_pending:
+            counts["forgotten_early"] += self._drop("remembered", store.forget, due)
+        if (closed := min(due, max(predictions_to, ledger.both_advanced))) >= EARLIEST:
+            self._outlet.close_windows(closed + 1)
+
+    def _drop(self, count: str, drop: Callable[[int], tuple[int, int]], until: int) -> int:
+        dropped, newest = drop(until)
+        if dropped:
+            self._ledger.counts[count] -= dropped
+            self._ledger.forgotten = max(self._ledger.forgotten, newest)
+        return dropped
+
+    def _release(self, marks: rules.Marks, columns: Columns) -> None:
+        times, is_matched = marks.time, marks.label >= 0
+        labels = np.maximum(marks.label, 0)  # where timeouts are negatives, that label is first
+        if self._on_timeout == "unknown":
+            times, labels = times[is_matched], labels[is_matched]
+            columns = {name: column[is_matched] for name, column in columns.items()}
+        if len(times):
+            self._outlet.send(label_column(labels, self._ledger.labels), columns, times)
+        counts, size, matched = self._ledger.counts, len(is_matched), int(is_matched.sum())
+        counts["pending"] -= size
+        counts["remembered"] += size
+        counts["matched"] += matched
+        counts["timed_out"] += size - matched
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """What became of every prediction and every label. docs/label-join.md defines the names."""
+        with self._lock:
+            counts = dict(self._ledger.counts)
+        judged = sum(counts[name] for name in rules.LABEL_FATES)
+        return counts | {"unmatched_labels": counts["labels"] - judged}
+
+    def coverage(self) -> float:
+        """Of the predictions whose wait is over, the share that had a label."""
+        counts = self.counts
+        ended = counts["matched"] + counts["timed_out"]
+        return counts["matched"] / ended if ended else math.nan
+
+    @property
+    def clock(self) -> Any:
+        """The UTC datetime up to which all labels are taken to have come, or None."""
+        with self._lock:
+            clock = self._label_clock()
+        return None if clock == NEVER else as_datetime(clock)
+
+    @property
+    def label_lag(self) -> float:
+        """Seconds by which the label feed is behind the prediction feed."""
+        with self._lock:
+            ledger = self._ledger
+            heard = max(self._label_clock(), int(ledger.label_clock[0]))
+            since = ledger.first_time if heard == NEVER else heard
+            return max(int(ledger.prediction_clock[0]) - since, 0) / SECOND
+
+    @property
+    def stalled(self) -> bool:
+        """True if predictions have gone on for more than a timeout past the last sign of labels."""
+        return self.label_lag > self._timeout / SECOND
+
+    def delays(self) -> tuple[np.ndarray, np.ndarray]:
+        """How long first labels took, late ones too: counts and edges in seconds, as NumPy's."""
+        with self._lock:
+            counts = self._ledger.delays.copy()
+        used = np.flatnonzero(counts)
+        start, stop = (used[0], used[-1] + 1) if len(used) else (0, 0)
+        return counts[start:stop], rules.delay_edges()[start : stop + 1]
+
+    def delay_quantile(self, q: float) -> float:
+        """Seconds within which the share `q` of first labels came, at most 3.2% too high."""
+        if not 0 <= q <= 1:
+            raise StreamMetricsError(f"q is {q!r}; it must be from 0 to 1.")
+        counts, edges = self.delays()
+        if not len(counts):
+            return math.nan
+        return float(edges[np.searchsorted(counts.cumsum(), q * counts.sum()) + 1])
+
+    def report(self) -> Report:
+        """The sink's report, with the join's counts, coverage, delays and warnings."""
+        with self._lock:
+            return join_report(self)
+
+    def checkpoint(self) -> bytes:
+        """Clocks, counts and the ids' secret: what to save beside a store and a sink of your own."""
+        with self._lock:
+            return codec.encode(self._ledger)
+
+    def resume(self, checkpoint: bytes) -> None:
+        """Go on from a `checkpoint`. The settings, the store and the sink are as they were then."""
+        with self._lock:
+            self._ledger = codec.decode(checkpoint, lambda name: Ledger)
+
+    def to_bytes(self) -> bytes:
+        """The join with its rows and its sink, for `from_bytes`."""
+        with self._lock:
+            return codec.encode(self)
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        if not isinstance(self._store, MemoryStore):
+            raise StreamMetricsError("This join's rows are in your store. Save its checkpoint().")
+        with self._lock:
+            sink = self.sink.copy() if hasattr(self.sink, "copy") else self.sink
+            fields = {"checkpoint": self.checkpoint(), "rows": self._store.dump()}
+            return {"sink": sink, **self.settings}, fields
+
+    def __setstate__(self, saved: tuple[dict[str, Any], dict[str, Any]]) -> None:
+        LabelJoin.__init__(self, **saved[0])
+        self._restore(saved[1])
+
+    def _restore(self, fields: dict[str, Any]) -> None:
+        self.resume(fields["checkpoint"])
+        self._store = store = MemoryStore()
+        store.restore(fields["rows"])
+
+    def __repr__(self) -> str:
+        pending = self._ledger.counts["pending"]
+        return f"<LabelJoin(timeout={spelt(self._timeout)!r}) with {pending:,} pending>"
+
+
+def _stages(observable: Any, size: int) -> np.ndarray:
+    if observable is None:
+        return np.full(size, rules.PENDING, np.uint8)
+    flags = as_numbers(observable, "observable")
+    if (position := first((flags != 0) & (flags != 1))) is not None:
+        raise InputError("observable", float(flags[position]), "not true or false", position)
+    return np.where(flags, rules.PENDING, rules.UNOBSERVABLE).astype(np.uint8)
+
+
+def _singly(add: Callable[..., None], *columns: Any, **options: Any) -> None:
+    """One event as a batch of one, whose errors name no position."""
+    try:
+        add(*columns, **options)
+    except InputError as error:
+        raise at_position(error, None) from None

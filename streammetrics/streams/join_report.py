@@ -1,0 +1,112 @@
+"""A join's report: its sink's, with what became of each event and what would mislead a reader."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from ..accumulators.report import Report, Table
+from ..core.errors import StreamMetricsError
+
+if TYPE_CHECKING:
+    from .join import LabelJoin
+
+QUANTILES = (0.5, 0.9, 0.99, 1.0)
+LATE_SHARE = 0.05  # of labels, above which the timeout is worth a note
+_TITLES = {
+    "predictions": "Predictions",
+    "matched": "  matched",
+    "timed_out": "  timed out",
+    "pending": "  pending",
+    "unobservable": "  unobservable",
+    "duplicate_predictions": "  duplicate",
+    "stale_predictions": "  stale",
+    "labels": "Labels",
+    "accepted_labels": "  accepted",
+    "corrected_labels": "  corrections",
+    "duplicate_labels": "  duplicate",
+    "late_labels": "  after the timeout",
+    "missed_labels": "  in time, but out of order",
+    "unmatched_labels": "  unmatched",
+}
+_ALWAYS_SHOWN = ("predictions", "matched", "timed_out", "pending", "labels")
+
+
+def _length(seconds: float) -> str:
+    for unit, length in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.3g} {unit}"
+    return f"{seconds:.3g} s"
+
+
+def join_report(join: LabelJoin) -> Report:
+    if not hasattr(join.sink, "report"):
+        raise StreamMetricsError("The join's sink has no report. Read the join's counts instead.")
+    report: Report = join.sink.report()
+    counts, coverage = join.counts, join.coverage()
+    delays = {q: join.delay_quantile(q) for q in QUANTILES}
+    report.details["join"] = {
+        "settings": join.settings,
+        **counts,
+        "coverage": coverage,
+        "clock": join.clock,
+        "label_lag_seconds": join.label_lag,
+        "stalled": join.stalled,
+    }
+    fates = [
+        {"name": name, "title": title, "count": counts[name]}
+        for name, title in _TITLES.items()
+        if counts[name] or name in _ALWAYS_SHOWN
+    ]
+    title = "Label join" if math.isnan(coverage) else f"Label join ({coverage:.1%} labelled)"
+    report.tables["join_events"] = Table(title, {"title": "Events", "count": "Count"}, fates)
+    if not math.isnan(delays[1.0]):
+        rows = [
+            {"quantile": q, "seconds": delay, "share": f"{q:.0%}", "within": _length(delay)}
+            for q, delay in delays.items()
+        ]
+        columns = {"share": "Labels", "within": "Came within"}
+        report.tables["label_delays"] = Table("Label delay", columns, rows)
+    report.notes = [*_notes(join, counts), *report.notes]
+    return report
+
+
+def _notes(join: LabelJoin, counts: dict[str, int]) -> Iterator[str]:
+    timeout = join.settings["timeout"]
+    if join.stalled:
+        yield (
+            f"The label feed is {_length(join.label_lag)} behind the predictions and may have "
+            f"stalled. {counts['pending']:,} predictions stay pending until it moves."
+        )
+    elif counts["pending"]:
+        yield (
+            f"{counts['pending']:,} predictions are still within their wait of {timeout}, "
+            "and are in no figure yet."
+        )
+    if counts["unmatched_labels"] > counts["labels"] / 2:
+        yield (
+            "Most labels match no prediction. Check that both feeds spell ids alike, and that "
+            f"labels come within {timeout} of their predictions."
+        )
+    if counts["late_labels"] > LATE_SHARE * (counts["accepted_labels"] + counts["late_labels"]):
+        yield (
+            f"{counts['late_labels']:,} labels came after the timeout of {timeout} and were not "
+            "used. A longer timeout would count them."
+        )
+    if counts["missed_labels"]:
+        yield (
+            f"{counts['missed_labels']:,} labels were in time, but came out of order after the "
+            "label clock had ended their wait, and were not used. Give the join a longer lateness."
+        )
+    if counts["stale_predictions"]:
+        yield (
+            f"{counts['stale_predictions']:,} predictions are older than rows that the join had "
+            "already dropped, and were not scored. Unless they are replays, give it a longer "
+            "lateness."
+        )
+    if counts["forgotten_early"]:
+        yield (
+            f"To stay within max_pending, {counts['forgotten_early']:,} scored ids were forgotten "
+            "early. Late labels for them count as unmatched."
+        )

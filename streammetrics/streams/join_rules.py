@@ -1,0 +1,155 @@
+"""What a label, a duplicate, a correction and a timeout mean, wherever the rows are kept."""
+
+from __future__ import annotations
+
+import secrets
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.layout import Ints
+from ..formulas.jit import bits_of, kernel
+from .times import SECOND
+
+NEVER = -(2**62)  # before any time, with room left to subtract durations
+PENDING, RELEASED, UNOBSERVABLE = 1, 2, 3
+NO_LABEL, ONLY_LATE = -1, -2
+
+# What became of labels; `judge` counts them in this order.
+LABEL_FATES = (
+    "accepted_labels",
+    "duplicate_labels",
+    "corrected_labels",
+    "late_labels",
+    "missed_labels",
+)
+ACCEPTED, DUPLICATE, CORRECTED, LATE, MISSED = range(5)
+COUNTS = (
+    "predictions",
+    "pending",
+    "matched",
+    "timed_out",
+    "unobservable",
+    "duplicate_predictions",
+    "stale_predictions",
+    "labels",
+    *LABEL_FATES,
+    "waiting_labels",
+    "remembered",
+    "forgotten_early",
+)
+
+# A delay's bin is the exponent and first five mantissa bits of its microseconds: 3% wide at most.
+_DELAY_SHIFT, _FIRST_DELAY_BIN, DELAY_BINS = 47, 1023 << 5, 64 << 5
+MOST_LEAP = 3600 * SECOND
+
+
+class Marks(NamedTuple):
+    """What the rules know of predictions. `label` is a position in `Ledger.labels`, or below 0."""
+
+    time: Ints
+    stage: NDArray[np.uint8]
+    label: NDArray[np.int32]
+    label_time: Ints
+
+
+@kernel()
+def judge(
+    marks: Marks,
+    rows: Ints,
+    times: Ints,
+    labels: np.ndarray,
+    timeout: int,
+    grace: int,
+    delays: Ints,
+) -> Ints:
+    """Apply labels, in their feed's order, to their predictions' `rows` of `marks`.
+
+    Returns how many met each of LABEL_FATES; the others are unmatched. Only event times decide, so
+    it makes no difference whether a label waited for its prediction or came after it.
+    """
+    fates = np.zeros(MISSED + 1, np.int64)
+    time, stage, label, label_time = marks
+    for i in range(len(rows)):
+        row = rows[i]
+        if row < 0 or stage[row] == UNOBSERVABLE:
+            continue
+        delay = times[i] - time[row]
+        if not -timeout <= delay <= timeout + grace:
+            continue
+        if label[row] == NO_LABEL:
+            delays[(bits_of(float(max(delay, 1))) >> _DELAY_SHIFT) - _FIRST_DELAY_BIN] += 1
+        if delay > timeout or stage[row] == RELEASED:
+            too_late = LATE if delay > timeout else MISSED
+            fates[DUPLICATE if labels[i] == label[row] else too_late] += 1
+            if label[row] == NO_LABEL:
+                label[row] = ONLY_LATE
+            continue
+        if label[row] < 0:
+            fates[ACCEPTED] += 1
+        else:
+            fates[DUPLICATE if labels[i] == label[row] else CORRECTED] += 1
+        if label[row] < 0 or times[i] >= label_time[row]:
+            label[row], label_time[row] = labels[i], times[i]
+    return fates
+
+
+def delay_edges() -> NDArray[np.float64]:
+    """The DELAY_BINS + 1 edges of the bins, in seconds."""
+    edges = ((np.arange(DELAY_BINS + 1) + _FIRST_DELAY_BIN) << _DELAY_SHIFT).view(np.float64)
+    return np.concatenate(([0.0], edges[1:] / SECOND))
+
+
+@kernel()
+def follow(clock: Ints, times: Ints, leap: int) -> None:
+    """Move a feed's clock, which is its newest believed time and a leap that awaits a second.
+
+    A time more than `leap` ahead is believed only if the next event is that far ahead too. So one
+    wild stamp ends no wait, and a feed that resumes after a gap goes on.
+    """
+    newest, doubted = clock[0], clock[1]
+    for time in times:
+        if time > newest + leap and doubted != NEVER:
+            newest = max(newest, min(time, doubted))
+            if doubted <= newest + leap:
+                newest = max(newest, doubted)
+        if time > newest + leap:
+            doubted = time
+        else:
+            newest, doubted = max(newest, time), NEVER
+    clock[0], clock[1] = newest, doubted
+
+
+class Ledger:
+    """All of a join but its rows and its sink: a few kilobytes, however much is pending."""
+
+    def __init__(self) -> None:
+        self.secret = np.frombuffer(secrets.token_bytes(16), np.uint64).copy()
+        self.counts = dict.fromkeys(COUNTS, 0)
+        self.delays = np.zeros(DELAY_BINS, np.int64)
+        self.labels: list[Any] = []
+        self.columns: list[str] = []  # what predictions carry, weights apart
+        self.prediction_clock, self.label_clock = np.full(2, NEVER), np.full(2, NEVER)
+        self.first_time = NEVER  # of the first prediction
+        self.advanced = NEVER  # the label feed is known to be complete up to here
+        self.both_advanced = NEVER  # and as far as windows go, the prediction feed too
+        self.forgotten = NEVER  # the newest time of a row that is no longer kept
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return {}, vars(self)
+
+    def __setstate__(self, saved: tuple[dict[str, Any], dict[str, Any]]) -> None:
+        Ledger.__init__(self)
+        self._restore(saved[1])
+
+    def _restore(self, fields: dict[str, Any]) -> None:
+        for name, blank in vars(self).items():
+            value = fields[name]
+            if type(value) is not type(blank) or (
+                isinstance(blank, np.ndarray)
+                and (value.shape, value.dtype) != (blank.shape, blank.dtype)
+            ):
+                raise ValueError(f"the join's {name} is malformed")
+            setattr(self, name, value.copy() if hasattr(value, "copy") else value)
+        self.counts = {name: int(self.counts[name]) for name in COUNTS}
