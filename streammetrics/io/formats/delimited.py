@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -57,7 +56,8 @@ def open_delimited(
 
 def _rows(text: str, separator: str) -> Iterator[_Row]:
     """The rows that are not blank."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    lines = (line[0] for line in re.finditer(r".*\n|.+", text))  # lazy, unlike a split
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     lines_before = 0
     for cells in reader:
         if "".join(cells).strip():
