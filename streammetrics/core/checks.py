@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..formulas.jit import kernel
-from .columns import as_numbers
+from .columns import as_number, as_numbers
 from .errors import InputError, StreamMetricsError
 
 MOST_WEIGHT = 1e100  # products of weights must not overflow
@@ -79,6 +79,15 @@ def outside(values: np.ndarray, low: float, high: float) -> np.ndarray:
 
 def first(mask: np.ndarray) -> int | None:
     return int(mask.argmax()) if mask.any() else None
+
+
+def as_weight(sample_weight: Any) -> float:
+    """One event's weight."""
+    if type(sample_weight) is not float:
+        sample_weight = 1.0 if sample_weight is None else as_number(sample_weight, "sample_weight")
+    if not 0.0 <= sample_weight <= MOST_WEIGHT:
+        raise weight_error(sample_weight, None)
+    return sample_weight
 
 
 def as_weights(sample_weight: Any) -> np.ndarray | None:

@@ -36,6 +36,10 @@ class InputError(StreamMetricsError):
         self.remedy = remedy
         self.setting = setting
 
+    def at(self, position: int | None) -> InputError:
+        """The same error, at another position."""
+        return InputError(self.field, self.value, self.problem, position, self.remedy, self.setting)
+
     def worded(self, place: str, setting: str) -> str:
         """The message, for a caller with its own names for the place and the setting."""
         value = repr(self.value)
