@@ -109,17 +109,22 @@ class LabelJoin:
         sample_weight: Any = None,
         *,
         time: Any,
-        key: Any = None,
         observable: bool = True,
+        **keys: Any,
     ) -> None:
-        """One prediction. With `observable=False` its outcome cannot be seen, and is not scored."""
-        weights = None if sample_weight is None else [sample_weight]
-        times = np.array([instant(time)], "M8[us]")
-        keys = [key] if key is not None or self._outlet.takes_key else None
+        """One prediction. With `observable=False` its outcome cannot be seen, and is not scored.
+
+        `keys` are whatever else the sink takes, such as `key=` for slices.
+        """
         _singly(
-            self.add_predictions, [id], [y_score], weights, time=times, key=keys,
+            self.add_predictions,
+            [id],
+            [y_score],
+            None if sample_weight is None else [sample_weight],
+            time=np.array([instant(time)], "M8[us]"),
             observable=None if observable is True else [observable],
-        )  # fmt: skip
+            **{name: [value] for name, value in keys.items()},
+        )
 
     def add_label(self, id: Any, y_true: Any, *, time: Any) -> None:
         """One label. `time` is when the outcome happened or became known."""
@@ -132,11 +137,11 @@ class LabelJoin:
         sample_weight: Any = None,
         *,
         time: Any,
-        key: Any = None,
         observable: Any = None,
+        **keys: Any,
     ) -> None:
         """Columns of predictions, in any order: all of them, or none."""
-        given = {"y_score": y_score, "sample_weight": sample_weight, "key": key}
+        given = {"y_score": y_score, "sample_weight": sample_weight, **keys}
         given = {name: values for name, values in given.items() if values is not None}
         times = plain(instants(time), np.int64)
         stages = _stages(observable, len(times))
@@ -218,7 +223,7 @@ class LabelJoin:
     def _check_layout(self, columns: Columns) -> None:
         layout = [
             name + "".join(f" of {width} columns" for width in column.shape[1:])
-            for name, column in columns.items()
+            for name, column in sorted(columns.items())
             if name != "sample_weight"
         ]
         if self._ledger.columns and layout != self._ledger.columns:
@@ -325,6 +330,11 @@ class LabelJoin:
         judged = sum(counts[name] for name in rules.LABEL_FATES)
         return counts | {"unmatched_labels": counts["labels"] - judged}
 
+    @property
+    def nbytes(self) -> int:
+        """The memory that the rows take, unless they are in a store of your own."""
+        return self._store.nbytes if isinstance(self._store, MemoryStore) else 0
+
     def coverage(self) -> float:
         """Of the predictions whose wait is over, the share that had a label."""
         counts = self.counts
@@ -375,7 +385,7 @@ class LabelJoin:
             return join_report(self)
 
     def checkpoint(self) -> bytes:
-        """Clocks, counts and the ids' secret: what to save beside a store and a sink of your own."""
+        """Clocks, counts and the ids' secret: what to save beside your own store and sink."""
         with self._lock:
             return codec.encode(self._ledger)
 

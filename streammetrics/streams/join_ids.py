@@ -102,7 +102,9 @@ def _as_binary(ids: Any) -> Any:
     else:
         ids = array
     if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
+        names = array.dictionary  # Arrow cannot take from the views that Polars hands over
+        names = names.cast(pa.large_binary()) if "view" in str(names.type) else names
+        array = names.take(array.indices)
     if pa.types.is_integer(array.type):
         array = array.cast(pa.large_string())
     if str(array.type).removeprefix("large_").startswith(("string", "binary")) and (

@@ -45,7 +45,6 @@ class Outlet:
         self.sink = sink
         nested = list(layers(sink))
         self._takes_time = not nested or any("time" in _parameters(layer) for layer in nested)
-        self.takes_key = any("key" in _parameters(layer) for layer in nested)
         self._innermost = nested[-1].settings if nested else {}
         self._probe = nested[-1].empty() if nested else None
         self._follows = hasattr(sink, "follow_clock")
@@ -91,7 +90,7 @@ class Outlet:
             scores = np.full((len(labels), len(classes)), 1 / len(classes))
         else:
             return
-        options = {"key": [0] * len(labels)} if "key" in _parameters(self._probe) else {}
+        options = {"group": [0] * len(labels)} if "group" in _parameters(self._probe) else {}
         self._probe.check(labels, scores, **options)
 
     def send(self, labels: np.ndarray, columns: Columns, times: Ints) -> None:

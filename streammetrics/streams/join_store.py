@@ -299,7 +299,7 @@ class MemoryStore:
 
 @kernel()
 def _chains(earlier: Ints, stage: np.ndarray, newest: Ints, positions: Ints) -> tuple[Ints, Ints]:
-    """Remove every row of some ids. Returns the rows, each id's oldest first, and whose they are."""
+    """Remove every row of some ids. Returns them, each id's oldest first, and whose they are."""
     count = 0
     for row in newest:
         while row >= 0:
