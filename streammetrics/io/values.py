@@ -74,7 +74,7 @@ def labels(column: pa.Array, pos_label: Label | None = None) -> Any:
     missing = MISSING - {"none"} if isinstance(pos_label, str) else MISSING
     parsed = [parse_label(text or "") for text in encoded.dictionary.to_pylist()]
     meant = [None if x != pos_label and str(x).lower() in missing else x for x in parsed]
-    codes = np.from_dlpack(encoded.indices)
+    codes = as_column(encoded.indices, "y_true")
     if all(label in (-1, 0, 1) for label in meant):
         return np.array(meant, np.int8).take(codes)
     if not any(isinstance(label, str) for label in meant):
