@@ -8,8 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .accumulators.binary import BinaryMetrics as BinaryMetrics
+    from .accumulators.comparison import Comparison as Comparison
+    from .accumulators.difference import compare as compare
+    from .accumulators.confusion import ConfusionMatrix as ConfusionMatrix
     from .accumulators.histogram import ScoreHistogram as ScoreHistogram
+    from .accumulators.multiclass import MulticlassMetrics as MulticlassMetrics
+    from .accumulators.multilabel import MultilabelMetrics as MultilabelMetrics
     from .accumulators.report import Report as Report
+    from .accumulators.unlabelled import estimate as estimate
+    from .accumulators.unlabelled import score_drift as score_drift
     from .core.accumulator import Accumulator as Accumulator
     from .core.errors import InputError as InputError
     from .core.errors import MergeError as MergeError
@@ -25,15 +32,22 @@ __version__ = "0.1.0"
 _MODULES = {
     "Accumulator": "core.accumulator",
     "BinaryMetrics": "accumulators.binary",
+    "Comparison": "accumulators.comparison",
+    "ConfusionMatrix": "accumulators.confusion",
     "InputError": "core.errors",
     "JoinFullError": "streams.join",
     "LabelJoin": "streams.join",
     "MergeError": "core.errors",
+    "MulticlassMetrics": "accumulators.multiclass",
+    "MultilabelMetrics": "accumulators.multilabel",
     "Report": "accumulators.report",
     "ScoreHistogram": "accumulators.histogram",
     "StateError": "core.errors",
     "StreamMetricsError": "core.errors",
+    "compare": "accumulators.difference",
     "correct_downsampling": "formulas.pointwise",
+    "estimate": "accumulators.unlabelled",
+    "score_drift": "accumulators.unlabelled",
 }
 __all__ = ["from_bytes", *_MODULES]
 

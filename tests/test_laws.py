@@ -38,11 +38,38 @@ def gappy(rng, n):
     return events
 
 
+def decided(rng, n):
+    actual, predicted = rng.choice(["b", "d", "a", "c"], (2, n), p=[0.6, 0.3, 0.08, 0.02])
+    return {"y_true": actual, "y_pred": predicted}
+
+
+def class_scores(rng, n):
+    """Dicts that leave out the classes with no votes, so classes come late and scores tie."""
+    votes = rng.multinomial(rng.choice([3, 1000]), [0.6, 0.3, 0.098, 0.002], n).tolist()
+    rows = [{c: v / sum(row) for c, v in zip("bdac", row, strict=True) if v} for row in votes]
+    return {"y_true": decided(rng, n)["y_true"], "y_score": np.array(rows)}
+
+
+def tagged(rng, n):
+    scores = rng.random((n, 3))
+    return {"y_true": rng.random((n, 3)) < scores, "y_score": scores}
+
+
+def two_models(rng, n):
+    events = gappy(rng, n)
+    score_a, score_b = events.pop("y_score"), rng.beta(0.5, 2, n).round(rng.choice([1, 17]))
+    return events | {"score_a": score_a, "score_b": score_b}
+
+
 SUBJECTS = {
+    "confusion": Subject(sm.ConfusionMatrix, decided),
+    "multiclass": Subject(lambda: sm.MulticlassMetrics(None, 16, one_vs_one=True), class_scores),
+    "multilabel": Subject(lambda: sm.MultilabelMetrics(["a", "b", "c"], max_bins=16), tagged),
     "binary": Subject(sm.BinaryMetrics, scored),
     "binary, coarse": Subject(lambda: sm.BinaryMetrics(max_bins=16), scored),
     "binary, logits": Subject(lambda: sm.BinaryMetrics(None, "spam", "logit", 32), logits),
     "binary, skipping": Subject(lambda: sm.BinaryMetrics(missing="skip"), gappy),
+    "comparison": Subject(lambda: sm.Comparison(max_bins=32, missing="skip"), two_models),
     "histogram": Subject(lambda: sm.ScoreHistogram(max_bins=16), scored),
 }
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Set
 from typing import Any
 
@@ -13,6 +15,7 @@ from .errors import InputError, StreamMetricsError
 # The types that kernels read as they are. Other numbers are converted to float64.
 KERNEL_TYPES = frozenset(map(np.dtype, "?bBhHiIqQfd"))
 FLOAT_TYPES = frozenset(map(np.dtype, ("f4", "f8")))
+FEW_VALUES = 256  # a dict numbers this many as fast as a kernel starts
 
 
 def is_missing(value: Any) -> bool:
@@ -132,6 +135,42 @@ def as_numbers(values: Any, field: str) -> np.ndarray:
     return np.fromiter(numbers, np.float64, len(column))
 
 
+def as_integers(values: Any) -> np.ndarray | None:
+    """The column, if it already lies in memory as integers or booleans with none missing."""
+    arrow = as_arrow(values) if hasattr(values, "null_count") else None
+    kind = str(getattr(values, "dtype", "") if arrow is None else arrow.type)
+    if not kind.removeprefix("torch.").startswith(("int", "uint", "bool")):
+        return None
+    column = as_array(values if arrow is None else arrow, "values")
+    return column if column.ndim == 1 and column.dtype in KERNEL_TYPES - FLOAT_TYPES else None
+
+
+def _factorize_arrow(array: Any) -> tuple[np.ndarray, list[Hashable]]:
+    encoded = array if hasattr(array, "dictionary") else array.dictionary_encode()
+    codes = _view(encoded.indices).astype(np.int32, copy=False)
+    if encoded.null_count:
+        codes = np.where(_from_arrow(encoded.is_valid()), codes, np.int32(-1))
+    return codes, encoded.dictionary.to_pylist()
+
+
+def _factorize_array(column: np.ndarray, field: str) -> tuple[np.ndarray, list[Hashable]]:
+    """A kernel finds the repeats, so that Python hashes only what is left."""
+    repeats = None
+    if len(column) >= FEW_VALUES and column.dtype.kind in "biufSUO" and column.itemsize:
+        from .numbering import numbered
+
+        repeats = numbered(column, len(column) // 16 if column.dtype == object else len(column))
+    items = (column if repeats is None else column[repeats[1]]).tolist()
+    code_of: dict[Hashable, int] = defaultdict(itertools.count().__next__)
+    try:
+        codes = np.fromiter(map(code_of.__getitem__, items), np.int32, len(items))
+    except TypeError as error:
+        raise StreamMetricsError(f"{field} must hold hashable values: {error}.") from None
+    if repeats is not None:
+        codes = repeats[0] if len(code_of) == len(items) else codes[repeats[0]]
+    return codes, [scalar(name) for name in code_of]
+
+
 def factorize(values: Any, field: str) -> tuple[np.ndarray, list[Hashable]]:
     """Each event's position in a list of distinct values, or -1 where it is missing.
 
@@ -139,19 +178,11 @@ def factorize(values: Any, field: str) -> tuple[np.ndarray, list[Hashable]]:
     """
     arrow = as_arrow(values)
     if arrow is not None:
-        encoded = arrow if hasattr(arrow, "dictionary") else arrow.dictionary_encode()
-        codes, names = _view(encoded.indices), encoded.dictionary.to_pylist()
-        if encoded.null_count:
-            codes = np.where(_from_arrow(encoded.is_valid()), codes.astype(np.int64), -1)
+        codes, names = _factorize_arrow(arrow)
+    elif isinstance(values, list) and values and isinstance(values[0], str | tuple):
+        codes, names = _factorize_array(np.fromiter(values, object, len(values)), field)
     else:
-        is_tuples = isinstance(values, list) and values and isinstance(values[0], tuple)
-        items = values if is_tuples else as_column(values, field).tolist()
-        try:
-            code_of = {name: code for code, name in enumerate(dict.fromkeys(items))}
-        except TypeError as error:
-            raise StreamMetricsError(f"{field} must hold hashable values: {error}.") from None
-        codes = np.fromiter(map(code_of.__getitem__, items), np.int32, len(items))
-        names = [scalar(name) for name in code_of]
+        codes, names = _factorize_array(as_column(values, field), field)
     distinct = list(dict.fromkeys(name for name in names if not is_missing(name)))
     if len(distinct) == len(names):
         return codes, names

@@ -1,0 +1,103 @@
+"""The figures that are found for each class or label, and then averaged."""
+
+from __future__ import annotations
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..core.errors import StreamMetricsError
+from ..core.figures import figure
+from ..formulas import confusion
+from ..formulas.classes import ClassCounts, averaged
+from .binary import check_beta
+from .class_report import report_rows, report_text
+
+DECISIONS = "Decisions"
+
+
+def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
+    if value not in choices:
+        told = ", ".join(map(repr, choices))
+        raise StreamMetricsError(f"{name} is {value!r}. Choose from: {told}.")
+
+
+class ClassFigures:
+    """`average` is "macro", "micro", "weighted", or None for an array in the order of `labels`.
+
+    With "binary", the figure is that of `pos_label` against the rest.
+    """
+
+    AVERAGES: ClassVar[tuple[str, ...]] = ("micro", "macro", "weighted")
+
+    @abstractmethod
+    def class_counts(self) -> ClassCounts:
+        """A snapshot of each class's counts against the rest."""
+
+    @abstractmethod
+    def copy(self) -> Any: ...
+
+    def _averaged(
+        self, formula: Callable[..., Any], average: str | None, pos_label: Hashable
+    ) -> Any:
+        check_choice("average", average, (*self.AVERAGES, "binary", None))
+        classes = self.class_counts()
+        if average is None:
+            return formula(*classes.counts)
+        if average != "binary":
+            return averaged(formula, classes, average)
+        if pos_label in classes.labels:
+            return float(formula(*classes.counts)[classes.labels.index(pos_label)])
+        if len(classes.labels) > 1:
+            check_choice("pos_label", pos_label, classes.labels[:20])
+        return formula(float(classes.support.sum()), 0.0, 0.0, 0.0)  # it may be still to come
+
+    @figure("Macro precision", DECISIONS)
+    def precision(self, average: str | None = "macro", *, pos_label: Hashable = 1) -> Any:
+        return self._averaged(confusion.precision, average, pos_label)
+
+    @figure("Macro recall", DECISIONS)
+    def recall(self, average: str | None = "macro", *, pos_label: Hashable = 1) -> Any:
+        return self._averaged(confusion.recall, average, pos_label)
+
+    @figure("Macro F1", DECISIONS)
+    def f1(self, average: str | None = "macro", *, pos_label: Hashable = 1) -> Any:
+        return self._averaged(confusion.fbeta, average, pos_label)
+
+    def fbeta(self, beta: float, average: str | None = "macro", *, pos_label: Hashable = 1) -> Any:
+        """The F score in which recall matters `beta` times as much as precision."""
+        formula = functools.partial(confusion.fbeta, beta=check_beta(beta))
+        return self._averaged(formula, average, pos_label)
+
+    @figure("Macro Jaccard", DECISIONS)
+    def jaccard(self, average: str | None = "macro", *, pos_label: Hashable = 1) -> Any:
+        return self._averaged(confusion.jaccard, average, pos_label)
+
+    def specificity(self, average: str | None = "macro", *, pos_label: Hashable = 1) -> Any:
+        return self._averaged(confusion.specificity, average, pos_label)
+
+    def support(self) -> np.ndarray:
+        """The weight of each class's events."""
+        return self.class_counts().support
+
+    def multilabel_confusion_matrix(self) -> np.ndarray:
+        """[[tn, fp], [fn, tp]] for each class against the rest."""
+        return np.stack(self.class_counts().counts, axis=1).reshape(-1, 2, 2)
+
+    def classification_report(
+        self, *, target_names: Any = None, digits: int = 2, output_dict: bool = False
+    ) -> Any:
+        """scikit-learn's report, as text or a dict. As there, an undefined figure shows as 0.
+
+        `target_names` is a list in the order of `labels`, or a mapping from label to name.
+        """
+        state = self.copy()
+        classes, averages = report_rows(state, target_names)
+        if output_dict:
+            if "accuracy" in averages:
+                return classes | averages | {"accuracy": averages["accuracy"]["f1-score"]}
+            return classes | averages
+        return report_text(classes, averages, digits, state.is_weighted)

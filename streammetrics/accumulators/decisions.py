@@ -1,0 +1,225 @@
+"""What every classifier that picks one class shares: the confusion matrix and its figures."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Hashable, Iterable
+from typing import Any, Self
+
+import numpy as np
+
+from ..core.accumulator import Accumulator
+from ..core.checks import as_weight, check_missing_policy, missing_error
+from ..core.classes import MOST_CLASSES, Classes
+from ..core.errors import InputError, MergeError
+from ..core.figures import figure
+from ..core.layout import Ints
+from ..core.tally import (
+    KEY,
+    PART,
+    PART_BITS,
+    SQUARES,
+    WEIGHT,
+    Tally,
+    keys_of,
+    packed_rows,
+    unpacked_rows,
+)
+from ..formulas import confusion
+from ..formulas.bins import Floats
+from ..formulas.classes import ClassCounts, one_vs_rest
+from .class_figures import DECISIONS, ClassFigures, check_choice
+from .class_report import class_report
+from .report import Matrix, Report
+
+_NORMALIZED_AXES = {"true": 1, "pred": 0, "all": None}
+
+
+def recoded(rows: Floats, actual: Ints, predicted: Ints | None = None) -> Floats:
+    """A tally's rows, changed in place to other codes for the classes in their keys."""
+    first, second = np.divmod(keys_of(rows), PART + 1)
+    rows[:, KEY] = actual[first] << PART_BITS | (second if predicted is None else predicted[second])
+    return rows
+
+
+class Decisions(Accumulator, ClassFigures):
+    """The classes that have been met, and a tally of (actual, predicted) pairs."""
+
+    def __init__(
+        self, labels: Iterable[Hashable] | None, missing: str, most: int = MOST_CLASSES
+    ) -> None:
+        super().__init__()
+        self._classes = Classes(labels, most)
+        self._missing = check_missing_policy(missing)
+        self._cells = Tally()
+        self._skipped = 0
+
+    @abstractmethod
+    def _flush(self) -> None:
+        """Count the single events that wait. The caller holds the lock."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"labels": self._classes.declared, "missing": self._missing}
+
+    @property
+    def count(self) -> int:
+        with self._lock:
+            self._flush()
+            return self._cells.count
+
+    @property
+    def skipped(self) -> int:
+        return self._skipped
+
+    @property
+    def is_weighted(self) -> bool:
+        with self._lock:
+            self._flush()
+            return self._cells.is_weighted
+
+    @property
+    def total_weight(self) -> float:
+        """The sum of the events' weights, which is `count` if none were given."""
+        return float(self.support().sum())
+
+    @property
+    def labels(self) -> list[Any]:
+        """The classes, in the order of every matrix and array: as declared, or else sorted."""
+        return self._snapshot()[0]
+
+    def _shown(self, is_met: np.ndarray) -> Ints:
+        """The codes of `labels`. A class whose events were all reverted is gone."""
+        order = self._classes.order()
+        return order if self._classes.is_declared else order[is_met[order]]
+
+    def _snapshot(self) -> tuple[list[Any], Ints, Floats]:
+        """The labels, each code's place among them, and the cells in terms of those places."""
+        with self._lock:
+            self._flush()
+            rows, names = self._cells.rows(), self._classes.names
+            is_met, place = np.zeros(len(names), bool), np.zeros(len(names), np.int64)
+            keys = keys_of(rows)
+            is_met[keys >> PART_BITS] = is_met[keys & PART] = True
+            shown = self._shown(is_met)
+        place[shown] = np.arange(len(shown))
+        rows = recoded(rows, place, place)
+        return [names[code] for code in shown.tolist()], place, rows[rows[:, KEY].argsort()]
+
+    def class_counts(self, squared: bool = False) -> ClassCounts:
+        """Each class's counts against the rest. `squared` sums squared weights, for intervals."""
+        labels, _, rows = self._snapshot()
+        actual, predicted = np.divmod(keys_of(rows), PART + 1)
+        averaged = np.full(len(labels), self._classes.is_declared)
+        averaged[actual] = averaged[predicted] = True
+        counts = one_vs_rest(
+            actual, predicted, rows[:, SQUARES if squared else WEIGHT], len(labels)
+        )
+        return ClassCounts(labels, *counts, averaged)
+
+    def confusion_matrix(
+        self, normalize: str | None = None, *, squared: bool = False
+    ) -> np.ndarray:
+        """Actual classes down and predicted classes across, in the order of `labels`.
+
+        Whole numbers, or sums of weights once any were given; `squared` sums their squares.
+        `normalize` divides by the sums of rows ("true"), of columns ("pred") or of "all".
+        """
+        check_choice("normalize", normalize, (*_NORMALIZED_AXES, None))
+        with self._lock:
+            (labels, _, rows), is_weighted = self._snapshot(), self._cells.is_weighted
+        matrix = np.zeros((len(labels), len(labels)), np.float64 if is_weighted else np.int64)
+        matrix[np.divmod(keys_of(rows), PART + 1)] = rows[:, SQUARES if squared else WEIGHT]
+        if normalize is None:
+            return matrix
+        sums = matrix.sum(axis=_NORMALIZED_AXES[normalize], keepdims=True)
+        return matrix / np.where(sums, sums, 1)
+
+    @figure("Accuracy", DECISIONS)
+    def accuracy(self) -> float:
+        return confusion.recall(*self.class_counts().pooled)
+
+    @figure("Error rate", DECISIONS, "lower")
+    def error_rate(self) -> float:
+        _, _, wrong, right = self.class_counts().pooled
+        return confusion.error_rate(0.0, 0.0, wrong, right)
+
+    @figure("Balanced accuracy", DECISIONS)
+    def balanced_accuracy(self) -> float:
+        """The mean recall of the classes that are present."""
+        return confusion.mean_of_defined(self.recall(None).tolist())
+
+    @figure("MCC", DECISIONS)
+    def mcc(self) -> float:
+        """Matthews' correlation coefficient."""
+        return confusion.mcc(*self.class_counts().counts)
+
+    @figure("Cohen's kappa", DECISIONS)
+    def kappa(self) -> float:
+        return confusion.kappa(*self.class_counts().counts)
+
+    def geometric_mean(self) -> float:
+        """The geometric mean of the recalls of the classes that are present."""
+        recalls = self.recall(None)
+        recalls = recalls[~np.isnan(recalls)]
+        return confusion.geometric_mean(recalls.tolist()) if len(recalls) else np.nan
+
+    def absent_classes(self) -> list[Any]:
+        """The classes that no event belongs to, which some averages leave out."""
+        classes = self.class_counts()
+        return [classes.labels[place] for place in np.flatnonzero(classes.support == 0)]
+
+    def report(self) -> Report:
+        state = self.copy()
+        report = class_report(state, "Classification")
+        report.matrix = Matrix(state.labels, state.confusion_matrix())
+        return report
+
+    def _skips(self, **is_absent: bool) -> bool:
+        """Whether to skip one event, which is refused instead if that is the policy."""
+        field = next((field for field in is_absent if is_absent[field]), None)
+        if field is not None and self._missing == "error":
+            raise missing_error(field, None)
+        return field is not None
+
+    def _unskip(self, event: tuple[Any, ...]) -> None:
+        if not self._skipped:
+            raise uncounted_error(event)
+        self._skipped -= 1
+
+    def scale(self, factor: float) -> None:
+        with self._lock:
+            self._flush()
+            self._cells.scale(as_weight(factor))
+
+    def _check_merge(self, other: Any) -> None:
+        super()._check_merge(other)
+        try:
+            self._classes.check(label=other.labels)
+        except InputError as error:
+            raise MergeError(error.worded("A class of the other state", "labels")) from None
+
+    def _admit_all(self, labels: list[Any]) -> Ints:
+        return np.array([self._classes.admit(label) for label in labels], np.int64)
+
+    def _merge(self, other: Self) -> None:
+        labels, _, rows = other._snapshot()
+        own = self._admit_all(labels)
+        self._cells.add_rows(recoded(rows, own, own), other._cells.is_weighted)
+        self._skipped += other._skipped
+
+    def _dump(self) -> dict[str, Any]:
+        labels, _, rows = self._snapshot()
+        cells = packed_rows(rows, self._cells.is_weighted)
+        return {"classes": labels, "cells": cells, "skipped": self._skipped}
+
+    def _restore(self, fields: dict[str, Any]) -> None:
+        self._classes.check(label=fields["classes"])
+        own = self._admit_all(fields["classes"])
+        rows, is_weighted = unpacked_rows(fields["cells"])
+        self._cells.add_rows(recoded(rows, own, own), is_weighted)
+        self._skipped = range(2**63).index(fields["skipped"])
+
+
+def uncounted_error(event: tuple[Any, ...]) -> InputError:
+    return InputError("The event", event, "not one that was counted")

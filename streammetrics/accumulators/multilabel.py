@@ -1,0 +1,291 @@
+"""`MultilabelMetrics`: events that have any number of labels at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Set
+from typing import Any, Self
+
+import numpy as np
+
+from ..core.accumulator import Accumulator
+from ..core.bank import bins_each, take_back_all
+from ..core.batch import Batch
+from ..core.checks import as_weights, first, outside, score_error, score_range, skipped_events
+from ..core.classes import Classes
+from ..core.columns import as_array, check_lengths, scalar
+from ..core.errors import InputError, StreamMetricsError
+from ..core.figures import PROBABILITIES, figure
+from ..core.layout import Ints, State
+from ..core.score_rows import as_rows, column_labels, is_frame
+from ..core.state import check_max_bins, plain
+from ..core.tally import PART, PART_BITS, WEIGHT, Tally, keys_of, packed_rows, unpacked_rows
+from ..formulas import confusion
+from ..formulas.bins import Floats
+from ..formulas.classes import ClassCounts, weighted_mean
+from .binary import BinaryMetrics
+from .class_figures import DECISIONS, ClassFigures, check_choice
+from .class_ranking import ClassRanking
+from .class_report import class_report
+from .class_scores import CHUNK_SCORES
+from .decisions import uncounted_error
+from .report import Report
+
+
+class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
+    """A binary problem for each label, and the figures of whole events.
+
+    An event's labels are a set, a {label: 0 or 1} dict, or a row of 0s and 1s in the order of
+    `labels`. Its scores come in the same forms, so hard predictions are scores of 0 and 1. The
+    other settings are as in `BinaryMetrics`. `average="samples"` averages over the events.
+
+    >>> m = MultilabelMetrics(["news", "sport"])
+    >>> m.update({"news"}, {"news": 0.9, "sport": 0.7})
+    >>> m.update_many([[1, 1]], [[0.8, 0.6]])
+    >>> m.hamming_loss(), m.subset_accuracy(), m.precision(average="samples")
+    (0.25, 0.5, 0.75)
+    """
+
+    AVERAGES = ("micro", "macro", "weighted", "samples")
+
+    def __init__(
+        self,
+        labels: Iterable[Hashable],
+        threshold: float | None = None,
+        score_type: str = "probability",
+        max_bins: int = 16384,
+        *,
+        missing: str = "error",
+    ) -> None:
+        super().__init__()
+        self._classes = Classes([] if labels is None else labels)
+        self._max_bins = check_max_bins(max_bins)
+        bins = bins_each(self._max_bins, len(self._classes.names))
+        like = BinaryMetrics(threshold, None, score_type, bins, missing=missing)
+        if like.threshold is None:
+            raise StreamMetricsError("Ranks have no default threshold. Give one.")
+        self._threshold, self._score_type, self._missing = like.threshold, score_type, missing
+        self._parts = [like.empty() for _ in self._classes.names]
+        self._outcomes = Tally()  # events by their numbers of false, missed and found labels
+        self._skipped = 0
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {
+            "labels": self.labels,
+            "threshold": self._threshold,
+            "score_type": self._score_type,
+            "max_bins": self._max_bins,
+            "missing": self._missing,
+        }
+
+    @property
+    def labels(self) -> list[Any]:
+        return list(self._classes.names)
+
+    @property
+    def count(self) -> int:
+        with self._lock:
+            return self._outcomes.count
+
+    @property
+    def skipped(self) -> int:
+        return self._skipped
+
+    @property
+    def is_weighted(self) -> bool:
+        return self._outcomes.is_weighted
+
+    @property
+    def total_weight(self) -> float:
+        with self._lock:
+            return self._parts[0].total_weight
+
+    @property
+    def nbytes(self) -> int:
+        return self._outcomes.nbytes + sum(part.nbytes for part in self._parts)
+
+    def _as_row(self, item: Any, field: str, position: int) -> Any:
+        """A dict or a collection of labels as a row. Any other row stays as it is."""
+        is_names = isinstance(item, list | tuple) and all(isinstance(name, str) for name in item)
+        if not (is_names or isinstance(item, Set | Mapping)):
+            return item
+        is_partial = not isinstance(item, Mapping) or len(item) < len(self._parts)
+        if is_partial and field == "y_score" and self._score_type != "probability":
+            raise InputError(field, item, f"but every label needs a {self._score_type}", position)
+        values = item if isinstance(item, Mapping) else dict.fromkeys(item, 1.0)
+        if not self._classes.code_of.keys() >= values.keys():
+            label = next(label for label in values if label not in self._classes.code_of)
+            raise InputError(
+                field, label, "not a label", position, "Add it to {setting}.", "labels"
+            )
+        return [values.get(label, 0.0) for label in self._classes.names]
+
+    def _as_matrix(self, values: Any, field: str) -> np.ndarray:
+        if not (is_frame(values) or isinstance(values, Mapping) or hasattr(values, "toarray")):
+            values = values if isinstance(values, list) else as_array(values, field)
+            if isinstance(values, list) or (values.ndim == 1 and values.dtype == object):
+                values = [self._as_row(item, field, at) for at, item in enumerate(values)]
+        rows, names = as_rows(values, field)
+        if names == []:  # no event has a row
+            return np.full((len(rows), len(self._parts)), np.nan)
+        labels = column_labels(self._classes, rows.shape[1], names, is_frame(values), field)
+        if labels == self._classes.names:
+            return rows
+        column_of = {label: column for column, label in enumerate(labels)}
+        if unmatched := column_of.keys() ^ self._classes.code_of.keys():
+            label = unmatched.pop()
+            raise InputError(field, label, "not both a column and one of the labels")
+        return rows[:, [column_of[label] for label in self._classes.names]]
+
+    def check(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> Batch:
+        truths, scores = self._as_matrix(y_true, "y_true"), self._as_matrix(y_score, "y_score")
+        weights = as_weights(sample_weight)
+        check_lengths(y_true=truths, y_score=scores, sample_weight=weights)
+        is_present, no_truth, no_score = truths == 1, np.isnan(truths), np.isnan(scores)
+        if (cell := first(~(is_present | (truths == 0) | no_truth))) is not None:
+            remedy = "Pass a row of 0s and 1s, or a set of labels."
+            position = cell // len(self._parts)
+            raise InputError("y_true", float(truths.flat[cell]), "not 0 or 1", position, remedy)
+        if (cell := first(outside(scores, *score_range(self._score_type)) & ~no_score)) is not None:
+            raise score_error("y_score", float(scores.flat[cell]), cell // len(self._parts))
+        skipped = skipped_events(self._missing, y_true=no_truth.any(1), y_score=no_score.any(1))
+        return Batch((is_present, scores), weights, skipped)
+
+    def _keys(self, is_present: np.ndarray, scores: np.ndarray) -> Ints:
+        is_flagged = scores >= np.float64(self._threshold)
+        found = (is_present & is_flagged).sum(axis=1)
+        false, missed = is_flagged.sum(axis=1) - found, is_present.sum(axis=1) - found
+        return (false << PART_BITS | missed) << PART_BITS | found
+
+    def add(self, batch: Batch) -> None:
+        kept, skipped = batch.kept()
+        step = CHUNK_SCORES // len(self._parts)
+        with self._lock:
+            self._skipped += skipped
+            for start in range(0, kept.size, step):
+                columns, weights, *_ = kept.take(slice(start, start + step))
+                weights = None if weights is None else plain(weights)
+                self._outcomes.add(self._keys(*columns), weights)
+                by_label = (np.ascontiguousarray(column.T) for column in columns)
+                for part, *pair in zip(self._parts, *by_label, strict=True):
+                    part.add(Batch(tuple(pair), weights, context=part._labels))
+
+    def update_many(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
+        """Count a batch, whole or not at all: matrices, data frames, or lists of sets or dicts."""
+        super().update_many(y_true, y_score, sample_weight)
+
+    def _check_one(self, y_true: Any, y_score: Any, sample_weight: Any) -> Batch:
+        weight = scalar(sample_weight)
+        try:
+            return self.check([y_true], [y_score], None if weight in (None, 1.0) else [weight])
+        except InputError as error:
+            raise error.at(None) from None
+
+    def update(self, y_true: Any, y_score: Any, sample_weight: Any = 1.0) -> None:
+        """Count one event."""
+        self.add(self._check_one(y_true, y_score, sample_weight))
+
+    def revert(self, y_true: Any, y_score: Any, sample_weight: Any = 1.0) -> None:
+        """Take back one event. Counts and bounds hold, but lost resolution does not return."""
+        (is_present, scores), weights, skipped, *_ = self._check_one(y_true, y_score, sample_weight)
+        key, weight = self._keys(is_present, scores).item(), 1.0 if weights is None else weights[0]
+        with self._lock:
+            if skipped is not None and self._skipped:
+                self._skipped -= 1
+                return
+            states = [part._state for part in self._parts]
+            pairs = enumerate(zip(is_present[0].tolist(), scores[0].tolist(), strict=True))
+            entries = [(states, code, *pair) for code, pair in pairs]
+            is_held = skipped is None and self._outcomes.holds(key, float(weight))
+            if not (is_held and take_back_all(entries, float(weight))):
+                raise uncounted_error((y_true, y_score, sample_weight))
+            self._outcomes.take_back(key, float(weight))
+
+    def class_counts(self) -> ClassCounts:
+        with self._lock:
+            counts = np.array([part._counts() for part in self._parts]).T
+        tn, fp, fn, tp = counts
+        return ClassCounts(self.labels, tn, fp, fn, tp, np.ones(len(tn), bool))
+
+    def _event_counts(self) -> tuple[tuple[Floats, ...], Floats]:
+        """tn, fp, fn and tp over the labels of each kind of event, and that kind's weight."""
+        with self._lock:
+            rows = self._outcomes.rows()
+        rows = rows[keys_of(rows).argsort()]
+        fp, fn, tp = (1.0 * (keys_of(rows) >> part * PART_BITS & PART) for part in (2, 1, 0))
+        return (len(self._parts) - fp - fn - tp, fp, fn, tp), rows[:, WEIGHT]
+
+    def _averaged(
+        self, formula: Callable[..., Any], average: str | None, pos_label: Hashable
+    ) -> Any:
+        if average != "samples":
+            return super()._averaged(formula, average, pos_label)
+        counts, weights = self._event_counts()
+        return weighted_mean(formula(*counts), weights)
+
+    @figure("Subset accuracy", DECISIONS)
+    def subset_accuracy(self) -> float:
+        """The share of events with every label right."""
+        return self._averaged(lambda tn, fp, fn, tp: 1.0 * (fp + fn == 0), "samples", None)
+
+    @figure("Hamming loss", DECISIONS, "lower")
+    def hamming_loss(self) -> float:
+        """The share of all decisions that are wrong."""
+        return confusion.error_rate(*self.class_counts().pooled)
+
+    @figure("Log loss", PROBABILITIES, "lower")
+    def log_loss(self) -> float:
+        """The mean of the labels' binary log losses."""
+        with self._lock:
+            return confusion.mean_of_defined(part.log_loss() for part in self._parts)
+
+    @figure("Brier score", PROBABILITIES, "lower")
+    def brier_score(self) -> float:
+        """The mean of the labels' Brier scores."""
+        with self._lock:
+            return confusion.mean_of_defined(part.brier_score() for part in self._parts)
+
+    def _class_states(self) -> list[State]:
+        return [part._fit() for part in self._parts]
+
+    def one_vs_rest(self, label: Hashable) -> BinaryMetrics:
+        """A copy of one label's binary problem, with every binary figure and curve."""
+        if label not in self._classes.code_of:
+            check_choice("label", label, self.labels[:20])
+        with self._lock:
+            return self._parts[self._classes.code_of[label]].copy()
+
+    def report(self) -> Report:
+        return class_report(self.copy(), "Multilabel classification", "Label")
+
+    def scale(self, factor: float) -> None:
+        with self._lock:
+            for part in self._parts:
+                part.scale(factor)
+            self._outcomes.scale(factor)
+
+    def limit_bins(self, max_bins: int) -> None:
+        with self._lock:
+            self._max_bins = min(check_max_bins(max_bins), self._max_bins)
+            for part in self._parts:
+                part.limit_bins(max_bins)
+
+    def _merge(self, other: Self) -> None:
+        self._max_bins = min(self._max_bins, other._max_bins)
+        for part, theirs in zip(self._parts, other._parts, strict=True):
+            part._merge(theirs)
+        self._outcomes.add_rows(other._outcomes.rows(), other.is_weighted)
+        self._skipped += other._skipped
+
+    def _dump(self) -> dict[str, Any]:
+        return {
+            "parts": [part._dump() for part in self._parts],
+            "outcomes": packed_rows(self._outcomes.rows(), self.is_weighted),
+            "skipped": self._skipped,
+        }
+
+    def _restore(self, fields: dict[str, Any]) -> None:
+        for part, saved in zip(self._parts, fields["parts"], strict=True):
+            part._restore(saved)
+        self._outcomes.add_rows(*unpacked_rows(fields["outcomes"]))
+        self._skipped = range(2**63).index(fields["skipped"])

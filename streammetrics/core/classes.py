@@ -1,0 +1,138 @@
+"""The classes of a problem that has any number of them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence, Set
+from typing import Any
+
+import numpy as np
+
+from .columns import is_missing, scalar
+from .errors import InputError, StreamMetricsError
+from .layout import Ints
+
+MOST_CLASSES = 4096
+
+
+def as_label(value: Any, field: str) -> Hashable:
+    """The value as a label, or None if it is missing."""
+    label = scalar(value)
+    try:
+        hash(label)
+    except TypeError:
+        raise InputError(field, label, "not a label", None, "For many, call update_many.") from None
+    if isinstance(label, float) and label.is_integer():  # as in a column of integers with a gap
+        return int(label)
+    return None if is_missing(label) else label
+
+
+def in_order(labels: Iterable[Any]) -> list[Any]:
+    """Sorted. Labels that do not compare go by type, with numbers first."""
+
+    def by_type(label: Any) -> tuple[str, Any]:
+        if isinstance(label, int | float):
+            return "", label
+        return type(label).__name__, label if isinstance(label, str) else repr(label)
+
+    labels = sorted(labels, key=by_type)
+    try:
+        return sorted(labels)
+    except TypeError:
+        return labels
+
+
+class Classes:
+    """Labels, numbered as they were met. A code never changes, so it may wait in a buffer."""
+
+    def __init__(self, declared: Iterable[Hashable] | None, most: int = MOST_CLASSES) -> None:
+        self.names: list[Any] = []
+        self.code_of: dict[Any, int] = {}
+        self.most = most
+        self.is_declared = declared is not None
+        self._spelt: dict[str, Hashable] = {}
+        self._order = np.empty(0, np.int64)
+        if declared is None:
+            return
+        if isinstance(declared, str | bytes | Set) or not isinstance(declared, Iterable):
+            raise StreamMetricsError(f"labels is {declared!r}; it must be a list, in order.")
+        labels = [as_label(label, "labels") for label in declared]
+        if not 1 <= len(labels) <= most:
+            raise StreamMetricsError(f"labels has {len(labels):,} entries, not 1 to {most:,}.")
+        for position, label in enumerate(labels):
+            if label is None or label in self.code_of or str(label) in self._spelt:
+                problem = "a missing value" if label is None else "there twice"
+                raise InputError("labels", label, problem, position)
+            self.admit(label)
+
+    @property
+    def declared(self) -> list[Hashable] | None:
+        return list(self.names) if self.is_declared else None
+
+    def order(self) -> Ints:
+        """The codes in the order in which classes are shown: as declared, or else sorted."""
+        if len(self._order) != len(self.names):
+            shown = self.names if self.is_declared else in_order(self.names)
+            self._order = np.array([self.code_of[label] for label in shown], np.int64)
+        return self._order
+
+    def admit(self, label: Hashable) -> int:
+        """The label's code, which is new if the label is."""
+        if label not in self.code_of:
+            label = self._spelt[str(label)] = as_label(label, "label")
+            self.names.append(label)
+            self.code_of[label] = len(self.names) - 1
+        return self.code_of[label]
+
+    def check(self, **fields: Iterable[Hashable]) -> None:
+        """Refuse the labels of these fields if they cannot all be admitted."""
+        new: dict[Hashable, None] = {}
+        spelt: dict[str, Hashable] = {}
+        for field, labels in fields.items():
+            for label in labels:
+                if label in self.code_of or label in new:
+                    continue
+                text = str(label := as_label(label, field))
+                if label is None:
+                    raise InputError(field, label, "not a class")
+                if text in self._spelt or text in spelt:
+                    twin = self._spelt.get(text, spelt.get(text))
+                    remedy = "Give the labels and the predictions one type."
+                    raise InputError(field, label, f"but {twin!r} is also a class", None, remedy)
+                if self.is_declared:
+                    shown = ", ".join(map(repr, self.names[:8])) + ", ..." * (len(self.names) > 8)
+                    problem = f"not one of the classes ({shown})"
+                    raise InputError(field, label, problem, None, "Add it to {setting}.", "labels")
+                if len(self.names) + len(new) >= self.most:
+                    problem = f"one more than the limit of {self.most:,} classes"
+                    raise InputError(field, label, problem, None, "Is it an id or a score?")
+                new[label], spelt[text] = None, label
+
+    def check_columns(
+        self, skipped: np.ndarray | None, **columns: tuple[np.ndarray | None, Sequence[Hashable]]
+    ) -> None:
+        """`check`, for factorized columns. A column without codes brings all its labels."""
+        try:
+            return self.check(**{field: names for field, (_, names) in columns.items()})
+        except InputError:
+            pass  # but the label may be one that no counted event has
+        firsts: dict[str, dict[Hashable, int | None]] = {}
+        for field, (codes, names) in columns.items():
+            if codes is None:
+                firsts[field] = dict.fromkeys(names)
+                continue
+            rows = np.arange(len(codes)) if skipped is None else np.flatnonzero(~skipped)
+            first = np.full(len(names), len(codes))
+            np.minimum.at(first, codes[rows], rows)
+            met = np.argsort(first)[: min(np.count_nonzero(first < len(codes)), self.most + 1)]
+            firsts[field] = {names[code]: int(first[code]) for code in met}
+        try:
+            self.check(**firsts)
+        except InputError as error:
+            raise error.at(firsts[error.field].get(error.value)) from None
+
+    def recode(self, codes: np.ndarray, names: Sequence[Hashable]) -> Ints:
+        """Positions in `names` as codes of these classes. Admits the labels that occur."""
+        own = np.zeros(len(names), np.int64)
+        (met,) = np.bincount(codes).nonzero()
+        own[met] = [self.admit(names[code]) for code in met.tolist()]
+        return own[codes]
