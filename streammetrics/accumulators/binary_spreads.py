@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import struct
+from typing import TYPE_CHECKING, Any
 
 from ..core import layout as at
 from ..formulas.intervals import Spread, confusion_spreads, effective, is_thin, proportion
@@ -12,6 +13,7 @@ from ..formulas.variances import delong, probability_variances
 if TYPE_CHECKING:
     from .binary import BinaryMetrics
 
+_SQUARES: Any = struct.Struct(f"{8 * at.CONFUSION_SQUARES}x4d").unpack_from
 _OF_PROBABILITIES = (
     "log_loss",
     "brier_score",
@@ -22,15 +24,25 @@ _OF_PROBABILITIES = (
 )
 
 
+def effective_classes(state: BinaryMetrics) -> tuple[float, float]:
+    """How many negatives and positives of equal weight would tell as much as the state's."""
+    tn, fp, fn, tp = state._sums()[:4]
+    tn2, fp2, fn2, tp2 = _SQUARES(state._state)
+    return effective(tn + fp, tn2 + fp2), effective(fn + tp, fn2 + tp2)
+
+
+def has_thin_class(state: BinaryMetrics) -> bool:
+    classes = effective_classes(state)
+    counts = state._field(at.NEGATIVE_COUNT), state._field(at.POSITIVE_COUNT)
+    return any(map(is_thin, classes, counts))
+
+
 def binary_spreads(state: BinaryMetrics) -> dict[str, Spread]:
     """The caller holds the state's lock."""
     bins = state.bins()
     tn, fp, fn, tp = counts = state._sums()[:4]
-    tn2, fp2, fn2, tp2 = squares = tuple(state._state[at.CONFUSION_SQUARES :][:4].tolist())
-    negatives, positives = effective(tn + fp, tn2 + fp2), effective(fn + tp, fn2 + tp2)
-    thin = is_thin(negatives, state._field(at.NEGATIVE_COUNT)) or is_thin(
-        positives, state._field(at.POSITIVE_COUNT)
-    )
+    tn2, fp2, fn2, tp2 = squares = _SQUARES(state._state)
+    thin, rarer = has_thin_class(state), min(effective_classes(state))
     auc = roc_auc_with_bounds(bins)[0]
     spreads = {} if state.threshold is None else confusion_spreads(counts, squares)
     if state.score_type != "rank":
@@ -40,5 +52,5 @@ def binary_spreads(state: BinaryMetrics) -> dict[str, Spread]:
         spreads["predicted_rate"] = spreads["predicted_rate"]._replace(scale="logit")
         spreads["brier_score"] = spreads["brier_score"]._replace(scale="logit")
     spreads["actual_rate"] = proportion(fn + tp, tn + fp, fn2 + tp2, tn2 + fp2)
-    spreads["roc_auc"] = Spread(auc, delong(bins, auc), "logit", thin, min(negatives, positives))
+    spreads["roc_auc"] = Spread(auc, delong(bins, auc), "logit", thin, rarer)
     return spreads

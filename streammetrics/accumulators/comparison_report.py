@@ -1,0 +1,104 @@
+"""What a comparison comes to, in words and as a report."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from ..formulas.confusion import ratio
+from ..formulas.intervals import Interval
+from .binary_report import ranking_notes
+from .difference import Difference
+from .report import Report, Table
+
+if TYPE_CHECKING:
+    from .comparison import Comparison
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`winner` is "a", "b", or None while either may be better. It prints as a sentence.
+
+    `interval` holds A's log loss minus B's at every look at once.
+    """
+
+    winner: Literal["a", "b"] | None
+    interval: Interval
+    log_loss_a: float
+    log_loss_b: float
+    count: int
+
+    def sentence(self, names: tuple[str, str] = ("A", "B")) -> str:
+        events = f"{self.count:,} events"
+        if self.interval.thin:
+            return f"No verdict yet: {events} hold too few of one class to compare log loss."
+        first, second = names[::-1] if self.winner == "b" else names
+        sign, base = (1.0, self.log_loss_a) if self.winner == "b" else (-1.0, self.log_loss_b)
+        least, most = sorted(ratio(sign * end, base) for end in self.interval)
+        if least == most == 0.0:
+            return f"{first} and {second} have the same log loss on each of {events}."
+        if self.winner is None:
+            return (
+                f"No verdict yet: on {events}, the log loss of {first} may be anything from "
+                f"{_percent(most)} lower to {_percent(-least)} higher than that of {second}."
+            )
+        return (
+            f"{first} is better than {second}: on {events}, its log loss is "
+            f"{_percent((least + most) / 2)} lower ({_percent(least)} to {_percent(most)})."
+        )
+
+    def __str__(self) -> str:
+        return self.sentence()
+
+
+def _percent(share: float) -> str:
+    return f"{share:,.0%}" if abs(share) >= 0.1 else f"{100 * abs(share):.2g}%"
+
+
+def verdict_of(interval: Interval, loss_a: float, loss_b: float, count: int) -> Verdict:
+    if interval.thin or not (interval[1] < 0.0 or interval[0] > 0.0):
+        return Verdict(None, interval, loss_a, loss_b, count)
+    return Verdict("a" if interval[1] < 0.0 else "b", interval, loss_a, loss_b, count)
+
+
+def comparison_report(state: Comparison, names: tuple[str, str]) -> Report:
+    """`state` is a snapshot, which the report keeps."""
+    a, b = state.a, state.b
+    differences: dict[str, Difference] = {name: getattr(state, name)() for name in state.spreads()}
+    ours, theirs = a.figures(), b.figures()
+    rows = [
+        {"figure": name, "title": a.FIGURES[name].title, "a": ours[name], "b": theirs[name]}
+        for name in ours
+    ]
+    sentences, winner, sequence = [], None, None
+    if a.score_type != "rank":
+        verdict = state.verdict()
+        sentences, winner, sequence = [verdict.sentence(names)], verdict.winner, verdict.interval
+    sentences.append(_ranking_sentence(differences["roc_auc_difference"], names))
+    return Report(
+        state,
+        "Comparison" if names == ("A", "B") else f"Comparison of {names[0]} (A) and {names[1]} (B)",
+        {name: difference.value for name, difference in differences.items()},
+        {name: difference.interval for name, difference in differences.items()},
+        tables={"models": Table("Each model", {"title": "", "a": names[0], "b": names[1]}, rows)},
+        details={
+            "total_weight": a.total_weight,
+            "names": list(names),
+            "verdict": " ".join(sentences),
+            "winner": winner,
+            "log_loss_sequence_bounds": sequence,
+            "p_values": {name: difference.p_value for name, difference in differences.items()},
+        },
+        notes=list(dict.fromkeys((*sentences, *ranking_notes(a), *ranking_notes(b)))),
+    )
+
+
+def _ranking_sentence(auc: Difference, names: tuple[str, str]) -> str:
+    if math.isnan(auc.p_value) or auc.interval.thin:
+        return "There are too few events of one class to say which model ranks better."
+    if not auc.is_clear:
+        return f"Neither model clearly ranks better (p = {auc.p_value:.2g} for the AUCs)."
+    chance = "p < 0.001" if auc.p_value < 0.001 else f"p = {auc.p_value:.2g}"
+    better = names[auc.value < 0.0]
+    return f"{better} ranks better: its AUC is {abs(auc.value):.2g} higher ({chance})."

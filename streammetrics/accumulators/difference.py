@@ -1,0 +1,103 @@
+"""The difference between two figures, and `compare`, for states of different events."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.accumulator import Accumulator, check_confidence
+from ..core.errors import StreamMetricsError
+from ..formulas.intervals import Interval, Spread, p_value, z_of
+
+_UNKNOWN = Spread(math.nan, math.nan, "plain", thin=True)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A figure of a, minus that of b. `p_value` is two-sided, and meant for a single look."""
+
+    value: float
+    interval: Interval
+    p_value: float
+
+    @property
+    def is_clear(self) -> bool:
+        """True if the interval leaves out zero, and rests on enough events."""
+        return (self.interval[0] > 0.0 or self.interval[1] < 0.0) and not self.interval.thin
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __str__(self) -> str:
+        if math.isnan(self.value):
+            return "n/a"
+        if math.isnan(self.p_value):
+            return f"{self.value:+.4g}"
+        low, high = self.interval
+        thin = ", too few events" if self.interval.thin else ""
+        return f"{self.value:+.4g} ({low:+.4g} to {high:+.4g}, p = {self.p_value:.2g}{thin})"
+
+    def within_bounds(self, a: Any, b: Any) -> Difference:
+        """This difference of AUCs, claiming no more than the two histograms resolve."""
+        (low_a, high_a), (low_b, high_b) = a.roc_auc_bounds(), b.roc_auc_bounds()
+        low, high = low_a - high_b, high_a - low_b
+        if not low < high or math.isnan(self.p_value):
+            return self
+        ends = Interval(min(self.interval[0], low), max(self.interval[1], high), self.interval.thin)
+        return Difference(self.value, ends, 1.0 if low <= 0.0 <= high else self.p_value)
+
+
+class Differences(dict[str, Difference]):
+    """A `Difference` for each figure. Prints one to a line."""
+
+    def __repr__(self) -> str:
+        width = max(map(len, self), default=0)
+        return "\n".join(f"{name:<{width}}  {difference}" for name, difference in self.items())
+
+
+def whole(state: Any) -> Accumulator:
+    """The plain state of all the events, from inside any slices and windows."""
+    while callable(inner := getattr(state, "total", None) or getattr(state, "current", None)):
+        state = inner()
+    if not isinstance(state, Accumulator):
+        raise StreamMetricsError(f"A {type(state).__name__} is not a streammetrics state.")
+    return state
+
+
+def compare(a: Accumulator, b: Accumulator, confidence: float = 0.95) -> Differences:
+    """Each figure of `a` minus that of `b`, where the two counted different events.
+
+    That fits the arms of an experiment, or this week and last. For two models on the same events,
+    `Comparison` is far sharper. A figure that has no interval gets only its `value`.
+
+    >>> import streammetrics as sm
+    >>> a, b = sm.BinaryMetrics(), sm.BinaryMetrics()
+    >>> a.update_counts([100, 400], [500, 500], [0.2, 0.8])
+    >>> b.update_counts([150, 350], [500, 500], [0.2, 0.8])
+    >>> print(compare(a, b)["accuracy"])
+    +0.1 (+0.06214 to +0.1375, p = 2.3e-07)
+    """
+    z = z_of(check_confidence(confidence))
+    a, b = whole(a).copy(), whole(b).copy()
+    ours, theirs, our_spreads, their_spreads = a.figures(), b.figures(), a.spreads(), b.spreads()
+    differences = Differences()
+    for name in (name for name in ours if name in theirs):
+        spreads = our_spreads.get(name, _UNKNOWN), their_spreads.get(name, _UNKNOWN)
+        differences[name] = _unpaired(ours[name] - theirs[name], *spreads, z)
+    if not differences:
+        kinds = f"A {type(a).__name__} and a {type(b).__name__}"
+        raise StreamMetricsError(f"{kinds} have no figure in common.")
+    if hasattr(a, "roc_auc_bounds") and hasattr(b, "roc_auc_bounds") and "roc_auc" in differences:
+        differences["roc_auc"] = differences["roc_auc"].within_bounds(a, b)
+    return differences
+
+
+def _unpaired(gap: float, a: Spread, b: Spread, z: float) -> Difference:
+    """Newcombe's way, which keeps the lopsidedness of the two intervals."""
+    (low_a, high_a), (low_b, high_b) = a.interval(z), b.interval(z)
+    down = math.hypot(a.value - low_a, high_b - b.value)
+    up = math.hypot(high_a - a.value, b.value - low_b)
+    error = (down if gap > 0.0 else up) / z
+    ends = Interval(gap - down, gap + up, a.thin or b.thin)
+    return Difference(gap, ends, p_value(gap, error * error))

@@ -1,0 +1,108 @@
+"""A bounded histogram of pairs of scores, which says how two models' errors go together.
+
+A cell is a label and the two scores' keys, both cut by one shift: the smallest at which the cells
+fit. It keeps its events' squared weights, and the means and covariance of their scores.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import uint64
+
+from ..core.histogram import GOLDEN
+from ..core.keys import key_of_probability, key_of_real
+from ..core.layout import Ints
+from ..formulas.bins import Floats
+from ..formulas.jit import kernel
+from ..formulas.paired import COVARIANCE, MEAN_A, MEAN_B, MOMENTS, SQUARES, VARIANCE_A, VARIANCE_B
+
+LEAST_CELLS = 8  # two labels by two signs of each score, which no shift joins
+_LARGEST_SCORE = 1e150  # its square is finite
+
+
+class Joint(NamedTuple):
+    """Never changed in place, so states may share one."""
+
+    cells: Ints = np.empty((0, 3), np.int64)  # label, key a, key b
+    moments: Floats = np.empty((0, MOMENTS))
+    shift: int = 0
+
+    def joined(self, other: Joint, max_cells: int) -> Joint:
+        cells = np.concatenate((self.cells, other.cells))
+        moments = np.concatenate((self.moments, other.moments))
+        shift = max(self.shift, other.shift)
+        return Joint(*_pooled(cells, moments, shift, max(max_cells, LEAST_CELLS)))
+
+    def scaled(self, factor: float) -> Joint:
+        moments = self.moments.copy()
+        moments[:, SQUARES] *= factor * factor
+        return self._replace(moments=moments)
+
+    def in_order(self) -> Joint:
+        order = np.lexsort(self.cells.T)
+        return Joint(self.cells[order], self.moments[order], self.shift)
+
+
+@kernel()
+def cells_of_events(
+    labels: np.ndarray, a: Floats, b: Floats, squares: Floats, is_probability: bool
+) -> tuple[Ints, Floats]:
+    cells, moments = np.empty((len(a), 3), np.int64), np.zeros((len(a), MOMENTS))
+    for i in range(len(a)):
+        cells[i, 0], moments[i, SQUARES] = labels[i], squares[i]
+        for side, score in enumerate((a[i], b[i])):
+            cells[i, 1 + side] = key_of_probability(score) if is_probability else key_of_real(score)
+            moments[i, MEAN_A + side] = min(max(score, -_LARGEST_SCORE), _LARGEST_SCORE)
+    return cells, moments
+
+
+@kernel()
+def _pooled(cells: Ints, moments: Floats, shift: int, most: int) -> tuple[Ints, Floats, int]:
+    room = min(most, len(cells))
+    slot_bits = 1
+    while 1 << slot_bits < 4 * room:
+        slot_bits += 1
+    kept, pooled = np.empty((room, 3), np.int64), np.empty((room, MOMENTS))
+    index = np.zeros(1 << slot_bits, np.int32)  # a row, counted from 1
+    size = i = 0
+    while i < len(cells):
+        if moments[i, SQUARES] <= 0.0:
+            i += 1
+            continue
+        label, a, b = cells[i, 0], cells[i, 1] >> shift, cells[i, 2] >> shift
+        mixed = uint64(a) * GOLDEN
+        mixed = (mixed ^ (mixed >> uint64(29)) ^ uint64(2 * b + label)) * GOLDEN
+        slot, a, b = np.int64(mixed >> uint64(64 - slot_bits)), a << shift, b << shift
+        row = index[slot] - 1
+        while row >= 0 and (kept[row, 0] != label or kept[row, 1] != a or kept[row, 2] != b):
+            slot = (slot + 1) & (len(index) - 1)
+            row = index[slot] - 1
+        if row >= 0:
+            # Means move by a share of a gap, so a cell of one score keeps that score exactly.
+            pooled[row, SQUARES] += moments[i, SQUARES]
+            new = moments[i, SQUARES] / pooled[row, SQUARES]
+            gap_a = moments[i, MEAN_A] - pooled[row, MEAN_A]
+            gap_b = moments[i, MEAN_B] - pooled[row, MEAN_B]
+            pooled[row, MEAN_A] += new * gap_a
+            pooled[row, MEAN_B] += new * gap_b
+            for field, product in (
+                (VARIANCE_A, gap_a * gap_a),
+                (VARIANCE_B, gap_b * gap_b),
+                (COVARIANCE, gap_a * gap_b),
+            ):
+                old = pooled[row, field] + new * product
+                pooled[row, field] = (1.0 - new) * old + new * moments[i, field]
+        elif size < room:
+            kept[size, 0], kept[size, 1], kept[size, 2] = label, a, b
+            for field in range(MOMENTS):
+                pooled[size, field] = moments[i, field]
+            size += 1
+            index[slot] = size
+        else:  # one cell too many: start again, half as fine
+            for slot in range(len(index)):
+                index[slot] = 0
+            shift, size, i = shift + 1, 0, -1
+        i += 1
+    return kept[:size].copy(), pooled[:size].copy(), shift
