@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -77,6 +78,27 @@ def unstretched(positions: Floats, scale: Scale) -> Floats:
     if scale == "logit":
         return 1 / (1 + 10.0**-positions)
     return 10.0**positions if scale == "log" else positions
+
+
+def decades(scale: Scale, columns: list[Floats]) -> tuple[list[float], list[str]]:
+    """A few round scores that span these values on a log or logit axis, and how they read."""
+    places = stretched(np.concatenate([[], *columns]), scale)
+    places = places[np.isfinite(places)]
+    if not len(places):
+        return [], []
+    low, high = places.min(), places.max()
+    step = max(math.ceil((high - low) / 5), 1)
+    powers = range(math.floor(low / step) * step, math.ceil(high) + 1, step)
+    if scale == "log":
+        multiples = (1, 2, 5) if high - low < 2 else (1,)
+        scores = [multiple * 10.0**power for power in powers for multiple in multiples]
+        return scores, [f"{score:.3g}" for score in scores]
+    gaps = {power: 10.0 ** -abs(power) if power else 0.5 for power in powers if power < 16}
+    scores = [gap if power <= 0 else 1 - gap for power, gap in gaps.items()]
+    return scores, [
+        f"{score:g}" if power <= 4 else f"1 - {gap:g}"
+        for score, (power, gap) in zip(scores, gaps.items(), strict=True)
+    ]
 
 
 def thinned(x: Floats, y: Floats, most: int = MOST_POINTS) -> np.ndarray:

@@ -178,8 +178,8 @@ def _binary(models: Models) -> tuple[Models, str]:
         if hasattr(state, "bins"):
             binary[name] = state
             continue
-        _need(state, "one_against_rest", "scores")
-        classes = {label: state.one_against_rest(label) for label in state.labels}
+        _need(state, "one_vs_rest", "scores")
+        classes = {label: state.one_vs_rest(label) for label in state.labels}
         aucs = {label: each.roc_auc() for label, each in classes.items()}
         shown = [label for label, auc in aucs.items() if not math.isnan(auc)]
         caption = "Each class against the rest."

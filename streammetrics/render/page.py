@@ -6,6 +6,7 @@ import base64
 import hashlib
 import json
 import math
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 from importlib import resources
@@ -19,7 +20,6 @@ from .specs import Spec, matrix_spec, score_specs, time_specs
 
 MOST_ROWS = 10_000
 MOST_TILES = 5
-_LISTED_CONFUSIONS_FROM = 9  # classes
 _HEADLINES = (
     "roc_auc",
     "average_precision",
@@ -35,7 +35,9 @@ _HEADLINES = (
 def plotly_script() -> str:
     """The copy of plotly.js that comes with the installed package."""
     package = resources.files(import_extra("plotly", "plot"))
-    return (package / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
+    script = (package / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
+    # Unless it finds it there already, it adds a stylesheet for maps, which a policy would refuse.
+    return re.sub(r'if\(!document\.getElementById\("[0-9a-f]{64}"\)\)', "if(false)", script)
 
 
 def style_hashes(*sheets: str) -> str:
@@ -53,18 +55,22 @@ def to_html(report: Report) -> str:
     '<!doctype html>'
     """
     scores, times = score_specs({"": report.state}), time_specs({"": report})
-    figures, matrices = markup.figure_cards(report), []
+    cards = [chart_card(spec) for spec in scores]
+    matrices, large_matrix = [], []
     if report.matrix is not None and report.matrix.labels:
         matrices = [matrix_spec(report.matrix)]
-        figures.append(chart_card(matrices[0]))
-        if len(report.matrix.labels) >= _LISTED_CONFUSIONS_FROM:
-            figures.append(markup.table(confusions(report.matrix), interactive=True))
+        if matrices[0]["size"] == "usual":
+            cards.append(chart_card(matrices[0]))
+        else:
+            mistakes = markup.table(confusions(report.matrix), interactive=True)
+            large_matrix = [chart_card(matrices[0]), mistakes]
     parts = [
         markup.heading(report),
         _tiles(report),
-        section("", map(chart_card, scores)),
+        section("", cards),
         section("Over time", map(chart_card, times)),
-        section("All figures", figures),
+        section("All figures", markup.figure_cards(report)),
+        section("Mistakes", large_matrix),
     ]
     for table in report.tables.values():
         if table.rows:

@@ -16,7 +16,7 @@ from ..core.accumulator import Accumulator
 from ..core.errors import StreamMetricsError, import_extra
 from ..core.figures import NotApplicableError
 from . import curves, text, timeline
-from .chart import Chart, Line
+from .chart import Chart, Line, decades
 from .heat import DARK_FROM, MOST_WRITTEN, heat
 
 if TYPE_CHECKING:
@@ -172,6 +172,9 @@ def _draw(chart: Chart, ax: Axes | None) -> Axes:
         axis.set_label_text(described.title)
         if is_first and described.scale in ("log", "logit"):
             getattr(ax, f"set_{name}scale")(described.scale, nonpositive="mask")
+            if described.scale == "logit":  # Matplotlib's own ticks run into each other
+                axis.set_ticks(*decades("logit", [line.x for line in chart.lines]))
+                axis.set_ticks([], minor=True)
         if described.limits:
             low, high = described.limits
             before = (low, high) if is_first else axis.get_view_interval()

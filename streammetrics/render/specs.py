@@ -5,7 +5,6 @@ A specification has a "key", a "title", a "caption", a "size", and Plotly's "dat
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -15,7 +14,7 @@ import numpy as np
 from ..accumulators.report import Matrix, Report, jsonable
 from ..core.figures import NotApplicableError
 from . import curves, text
-from .chart import Axis, Chart, Line, stretched
+from .chart import Axis, Chart, Line, decades, stretched
 from .heat import DARK_FROM, MOST_WRITTEN, heat
 from .timeline import time_charts
 
@@ -37,13 +36,10 @@ def score_specs(states: Mapping[str, Any]) -> list[Spec]:
         curves.calibration,
         curves.distribution,
         curves.by_threshold,
-        curves.gain,
     ):
         with suppress(NotApplicableError):
             chart = make(states)
             if any(line.colour is not None and np.isfinite(line.y).any() for line in chart.lines):
-                if make is curves.gain and chart.caption:
-                    continue  # for many classes it would repeat the ROC curves
                 specs.append(chart_spec(chart))
     return specs
 
@@ -55,13 +51,13 @@ def time_specs(reports: Mapping[str, Report]) -> list[Spec]:
 
 def chart_spec(chart: Chart) -> Spec:
     is_timed, is_crowded = chart.x.scale == "time", len(chart.lines) > 5
-    legend = {"orientation": "h", "x": 0, "y": 1.01, "yanchor": "bottom"}
+    legend = {"orientation": "h", "x": 0, "xref": "container", "y": 1.01, "yanchor": "bottom"}
     if is_crowded:
-        legend = {"orientation": "h", "x": 0, "y": 0, "yref": "container", "yanchor": "bottom"}
+        legend |= {"y": 0, "yref": "container"}
     layout = {
         "xaxis": _axis(chart.x, [line.x for line in chart.lines]),
         "yaxis": _axis(chart.y, [line.y for line in chart.lines]),
-        "showlegend": len(chart.lines) > 1,
+        "showlegend": len(chart.lines) > 1 or not is_timed,
         "legend": legend,
         "hovermode": "x unified" if is_timed else "closest",
     }
@@ -116,6 +112,8 @@ def matrix_spec(matrix: Matrix) -> Spec:
         "ticktext": [_literal(text.shortened(name, 22)) for name in names],
         "showgrid": False,
         "showline": False,
+        "ticks": "",
+        "ticklabelstandoff": 4,
     }
     layout = {
         "xaxis": axis | {"title": {"text": "Predicted"}, "range": [-0.5, size - 0.5]},
@@ -137,33 +135,16 @@ def _literal(words: str) -> str:
 
 
 def _axis(axis: Axis, columns: list[Any]) -> Spec:
+    """Plotly has no logit axis, so that one is linear underneath."""
     kind = {"time": "date", "log": "log"}.get(axis.scale, "linear")
     spec: Spec = {"title": {"text": _literal(axis.title)}, "type": kind}
     if axis.limits:
         spec["range"] = axis.limits
-    if axis.scale in ("log", "logit") and columns:
-        places = stretched(np.concatenate(columns), axis.scale)
-        places = places[np.isfinite(places)]
-        if len(places):
-            spec |= _decades(axis, float(places.min()), float(places.max()))
+    if axis.scale in ("log", "logit"):
+        scores, names = decades(axis.scale, columns)
+        spec["tickvals"] = stretched(scores, "logit") if axis.scale == "logit" else scores
+        spec["ticktext"] = names
     return spec
-
-
-def _decades(axis: Axis, low: float, high: float) -> Spec:
-    """Ticks that read as scores. Plotly has no logit axis, so that one is linear underneath."""
-    step = max(math.ceil((high - low) / 5), 1)
-    powers = range(math.floor(low / step) * step, math.ceil(high) + 1, step)
-    if axis.scale == "log":
-        multiples = (1, 2, 5) if high - low < 2 else (1,)
-        ticks = [multiple * 10.0**power for power in powers for multiple in multiples]
-        return {"tickvals": ticks, "ticktext": [f"{tick:.3g}" for tick in ticks]}
-    scores = {power: 10.0 ** -abs(power) if power else 0.5 for power in powers}
-    names = [
-        f"{score:g}" if power <= 0 else f"{1 - score:g}" if power <= 4 else f"1 - {score:g}"
-        for power, score in scores.items()
-    ]
-    places = [math.copysign(math.log10(1 / score - 1), power) for power, score in scores.items()]
-    return {"tickvals": places, "ticktext": names}
 
 
 def _traces(line: Line, chart: Chart) -> list[Spec]:
@@ -190,7 +171,7 @@ def _traces(line: Line, chart: Chart) -> list[Spec]:
             told = [value + f" ({text.span((a, b))})" * (a <= b) for value, a, b in ends]
         trace |= {"text": told, "hovertemplate": "%{text}"}
     elif is_guide:
-        trace["hoverinfo"] = "skip"
+        trace |= {"hoverinfo": "name", "showlegend": False}
     else:
         columns = {chart.x.title: x, chart.y.title or "Value": y, "Threshold ": line.thresholds}
         given = {title.strip(): values for title, values in columns.items() if values is not None}

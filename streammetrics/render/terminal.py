@@ -33,15 +33,27 @@ _RULED = box.Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
 
 def print_report(report: Report, console: Console | None = None) -> None:
     console = console or Console()
-    for position, part in enumerate(_parts(report, console.width)):
+    _print(_parts(report, console.width), console)
+
+
+def as_text(report: Report, width: int = 100) -> str:
+    return _as_text(_parts(report, width), width)
+
+
+def matrix_text(matrix: Matrix, width: int = 100) -> str:
+    return _as_text(_matrix(matrix, width), width)
+
+
+def _print(parts: Iterator[RenderableType], console: Console) -> None:
+    for position, part in enumerate(parts):
         if position:
             console.line()
         console.print(part)
 
 
-def as_text(report: Report, width: int = 100) -> str:
+def _as_text(parts: Iterator[RenderableType], width: int) -> str:
     page = io.StringIO()
-    print_report(report, Console(file=page, width=width, color_system=None, force_jupyter=False))
+    _print(parts, Console(file=page, width=width, color_system=None, force_jupyter=False))
     return "\n".join(line.rstrip() for line in page.getvalue().splitlines())
 
 

@@ -40,7 +40,8 @@ const streammetrics = (() => {
       linecolor: read("grid"),
       zeroline: false,
       automargin: true,
-      title: { standoff: 8 },
+      ticklabelstandoff: 3,
+      title: { standoff: 8, font: { size: 12 } },
     };
     return {
       layout: {

@@ -1,0 +1,1 @@
+"""streammetrics inside other tools."""

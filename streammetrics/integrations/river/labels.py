@@ -1,0 +1,248 @@
+"""Metrics of hard predictions. Each keeps a `streammetrics.ConfusionMatrix`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from river.metrics.base import BinaryMetric, MultiClassMetric
+
+from ...accumulators import confusion as matrices
+from ...accumulators.binary import check_beta
+from ...accumulators.report import Matrix
+from ...core.errors import StreamMetricsError
+from ...formulas import confusion
+from ...formulas.classes import averaged, weighted_mean
+from ...render.terminal import matrix_text
+from .base import StateMetric
+from .events import Events
+
+NO_PREDICTION = "(no prediction)"  # a model that has learnt nothing says None, which is a mistake
+
+
+class LabelMetric(StateMetric):
+    """Given another of these metrics as `cm`, the two share their counts: update only one."""
+
+    cm: Any = None  # what a clone is given, since it starts afresh
+
+    def __init__(self, cm: LabelMetric | None = None) -> None:
+        if cm is not None and not isinstance(cm, LabelMetric):
+            raise StreamMetricsError(
+                f"cm is a {type(cm).__module__}.{type(cm).__name__}; it must be the "
+                "ConfusionMatrix of streammetrics.integrations.river. To add a state, call merge."
+            )
+        super().__init__(Events(matrices.ConfusionMatrix()) if cm is None else cm._events)
+
+    def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+        self._events.add(y_true, NO_PREDICTION if y_pred is None else y_pred, w)
+
+    def revert(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+        self._events.remove(y_true, NO_PREDICTION if y_pred is None else y_pred, w)
+
+
+class _OfOneClass(LabelMetric, BinaryMetric):
+    """`pos_val` against all the other labels."""
+
+    _formula: Callable[..., float]
+
+    def __init__(self, cm: LabelMetric | None = None, pos_val: Hashable = True) -> None:
+        super().__init__(cm)
+        self.pos_val = pos_val
+
+    def _read(self, state: Any) -> float:
+        classes = state.class_counts()
+        if self.pos_val not in classes.labels:
+            return 0.0
+        place = classes.labels.index(self.pos_val)
+        return self._formula(*(count.item(place) for count in classes.counts))
+
+
+class _OfAllClasses(LabelMetric, MultiClassMetric):
+    _formula: Callable[..., Any]
+    _average: ClassVar[str]
+
+    def _read(self, state: Any) -> float:
+        return averaged(self._formula, state.class_counts(), self._average)
+
+
+class Precision(_OfOneClass):
+    _formula = staticmethod(confusion.precision)
+
+
+class Recall(_OfOneClass):
+    _formula = staticmethod(confusion.recall)
+
+
+class Jaccard(_OfOneClass):
+    _formula = staticmethod(confusion.jaccard)
+
+
+class MCC(_OfOneClass):
+    _formula, _fmt = staticmethod(confusion.mcc), ""
+
+
+class F1(_OfOneClass):
+    """The harmonic mean of precision and recall.
+
+    >>> metric = F1()
+    >>> for y_true, y_pred in [(True, True), (True, False), (False, False)]:
+    ...     metric.update(y_true, y_pred)
+    >>> metric, metric.state.count
+    (F1: 66.67%, 3)
+    """
+
+    _formula = staticmethod(confusion.fbeta)
+
+
+class FBeta(_OfOneClass):
+    def __init__(
+        self, beta: float, cm: LabelMetric | None = None, pos_val: Hashable = True
+    ) -> None:
+        super().__init__(cm, pos_val)
+        self.beta = check_beta(beta)
+
+    def _formula(self, tn: float, fp: float, fn: float, tp: float) -> float:
+        return confusion.fbeta(tn, fp, fn, tp, self.beta)
+
+
+class MacroPrecision(_OfAllClasses):
+    _formula, _average = staticmethod(confusion.precision), "macro"
+
+
+class MicroPrecision(MacroPrecision):
+    _average = "micro"
+
+
+class WeightedPrecision(MacroPrecision):
+    _average = "weighted"
+
+
+class MacroRecall(_OfAllClasses):
+    _formula, _average = staticmethod(confusion.recall), "macro"
+
+
+class MicroRecall(MacroRecall):
+    _average = "micro"
+
+
+class WeightedRecall(MacroRecall):
+    _average = "weighted"
+
+
+class MacroJaccard(_OfAllClasses):
+    _formula, _average = staticmethod(confusion.jaccard), "macro"
+
+
+class MicroJaccard(MacroJaccard):
+    _average = "micro"
+
+
+class WeightedJaccard(MacroJaccard):
+    _average = "weighted"
+
+
+class MacroF1(_OfAllClasses):
+    _formula, _average = staticmethod(confusion.fbeta), "macro"
+
+
+class MicroF1(MacroF1):
+    _average = "micro"
+
+
+class WeightedF1(MacroF1):
+    _average = "weighted"
+
+
+class MacroFBeta(_OfAllClasses):
+    _average = "macro"
+
+    def __init__(self, beta: float, cm: LabelMetric | None = None) -> None:
+        super().__init__(cm)
+        self.beta = check_beta(beta)
+
+    def _read(self, state: Any) -> float:
+        return state.fbeta(self.beta, self._average)
+
+
+class MicroFBeta(MacroFBeta):
+    _average = "micro"
+
+
+class WeightedFBeta(MacroFBeta):
+    _average = "weighted"
+
+
+class MultiFBeta(LabelMetric, MultiClassMetric):
+    """The mean F score, with a beta and a weight for each class."""
+
+    def __init__(
+        self,
+        betas: Mapping[Any, float],
+        weights: Mapping[Any, float] | None,
+        cm: LabelMetric | None = None,
+    ) -> None:
+        super().__init__(cm)
+        self.betas, self.weights = betas, weights
+
+    def _read(self, state: Any) -> float:
+        classes = state.class_counts()
+        betas: Any = np.ones(len(classes.labels))
+        weights = np.zeros(len(classes.labels))
+        for place, label in enumerate(classes.labels):
+            if classes.averaged[place] and label != NO_PREDICTION:
+                betas[place] = self.betas[label]
+                weights[place] = 1.0 if self.weights is None else self.weights[label]
+        return weighted_mean(confusion.fbeta(*classes.counts, betas), weights)
+
+
+class Accuracy(LabelMetric, MultiClassMetric):
+    def _read(self, state: Any) -> float:
+        return state.accuracy()
+
+
+class BalancedAccuracy(LabelMetric, MultiClassMetric):
+    def _read(self, state: Any) -> float:
+        return state.balanced_accuracy()
+
+
+class CohenKappa(LabelMetric, MultiClassMetric):
+    def _read(self, state: Any) -> float:
+        return state.kappa()
+
+
+class GeometricMean(LabelMetric, MultiClassMetric):
+    def _read(self, state: Any) -> float:
+        recalls = np.nan_to_num(state.recall(None))
+        return confusion.geometric_mean(recalls) if len(recalls) else 0.0
+
+
+class ConfusionMatrix(Accuracy):
+    """Prints as a matrix, and `metric[actual][predicted]` is a cell. Its value is the accuracy."""
+
+    @property
+    def classes(self) -> list[Any]:
+        return self.state.labels
+
+    def __getitem__(self, actual: Hashable) -> Mapping[Any, float]:
+        state = self.state
+        if actual not in state.labels:
+            return defaultdict(float)
+        row = state.confusion_matrix()[state.labels.index(actual)]
+        return defaultdict(float, zip(state.labels, row.tolist(), strict=True))
+
+    def __repr__(self) -> str:
+        labels = self.state.labels
+        return matrix_text(Matrix(labels, self.state.confusion_matrix())) if labels else ""
+
+
+class ClassificationReport(Accuracy):
+    """Prints as scikit-learn's classification report. Its value is the accuracy."""
+
+    def __init__(self, decimals: int = 2, cm: LabelMetric | None = None) -> None:
+        super().__init__(cm)
+        self.decimals = decimals
+
+    def __repr__(self) -> str:
+        return self.state.classification_report(digits=self.decimals + 2)
