@@ -17,13 +17,13 @@ THRESHOLD = 0.05
 def ours(events, read):
     m = sm.BinaryMetrics(THRESHOLD)
     update, f1, log_loss, roc_auc = m.update, m.f1, m.log_loss, m.roc_auc
-    for run in events:
+    for labels, scores in events:
         if read == "f1":
-            for y, p in run:
+            for y, p in zip(labels, scores, strict=True):
                 update(y, p)
                 f1(), log_loss()
         else:
-            for y, p in run:
+            for y, p in zip(labels, scores, strict=True):
                 update(y, p)
         if read == "auc":
             roc_auc()
@@ -34,13 +34,13 @@ def theirs(events, read):
     matrix, loss, auc = metrics.ConfusionMatrix(), metrics.LogLoss(), metrics.ROCAUC()
     count, lose, rank = matrix.update, loss.update, auc.update
     f1, log_loss, roc_auc = metrics.F1(cm=matrix).get, loss.get, auc.get
-    for run in events:
+    for labels, scores in events:
         if read == "f1":
-            for y, p in run:
+            for y, p in zip(labels, scores, strict=True):
                 count(y, p >= THRESHOLD), lose(y, p), rank(y, p)
                 f1(), log_loss()
         else:
-            for y, p in run:
+            for y, p in zip(labels, scores, strict=True):
                 count(y, p >= THRESHOLD), lose(y, p), rank(y, p)
         if read == "auc":
             roc_auc()
@@ -49,8 +49,8 @@ def theirs(events, read):
 
 def compare(path, count, target, read=None, every=1000):
     y, p = click_feed(count)
-    pairs = list(zip(y.astype(bool).tolist(), p.tolist(), strict=True))
-    events = [pairs[start : start + every] for start in range(0, count, every)]
+    y, p = y.astype(bool).tolist(), p.tolist()
+    events = [(y[at : at + every], p[at : at + every]) for at in range(0, count, every)]
     seconds, results = race(
         {"ours": lambda: ours(events, read), "river": lambda: theirs(events, read)}, rounds=3
     )

@@ -151,7 +151,8 @@ class BinaryMetrics(ScoredEvents, RankingFigures):
 
     @figure("F1", THRESHOLD)
     def f1(self) -> float:
-        return confusion.fbeta(*self._counts())
+        tn, fp, fn, tp = self._counts()
+        return confusion.fbeta(tn, fp, fn, tp)
 
     def fbeta(self, beta: float) -> float:
         """The F score in which recall matters `beta` times as much as precision."""
@@ -196,7 +197,8 @@ class BinaryMetrics(ScoredEvents, RankingFigures):
             self._need_probabilities()
         sums = self._sums()
         total = sums[field - at.SUMS]  # reverts can leave it a rounding error below zero
-        return ratio(total if total > 0.0 else 0.0, sums[0] + sums[1] + sums[2] + sums[3])
+        weight = sums[0] + sums[1] + sums[2] + sums[3]
+        return (total if total > 0.0 else 0.0) / weight if weight else math.nan
 
     @figure("Log loss", PROBABILITIES, "lower")
     def log_loss(self) -> float:

@@ -77,7 +77,7 @@ def _cut(state: BinaryMetrics, threshold: float) -> str:
 def ranking_notes(state: RankingFigures) -> Iterator[str]:
     bins = state.bins()
     if not len(bins.low):
-        yield "No events with a label were counted, so no figure is defined."
+        yield "No events with a label and a weight above 0 were counted, so no figure is defined."
         return
     for name, weights in (("positive", bins.positives), ("negative", bins.negatives)):
         if not weights.any():

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import math
 import struct
-from array import array
 from collections.abc import Callable, Hashable
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
 
 from ..core import layout as at
-from ..core.absorb import absorb, absorb_one, take_back
+from ..core.absorb import SHORT, absorb, absorb_if_sound, absorb_one, take_back
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.checks import (
@@ -27,7 +27,7 @@ from ..core.checks import (
     skipped_events,
     weight_error,
 )
-from ..core.columns import as_number, as_numbers, check_lengths, is_missing, scalar
+from ..core.columns import FLOAT_TYPES, as_number, as_numbers, check_lengths, is_missing, scalar
 from ..core.errors import InputError
 from ..core.histogram import fitted, merged, read_bins, scaled
 from ..core.labels import BinaryLabels
@@ -38,13 +38,24 @@ from ..formulas.bins import Bins
 
 MOST_WAITING = 1024  # single events wait for the kernel in buffers of this many
 _SUMS: Any = struct.Struct(f"{8 * at.TN}x7d").unpack_from
+_ONE = 1.0
+_NUMBERS = frozenset((float, int, bool, np.float64, np.float32, np.int64, np.int32))
+_COMMON_TYPES = frozenset(product(map(np.dtype, "?bBiqfd"), FLOAT_TYPES))
 _BOTH_LABELS = np.array((0, 1), np.uint8)
 _OPEN_RANGE = {"probability": (-5e-324, math.nextafter(1.0, 2.0))}
 
 
 @functools.cache
-def _absorb_one() -> Callable[[State, int, float], State]:
+def _absorb_one() -> Callable[[State, int, float], Any]:
     return entry_point(absorb_one, np.empty(1), 0, 0.0)
+
+
+def _as_floats(numbers: list[float]) -> np.ndarray:
+    """The numbers that are in the list now, twice as fast as NumPy converts them."""
+    now = numbers[:]
+    floats = np.empty(len(now))
+    struct.pack_into(f"{len(now)}d", floats.data, 0, *now)
+    return floats
 
 
 class ScoredEvents(Accumulator):
@@ -57,8 +68,10 @@ class ScoredEvents(Accumulator):
         self._score_type = at.SCORE_TYPES[self._field(at.SCORE_TYPE)]
         self._below, self._above = _OPEN_RANGE.get(self._score_type, (-math.inf, math.inf))
         # Appending is atomic, so `update` needs no lock. Only the lock's holder removes.
-        self._negatives, self._positives = array("d"), array("d")
-        self._weighted = array("d")  # label, score, weight, label, ...
+        self._negatives: list[float] = []
+        self._positives: list[float] = []
+        self._weighted: list[float] = []  # label, score, weight, label, ...
+        self._recent_sums: tuple[float, ...] | None = None  # None once the state may have changed
         self._set_labels(BinaryLabels(scalar(pos_label)))
 
     def _set_labels(self, labels: BinaryLabels) -> None:
@@ -66,6 +79,7 @@ class ScoredEvents(Accumulator):
         self._buffer_of = {labels.positive: self._positives}
         if labels.negative is not None:
             self._buffer_of[labels.negative] = self._negatives
+        self._limits = labels.limits(self._score_type)
 
     def _field(self, field: int) -> int:
         return int(self._state.view(np.int64)[field])
@@ -81,7 +95,7 @@ class ScoredEvents(Accumulator):
     @property
     def count(self) -> int:
         with self._lock:
-            self._flush()
+            self._sums()
             return self._field(at.NEGATIVE_COUNT) + self._field(at.POSITIVE_COUNT)
 
     @property
@@ -92,29 +106,42 @@ class ScoredEvents(Accumulator):
     def nbytes(self) -> int:
         """The memory that the counts and the histogram take."""
         waiting = len(self._negatives) + len(self._positives) + len(self._weighted)
-        return self._state.nbytes + 8 * waiting
+        return self._state.nbytes + 32 * waiting
 
-    def update(self, y_true: Any, y_score: Any, sample_weight: Any = 1.0) -> None:
+    def update(self, y_true: Any, y_score: Any, sample_weight: Any = _ONE) -> None:
         """Count one event."""
-        try:
-            waiting = self._buffer_of[y_true]
-            if not self._below < y_score < self._above:
-                raise ValueError
-            if sample_weight == 1.0:
-                waiting.append(y_score)
-            elif type(sample_weight) is float and 0.0 <= sample_weight <= MOST_WEIGHT:
-                event = (waiting is self._positives, float(y_score), sample_weight)
-                waiting = self._weighted
-                waiting.extend(event)
+        if sample_weight is _ONE and isinstance(y_score, float):
+            try:
+                waiting = self._buffer_of[y_true]
+            except (KeyError, TypeError):
+                pass
             else:
-                raise ValueError
-        except (KeyError, TypeError, ValueError, OverflowError):
-            pass
-        else:
-            if len(waiting) >= MOST_WAITING:
-                with self._lock:
-                    self._flush()
-            return
+                if self._below < y_score and y_score < self._above:  # quicker than a chain
+                    waiting.append(y_score)
+                    if len(waiting) >= MOST_WAITING:
+                        self._flush()
+                    return
+        self._update_any(y_true, y_score, sample_weight)
+
+    def _update_any(self, y_true: Any, y_score: Any, sample_weight: Any) -> None:
+        """An event with a weight, or with numbers of another type than float."""
+        if type(y_score) in _NUMBERS and type(sample_weight) in _NUMBERS:
+            try:
+                waiting = self._buffer_of[y_true]
+                score, weight = float(y_score), float(sample_weight)
+            except (KeyError, TypeError, OverflowError):
+                pass
+            else:
+                if self._below < score < self._above and 0.0 <= weight <= MOST_WEIGHT:
+                    if weight == 1.0:
+                        waiting.append(score)
+                    else:
+                        event = (waiting is self._positives, score, weight)
+                        waiting = self._weighted
+                        waiting.extend(event)
+                    if len(waiting) >= MOST_WAITING:
+                        self._flush()
+                    return
         self._update_carefully(y_true, y_score, sample_weight)
 
     def _update_carefully(self, y_true: Any, y_score: Any, sample_weight: Any) -> None:
@@ -148,32 +175,27 @@ class ScoredEvents(Accumulator):
         return label, score, weight, labels
 
     def _flush(self) -> None:
-        """Send the waiting events through the kernel. The caller holds the lock."""
-        if self._negatives:
-            self._flush_class(self._negatives, 0)
-        if self._positives:
-            self._flush_class(self._positives, 1)
-        if self._weighted:
-            events = np.frombuffer(self._weighted[:]).reshape(-1, 3)
-            labels, scores, weights = plain(events[:, 0], np.uint8), *plain(events.T[1:])
-            self._state = absorb(self._state, labels, scores, weights, at.SAMPLED)
-            del self._weighted[: events.size]
-
-    def _flush_class(self, waiting: array[float], label: int) -> None:
-        if len(waiting) == 1:
-            self._state = _absorb_one()(self._state, label, waiting[0])
-            del waiting[0]
-            return
-        scores = np.frombuffer(waiting[:])
-        labels = np.full(len(scores), label, np.uint8)
-        self._state = absorb(self._state, labels, scores, NO_WEIGHTS, at.UNWEIGHTED)
-        del waiting[: len(scores)]
+        """Send the waiting events through the kernel."""
+        with self._lock:
+            self._recent_sums = None
+            for label, waiting in enumerate((self._negatives, self._positives)):
+                if waiting:
+                    scores = _as_floats(waiting)
+                    labels = np.full(len(scores), label, np.uint8)
+                    self._state = absorb(self._state, labels, scores, NO_WEIGHTS, at.UNWEIGHTED)
+                    del waiting[: len(scores)]
+            if self._weighted:
+                events = _as_floats(self._weighted).reshape(-1, 3)
+                labels, scores, weights = plain(events[:, 0], np.uint8), *plain(events.T[1:])
+                self._state = absorb(self._state, labels, scores, weights, at.SAMPLED)
+                del self._weighted[: events.size]
 
     def revert(self, y_true: Any, y_score: Any, sample_weight: Any = 1.0) -> None:
         """Take back one event. Counts and bounds hold, but lost resolution does not return."""
         with self._lock:
             label, score, weight, labels = self._check_one(y_true, y_score, sample_weight)
-            self._flush()
+            self._sums()  # the quick way to flush a single event
+            self._recent_sums = None
             if label is None and self.skipped:
                 self._state.view(np.int64)[at.SKIPPED] -= 1
                 return
@@ -214,6 +236,7 @@ class ScoredEvents(Accumulator):
     def add(self, batch: Batch) -> None:
         ((labels, scores), weights, _, trials, seen), skipped = batch.kept()
         with self._lock:
+            self._recent_sums = None
             if seen is not self._labels:
                 self._set_labels(self._labels.joined(seen))
             meaning = at.UNWEIGHTED if weights is None else at.SAMPLED
@@ -227,6 +250,19 @@ class ScoredEvents(Accumulator):
     def update_many(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
         """Count a batch, whole or not at all: lists, NumPy, pandas, Polars, Arrow or tensors."""
         with self._lock:
+            if (
+                sample_weight is None
+                and type(y_true) is type(y_score) is np.ndarray
+                and y_true.ndim == y_score.ndim == 1
+                and len(y_true) == len(y_score) <= SHORT
+                and (y_true.dtype, y_score.dtype) in _COMMON_TYPES
+            ):
+                self._recent_sums = None
+                sound, moved = absorb_if_sound(self._state, y_true, y_score, self._limits)
+                if moved is not None:
+                    self._state = moved
+                if sound:
+                    return
             self.add(self.check(y_true, y_score, sample_weight))
 
     def update_counts(self, positives: Any, trials: Any, y_score: Any) -> None:
@@ -259,10 +295,26 @@ class ScoredEvents(Accumulator):
 
     def _sums(self) -> tuple[float, ...]:
         """tn, fp, fn, tp, then the sums of log loss, squared error and probability."""
-        with self._lock:
-            if self._negatives or self._positives or self._weighted:
+        waiting = self._negatives or self._positives
+        if not (waiting or self._weighted) and (sums := self._recent_sums):
+            return sums
+        self._lock.acquire()  # a read after every event comes this way, and `with` costs more
+        try:
+            self._recent_sums = None
+            if len(waiting) == 1:
+                moved, sums = _absorb_one()(self._state, waiting is self._positives, waiting[0])
+                if moved is not None:
+                    self._state = moved
+                del waiting[0]
+            else:
+                sums = None
+            if sums is None or self._positives or self._weighted:
                 self._flush()
-            return _SUMS(self._state)
+                sums = _SUMS(self._state)
+            self._recent_sums = sums
+            return sums
+        finally:
+            self._lock.release()
 
     def _check_merge(self, other: Any) -> None:
         super()._check_merge(other)
@@ -270,6 +322,7 @@ class ScoredEvents(Accumulator):
 
     def _merge(self, other: Self) -> None:
         other._flush()
+        self._recent_sums = None
         self._set_labels(self._labels.joined(other._labels))
         self._state = merged(self._state, other._state)
 
@@ -291,4 +344,5 @@ class ScoredEvents(Accumulator):
     def _restore(self, fields: dict[str, Any]) -> None:
         if fields["negative_label"] is not None:
             self._set_labels(self._labels.admitting(fields["negative_label"]))
+        self._recent_sums = None
         self._state = unpacked(self._state, fields["events"])

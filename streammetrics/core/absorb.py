@@ -11,9 +11,10 @@ import math
 
 import numpy as np
 from numba import carray, int64, uint64
+from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from ..formulas.bins import Floats
-from ..formulas.jit import kernel, stack, step
+from ..formulas.jit import borrowed, kernel, stack, step
 from ..formulas.pointwise import (
     LN2,
     clipped,
@@ -23,6 +24,7 @@ from ..formulas.pointwise import (
     probability_and_loss_of_logit,
 )
 from . import layout as at
+from .checks import screen
 from .front import hold
 from .histogram import (
     add_to_sum,
@@ -36,6 +38,8 @@ from .histogram import (
 )
 from .keys import key_of_probability, key_of_real
 from .layout import BLOCK, Ints, State
+
+SHORT = 4096  # the longest batch that is checked and added in one call
 
 # Letting the compiler reorder additions is what vectorises a sum. Only a block allows it.
 reduction = step(fastmath={"reassoc", "contract", "nsz"})
@@ -171,17 +175,34 @@ def _scatter(
         if meaning != at.UNWEIGHTED and weight == 0.0:
             continue
         row = uint64(index[slot_of(key, shift, slot_bits)])
-        # One test shows both that this is the key's row and that its range needs no widening.
-        if (key < ints[row]) | (key > ints[row + uint64(at.HIGH)]):
+        if (not row) | ((ints[row] ^ key) >> (shift & 63) != 0):
             row = uint64(claim_row(ints, order, index, key, key))
             if not row:
                 return int64(i)
+        ints[row] = min(ints[row], key)
+        ints[row + uint64(at.HIGH)] = max(ints[row + uint64(at.HIGH)], key)
         row += uint64(labels[i])
         state[row + uint64(at.WEIGHT)] += weight
         state[row + uint64(at.OFFSETS)] += weight * offset_of(key, shift)
         if keeps_squares:
             state[row + uint64(at.SQUARES)] += weight * weight if meaning == at.SAMPLED else weight
     return len(keys)
+
+
+@step(inline="always")
+def _add_sums(
+    state: State,
+    labels: np.ndarray,
+    raw_scores: Floats,
+    weights: Floats,
+    meaning: int,
+    scores: Floats,
+    keys: Ints,
+) -> None:
+    """All but the histogram, for which it fills in `scores` and `keys`."""
+    _measure(state, raw_scores, scores, keys)
+    _add_confusion(state, labels, scores, weights, meaning, int64(1))
+    _add_losses(state, labels, scores, weights, meaning, int64(1))
 
 
 @kernel()
@@ -210,13 +231,12 @@ def absorb_through(
         elif not start:
             for i in range(size):
                 weights[i] = 1.0
-        _measure(state, raw_scores[start : start + size], scores, keys)
-        _add_confusion(state, block, scores, weights, meaning, int64(1))
-        _add_losses(state, block, scores, weights, meaning, int64(1))
+        raw = borrowed(raw_scores)[start : start + size]
+        _add_sums(borrowed(state), block, raw, weights, meaning, scores, keys)
         if len(front):
-            size = hold(front, block, keys)
+            size = hold(front, block, keys, raw)
             keys = carray(key_space, size)
-        done = _scatter(state, block, keys, weights, meaning, int64(0))
+        done = _scatter(borrowed(state), block, keys, weights, meaning, int64(0))
         while done < size:
             state = with_room(state, len(labels) - start - done)
             done = _scatter(state, block, keys, weights, meaning, done)
@@ -239,10 +259,36 @@ def _block_of_one(label: int, score: float, weight: float) -> tuple[np.ndarray, 
     return labels, scores, weights
 
 
-@kernel(nogil=False)  # too short to be worth handing the GIL to another thread
-def absorb_one(state: State, label: int, score: float) -> State:
+# The next two serve calls so short that handing an array back to Python would be much of their
+# cost, and handing the GIL to another thread far more. They return the state only if it moved.
+
+
+@kernel(nogil=False)
+def absorb_one(state: State, label: int, score: float) -> tuple[State | None, tuple[float, ...]]:
+    """Also returns the sums from TN to PREDICTED."""
     labels, scores, weights = _block_of_one(label, score, 1.0)
-    return absorb(state, labels, scores, weights, int64(at.UNWEIGHTED))
+    keys, meaning = carray(stack(1, np.int64), 1), int64(at.UNWEIGHTED)
+    _add_sums(borrowed(state), labels, scores, weights, meaning, scores, keys)
+    sums = to_fixed_tuple(borrowed(state)[at.TN :], 7)
+    if _scatter(borrowed(state), labels, keys, weights, meaning, int64(0)):
+        return None, sums
+    moved = with_room(state, int64(1))
+    _scatter(moved, labels, keys, weights, meaning, int64(0))
+    return moved, sums
+
+
+@kernel(nogil=False)
+def absorb_if_sound(
+    state: State, y_true: np.ndarray, y_score: np.ndarray, limits: Floats
+) -> tuple[bool, State | None]:
+    """Screen a batch of at most SHORT events, and add it if it passes."""
+    labels = carray(stack(SHORT, np.uint8), len(y_true))
+    scores = carray(stack(SHORT, np.float64), len(y_true))
+    for i in range(len(scores)):
+        scores[i] = y_score[i]
+    sound = screen(y_true, scores, limits, labels)
+    after = absorb(state, labels, scores, scores, int64(at.UNWEIGHTED)) if sound else state
+    return sound, None if after.ctypes.data == state.ctypes.data else after
 
 
 @kernel(nogil=False)

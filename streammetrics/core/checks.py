@@ -54,15 +54,13 @@ def all_within(values: np.ndarray, low: float, high: float) -> bool:
 
 @kernel()
 def screen(
-    labels: np.ndarray,
-    scores: np.ndarray,
-    positive: float,
-    negative: float,
-    low: float,
-    high: float,
-    is_positive: np.ndarray,
+    labels: np.ndarray, scores: np.ndarray, limits: np.ndarray, is_positive: np.ndarray
 ) -> bool:
-    """Mark the positives. True if every label is one of the two and every score is in range."""
+    """Mark the positives. True if every label is one of the two and every score is in range.
+
+    `limits` holds the positive label, the negative one, and the lowest and highest score.
+    """
+    positive, negative, low, high = limits[0], limits[1], limits[2], limits[3]
     sound = True
     for i in range(len(labels)):
         label = np.float64(labels[i])

@@ -11,16 +11,16 @@ from __future__ import annotations
 import numpy as np
 from numba import carray, int64, uint64
 
-from ..formulas.jit import kernel, stack, step
+from ..formulas.jit import kernel, prefetch, stack, step
 from . import layout as at
 from .histogram import claim_row, offset_of, views, with_room
 from .layout import BLOCK, Ints, State
 
 ENTRIES, ENTRY_WORDS = 1 << 15, 4
 LOW, SPAN, TALLY = 0, 1, 2
-COUNT_SHIFT = 42
+COUNT_SHIFT = 41
 # Within these two limits, neither half of a tally overflows between drains.
-MOST_EVENTS, MOST_SHIFT = 1 << 20, 54
+MOST_EVENTS, MOST_SHIFT = 1 << 21, 52
 NO_FRONT = np.empty(0, np.int64)
 
 
@@ -36,8 +36,11 @@ def new_front(shift: int) -> Ints:
 
 
 @step()
-def hold(front: Ints, labels: np.ndarray, keys: Ints) -> int:
-    """Tally a block. Events whose entry another bin has taken move to its start; says how many."""
+def hold(front: Ints, labels: np.ndarray, keys: Ints, scores: np.ndarray) -> int:
+    """Tally a block. Events whose entry another bin has taken move to its start; says how many.
+
+    This loop leaves main memory idle, so it also fetches the block that follows `scores`.
+    """
     shift = front[len(front) - 1] & 63
     tallies = carray(stack(BLOCK, np.uint64), len(keys))
     increments = carray(stack(BLOCK, np.int64), len(keys))
@@ -50,6 +53,7 @@ def hold(front: Ints, labels: np.ndarray, keys: Ints) -> int:
     for i in range(len(keys)):
         key, tally = keys[i], tallies[i]
         entry = tally & uint64(-ENTRY_WORDS)
+        prefetch(scores, BLOCK + i)
         low, span = front[entry], front[entry + uint64(SPAN)]
         if uint64(key - low) >= uint64(span):
             if not span:

@@ -211,8 +211,9 @@ def with_room(state: State, to_come: int) -> State:
     size = ints[at.SIZE]
     if size >= _most_rows(ints):
         return fitted(state)
-    # Many small states live side by side, so growth follows what is known to be coming.
-    capacity = size + max(min(to_come, 3 * size + 2048), size // 4 + 4)
+    # Many small states live side by side, so their growth follows what is known to be coming.
+    least = size // 4 + 4 if size < 1024 else size
+    capacity = size + max(min(to_come, 3 * size + 2048), least)
     return rebuilt(state, min(capacity, _most_rows(ints)), ints[at.ROW_WIDTH], ints[at.SHIFT])
 
 

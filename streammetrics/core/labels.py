@@ -61,13 +61,13 @@ class BinaryLabels(NamedTuple):
         labels = self
         if labels.negative is None:  # nearly always, the first few events settle it
             labels = labels._learnt(values[:1024], names)
-        limits = (*labels._numbers(names), *score_range(score_type))
+        limits = labels.limits(score_type, names)
         if len(values) < EVENTS_PER_THREAD:
-            sound = screen(values, scores, *limits, is_positive)
+            sound = screen(values, scores, limits, is_positive)
         else:
             sound = all(
                 in_parallel(
-                    lambda part: screen(values[part], scores[part], *limits, is_positive[part]),
+                    lambda part: screen(values[part], scores[part], limits, is_positive[part]),
                     parts_for(len(values)),
                 )
             )
@@ -77,6 +77,10 @@ class BinaryLabels(NamedTuple):
         labels = labels._learnt(values, names)
         skipped = skipped_events(missing, y_true=_absent(values, names), y_score=np.isnan(scores))
         return is_positive, skipped, labels
+
+    def limits(self, score_type: str, names: list[Hashable] | None = None) -> np.ndarray:
+        """What `screen` checks a batch against."""
+        return np.array((*self._numbers(names), *score_range(score_type)))
 
     def _numbered(self, y_true: Any) -> tuple[np.ndarray, list[Hashable] | None]:
         """Numeric labels as they are, or else codes and the labels that they stand for."""

@@ -14,7 +14,7 @@ from .errors import StreamMetricsError
 from .front import MOST_EVENTS, NO_FRONT, drained, new_front
 from .histogram import fitted, merged
 from .layout import Ints, State
-from .threads import in_parallel, parts_for
+from .threads import EVENTS_PER_THREAD, in_parallel, parts_for
 
 MOST_BINS = 1 << 24
 CHUNK = 1 << 16  # events converted to float64 at a time: they stay in cache, and memory stays flat
@@ -66,7 +66,7 @@ def add_events(
 ) -> State:
     """`state` with checked events added, on several cores when there are enough of them."""
 
-    def add(part: State, span: slice, front: Ints = NO_FRONT) -> State:
+    def add(part: State, span: slice, front: Ints) -> State:
         for start in range(span.start, span.stop, CHUNK):
             chunk = slice(start, min(start + CHUNK, span.stop))
             chunk_weights = NO_WEIGHTS if weights is None else plain(weights[chunk])
@@ -89,8 +89,9 @@ def add_events(
             start, stretch = start + stretch, min(4 * stretch, MOST_EVENTS)
         return part
 
-    if len(labels) <= CHUNK:
-        return add(state, slice(0, len(labels)))
+    if len(labels) < EVENTS_PER_THREAD:
+        weights = NO_WEIGHTS if weights is None else plain(weights)
+        return absorb_through(NO_FRONT, state, labels, plain(scores), weights, meaning)
     # Long batches are counted apart from the state, so an interrupt leaves it as it was.
     total, *others = in_parallel(add_apart, parts_for(len(labels)))
     for part in (*others, state):
