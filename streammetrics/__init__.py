@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .accumulators.binary import BinaryMetrics as BinaryMetrics
     from .accumulators.comparison import Comparison as Comparison
-    from .accumulators.difference import compare as compare
     from .accumulators.confusion import ConfusionMatrix as ConfusionMatrix
+    from .accumulators.difference import compare as compare
     from .accumulators.histogram import ScoreHistogram as ScoreHistogram
     from .accumulators.multiclass import MulticlassMetrics as MulticlassMetrics
     from .accumulators.multilabel import MultilabelMetrics as MultilabelMetrics
@@ -23,8 +23,13 @@ if TYPE_CHECKING:
     from .core.errors import StateError as StateError
     from .core.errors import StreamMetricsError as StreamMetricsError
     from .formulas.pointwise import correct_downsampling as correct_downsampling
+    from .streams.decayed import Decayed as Decayed
+    from .streams.grouped_auc import GroupedAUC as GroupedAUC
+    from .streams.rolling import Rolling as Rolling
     from .streams.join import JoinFullError as JoinFullError
     from .streams.join import LabelJoin as LabelJoin
+    from .streams.sliced import Sliced as Sliced
+    from .streams.windowed import Windowed as Windowed
 
 __version__ = "0.1.0"
 
@@ -34,6 +39,8 @@ _MODULES = {
     "BinaryMetrics": "accumulators.binary",
     "Comparison": "accumulators.comparison",
     "ConfusionMatrix": "accumulators.confusion",
+    "Decayed": "streams.decayed",
+    "GroupedAUC": "streams.grouped_auc",
     "InputError": "core.errors",
     "JoinFullError": "streams.join",
     "LabelJoin": "streams.join",
@@ -41,10 +48,13 @@ _MODULES = {
     "MulticlassMetrics": "accumulators.multiclass",
     "MultilabelMetrics": "accumulators.multilabel",
     "Report": "accumulators.report",
+    "Rolling": "streams.rolling",
     "ScoreHistogram": "accumulators.histogram",
+    "Sliced": "streams.sliced",
     "StateError": "core.errors",
     "StreamMetricsError": "core.errors",
     "compare": "accumulators.difference",
+    "Windowed": "streams.windowed",
     "correct_downsampling": "formulas.pointwise",
     "estimate": "accumulators.unlabelled",
     "score_drift": "accumulators.unlabelled",

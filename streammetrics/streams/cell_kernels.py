@@ -1,0 +1,136 @@
+"""Kernels over a list of kernel states, so that a slice costs no Python object and no Python call.
+
+Python must not index such a list or take its length: Numba would compile that in every process.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numba import int64
+from numba.typed import List
+
+from ..core import layout as at
+from ..core.absorb import absorb
+from ..core.histogram import fitted, merged, scaled
+from ..core.layout import Ints, State
+from ..core.packing import pack, unpack
+from ..formulas.bins import Floats
+from ..formulas.jit import kernel
+
+States = Any
+
+
+@kernel()
+def new_states(first: State) -> States:
+    states = List()
+    states.append(first.copy())
+    return states
+
+
+@kernel()
+def grow(states: States, blank: State, size: int) -> None:
+    while len(states) < size:
+        states.append(blank.copy())
+
+
+@kernel()
+def absorb_runs(
+    states: States,
+    cells: Ints,
+    edges: Ints,
+    labels: np.ndarray,
+    scores: Floats,
+    weights: Floats,
+    meaning: int,
+) -> None:
+    """Add the events between each two edges to a cell. Threads may share `states`, not cells."""
+    for run in range(len(cells)):
+        start, stop = edges[run], edges[run + 1]
+        states[cells[run]] = absorb(
+            states[cells[run]], labels[start:stop], scores[start:stop], weights[start:stop], meaning
+        )
+
+
+@kernel()
+def skip(states: States, cells: Ints) -> None:
+    for cell in cells:
+        states[cell].view(np.int64)[at.SKIPPED] += 1
+
+
+@kernel()
+def merge_into(states: States, targets: Ints, others: States) -> None:
+    for cell in range(len(targets)):
+        states[targets[cell]] = merged(states[targets[cell]], others[cell])
+
+
+@kernel()
+def copies(states: States) -> States:
+    twins = new_states(states[0])
+    for cell in range(1, len(states)):
+        twins.append(states[cell].copy())
+    return twins
+
+
+@kernel()
+def fitted_copy(states: States, cell: int) -> State:
+    states[cell] = fitted(states[cell])
+    return states[cell].copy()
+
+
+@kernel()
+def limit(states: States, max_bins: int) -> None:
+    for cell in range(len(states)):
+        ints = states[cell].view(np.int64)
+        ints[at.MAX_BINS] = min(ints[at.MAX_BINS], max_bins)
+        if ints[at.SIZE] > max_bins:
+            states[cell] = fitted(states[cell])
+
+
+@kernel()
+def scale(states: States, factor: float) -> None:
+    for cell in range(len(states)):
+        states[cell] = scaled(states[cell], factor)
+
+
+@kernel()
+def sizes(states: States) -> Ints:
+    """Each cell's count of events, and its bytes."""
+    found = np.empty((2, len(states)), np.int64)
+    for cell in range(len(states)):
+        ints = states[cell].view(np.int64)
+        found[0, cell] = ints[at.NEGATIVE_COUNT] + ints[at.POSITIVE_COUNT]
+        found[1, cell] = 8 * len(ints)
+    return found
+
+
+@kernel()
+def pack_all(states: States) -> tuple[np.ndarray, Ints]:
+    """The cells' bytes end to end, and the length of each."""
+    data, end = np.empty(4096, np.uint8), 0
+    lengths = np.empty(len(states), np.int64)
+    for cell in range(len(states)):
+        states[cell] = fitted(states[cell])
+        own = pack(states[cell])
+        if end + len(own) > len(data):
+            old, data = data, np.empty(2 * (end + len(own)), np.uint8)
+            for byte in range(end):
+                data[byte] = old[byte]
+        for byte in range(len(own)):
+            data[end + byte] = own[byte]
+        lengths[cell] = len(own)
+        end += len(own)
+    return data[:end], lengths
+
+
+@kernel()
+def unpack_all(states: States, data: np.ndarray, lengths: Ints) -> bool:
+    """Fill blank cells. The lengths must add up to the data's. False if any cell is malformed."""
+    start = int64(0)
+    for cell in range(len(lengths)):
+        states[cell], sound = unpack(states[cell], data[start : start + lengths[cell]])
+        if not sound:
+            return False
+        start += lengths[cell]
+    return True

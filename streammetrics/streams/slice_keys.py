@@ -1,0 +1,161 @@
+"""Slice keys, of one column or several, as integer codes and the keys that they stand for."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.columns import as_arrow, as_column, check_lengths, factorize, is_missing, scalar
+from ..core.errors import InputError, StreamMetricsError
+from ..core.state import plain
+from .grouping import first_rows
+
+PLAIN_KEYS = frozenset((str, int, bool, type(None)))
+Coded = tuple[np.ndarray, Sequence[Hashable]]  # a code of -1 is a missing key
+
+
+class Overflow(enum.Enum):
+    """The key of the slice that takes every key past `max_slices`. It equals no key of a user's."""
+
+    KEY = "(other)"
+
+    def __repr__(self) -> str:
+        return self.value
+
+    __str__ = __repr__
+
+
+def key_name(key: Hashable) -> str:
+    """A key as people read it."""
+    if isinstance(key, tuple):
+        return " / ".join(map(key_name, key))
+    return "(missing)" if key is None else str(key)
+
+
+def is_one_value(value: Any) -> bool:
+    return isinstance(value, str | bytes) or not hasattr(value, "__iter__") or _is_0d(value)
+
+
+def _is_0d(value: Any) -> bool:
+    return getattr(value, "ndim", None) == 0
+
+
+def _part(value: Any) -> Hashable:
+    if type(value) in PLAIN_KEYS:
+        return value
+    value = scalar(value.astype("M8[us]") if isinstance(value, np.datetime64) else value)
+    try:
+        hash(value)
+    except TypeError:
+        remedy = "Use text, numbers, dates or a tuple of them."
+        raise InputError("key", value, "not a slice key", remedy=remedy) from None
+    return None if is_missing(value) else value
+
+
+def _named(columns: Any, names: Sequence[str], by: tuple[str, ...] | None) -> list[Any]:
+    if absent := [name for name in by or () if name not in names]:
+        raise StreamMetricsError(f"key has no {absent[0]!r}; it has {list(names)}.")
+    return [columns[name] for name in by or names]
+
+
+def one_key(key: Any, by: tuple[str, ...] | None) -> Hashable:
+    """Python values, with None for a missing one, and a tuple only for several columns."""
+    if isinstance(key, Mapping):
+        key = _named(key, list(key), by)
+    parts = tuple(map(_part, key)) if isinstance(key, tuple | list) else (_part(key),)
+    if by and len(parts) != len(by):
+        raise InputError("key", key, f"not one value for each of {', '.join(by)}")
+    return parts[0] if len(parts) == 1 else parts
+
+
+def coded_list(keys: list[Hashable]) -> Coded:
+    code_of = {key: code for code, key in enumerate(dict.fromkeys(keys))}
+    return np.fromiter(map(code_of.__getitem__, keys), np.int32, len(keys)), list(code_of)
+
+
+def _coded_column(values: Any) -> Coded:
+    if as_arrow(values) is None:
+        values = as_column(values, "key")
+        if values.dtype.kind == "M":
+            values = values.astype("M8[us]")
+        elif values.dtype.kind in "iu" and len(values):
+            # Small whole numbers are their own codes. As unsigned, a negative one is not small.
+            highest = int(values.view(f"u{values.itemsize}").max())
+            if highest <= min(len(values) + 4096, np.iinfo(values.dtype).max, 2**31 - 2):
+                return values, range(highest + 1)
+        if values.dtype.kind in "biuf" and len(values) > 4096:
+            import pyarrow as pa
+
+            values = pa.array(values)
+    return factorize(values, "key")
+
+
+def _columns_of(key: Any, size: int, by: tuple[str, ...] | None) -> list[Any] | None:
+    """The columns of a key, or None if it is given row by row."""
+    if isinstance(key, Mapping):
+        return _named(key, list(key), by)
+    if hasattr(key, "columns"):
+        return _named(key, list(getattr(key, "column_names", key.columns)), by)
+    if isinstance(key, np.ndarray) and key.ndim == 2:
+        return list(key.T)
+    if not isinstance(key, tuple | list) or not key:
+        return [key]
+    if is_one_value(key[0]):
+        return [key] if not by or len(by) == 1 else None
+    if isinstance(key, list) and isinstance(key[0], tuple | Mapping):
+        return None
+    if isinstance(key, list) and isinstance(key[0], list) and len(key) == size:
+        if len(key[0]) == size > 1:
+            raise StreamMetricsError(
+                f"key is {size} lists of {size} values, which could be rows or columns. "
+                "Pass a tuple of columns, or a list of tuples."
+            )
+        return None
+    return list(key)
+
+
+def _combined(columns: list[Coded]) -> Coded:
+    codes, names = columns[0]
+    for more, more_names in columns[1:]:
+        pairs = (codes.astype(np.int64) + 1) * (len(more_names) + 1) + (more.astype(np.int64) + 1)
+        codes, names = _coded_column(pairs)
+    rows = first_rows(plain(codes, np.int32), len(names))
+    parts = (
+        [names[at] if at >= 0 else None for at in own[rows].tolist()] for own, names in columns
+    )
+    dense = np.empty(len(names), np.int32)
+    dense[codes[rows]] = np.arange(len(rows))
+    return dense[codes], list(zip(*parts, strict=True))
+
+
+def coded_keys(key: Any, size: int, by: tuple[str, ...] | None) -> Coded:
+    """The keys of a batch of `size` events. One key alone stands for all of them."""
+    is_one_tuple = isinstance(key, tuple) and by and len(by) > 1 and all(map(is_one_value, key))
+    if is_one_value(key) or is_one_tuple:
+        return np.zeros(size, np.int32), [one_key(key, by)]
+    columns = _columns_of(key, size, by)
+    if columns is None:
+        try:
+            codes, names = coded_list(key)
+        except TypeError:  # rows as lists or dicts
+            codes, names = np.arange(len(key)), key
+        recoded, names = coded_list([one_key(name, by) for name in names])
+        coded: list[Coded] = [(recoded[codes], names)]
+    elif not columns or (by and len(by) != len(columns) and size):
+        raise StreamMetricsError(f"key has {len(columns)} columns, but by is {by!r}.")
+    else:
+        coded = [
+            coded_keys(column, size, None) if is_one_value(column) else _coded_column(column)
+            for column in columns
+        ]
+    for codes, _ in coded:
+        check_lengths(y_true=range(size), key=codes)
+    codes, names = coded[0] if len(coded) == 1 else _combined(coded)
+    if not isinstance(names, range) and tuple in set(map(type, names)) and len(coded) == 1:
+        recoded, names = coded_list([*(one_key(name, by) for name in names), None])
+        codes = recoded[codes]
+    # Kernels are compiled for these two types only.
+    return plain(codes, np.int64 if codes.dtype == np.int64 else np.int32), names

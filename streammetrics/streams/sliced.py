@@ -1,0 +1,330 @@
+"""`Sliced`: one state for each key, beside the total."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ..accumulators.report import Report
+from ..core.accumulator import Accumulator
+from ..core.batch import Batch
+from ..core.errors import StreamMetricsError
+from ..core.layout import Ints
+from . import tables
+from .cells import KernelCells, ObjectCells
+from .grouping import first_rows
+from .slice_keys import PLAIN_KEYS, Coded, Overflow, coded_keys, coded_list, key_name, one_key
+from .wrapper import ABSENT, Wrapper
+
+OVERFLOW_CELL = 0
+
+
+class Sliced(Wrapper):
+    """The template's figures for each key, such as a campaign or a (country, device) pair.
+
+    Missing keys are the slice `None`. Past `max_slices`, new keys share the slice
+    `Sliced.OVERFLOW`, and the total stays right; `pinned` keys always get a slice, on top of that
+    limit. `by` names the key's columns. Slices get fewer bins as they multiply, unless
+    `slice_bins` fixes the number. Only the template's settings are used, not its events.
+
+    >>> from streammetrics import BinaryMetrics
+    >>> s = Sliced(BinaryMetrics())
+    >>> s.update_many([0, 1, 0], [0.1, 0.8, 0.6], key=["uk", "uk", "jp"])
+    >>> s.update(1, 0.3, key="jp")
+    >>> s["uk"].roc_auc(), s["jp"].roc_auc(), s.total().roc_auc()
+    (1.0, 0.0, 0.75)
+    """
+
+    OVERFLOW: ClassVar[Overflow] = Overflow.KEY
+    OWN, BUDGET = "key", 1 << 20
+
+    def __init__(
+        self,
+        template: Accumulator,
+        max_slices: int = 10_000,
+        *,
+        by: str | Sequence[str] | None = None,
+        pinned: Iterable[Hashable] = (),
+        slice_bins: int | None = None,
+    ) -> None:
+        super().__init__(template, slice_bins)
+        if not isinstance(max_slices, int | np.integer) or max_slices < 0:
+            raise StreamMetricsError(f"max_slices is {max_slices!r}; it must be a whole number.")
+        self._max_slices = int(max_slices)
+        self._by = (by,) if isinstance(by, str) else tuple(by) if by else None
+        pinned = [pinned] if isinstance(pinned, str) else pinned
+        self._pinned = frozenset(one_key(key, self._by) for key in pinned)
+        self._plain_keys = frozenset() if self._by and len(self._by) > 1 else PLAIN_KEYS
+        self._cell_of: dict[Hashable, int] = {}  # in the order of their cells, from 1
+        self._incomplete: set[Hashable] = set()
+        self._has_overflow = False
+        self._cells: Any = (ObjectCells if self._binary is None else KernelCells)(
+            self._template.empty() if self._binary is None else self._template
+        )
+        self._fit()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {
+            "template": self._template,
+            "max_slices": self._max_slices,
+            "by": self._by,
+            "pinned": tuple(sorted(self._pinned, key=repr)),
+            "slice_bins": self._fixed_bins,
+        }
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the counts and the histograms take."""
+        with self._lock:
+            self._flush()
+            return getattr(self._total, "nbytes", 0) + self._cells.nbytes
+
+    def _read_key(self, key: Any) -> Hashable:
+        if key is ABSENT:
+            raise self._absent()
+        if type(key) is tuple and len(key) > 1 and PLAIN_KEYS.issuperset(map(type, key)):
+            return key if not self._by or len(key) == len(self._by) else one_key(key, self._by)
+        return one_key(key, self._by)
+
+    def _tag(self, batch: Batch, own: Any) -> Batch:
+        return _with_keys(batch, coded_keys(own, batch.size, self._by))
+
+    def _tag_waiting(self, batch: Batch, keys: list[Hashable], times: list[int]) -> Batch:
+        return _with_keys(batch, coded_list(keys))
+
+    def _add(self, batch: Batch) -> None:
+        codes, (context, names) = batch.columns[-1], batch.context
+        batch = batch._replace(columns=batch.columns[:-1], context=context)
+        self._total.add(batch)
+        present = codes[first_rows(codes, len(names))]
+        cells = self._cells_for([names[code] if code >= 0 else None for code in present.tolist()])
+        groups: Any = np.arange(len(cells))
+        if self._has_overflow:
+            cells, groups = np.unique(cells, return_inverse=True)
+        group_of = np.empty(len(names) + 1, np.int32)
+        group_of[present + 1] = groups
+        self._cells.add(batch, codes, group_of, cells)
+
+    def _update_now(self, own: Any, event: tuple[Any, ...], options: dict[str, Any]) -> None:
+        key = self._read_key(own)
+        self._total.update(*event, **options)
+        cell = self._cell_of.get(key) or self._cells_for([key])[0]
+        self._cells.states[cell].update(*event, **options)
+
+    def _cells_for(self, keys: list[Hashable]) -> Ints:
+        """The cell of each of these distinct keys. New keys get one while there is room."""
+        cell_of = self._cell_of
+        cells = list(map(cell_of.get, keys))
+        if None in cells:
+            new = [key for key, cell in zip(keys, cells, strict=True) if cell is None]
+            self._admit(new)
+            cells = [cell_of.get(key, OVERFLOW_CELL) for key in keys]
+        return np.array(cells, np.int64)
+
+    def _admit(self, keys: list[Hashable]) -> None:
+        cell_of, pinned = self._cell_of, self._pinned
+        room = self._max_slices - len(cell_of) + sum(key in cell_of for key in pinned)
+        others = [key for key in keys if key not in pinned] if pinned else keys
+        admitted = others[:room]
+        if self._has_overflow:  # some of their events may be there already
+            self._incomplete.update(admitted)
+        self._has_overflow |= len(others) > room
+        if pinned:
+            admitted += [key for key in keys if key in pinned]
+        cell_of.update((key, cell) for cell, key in enumerate(admitted, len(cell_of) + 1))
+        self._fit(len(cell_of))
+        self._cells.grow(len(cell_of) + 1, self._new_part)
+
+    def _new_part(self) -> Any:
+        part = super()._new_part()
+        if isinstance(part, Wrapper):
+            part._keep_step_with(self._total)  # type: ignore[attr-defined]
+        return part
+
+    def _thin_parts(self) -> None:
+        if self._binary is not None:
+            self._cells.limit_bins(self._part_bins)
+            return
+        for state in self._cells.states:
+            self._thin(state)
+
+    def _timed(self, method: str) -> list[Any]:
+        """The states to pass a call about time to, if the template takes it."""
+        return [self._total, *self._cells.states] if hasattr(self._total, method) else []
+
+    def advance(self, time: Any) -> None:
+        """Move the clock of every slice, if the template has one."""
+        with self._lock:
+            for state in self._timed("advance"):
+                state.advance(time)
+
+    def follow_clock(self) -> None:
+        """See `Windowed.follow_clock`. Nothing happens if the template has no windows."""
+        with self._lock:
+            for state in self._timed("follow_clock"):
+                state.follow_clock()
+
+    def _cell(self, key: Any) -> int | None:
+        self._flush()
+        if key is self.OVERFLOW:
+            return OVERFLOW_CELL if self._has_overflow else None
+        return self._cell_of.get(one_key(key, None if not isinstance(key, dict) else self._by))
+
+    def __getitem__(self, key: Any) -> Any:
+        """A snapshot of one slice."""
+        with self._lock:
+            if (cell := self._cell(key)) is None:
+                raise KeyError(key)
+            return self._cells.snapshot(cell, self._total)
+
+    def __contains__(self, key: Any) -> bool:
+        with self._lock:
+            return self._cell(key) is not None
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self.keys())
+
+    def __len__(self) -> int:
+        with self._lock:
+            self._flush()
+            return len(self._cell_of) + self._has_overflow
+
+    def __bool__(self) -> bool:
+        return True
+
+    def keys(self) -> list[Hashable]:
+        """The keys, from the largest slice to the smallest. The overflow slice, if any, is last."""
+        with self._lock:
+            self._flush()
+            counts, cell_of = self._cells.counts(), self._cell_of
+            keys = sorted(cell_of, key=lambda key: (-counts[cell_of[key]], key_name(key)))
+            return keys + [self.OVERFLOW] * self._has_overflow
+
+    def items(self) -> list[tuple[Hashable, Any]]:
+        """Each key with a snapshot of its slice, all as of one moment."""
+        with self._lock:
+            return list(self._snapshots(self.keys()))
+
+    def _snapshots(self, keys: list[Hashable]) -> Iterator[tuple[Hashable, Any]]:
+        for key in keys:
+            yield key, self._cells.snapshot(self._cell_of.get(key, OVERFLOW_CELL), self._total)
+
+    @property
+    def incomplete(self) -> frozenset[Hashable]:
+        """The keys that may have more events in the overflow slice, after a merge or a roll-up."""
+        with self._lock:
+            return frozenset(self._incomplete)
+
+    def rollup(self, *columns: str | int) -> Self:
+        """The same events sliced by only some of the key's columns, given by name or position.
+
+        >>> from streammetrics import BinaryMetrics
+        >>> s = Sliced(BinaryMetrics(), by=["country", "device"])
+        >>> s.update_many([0, 1], [0.1, 0.8], key=[("uk", "phone"), ("uk", "tablet")])
+        >>> s.rollup("country")["uk"].count
+        2
+        """
+        with self._lock:
+            self._flush()
+            self._check_merge(self)
+            keys = [key if isinstance(key, tuple) else (key,) for key in self._cell_of]
+            width = len(self._by) if self._by else min(map(len, keys), default=None)
+            places = [self._place(column, width) for column in columns or [None]]
+            by = self._by and [self._by[place] for place in places]
+            rolled = type(self)(
+                self._template,
+                self._max_slices + len(self._pinned),
+                by=by,
+                slice_bins=self._fixed_bins,
+            )
+            rolled._total._merge(self._total)
+            rolled._fit(bins=self._part_bins)
+            rolled._has_overflow = self._has_overflow
+            shorter = [one_key([key[place] for place in places], None) for key in keys]
+            rolled._admit(list(dict.fromkeys(shorter)))
+            rolled._merge_cells(shorter, self)
+            return rolled
+
+    def _place(self, column: str | int | None, width: int | None) -> int:
+        if self._by and column in self._by:
+            return self._by.index(column)
+        if isinstance(column, int) and column >= 0 and (width is None or column < width):
+            return column
+        known = f"one of {', '.join(self._by)}" if self._by else "a name set with Sliced(by=...)"
+        raise StreamMetricsError(f"The key has no column {column!r}. Give a position, or {known}.")
+
+    def excess_loss(self, figure: str | None = None) -> list[tuple[Hashable, float]]:
+        """Each key with its share of the total loss less its share of the events, worst first.
+
+        A slice with 30% of the loss and 10% of the events has 0.2. The loss is `figure`, which
+        must be a mean over events: by default log loss or, failing that, the error rate.
+
+        >>> from streammetrics import BinaryMetrics
+        >>> s = Sliced(BinaryMetrics())
+        >>> s.update_many([1, 1, 1, 1], [0.9, 0.9, 0.9, 0.2], key=["a", "a", "a", "b"])
+        >>> s.excess_loss("error_rate")
+        [('b', 0.75), ('a', -0.75)]
+        """
+        with self._lock:
+            return tables.ranked_by_excess_loss(self.total(), self._snapshots(self.keys()), figure)
+
+    def report(self) -> Report:
+        """The total's report, with a row for each slice in `tables["slices"]`."""
+        return tables.sliced_report(self.copy())
+
+    def to_frame(self, library: str = "pandas") -> Any:
+        """A row for each slice, as a "pandas" or "polars" data frame or a "pyarrow" table."""
+        return tables.as_frame(tables.slice_rows(self.copy(), intervals=False), self._by, library)
+
+    def scale(self, factor: float) -> None:
+        with self._lock:
+            self._flush()
+            self._total.scale(factor)
+            self._cells.scale(factor)
+
+    def _merge(self, other: Self) -> None:
+        super()._merge(other)
+        if other._has_overflow:
+            self._incomplete |= self._cell_of.keys() - other._cell_of.keys() - self._pinned
+        self._merge_cells(list(other._cell_of), other)
+        self._incomplete |= other._incomplete & self._cell_of.keys()
+        self._has_overflow |= other._has_overflow
+
+    def _merge_cells(self, keys: list[Hashable], other: Self) -> None:
+        """Add the other's cells, in their order, to the slices of these keys."""
+        self._cells.merge(np.concatenate(([OVERFLOW_CELL], self._cells_for(keys))), other._cells)
+
+    def copy(self) -> Self:
+        with self._lock:
+            twin = super().copy()
+            twin._cell_of, twin._incomplete = self._cell_of.copy(), self._incomplete.copy()
+            twin._cells = self._cells.copy()
+            twin._thin_parts()
+            return twin
+
+    def _dump(self) -> dict[str, Any]:
+        return super()._dump() | {
+            "keys": list(self._cell_of),
+            "incomplete": sorted(map(self._cell_of.__getitem__, self._incomplete)),
+            "has_overflow": self._has_overflow,
+            "cells": self._cells.dump(),
+        }
+
+    def _restore(self, fields: dict[str, Any]) -> None:
+        super()._restore(fields)
+        keys = fields["keys"]
+        self._admit(keys)
+        if len(self._cell_of) != len(keys):
+            raise ValueError("its slices do not match its keys")
+        self._cell_of = {key: cell for cell, key in enumerate(keys, 1)}
+        self._incomplete = {keys[cell - 1] for cell in fields["incomplete"]}
+        self._has_overflow = bool(fields["has_overflow"])
+        self._cells.restore(fields["cells"])
+
+
+def _with_keys(batch: Batch, keys: Coded) -> Batch:
+    codes, names = keys
+    return batch._replace(columns=(*batch.columns, codes), context=(batch.context, names))

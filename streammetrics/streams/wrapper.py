@@ -1,0 +1,273 @@
+"""What `Sliced` and `Windowed` share: a total, parts that split it, and waiting single events."""
+
+from __future__ import annotations
+
+import functools
+import math
+from abc import abstractmethod
+from collections.abc import Hashable, Iterable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ..accumulators.binary import BinaryMetrics
+from ..core.accumulator import Accumulator
+from ..core.batch import Batch
+from ..core.checks import MOST_WEIGHT
+from ..core.errors import StreamMetricsError
+from ..core.state import MOST_BINS, check_max_bins
+from ..formulas.intervals import Spread
+from .slice_keys import is_one_value
+from .times import MISSING
+
+FEWEST_BINS = 256
+FIELDS = 5  # of a waiting event: label, score, weight, key, time
+MOST_WAITING = 16384 * FIELDS
+ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "<required>"})()
+
+
+def innermost(state: Any) -> Any:
+    """The plain accumulator inside a nest of templates."""
+    while "template" in (settings := state.settings):
+        state = settings["template"]
+    return state
+
+
+class Wrapper(Accumulator):
+    """Keeps a total at the template's resolution, and parts whose bins fall as they multiply.
+
+    The bins of a part depend only on how many parts there are, so not on the order of events.
+    """
+
+    OWN: ClassVar[str]  # the argument that says which part an event belongs to
+    BUDGET: ClassVar[int]  # bins for all the parts together
+
+    _plain_keys: frozenset[type] = frozenset((type(ABSENT),))
+
+    def __init__(self, template: Accumulator, part_bins: int | None) -> None:
+        super().__init__()
+        if not isinstance(template, Accumulator):
+            raise StreamMetricsError(
+                f"The template is {template!r}; it must be an accumulator, like BinaryMetrics()."
+            )
+        inner = template
+        while isinstance(inner, Wrapper):
+            if inner.OWN == self.OWN:
+                raise StreamMetricsError(
+                    f"A {type(self).__name__} cannot hold another, since both would take "
+                    f"{self.OWN}=. For several slice columns, pass a tuple as the key."
+                )
+            inner = inner._template
+        self._template: Any = template.empty()  # never changed in place
+        self._total: Any = template.empty()
+        settings = innermost(inner).settings
+        self._missing = settings.get("missing", "error")
+        self._max_bins = self._part_bins = settings.get("max_bins", MOST_BINS)
+        self._fixed_bins = None if part_bins is None else check_max_bins(part_bins)
+        self._crowd = self._siblings = 1  # how many parts it has, and its holder has, rounded up
+        self._waiting: list[Any] = []  # extending is atomic, so `update` needs no lock
+        self._bit_of: dict[Hashable, int] = {}
+
+    @abstractmethod
+    def _tag(self, batch: Batch, own: Any) -> Batch:
+        """A checked batch with its keys or times as a last column."""
+
+    @abstractmethod
+    def _tag_waiting(self, batch: Batch, keys: list[Hashable], times: list[int]) -> Batch:
+        """The same for waiting events, through every level of the nest."""
+
+    @abstractmethod
+    def _add(self, batch: Batch) -> None: ...
+
+    @abstractmethod
+    def _update_now(self, own: Any, event: tuple[Any, ...], options: dict[str, Any]) -> None:
+        """One event, for templates whose events cannot wait."""
+
+    @abstractmethod
+    def _thin_parts(self) -> None:
+        """Bring every part down to `_part_bins`."""
+
+    @functools.cached_property
+    def _binary(self) -> BinaryMetrics | None:
+        """The total of everything, if events can wait: it checks them on their way in."""
+        return self._total if type(self._total) is BinaryMetrics else None
+
+    @property
+    def count(self) -> int:
+        with self._lock:
+            self._flush()
+            return self._total.count
+
+    @property
+    def skipped(self) -> int:
+        with self._lock:
+            self._flush()
+            return self._total.skipped
+
+    def total(self) -> Any:
+        """A snapshot of all the events so far, at the template's full resolution."""
+        with self._lock:
+            self._flush()
+            return self._total.copy()
+
+    def figures(self, names: Iterable[str] | None = None) -> dict[str, float]:
+        """The figures of the total."""
+        with self._lock:
+            self._flush()
+            return self._total.figures(names)
+
+    def spreads(self) -> dict[str, Spread]:
+        with self._lock:
+            self._flush()
+            return self._total.spreads()
+
+    def update(self, *event: Any, key: Any = ABSENT, time: Any = ABSENT, **options: Any) -> None:
+        """Count one event: the template's arguments, with `key=` or `time=` or both."""
+        if self._binary is None:
+            given = {"key": key, "time": time}
+            options |= {name: value for name, value in given.items() if value is not ABSENT}
+            with self._lock:
+                return self._update_now(self._own(options), event, options)
+        if type(key) not in self._plain_keys:
+            key = self._read_key(key)
+        waiting = self._waiting
+        waiting.extend(self._read_event(key, self._read_time(time), *event, **options))
+        if len(waiting) >= MOST_WAITING:
+            with self._lock:
+                self._flush()
+
+    def _read_key(self, key: Any) -> Hashable:
+        raise TypeError("key= needs slices: wrap the template in Sliced.")
+
+    def _read_time(self, time: Any) -> int:
+        if time is not ABSENT:
+            raise TypeError("time= needs windows: wrap the state in Windowed.")
+        return 0
+
+    def _read_event(
+        self, key: Hashable, time: int, y_true: Any, y_score: Any, sample_weight: Any = 1.0
+    ) -> tuple[int, float, float, Hashable, int]:
+        """An event as it waits. One to skip has NaN for its score."""
+        total: Any = self._binary
+        try:
+            is_sound = total._below < y_score < total._above and 0.0 <= sample_weight <= MOST_WEIGHT
+            if is_sound and time != MISSING:
+                return self._bit_of[y_true], float(y_score), float(sample_weight), key, time
+        except (KeyError, TypeError, ValueError, ArithmeticError):
+            pass
+        with self._lock:
+            label, score, weight, labels = total._check_one(y_true, y_score, sample_weight)
+            total._set_labels(labels)
+            if label is None or time == MISSING:
+                return 0, math.nan, 1.0, key, time
+            self._bit_of[label] = int(label == labels.positive)
+            return self._bit_of[label], score, weight, key, time
+
+    def _flush(self) -> None:
+        """Count the waiting events as one batch. The caller holds the lock."""
+        if not self._waiting:
+            return
+        events = self._waiting[:]
+        del self._waiting[: len(events)]
+        labels, scores, weights, keys, times = (events[field::FIELDS] for field in range(FIELDS))
+        columns = np.frombuffer(bytearray(labels), np.uint8), np.fromiter(scores, np.float64)
+        skipped = np.isnan(columns[1])
+        batch = Batch(
+            columns,
+            None if weights.count(1.0) == len(weights) else np.array(weights),
+            skipped if skipped.any() else None,
+            context=self._binary._labels,  # type: ignore[union-attr]
+        )
+        self._add(self._tag_waiting(batch, keys, times))
+
+    def _own(self, options: dict[str, Any]) -> Any:
+        """Take this wrapper's argument out of the options."""
+        if self.OWN not in options:
+            raise self._absent()
+        return options.pop(self.OWN)
+
+    def _absent(self) -> TypeError:
+        return TypeError(f"{type(self).__name__} needs {self.OWN}= with every event.")
+
+    def check(self, *columns: Any, **options: Any) -> Batch:
+        own = self._own(options)
+        with self._lock:
+            return self._tag(self._total.check(*columns, **options), own)
+
+    def check_counts(self, *columns: Any, **options: Any) -> Batch:
+        """`check`, for what `update_counts` takes."""
+        own = self._own(options)
+        if is_one_value(columns[0] if columns else options.get("positives")):
+            own = [own]
+        with self._lock:
+            return self._tag(self._total.check_counts(*columns, **options), own)
+
+    def add(self, batch: Batch) -> None:
+        with self._lock:
+            self._flush()
+            self._add(batch)
+
+    def update_counts(self, *columns: Any, **options: Any) -> None:
+        """Count pre-aggregated rows, as the template does, with their keys or times."""
+        with self._lock:
+            self.add(self.check_counts(*columns, **options))
+
+    def _fit(self, parts: int = 1, bins: int = MOST_BINS) -> None:
+        """Share the budget among at least this many parts, giving each at most `bins`."""
+        crowd = max(1 << (max(parts, 1) - 1).bit_length(), self._crowd)
+        share = self._fixed_bins or max(self.BUDGET // (crowd * self._siblings), FEWEST_BINS)
+        bins = min(bins, share, self._part_bins)
+        if (crowd, bins) != (self._crowd, self._part_bins):
+            self._crowd, self._part_bins = crowd, bins
+            self._thin_parts()
+
+    def _thin(self, part: Any) -> Any:
+        if self._part_bins < self._max_bins:  # else the template has no more than that
+            part.limit_bins(self._part_bins)
+        if isinstance(part, Wrapper):
+            with part._lock:
+                part._siblings = self._crowd
+                part._fit()
+        return part
+
+    def _new_part(self) -> Any:
+        return self._thin(self._template.empty())
+
+    def limit_bins(self, max_bins: int) -> None:
+        with self._lock:
+            if check_max_bins(max_bins) < self._max_bins:
+                self._template = self._template.empty()
+                self._template.limit_bins(max_bins)
+                self._total.limit_bins(max_bins)
+                self._fit(bins=int(max_bins))
+                self._max_bins = int(max_bins)
+
+    def _check_merge(self, other: Any) -> None:
+        super()._check_merge(other)
+        self._total._check_merge(other._total)
+
+    def _merge(self, other: Self) -> None:
+        self._flush()
+        other._flush()
+        self.limit_bins(other._max_bins)
+        self._fit(bins=other._part_bins)
+        self._total._merge(other._total)
+
+    def copy(self) -> Self:
+        with self._lock:
+            self._flush()
+            twin = object.__new__(type(self))
+            vars(twin).update(vars(self))
+            vars(twin).pop("_binary", None)
+            Accumulator.__init__(twin)
+            twin._total, twin._waiting, twin._bit_of = self._total.copy(), [], {}
+            twin._siblings = 1
+            return twin
+
+    def _dump(self) -> dict[str, Any]:
+        self._flush()
+        return {"total": self._total.__getstate__()[1], "part_bins": self._part_bins}
+
+    def _restore(self, fields: dict[str, Any]) -> None:
+        self._total._restore(fields["total"])
+        self._fit(bins=check_max_bins(fields["part_bins"]))
