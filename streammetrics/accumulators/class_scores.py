@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import operator
-import struct
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -12,30 +9,28 @@ import numpy as np
 
 from ..core.bank import Bank, added, bins_each, probability_state, take_back_all, with_bins
 from ..core.batch import Batch
-from ..core.checks import MOST_WEIGHT, as_weight, as_weights, first, skipped_events
+from ..core.checks import as_weight, as_weights, first, skipped_events
 from ..core.classes import MOST_CLASSES, as_label
 from ..core.columns import as_array, check_lengths, factorize, scalar
 from ..core.errors import InputError
 from ..core.histogram import fitted, merged, scaled
 from ..core.layout import Ints
 from ..core.packing import packed, unpacked
+from ..core.pairs import recoded
 from ..core.score_rows import as_rows, check_probabilities, column_labels, is_frame
-from ..core.state import CHUNK, check_max_bins, emptied, plain
+from ..core.state import check_max_bins, emptied, plain
 from ..core.tally import PART_BITS, Tally, packed_rows, unpacked_rows
+from ..core.threads import EVENTS_PER_THREAD
+from ..core.waiting_rows import WaitingRows
 from ..formulas.bins import Floats
 from ..formulas.rows import SLACK, judge, spread
-from .decisions import Decisions, recoded, uncounted_error
+from .decisions import Decisions, uncounted_error
 
 MOST_PAIRED_CLASSES = 64
-MOST_WAITING_SCORES = 1 << 13
-CHUNK_SCORES = 1 << 21  # a batch is turned class by class this many scores at a time
+CHUNK_SCORES = 1 << 23  # a batch is turned class by class this many scores at a time
 TOP, OWN = range(2)
 _LEAST_SUM, _MOST_SUM = 1.0 - SLACK, 1.0 + SLACK
 _NO_DECISION = -1
-
-
-def _unknown_layout(_: Any) -> Any:
-    raise KeyError
 
 
 class ClassScores(Decisions):
@@ -52,8 +47,7 @@ class ClassScores(Decisions):
         # TOP has the top probability, and whether it was right. OWN has the actual class's, whose
         # binary log loss is the multiclass one.
         self._summaries = [probability_state(self._max_bins), probability_state(2)]
-        # Appending is atomic, so `update` needs no lock. A record's length tells its classes.
-        self._waiting: list[bytes] = []
+        self._waiting = WaitingRows([], False)
         self._code_of = self._classes.code_of
         self._fit_classes()
 
@@ -70,7 +64,7 @@ class ClassScores(Decisions):
         """The memory that the counts and the histograms take."""
         with self._lock:
             parts: Any = (self._cells, self._ranks, self._bank, *self._pairs, *self._summaries)
-            return sum(part.nbytes for part in parts) + sum(map(len, self._waiting))
+            return sum(part.nbytes for part in parts) + self._waiting.nbytes
 
     def _fit_classes(self) -> None:
         """Give each class its histograms, within the budget, and tell `update` the layout."""
@@ -81,69 +75,65 @@ class ClassScores(Decisions):
             self._pairs += [Bank(self._max_bins) for _ in range(count - len(self._pairs))]
             for bank in self._pairs:
                 bank.fit(count, bins_each(self._max_bins, count * count))
-        is_positional = self._classes.is_declared or names == list(range(count))
-        self._layout = (
-            count,
-            operator.itemgetter(*names) if count > 1 else _unknown_layout,
-            is_positional,
-            struct.Struct(f"qqd{count}d").pack,
-            min(max(MOST_WAITING_SCORES // (count + 3), 64), 1024),
-        )
+        if self._waiting.width != count:
+            waiting, self._waiting = self._waiting, WaitingRows(names, self._classes.is_declared)
+            self._absorb_waiting(waiting.closed())
 
     def _follow_classes(self) -> None:
-        if self._layout[0] != len(self._classes.names):
+        if self._waiting.width != len(self._classes.names):
             self._fit_classes()
 
     def update(
-        self, y_true: Any, y_score: Any, sample_weight: Any = 1.0, *, y_pred: Any = ...
+        self, y_true: Any, y_score: Any, sample_weight: Any = 1.0, y_pred: Any = ...
     ) -> None:
         """Count one event. `y_score` is a {label: probability} dict, or a row."""
-        count, pick, is_positional, pack, most_waiting = self._layout
+        waiting = self._waiting
         try:
-            if type(y_score) is dict:
-                row = pick(y_score)
-            elif is_positional and type(y_score) in (list, tuple, np.ndarray):
-                row = y_score.tolist() if type(y_score) is np.ndarray else y_score
-            else:
-                raise TypeError
+            row = waiting.pick(y_score) if type(y_score) is dict else waiting.as_row(y_score)
             total = 0.0
             for score in row:
                 if score < 0.0:
                     raise ValueError
                 total += score
-            actual = self._code_of[y_true]
-            decision = _NO_DECISION if y_pred is ... else self._code_of[y_pred]
-            if not (
-                _LEAST_SUM <= total <= _MOST_SUM
-                and len(y_score) == count
-                and (sample_weight == 1.0 or 0.0 <= float.__float__(sample_weight) <= MOST_WEIGHT)
-            ):
+            if not (total >= _LEAST_SUM and total <= _MOST_SUM and len(y_score) == waiting.width):
                 raise ValueError
-            self._waiting.append(pack(actual, decision, sample_weight, *row))
-            if len(self._waiting) < most_waiting:
+            if sample_weight == 1.0 and y_pred is ... and type(total) is float:
+                held = waiting.plain[y_true]
+                held += row
+            else:
+                decision = _NO_DECISION if y_pred is ... else self._code_of[y_pred]
+                event = (self._code_of[y_true], decision, as_weight(sample_weight))
+                event += tuple(map(float, row))
+                held = waiting.others[None]
+                held += event
+            if len(held) < waiting.most:
                 return
-        except (KeyError, TypeError, ValueError, OverflowError, struct.error):
-            count = -1
+        except (LookupError, TypeError, ValueError, OverflowError):
+            held = None
         with self._lock:
-            if count < 0:
-                self._update_carefully(y_true, y_score, sample_weight, y_pred)
-            if len(self._waiting) >= most_waiting:
+            if held is None:
+                held = self._update_carefully(y_true, y_score, sample_weight, y_pred)
+            if len(held) >= self._waiting.most:
                 self._flush()
 
-    def _update_carefully(self, y_true: Any, y_score: Any, sample_weight: Any, y_pred: Any) -> None:
+    def _update_carefully(
+        self, y_true: Any, y_score: Any, sample_weight: Any, y_pred: Any
+    ) -> list[Any]:
         """An event with new or left-out classes, a missing value, an unusual type, or a fault."""
         weight = as_weight(sample_weight)
         event = self._check_one(y_true, y_score, y_pred)
         if event is None:
             self._skipped += 1
-            return
+            return []
         actual, scores, decision = event
         for label in (*scores, actual, *decision):
             self._classes.admit(label)
         self._follow_classes()
         row = [scores.get(label, 0.0) for label in self._classes.names]
         predicted = self._code_of[decision[0]] if decision else _NO_DECISION
-        self._waiting.append(self._layout[3](self._code_of[actual], predicted, weight, *row))
+        held = self._waiting.others[None]
+        held += (self._code_of[actual], predicted, weight, *row)
+        return held
 
     def _check_one(
         self, y_true: Any, y_score: Any, y_pred: Any
@@ -173,20 +163,11 @@ class ClassScores(Decisions):
         return actual, dict(zip(labels, row, strict=True)), decision
 
     def _flush(self) -> None:
-        records = self._waiting[:]
-        if not records:
-            return
-        self._follow_classes()
-        is_even = len(records[0]) == len(records[-1]) == min(map(len, records))
-        is_even = is_even and len(records[0]) == 8 * (3 + self._layout[0])
-        runs = [records] if is_even else [list(run) for _, run in itertools.groupby(records, len)]
-        for run in runs:
-            events = np.frombuffer(b"".join(run)).reshape(len(run), -1)
-            actual, decisions = plain(events.view(np.int64)[:, :2].T, np.int64)
-            weights = plain(events[:, 2]) if (events[:, 2] != 1.0).any() else None
-            rows = plain(events[:, 3:])
-            self._absorb(actual, rows, np.arange(rows.shape[1]), decisions, weights)
-            del self._waiting[: len(run)]
+        self._absorb_waiting(self._waiting)
+
+    def _absorb_waiting(self, waiting: WaitingRows) -> None:
+        for actual, rows, decisions, weights in waiting.drain():
+            self._absorb(actual, rows, np.arange(waiting.width), decisions, weights)
 
     def _judged(self, actual: Ints, rows: np.ndarray, codes: Ints) -> tuple[Any, ...]:
         """The scores class by class, then what `judge` finds."""
@@ -219,7 +200,7 @@ class ClassScores(Decisions):
         self._cells.add(actual << PART_BITS | predicted, weights)
 
     def revert(
-        self, y_true: Any, y_score: Any, sample_weight: Any = 1.0, *, y_pred: Any = ...
+        self, y_true: Any, y_score: Any, sample_weight: Any = 1.0, y_pred: Any = ...
     ) -> None:
         """Take back one event. Counts and bounds hold, but lost resolution does not return."""
         weight = as_weight(sample_weight)
@@ -292,7 +273,7 @@ class ClassScores(Decisions):
             codes = self._admit_all(labels)
             actual, *decisions = map(self._classes.recode, columns, names)
             self._follow_classes()
-            step = min(CHUNK_SCORES // len(self._classes.names), CHUNK)
+            step = min(CHUNK_SCORES // len(self._classes.names), EVENTS_PER_THREAD)
             for start in range(0, len(rows), step):
                 chunk = slice(start, start + step)
                 self._absorb(

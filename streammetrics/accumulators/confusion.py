@@ -9,15 +9,27 @@ from typing import Any
 import numpy as np
 
 from ..core.batch import Batch
-from ..core.checks import MOST_WEIGHT, as_weight, as_weights, skipped_events
+from ..core.checks import as_weight, as_weights, skipped_events
 from ..core.classes import as_label
 from ..core.columns import as_integers, check_lengths, factorize
 from ..core.errors import InputError
 from ..core.layout import Ints
+from ..core.pairs import count_pairs
 from ..core.state import CHUNK, plain
-from ..core.tally import PART_BITS, count_pairs, counted_rows
+from ..core.tally import PART_BITS, counted_rows
 from .decisions import Decisions, uncounted_error
 from .scored import MOST_WAITING
+
+MOST_OPEN_CELLS = 1 << 14
+
+
+class _OpenCell:
+    """The single events of one cell that wait to be tallied."""
+
+    __slots__ = ("events", "key")
+
+    def __init__(self, key: int) -> None:
+        self.key, self.events = key, 1.0
 
 
 class ConfusionMatrix(Decisions):
@@ -36,74 +48,89 @@ class ConfusionMatrix(Decisions):
 
     def __init__(self, labels: Iterable[Hashable] | None = None, *, missing: str = "error") -> None:
         super().__init__(labels, missing)
-        # A cell's key is the sum of these two. Appending is atomic, so `update` needs no lock.
-        self._row_of: dict[Hashable, int] = {}
-        self._column_of = self._classes.code_of
-        self._waiting = array("Q")
+        # No other thread runs between finding a cell and adding to it, so `update` needs no lock.
+        self._open: dict[Hashable, dict[Hashable, _OpenCell]] = {}
+        self._open_cells: list[_OpenCell] = []
         self._weighted = array("d")  # key, weight, key, ...
 
     @property
     def nbytes(self) -> int:
         """The memory that the counts take."""
-        return self._cells.nbytes + 8 * (len(self._waiting) + len(self._weighted))
+        return self._cells.nbytes + 8 * len(self._weighted) + 150 * len(self._open_cells)
 
     def update(self, y_true: Any, y_pred: Any, sample_weight: Any = 1.0) -> None:
         """Count one event."""
         try:
             if sample_weight == 1.0:
-                waiting = self._waiting
-                waiting.append(self._row_of[y_true] + self._column_of[y_pred])
-            elif type(sample_weight) is float and 0.0 <= sample_weight <= MOST_WEIGHT:
-                waiting = self._weighted  # type: ignore[assignment]
-                waiting.extend((self._row_of[y_true] + self._column_of[y_pred], sample_weight))  # type: ignore[arg-type]
-            else:
-                raise ValueError
-            if len(waiting) < MOST_WAITING:
+                self._open[y_true][y_pred].events += 1.0
                 return
         except (KeyError, TypeError, ValueError):
-            waiting = None
+            pass
+        weight = as_weight(sample_weight)
         with self._lock:
-            if waiting is None:
-                self._update_carefully(y_true, y_pred, sample_weight)
+            key = self._key(y_true, y_pred, admit=True)
+            if key is None:
+                self._skipped += 1
+            elif weight == 1.0:
+                self._open_cell(key)
             else:
+                self._weighted.extend((key, weight))
+            if len(self._weighted) >= 2 * MOST_WAITING or len(self._open_cells) >= MOST_OPEN_CELLS:
                 self._flush()
 
-    def _update_carefully(self, y_true: Any, y_pred: Any, sample_weight: Any) -> None:
-        """An event with a new label, a missing value, an unusual type, or a fault."""
+    def _key(self, y_true: Any, y_pred: Any, admit: bool) -> int | None:
+        """An event's cell: None if it is to be skipped, and negative if a class is not known."""
+        code_of = self._classes.code_of
+        try:
+            return code_of[y_true] << PART_BITS | code_of[y_pred]
+        except (KeyError, TypeError):
+            pass
         actual, predicted = as_label(y_true, "y_true"), as_label(y_pred, "y_pred")
-        weight = as_weight(sample_weight)
         if self._skips(y_true=actual is None, y_pred=predicted is None):
-            self._skipped += 1
-            return
-        self._classes.check(y_true=[actual], y_pred=[predicted])
-        self._row_of[actual] = self._classes.admit(actual) << PART_BITS
-        self._classes.admit(predicted)
-        self.update(actual, predicted, weight)
+            return None
+        if admit:
+            self._classes.check(y_true=[actual], y_pred=[predicted])
+            self._admit_all([actual, predicted])
+        return code_of.get(actual, -1) << PART_BITS | code_of.get(predicted, -1)
+
+    def _open_cell(self, key: int) -> None:
+        actual, predicted = (self._classes.names[code] for code in divmod(key, 1 << PART_BITS))
+        row = self._open.setdefault(actual, {})
+        if predicted in row:
+            row[predicted].events += 1.0
+        else:
+            row[predicted] = cell = _OpenCell(key)
+            self._open_cells.append(cell)
 
     def _flush(self) -> None:
-        if self._waiting:
-            keys = np.frombuffer(self._waiting[:], np.int64)
-            self._cells.add(keys)
-            del self._waiting[: len(keys)]
+        if self._open_cells:
+            while self._open:  # from here on, no `update` can reach the cells
+                self._open.popitem()[1].clear()
+            cells = np.array([(cell.key, cell.events) for cell in self._open_cells])
+            self._cells.add_rows(counted_rows(*cells.T))
+            self._open_cells.clear()
         if self._weighted:
-            events = np.frombuffer(self._weighted[:]).reshape(-1, 2)
-            self._cells.add(events[:, 0].astype(np.int64), plain(events[:, 1]))
-            del self._weighted[: events.size]
+            keys, weights = plain(np.frombuffer(self._weighted[:]).reshape(-1, 2).T)
+            self._cells.add(keys.astype(np.int64), weights)
+            del self._weighted[:]
 
     def revert(self, y_true: Any, y_pred: Any, sample_weight: Any = 1.0) -> None:
         """Take back one event."""
-        weight, code_of = as_weight(sample_weight), self._column_of
+        try:
+            if sample_weight == 1.0 and (cell := self._open[y_true][y_pred]).events >= 1.0:
+                cell.events -= 1.0
+                return
+        except (KeyError, TypeError, ValueError):
+            pass
+        weight = as_weight(sample_weight)
         with self._lock:
-            try:
-                key = code_of[y_true] << PART_BITS | code_of[y_pred]
-            except (KeyError, TypeError):
-                actual, predicted = as_label(y_true, "y_true"), as_label(y_pred, "y_pred")
-                if self._skips(y_true=actual is None, y_pred=predicted is None):
-                    return self._unskip((actual, predicted, weight))
-                key = code_of.get(actual, -1) << PART_BITS | code_of.get(predicted, -1)
-            self._flush()
-            if not self._cells.holds(key, weight):
-                raise uncounted_error((y_true, y_pred, weight))
+            key = self._key(y_true, y_pred, admit=False)
+            if key is None:
+                return self._unskip((y_true, y_pred, weight))
+            if self._weighted or not self._cells.holds(key, weight):
+                self._flush()
+                if not self._cells.holds(key, weight):
+                    raise uncounted_error((y_true, y_pred, weight))
             self._cells.take_back(key, weight)
 
     def check(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Batch:
@@ -120,24 +147,25 @@ class ConfusionMatrix(Decisions):
             )
         return Batch((actual, predicted), weights, skipped, None, (actual_names, predicted_names))
 
-    def _keys(self, actual: np.ndarray, predicted: np.ndarray, names: Sequence[Any]) -> Ints:
-        recode = self._classes.recode
-        return recode(actual, names[0]) << PART_BITS | recode(predicted, names[1])
-
     def add(self, batch: Batch) -> None:
         ((actual, predicted), weights, _, _, names), skipped = batch.kept()
-        pairs = None
+        matrix, recode = None, self._classes.recode
         if weights is None and len(actual) > MOST_WAITING:
-            pairs = count_pairs(actual, predicted, max(map(len, names)) - 1)
+            matrix = count_pairs(actual, predicted, max(map(len, names)) - 1)
         with self._lock:
             self._skipped += skipped
-            if pairs is not None:
-                self._cells.add_rows(counted_rows(self._keys(*pairs[:2], names), pairs[2]))
-                return
+            if matrix is not None:
+                return self._add_matrix(matrix, *names)
             for start in range(0, len(actual), CHUNK):
                 chunk = slice(start, start + CHUNK)
-                keys = self._keys(actual[chunk], predicted[chunk], names)
-                self._cells.add(keys, None if weights is None else plain(weights[chunk]))
+                rows, columns = map(recode, (actual[chunk], predicted[chunk]), names)
+                some = None if weights is None else plain(weights[chunk])
+                self._cells.add(rows << PART_BITS | columns, some)
+
+    def _add_matrix(self, matrix: Ints, *names: Sequence[Hashable]) -> None:
+        met = np.flatnonzero(matrix.any(axis=1)), np.flatnonzero(matrix.any(axis=0))
+        rows, columns = map(self._classes.recode, met, names)
+        self._cells.add_matrix(rows, columns, matrix[met[0]].take(met[1], axis=1))
 
     def update_many(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         """Count a batch, whole or not at all: lists, NumPy, pandas, Polars, Arrow or tensors."""
@@ -152,13 +180,16 @@ class ConfusionMatrix(Decisions):
             return False
         sample = slice(None, None, len(actual) // 256)
         highest = int(max(actual[sample].max(), predicted[sample].max(), 15))
-        pairs = count_pairs(actual, predicted, highest)
-        if pairs is None:
+        matrix = count_pairs(actual, predicted, highest)
+        if matrix is None:
             return False
+        names: Sequence[Any] = (
+            (False, True) if actual.dtype == predicted.dtype == bool else range(len(matrix))
+        )
         try:
-            self._classes.check(label=np.union1d(*pairs[:2]).tolist())
+            met = np.flatnonzero(matrix.any(axis=0) | matrix.any(axis=1))
+            self._classes.check(label=[names[code] for code in met])
         except InputError:  # `check` will find the position
             return False
-        names = range(2 * highest + 1)
-        self._cells.add_rows(counted_rows(self._keys(*pairs[:2], (names, names)), pairs[2]))
+        self._add_matrix(matrix, names, names)
         return True

@@ -14,17 +14,8 @@ from ..core.classes import MOST_CLASSES, Classes
 from ..core.errors import InputError, MergeError
 from ..core.figures import figure
 from ..core.layout import Ints
-from ..core.tally import (
-    KEY,
-    PART,
-    PART_BITS,
-    SQUARES,
-    WEIGHT,
-    Tally,
-    keys_of,
-    packed_rows,
-    unpacked_rows,
-)
+from ..core.pairs import PairTally, recoded
+from ..core.tally import SQUARES, WEIGHT, packed_rows, unpacked_rows
 from ..formulas import confusion
 from ..formulas.bins import Floats
 from ..formulas.classes import ClassCounts, one_vs_rest
@@ -33,13 +24,6 @@ from .class_report import class_report
 from .report import Matrix, Report
 
 _NORMALIZED_AXES = {"true": 1, "pred": 0, "all": None}
-
-
-def recoded(rows: Floats, actual: Ints, predicted: Ints | None = None) -> Floats:
-    """A tally's rows, changed in place to other codes for the classes in their keys."""
-    first, second = np.divmod(keys_of(rows), PART + 1)
-    rows[:, KEY] = actual[first] << PART_BITS | (second if predicted is None else predicted[second])
-    return rows
 
 
 class Decisions(Accumulator, ClassFigures):
@@ -51,7 +35,7 @@ class Decisions(Accumulator, ClassFigures):
         super().__init__()
         self._classes = Classes(labels, most)
         self._missing = check_missing_policy(missing)
-        self._cells = Tally()
+        self._cells = PairTally()
         self._skipped = 0
 
     @abstractmethod
@@ -93,29 +77,30 @@ class Decisions(Accumulator, ClassFigures):
         order = self._classes.order()
         return order if self._classes.is_declared else order[is_met[order]]
 
-    def _snapshot(self) -> tuple[list[Any], Ints, Floats]:
-        """The labels, each code's place among them, and the cells in terms of those places."""
+    def _snapshot(self, field: int = WEIGHT) -> tuple[list[Any], Ints, Ints, Floats]:
+        """The labels, then each occupied cell's row and column among them, and its sum."""
         with self._lock:
             self._flush()
-            rows, names = self._cells.rows(), self._classes.names
+            (actual, predicted, sums), names = self._cells.cells(field), self._classes.names
             is_met, place = np.zeros(len(names), bool), np.zeros(len(names), np.int64)
-            keys = keys_of(rows)
-            is_met[keys >> PART_BITS] = is_met[keys & PART] = True
+            is_met[actual] = is_met[predicted] = True
             shown = self._shown(is_met)
         place[shown] = np.arange(len(shown))
-        rows = recoded(rows, place, place)
-        return [names[code] for code in shown.tolist()], place, rows[rows[:, KEY].argsort()]
+        return [names[code] for code in shown.tolist()], place[actual], place[predicted], sums
+
+    def _labelled_rows(self) -> tuple[list[Any], Floats]:
+        """The labels, and the tally's rows in terms of places among them."""
+        labels = self.labels
+        place = np.zeros(len(self._classes.names), np.int64)
+        place[self._admit_all(labels)] = np.arange(len(labels))
+        return labels, recoded(self._cells.rows(), place, place)
 
     def class_counts(self, squared: bool = False) -> ClassCounts:
         """Each class's counts against the rest. `squared` sums squared weights, for intervals."""
-        labels, _, rows = self._snapshot()
-        actual, predicted = np.divmod(keys_of(rows), PART + 1)
+        labels, actual, predicted, sums = self._snapshot(SQUARES if squared else WEIGHT)
         averaged = np.full(len(labels), self._classes.is_declared)
         averaged[actual] = averaged[predicted] = True
-        counts = one_vs_rest(
-            actual, predicted, rows[:, SQUARES if squared else WEIGHT], len(labels)
-        )
-        return ClassCounts(labels, *counts, averaged)
+        return ClassCounts(labels, *one_vs_rest(actual, predicted, sums, len(labels)), averaged)
 
     def confusion_matrix(
         self, normalize: str | None = None, *, squared: bool = False
@@ -127,11 +112,12 @@ class Decisions(Accumulator, ClassFigures):
         """
         check_choice("normalize", normalize, (*_NORMALIZED_AXES, None))
         with self._lock:
-            (labels, _, rows), is_weighted = self._snapshot(), self._cells.is_weighted
-        matrix = np.zeros((len(labels), len(labels)), np.float64 if is_weighted else np.int64)
-        matrix[np.divmod(keys_of(rows), PART + 1)] = rows[:, SQUARES if squared else WEIGHT]
+            labels, actual, predicted, sums = self._snapshot(SQUARES if squared else WEIGHT)
+            kind = np.float64 if self._cells.is_weighted else np.int64
+        side = len(labels)
+        matrix = np.bincount(actual * side + predicted, sums, side * side).reshape(side, side)
         if normalize is None:
-            return matrix
+            return matrix.astype(kind, copy=False)
         sums = matrix.sum(axis=_NORMALIZED_AXES[normalize], keepdims=True)
         return matrix / np.where(sums, sums, 1)
 
@@ -203,13 +189,13 @@ class Decisions(Accumulator, ClassFigures):
         return np.array([self._classes.admit(label) for label in labels], np.int64)
 
     def _merge(self, other: Self) -> None:
-        labels, _, rows = other._snapshot()
+        labels, rows = other._labelled_rows()
         own = self._admit_all(labels)
         self._cells.add_rows(recoded(rows, own, own), other._cells.is_weighted)
         self._skipped += other._skipped
 
     def _dump(self) -> dict[str, Any]:
-        labels, _, rows = self._snapshot()
+        labels, rows = self._labelled_rows()
         cells = packed_rows(rows, self._cells.is_weighted)
         return {"classes": labels, "cells": cells, "skipped": self._skipped}
 

@@ -153,6 +153,18 @@ def _factorize_arrow(array: Any) -> tuple[np.ndarray, list[Hashable]]:
     return codes, encoded.dictionary.to_pylist()
 
 
+def _factorize_list(items: list[Any], field: str) -> tuple[np.ndarray, list[Hashable]]:
+    code_of: dict[Hashable, int] = defaultdict(itertools.count().__next__)
+    try:
+        try:  # bytes fill faster than an array does
+            codes = np.frombuffer(bytes(map(code_of.__getitem__, items)), np.uint8).astype(np.int32)
+        except ValueError:
+            codes = np.fromiter(map(code_of.__getitem__, items), np.int32, len(items))
+    except TypeError as error:
+        raise StreamMetricsError(f"{field} must hold hashable values: {error}.") from None
+    return codes, [scalar(name) for name in code_of]
+
+
 def _factorize_array(column: np.ndarray, field: str) -> tuple[np.ndarray, list[Hashable]]:
     """A kernel finds the repeats, so that Python hashes only what is left."""
     repeats = None
@@ -160,15 +172,11 @@ def _factorize_array(column: np.ndarray, field: str) -> tuple[np.ndarray, list[H
         from .numbering import numbered
 
         repeats = numbered(column, len(column) // 16 if column.dtype == object else len(column))
-    items = (column if repeats is None else column[repeats[1]]).tolist()
-    code_of: dict[Hashable, int] = defaultdict(itertools.count().__next__)
-    try:
-        codes = np.fromiter(map(code_of.__getitem__, items), np.int32, len(items))
-    except TypeError as error:
-        raise StreamMetricsError(f"{field} must hold hashable values: {error}.") from None
-    if repeats is not None:
-        codes = repeats[0] if len(code_of) == len(items) else codes[repeats[0]]
-    return codes, [scalar(name) for name in code_of]
+    if repeats is None:
+        return _factorize_list(column.tolist(), field)
+    codes, firsts = repeats
+    equal_codes, names = _factorize_list(column[firsts].tolist(), field)
+    return codes if len(names) == len(firsts) else equal_codes[codes], names
 
 
 def factorize(values: Any, field: str) -> tuple[np.ndarray, list[Hashable]]:
@@ -180,7 +188,7 @@ def factorize(values: Any, field: str) -> tuple[np.ndarray, list[Hashable]]:
     if arrow is not None:
         codes, names = _factorize_arrow(arrow)
     elif isinstance(values, list) and values and isinstance(values[0], str | tuple):
-        codes, names = _factorize_array(np.fromiter(values, object, len(values)), field)
+        codes, names = _factorize_list(values, field)
     else:
         codes, names = _factorize_array(as_column(values, field), field)
     distinct = list(dict.fromkeys(name for name in names if not is_missing(name)))

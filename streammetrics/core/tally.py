@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import numpy as np
-from numba import carray, int64, uint32, uint64
+from numba import int64, uint64
 
 from ..formulas.bins import Floats
-from ..formulas.jit import kernel, stack, step
+from ..formulas.jit import kernel, step
 from .histogram import GOLDEN
-from .layout import BLOCK, Ints
+from .layout import Ints
 from .state import NO_WEIGHTS
-from .threads import in_parallel, parts_for
 
 # A row of the hash table. A sum's rounding error is carried in the word after it.
 KEY, COUNT, WEIGHT, SQUARES, WIDTH = 0, 1, 2, 4, 6
@@ -122,11 +121,14 @@ class Tally:
 
     def rows(self) -> Floats:
         """A copy of the rows that hold events, in no order."""
-        return self._table[self._table[:, COUNT] > 0]
+        return self._table_rows()
+
+    def _table_rows(self) -> Floats:
+        return self._table.compress(self._table[:, COUNT] > 0, axis=0)
 
     def _reserve(self, more: int) -> None:
         if 2 * (self._size + more) > len(self._table):
-            rows = self.rows()
+            rows = self._table_rows()
             table = _blank(len(rows) + more)
             self._table, self._size = table, _add_rows(table, 0, rows)
 
@@ -179,46 +181,3 @@ def unpacked_rows(fields: dict[str, np.ndarray]) -> tuple[Floats, bool]:
     if not (is_whole and np.isfinite(rows).all() and (rows[:, WEIGHT::2] >= 0).all()):
         raise ValueError("its counts are malformed")
     return rows, sums is not None
-
-
-@kernel()
-def _count_pairs(firsts: np.ndarray, seconds: np.ndarray, bits: int, cells: Ints) -> bool:
-    """False if some value does not fit in `bits`. `cells` has one or more copies of each cell."""
-    copies = len(cells) >> (2 * bits)
-    space = stack(BLOCK, np.uint32)
-    for start in range(0, len(firsts), BLOCK):
-        places = carray(space, min(BLOCK, len(firsts) - start))
-        seen = 0
-        for i in range(len(places)):
-            first, second = int64(firsts[uint64(start + i)]), int64(seconds[uint64(start + i)])
-            seen |= first | second
-            # Events take turns over the copies, so a busy cell does not wait on its last addition.
-            places[i] = uint32(((i & (copies - 1)) << bits | first) << bits | second)
-        if seen >> bits:
-            return False
-        for i in range(len(places)):
-            cells[places[i]] += 1
-    return True
-
-
-def count_pairs(firsts: np.ndarray, seconds: np.ndarray, highest: int) -> tuple[Ints, ...] | None:
-    """The pairs that occur in two integer columns, and their counts, by way of a dense matrix.
-
-    None if that matrix would outweigh the columns, or a value needs more bits than `highest`.
-    """
-    bits = highest.bit_length()
-    copies = 4 if bits <= 5 else 1
-    if copies << 2 * bits > min(4 * len(firsts), 1 << 22):
-        return None
-
-    def count(part: slice) -> Ints | None:
-        cells = np.zeros(copies << 2 * bits, np.int64)
-        return cells if _count_pairs(firsts[part], seconds[part], bits, cells) else None
-
-    parts = in_parallel(count, parts_for(len(firsts)))
-    counted = [cells.reshape(copies, -1).sum(axis=0) for cells in parts if cells is not None]
-    if len(counted) < len(parts):
-        return None
-    cells = np.sum(counted, axis=0)
-    (occupied,) = cells.nonzero()
-    return occupied >> bits, occupied & ((1 << bits) - 1), cells[occupied]
