@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from .accumulators.report import Report as Report
     from .accumulators.unlabelled import estimate as estimate
     from .accumulators.unlabelled import score_drift as score_drift
+    from .alerts.engine import Alerts as Alerts
+    from .alerts.gate import check_rules as check_rules
     from .core.accumulator import Accumulator as Accumulator
     from .core.errors import InputError as InputError
     from .core.errors import MergeError as MergeError
@@ -25,9 +27,9 @@ if TYPE_CHECKING:
     from .formulas.pointwise import correct_downsampling as correct_downsampling
     from .streams.decayed import Decayed as Decayed
     from .streams.grouped_auc import GroupedAUC as GroupedAUC
-    from .streams.rolling import Rolling as Rolling
     from .streams.join import JoinFullError as JoinFullError
     from .streams.join import LabelJoin as LabelJoin
+    from .streams.rolling import Rolling as Rolling
     from .streams.sliced import Sliced as Sliced
     from .streams.windowed import Windowed as Windowed
 
@@ -36,6 +38,7 @@ __version__ = "0.1.0"
 # Each public name and its module, which is imported when the name is first used.
 _MODULES = {
     "Accumulator": "core.accumulator",
+    "Alerts": "alerts.engine",
     "BinaryMetrics": "accumulators.binary",
     "Comparison": "accumulators.comparison",
     "ConfusionMatrix": "accumulators.confusion",
@@ -53,8 +56,9 @@ _MODULES = {
     "Sliced": "streams.sliced",
     "StateError": "core.errors",
     "StreamMetricsError": "core.errors",
-    "compare": "accumulators.difference",
     "Windowed": "streams.windowed",
+    "check_rules": "alerts.gate",
+    "compare": "accumulators.difference",
     "correct_downsampling": "formulas.pointwise",
     "estimate": "accumulators.unlabelled",
     "score_drift": "accumulators.unlabelled",

@@ -21,7 +21,8 @@ from .join_ids import fingerprints
 from .join_report import join_report
 from .join_rules import NEVER, Ledger
 from .join_sink import Outlet, at_position, label_column
-from .join_store import Columns, JoinStore, MemoryStore
+from .join_store import JoinStore, MemoryStore
+from .stored import Columns
 from .times import EARLIEST, SECOND, as_datetime, duration, instant, instants, spelt
 
 MOST_PENDING = 2**29
@@ -148,7 +149,7 @@ class LabelJoin:
         with self._lock:
             ledger, counts = self._ledger, self._ledger.counts
             prints = fingerprints(ids, ledger.secret)
-            check_lengths(id=prints, y_score=y_score, time=times, observable=stages)
+            check_lengths(id=prints, time=times, observable=stages)
             if not len(times):
                 return
             columns = self._outlet.check_predictions(given, times, ledger.labels)

@@ -2,28 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
-from ..core.accumulator import Accumulator
-from ..core.columns import as_array, as_numbers, factorize
 from ..core.errors import InputError, StreamMetricsError
 from ..core.layout import Ints
-from .join_store import Columns, named
-
-
-def layers(state: Any) -> Iterator[Accumulator]:
-    """A wrapper, the template inside it, and so on inwards."""
-    while isinstance(state, Accumulator):
-        yield state
-        state = state.settings.get("template")
-
-
-def _parameters(state: Accumulator) -> set[str]:
-    return set(inspect.signature(state.check).parameters)
+from .recent import layers, parameters
+from .stored import Columns, as_stored, named
 
 
 def label_column(codes: np.ndarray, labels: list[Any]) -> np.ndarray:
@@ -44,7 +31,11 @@ class Outlet:
             )
         self.sink = sink
         nested = list(layers(sink))
-        self._takes_time = not nested or any("time" in _parameters(layer) for layer in nested)
+        if nested and type(nested[-1]).__name__ == "MultilabelMetrics":
+            raise StreamMetricsError(
+                "A join gives each prediction one label, so it cannot feed MultilabelMetrics."
+            )
+        self._takes_time = not nested or any("time" in parameters(layer) for layer in nested)
         self._innermost = nested[-1].settings if nested else {}
         self._probe = nested[-1].empty() if nested else None
         self._follows = hasattr(sink, "follow_clock")
@@ -67,22 +58,15 @@ class Outlet:
             labels = label_column(np.zeros(len(times), np.intp), [self._any_label(known)])
             scores, options = self._arguments(given, times)
             self.sink.check(labels, scores, **options)
-        columns = {}
-        for name, values in given.items():
-            if name == "sample_weight":
-                columns[name] = as_numbers(values, name).astype(np.float64, copy=False)
-            elif name == "y_score" and (array := as_array(values, name)).dtype.kind not in "US":
-                columns[name] = array
-            else:
-                columns[name] = named(*factorize(values, name))
-        return columns
+        classes = self._innermost.get("labels")
+        return {name: as_stored(values, name, classes) for name, values in given.items()}
 
     def check_labels(self, labels: list[Any]) -> None:
         """The sink would take all of these labels. An error's position is one in the list."""
         if self._probe is None:
             return
         classes = self._innermost.get("labels")
-        if "y_pred" in _parameters(self._probe):
+        if parameters(self._probe)[1] == "y_pred":
             scores: Any = labels
         elif "pos_label" in self._innermost:
             scores = np.zeros(len(labels))
@@ -90,7 +74,7 @@ class Outlet:
             scores = np.full((len(labels), len(classes)), 1 / len(classes))
         else:
             return
-        options = {"group": [0] * len(labels)} if "group" in _parameters(self._probe) else {}
+        options = {name: scores for name in ("group", "score_b") if name in parameters(self._probe)}
         self._probe.check(labels, scores, **options)
 
     def send(self, labels: np.ndarray, columns: Columns, times: Ints) -> None:

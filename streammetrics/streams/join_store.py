@@ -7,13 +7,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..core.columns import factorize
 from ..core.layout import Ints
 from ..formulas.jit import kernel
 from .join_ids import Prints, enter_rows, find_rows
 from .join_rules import NEVER, NO_LABEL, PENDING, RELEASED, UNOBSERVABLE, Marks
-
-Columns = dict[str, np.ndarray]
+from .stored import Columns, packed, unpacked
 
 GONE = 0
 BLOCK = 4096  # rows that share one note of their earliest time
@@ -195,9 +193,7 @@ class _Table:
     def dump(self) -> dict[str, Any]:
         live = self.live()
         own = {name: self.own[name][: self.size][live] for name in self.own if name != "earlier"}
-        carried = {
-            name: _packed(column[: self.size][live]) for name, column in self.carried.items()
-        }
+        carried = {name: packed(column[: self.size][live]) for name, column in self.carried.items()}
         return {"own": own, "carried": carried}
 
     def restore(self, fields: dict[str, Any]) -> None:
@@ -208,26 +204,7 @@ class _Table:
             raise ValueError("the join's rows lack a column")
         if not np.isin(own["stage"], (PENDING, RELEASED, UNOBSERVABLE)).all():
             raise ValueError("a row of the join is at an unknown stage")
-        self.append(ids, own, {name: _unpacked(saved) for name, saved in fields["carried"].items()})
-
-
-def named(codes: np.ndarray, names: list[Any]) -> np.ndarray:
-    """What `factorize` took apart, as objects that are shared between rows."""
-    return np.fromiter((*names, None), object, len(names) + 1)[codes]
-
-
-def _packed(column: np.ndarray) -> Any:
-    if column.dtype != object:
-        return column
-    if column.ndim > 1 or any(isinstance(value, dict) for value in column[:1]):
-        return column.tolist()
-    return factorize(column, "key")
-
-
-def _unpacked(saved: Any) -> np.ndarray:
-    if isinstance(saved, list):
-        return np.array(saved, object)
-    return named(*saved) if isinstance(saved, tuple) else saved
+        self.append(ids, own, {name: unpacked(saved) for name, saved in fields["carried"].items()})
 
 
 class MemoryStore:

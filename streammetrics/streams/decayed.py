@@ -1,0 +1,197 @@
+"""`Decayed`: events that fade by a half-life."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+
+from ..accumulators.report import Report
+from ..core.accumulator import Accumulator
+from ..core.batch import Batch
+from ..core.checks import as_weight
+from ..core.columns import check_lengths
+from ..core.errors import StreamMetricsError
+from .recent import Recent
+from .times import as_datetime, duration, instant, instants, spelt
+
+# An event is stored with the weight that it will have at the end of its pane of time. So nothing
+# stored is ever rescaled, no weight overflows, and panes merge by their numbers.
+PANE_HALF_LIVES = 16
+MOST_PANES, READ_PANES = 8, 5  # what is not read is 64 half-lives old, and weighs 5e-20 of new
+# A lone event is doubted if it is this many half-lives ahead of a feed that has this many events.
+WILD_HALF_LIVES, BUSY = 8, 10
+
+
+class Decayed(Recent):
+    """Every event, with a weight that halves each `half_life` of event time.
+
+    The order of events makes no difference, and shards merge. A lone event stamped far ahead of a
+    busy feed would wipe out all else, so it is set aside until another bears it out.
+
+    >>> from streammetrics import BinaryMetrics
+    >>> fading = Decayed(BinaryMetrics(), half_life="1h")
+    >>> fading.update(0, 0.9, time="2025-01-01T09:00")
+    >>> fading.update(1, 0.9, time="2025-01-01T11:00")
+    >>> fading.current().precision()
+    0.8
+    """
+
+    def __init__(self, template: Accumulator, half_life: Any = "1h") -> None:
+        super().__init__(template)
+        self._half_life = duration(half_life, "half_life")
+        if not self._half_life:
+            raise StreamMetricsError("half_life is 0; it must be a length of time, such as '1h'.")
+        self._width = PANE_HALF_LIVES * self._half_life
+        self._weight_at = self._arguments.index("sample_weight")
+        self._total = self._template.empty()
+        self._panes: dict[int, Accumulator] = {}
+        self._newest: dict[int, int] = {}  # each pane's latest time
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"template": self._template, "half_life": spelt(self._half_life)}
+
+    @property
+    def count(self) -> int:
+        return self._total.count
+
+    @property
+    def skipped(self) -> int:
+        return self._total.skipped
+
+    def total(self) -> Any:
+        """A copy of every event at its full weight."""
+        with self._lock:
+            return self._total.copy()
+
+    def _pane(self, number: int, time: int) -> Accumulator | None:
+        """None for a time that has faded past every pane."""
+        if number not in self._panes:
+            self._panes[number], self._newest[number] = self._template.empty(), time
+            if len(self._panes) > MOST_PANES:
+                oldest = min(self._panes)
+                del self._panes[oldest], self._newest[oldest]
+        elif time > self._newest[number]:
+            self._newest[number] = time
+        return self._panes.get(number)
+
+    def update(self, *event: Any, time: Any, **options: Any) -> None:
+        """Count one event, with the template's own arguments."""
+        at = instant(time)
+        number, offset = divmod(at, self._width)
+        factor = 2.0 ** ((offset - self._width) / self._half_life)
+        with self._lock:
+            self._total.update(*event, **options)
+            given = event[self._weight_at :] or (options.get("sample_weight"),)
+            options["sample_weight"] = as_weight(given[0]) * factor
+            if (pane := self._pane(number, at)) is not None:
+                pane.update(*event[: self._weight_at], **options)
+
+    def check(self, *columns: Any, time: Any, **options: Any) -> Batch:
+        batch, times = self._total.check(*columns, **options), instants(time)
+        check_lengths(**{self._arguments[1]: batch.columns[0]}, time=times)
+        return batch._replace(columns=(*batch.columns, times))
+
+    def add(self, batch: Batch) -> None:
+        times = batch.columns[-1]
+        batch = batch._replace(columns=batch.columns[:-1])
+        numbers = times // self._width
+        factors = np.exp2((times - (numbers + 1) * self._width) / self._half_life)
+        faded = batch._replace(
+            weights=factors if batch.weights is None else factors * batch.weights
+        )
+        with self._lock:
+            self._total.add(batch)
+            for _ in range(MOST_PANES):
+                if not len(numbers):
+                    break
+                is_newest = numbers == (number := int(numbers.max()))
+                pane = self._pane(number, int(times.max()))
+                if pane is not None:
+                    pane.add(faded if is_newest.all() else faded.take(np.flatnonzero(is_newest)))
+                rest = np.flatnonzero(~is_newest)
+                faded, times, numbers = faded.take(rest), times[rest], numbers[rest]
+
+    def _believed(self) -> list[int]:
+        """The panes' numbers, newest first, without those that hold only a wild event."""
+        numbers = sorted(self._panes, reverse=True)
+        events = {number: pane.count + pane.skipped for number, pane in self._panes.items()}
+        for lone, number in enumerate(numbers[: MOST_PANES - READ_PANES + 1]):
+            if lone and events[number] + events.get(number - 1, 0) >= BUSY:
+                gap = self._newest[numbers[lone - 1]] - self._newest[number]
+                if gap > WILD_HALF_LIVES * self._half_life:
+                    return numbers[lone:]
+            if events[number] > 1:
+                break
+        return numbers
+
+    @property
+    def set_aside(self) -> int:
+        """How many events are too far ahead to believe yet. They are in `total` alone."""
+        with self._lock:
+            return len(self._panes) - len(self._believed())
+
+    def current(self, at: Any = None) -> Any:
+        """A state like the template, weighted as of the newest event or of a later time `at`."""
+        state = self._template.empty()
+        with self._lock:
+            numbers = self._believed()
+            if not numbers:
+                return state
+            now = self._newest[numbers[0]]
+            if at is not None and instant(at, "at") < now:
+                newest = as_datetime(now).isoformat()
+                raise StreamMetricsError(f"at is {at!r}, before the newest event at {newest}.")
+            now = now if at is None else instant(at, "at")
+            for number in numbers:
+                if numbers[0] - number < READ_PANES:
+                    pane = self._panes[number].copy()
+                    pane.scale(2.0 ** (((number + 1) * self._width - now) / self._half_life))
+                    state.merge(pane)
+        return state
+
+    def _described(self) -> str:
+        return f"with a half-life of {spelt(self._half_life)}"
+
+    def report(self) -> Report:
+        with self._lock:
+            report, set_aside = super().report(), self.set_aside
+        report.details["set_aside"] = set_aside
+        if set_aside:
+            report.notes.append(
+                f"Events stamped far ahead of the rest are set aside: {set_aside}. "
+                "They count once others bear their times out."
+            )
+        return report
+
+    def scale(self, factor: float) -> None:
+        with self._lock:
+            for state in (self._total, *self._panes.values()):
+                state.scale(factor)
+
+    def limit_bins(self, max_bins: int) -> None:
+        with self._lock:
+            for state in (self._total, *self._panes.values()):
+                state.limit_bins(max_bins)
+            super().limit_bins(max_bins)
+
+    def _check_merge(self, other: Any) -> None:
+        super()._check_merge(other)
+        self._total._check_merge(other._total)
+
+    def _merge(self, other: Self) -> None:
+        self._take(other._total, other._panes, other._newest)
+
+    def _take(self, total: Any, panes: dict[int, Any], newest: dict[int, int]) -> None:
+        self._total.merge(total)
+        for number, theirs in panes.items():
+            if (pane := self._pane(int(number), int(newest[number]))) is not None:
+                pane.merge(theirs)
+
+    def _dump(self) -> dict[str, Any]:
+        panes = {number: pane.copy() for number, pane in self._panes.items()}
+        return {"total": self._total.copy(), "panes": panes, "newest": dict(self._newest)}
+
+    def _restore(self, fields: dict[str, Any]) -> None:
+        self._take(**fields)

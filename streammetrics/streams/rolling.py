@@ -1,0 +1,208 @@
+"""`Rolling`: exactly the last N events."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections import deque
+from typing import Any, Self
+
+import numpy as np
+
+from ..core.accumulator import Accumulator
+from ..core.batch import Batch
+from ..core.checks import as_weight
+from ..core.columns import scalar
+from ..core.errors import MergeError, StreamMetricsError
+from .recent import Recent
+from .stored import Columns, as_stored, objects, packed, unpacked
+
+MOST_SIZE = 2**31
+_UNCHANGING = frozenset((bool, int, float, str, type(None), np.float64, np.float32, np.int64))
+
+
+def _length(part: Columns) -> int:
+    return len(next(iter(part.values())))
+
+
+def _layout(part: Columns) -> list[Any]:
+    return [(name, column.dtype, column.shape[1:]) for name, column in part.items()]
+
+
+def _snapshot(value: Any) -> Any:
+    if hasattr(value, "to_dict"):  # a row of a pandas frame
+        return value.to_dict()
+    return (
+        value.tolist() if np.ndim(value) and hasattr(value, "tolist") else copy.copy(scalar(value))
+    )
+
+
+class Rolling(Recent):
+    """The last `size` events, in the order that they were added.
+
+    It keeps those events and counts them afresh when read, so nothing drifts, and no resolution is
+    lost to scores that have left. A skipped event takes its place among them. Two streams have no
+    common order, so rolling states do not merge.
+
+    >>> from streammetrics import BinaryMetrics
+    >>> recent = Rolling(BinaryMetrics(), size=2)
+    >>> recent.update_many([1, 0], [0.2, 0.3])
+    >>> recent.update(1, 0.9)
+    >>> recent.current().accuracy()
+    1.0
+    """
+
+    def __init__(self, template: Accumulator, size: int = 10_000) -> None:
+        super().__init__(template)
+        if (
+            isinstance(size, bool)
+            or not isinstance(size, int | np.integer)
+            or not 0 < size <= MOST_SIZE
+        ):
+            raise StreamMetricsError(f"size is {size!r}, not a count from 1 to {MOST_SIZE:,}.")
+        self._size = int(size)
+        self._parts: deque[Columns] = deque()
+        self._held = 0
+        self._has_rows = "labels" in self._innermost
+        # Appending is atomic, so `update` needs no lock. Only the lock's holder removes.
+        self._singles: list[tuple[Any, ...]] = []
+        self._most_singles = 2 * self._size + 1024
+        self._checker = self._template.empty()  # refuses what the template would, as it arrives
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"template": self._template, "size": self._size}
+
+    @property
+    def count(self) -> int:
+        with self._lock:
+            return min(self._held + len(self._singles), self._size) - self.skipped
+
+    @property
+    def skipped(self) -> int:
+        return self.current().skipped if self._innermost.get("missing") != "error" else 0
+
+    def update(self, *event: Any, **options: Any) -> None:
+        """Count one event, with the template's own arguments."""
+        self._checker.update(*event, **options)
+        for value in event:
+            if type(value) not in _UNCHANGING:
+                event = tuple(map(_snapshot, event))
+                break
+        if options:  # marked by an Ellipsis, which no event holds
+            event = (*event, *map(_snapshot, options.values()), tuple(options), ...)
+        singles = self._singles
+        singles.append(event)
+        if len(singles) > self._most_singles:
+            with self._lock:
+                del singles[: max(len(singles) - self._size, 0)]
+                if self._keeps_events:
+                    self._checker = self.current()
+
+    def _flush(self) -> None:
+        """Turn the single events into columns. The caller holds the lock."""
+        waiting = len(self._singles)
+        events = self._singles[max(waiting - self._size, 0) : waiting]
+        shape = _shape_and_types if self._has_rows else _shape
+        for (width, options, *_), run in itertools.groupby(events, shape):
+            positional = width - len(options) - 2 if options else width
+            names = (*self._arguments[:positional], *options)
+            part = {}
+            for name, values in zip(names, zip(*run, strict=True), strict=False):
+                if name == "sample_weight":
+                    values = tuple(map(as_weight, values))
+                is_plain = name not in ("key", "group") and len(set(map(type, values))) == 1
+                given = list(values) if is_plain else objects(values)
+                part[name] = as_stored(given, name, self._innermost.get("labels"))
+            self._append(part)
+        del self._singles[:waiting]
+
+    def check(self, *columns: Any, **options: Any) -> Batch:
+        batch = self._checker.check(*columns, **options)
+        given = dict(zip(self._arguments, columns, strict=False)) | options
+        stored = {
+            name: as_stored(values, name, self._innermost.get("labels"))
+            for name, values in given.items()
+            if values is not None and name != "sample_weight"
+        }
+        context = (tuple(stored), batch.take(slice(0, 0)))
+        return Batch(tuple(stored.values()), batch.weights, batch.skipped, None, context)
+
+    def add(self, batch: Batch) -> None:
+        names, no_rows = batch.context
+        last = batch.take(slice(-self._size, None))
+        part = {name: column.copy() for name, column in zip(names, last.columns, strict=True)}
+        if last.weights is not None:
+            part["sample_weight"] = last.weights.astype(np.float64)
+        with self._lock:
+            self._checker.add(no_rows)  # so that it learns the labels
+            self._flush()
+            self._append(part)
+
+    def _append(self, part: Columns) -> None:
+        parts = self._parts
+        if not _length(part):
+            return
+        self._held += _length(part)
+        # Joining parts of like size leaves few to read, and copies each event only a few times.
+        while parts and _length(parts[-1]) <= _length(part) and _layout(parts[-1]) == _layout(part):
+            part = {name: np.concatenate((old, part[name])) for name, old in parts.pop().items()}
+        parts.append(part)
+        while self._held > self._size:
+            oldest = parts.popleft()
+            leaving = min(self._held - self._size, _length(oldest))
+            self._held -= leaving
+            if leaving < _length(oldest):
+                parts.appendleft({name: column[leaving:] for name, column in oldest.items()})
+
+    def current(self) -> Any:
+        """A state like the template that holds the last `size` events. It is yours to keep."""
+        state = self._template.empty()
+        with self._lock:
+            self._flush()
+            for part in self._parts:
+                state.update_many(**part)
+        return state
+
+    def _described(self) -> str:
+        return f"last {self._size:,} events"
+
+    def scale(self, factor: float) -> None:
+        factor = as_weight(factor)
+        with self._lock:
+            self._flush()
+            for part in self._parts:
+                part["sample_weight"] = part.get("sample_weight", np.ones(_length(part))) * factor
+
+    def _check_merge(self, other: Any) -> None:
+        raise MergeError(
+            "Rolling states do not merge, since two streams have no common last events. "
+            "Merge their current() states, or use Windowed or Decayed."
+        )
+
+    def _merge(self, other: Self) -> None:
+        """Only `copy` gets here, with this state empty."""
+        other._flush()
+        self._refill(list(map(dict, other._parts)))
+
+    def _refill(self, parts: list[Columns]) -> None:
+        for part in parts:
+            self._append(part)
+        self._checker = self.current()
+
+    def _dump(self) -> dict[str, Any]:
+        self._flush()
+        return {"parts": [{name: packed(c) for name, c in part.items()} for part in self._parts]}
+
+    def _restore(self, fields: dict[str, Any]) -> None:
+        self._refill([{name: unpacked(c) for name, c in part.items()} for part in fields["parts"]])
+
+
+def _shape(event: tuple[Any, ...]) -> tuple[int, tuple[str, ...]]:
+    """How many values a single event has, and which of them were passed by name."""
+    return len(event), event[-2] if event[-1] is ... else ()
+
+
+def _shape_and_types(event: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A column of class scores cannot hold both dicts and lists."""
+    return *_shape(event), *map(type, event)
