@@ -30,6 +30,7 @@ def race(contenders: dict[str, Callable], rounds=5):
     for lap in range(rounds + 1):
         for name, run in contenders.items():
             gc.collect()
+            bytearray(100_000)  # makes malloc tidy up after the last contender now, off the clock
             start = time.perf_counter()
             results[name] = run()
             elapsed = time.perf_counter() - start
