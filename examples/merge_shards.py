@@ -1,4 +1,4 @@
-"""Measure shards of a generated click feed in separate processes, and merge them into one answer."""
+"""Measure shards of a generated click feed in separate processes, and merge them."""
 
 from concurrent.futures import ProcessPoolExecutor
 
