@@ -61,6 +61,18 @@ def two_models(rng, n):
     return events | {"score_a": score_a, "score_b": score_b}
 
 
+def keyed(rng, n):
+    return gappy(rng, n) | {"key": rng.choice(np.array(["a", "b", None]), n)}
+
+
+def keyed_and_timed(rng, n):
+    return keyed(rng, n) | {"time": rng.integers(0, 7200, n)}
+
+
+def coarse_slices():
+    return sm.Sliced(sm.BinaryMetrics(max_bins=16, missing="skip"))
+
+
 SUBJECTS = {
     "confusion": Subject(sm.ConfusionMatrix, decided),
     "multiclass": Subject(lambda: sm.MulticlassMetrics(None, 16, one_vs_one=True), class_scores),
@@ -71,6 +83,8 @@ SUBJECTS = {
     "binary, skipping": Subject(lambda: sm.BinaryMetrics(missing="skip"), gappy),
     "comparison": Subject(lambda: sm.Comparison(max_bins=32, missing="skip"), two_models),
     "histogram": Subject(lambda: sm.ScoreHistogram(max_bins=16), scored),
+    "sliced": Subject(coarse_slices, keyed),
+    "windowed": Subject(lambda: sm.Windowed(coarse_slices(), "2h", "1h"), keyed_and_timed),
 }
 
 pytestmark = pytest.mark.parametrize("subject", SUBJECTS.values(), ids=SUBJECTS)
