@@ -36,11 +36,10 @@ def key_name(key: Hashable) -> str:
 
 
 def is_one_value(value: Any) -> bool:
-    return isinstance(value, str | bytes) or not hasattr(value, "__iter__") or _is_0d(value)
-
-
-def _is_0d(value: Any) -> bool:
-    return getattr(value, "ndim", None) == 0
+    """False for a column, a table or a tuple."""
+    if isinstance(value, str | bytes) or getattr(value, "ndim", None) == 0:
+        return True
+    return not (hasattr(value, "__iter__") or hasattr(value, "columns"))
 
 
 def _part(value: Any) -> Hashable:
@@ -86,10 +85,6 @@ def _coded_column(values: Any) -> Coded:
             highest = int(values.view(f"u{values.itemsize}").max())
             if highest <= min(len(values) + 4096, np.iinfo(values.dtype).max, 2**31 - 2):
                 return values, range(highest + 1)
-        if values.dtype.kind in "biuf" and len(values) > 4096:
-            import pyarrow as pa
-
-            values = pa.array(values)
     return factorize(values, "key")
 
 
@@ -102,7 +97,7 @@ def _columns_of(key: Any, size: int, by: tuple[str, ...] | None) -> list[Any] | 
     if isinstance(key, np.ndarray) and key.ndim == 2:
         return list(key.T)
     if not isinstance(key, tuple | list) or not key:
-        return [key]
+        return [key] if not by or len(by) == 1 else None
     if is_one_value(key[0]):
         return [key] if not by or len(by) == 1 else None
     if isinstance(key, list) and isinstance(key[0], tuple | Mapping):
@@ -139,10 +134,10 @@ def coded_keys(key: Any, size: int, by: tuple[str, ...] | None) -> Coded:
     columns = _columns_of(key, size, by)
     if columns is None:
         try:
-            codes, names = coded_list(key)
-        except TypeError:  # rows as lists or dicts
+            codes, names = factorize(key := list(key), "key")
+        except StreamMetricsError:  # rows as lists or dicts
             codes, names = np.arange(len(key)), key
-        recoded, names = coded_list([one_key(name, by) for name in names])
+        recoded, names = coded_list([*(one_key(name, by) for name in names), None])
         coded: list[Coded] = [(recoded[codes], names)]
     elif not columns or (by and len(by) != len(columns) and size):
         raise StreamMetricsError(f"key has {len(columns)} columns, but by is {by!r}.")
