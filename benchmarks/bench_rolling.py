@@ -1,8 +1,8 @@
 """`Rolling`, one event at a time, against river's `Rolling` over the same three metrics.
 
 Both keep a confusion matrix, log loss and ROC AUC of the last 10,000 generated impressions. river
-updates and reverts on every event and reads cheaply, while `Rolling` counts its window when read, so
-the second row reads all three figures after every 1,000 events.
+updates and reverts on every event and reads cheaply, while `Rolling` counts its window when read,
+so the second row reads all three figures after every 1,000 events.
 """
 
 import math

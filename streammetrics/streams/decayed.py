@@ -13,7 +13,9 @@ from ..core.checks import as_weight
 from ..core.columns import check_lengths
 from ..core.errors import StreamMetricsError
 from .recent import Recent
-from .times import as_datetime, duration, instant, instants, spelt
+from .stored import all_settings, event_times
+from .times import as_datetime, duration, instant, spelt
+from .wrapper import ABSENT
 
 # An event is stored with the weight that it will have at the end of its pane of time. So nothing
 # stored is ever rescaled, no weight overflows, and panes merge by their numbers.
@@ -21,6 +23,15 @@ PANE_HALF_LIVES = 16
 MOST_PANES, READ_PANES = 8, 5  # what is not read is 64 half-lives old, and weighs 5e-20 of new
 # A lone event is doubted if it is this many half-lives ahead of a feed that has this many events.
 WILD_HALF_LIVES, BUSY = 8, 10
+
+
+def _given(time: Any) -> Any:
+    if time is ABSENT:
+        raise TypeError(
+            "Decayed needs time= with every event. Inside Windowed it gets none, since windows "
+            "that also fade have no meaning: update the two side by side."
+        )
+    return time
 
 
 class Decayed(Recent):
@@ -36,6 +47,8 @@ class Decayed(Recent):
     >>> fading.current().precision()
     0.8
     """
+
+    OWN = "time"
 
     def __init__(self, template: Accumulator, half_life: Any = "1h") -> None:
         super().__init__(template)
@@ -76,9 +89,9 @@ class Decayed(Recent):
             self._newest[number] = time
         return self._panes.get(number)
 
-    def update(self, *event: Any, time: Any, **options: Any) -> None:
+    def update(self, *event: Any, time: Any = ABSENT, **options: Any) -> None:
         """Count one event, with the template's own arguments."""
-        at = instant(time)
+        at = instant(_given(time))
         number, offset = divmod(at, self._width)
         factor = 2.0 ** ((offset - self._width) / self._half_life)
         with self._lock:
@@ -88,8 +101,9 @@ class Decayed(Recent):
             if (pane := self._pane(number, at)) is not None:
                 pane.update(*event[: self._weight_at], **options)
 
-    def check(self, *columns: Any, time: Any, **options: Any) -> Batch:
-        batch, times = self._total.check(*columns, **options), instants(time)
+    def check(self, *columns: Any, time: Any = ABSENT, **options: Any) -> Batch:
+        batch = self._total.check(*columns, **options)
+        times = event_times(_given(time), batch.size)
         check_lengths(**{self._arguments[1]: batch.columns[0]}, time=times)
         return batch._replace(columns=(*batch.columns, times))
 
@@ -181,6 +195,8 @@ class Decayed(Recent):
         self._total._check_merge(other._total)
 
     def _merge(self, other: Self) -> None:
+        if max_bins := all_settings(other).get("max_bins"):
+            self.limit_bins(max_bins)
         self._take(other._total, other._panes, other._newest)
 
     def _take(self, total: Any, panes: dict[int, Any], newest: dict[int, int]) -> None:

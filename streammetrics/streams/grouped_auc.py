@@ -29,7 +29,7 @@ class GroupedAUC(Accumulator):
 
     Groups with one class have no AUC and are left out. A group's events may be spread over any
     batches and shards. The price is that every event is kept: 13 bytes, or 21 with weights, and
-    about 150 bytes for each group. Put it in `Windowed` or `Rolling` to look at recent events.
+    about 150 bytes for each group. Inside `Rolling`, that is bounded.
 
     >>> m = GroupedAUC()
     >>> m.update_many([0, 1, 0, 1], [0.1, 0.2, 0.8, 0.9], group=["ann", "ann", "bo", "bo"])

@@ -12,21 +12,20 @@ import numpy as np
 from ..accumulators.report import Report
 from ..core import codec
 from ..core.checks import first
-from ..core.columns import as_numbers, check_lengths, factorize, scalar
+from ..core.columns import as_numbers, check_lengths, scalar
 from ..core.errors import InputError, StreamMetricsError
 from ..core.layout import Ints
-from ..core.state import plain
 from . import join_rules as rules
+from .clock import NEVER
 from .join_ids import fingerprints
 from .join_report import join_report
-from .join_rules import NEVER, Ledger
+from .join_rules import Ledger
 from .join_sink import Outlet, at_position, label_column
 from .join_store import JoinStore, MemoryStore
-from .stored import Columns
-from .times import EARLIEST, SECOND, as_datetime, duration, instant, instants, spelt
+from .stored import Columns, event_times, one_row
+from .times import EARLIEST, SECOND, as_datetime, duration, instant, spelt
 
 MOST_PENDING = 2**29
-MOST_LABELS = 100_000  # distinct values
 
 
 class JoinFullError(StreamMetricsError):
@@ -122,14 +121,17 @@ class LabelJoin:
             [id],
             [y_score],
             None if sample_weight is None else [sample_weight],
-            time=np.array([instant(time)], "M8[us]"),
+            time=time,
             observable=None if observable is True else [observable],
-            **{name: [value] for name, value in keys.items()},
+            **{
+                name: None if value is None else [one_row(value, name)]
+                for name, value in keys.items()
+            },
         )
 
     def add_label(self, id: Any, y_true: Any, *, time: Any) -> None:
         """One label. `time` is when the outcome happened or became known."""
-        _singly(self.add_labels, [id], [y_true], time=np.array([instant(time)], "M8[us]"))
+        _singly(self.add_labels, [id], [y_true], time=time)
 
     def add_predictions(
         self,
@@ -143,12 +145,10 @@ class LabelJoin:
     ) -> None:
         """Columns of predictions, in any order: all of them, or none."""
         given = {"y_score": y_score, "sample_weight": sample_weight, **keys}
-        given = {name: values for name, values in given.items() if values is not None}
-        times = plain(instants(time), np.int64)
-        stages = _stages(observable, len(times))
         with self._lock:
             ledger, counts = self._ledger, self._ledger.counts
             prints = fingerprints(ids, ledger.secret)
+            times, stages = event_times(time, len(prints)), _stages(observable, len(prints))
             check_lengths(id=prints, time=times, observable=stages)
             if not len(times):
                 return
@@ -159,7 +159,7 @@ class LabelJoin:
 
             counts["predictions"] += len(times)
             ledger.first_time = int(times[0]) if ledger.first_time == NEVER else ledger.first_time
-            rules.follow(ledger.prediction_clock, times, self._leap)
+            ledger.prediction_clock = rules.followed(ledger.prediction_clock, times, self._leap)
             # Its label, or its own first copy, may be among the rows that are no longer kept.
             if not (fresh := times > ledger.forgotten).all():
                 counts["stale_predictions"] += len(times) - int(fresh.sum())
@@ -177,12 +177,12 @@ class LabelJoin:
             self._settle()
 
     def add_labels(self, ids: Any, y_true: Any, *, time: Any) -> None:
-        """Columns of labels, in any order: all of them, or none."""
-        times = plain(instants(time), np.int64)
+        """Columns of labels, in any order: all of them, or none. One label may stand for all."""
         with self._lock:
             ledger = self._ledger
             prints = fingerprints(ids, ledger.secret)
-            labels, known = self._read_labels(y_true)
+            times = event_times(time, len(prints))
+            labels, known = self._outlet.read_labels(y_true, len(prints), ledger.labels)
             check_lengths(id=prints, y_true=labels, time=times)
             rows, marks = self._store.find(prints)
             alone = np.flatnonzero(rows < 0)
@@ -194,7 +194,7 @@ class LabelJoin:
             if len(alone):
                 self._store.park(prints[alone], times[alone], labels[alone])
                 ledger.counts["waiting_labels"] += len(alone)
-            rules.follow(ledger.label_clock, times, self._leap)
+            ledger.label_clock = rules.followed(ledger.label_clock, times, self._leap)
             self._settle()
 
     def advance(self, time: Any, *, close_windows: bool = True) -> None:
@@ -209,6 +209,16 @@ class LabelJoin:
             ledger.advanced = max(ledger.advanced, until)
             if close_windows:
                 ledger.both_advanced = max(ledger.both_advanced, until)
+            self._settle()
+
+    def advance_predictions(self, time: Any) -> None:
+        """Say that every prediction up to and at `time` has been added.
+
+        Rows that waited only for this feed are dropped. It is needed only with `lateness=None`.
+        """
+        until = instant(time)
+        with self._lock:
+            self._ledger.predictions_advanced = max(self._ledger.predictions_advanced, until)
             self._settle()
 
     def _check_room(self, count: str, to_come: int) -> None:
@@ -234,29 +244,6 @@ class LabelJoin:
             )
         self._ledger.columns = layout
 
-    def _read_labels(self, y_true: Any) -> tuple[np.ndarray, list[Any]]:
-        """Each label's position in the list of known labels, and that list with any new ones."""
-        codes, names = factorize(y_true, "y_true")
-        if (position := first(codes < 0)) is not None:
-            remedy = "Add a label only once the outcome is known."
-            raise InputError("y_true", None, "a missing value", position, remedy)
-        places = {label: place for place, label in enumerate(self._ledger.labels)}
-        recoded = np.zeros(len(names), np.int32)
-        for code in np.flatnonzero(np.bincount(codes, minlength=len(names))).tolist():
-            recoded[code] = places.setdefault(names[code], len(places))
-        labels, known = recoded[codes], list(places)
-        if len(known) > MOST_LABELS:
-            raise StreamMetricsError(f"y_true has more than {MOST_LABELS:,} distinct labels.")
-        if len(known) > len(self._ledger.labels):
-            try:
-                self._outlet.check_labels(known)
-            except InputError as error:
-                refused = at_position(error, first(labels == error.position))
-                if self._on_timeout == "negative":
-                    refused.remedy += " A timeout counts as the join's negative_label."
-                raise refused from None
-        return labels, known
-
     def _judge(self, marks: rules.Marks, rows: Ints, times: Ints, labels: np.ndarray) -> None:
         ledger = self._ledger
         fates = rules.judge(marks, rows, times, labels, self._timeout, self._grace, ledger.delays)
@@ -277,7 +264,7 @@ class LabelJoin:
 
     def _label_clock(self) -> int:
         ledger = self._ledger
-        newest, doubted = ledger.label_clock.tolist()
+        newest, doubted = ledger.label_clock[0], ledger.label_clock[-1]
         if newest == NEVER and doubted <= ledger.first_time + self._timeout + self._leap:
             newest = doubted  # the only label so far, and the predictions bear it out
         return max(self._complete_to(newest), ledger.advanced)
@@ -286,7 +273,8 @@ class LabelJoin:
         """Release what is due, drop what can no longer matter, and move the sink's clock."""
         ledger, counts, store = self._ledger, self._ledger.counts, self._store
         labels_to = self._label_clock()
-        predictions_to = self._complete_to(int(ledger.prediction_clock[0]))
+        predictions_to = self._complete_to(ledger.prediction_clock[0])
+        predictions_to = max(predictions_to, ledger.predictions_advanced)
         due = labels_to - self._timeout
         if counts["pending"] and labels_to != NEVER:
             for marks, columns in store.due(due):
@@ -354,9 +342,9 @@ class LabelJoin:
         """Seconds by which the label feed is behind the prediction feed."""
         with self._lock:
             ledger = self._ledger
-            heard = max(self._label_clock(), int(ledger.label_clock[0]))
+            heard = max(self._label_clock(), ledger.label_clock[0])
             since = ledger.first_time if heard == NEVER else heard
-            return max(int(ledger.prediction_clock[0]) - since, 0) / SECOND
+            return max(ledger.prediction_clock[0] - since, 0) / SECOND
 
     @property
     def stalled(self) -> bool:

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from ..core.layout import Ints
 from ..formulas.jit import bits_of, kernel
+from .clock import FOREVER, NEVER, EventClock
 from .times import SECOND
 
-NEVER = -(2**62)  # before any time, with room left to subtract durations
 PENDING, RELEASED, UNOBSERVABLE = 1, 2, 3
 NO_LABEL, ONLY_LATE = -1, -2
 
@@ -101,24 +101,12 @@ def delay_edges() -> NDArray[np.float64]:
     return np.concatenate(([0.0], edges[1:] / SECOND))
 
 
-@kernel()
-def follow(clock: Ints, times: Ints, leap: int) -> None:
-    """Move a feed's clock, which is its newest believed time and a leap that awaits a second.
-
-    A time more than `leap` ahead is believed only if the next event is that far ahead too. So one
-    wild stamp ends no wait, and a feed that resumes after a gap goes on.
-    """
-    newest, doubted = clock[0], clock[1]
-    for time in times:
-        if time > newest + leap and doubted != NEVER:
-            newest = max(newest, min(time, doubted))
-            if doubted <= newest + leap:
-                newest = max(newest, doubted)
-        if time > newest + leap:
-            doubted = time
-        else:
-            newest, doubted = max(newest, time), NEVER
-    clock[0], clock[1] = newest, doubted
+def followed(dumped: list[int], times: Ints, leap: int) -> list[int]:
+    """A feed's clock after these events: its newest believable time, then any that it doubts."""
+    clock = EventClock(pane=1, lateness=FOREVER // 2, leap=leap)  # the join judges lateness itself
+    clock.restore(dumped)
+    clock.observe(times)
+    return clock.dump()
 
 
 class Ledger:
@@ -130,10 +118,11 @@ class Ledger:
         self.delays = np.zeros(DELAY_BINS, np.int64)
         self.labels: list[Any] = []
         self.columns: list[str] = []  # what predictions carry, weights apart
-        self.prediction_clock, self.label_clock = np.full(2, NEVER), np.full(2, NEVER)
+        self.prediction_clock, self.label_clock = [NEVER], [NEVER]  # as `EventClock` dumps them
         self.first_time = NEVER  # of the first prediction
         self.advanced = NEVER  # the label feed is known to be complete up to here
         self.both_advanced = NEVER  # and as far as windows go, the prediction feed too
+        self.predictions_advanced = NEVER  # the prediction feed is, for every purpose
         self.forgotten = NEVER  # the newest time of a row that is no longer kept
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -7,10 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from ..core.checks import first
+from ..core.columns import factorize
 from ..core.errors import InputError, StreamMetricsError
 from ..core.layout import Ints
-from .recent import layers, parameters
-from .stored import Columns, as_stored, named
+from .clock import NEVER
+from .slice_keys import is_one_value
+from .stored import (
+    Columns,
+    all_settings,
+    as_given,
+    as_stored,
+    layers,
+    named,
+    parameters,
+    takes_time,
+)
+
+MOST_LABELS = 100_000  # distinct values
 
 
 def label_column(codes: np.ndarray, labels: list[Any]) -> np.ndarray:
@@ -30,15 +44,15 @@ class Outlet:
                 "Pass an accumulator, as in LabelJoin(Windowed(BinaryMetrics(), '5m'), ...)."
             )
         self.sink = sink
-        nested = list(layers(sink))
+        nested = layers(sink)
         if nested and type(nested[-1]).__name__ == "MultilabelMetrics":
             raise StreamMetricsError(
                 "A join gives each prediction one label, so it cannot feed MultilabelMetrics."
             )
-        self._takes_time = not nested or any("time" in parameters(layer) for layer in nested)
-        self._innermost = nested[-1].settings if nested else {}
+        self._takes_time = not nested or takes_time(sink)
+        self._settings = all_settings(sink)
         self._probe = nested[-1].empty() if nested else None
-        self._follows = hasattr(sink, "follow_clock")
+        self._follows, self._told = hasattr(sink, "follow_clock"), NEVER
         if self._follows:
             sink.follow_clock()
 
@@ -49,26 +63,56 @@ class Outlet:
         return options.pop("y_score"), options
 
     def _any_label(self, known: list[Any]) -> Hashable:
-        declared = self._innermost.get("labels") or [self._innermost.get("pos_label")]
+        declared = self._settings.get("labels") or [self._settings.get("pos_label")]
         return next(label for label in (*known, *declared, 1) if label is not None)
 
     def check_predictions(self, given: dict[str, Any], times: Ints, known: list[Any]) -> Columns:
         """The columns as a store keeps them, if the sink would take them."""
+        # To slices, a key of None is the slice of missing keys.
+        needed = ("y_score", "key") if "max_slices" in self._settings else ("y_score",)
+        given = {name: v for name, v in given.items() if v is not None or name in needed}
         if hasattr(self.sink, "check"):
             labels = label_column(np.zeros(len(times), np.intp), [self._any_label(known)])
             scores, options = self._arguments(given, times)
             self.sink.check(labels, scores, **options)
-        classes = self._innermost.get("labels")
-        return {name: as_stored(values, name, classes) for name, values in given.items()}
+        size = len(times)
+        return {
+            name: as_stored(values, name, size, self._settings) for name, values in given.items()
+        }
+
+    def read_labels(self, y_true: Any, size: int, known: list[Any]) -> tuple[np.ndarray, list[Any]]:
+        """Each label's position in the list of known labels, and that list with any new ones."""
+        if is_one_value(y_true):
+            codes, names = factorize([y_true], "y_true")
+            codes = codes.repeat(size)
+        else:
+            codes, names = factorize(y_true, "y_true")
+        if (position := first(codes < 0)) is not None:
+            remedy = "Add a label only once the outcome is known."
+            raise InputError("y_true", None, "a missing value", position, remedy)
+        places = {label: place for place, label in enumerate(known)}
+        recoded = np.zeros(len(names), np.int32)
+        for code in np.flatnonzero(np.bincount(codes, minlength=len(names))).tolist():
+            recoded[code] = places.setdefault(names[code], len(places))
+        if len(places) > MOST_LABELS:
+            raise StreamMetricsError(f"y_true has more than {MOST_LABELS:,} distinct labels.")
+        if len(places) > len(known):
+            try:
+                self.check_labels(list(places))
+            except InputError as error:
+                refused = at_position(error, first(recoded[codes] == error.position))
+                refused.remedy += " If timeouts are negatives, they have the join's negative_label."
+                raise refused from None
+        return recoded[codes], list(places)
 
     def check_labels(self, labels: list[Any]) -> None:
         """The sink would take all of these labels. An error's position is one in the list."""
         if self._probe is None:
             return
-        classes = self._innermost.get("labels")
+        classes = self._settings.get("labels")
         if parameters(self._probe)[1] == "y_pred":
             scores: Any = labels
-        elif "pos_label" in self._innermost:
+        elif "pos_label" in self._settings:
             scores = np.zeros(len(labels))
         elif classes:
             scores = np.full((len(labels), len(classes)), 1 / len(classes))
@@ -78,12 +122,13 @@ class Outlet:
         self._probe.check(labels, scores, **options)
 
     def send(self, labels: np.ndarray, columns: Columns, times: Ints) -> None:
-        scores, options = self._arguments(columns, times)
+        scores, options = self._arguments(as_given(columns), times)
         self.sink.update_many(labels, scores, **options)
 
     def close_windows(self, time: int) -> None:
-        if self._follows:
+        if self._follows and time > self._told:
             self.sink.advance(np.datetime64(time, "us"))
+            self._told = time
 
 
 def at_position(error: InputError, position: int | None) -> InputError:

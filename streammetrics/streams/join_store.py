@@ -9,8 +9,9 @@ import numpy as np
 
 from ..core.layout import Ints
 from ..formulas.jit import kernel
+from .clock import NEVER
 from .join_ids import Prints, enter_rows, find_rows
-from .join_rules import NEVER, NO_LABEL, PENDING, RELEASED, UNOBSERVABLE, Marks
+from .join_rules import NO_LABEL, PENDING, RELEASED, UNOBSERVABLE, Marks
 from .stored import Columns, packed, unpacked
 
 GONE = 0

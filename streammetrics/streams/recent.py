@@ -2,26 +2,14 @@
 
 from __future__ import annotations
 
-import inspect
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from ..accumulators.report import Report
 from ..core.accumulator import Accumulator
 from ..core.errors import StreamMetricsError
-
-
-def layers(state: Any) -> Iterator[Accumulator]:
-    """A wrapper, the template inside it, and so on inwards."""
-    while isinstance(state, Accumulator):
-        yield state
-        state = state.settings.get("template")
-
-
-def parameters(state: Accumulator) -> tuple[str, ...]:
-    """The names of the arguments that a state takes, by position and then by name."""
-    return tuple(inspect.signature(state.check).parameters)
+from .stored import all_settings, layers, parameters, takes_time
 
 
 class Recent(Accumulator):
@@ -31,16 +19,16 @@ class Recent(Accumulator):
             raise StreamMetricsError(
                 f"template is {template!r}; it must be an accumulator, such as BinaryMetrics()."
             )
-        nested = list(layers(template))
-        for layer in nested:
-            if isinstance(layer, Recent) or "time" in parameters(layer):
+        nested = layers(template)
+        for layer in reversed(nested):
+            if isinstance(layer, Recent) or takes_time(layer):
                 raise StreamMetricsError(
                     f"A {type(layer).__name__} inside a {type(self).__name__} has no meaning, "
                     "since each decides which events are recent. Update the two side by side."
                 )
         self._template = template.empty()
         self._arguments = parameters(nested[-1])
-        self._innermost = nested[-1].settings
+        self._inner_settings = all_settings(template)
         self._keeps_events = getattr(nested[-1], "KEEPS_EVENTS", False)
         self.FIGURES = template.FIGURES  # type: ignore[misc]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 from collections import deque
 from typing import Any, Self
@@ -12,10 +11,9 @@ import numpy as np
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.checks import as_weight
-from ..core.columns import scalar
 from ..core.errors import MergeError, StreamMetricsError
 from .recent import Recent
-from .stored import Columns, as_stored, objects, packed, unpacked
+from .stored import Columns, as_given, as_stored, one_row, packed, unpacked
 
 MOST_SIZE = 2**31
 _UNCHANGING = frozenset((bool, int, float, str, type(None), np.float64, np.float32, np.int64))
@@ -27,14 +25,6 @@ def _length(part: Columns) -> int:
 
 def _layout(part: Columns) -> list[Any]:
     return [(name, column.dtype, column.shape[1:]) for name, column in part.items()]
-
-
-def _snapshot(value: Any) -> Any:
-    if hasattr(value, "to_dict"):  # a row of a pandas frame
-        return value.to_dict()
-    return (
-        value.tolist() if np.ndim(value) and hasattr(value, "tolist") else copy.copy(scalar(value))
-    )
 
 
 class Rolling(Recent):
@@ -63,7 +53,7 @@ class Rolling(Recent):
         self._size = int(size)
         self._parts: deque[Columns] = deque()
         self._held = 0
-        self._has_rows = "labels" in self._innermost
+        self._has_rows = "labels" in self._inner_settings
         # Appending is atomic, so `update` needs no lock. Only the lock's holder removes.
         self._singles: list[tuple[Any, ...]] = []
         self._most_singles = 2 * self._size + 1024
@@ -80,17 +70,17 @@ class Rolling(Recent):
 
     @property
     def skipped(self) -> int:
-        return self.current().skipped if self._innermost.get("missing") != "error" else 0
+        return self.current().skipped if self._inner_settings.get("missing") != "error" else 0
 
     def update(self, *event: Any, **options: Any) -> None:
         """Count one event, with the template's own arguments."""
         self._checker.update(*event, **options)
         for value in event:
             if type(value) not in _UNCHANGING:
-                event = tuple(map(_snapshot, event))
+                event = tuple(map(one_row, event, self._arguments))
                 break
         if options:  # marked by an Ellipsis, which no event holds
-            event = (*event, *map(_snapshot, options.values()), tuple(options), ...)
+            event = (*event, *map(one_row, options.values(), options), tuple(options), ...)
         singles = self._singles
         singles.append(event)
         if len(singles) > self._most_singles:
@@ -111,9 +101,7 @@ class Rolling(Recent):
             for name, values in zip(names, zip(*run, strict=True), strict=False):
                 if name == "sample_weight":
                     values = tuple(map(as_weight, values))
-                is_plain = name not in ("key", "group") and len(set(map(type, values))) == 1
-                given = list(values) if is_plain else objects(values)
-                part[name] = as_stored(given, name, self._innermost.get("labels"))
+                part[name] = as_stored(list(values), name, len(values), self._inner_settings)
             self._append(part)
         del self._singles[:waiting]
 
@@ -121,9 +109,9 @@ class Rolling(Recent):
         batch = self._checker.check(*columns, **options)
         given = dict(zip(self._arguments, columns, strict=False)) | options
         stored = {
-            name: as_stored(values, name, self._innermost.get("labels"))
+            name: as_stored(values, name, batch.size, self._inner_settings)
             for name, values in given.items()
-            if values is not None and name != "sample_weight"
+            if name == "key" or (values is not None and name != "sample_weight")
         }
         context = (tuple(stored), batch.take(slice(0, 0)))
         return Batch(tuple(stored.values()), batch.weights, batch.skipped, None, context)
@@ -161,7 +149,7 @@ class Rolling(Recent):
         with self._lock:
             self._flush()
             for part in self._parts:
-                state.update_many(**part)
+                state.update_many(**as_given(part))
         return state
 
     def _described(self) -> str:
@@ -181,7 +169,8 @@ class Rolling(Recent):
         )
 
     def _merge(self, other: Self) -> None:
-        """Only `copy` gets here, with this state empty."""
+        if self._held or self._singles:  # a copy is a merge into nothing, which has a meaning
+            self._check_merge(other)
         other._flush()
         self._refill(list(map(dict, other._parts)))
 

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
 
-from ..core.columns import as_array, as_arrow, factorize
+from ..core.accumulator import Accumulator
+from ..core.columns import as_array, as_arrow, as_numbers, factorize, scalar
 from ..core.errors import StreamMetricsError
+from ..core.layout import Ints
 from ..core.score_rows import as_rows, is_frame
+from ..core.state import plain
+from .slice_keys import coded_keys, is_one_value
+from .times import instant, instants
 
 Columns = dict[str, np.ndarray]
 
@@ -25,13 +31,61 @@ def named(codes: np.ndarray, names: list[Any]) -> np.ndarray:
     return objects((*names, None))[codes]
 
 
-def as_stored(values: Any, field: str, classes: Any = None) -> np.ndarray:
-    """An argument of `update_many` as one array, which can be cut by rows and passed in its place.
+def layers(state: Any) -> list[Accumulator]:
+    """A wrapper, the template inside it, and so on inwards."""
+    if not isinstance(state, Accumulator):
+        return []
+    return [state, *layers(state.settings.get("template"))]
 
-    An array of numbers is not copied. `classes` are the accumulator's declared labels.
+
+def parameters(state: Accumulator) -> tuple[str, ...]:
+    """The names of the arguments that a plain accumulator takes."""
+    return tuple(inspect.signature(state.check).parameters)
+
+
+def takes_time(state: Any) -> bool:
+    return any(getattr(layer, "OWN", None) == "time" for layer in layers(state))
+
+
+def all_settings(state: Any) -> dict[str, Any]:
+    """The settings of every layer together, as `as_stored` wants them."""
+    return {name: value for layer in layers(state) for name, value in layer.settings.items()}
+
+
+def event_times(time: Any, size: int) -> Ints:
+    """A column of times, or one time for all of `size` events."""
+    return np.full(size, instant(time)) if is_one_value(time) else plain(instants(time), np.int64)
+
+
+def one_row(value: Any, field: str) -> Any:
+    """One event's argument as an entry of a column, safe from the caller's later changes."""
+    if hasattr(value, "to_dict"):  # a row of a pandas frame
+        return value.to_dict()
+    if getattr(value, "ndim", 0):
+        value = value.tolist()
+    elif not isinstance(value, np.datetime64):
+        value = copy.copy(scalar(value))
+    return tuple(value) if field == "key" and isinstance(value, list) else value
+
+
+def as_given(columns: Columns) -> dict[str, Any]:
+    """Stored columns as arguments. Only a list can say that tuples are the rows of a key."""
+    return {name: column.tolist() if name == "key" else column for name, column in columns.items()}
+
+
+def as_stored(values: Any, field: str, size: int, settings: dict[str, Any]) -> np.ndarray:
+    """An argument of `update_many` for `size` events, as one array that can be cut by rows.
+
+    An array of numbers is not copied.
     """
-    if field in ("key", "group"):
+    if field == "key":
+        codes, names = coded_keys(values, size, settings.get("by"))
+        return named(codes, list(names))
+    if field == "group":
         return named(*factorize(values, field))
+    if field == "sample_weight" or ("score" in field and "pos_label" in settings):
+        return as_numbers(values, field)
+    classes = settings.get("labels")
     if is_frame(values) or isinstance(values, Mapping) or hasattr(values, "toarray"):
         rows, names = as_rows(values, field)
         if names is None or (classes and set(classes).isdisjoint(names)):

@@ -5,7 +5,8 @@ import sqlite3
 
 import numpy as np
 
-from streammetrics.streams.join_rules import NEVER, NO_LABEL, PENDING, RELEASED, Marks
+from streammetrics.streams.clock import NEVER
+from streammetrics.streams.join_rules import NO_LABEL, PENDING, RELEASED, Marks
 
 MARKS = "time, stage, label, label_time"
 

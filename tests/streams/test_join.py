@@ -24,7 +24,7 @@ class Recorder:
 
     def update_many(self, y_true, y_score, sample_weight=None, *, time, key):
         seconds = time.astype("M8[s]").astype(int)
-        self.events += zip(*(c.tolist() for c in (y_true, y_score, seconds, key)), strict=True)
+        self.events += zip(*(c.tolist() for c in (y_true, y_score, seconds)), key, strict=True)
 
 
 def feeds(rng, size):
@@ -202,8 +202,8 @@ def test_one_wild_label_ends_no_wait_but_a_feed_that_resumes_does(position):
         join.add_label(id, 1, time=MINUTE + id)
     assert join.counts["pending"] == 10
     join.add_label("x", 1, time=day)
-    join.add_label("y", 1, time=day + 1)
-    assert (join.counts["matched"], join.counts["unmatched_labels"]) == (10, 3)
+    join.add_labels(["y", "z"], 1, time=day + 1)
+    assert (join.counts["matched"], join.counts["unmatched_labels"]) == (10, 4)
 
 
 def test_a_blocked_payment_is_never_a_negative():
@@ -224,11 +224,11 @@ def test_a_replay_after_a_restart_counts_once():
 
 def test_events_beyond_the_lateness_are_counted_and_explained():
     join = clicks()
-    join.add_predictions(["a", "b", "c"], [0.5] * 3, time=[0, 99 * MINUTE, 100 * MINUTE])
+    join.add_predictions(list("abcd"), [0.5] * 4, time=[0, *[99 * MINUTE] * 3])
     join.advance(200 * MINUTE)
     join.add_prediction("a", 0.5, time=0)
     join.add_label("b", 1, time=100 * MINUTE)
-    assert join.sink.count == 3
+    assert join.sink.count == 4
     assert (join.counts["stale_predictions"], join.counts["missed_labels"]) == (1, 1)
     assert sum("longer lateness" in note for note in join.report().notes) == 2
 
@@ -247,12 +247,16 @@ def test_a_full_join_refuses_whole_batches_and_recovers():
     assert (join.sink.count, join.counts["forgotten_early"], join.counts["remembered"]) == (4, 4, 0)
 
 
-def test_memory_levels_off():
-    join, sizes = sm.LabelJoin(sm.BinaryMetrics(), 2000, "negative"), []
+@pytest.mark.parametrize("lateness", [0, None])
+def test_memory_levels_off(lateness):
+    join, sizes = sm.LabelJoin(sm.BinaryMetrics(), 2000, "negative", lateness=lateness), []
     for start in range(0, 60_000, 1000):
         ids = np.arange(start, start + 1000)
         join.add_predictions(ids, np.full(1000, 0.5), time=ids)
         join.add_labels(-ids[::2] - 1, np.ones(500), time=ids[::2])
+        if lateness is None:
+            join.advance(start + 999, close_windows=False)
+            join.advance_predictions(start + 999)
         sizes.append(join.nbytes)
     assert max(sizes[30:]) <= 1.1 * max(sizes[:30])
 

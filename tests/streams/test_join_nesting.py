@@ -1,0 +1,188 @@
+"""The join, `Rolling`, `Decayed` and `GroupedAUC` with slices, windows and each other."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+from river import linear_model, optim
+from sklearn.metrics import log_loss, roc_auc_score
+
+import streammetrics as sm
+from tests.same import assert_same
+
+MINUTE = 60
+
+
+def events(n=600):
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "y": rng.integers(0, 2, n),
+            "p": rng.random(n),
+            "time": np.sort(rng.integers(0, 60 * MINUTE, n)),
+            "country": rng.choice(["uk", "jp"], n),
+            "device": rng.integers(0, 2, n),
+            "user": rng.integers(0, 9, n),
+        }
+    )
+
+
+def by_both(template):
+    return sm.Sliced(template, by=["country", "device"])
+
+
+SINKS = {
+    "windows of slices": lambda: sm.Windowed(by_both(sm.BinaryMetrics()), "5m"),
+    "slices of windows": lambda: by_both(sm.Windowed(sm.BinaryMetrics(), "5m")),
+    "decayed slices": lambda: sm.Decayed(by_both(sm.BinaryMetrics()), "5m"),
+    "rolling slices": lambda: sm.Rolling(by_both(sm.BinaryMetrics()), 100),
+    "slices of rolling": lambda: by_both(sm.Rolling(sm.BinaryMetrics(), 100)),
+    "slices of users": lambda: by_both(sm.GroupedAUC()),
+}
+
+
+@pytest.mark.parametrize("name", SINKS)
+def test_a_joined_feed_gives_what_labelled_events_give(name):
+    frame, join, direct = events(), sm.LabelJoin(SINKS[name](), "10m", "negative"), SINKS[name]()
+    group = {"group": frame.user} if "users" in name else {}
+    for _, rows in frame.groupby(frame.index // 50):
+        head, rest, clicks = rows.iloc[0], rows.iloc[1:], rows[rows.y == 1]
+        join.add_prediction(
+            head.name,
+            head.p,
+            time=head.time,
+            key={"device": head.device, "country": head.country},
+            **dict.fromkeys(group, head.user),
+        )
+        join.add_labels(clicks.index, 1, time=clicks.time + 90)
+        join.add_predictions(
+            rest.index, rest.p, time=rest.time, key=rest, **dict.fromkeys(group, rest.user)
+        )
+        join = sm.from_bytes(join.to_bytes())
+    join.advance(99 * MINUTE)
+    time = {"time": frame.time} if "windows" in name or "decayed" in name else {}
+    direct.update_many(frame.y, frame.p, key=frame, **time, **group)
+    assert_same(join.sink, direct, exact=False)
+
+
+@pytest.mark.parametrize("slices_outside", [False, True])
+def test_each_slice_fades_or_rolls_as_it_would_alone(slices_outside):
+    frame = events()
+    nest = (
+        (lambda wrap: sm.Sliced(wrap(sm.BinaryMetrics())))
+        if slices_outside
+        else (lambda wrap: wrap(sm.Sliced(sm.BinaryMetrics())))
+    )
+    decayed, rolling = nest(lambda t: sm.Decayed(t, "2m")), nest(lambda t: sm.Rolling(t, 50))
+    early = frame[:580]
+    decayed.update_many(early.y, early.p, key=early.country, time=early.time)
+    rolling.update_many(early.y, early.p, key=early.country)
+    for row in frame[580:].itertuples():
+        decayed.update(row.y, row.p, key=row.country, time=row.time)
+        rolling.update(row.y, row.p, key=row.country)
+    decayed, rolling = (
+        state["uk"].current() if slices_outside else state.current()["uk"]
+        for state in map(sm.from_bytes, (decayed.to_bytes(), rolling.to_bytes()))
+    )
+    uk = frame[frame.country == "uk"]
+    last = uk[-50:] if slices_outside else uk.loc[550:]
+    faded = 2.0 ** (uk.time / (2 * MINUTE))
+    assert decayed.log_loss() == pytest.approx(log_loss(uk.y, uk.p, sample_weight=faded))
+    assert rolling.roc_auc() == pytest.approx(roc_auc_score(last.y, last.p))
+
+
+def test_nests_with_no_meaning_say_so():
+    windowed = sm.Windowed(sm.BinaryMetrics())
+    for wrap in (sm.Rolling, sm.Decayed):
+        with pytest.raises(sm.StreamMetricsError, match=r"Windowed inside a \w+ has no meaning"):
+            wrap(sm.Sliced(windowed))
+    with pytest.raises(TypeError, match="no meaning"):
+        sm.Windowed(sm.Decayed(sm.BinaryMetrics())).update(1, 0.5, time=0)
+    rolled = sm.Windowed(sm.Rolling(sm.BinaryMetrics()), "1m")
+    rolled.update_many([0, 1], [0.5, 0.5], time=[0, MINUTE])
+    with pytest.raises(sm.MergeError, match="do not merge"):
+        rolled.last("2m")
+
+
+def test_slow_and_quick_labels_land_in_their_window_which_closes_on_the_joins_clock():
+    windows = sm.Windowed(sm.BinaryMetrics(), "5m", lateness=0)
+    join = sm.LabelJoin(windows, "30m", "negative")
+    join.add_predictions(["a", "b"], [0.5, 0.5], time=[0, 4 * MINUTE])
+    join.add_label("a", 1, time=1)
+    join.add_label("b", 1, time=24 * MINUTE)
+    join.advance(31 * MINUTE)
+    assert windows.pop_closed() == []
+    assert [(row["count"], row["provisional"]) for row in join.report().to_dict()["windows"]] == [
+        (1, True)
+    ]
+    join.advance(35 * MINUTE)
+    ((start, state),) = windows.pop_closed()
+    assert (start, state.count, state.actual_rate()) == (datetime(1970, 1, 1, tzinfo=UTC), 2, 1)
+    assert not join.report().to_dict()["windows"][0]["provisional"]
+
+
+def test_windows_wait_for_a_prediction_feed_that_lags():
+    frame, windows = events(), sm.Windowed(sm.BinaryMetrics(), "5m", lateness=0)
+    join, closed = sm.LabelJoin(windows, "10m", "unknown"), []
+    join.add_labels(frame.index, frame.y, time=frame.time + 30)
+    join.advance(99 * MINUTE, close_windows=False)
+    for _, rows in frame.groupby(frame.index // 7):
+        join.add_predictions(rows.index, rows.p, time=rows.time)
+        closed += [state.count for _, state in windows.pop_closed()]
+    assert closed == frame.groupby(frame.time // (5 * MINUTE)).size().tolist()[:-1]
+    assert windows.late == 0
+
+
+@pytest.mark.parametrize(
+    ("sink", "predictions"),
+    [
+        (sm.ConfusionMatrix(["cat", "dog"]), ["dog", "dog"]),
+        (sm.MulticlassMetrics(["cat", "dog"]), [[0.2, 0.8], [0.4, 0.6]]),
+        (
+            sm.MulticlassMetrics(["cat", "dog"]),
+            pd.DataFrame({"dog": [0.8, 0.6], "cat": [0.2, 0.4]}),
+        ),
+        (sm.MulticlassMetrics(), [{"dog": 0.8, "cat": 0.2}, {"dog": 1.0}]),
+    ],
+)
+def test_a_join_feeds_class_metrics(sink, predictions):
+    join = sm.LabelJoin(sink, "1m", "unknown")
+    join.add_predictions([1, 2], predictions, time=0)
+    join.add_labels([1, 2], ["cat", "dog"], time=5)
+    join = sm.from_bytes(join.to_bytes())
+    join.advance(MINUTE)
+    assert join.sink.confusion_matrix().tolist() == [[0, 1], [0, 1]]
+
+
+def test_a_river_model_on_a_real_click_log_by_day_and_campaign(public_data):
+    log = pd.read_csv(public_data / "obd_bts.csv")
+    log["time"] = pd.to_datetime(log.timestamp, format="ISO8601")
+    model = linear_model.LogisticRegression(optim.SGD(0.02), intercept_init=-5)
+    daily, scores = sm.Windowed(sm.Sliced(sm.BinaryMetrics(), by="campaign"), "1d"), []
+    for row in log.itertuples():
+        features = {f"{row.campaign} {row.item_id}": 1, row.position: 1, row.user_feature_0: 1}
+        scores.append(model.predict_proba_one(features)[True])
+        daily.update(row.click, scores[-1], key=row.campaign, time=row.timestamp)
+        model.learn_one(features, row.click)
+    log["score"] = scores
+
+    join = sm.LabelJoin(daily.empty(), "30m", "negative")
+    clicks = log[log.click == 1]
+    join.add_predictions(log.index, log.score, time=log.time, key=log.campaign)
+    join.add_labels(clicks.index, 1, time=clicks.time)
+    join.advance(log.time.max() + pd.Timedelta("30m"))
+    assert (join.counts["matched"], join.counts["timed_out"]) == (115, 19_885)
+
+    expected = log.groupby([log.time.dt.floor("D"), "campaign"])
+    for state in (daily, join.sink):
+        cells = {
+            (day, key): cell for day, slices in state.windows() for key, cell in slices.items()
+        }
+        assert len(state.to_frame()) == len(cells) == expected.ngroups == 14
+        for (day, campaign), rows in expected:
+            cell = cells[day.to_pydatetime(), campaign]
+            assert cell.count == len(rows)
+            assert cell.log_loss() == pytest.approx(log_loss(rows.click, rows.score), rel=1e-12)
+            assert cell.roc_auc() == pytest.approx(roc_auc_score(rows.click, rows.score), rel=1e-12)
+    assert "women" in str(join.report())
