@@ -34,7 +34,7 @@ def our_matrix(actual, predicted):
     return m.confusion_matrix()
 
 
-def single_events(classes, events=100_000):
+def single_events(classes, events=300_000):
     from river import metrics
 
     names = [f"class {code}" for code in range(classes)]

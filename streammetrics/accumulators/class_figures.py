@@ -14,9 +14,7 @@ from ..core.figures import figure
 from ..formulas import confusion
 from ..formulas.classes import ClassCounts, averaged
 from .binary import check_beta
-from .class_report import report_rows, report_text
-
-DECISIONS = "Decisions"
+from .class_report import DECISIONS, report_rows, report_text
 
 
 def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:

@@ -11,6 +11,7 @@ from ..core.errors import StreamMetricsError
 from .binary_report import WIDE_BOUNDS
 from .report import Report, Table
 
+DECISIONS = "Decisions"
 Rows = dict[str, dict[str, float]]
 _SCIKIT_COLUMNS = ("precision", "recall", "f1-score", "support")
 _AVERAGED = {"precision": "Precision", "recall": "Recall", "f1": "F1", "jaccard": "Jaccard"}
@@ -89,7 +90,9 @@ def class_report(state: Any, title: str, noun: str = "Class") -> Report:
     ]
     shown = {name: heading for name, heading in columns.items() if name != "jaccard"}
     plural = "Classes" if noun == "Class" else f"{noun}s"
-    report = Report(state, title, state.figures())
+    figures = state.figures()
+    names = sorted(figures, key=lambda name: state.FIGURES[name].group != DECISIONS)
+    report = Report(state, title, {name: figures[name] for name in names}, state.intervals())
     report.tables = {
         "classes": Table(plural, {"label": noun, "support": "Support"} | shown, rows),
         "averages": Table("Averages", {"average": "Average"} | shown, averages),

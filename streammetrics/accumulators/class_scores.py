@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -20,15 +21,16 @@ from ..core.pairs import recoded
 from ..core.score_rows import as_rows, check_probabilities, column_labels, is_frame
 from ..core.state import check_max_bins, emptied, plain
 from ..core.tally import PART_BITS, Tally, packed_rows, unpacked_rows
-from ..core.threads import EVENTS_PER_THREAD
+from ..core.threads import EVENTS_PER_THREAD, in_parallel, parts_for
 from ..core.waiting_rows import WaitingRows
 from ..formulas.bins import Floats
-from ..formulas.rows import SLACK, judge, spread
+from ..formulas.rows import SLACK, judge
 from .decisions import Decisions, uncounted_error
 
 MOST_PAIRED_CLASSES = 64
 CHUNK_SCORES = 1 << 23  # a batch is turned class by class this many scores at a time
 TOP, OWN = range(2)
+MOST_OWN_BINS = 1024  # they serve only the variance of the log loss
 _LEAST_SUM, _MOST_SUM = 1.0 - SLACK, 1.0 + SLACK
 _NO_DECISION = -1
 
@@ -46,7 +48,8 @@ class ClassScores(Decisions):
         self._pairs: list[Bank] = []  # for one against one: a bank of each class's own events
         # TOP has the top probability, and whether it was right. OWN has the actual class's, whose
         # binary log loss is the multiclass one.
-        self._summaries = [probability_state(self._max_bins), probability_state(2)]
+        self._summaries = [probability_state(self._max_bins) for _ in (TOP, OWN)]
+        self._summaries[OWN] = with_bins(self._summaries[OWN], MOST_OWN_BINS)
         self._waiting = WaitingRows([], False)
         self._code_of = self._classes.code_of
         self._fit_classes()
@@ -89,7 +92,8 @@ class ClassScores(Decisions):
         """Count one event. `y_score` is a {label: probability} dict, or a row."""
         waiting = self._waiting
         try:
-            row = waiting.pick(y_score) if type(y_score) is dict else waiting.as_row(y_score)
+            read = waiting.pick if type(y_score) is dict else waiting.as_row
+            row = read(y_score)
             total = 0.0
             for score in row:
                 if score < 0.0:
@@ -103,13 +107,15 @@ class ClassScores(Decisions):
             else:
                 decision = _NO_DECISION if y_pred is ... else self._code_of[y_pred]
                 event = (self._code_of[y_true], decision, as_weight(sample_weight))
-                event += tuple(map(float, row))
+                values = (*event, *map(float, row))
                 held = waiting.others[None]
-                held += event
+                held += values
             if len(held) < waiting.most:
                 return
         except (LookupError, TypeError, ValueError, OverflowError):
             held = None
+            if type(y_score) is dict and 0 < len(y_score) < waiting.width:
+                return self.update(y_true, waiting.zeros | y_score, sample_weight, y_pred)
         with self._lock:
             if held is None:
                 held = self._update_carefully(y_true, y_score, sample_weight, y_pred)
@@ -119,7 +125,7 @@ class ClassScores(Decisions):
     def _update_carefully(
         self, y_true: Any, y_score: Any, sample_weight: Any, y_pred: Any
     ) -> list[Any]:
-        """An event with new or left-out classes, a missing value, an unusual type, or a fault."""
+        """An event with a new class, a missing value, an unusual type, or a fault."""
         weight = as_weight(sample_weight)
         event = self._check_one(y_true, y_score, y_pred)
         if event is None:
@@ -145,7 +151,7 @@ class ClassScores(Decisions):
             y_score = y_score.to_dict()
         names = list(y_score) if isinstance(y_score, Mapping) else None
         row = [] if y_score is None else y_score if names is None else list(y_score.values())
-        # Plain probabilities, as in a dict that leaves classes out, skip the cost of an array.
+        # Plain probabilities skip the cost of an array.
         is_plain = type(row) is list and all(type(p) is float and p >= 0.0 for p in row)
         is_absent = is_plain and not row
         if not (is_absent or (is_plain and _LEAST_SUM <= sum(row) <= _MOST_SUM)):
@@ -170,11 +176,14 @@ class ClassScores(Decisions):
             self._absorb(actual, rows, np.arange(waiting.width), decisions, weights)
 
     def _judged(self, actual: Ints, rows: np.ndarray, codes: Ints) -> tuple[Any, ...]:
-        """The scores class by class, then what `judge` finds."""
-        order = self._classes.order()
-        by_class = (np.empty if len(codes) == len(order) else np.zeros)((len(order), len(rows)))
-        spread(rows, codes, by_class)
-        return by_class, *judge(by_class, order, order.argsort(), actual)
+        """The scores class by class, then the verdicts of `judge`."""
+        order, events = self._classes.order(), len(rows)
+        by_class = (np.empty if len(codes) == len(order) else np.zeros)((len(order), events))
+        verdicts, parts = np.empty((4, events)), len(parts_for(rows.size))
+        spans = list(itertools.pairwise(events * part // parts for part in range(parts + 1)))
+        in_parallel(lambda span: judge(rows, codes, actual, order, span, by_class, verdicts), spans)
+        top, highest, own, ranks = verdicts
+        return by_class, top.astype(np.int64), highest, own, ranks.astype(np.int64)
 
     def _absorb(
         self,
@@ -302,13 +311,14 @@ class ClassScores(Decisions):
         with self._lock:
             super().scale(factor)
             self._summaries = [scaled(state, factor) for state in self._summaries]
-            for part in (self._ranks, self._bank, *self._pairs):
-                part.scale(factor)
+            self._ranks.scale(factor)
+            for bank in self._banks():
+                bank.scale(factor)
 
     def limit_bins(self, max_bins: int) -> None:
         with self._lock:
             self._max_bins = min(check_max_bins(max_bins), self._max_bins)
-            self._summaries[TOP] = with_bins(self._summaries[TOP], self._max_bins)
+            self._summaries = [with_bins(state, self._max_bins) for state in self._summaries]
             self._fit_classes()
 
     def _merge(self, other: Self) -> None:

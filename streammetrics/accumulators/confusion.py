@@ -188,7 +188,7 @@ class ConfusionMatrix(Decisions):
         )
         try:
             met = np.flatnonzero(matrix.any(axis=0) | matrix.any(axis=1))
-            self._classes.check(label=[names[code] for code in met])
+            self._classes.check(label=[names[code] for code in met.tolist()])
         except InputError:  # `check` will find the position
             return False
         self._add_matrix(matrix, names, names)

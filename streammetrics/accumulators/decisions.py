@@ -19,6 +19,7 @@ from ..core.tally import SQUARES, WEIGHT, packed_rows, unpacked_rows
 from ..formulas import confusion
 from ..formulas.bins import Floats
 from ..formulas.classes import ClassCounts, one_vs_rest
+from ..formulas.intervals import Spread, proportion
 from .class_figures import DECISIONS, ClassFigures, check_choice
 from .class_report import class_report
 from .report import Matrix, Report
@@ -154,6 +155,15 @@ class Decisions(Accumulator, ClassFigures):
         """The classes that no event belongs to, which some averages leave out."""
         classes = self.class_counts()
         return [classes.labels[place] for place in np.flatnonzero(classes.support == 0)]
+
+    def spreads(self) -> dict[str, Spread]:
+        with self._lock:
+            wrong, right = self.class_counts().pooled[2:]
+            wrong_squares, right_squares = self.class_counts(squared=True).pooled[2:]
+        return {
+            "accuracy": proportion(right, wrong, right_squares, wrong_squares),
+            "error_rate": proportion(wrong, right, wrong_squares, right_squares),
+        }
 
     def report(self) -> Report:
         state = self.copy()

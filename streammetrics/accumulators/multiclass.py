@@ -19,7 +19,9 @@ from ..formulas import ranking
 from ..formulas.bins import Floats
 from ..formulas.classes import weighted_mean
 from ..formulas.confusion import ratio
+from ..formulas.intervals import Spread
 from ..formulas.rows import UNRANKED
+from ..formulas.variances import class_loss_variance
 from .binary import BinaryMetrics
 from .class_figures import check_choice
 from .class_ranking import ClassRanking, bins_of
@@ -134,6 +136,13 @@ class MulticlassMetrics(ClassScores, ClassRanking):
                 aucs.append(ranking.roc_auc_with_bounds(bins)[0])
                 weights.append(1.0 if average == "macro" else weight + other_weight)
         return weighted_mean(np.array(aucs), np.array(weights))
+
+    def spreads(self) -> dict[str, Spread]:
+        with self._lock:
+            spreads, loss = super().spreads(), self.log_loss()
+            variance = class_loss_variance([bins_of(state) for state in self._class_states()], loss)
+        # Most of the loss comes from the mistakes, so it is as thin as they are few.
+        return spreads | {"log_loss": Spread(loss, variance, "log", spreads["accuracy"].thin)}
 
     def report(self) -> Report:
         report = super().report()

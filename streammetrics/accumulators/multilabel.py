@@ -10,7 +10,15 @@ import numpy as np
 from ..core.accumulator import Accumulator
 from ..core.bank import bins_each, take_back_all
 from ..core.batch import Batch
-from ..core.checks import as_weights, first, outside, score_error, score_range, skipped_events
+from ..core.checks import (
+    as_weight,
+    as_weights,
+    first,
+    outside,
+    score_error,
+    score_range,
+    skipped_events,
+)
 from ..core.classes import Classes
 from ..core.columns import as_array, check_lengths, scalar
 from ..core.errors import InputError, StreamMetricsError
@@ -18,10 +26,20 @@ from ..core.figures import PROBABILITIES, figure
 from ..core.layout import Ints, State
 from ..core.score_rows import as_rows, column_labels, is_frame
 from ..core.state import check_max_bins, plain
-from ..core.tally import PART, PART_BITS, WEIGHT, Tally, keys_of, packed_rows, unpacked_rows
+from ..core.tally import (
+    PART,
+    PART_BITS,
+    SQUARES,
+    WEIGHT,
+    Tally,
+    keys_of,
+    packed_rows,
+    unpacked_rows,
+)
 from ..formulas import confusion
 from ..formulas.bins import Floats
 from ..formulas.classes import ClassCounts, weighted_mean
+from ..formulas.intervals import Spread, proportion
 from .binary import BinaryMetrics
 from .class_figures import DECISIONS, ClassFigures, check_choice
 from .class_ranking import ClassRanking
@@ -29,6 +47,9 @@ from .class_report import class_report
 from .class_scores import CHUNK_SCORES
 from .decisions import uncounted_error
 from .report import Report
+
+_NUMBERS = (float, int, bool)
+_KEY_STEPS = ((0, 1 << 2 * PART_BITS), (1 << PART_BITS, 1))  # [[tn, fp], [fn, tp]]
 
 
 class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
@@ -104,7 +125,7 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
     def nbytes(self) -> int:
         return self._outcomes.nbytes + sum(part.nbytes for part in self._parts)
 
-    def _as_row(self, item: Any, field: str, position: int) -> Any:
+    def _as_row(self, item: Any, field: str, position: int | None = None) -> Any:
         """A dict or a collection of labels as a row. Any other row stays as it is."""
         is_names = isinstance(item, list | tuple) and all(isinstance(name, str) for name in item)
         if not (is_names or isinstance(item, Set | Mapping)):
@@ -183,7 +204,22 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
 
     def update(self, y_true: Any, y_score: Any, sample_weight: Any = 1.0) -> None:
         """Count one event."""
-        self.add(self._check_one(y_true, y_score, sample_weight))
+        low, high = score_range(self._score_type)
+        truths, scores = self._as_row(y_true, "y_true"), self._as_row(y_score, "y_score")
+        is_plain = (
+            type(truths) is type(scores) is list
+            and len(truths) == len(scores) == len(self._parts)
+            and all(type(truth) in _NUMBERS and truth in (0, 1) for truth in truths)
+            and all(type(score) in _NUMBERS and low <= score <= high for score in scores)
+        )
+        if not is_plain:
+            return self.add(self._check_one(y_true, y_score, sample_weight))
+        weight, key = as_weight(sample_weight), 0
+        with self._lock:
+            for part, truth, score in zip(self._parts, truths, scores, strict=True):
+                part.update(truth, score, weight)
+                key += _KEY_STEPS[truth == 1][score >= self._threshold]
+            self._outcomes.add(np.array([key]), None if weight == 1.0 else np.array([weight]))
 
     def revert(self, y_true: Any, y_score: Any, sample_weight: Any = 1.0) -> None:
         """Take back one event. Counts and bounds hold, but lost resolution does not return."""
@@ -193,11 +229,13 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
             if skipped is not None and self._skipped:
                 self._skipped -= 1
                 return
-            states = [part._state for part in self._parts]
+            states = self._class_states()
             pairs = enumerate(zip(is_present[0].tolist(), scores[0].tolist(), strict=True))
             entries = [(states, code, *pair) for code, pair in pairs]
             is_held = skipped is None and self._outcomes.holds(key, float(weight))
             if not (is_held and take_back_all(entries, float(weight))):
+                for part, state in zip(self._parts, states, strict=True):
+                    part._state = state  # putting an event back may have moved it
                 raise uncounted_error((y_true, y_score, sample_weight))
             self._outcomes.take_back(key, float(weight))
 
@@ -254,6 +292,15 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
             check_choice("label", label, self.labels[:20])
         with self._lock:
             return self._parts[self._classes.code_of[label]].copy()
+
+    def spreads(self) -> dict[str, Spread]:
+        with self._lock:
+            rows = self._outcomes.rows()
+        is_right = keys_of(rows) <= PART  # no label is false or missed
+        sums = (
+            rows[side, field].sum() for field in (WEIGHT, SQUARES) for side in (is_right, ~is_right)
+        )
+        return {"subset_accuracy": proportion(*sums)}
 
     def report(self) -> Report:
         return class_report(self.copy(), "Multilabel classification", "Label")

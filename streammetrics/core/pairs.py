@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numba import carray, int64, uint32, uint64
 
@@ -108,7 +110,8 @@ class PairTally(Tally):
         cells = (*pairs_of(rows), rows[:, field])
         if not self._dense.size:
             return cells
-        firsts, seconds, sums = map(np.concatenate, zip(cells, _occupied(self._dense), strict=True))
+        both: Any = zip(cells, _occupied(self._dense), strict=True)
+        firsts, seconds, sums = map(np.concatenate, both)
         return firsts, seconds, sums
 
     def _settle(self) -> None:

@@ -13,7 +13,7 @@ from ..formulas.bins import Floats
 from .layout import Ints
 from .state import plain
 
-MOST_WAITING_SCORES = 1 << 14
+MOST_WAITING_SCORES = 1 << 15
 Events = tuple[Ints, Floats, Ints | None, Floats | None]  # actual, rows, decisions, weights
 
 
@@ -40,6 +40,7 @@ class WaitingRows:
         self.width = len(labels)
         self.most = MOST_WAITING_SCORES // max(self.width, 1) + 4 * self.width
         self.pick: Any = operator.itemgetter(*labels or [None])
+        self.zeros = dict.fromkeys(labels, 0.0)
         self._is_positional = is_declared or labels == list(range(self.width))
         self.plain: dict[Hashable, list[Any]] = {label: [] for label in labels}
         self.others: dict[None, list[Any]] = {None: []}

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import numpy as np
-from numba import uint64
+from numba import carray, uint64
 
 from .bins import Floats
-from .jit import kernel
+from .jit import bits_of, float_from, kernel, stack, step
 
 SLACK = 0.0100001  # how far a row's sum may always be from 1: three times 0.33 passes
 MOST_ROUNDING = 0.05
 UNRANKED = 1 << 15
+STRIP = 256
 
 
 @kernel(fastmath={"reassoc"})
@@ -33,45 +34,51 @@ def sums_to_one(rows: Floats) -> np.ndarray:
     return np.abs(rows.sum(axis=1) - 1.0) <= allowed
 
 
-@kernel()
-def spread(rows: np.ndarray, codes: np.ndarray, by_class: Floats) -> None:
-    """Copy each column of `rows` to its class's row, a strip at a time to stay in cache."""
-    for start in range(0, len(rows), 128):
-        for column in range(len(codes)):
-            code = uint64(codes[column])
-            for event in range(uint64(start), uint64(min(start + 128, len(rows)))):
-                by_class[code, event] = min(rows[event, column], 1.0)
+@step()
+def _turn(rows: np.ndarray, codes: np.ndarray, by_class: Floats, start: int, stop: int) -> None:
+    for column in range(len(codes)):
+        code = uint64(codes[column])
+        for event in range(uint64(start), uint64(stop)):
+            by_class[code, event] = min(rows[event, column], 1.0)
 
 
 @kernel()
 def judge(
-    by_class: Floats, order: np.ndarray, places: np.ndarray, actual: np.ndarray
-) -> tuple[np.ndarray, Floats, Floats, np.ndarray]:
-    """Each event's top class, its probability, the actual class's probability, and its rank.
+    rows: np.ndarray,
+    codes: np.ndarray,
+    actual: np.ndarray,
+    order: np.ndarray,
+    span: tuple[int, int],
+    by_class: Floats,
+    verdicts: Floats,
+) -> None:
+    """Fill in `by_class` and `verdicts` for a span of events, a strip at a time to stay in cache.
 
-    `order` lists the classes as they are shown, and `places` is its inverse. As in scikit-learn, of
-    tied classes the first is the top one, but the last ranks highest. A class scored 0 ties with
-    classes that are still to come, so its rank is UNRANKED plus the earlier classes that beat it;
-    the reader adds all the later ones.
+    Each column of `rows` goes to the row of `by_class` that `codes` names. The rows of `verdicts`
+    are the top class, its probability, the actual class's probability, and its rank.
+
+    `order` lists the classes as they are shown. As in scikit-learn, of tied classes the first is
+    the top one, but the last ranks highest. A class scored 0 ties with classes that are still to
+    come, so its rank is UNRANKED plus the earlier classes that beat it; the reader adds the later.
     """
-    events = len(actual)
-    top, ranks = np.empty(events, np.int64), np.empty(events, np.int64)
-    own_place = np.empty(events, np.int64)
-    highest, own = np.empty(events), np.empty(events)
-    for start in range(0, events, 512):
-        first, last = uint64(start), uint64(min(start + 512, events))
-        for event in range(first, last):
-            own[event], own_place[event] = by_class[actual[event], event], places[actual[event]]
-            highest[event], top[event] = -1.0, 0
-            ranks[event] = 0 if own[event] > 0.0 else UNRANKED
-        for place in range(len(order)):
-            code = order[place]
-            for event in range(first, last):
-                score, mine = by_class[uint64(code), event], own[event]
-                top[event] = code if score > highest[event] else top[event]
-                highest[event] = score if score > highest[event] else highest[event]
-                is_later = place > own_place[event]
-                ranks[event] += ((score > mine) & ~is_later) | (
-                    (score >= mine) & is_later & (mine > 0.0)
-                )
-    return top, highest, own, ranks
+    top, highest = carray(stack(STRIP, np.float64), STRIP), carray(stack(STRIP, np.float64), STRIP)
+    own, rank = carray(stack(STRIP, np.float64), STRIP), carray(stack(STRIP, np.float64), STRIP)
+    to_beat = carray(stack(STRIP, np.float64), STRIP)
+    for start in range(span[0], span[1], STRIP):
+        size = min(STRIP, span[1] - start)
+        _turn(rows, codes, by_class, start, start + size)
+        for i in range(size):
+            own[i] = to_beat[i] = by_class[actual[start + i], start + i]
+            highest[i], top[i], rank[i] = -1.0, 0.0, 0.0 if own[i] > 0.0 else UNRANKED
+        for code in order:
+            for i in range(size):
+                score = by_class[uint64(code), uint64(start + i)]
+                top[i] = code if score > highest[i] else top[i]
+                highest[i] = score if score > highest[i] else highest[i]
+                rank[i] += 1.0 if score > to_beat[i] else 0.0
+                # Past the actual class, a tie is enough to beat it: the bar drops by one bit.
+                lowered = float_from(bits_of(score) - 1) if score > 0.0 else np.inf
+                to_beat[i] = lowered if actual[uint64(start + i)] == code else to_beat[i]
+        for i in range(size):
+            verdicts[0, start + i], verdicts[1, start + i] = top[i], highest[i]
+            verdicts[2, start + i], verdicts[3, start + i] = own[i], rank[i]

@@ -118,6 +118,16 @@ def test_a_rare_large_integer_is_not_lost_on_threads():
     assert counted(y, y).confusion_matrix().tolist() == [[1_099_999, 0], [0, 1]]
 
 
+def test_a_large_full_matrix_reads_merges_and_reverts():
+    y, p = np.random.default_rng(0).integers(0, 100, (2, 20_000))
+    m = counted(y[:10], p[:10])
+    m.update_many(y[10:], p[10:])
+    assert np.array_equal(m.confusion_matrix(), metrics.confusion_matrix(y, p))
+    assert (m.count, m.mcc()) == (20_000, pytest.approx(metrics.matthews_corrcoef(y, p)))
+    m.revert(y[-1], p[-1])
+    assert_same(sm.from_bytes(m.to_bytes()), counted(y[:-1], p[:-1]))
+
+
 def test_any_hashable_is_a_label():
     colour = enum.Enum("Colour", "RED BLUE")
     labels = [("a", 1), colour.RED, frozenset("x"), "z", 2]

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -48,6 +50,13 @@ def test_every_figure_is_scikit_learns(votes, weighted):
 def test_two_classes_have_the_binary_brier_score():
     y, p, _ = events(classes=2)
     assert counted(y, p).brier_score() == pytest.approx(metrics.brier_score_loss(y, p[:, 1]))
+
+
+def test_the_log_loss_interval_rests_on_the_spread_of_the_losses():
+    y, p, _ = events(5000)
+    losses = -np.log(p[np.arange(len(y)), y])
+    variance = counted(y, p).spreads()["log_loss"].variance
+    assert variance == pytest.approx(losses.var() / len(y), rel=0.01)
 
 
 def test_top_label_calibration():
@@ -223,3 +232,15 @@ def test_twenty_newsgroups(public_data):
     m = counted(frame["label"], frame[:, 2:], y_pred=frame["predicted"], labels=range(20))
     wanted = [0.9233935210, 0.9222013265, 0.7192930130]
     assert [m.accuracy(), m.f1(), m.log_loss()] == pytest.approx(wanted, abs=1e-9)
+
+
+def test_threads_lose_no_event_while_classes_arrive():
+    m = sm.MulticlassMetrics()
+
+    def feed(_):
+        for event in range(9000):
+            m.update(0, {0: 0.75, 1 + event // 500: 0.25}, 1.0 + event % 2)
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(feed, range(3)))
+    assert (m.count, m.total_weight, m.one_vs_rest(18).count) == (27_000, 40_500, 27_000)
