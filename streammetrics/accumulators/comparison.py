@@ -211,7 +211,7 @@ class Comparison(Accumulator):
         with self._lock:
             gap, _, _, thin, _ = self._loss_spread()
             reach = paired.sequence_reach(self._sums, check_confidence(confidence))
-            interval = Interval(gap - reach, gap + reach, thin)
+            interval = Interval((gap - reach, gap + reach), thin)
             return verdict_of(interval, self._a.log_loss(), self._b.log_loss(), self.count)
 
     def spreads(self) -> dict[str, Spread]:

@@ -44,8 +44,12 @@ class Difference:
         low, high = low_a - high_b, high_a - low_b
         if not low < high or math.isnan(self.p_value):
             return self
-        ends = Interval(min(self.interval[0], low), max(self.interval[1], high), self.interval.thin)
-        return Difference(self.value, ends, 1.0 if low <= 0.0 <= high else self.p_value)
+        ends = min(self.interval[0], low), max(self.interval[1], high)
+        return Difference(
+            self.value,
+            Interval(ends, self.interval.thin),
+            1.0 if low <= 0.0 <= high else self.p_value,
+        )
 
 
 class Differences(dict[str, Difference]):
@@ -99,5 +103,5 @@ def _unpaired(gap: float, a: Spread, b: Spread, z: float) -> Difference:
     down = math.hypot(a.value - low_a, high_b - b.value)
     up = math.hypot(high_a - a.value, b.value - low_b)
     error = (down if gap > 0.0 else up) / z
-    ends = Interval(gap - down, gap + up, a.thin or b.thin)
+    ends = Interval((gap - down, gap + up), a.thin or b.thin)
     return Difference(gap, ends, p_value(gap, error * error))

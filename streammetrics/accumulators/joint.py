@@ -101,8 +101,8 @@ def _pooled(cells: Ints, moments: Floats, shift: int, most: int) -> tuple[Ints, 
             size += 1
             index[slot] = size
         else:  # one cell too many: start again, half as fine
-            for slot in range(len(index)):
-                index[slot] = 0
+            for each in range(len(index)):
+                index[each] = 0
             shift, size, i = shift + 1, 0, -1
         i += 1
     return kept[:size].copy(), pooled[:size].copy(), shift

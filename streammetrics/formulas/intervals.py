@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from statistics import NormalDist
 from typing import Literal, NamedTuple, Self
 
@@ -16,20 +17,17 @@ LEAST_OF_A_CLASS, LEAST_OF_A_WEIGHTED_CLASS = 50, 200
 class Interval(tuple[float, float]):
     """`(low, high)`. `thin` is True if it rests on too few events to be relied on.
 
-    >>> low, high = interval = Interval(0.2, 0.9, thin=True)
+    >>> low, high = interval = Interval((0.2, 0.9), thin=True)
     >>> interval, interval.thin
     ((0.2, 0.9), True)
     """
 
     thin: bool
 
-    def __new__(cls, low: float, high: float, thin: bool = False) -> Self:
-        interval = super().__new__(cls, (float(low), float(high)))
+    def __new__(cls, ends: Iterable[float], thin: bool = False) -> Self:
+        interval = super().__new__(cls, ends)
         interval.thin = bool(thin)
         return interval
-
-    def __getnewargs__(self) -> tuple[float, float]:
-        return self[0], self[1]
 
 
 class Spread(NamedTuple):
@@ -62,7 +60,7 @@ class Spread(NamedTuple):
             ends = value / _growth(reach / value), value * _growth(reach / value)
         else:
             ends = value - reach, value + reach
-        return Interval(*ends, self.thin)
+        return Interval(map(float, ends), self.thin)
 
 
 def _growth(exponent: float) -> float:

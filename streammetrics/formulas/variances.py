@@ -85,6 +85,17 @@ def probability_variances(bins: Bins, is_logit: bool, known: dict[str, float]) -
     }
 
 
+def class_loss_variance(classes: list[Bins], loss: float) -> float:
+    """Of a multiclass log loss. An event is a positive in the histogram of its own class."""
+    scatter = weight = squares = 0.0
+    for bins in classes:
+        losses = probabilities_and_losses(bins.class_means()[1], np.ones(1), is_logit=False)[1]
+        scatter += _dot(bins.positive_squares, (losses - loss) ** 2)
+        weight += float(bins.positives.sum())
+        squares += float(bins.positive_squares.sum())
+    return variance_of_mean(scatter, weight, squares)
+
+
 def _dot(left: Floats, right: Floats) -> float:
     """Not `@`, which wakes BLAS threads for long vectors."""
     return float((left * right).sum())

@@ -112,3 +112,18 @@ def test_the_report_shows_intervals_and_marks_the_thin_ones():
 def test_a_bad_request_is_explained(arguments, message):
     with pytest.raises(sm.StreamMetricsError, match=message):
         sm.BinaryMetrics().interval(*arguments)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_class_figures_have_the_intervals_of_the_same_binary_problem(weighted):
+    labels, scores = click_feed(500, rate=0.4)
+    weights = np.random.default_rng(0).exponential(size=500) if weighted else None
+    wanted = state_of(labels, scores, weights).intervals()
+    hard, soft, tags = sm.ConfusionMatrix(), sm.MulticlassMetrics(), sm.MultilabelMetrics(["tag"])
+    hard.update_many(labels, (scores >= 0.5).astype(int), weights)
+    soft.update_many(labels, np.column_stack((1 - scores, scores)), weights)
+    tags.update_many(labels[:, None], scores[:, None], weights)
+    assert hard.report().intervals["accuracy"] == pytest.approx(wanted["accuracy"])
+    assert soft.interval("error_rate") == pytest.approx(wanted["error_rate"])
+    assert soft.interval("log_loss") == pytest.approx(wanted["log_loss"])
+    assert tags.interval("subset_accuracy") == pytest.approx(wanted["accuracy"])
