@@ -1,0 +1,32 @@
+"""Rules over closed windows, which fire only for changes that are both large and real."""
+
+from .alert import Alert
+from .engine import DEFAULT_RULES, Alerts
+from .gate import check_rules
+from .rules import (
+    Change,
+    Detector,
+    Limit,
+    Rule,
+    RuleError,
+    ScoreDrift,
+    StalledLabels,
+    VolumeFall,
+    rule,
+)
+
+__all__ = [
+    "DEFAULT_RULES",
+    "Alert",
+    "Alerts",
+    "Change",
+    "Detector",
+    "Limit",
+    "Rule",
+    "RuleError",
+    "ScoreDrift",
+    "StalledLabels",
+    "VolumeFall",
+    "check_rules",
+    "rule",
+]

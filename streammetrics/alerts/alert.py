@@ -1,0 +1,119 @@
+"""`Alert`: a rule that fired or resolved, with the sentence that says so."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from ..accumulators.report import jsonable
+from ..streams.times import SECOND, spelt
+
+
+@dataclass(frozen=True)
+class Alert:
+    """It prints as its `message`.
+
+    `key` is the slice's, unless the alert is `overall`. `value` was seen where `expected` was the
+    baseline or the limit. `time` is the start of the window that brought the news, and `since`
+    that of the one in which the alert fired. `rule`, `overall`, `key` and `since` identify it.
+    """
+
+    status: Literal["firing", "resolved"]
+    rule: str
+    figure: str
+    overall: bool
+    key: Any
+    value: float
+    expected: float
+    events: int
+    message: str
+    time: datetime | None = None
+    since: datetime | None = None
+
+    def __str__(self) -> str:
+        return self.message
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON's types only."""
+        return jsonable(vars(self))
+
+
+class News(NamedTuple):
+    """What a rule found. `words` has `{where}` in place of the slice."""
+
+    is_trouble: bool
+    figure: str
+    value: float
+    expected: float
+    events: float
+    words: str
+    windows: float = 0
+
+    def alert(self, rule: str, place: Place, *times: datetime | None) -> Alert:
+        words = self.words.replace("{where}", place.words)
+        events, windows = round(self.events), round(self.windows)
+        basis = f", on {events:,} events" if self.figure not in ("count", "label_lag") else ""
+        if windows > 1:
+            basis += f" in {windows:,} windows"
+        return Alert(
+            "firing" if self.is_trouble else "resolved",
+            *(rule, self.figure, place.overall, place.key, self.value, self.expected, events),
+            f"{words}{basis}.",
+            *times,
+        )
+
+
+class Place(NamedTuple):
+    overall: bool = True
+    key: Any = None
+    words: str = "overall"
+
+
+def amounts(*values: float) -> list[str]:
+    """In as few digits as tell them apart, and at least three."""
+    for digits in range(3, 10):
+        texts = [f"{value:#.{digits}g}".rstrip(".") for value in values]
+        if len(set(texts)) == len(set(values)):
+            break
+    named = {"inf": "infinity", "nan": "undefined"}
+    return [named.get(text, text) for text in texts]
+
+
+def moved(title: str, value: float, expected: float, is_trouble: bool) -> str:
+    now, before = amounts(value, expected)
+    if not is_trouble:
+        return f"{title} {{where}} is back at {now}, against a usual {before}"
+    return f"{title} {{where}} {'fell' if value < expected else 'rose'} from {before} to {now}"
+
+
+def limited(title: str, value: float, limit: float, is_trouble: bool) -> str:
+    now = amounts(value, limit)[0]
+    if math.isnan(value):
+        return f"{title} {{where}} is undefined, so it does not meet its limit of {limit:g}"
+    if not is_trouble:
+        return f"{title} {{where}} is back at {now}, within its limit of {limit:g}"
+    side = "below" if value < limit else "above"
+    return f"{title} {{where}} is {now}, {side} its limit of {limit:g}"
+
+
+def drifted(psi: float, limit: float, is_trouble: bool) -> str:
+    verb, side = ("have drifted", "above") if is_trouble else ("are back to usual", "within")
+    return f"Scores {{where}} {verb}: their PSI is {psi:.2g}, {side} the limit of {limit:g}"
+
+
+def thinned(count: int, expected: int, is_trouble: bool) -> str:
+    if not is_trouble:
+        return f"Volume {{where}} is as expected again: {count:,} events against {expected:,}"
+    share = 1 - count / expected
+    return f"Volume {{where}} fell by {share:.0%}, from {expected:,} events to {count:,}"
+
+
+def stalled(lag: float, pending: int, is_trouble: bool) -> str:
+    behind = spelt(round(lag if lag < 120 else lag - lag % 60) * SECOND)
+    if not is_trouble:
+        return f"The label feed is moving again, {behind} behind the predictions"
+    return (
+        f"The label feed has stalled {behind} behind the predictions, and {pending:,} are waiting"
+    )

@@ -1,0 +1,299 @@
+"""`Alerts`: rules applied to closed windows, one after another."""
+
+from __future__ import annotations
+
+import threading
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from ..accumulators.class_figures import DECISIONS
+from ..accumulators.difference import whole
+from ..accumulators.ranking import RankingFigures
+from ..core import codec
+from ..core.errors import StreamMetricsError
+from ..core.figures import THRESHOLD
+from ..formulas.intervals import LEAST_OF_A_CLASS
+from ..streams.times import SECOND, as_datetime, duration, instant
+from .alert import Alert
+from .judge import stall_news
+from .rules import Change, Rule, RuleError, ScoreDrift, StalledLabels, VolumeFall, rules_of
+from .series import Dispersion, shared_dispersion
+from .states import Overall, check_applicable, classes, parts
+from .watch import Plan, Watch
+
+DEFAULT_RULES: tuple[Rule, ...] = (
+    Change("roc_auc", 0.02),
+    Change("calibration_ratio", "10%"),
+    Change("accuracy", 0.02),
+    ScoreDrift(0.1),
+    VolumeFall("50%"),
+    StalledLabels(),
+)
+PER_WINDOWS = 1000  # that `false_alerts` is counted over
+SILENT_HOURS, SILENT_WINDOWS = 8 * 24, 30  # past both, a slice with no events is forgotten
+MOST_EMPTY_WINDOWS = 200  # that `watch` fills in for one gap
+_HOUR = 3600 * SECOND
+
+
+class Alerts:
+    """Watches closed windows, overall and in each slice, and says when rules fire and resolve.
+
+    `rules` are rule objects, phrases or tables; None takes the `DEFAULT_RULES` that fit the states.
+    `reference` is a state of good events to compare with, in place of recent history. A slice's
+    windows are pooled until they hold `positives` of the rarer class. Noise may raise each rule
+    `false_alerts` times in 1,000 windows, over all slices together. Slices past `max_slices` are
+    watched only as part of the whole.
+
+    >>> import streammetrics as sm
+    >>> alerts, window = Alerts(["roc_auc below 0.7"]), sm.BinaryMetrics()
+    >>> window.update_counts([4000, 6000], [10_000, 10_000], [0.4, 0.6])
+    >>> print(*alerts.observe("2025-01-01T09:00", window))
+    ROC AUC overall is 0.600, below its limit of 0.7, on 20,000 events.
+    """
+
+    def __init__(
+        self,
+        rules: Any = None,
+        reference: Any = None,
+        *,
+        positives: int = 200,
+        false_alerts: float = 0.4,
+        max_slices: int = 10_000,
+    ) -> None:
+        numbers = {"positives": positives, "false_alerts": false_alerts, "max_slices": max_slices}
+        for name, number in numbers.items():
+            if not isinstance(number, int | float) or not 0 < number < 1e12:
+                raise StreamMetricsError(f"{name} is {number!r}; it must be a number above 0.")
+        self._positives, self._false_alerts, self._max_slices = positives, false_alerts, max_slices
+        self._lock = threading.RLock()
+        self._watches: dict[Any, Watch] = {Overall: Watch(Overall)}
+        self._template: Any = None  # an empty plain state like the windows'
+        self._start: int | None = None  # of the last window
+        self._looks, self._windows, self._unwatched = 0.0, 0, 0
+        self.retune(rules)
+        if reference is not None:
+            self.set_reference(reference)
+
+    @property
+    def rules(self) -> list[Rule]:
+        """Those in force. Of the defaults, that depends on the kind of state, once one is seen."""
+        return list(self._rules)
+
+    @property
+    def active(self) -> list[Alert]:
+        """The alerts that are firing, oldest first."""
+        with self._lock:
+            alerts = [alert for watch in self._watches.values() for alert in watch.active.values()]
+        return sorted(alerts, key=lambda alert: alert.since or 0)
+
+    @property
+    def last_window(self) -> datetime | None:
+        """The start of the newest window that was observed."""
+        return None if self._start is None else as_datetime(self._start)
+
+    @property
+    def unwatched(self) -> int:
+        """How many slices of the last window were past `max_slices`."""
+        return self._unwatched
+
+    def retune(self, rules: Any) -> list[Alert]:
+        """Put other rules in force, keeping all history. Returns the alerts that this resolves."""
+        chosen = None if rules is None else rules_of(rules)
+        titles = [rule.title for rule in chosen or ()]
+        if twice := next((title for title in titles if titles.count(title) > 1), None):
+            raise RuleError(f"Two rules are both called {twice!r}. Give one a `name`.")
+        with self._lock:
+            self._rules, self._chosen = _in_force(chosen, self._template), chosen
+            alerts = []
+            for key, watch in self._watches.items():
+                kept = {rule.title for rule in self._rules if rule.slices or key is Overall}
+                for title in watch.history.detections.keys() - kept:
+                    del watch.history.detections[title]
+                gone = [title for title in watch.active if title not in kept]
+                alerts += [watch.withdraw(title, self.last_window) for title in gone]
+            return alerts
+
+    def validate(self, state: Any) -> None:
+        """Raise RuleError unless the rules can be applied to states like this one."""
+        _in_force(self._chosen, whole(state))
+
+    def set_reference(self, state: Any) -> None:
+        """Compare with these events from now on. A slice with too few of them uses its history."""
+        found = parts(state)
+        if min(classes(found[Overall])) < LEAST_OF_A_CLASS:
+            raise StreamMetricsError(
+                f"The reference's {state.count:,} events are too few to compare with. It needs "
+                f"{LEAST_OF_A_CLASS} of each class."
+            )
+        with self._lock:
+            self._adopt(found[Overall])
+            for key, part in found.items():
+                if min(classes(part)) >= LEAST_OF_A_CLASS and (watch := self._watch(key)):
+                    watch.set_reference(part, Plan.of(self._rules))
+
+    def accept(self, alert: Alert) -> list[Alert]:
+        """Take what a firing alert reports as the new normal: resolve it, and learn afresh."""
+        with self._lock:
+            watch = self._watches.get(Overall if alert.overall else alert.key)
+            if watch is None or alert.rule not in watch.active:
+                return []
+            watch.forget(alert)
+            # Others may rest on the history that has just gone.
+            titles = [title for title, each in watch.active.items() if each.figure == alert.figure]
+            return [watch.withdraw(title, self.last_window) for title in titles]
+
+    def observe(self, start: Any, state: Any) -> list[Alert]:
+        """Take the next closed window, plain or `Sliced`. Returns what fired or resolved with it.
+
+        Windows must not overlap. Pass an empty state for one that had no events.
+        """
+        moment, found = instant(start, "start"), parts(state)
+        with self._lock:
+            if self._start is not None and moment <= self._start:
+                raise StreamMetricsError(
+                    f"The window at {as_datetime(moment)} is not after the last one, at "
+                    f"{self.last_window}. Alerts takes each window once, oldest first."
+                )
+            self._adopt(found[Overall])
+            self._start = moment
+            self._unwatched = sum(self._watch(key) is None for key in found)
+            return self._judge(found, moment)
+
+    def _judge(self, found: dict[Any, Any], moment: int) -> list[Alert]:
+        time, hour, alerts, blocks = as_datetime(moment), moment // _HOUR, [], []
+        self._windows += 1
+        overall, sliced = Plan.of(self._rules), Plan.of([r for r in self._rules if r.slices])
+        allowance = self._false_alerts / PER_WINDOWS
+        chance = allowance / len(self._watches)
+        for key, watch in list(self._watches.items()):
+            plan, part = overall if key is Overall else sliced, found.get(key)
+            count = 0 if part is None else part.count
+            alerts += watch.judge_volume(plan.volume, count, hour, chance, time)
+            if count or not watch.history.heard[1]:
+                watch.history.heard = hour, self._windows
+            if count and (block := watch.pooled(part, count, self._positives)):
+                blocks.append((watch, plan, *block))
+            elif not count and key is not Overall and self._is_gone(watch, hour):
+                alerts += [watch.withdraw(title, time) for title in list(watch.active)]
+                del self._watches[key]
+        # The allowance for noise is shared among the looks that a window brings on average.
+        self._looks += (len(blocks) - self._looks) / min(self._windows, 100)
+        chance = allowance / max(self._looks, len(blocks) / 2, 1.0)
+        shared = {name: self._shared(name) for name in overall.figures if blocks}
+        for watch, plan, state, windows in blocks:
+            alerts += watch.judge_figures(plan, state, windows, shared, chance, time)
+            alerts += watch.judge_scores(plan.drift, state, chance, time)
+        return alerts
+
+    def _is_gone(self, watch: Watch, hour: int) -> bool:
+        last_hour, last_window = watch.history.heard
+        return hour - last_hour > SILENT_HOURS and self._windows - last_window > SILENT_WINDOWS
+
+    def watch(self, windowed: Any) -> list[Alert]:
+        """`observe` what a `Windowed` has closed since the last call, empty windows too."""
+        settings = windowed.settings
+        if settings.get("lateness") is None or settings["step"] != settings["size"]:
+            raise StreamMetricsError(
+                "Alerts need windows that close and do not overlap: a Windowed on the outside, "
+                "with a lateness and no step."
+            )
+        size, empty, alerts = duration(settings["size"]), settings["template"], []
+        with self._lock, windowed._lock:
+            self.validate(empty)  # before any window is taken
+            for start, state in [*windowed.pop_closed(), (windowed.closed_until, None)]:
+                if self._start is not None and start is not None:
+                    for moment in range(self._start + size, instant(start), size)[
+                        :MOST_EMPTY_WINDOWS
+                    ]:
+                        alerts += self.observe(as_datetime(moment), empty)
+                if state is not None:
+                    alerts += self.observe(start, state)
+        return alerts
+
+    def observe_join(self, time: Any, join: Any) -> list[Alert]:
+        """Check a `LabelJoin` for a stalled label feed, behind which no window closes."""
+        now, watch, alerts = as_datetime(instant(time)), self._watches[Overall], []
+        with self._lock:
+            for rule in self._rules:
+                if isinstance(rule, StalledLabels):
+                    alerts += watch.tell(
+                        rule, stall_news(rule, join, rule.title in watch.active), now
+                    )
+        return alerts
+
+    def _adopt(self, state: Any) -> None:
+        """Refuse a state unlike the earlier ones. A new threshold voids only what rests on it."""
+        known, threshold = self._template, state.settings.get("threshold")
+        is_retuned = type(state) is type(known) and threshold != known.settings.get("threshold")
+        if is_retuned:
+            known = type(known)(**known.settings | {"threshold": threshold})
+        if known is not None:
+            known._check_merge(state)
+        if known is None or is_retuned:
+            self._rules, self._template = _in_force(self._chosen, state), state.empty()
+        for watch in self._watches.values() if is_retuned else ():
+            watch.drop_pool()
+            for name in list(watch.history.series):
+                if state.FIGURES[name].group in (THRESHOLD, DECISIONS):
+                    del watch.history.series[name]
+
+    def _watch(self, key: Any) -> Watch | None:
+        if key not in self._watches and len(self._watches) <= self._max_slices:
+            self._watches[key] = Watch(key)
+        return self._watches.get(key)
+
+    def _shared(self, name: str) -> Dispersion:
+        every = (watch.history.series.get(name) for watch in self._watches.values())
+        return shared_dispersion([each.dispersion for each in every if each and each.dispersion])
+
+    def to_bytes(self) -> bytes:
+        """Rules, history and firing alerts, for `streammetrics.from_bytes`."""
+        return codec.encode(self)
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        with self._lock:
+            settings = {
+                "rules": msgspec.to_builtins(self._chosen),
+                "positives": self._positives,
+                "false_alerts": self._false_alerts,
+                "max_slices": self._max_slices,
+            }
+            return settings, {
+                "template": self._template,
+                "progress": [self._start, self._looks, self._windows, self._unwatched],
+                "watches": [watch.dump() for watch in self._watches.values()],
+            }
+
+    def __setstate__(self, saved: tuple[dict[str, Any], dict[str, Any]]) -> None:
+        Alerts.__init__(self, **saved[0])
+        self._restore(saved[1])
+
+    def _restore(self, fields: dict[str, Any]) -> None:
+        if fields["template"] is not None:
+            self._adopt(fields["template"])
+        self._start, self._looks, self._windows, self._unwatched = fields["progress"]
+        watches = (Watch.restored(dumped, self._template) for dumped in fields["watches"])
+        self._watches |= {watch.key: watch for watch in watches}
+
+    def __repr__(self) -> str:
+        return f"<Alerts of {len(self._rules)} rules: {len(self.active)} firing>"
+
+
+def _in_force(chosen: list[Rule] | None, state: Any) -> list[Rule]:
+    """The chosen rules, which must all fit a plain `state`, or else the defaults that do."""
+    if state is None:
+        return list(DEFAULT_RULES) if chosen is None else chosen
+    if chosen is not None:
+        check_applicable(chosen, state)
+        return chosen
+    known = set(state.empty().spreads())
+    if "roc_auc" in known:  # accuracy then adds little, and follows the rate of positives
+        known.discard("accuracy")
+    return [
+        rule
+        for rule in DEFAULT_RULES
+        if (not isinstance(rule, Change) or rule.figure in known)
+        and (not isinstance(rule, ScoreDrift) or isinstance(state, RankingFigures))
+    ]

@@ -1,0 +1,113 @@
+"""The same rules, checked once against the state of a batch job."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ..accumulators.unlabelled import scored
+from .alert import Alert, News, drifted, limited, thinned
+from .judge import figure_fires
+from .rules import (
+    Change,
+    Detector,
+    Limit,
+    Rule,
+    RuleError,
+    ScoreDrift,
+    StalledLabels,
+    VolumeFall,
+    rules_of,
+)
+from .scores import Scores, shift
+from .series import INDEPENDENT, Series, reading, scale_of
+from .states import Overall, check_applicable, classes, parts, place_of
+from .volume import chance_of_so_few
+
+WRONG_FAILURES = 0.05  # for each rule, over all slices
+_LEAST_POSITIVES = 10  # in a slice, to trust its variance
+_ENOUGH_POSITIVES = 200  # to take at its word a slice's figure that has no interval
+
+
+def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
+    """The ways in which `state` fails the rules: none if it passes.
+
+    A limit is plain for all the events together: the figure meets it, or the job fails. Slices,
+    and every comparison with `reference`, fail only beyond noise. Checking the rules against an
+    empty state first finds a mistyped one before any data is read.
+
+    >>> import streammetrics as sm
+    >>> m = sm.BinaryMetrics()
+    >>> m.update_many([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])
+    >>> print(*check_rules(["roc_auc below 0.8", "log_loss above 0.6"], m))
+    ROC AUC overall is 0.750, below its limit of 0.8, on 4 events.
+    """
+    chosen, now = rules_of(rules), parts(state)
+    before = {} if reference is None else parts(reference)
+    check_applicable(chosen, now[Overall])
+    for rule in chosen:
+        if isinstance(rule, Detector | StalledLabels) or getattr(rule, "against", "") == "history":
+            raise RuleError(f"The rule {rule.title!r} needs a live feed, not one batch.")
+        if not isinstance(rule, Limit):
+            _check_reference(rule, now[Overall], before.get(Overall))
+    failures = []
+    for rule in chosen:
+        keys = list(now if isinstance(rule, Limit) else before) if rule.slices else [Overall]
+        for key in keys:
+            part = now[key] if key in now else now[Overall].empty()
+            if news := _news(rule, key is Overall, part, before.get(key), len(keys)):
+                failures.append(news.alert(rule.title, place_of(key)))
+    return failures
+
+
+def _check_reference(rule: Rule, state: Any, reference: Any) -> None:
+    if reference is None or not reference.count:
+        raise RuleError(f"The rule {rule.title!r} needs a reference state with events in it.")
+    check_applicable([rule], reference)
+    if isinstance(rule, ScoreDrift):
+        scored(reference, state)
+    if isinstance(rule, Change) and math.isnan(reference.figures([rule.figure])[rule.figure]):
+        raise RuleError(f"The reference's {rule.figure} is undefined, so nothing compares with it.")
+
+
+def _news(rule: Any, is_overall: bool, state: Any, reference: Any, looks: int) -> News | None:
+    chance, count = WRONG_FAILURES / looks, state.count
+    if isinstance(rule, VolumeFall):
+        expected = reference.count
+        if count < (1.0 - rule.share) * expected and chance_of_so_few(count, expected) < chance:
+            return News(True, "count", count, expected, count, thinned(count, expected, True))
+        return None
+    if isinstance(rule, ScoreDrift):
+        before, now = reference.distribution(), state.distribution()
+        if not (len(before.low) and len(now.low)):
+            return None
+        scores = Scores.of(before, is_given=False)
+        found = shift(scores.counts(before), scores.counts(now))
+        if found.psi > rule.psi and found.chance() < chance:
+            return News(True, "psi", found.psi, rule.psi, count, drifted(found.psi, rule.psi, True))
+        return None
+    return _figure_news(rule, is_overall, state, reference, chance)
+
+
+def _figure_news(
+    rule: Limit | Change, is_overall: bool, state: Any, reference: Any, chance: float
+) -> News | None:
+    name, about = rule.figure, state.FIGURES[rule.figure]
+    value, spreads = state.figures([name])[name], state.spreads()
+    if isinstance(rule, Limit) and is_overall:
+        low, high = rule.ends
+        limit = high if value > high or rule.below is None else low
+        words = limited(about.title, value, limit, True)
+        return None if low <= value <= high else News(True, name, value, limit, state.count, words)
+    if is_overall and math.isnan(value):
+        words = f"{about.title} {{where}} is undefined, so it cannot be compared with the reference"
+        return News(True, name, value, reference.figures([name])[name], state.count, words)
+    sides = [state] if isinstance(rule, Limit) else [state, reference]
+    least = _LEAST_POSITIVES if name in spreads else _ENOUGH_POSITIVES
+    if not is_overall and any(min(classes(side)) < least for side in sides):
+        return None
+    blocks = [reading(side, name, side.spreads()) for side in sides]
+    if not (blocks[0] and blocks[-1]):
+        return None
+    series = Series(scale_of(name, spreads), True, reference=blocks[-1], recent=[blocks[0]])
+    return figure_fires(rule, about, series, INDEPENDENT, chance)

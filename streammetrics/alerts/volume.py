@@ -1,0 +1,70 @@
+"""How many events one slice's next window should bring."""
+
+from __future__ import annotations
+
+import math
+
+import msgspec
+
+from .series import HISTORY_BLOCKS, tail
+
+DAY, WEEK = 24, 168  # hours
+UNKNOWN = -1
+LEAST_WINDOWS = 6
+
+
+def chance_of_so_few(
+    count: int, expected: int, dispersion: float = 1.0, freedom: float = math.inf
+) -> float:
+    """The root of a count has a variance of 1/4 at any size, and `expected` is a count too."""
+    return tail((math.sqrt(expected) - math.sqrt(count)) / math.sqrt(dispersion / 2.0), freedom)
+
+
+class Volume(msgspec.Struct, array_like=True):
+    """`week` holds the smallest window of each of the last 168 hours, at `hour % 168`."""
+
+    last: list[int] = []
+    week: list[int] = msgspec.field(default_factory=lambda: [UNKNOWN] * WEEK)
+    hour: int | None = None
+    lowest: int = 0
+    windows: int = 0
+    dispersion: float = 1.0
+
+    def expected(self, hour: int) -> int:
+        """The median of three windows, or less if this hour was quiet a day or a week ago."""
+        if self.windows < LEAST_WINDOWS:
+            return 0
+        expected = sorted(self.last)[len(self.last) // 2]
+        for seen in self.week[(hour - DAY) % WEEK], self.week[hour % WEEK]:
+            if UNKNOWN < seen < expected:
+                expected = seen
+        return expected
+
+    def chance(self, count: int, expected: int) -> float:
+        freedom = min(self.windows, 2 * HISTORY_BLOCKS) / 2.0
+        return chance_of_so_few(count, expected, max(self.dispersion, 1.0), freedom)
+
+    def enter(self, hour: int) -> None:
+        """File away the hour that has ended."""
+        if self.hour is not None:
+            self.week[self.hour % WEEK] = self.lowest
+            for skipped in range(max(self.hour + 1, hour - WEEK), hour):
+                self.week[skipped % WEEK] = UNKNOWN
+        self.hour, self.lowest = hour, UNKNOWN
+
+    def learn(self, count: int, is_held: bool) -> None:
+        """A fall that is being reported still enters `week`: if it comes daily, it is no news."""
+        if count < self.lowest or self.lowest == UNKNOWN:
+            self.lowest = count
+        if is_held:
+            return
+        last = self.last
+        self.windows += 1
+        if len(last) >= 2:  # a second difference is blind to the slope of a daily cycle
+            bend = math.sqrt(count) - 2.0 * math.sqrt(last[-1]) + math.sqrt(last[-2])
+            seen = bend * bend / 1.5
+            if self.windows > LEAST_WINDOWS:
+                seen = min(seen, 16.0 * max(self.dispersion, 1.0))
+            self.dispersion += (seen - self.dispersion) / min(self.windows - 2, HISTORY_BLOCKS)
+        last.append(count)
+        del last[:-3]

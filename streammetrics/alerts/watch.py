@@ -1,0 +1,219 @@
+"""One slice under watch: its windows pooled into blocks, its history and its firing alerts."""
+
+from __future__ import annotations
+
+import dataclasses
+from datetime import datetime
+from typing import Any, NamedTuple, Self
+
+import msgspec
+
+from ..accumulators.ranking import RankingFigures
+from ..streams.slice_keys import Overflow
+from . import judge
+from .alert import Alert, News
+from .rules import Change, Detector, Limit, Rule, ScoreDrift, VolumeFall
+from .scores import Scores
+from .series import Dispersion, Series, reading, scale_of
+from .states import Overall, classes, place_of
+from .volume import Volume
+
+POOL_BINS = 256
+_UNSEEN_RATE = 0.001  # of the rarer class, in a slice that has shown none
+_MARKERS = (Overall, Overflow.KEY)  # keys that are saved as their position here
+
+
+class Plan(NamedTuple):
+    """Rules, sorted by what they read."""
+
+    figures: dict[str, list[Limit | Change | Detector]]
+    drift: list[ScoreDrift]
+    volume: list[VolumeFall]
+
+    @classmethod
+    def of(cls, rules: list[Rule]) -> Self:
+        plan = cls({}, [], [])
+        for rule in rules:
+            if isinstance(rule, Limit | Change | Detector):
+                plan.figures.setdefault(rule.figure, []).append(rule)
+            elif isinstance(rule, ScoreDrift):
+                plan.drift.append(rule)
+            elif isinstance(rule, VolumeFall):
+                plan.volume.append(rule)
+        return plan
+
+
+class Pending(msgspec.Struct, array_like=True):
+    """The windows that wait to make a block."""
+
+    negatives: float = 0.0
+    positives: float = 0.0
+    events: int = 0
+    windows: int = 0
+
+
+class History(msgspec.Struct, array_like=True):
+    volume: Volume = msgspec.field(default_factory=Volume)
+    series: dict[str, Series] = {}
+    scores: Scores | None = None
+    detections: dict[str, judge.Detection] = {}
+    pending: Pending = msgspec.field(default_factory=Pending)
+    rate: float = 0.0  # the rarer class's share of recent blocks
+    heard: tuple[int, int] = (0, 0)  # the hour and the number of the last window with events
+
+
+class Watch:
+    def __init__(self, key: Any) -> None:
+        self.key = key
+        self.history = History()
+        self.active: dict[str, Alert] = {}  # by the rule's title
+        self._pool: Any = None
+
+    def set_reference(self, state: Any, plan: Plan) -> None:
+        spreads = state.spreads()
+        # Every figure that has a variance is kept, for rules that are added later.
+        for name in dict.fromkeys((*spreads, *plan.figures)):
+            if block := reading(state, name, spreads):
+                series = self.history.series.setdefault(name, Series(scale_of(name, spreads)))
+                series.reference, series.is_given = block, True
+        if isinstance(state, RankingFigures):
+            self.history.scores = Scores.of(state.distribution(), is_given=True)
+
+    def pooled(self, state: Any, count: int, least: int) -> tuple[Any, int] | None:
+        """The block that a window completes, if it does, and how many windows are in it."""
+        history, pending = self.history, self.history.pending
+        negatives, positives = classes(state)
+        pending.negatives += negatives
+        pending.positives += positives
+        pending.events += count
+        pending.windows += 1
+        rarer = min(pending.negatives, pending.positives)
+        # Positives that should have come count too, or a slice that lost them all would never fill.
+        is_full = max(rarer, 0.8 * pending.events * (history.rate or _UNSEEN_RATE)) >= least
+        if self._pool is not None or not is_full:
+            if self._pool is None:
+                self._pool = _new_pool(state)
+            self._pool._merge(state)  # a snapshot, with the settings of a total that has passed
+            state = self._pool
+        if not is_full:
+            return None
+        history.rate += (rarer / pending.events - history.rate) * (0.1 if history.rate else 1.0)
+        self.drop_pool()
+        return state, pending.windows
+
+    def drop_pool(self) -> None:
+        self._pool, self.history.pending = None, Pending()
+
+    def judge_volume(
+        self, rules: list[VolumeFall], count: int, hour: int, chance: float, time: datetime
+    ) -> list[Alert]:
+        volume, alerts = self.history.volume, []
+        if hour != volume.hour:
+            volume.enter(hour)
+        for rule in rules:
+            is_firing = bool(self.active) and rule.title in self.active
+            if news := judge.volume_news(rule, volume, count, hour, is_firing, chance):
+                alerts += self.tell(rule, news, time)
+        is_held = self._is_held(rules)
+        if alerts and not is_held:  # the fall may have ended in a new, lower normal
+            volume.last.clear()
+        volume.learn(count, is_held)
+        return alerts
+
+    def judge_figures(
+        self,
+        plan: Plan,
+        block: Any,
+        windows: int,
+        shared: dict[str, Dispersion],
+        chance: float,
+        time: datetime,
+    ) -> list[Alert]:
+        spreads, alerts = block.spreads() if plan.figures else {}, []
+        for name, rules in plan.figures.items():
+            if not (latest := reading(block, name, spreads, windows)):
+                continue
+            series = self.history.series.setdefault(name, Series(scale_of(name, spreads)))
+            moves, about = [r for r in rules if not isinstance(r, Limit)], block.FIGURES[name]
+            series.add(latest, self._is_held(moves))
+            for rule in rules:
+                is_firing = rule.title in self.active
+                if isinstance(rule, Detector):
+                    detection = self.history.detections.setdefault(rule.title, judge.Detection())
+                    news = detection.news(rule, about, series, is_firing)
+                elif is_firing:
+                    news = judge.figure_resolves(rule, about, series, shared[name])
+                else:
+                    is_held = self._is_held(moves)
+                    news = judge.figure_fires(rule, about, series, shared[name], chance, is_held)
+                alerts += self.tell(rule, news, time)
+        return alerts
+
+    def judge_scores(
+        self, rules: list[ScoreDrift], block: Any, chance: float, time: datetime
+    ) -> list[Alert]:
+        if not rules or not len((bins := block.distribution()).low):
+            return []
+        self.history.scores = scores = self.history.scores or Scores.of(bins, is_given=False)
+        counts, alerts = scores.counts(bins), []
+        for rule in rules:
+            is_firing = rule.title in self.active
+            news = judge.drift_news(rule, scores, counts, block.count, is_firing, chance)
+            alerts += self.tell(rule, news, time)
+        if not self._is_held(rules):
+            scores.learn(counts)
+        return alerts
+
+    def _is_held(self, rules: list[Any]) -> bool:
+        return bool(self.active) and any(rule.title in self.active for rule in rules)
+
+    def tell(self, rule: Rule, news: News | None, time: datetime) -> list[Alert]:
+        if news is None:
+            return []
+        since = time if news.is_trouble else self.active.pop(rule.title).since
+        alert = news.alert(rule.title, place_of(self.key), time, since)
+        if news.is_trouble:
+            self.active[rule.title] = alert
+        return [alert]
+
+    def withdraw(self, title: str, time: datetime | None) -> Alert:
+        """Resolve an alert whose trouble has not been seen to end."""
+        alert = self.active.pop(title)
+        time = max(filter(None, (time, alert.time)))
+        message = f"Withdrawn: {alert.message}"
+        return dataclasses.replace(alert, status="resolved", message=message, time=time)
+
+    def forget(self, alert: Alert) -> None:
+        """Drop the history behind an alert."""
+        self.history.series.pop(alert.figure, None)
+        self.history.detections.pop(alert.rule, None)
+        if alert.figure == "psi":
+            self.history.scores = None
+        elif alert.figure == "count":
+            self.history.volume = Volume()
+
+    def dump(self) -> list[Any]:
+        return [
+            _MARKERS.index(self.key) if self.key in _MARKERS else [self.key],
+            msgspec.msgpack.encode(self.history),
+            None if self._pool is None else self._pool._dump(),
+            [vars(alert) | {"key": None} for alert in self.active.values()],
+        ]
+
+    @classmethod
+    def restored(cls, dumped: list[Any], template: Any) -> Self:
+        key, history, pool, active = dumped
+        watch = cls(key[0] if isinstance(key, list) else _MARKERS[key])
+        watch.history = msgspec.msgpack.decode(history, type=History)
+        if pool is not None:
+            watch._pool = _new_pool(template)
+            watch._pool._restore(pool)
+        for fields in active:
+            watch.active[fields["rule"]] = Alert(**fields | {"key": place_of(watch.key).key})
+        return watch
+
+
+def _new_pool(like: Any) -> Any:
+    pool = like.empty()
+    pool.limit_bins(POOL_BINS)
+    return pool
