@@ -10,6 +10,7 @@ import numpy as np
 from ..formulas.bins import Bins, Floats, quantiles
 
 MOST_POINTS = 600
+FLOOR = 1e-12  # log and logit axes stop this near 0 or 1, or a few scores would stretch them
 _EXTREME = 0.02  # a linear axis squeezes probabilities this near an end into a few pixels
 
 Scale = Literal["linear", "log", "logit", "time"]
@@ -51,11 +52,11 @@ def score_axis(title: str, bins: Bins, score_type: str) -> Axis:
     """Linear, unless that would crowd most scores against one end, or both."""
     if not len(bins.low) or score_type == "logit":
         return Axis(title)
-    inside = bins.high > 0 if score_type == "rank" else (bins.high > 0) & (bins.low < 1)
+    inside = (bins.high >= FLOOR) & ((bins.low <= 1 - FLOOR) | (score_type == "rank"))
     if inside.sum() < 3:
         return Axis(title)
     if score_type == "rank":
-        is_skewed = bins.low[0] > 0 and quantiles(bins, 0.5) < _EXTREME * bins.high[-1]
+        is_skewed = bins.low[0] >= 0 and quantiles(bins, 0.5) < _EXTREME * bins.high[-1]
         return Axis(title, "log" if is_skewed else "linear")
     shares = bins.mass[inside] / bins.mass[inside].sum()
     near_zero = shares[bins.high[inside] < _EXTREME].sum()
@@ -68,10 +69,13 @@ def score_axis(title: str, bins: Bins, score_type: str) -> Axis:
 def stretched(values: Any, scale: Scale) -> Floats:
     """Positions along an axis. Those that it cannot show are infinite."""
     values = np.asarray(values, np.float64)
+    if scale not in ("log", "logit"):
+        return values
     with np.errstate(divide="ignore", invalid="ignore"):
+        places = np.log10(np.where(values < FLOOR, 0, values))
         if scale == "logit":
-            return np.log10(values) - np.log10(1 - values)
-        return np.log10(values) if scale == "log" else values
+            places -= np.log10(np.where(1 - values < FLOOR, 0, 1 - values))
+    return places
 
 
 def unstretched(positions: Floats, scale: Scale) -> Floats:
@@ -93,7 +97,7 @@ def decades(scale: Scale, columns: list[Floats]) -> tuple[list[float], list[str]
         multiples = (1, 2, 5) if high - low < 2 else (1,)
         scores = [multiple * 10.0**power for power in powers for multiple in multiples]
         return scores, [f"{score:.3g}" for score in scores]
-    gaps = {power: 10.0 ** -abs(power) if power else 0.5 for power in powers if power < 16}
+    gaps = {power: 10.0 ** -abs(power) if power else 0.5 for power in powers if abs(power) <= 12}
     scores = [gap if power <= 0 else 1 - gap for power, gap in gaps.items()]
     return scores, [
         f"{score:g}" if power <= 4 else f"1 - {gap:g}"

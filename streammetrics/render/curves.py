@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from ..accumulators.report import Report
 from ..core.errors import StreamMetricsError
 from ..core.figures import NotApplicableError
 from ..formulas import calibration as calibrating
 from ..formulas import confusion, ranking
 from ..formulas.bins import Bins, Floats
 from . import text
-from .chart import MOST_POINTS, Axis, Chart, Line, score_axis, stretched, thinned, unstretched
+from .chart import FLOOR, Axis, Chart, Line, score_axis, stretched, thinned, unstretched
 
 Models = Mapping[str, Any]
 
@@ -30,6 +31,15 @@ _BY_THRESHOLD = {
     "false_positive_rate": ("False-positive rate", confusion.false_positive_rate),
     "jaccard": ("Jaccard", confusion.jaccard),
 }
+
+
+def models_of(report: Report, name: str = "") -> dict[str, Any]:
+    """The states that a report's charts draw: its own, or the two that it compares."""
+    state: Any = report.state
+    if "names" not in report.details:
+        return {name: state}
+    first, second = map(text.label, report.details["names"])
+    return {_of(name, first): state.a, _of(name, second + " (B)" * (first == second)): state.b}
 
 
 def roc(models: Models) -> Chart:
@@ -74,7 +84,8 @@ def gain(models: Models) -> Chart:
     models, caption = _binary(models)
     lines = [Line("Chance", np.array([0.0, 1.0]), np.array([0.0, 1.0]), dash=1)]
     for colour, (name, state) in enumerate(models.items()):
-        lines.append(_curve(name or "Model", *state.gain_curve(), colour))
+        flagged, found, thresholds = state.gain_curve()
+        lines.append(_curve(name or "Model", flagged, found, thresholds, colour))
     x = Axis("Share of events flagged", limits=_UNIT)
     y = Axis("Share of positives found", limits=_UNIT)
     return Chart("gain", "Cumulative gain", x, y, lines, caption)
@@ -99,9 +110,11 @@ def calibration(models: Models, n_bins: int = 10, strategy: str = "quantile") ->
     ends = np.array([0.0, 1.0])
     if x.scale == "log":
         drawn = np.concatenate([values for line in lines for values in (line.x, line.y)])
-        ends = np.array([drawn[drawn > 0].min() / 1.4, min(drawn.max() * 1.4, 1.0)])
-        if not drawn.all():
-            caption = "Groups with no positives are off the log axis."
+        shown = drawn[drawn >= FLOOR]
+        ends = np.array([shown.min(initial=1) / 1.4, min(shown.max(initial=FLOOR) * 1.4, 1.0)])
+        if len(shown) < len(drawn):
+            caption = "Groups with a rate of zero are off the log axes."
+            lines = [line._replace(x=np.where(line.x < FLOOR, np.nan, line.x)) for line in lines]
     lines.insert(0, Line("Calibrated", ends, ends, dash=1))
     y = x._replace(title=y.title)
     return Chart("calibration", "Calibration", x, y, lines, caption)
@@ -125,14 +138,20 @@ def distribution(models: Models) -> Chart:
     lines = []
     if parts:
         places = [stretched(bins.means(), x.scale) for _, bins, *_ in parts]
-        shown = np.concatenate(places)
-        edges = np.histogram_bin_edges(shown[np.isfinite(shown)], _BARS)
+        edges = _edges(np.concatenate(places))
         for (name, _, weights, colour, dash), place in zip(parts, places, strict=True):
-            # Scores of exactly 0 or 1, which a log axis cannot show, join the outermost bars.
+            # Scores beyond the ends of a log or logit axis join the outermost bars.
             bar = np.clip(np.searchsorted(edges, place, "right") - 1, 0, _BARS - 1)
             shares = np.bincount(bar, weights, _BARS) / weights.sum()
             lines.append(Line(name, unstretched(edges, x.scale), shares, colour, dash, "bars"))
     return Chart("distribution", "Score distribution", x, Axis("Share of class"), lines)
+
+
+def _edges(places: Floats) -> Floats:
+    shown = places[np.isfinite(places)]
+    low, high = (shown.min(), shown.max()) if len(shown) else (0.0, 0.0)
+    room = 0.0 if high - low > 1e-9 * abs(high) else 0.01 * (abs(high) or 1.0)
+    return np.linspace(low - room, high + room, _BARS + 1)
 
 
 def by_threshold(models: Models, figures: Sequence[str] = ("precision", "recall", "f1")) -> Chart:
@@ -158,7 +177,7 @@ def by_threshold(models: Models, figures: Sequence[str] = ("precision", "recall"
             # A threshold between two scores flags what the higher one does.
             lines.append(Line(_of(name, title), cuts[::-1], values[kept][::-1], *look, "steps"))
     threshold = getattr(first, "threshold", None)
-    if threshold is not None and lines and len(lines[0].x) and np.ptp(lines[0].x):
+    if threshold is not None and lines and len(lines[0].x) > 1:
         low, high = lines[0].x[[0, -1]]
         if low <= threshold <= high:
             cut = np.full(2, threshold)
@@ -191,7 +210,7 @@ def _binary(models: Models) -> tuple[Models, str]:
 
 
 def _curve(name: str, x: Floats, y: Floats, thresholds: Floats, colour: int) -> Line:
-    kept = thinned(x, y, MOST_POINTS)
+    kept = thinned(x, y)
     return Line(name, x[kept], y[kept], colour, thresholds=thresholds[kept])
 
 

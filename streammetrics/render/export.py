@@ -5,10 +5,13 @@ from __future__ import annotations
 import csv
 import io
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from ..accumulators.report import Report
 
+_LEADING = ("part", "key", "label", "start", "end")
+_NESTED = ("slices", "windows")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -24,13 +27,24 @@ def to_csv(report: Report) -> str:
         total |= zip(("tn", "fp", "fn", "tp"), report.matrix.counts.ravel().tolist(), strict=True)
     total |= {name: whole[name] for name in (*report.details, "intervals")}
     rows = [{"part": "total"} | _flat(total)]
-    rows += [{"part": name} | _flat(row) for name in report.tables for row in whole[name]]
+    rows += [row for name in report.tables for row in _rows(name, whole[name], {})]
     page = io.StringIO()
     columns = list(dict.fromkeys(name for row in rows for name in row))
+    columns.sort(key=lambda name: name not in _LEADING)
     writer = csv.writer(page, lineterminator="\n")
     writer.writerow(map(_inert, columns))
     writer.writerows([_inert(row.get(name)) for name in columns] for row in rows)
     return page.getvalue()
+
+
+def _rows(part: str, rows: list[dict[str, Any]], place: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Each row, and then the slices or windows within it, which repeat its key or its times."""
+    for row in rows:
+        own = {name: value for name, value in row.items() if name not in _NESTED}
+        yield {"part": part} | _flat(place | own)
+        here = place | {name: row[name] for name in ("key", "start", "end") if name in row}
+        for name in _NESTED:
+            yield from _rows(f"{part}/{name}", row.get(name, []), here)
 
 
 def _flat(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -6,10 +6,11 @@ import math
 from collections.abc import Iterable
 from html import escape
 from importlib import resources
+from itertools import zip_longest
 
 from ..accumulators.report import Matrix, Report
 from . import text
-from .sheets import Sheet, confusions, matrix_cells, row_shares, sheet
+from .sheets import Column, Sheet, confusions, matrix_cells, row_shares, sheet
 
 MOST_NOTEBOOK_ROWS = 200
 MOST_NOTEBOOK_CLASSES = 30
@@ -81,10 +82,7 @@ def table(shown: Sheet, *, interactive: bool = False, titled: bool = True) -> st
         title = escape(each.heading)
         title = f'<button type="button">{title}</button>' if interactive else title
         top += f'<th class="sm-name">{title}</th>' if each.is_name else f"<th>{title}</th>"
-    columns = [
-        [_name(cell) if each.is_name else f"<td>{escape(cell)}</td>" for cell in each.cells]
-        for each in shown.columns
-    ]
+    columns = map(_cells, shown.columns)
     rows = [f"<tr>{''.join(cells)}</tr>" for cells in zip(*columns, strict=True)]
     body = _table(top, rows, "sm-sheet")
     if interactive and len(rows) >= _FILTERED_FROM and shown.columns[0].is_name:
@@ -93,10 +91,23 @@ def table(shown: Sheet, *, interactive: bool = False, titled: bool = True) -> st
     return card(shown.title if titled else "", body, shown.caption, wide=True)
 
 
+def _cells(column: Column) -> list[str]:
+    if column.is_name:
+        return [_name(cell) for cell in column.cells]
+    cells = []
+    for cell, ends in zip_longest(column.cells, column.intervals):
+        told = text.span(ends) if ends else ""
+        hint = f' title="{text.INTERVAL_HEADING}: {told}"' if told else ""
+        cells.append(f"<td{hint}>{escape(cell)}</td>")
+    return cells
+
+
 def _matrix(matrix: Matrix) -> str:
     names = [text.label(name) for name in matrix.labels]
     top = '<th class="sm-name sm-quiet">actual \\ predicted</th>'
-    top += "".join(f"<th>{escape(text.shortened(name, MOST_NAME))}</th>" for name in names)
+    top += "".join(
+        f"<th><span>{escape(text.shortened(name, MOST_NAME))}</span></th>" for name in names
+    )
     rows = []
     for name, cells, shares in zip(
         names, matrix_cells(matrix.counts), row_shares(matrix.counts), strict=True
@@ -106,7 +117,8 @@ def _matrix(matrix: Matrix) -> str:
             for cell, share in zip(cells, shares, strict=True)
         )
         rows.append(f"<tr>{_name(name)}{shaded}</tr>")
-    return card("Confusion matrix", _table(top, rows, "sm-matrix"))
+    is_wide = sum(map(len, names)) > 80
+    return card("Confusion matrix", _table(top, rows, "sm-matrix" + " sm-upright" * is_wide))
 
 
 def _name(name: str) -> str:

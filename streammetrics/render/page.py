@@ -15,6 +15,7 @@ from .. import __version__
 from ..accumulators.report import Report
 from ..core.errors import import_extra
 from . import markup, text
+from .curves import models_of
 from .sheets import confusions, sheet
 from .specs import Spec, matrix_spec, score_specs, time_specs
 
@@ -54,7 +55,7 @@ def to_html(report: Report) -> str:
     >>> to_html(m.report())[:15]
     '<!doctype html>'
     """
-    scores, times = score_specs({"": report.state}), time_specs({"": report})
+    scores, times = score_specs(models_of(report)), time_specs({"": report})
     cards = [chart_card(spec) for spec in scores]
     matrices, large_matrix = [], []
     if report.matrix is not None and report.matrix.labels:
@@ -77,9 +78,8 @@ def to_html(report: Report) -> str:
             shown = markup.table(sheet(table, MOST_ROWS), interactive=True, titled=False)
             parts.append(section(table.title, [shown]))
     settings = ", ".join(f"{name}={value!r}" for name, value in report.state.settings.items())
-    parts.append(
-        f"<footer>streammetrics {__version__} · {markup.safe(text.shortened(settings, 300))}</footer>"
-    )
+    footer = f"streammetrics {__version__} · {text.shortened(settings, 300)}"
+    parts.append(f"<footer>{markup.safe(footer)}</footer>")
     title = " · ".join((report.title, *list(report.source.values())[:1]))
     return document(title, "".join(parts), [*scores, *times, *matrices])
 

@@ -6,7 +6,7 @@ new figure, and returns the axes.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Model = Accumulator | Report
-Models = Model | Mapping[Any, Model]
+Models = Model | dict[Any, Model]
 
 _DASHES = ("-", "--", ":", "-.")
 _LOOKS: dict[str, dict[str, Any]] = {
@@ -93,7 +93,7 @@ def over_time(models: Models, figure: str = "roc_auc", *, ax: Axes | None = None
 
 def confusion_matrix(model: Model, *, ax: Axes | None = None) -> Axes:
     """A heat map with actual classes down and predicted across, shaded by share of the row."""
-    if isinstance(model, Mapping):
+    if isinstance(model, dict):
         raise StreamMetricsError("Heat maps cannot overlay. Draw each model on an `ax` of its own.")
     matrix = _report(*_named(model).values()).matrix
     if matrix is None or not matrix.labels:
@@ -122,29 +122,28 @@ def confusion_matrix(model: Model, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _named(models: Models) -> dict[str, Model]:
-    named = {"": models}
-    if isinstance(models, Mapping):
+def _named(models: Models) -> dict[str, Any]:
+    named: dict[str, Any] = {"": models}
+    if isinstance(models, dict):
         named = {text.label(name): model for name, model in models.items()}
-    if not named or not all(isinstance(model, Accumulator | Report) for model in named.values()):
+    if not named or not all(isinstance(m, Report) or hasattr(m, "report") for m in named.values()):
         raise StreamMetricsError(
-            "A plot takes a state, a report, or a dict of them by name, such as {'old': a, 'new': b}."
+            "A plot takes a state, a report, or a dict of them, such as {'old': a, 'new': b}."
         )
-    return named  # type: ignore[return-value]
+    return named
 
 
-def _report(model: Model) -> Report:
+def _report(model: Any) -> Report:
     return model if isinstance(model, Report) else model.report()
 
 
 def _states(models: Models) -> dict[str, Accumulator]:
     """Snapshots. Slices and windows are drawn as their total."""
-    return {
-        name: model.copy()
-        if isinstance(model, Accumulator) and model.FIGURES
-        else _report(model).state
-        for name, model in _named(models).items()
-    }
+    states = {}
+    for name, model in _named(models).items():
+        is_scored = hasattr(model, "roc_curve")
+        states |= {name: model.copy()} if is_scored else curves.models_of(_report(model), name)
+    return states
 
 
 def _literal(words: str) -> str:
@@ -168,7 +167,7 @@ def _draw(chart: Chart, ax: Axes | None) -> Axes:
         if line.colour is not None or _literal(line.name) not in earlier:
             colours[line.colour] = _add(line, ax, colours.get(line.colour))
     for axis, described in ((ax.xaxis, chart.x), (ax.yaxis, chart.y)):
-        name = axis.axis_name  # type: ignore[union-attr]
+        name = axis.axis_name
         axis.set_label_text(described.title)
         if is_first and described.scale in ("log", "logit"):
             getattr(ax, f"set_{name}scale")(described.scale, nonpositive="mask")
@@ -198,12 +197,12 @@ def _draw(chart: Chart, ax: Axes | None) -> Axes:
 def _add(line: Line, ax: Axes, colour: Any) -> Any:
     """Draws in `colour` or, given none, in the next one of the axes, which it returns."""
     y = np.r_[line.y, line.y[-1]] if line.shape == "bars" else line.y
-    look = {"linestyle": _DASHES[line.dash % len(_DASHES)]} | _LOOKS[line.shape]
+    look: dict[str, Any] = {"linestyle": _DASHES[line.dash % len(_DASHES)]} | _LOOKS[line.shape]
     width = 1.0 if line.colour is None else None
     (artist,) = ax.plot(line.x, y, color=colour, linewidth=width, label=_literal(line.name), **look)
     shade = {"color": artist.get_color(), "alpha": 0.18, "linewidth": 0}
     if line.shape == "bars":
-        ax.fill_between(line.x, y, step="post", **shade).sticky_edges.y.append(0)  # type: ignore[arg-type,union-attr]
+        ax.fill_between(line.x, y, step="post", **shade).sticky_edges.y.append(0)  # type: ignore[arg-type]
     if line.band:
         ax.fill_between(line.x, *line.band, **shade)  # type: ignore[arg-type]
     return artist.get_color()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +17,9 @@ _NAMES = ("key", "label", "start", "end")
 
 class Column(NamedTuple):
     heading: str
-    values: list[Any]
     cells: list[str]
     is_name: bool = False
+    intervals: Sequence[Any] = ()
 
 
 class Sheet(NamedTuple):
@@ -42,7 +43,9 @@ def sheet(table: Table, most_rows: int) -> Sheet:
             which, rows = "first", rows[:most_rows]
         caption = f"The {which} {most_rows:,} of {len(table.rows):,}. JSON and CSV have them all."
     columns = [
-        _column(key, text.printable(heading), [row.get(key) for row in rows])
+        _column(key, text.printable(heading), [row.get(key) for row in rows])._replace(
+            intervals=[row.get("intervals", {}).get(key) for row in rows]
+        )
         for key, heading in table.columns.items()
     ]
     return Sheet(text.printable(table.title), columns, caption)
@@ -50,9 +53,9 @@ def sheet(table: Table, most_rows: int) -> Sheet:
 
 def _column(key: str, heading: str, values: list[Any]) -> Column:
     if key in _NAMES or any(isinstance(value, str) for value in values):
-        return Column(heading, values, [text.label(value) for value in values], is_name=True)
+        return Column(heading, [text.label(value) for value in values], is_name=True)
     is_size = key in _SIZES and None not in values
-    return Column(heading, values, text.amounts(values) if is_size else text.column(values))
+    return Column(heading, text.amounts(values) if is_size else text.column(values))
 
 
 def confusions(matrix: Matrix) -> Sheet:

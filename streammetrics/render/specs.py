@@ -50,11 +50,11 @@ def time_specs(reports: Mapping[str, Report]) -> list[Spec]:
 
 
 def chart_spec(chart: Chart) -> Spec:
-    is_timed, is_crowded = chart.x.scale == "time", len(chart.lines) > 5
-    legend = {"orientation": "h", "x": 0, "xref": "container", "y": 1.01, "yanchor": "bottom"}
-    if is_crowded:
-        legend |= {"y": 0, "yref": "container"}
-    layout = {
+    is_timed = chart.x.scale == "time"
+    is_crowded = sum(line.colour is not None for line in chart.lines) > 6
+    place = {"y": 0, "yref": "container"} if is_crowded else {"y": 1.01}
+    legend = {"orientation": "h", "x": 0, "yanchor": "bottom", "tracegroupgap": 0} | place
+    layout: Spec = {
         "xaxis": _axis(chart.x, [line.x for line in chart.lines]),
         "yaxis": _axis(chart.y, [line.y for line in chart.lines]),
         "showlegend": len(chart.lines) > 1 or not is_timed,
@@ -177,9 +177,7 @@ def _traces(line: Line, chart: Chart) -> list[Spec]:
         given = {title.strip(): values for title, values in columns.items() if values is not None}
         parts = [f"{title}: %{{customdata[{at}]:.5~g}}" for at, title in enumerate(given)]
         trace["customdata"] = np.column_stack(list(given.values()))
-        trace["hovertemplate"] = (
-            "<br>".join(("<b>%{fullData.name}</b>", *parts)) + "<extra></extra>"
-        )
+        trace["hovertemplate"] = "<br>".join(("%{fullData.name}", *parts)) + "<extra></extra>"
     if chart.x.scale == "logit":
         x = stretched(x, "logit")
     band = [common | _band(x, *line.band)] if line.band else []

@@ -112,8 +112,8 @@ def _matrix(matrix: Matrix, width: int) -> Iterator[RenderableType]:
             ("actual \\ predicted", names, names, 1),
             ("actual \\ predicted", keyed, numbers, 1),
         ):
-            columns = [Column(corner, [], down, is_name=True)]
-            columns += [Column(top, [], cells) for top, cells in zip(across, counts, strict=True)]
+            columns = [Column(corner, down, is_name=True)]
+            columns += [Column(top, cells) for top, cells in zip(across, counts, strict=True)]
             widths = [max(map(cell_len, (each.heading, *each.cells))) for each in columns]
             if sum(widths) + gap * len(names) <= width:
                 yield _grid(columns, widths, gap)
@@ -147,9 +147,9 @@ def _split(first: Column, others: list[Column], width: int) -> Iterator[list[Col
 
 
 def _width(column: Column, width: int) -> int:
-    """Headings wrap between words, and names fold at a third of the screen."""
+    """Headings wrap between words, and names fold at two fifths of the screen."""
     needed = max(map(cell_len, (*column.heading.split(), *column.cells)))
-    return min(needed, max(width // 3, 19)) if column.is_name else needed
+    return min(needed, max(2 * width // 5, 19)) if column.is_name else needed
 
 
 def _grid(columns: list[Column], widths: list[int], gap: int) -> Grid:

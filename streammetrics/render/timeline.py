@@ -25,13 +25,14 @@ def over_time(reports: Mapping[str, Report], *names: str) -> Chart:
         for position, (name, title) in enumerate(zip(names, titles, strict=True)):
             ends = [row.get("intervals", {}).get(name) or (None, None) for row in rows]
             low, high = _floats(ends).reshape(-1, 2).T
+            values = _floats([row.get(name) for row in rows])
             lines.append(
                 Line(
                     ": ".join(filter(None, (model_name, title if len(names) > 1 else ""))) or title,
                     [row["start"] for row in rows],
-                    _floats([row.get(name) for row in rows]),
+                    values,
                     colour=model * len(names) + position,
-                    shape="points" if len(rows) <= MOST_MARKED else "line",
+                    shape="points" if len(rows) <= MOST_MARKED or _has_loner(values) else "line",
                     band=(low, high) if np.isfinite(low).any() else None,
                 )
             )
@@ -65,11 +66,18 @@ def _floats(values: list[Any]) -> Floats:
     return np.array(values, np.float64)
 
 
+def _has_loner(values: Floats) -> bool:
+    """A line would not show a value between two gaps."""
+    known = np.r_[False, np.isfinite(values), False]
+    return bool((known[1:-1] & ~known[:-2] & ~known[2:]).any())
+
+
 def _with_gaps(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """An empty row where no events came, so that no line is drawn across an outage."""
+    """Empty rows where no events came, so that no line is drawn across an outage."""
     spaced = rows[:1]
     for row in rows[1:]:
         if row["start"] > spaced[-1]["end"]:
-            spaced.append({"start": spaced[-1]["end"], "count": 0})
+            last = max(row["start"] - (row["end"] - row["start"]), spaced[-1]["end"])
+            spaced += [{"start": at, "count": 0} for at in sorted({spaced[-1]["end"], last})]
         spaced.append(row)
     return spaced

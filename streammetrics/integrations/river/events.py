@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import chain, repeat
 from typing import Any
 
+from ...accumulators.binary import BinaryMetrics
 from ...accumulators.multiclass import MulticlassMetrics
 from ...core.errors import InputError
 
@@ -35,6 +36,7 @@ class Events:
         self._twins: Counter[Event] = Counter()
         self._adopted: Counter[Event] = Counter()
         self._built: Any = None
+        self._is_binary = isinstance(state, BinaryMetrics)
         self._takes_dicts = isinstance(state, MulticlassMetrics)
 
     def _start_keeping(self) -> None:
@@ -47,7 +49,10 @@ class Events:
         frozen = tuple(prediction.items()) if self._takes_dicts else prediction
         event, kept = (label, frozen, weight), self._kept
         copies = kept.get(event, 0)
-        if not copies:
+        is_sound = copies or (
+            self._is_binary and type(frozen) is float and 0.0 <= frozen <= 1.0 and weight == 1.0
+        )
+        if not is_sound:
             self._checker.update(label, prediction, weight)  # refuses it now, not at a reading
         kept[event] = copies + 1
         self._built = None

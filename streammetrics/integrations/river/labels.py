@@ -194,7 +194,8 @@ class MultiFBeta(LabelMetric, MultiClassMetric):
             if classes.averaged[place] and label != NO_PREDICTION:
                 betas[place] = self.betas[label]
                 weights[place] = 1.0 if self.weights is None else self.weights[label]
-        return weighted_mean(confusion.fbeta(*classes.counts, betas), weights)
+        tn, fp, fn, tp = classes.counts
+        return weighted_mean(confusion.fbeta(tn, fp, fn, tp, betas), weights)
 
 
 class Accuracy(LabelMetric, MultiClassMetric):

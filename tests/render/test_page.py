@@ -1,0 +1,121 @@
+"""The page, in a real browser with no network."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import streammetrics as sm
+from streammetrics.io.generated import click_feed
+from streammetrics.render import specs, text
+from streammetrics.render.curves import models_of
+from tests.programs import find_program
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = find_program("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a report's page. An error, a refusal by the page's policy, or a request fails."""
+    context, faults, file = browser.new_context(offline=True), [], tmp_path / "report.html"
+
+    def open_page(report):
+        file.write_text(report.to_html(), encoding="utf-8")
+        page = context.new_page()
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("request", lambda r: r.url.startswith(("file:", "blob:")) or faults.append(r.url))
+        page.goto(file.as_uri())
+        page.evaluate("streammetrics.ready.then(() => null)")
+        return page
+
+    yield open_page
+    context.close()
+    assert faults == []
+
+
+def test_charts_draw_follow_the_theme_and_fit_a_phone(show, clicks):
+    page = show(clicks.report())
+    assert page.locator(".sm-tiles strong").first.inner_text() == f"{clicks.roc_auc():.4f}"
+    expect(page.locator(".sm-chart .cartesianlayer")).to_have_count(6)
+    cells = page.locator("#chart-matrix .textpoint").all_text_contents()
+    assert sorted(cells) == sorted(f"{count:,}" for count in clicks.confusion_matrix().flat)
+
+    page.locator("#chart-roc .point").hover(force=True)
+    expect(page.locator("#chart-roc .hovertext")).to_contain_text("True-positive rate: 0.")
+    with page.expect_download():
+        page.locator("#chart-roc .modebar-btn").first.click()
+
+    chart = page.locator("#chart-roc")
+    area = chart.locator(".nsewdrag")
+    area.hover(position={"x": 20, "y": 20}, force=True)
+    page.mouse.down()
+    area.hover(position={"x": 120, "y": 120}, force=True)
+    page.mouse.up()
+    page.wait_for_function("() => document.getElementById('chart-roc').layout.xaxis.range[1] < 0.9")
+
+    paper = page.locator("#chart-roc .main-svg").first
+    expect(paper).to_have_css("background-color", "rgb(255, 255, 255)")
+    page.emulate_media(color_scheme="dark")
+    expect(paper).to_have_css("background-color", "rgb(24, 29, 39)")
+    assert chart.evaluate("chart => chart.layout.xaxis.range[1]") < 0.9  # redrawn, still zoomed
+    page.set_viewport_size({"width": 360, "height": 700})
+    expect(paper).to_have_attribute("width", "302")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_slices_sort_and_filter_and_windows_have_bands(show, feed, awkward):
+    report = feed.report()
+    page = show(report)
+    expect(page.locator("#chart-windows-roc_auc .js-fill")).to_have_count(1)
+    expect(page.locator("#chart-windows-roc_auc .point")).to_have_count(4)
+    assert "00:00" in page.locator("#chart-windows-roc_auc .xtick").first.text_content()
+
+    page.locator("#chart-windows-roc_auc .point").first.hover(force=True)
+    first = text.span(report.tables["windows"].rows[0]["intervals"]["roc_auc"])
+    expect(page.locator("#chart-windows-roc_auc .hoverlayer")).to_contain_text(first)
+
+    card = page.locator(".sm-card", has=page.get_by_role("button", name="campaign"))
+    rows = report.tables["slices"].rows
+    aucs = sorted(row["roc_auc"] for row in rows if row["roc_auc"] == row["roc_auc"])
+    for expected in (aucs[::-1], aucs):
+        card.get_by_role("button", name="ROC AUC").click()
+        shown = card.locator("td:nth-child(6)").all_text_contents()
+        assert shown == [f"{auc:.4f}" for auc in expected] + ["n/a"] * (len(rows) - len(aucs))
+    card.get_by_role("searchbox").fill("</SCRIPT>")
+    assert card.locator("td.sm-name:visible").all_text_contents() == awkward[:1]
+
+
+def test_names_stay_text(show, classified, awkward):
+    report = classified(awkward).report()
+    report.title = report.source["file"] = awkward[0]
+    report.notes.append(awkward[0])
+    page, names = show(report), list(map(text.printable, awkward))
+    assert page.locator("#chart-matrix .xtick").all_text_contents() == names
+    legend = page.locator("#chart-roc .legendtext").all_text_contents()
+    assert [entry.split(" (AUC")[0] for entry in legend] == names
+    assert page.locator("h1").inner_text() == awkward[0]
+    assert page.locator("b").count() == 0
+    page.evaluate("Plotly.Fx.hover('chart-roc', [{curveNumber: 2, pointNumber: 9}])")
+    expect(page.locator("#chart-roc .hovertext")).to_contain_text(names[1])
+
+
+def test_a_comparison_overlays_both_models(show):
+    y, p = click_feed(2000, rate=0.3)
+    comparison = sm.Comparison()
+    comparison.update_many(y, p, p**2)
+    legend = show(comparison.report()).locator("#chart-calibration .legendtext")
+    assert [entry[0] for entry in legend.all_text_contents()] == ["A", "B"]
+
+
+def test_edge_cases_have_plain_specifications_and_a_page(edge):
+    report = edge.report()
+    charts = specs.score_specs(models_of(report))
+    assert json.loads(json.dumps(charts, allow_nan=False)) == charts
+    assert bool(charts) == bool(edge.count)
+    assert report.to_html().count('<div class="sm-chart') >= len(charts)
