@@ -61,6 +61,10 @@ def two_models(rng, n):
     return events | {"score_a": score_a, "score_b": score_b}
 
 
+def grouped(rng, n):
+    return gappy(rng, n) | {"group": rng.integers(0, 9, n)}
+
+
 def keyed(rng, n):
     return gappy(rng, n) | {"key": rng.choice(np.array(["a", "b", None]), n)}
 
@@ -82,6 +86,7 @@ SUBJECTS = {
     "binary, logits": Subject(lambda: sm.BinaryMetrics(None, "spam", "logit", 32), logits),
     "binary, skipping": Subject(lambda: sm.BinaryMetrics(missing="skip"), gappy),
     "comparison": Subject(lambda: sm.Comparison(max_bins=32, missing="skip"), two_models),
+    "grouped": Subject(lambda: sm.GroupedAUC(missing="skip"), grouped),
     "histogram": Subject(lambda: sm.ScoreHistogram(max_bins=16), scored),
     "sliced": Subject(coarse_slices, keyed),
     "windowed": Subject(lambda: sm.Windowed(coarse_slices(), "2h", "1h"), keyed_and_timed),
