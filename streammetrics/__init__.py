@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from .formulas.pointwise import correct_downsampling as correct_downsampling
     from .streams.decayed import Decayed as Decayed
     from .streams.grouped_auc import GroupedAUC as GroupedAUC
-    from .streams.join import JoinFullError as JoinFullError
     from .streams.join import LabelJoin as LabelJoin
+    from .streams.join_steps import JoinFullError as JoinFullError
     from .streams.rolling import Rolling as Rolling
     from .streams.sliced import Sliced as Sliced
     from .streams.windowed import Windowed as Windowed
@@ -45,7 +45,7 @@ _MODULES = {
     "Decayed": "streams.decayed",
     "GroupedAUC": "streams.grouped_auc",
     "InputError": "core.errors",
-    "JoinFullError": "streams.join",
+    "JoinFullError": "streams.join_steps",
     "LabelJoin": "streams.join",
     "MergeError": "core.errors",
     "MulticlassMetrics": "accumulators.multiclass",

@@ -45,7 +45,9 @@ class GroupedAUC(Accumulator):
         self._missing = missing
         self._code_of: dict[Hashable, int] = {}
         # `weights` stays empty while every event's is 1.
-        self._columns = {name: array(np.dtype(kind).char) for name, kind in _TYPES.items()}
+        self._columns: dict[str, Any] = {
+            name: array(np.dtype(kind).char) for name, kind in _TYPES.items()
+        }
         self._sums: Floats | None = None
 
     @property

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,25 +15,22 @@ from ..core import codec
 from ..core.checks import first
 from ..core.columns import as_numbers, check_lengths, scalar
 from ..core.errors import InputError, StreamMetricsError
-from ..core.layout import Ints
 from . import join_rules as rules
-from .clock import NEVER
-from .join_ids import fingerprints
+from .clock import FOREVER, NEVER
+from .join_ids import fingerprints, is_plain_id
 from .join_report import join_report
 from .join_rules import Ledger
-from .join_sink import Outlet, at_position, label_column
+from .join_sink import Outlet, at_position
+from .join_steps import JoinSteps
 from .join_store import JoinStore, MemoryStore
-from .stored import Columns, event_times, one_row
-from .times import EARLIEST, SECOND, as_datetime, duration, instant, spelt
+from .stored import event_times, one_row
+from .times import SECOND, as_datetime, duration, instant, spelt
 
 MOST_PENDING = 2**29
+MOST_SINGLES = 4096
 
 
-class JoinFullError(StreamMetricsError):
-    """A batch that would take a join past `max_pending`. None of it was taken."""
-
-
-class LabelJoin:
+class LabelJoin(JoinSteps):
     """Holds each prediction for `timeout`, then counts it in `sink` with the label that came.
 
     `on_timeout` says what no label means: "negative", as for clicks, or "unknown", which leaves the
@@ -83,6 +81,10 @@ class LabelJoin:
         self.max_pending = int(max_pending)
         self._store: JoinStore = MemoryStore() if store is None else store
         self._outlet, self._ledger, self._lock = Outlet(sink), Ledger(), threading.RLock()
+        # A single prediction stamped after `_quiet_after` changes nothing in the sink, so it can
+        # wait here for the next call of any other kind.
+        self._singles: list[tuple[Any, ...]] = []
+        self._quiet_after = FOREVER
         if on_timeout == "negative":
             self._outlet.check_labels([self._negative_label])
             self._ledger.labels = [self._negative_label]
@@ -116,6 +118,14 @@ class LabelJoin:
 
         `keys` are whatever else the sink takes, such as `key=` for slices.
         """
+        at = instant(time)
+        is_plain = sample_weight is None and observable is True and is_plain_id(id)
+        with self._lock:
+            room = min(self.max_pending - self._ledger.counts["pending"], MOST_SINGLES)
+            is_quiet = at > self._quiet_after and len(self._singles) < room
+            if is_plain and is_quiet and self._outlet.is_plain(y_score, keys):
+                self._singles.append((str(id), y_score, at, *keys.values()))
+                return
         _singly(
             self.add_predictions,
             [id],
@@ -128,6 +138,16 @@ class LabelJoin:
                 for name, value in keys.items()
             },
         )
+
+    @contextlib.contextmanager
+    def _up_to_date(self) -> Iterator[None]:
+        """Hold the lock, with the single predictions added."""
+        with self._lock:
+            if self._singles:
+                ids, scores, times, *keys = map(list, zip(*self._singles, strict=True))
+                self._singles, options = [], {"key": keys[0]} if keys else {}
+                self.add_predictions(ids, scores, time=np.array(times, "M8[us]"), **options)
+            yield
 
     def add_label(self, id: Any, y_true: Any, *, time: Any) -> None:
         """One label. `time` is when the outcome happened or became known."""
@@ -145,7 +165,7 @@ class LabelJoin:
     ) -> None:
         """Columns of predictions, in any order: all of them, or none."""
         given = {"y_score": y_score, "sample_weight": sample_weight, **keys}
-        with self._lock:
+        with self._up_to_date():
             ledger, counts = self._ledger, self._ledger.counts
             prints = fingerprints(ids, ledger.secret)
             times, stages = event_times(time, len(prints)), _stages(observable, len(prints))
@@ -178,7 +198,7 @@ class LabelJoin:
 
     def add_labels(self, ids: Any, y_true: Any, *, time: Any) -> None:
         """Columns of labels, in any order: all of them, or none. One label may stand for all."""
-        with self._lock:
+        with self._up_to_date():
             ledger = self._ledger
             prints = fingerprints(ids, ledger.secret)
             times = event_times(time, len(prints))
@@ -204,7 +224,7 @@ class LabelJoin:
         Windows then close as the prediction feed passes them.
         """
         until = instant(time)
-        with self._lock:
+        with self._up_to_date():
             ledger = self._ledger
             ledger.advanced = max(ledger.advanced, until)
             if close_windows:
@@ -217,104 +237,14 @@ class LabelJoin:
         Rows that waited only for this feed are dropped. It is needed only with `lateness=None`.
         """
         until = instant(time)
-        with self._lock:
+        with self._up_to_date():
             self._ledger.predictions_advanced = max(self._ledger.predictions_advanced, until)
             self._settle()
-
-    def _check_room(self, count: str, to_come: int) -> None:
-        if (held := self._ledger.counts[count]) + to_come <= self.max_pending:
-            return
-        what = "pending predictions" if count == "pending" else "labels with no prediction"
-        raise JoinFullError(
-            f"The join holds {held:,} {what}, and {to_come:,} more would pass max_pending "
-            f"({self.max_pending:,}), so none were taken. Let the other feed catch up, call "
-            "advance, shorten the timeout, or raise max_pending."
-        )
-
-    def _check_layout(self, columns: Columns) -> None:
-        layout = [
-            name + "".join(f" of {width} columns" for width in column.shape[1:])
-            for name, column in sorted(columns.items())
-            if name != "sample_weight"
-        ]
-        if self._ledger.columns and layout != self._ledger.columns:
-            raise StreamMetricsError(
-                f"These predictions have {', '.join(layout)}, but earlier ones had "
-                f"{', '.join(self._ledger.columns)}."
-            )
-        self._ledger.columns = layout
-
-    def _judge(self, marks: rules.Marks, rows: Ints, times: Ints, labels: np.ndarray) -> None:
-        ledger = self._ledger
-        fates = rules.judge(marks, rows, times, labels, self._timeout, self._grace, ledger.delays)
-        self._store.save(marks)
-        for name, count in zip(rules.LABEL_FATES, fates.tolist(), strict=True):
-            ledger.counts[name] += count
-
-    def _claim_labels(self, prints: np.ndarray) -> None:
-        owners, times, labels = self._store.claim(prints)
-        if len(owners):
-            self._ledger.counts["waiting_labels"] -= len(owners)
-            rows, marks = self._store.find(prints[owners])
-            self._judge(marks, rows, times, labels)
-
-    def _complete_to(self, newest: int) -> int:
-        """More events may share the newest time, so a feed is complete to just before it."""
-        return NEVER if self._lateness is None or newest == NEVER else newest - self._lateness - 1
-
-    def _label_clock(self) -> int:
-        ledger = self._ledger
-        newest, doubted = ledger.label_clock[0], ledger.label_clock[-1]
-        if newest == NEVER and doubted <= ledger.first_time + self._timeout + self._leap:
-            newest = doubted  # the only label so far, and the predictions bear it out
-        return max(self._complete_to(newest), ledger.advanced)
-
-    def _settle(self) -> None:
-        """Release what is due, drop what can no longer matter, and move the sink's clock."""
-        ledger, counts, store = self._ledger, self._ledger.counts, self._store
-        labels_to = self._label_clock()
-        predictions_to = self._complete_to(ledger.prediction_clock[0])
-        predictions_to = max(predictions_to, ledger.predictions_advanced)
-        due = labels_to - self._timeout
-        if counts["pending"] and labels_to != NEVER:
-            for marks, columns in store.due(due):
-                self._release(marks, columns)
-        # A feed that lags may yet bring the other half of a row, so both must have passed it.
-        passed = min(labels_to, predictions_to) - self._timeout
-        if counts["waiting_labels"]:
-            self._drop("waiting_labels", store.drop_parked, passed)
-        if counts["remembered"]:
-            self._drop("remembered", store.forget, passed - self._grace)
-        if counts["remembered"] > self.max_pending:
-            counts["forgotten_early"] += self._drop("remembered", store.forget, due)
-        if (closed := min(due, max(predictions_to, ledger.both_advanced))) >= EARLIEST:
-            self._outlet.close_windows(closed + 1)
-
-    def _drop(self, count: str, drop: Callable[[int], tuple[int, int]], until: int) -> int:
-        dropped, newest = drop(until)
-        if dropped:
-            self._ledger.counts[count] -= dropped
-            self._ledger.forgotten = max(self._ledger.forgotten, newest)
-        return dropped
-
-    def _release(self, marks: rules.Marks, columns: Columns) -> None:
-        times, is_matched = marks.time, marks.label >= 0
-        labels = np.maximum(marks.label, 0)  # where timeouts are negatives, that label is first
-        if self._on_timeout == "unknown":
-            times, labels = times[is_matched], labels[is_matched]
-            columns = {name: column[is_matched] for name, column in columns.items()}
-        if len(times):
-            self._outlet.send(label_column(labels, self._ledger.labels), columns, times)
-        counts, size, matched = self._ledger.counts, len(is_matched), int(is_matched.sum())
-        counts["pending"] -= size
-        counts["remembered"] += size
-        counts["matched"] += matched
-        counts["timed_out"] += size - matched
 
     @property
     def counts(self) -> dict[str, int]:
         """What became of every prediction and every label. docs/label-join.md defines the names."""
-        with self._lock:
+        with self._up_to_date():
             counts = dict(self._ledger.counts)
         judged = sum(counts[name] for name in rules.LABEL_FATES)
         return counts | {"unmatched_labels": counts["labels"] - judged}
@@ -322,7 +252,8 @@ class LabelJoin:
     @property
     def nbytes(self) -> int:
         """The memory that the rows take, unless they are in a store of your own."""
-        return self._store.nbytes if isinstance(self._store, MemoryStore) else 0
+        with self._up_to_date():
+            return self._store.nbytes if isinstance(self._store, MemoryStore) else 0
 
     def coverage(self) -> float:
         """Of the predictions whose wait is over, the share that had a label."""
@@ -333,14 +264,14 @@ class LabelJoin:
     @property
     def clock(self) -> Any:
         """The UTC datetime up to which all labels are taken to have come, or None."""
-        with self._lock:
+        with self._up_to_date():
             clock = self._label_clock()
         return None if clock == NEVER else as_datetime(clock)
 
     @property
     def label_lag(self) -> float:
         """Seconds by which the label feed is behind the prediction feed."""
-        with self._lock:
+        with self._up_to_date():
             ledger = self._ledger
             heard = max(self._label_clock(), ledger.label_clock[0])
             since = ledger.first_time if heard == NEVER else heard
@@ -353,7 +284,7 @@ class LabelJoin:
 
     def delays(self) -> tuple[np.ndarray, np.ndarray]:
         """How long first labels took, late ones too: counts and edges in seconds, as NumPy's."""
-        with self._lock:
+        with self._up_to_date():
             counts = self._ledger.delays.copy()
         used = np.flatnonzero(counts)
         start, stop = (used[0], used[-1] + 1) if len(used) else (0, 0)
@@ -370,28 +301,29 @@ class LabelJoin:
 
     def report(self) -> Report:
         """The sink's report, with the join's counts, coverage, delays and warnings."""
-        with self._lock:
+        with self._up_to_date():
             return join_report(self)
 
     def checkpoint(self) -> bytes:
         """Clocks, counts and the ids' secret: what to save beside your own store and sink."""
-        with self._lock:
+        with self._up_to_date():
             return codec.encode(self._ledger)
 
     def resume(self, checkpoint: bytes) -> None:
         """Go on from a `checkpoint`. The settings, the store and the sink are as they were then."""
-        with self._lock:
+        with self._up_to_date():
             self._ledger = codec.decode(checkpoint, lambda name: Ledger)
+            self._quiet_after = FOREVER
 
     def to_bytes(self) -> bytes:
         """The join with its rows and its sink, for `from_bytes`."""
-        with self._lock:
+        with self._up_to_date():
             return codec.encode(self)
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
         if not isinstance(self._store, MemoryStore):
             raise StreamMetricsError("This join's rows are in your store. Save its checkpoint().")
-        with self._lock:
+        with self._up_to_date():
             sink = self.sink.copy() if hasattr(self.sink, "copy") else self.sink
             fields = {"checkpoint": self.checkpoint(), "rows": self._store.dump()}
             return {"sink": sink, **self.settings}, fields
@@ -406,7 +338,7 @@ class LabelJoin:
         store.restore(fields["rows"])
 
     def __repr__(self) -> str:
-        pending = self._ledger.counts["pending"]
+        pending = self.counts["pending"]
         return f"<LabelJoin(timeout={spelt(self._timeout)!r}) with {pending:,} pending>"
 
 

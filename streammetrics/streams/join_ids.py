@@ -87,6 +87,12 @@ def _spelling(value: Any, position: int | None = None) -> bytes:
     return value
 
 
+def is_plain_id(value: Any) -> bool:
+    return (type(value) is str and value != "" and value.isascii()) or (
+        type(value) is int and abs(value) < 2**128
+    )
+
+
 def _as_binary(ids: Any) -> Any:
     import pyarrow as pa
 

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from ..accumulators.binary import BinaryMetrics
 from ..core.checks import first
 from ..core.columns import factorize
 from ..core.errors import InputError, StreamMetricsError
 from ..core.layout import Ints
 from .clock import NEVER
-from .slice_keys import is_one_value
+from .slice_keys import PLAIN_KEYS, is_one_value
 from .stored import (
     Columns,
     all_settings,
@@ -52,9 +53,18 @@ class Outlet:
         self._takes_time = not nested or takes_time(sink)
         self._settings = all_settings(sink)
         self._probe = nested[-1].empty() if nested else None
+        self._plain_keys: set[str] | None = None
+        if type(self._probe) is BinaryMetrics and len(self._settings.get("by") or ()) < 2:
+            self._plain_keys = {"key"} if "max_slices" in self._settings else set()
         self._follows, self._told = hasattr(sink, "follow_clock"), NEVER
         if self._follows:
             sink.follow_clock()
+
+    def is_plain(self, score: Any, keys: dict[str, Any]) -> bool:
+        """True for one prediction that the sink is sure to take, with no need to ask it."""
+        if self._plain_keys != keys.keys() or not (isinstance(score, float) and 0 <= score <= 1):
+            return False
+        return not keys or type(keys["key"]) in PLAIN_KEYS
 
     def _arguments(self, columns: Columns, times: Ints) -> tuple[np.ndarray, dict[str, Any]]:
         options: dict[str, Any] = dict(columns)
@@ -74,7 +84,13 @@ class Outlet:
         if hasattr(self.sink, "check"):
             labels = label_column(np.zeros(len(times), np.intp), [self._any_label(known)])
             scores, options = self._arguments(given, times)
-            self.sink.check(labels, scores, **options)
+            try:
+                self.sink.check(labels, scores, **options)
+            except StreamMetricsError as error:
+                if type(error) is not StreamMetricsError:
+                    raise
+                # The labels are stand-ins, one for each id.
+                raise StreamMetricsError(str(error).replace("y_true has", "id has")) from None
         size = len(times)
         return {
             name: as_stored(values, name, size, self._settings) for name, values in given.items()

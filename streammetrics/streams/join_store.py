@@ -238,7 +238,7 @@ class MemoryStore:
         due = due[np.argsort(table.own["time"][due], kind="stable")]
         for start in range(0, len(due), MOST_RELEASED):
             rows = due[start : start + MOST_RELEASED]
-            marks = Marks(*(column[rows] for column in self._marks()))
+            marks = Marks._make(column[rows] for column in self._marks())
             yield marks, {name: column[rows] for name, column in table.carried.items()}
             table.own["stage"][rows] = RELEASED
             table.note(rows)

@@ -79,8 +79,8 @@ def as_stored(values: Any, field: str, size: int, settings: dict[str, Any]) -> n
     An array of numbers is not copied.
     """
     if field == "key":
-        codes, names = coded_keys(values, size, settings.get("by"))
-        return named(codes, list(names))
+        codes, keys = coded_keys(values, size, settings.get("by"))
+        return named(codes, list(keys))
     if field == "group":
         return named(*factorize(values, field))
     if field == "sample_weight" or ("score" in field and "pos_label" in settings):

@@ -186,3 +186,21 @@ def test_a_river_model_on_a_real_click_log_by_day_and_campaign(public_data):
             assert cell.log_loss() == pytest.approx(log_loss(rows.click, rows.score), rel=1e-12)
             assert cell.roc_auc() == pytest.approx(roc_auc_score(rows.click, rows.score), rel=1e-12)
     assert "women" in str(join.report())
+
+
+def test_single_events_show_in_the_sink_exactly_when_batches_of_one_would():
+    frame = events(200)
+    single, batched = (
+        sm.LabelJoin(sm.Windowed(sm.Sliced(sm.BinaryMetrics()), "1m", lateness=0), "5m", "negative")
+        for _ in range(2)
+    )
+    for row in frame.itertuples():
+        single.add_prediction(row.Index, row.p, time=row.time, key=row.country)
+        batched.add_predictions([row.Index], [row.p], time=[row.time], key=[row.country])
+        if row.Index % 9 == 0:  # the label feed is behind, and then ahead
+            for join in (single, batched):
+                join.add_label(row.Index - 1, 1, time=1.3 * row.time - 5 * MINUTE)
+        assert single.sink.count == batched.sink.count
+        assert single.sink.closed_until == batched.sink.closed_until
+    assert single.counts == batched.counts
+    assert_same(single.sink, batched.sink)
