@@ -218,13 +218,18 @@ def with_room(state: State, to_come: int) -> State:
 
 
 @step(forceinline=True)
+def two_sum(before: float, error: float, value: float) -> tuple[float, float]:
+    """A sum and its rounding error after an addition (Knuth), so that long sums do not drift."""
+    total = before + value
+    seen = total - before
+    error += (before - (total - seen)) + (value - seen)
+    return total + error, error - ((total + error) - total)
+
+
+@step(forceinline=True)
 def add_to_sum(state: State, field: int, value: float) -> None:
-    """Add, and carry the rounding error (Knuth's two-sum), so that long sums do not drift."""
-    total = state[field] + value
-    seen = total - state[field]
-    error = (state[field] - (total - seen)) + (value - seen) + state[field + at.SUM_COUNT]
-    state[field] = total + error
-    state[field + at.SUM_COUNT] = error - (state[field] - total)
+    carry = field + at.SUM_COUNT
+    state[field], state[carry] = two_sum(state[field], state[carry], value)
 
 
 @kernel()

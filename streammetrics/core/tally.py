@@ -7,7 +7,7 @@ from numba import int64, uint64
 
 from ..formulas.bins import Floats
 from ..formulas.jit import kernel, step
-from .histogram import GOLDEN
+from .histogram import GOLDEN, two_sum
 from .layout import Ints
 from .state import NO_WEIGHTS
 
@@ -30,11 +30,9 @@ def _find(table: Floats, key: float) -> int:
 
 @step(forceinline=True)
 def _add(table: Floats, row: int, field: int, value: float) -> None:
-    total = table[row, field] + value
-    seen = total - table[row, field]
-    error = (table[row, field] - (total - seen)) + (value - seen) + table[row, field + 1]
-    table[row, field] = total + error
-    table[row, field + 1] = error - (table[row, field] - total)
+    table[row, field], table[row, field + 1] = two_sum(
+        table[row, field], table[row, field + 1], value
+    )
 
 
 @kernel()
