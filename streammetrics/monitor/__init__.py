@@ -1,0 +1,1 @@
+"""The live service: its configuration, store, engine, HTTP API and dashboard."""
