@@ -8,16 +8,18 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import int64
+from numba import int64, uint64
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.typed import List
 
 from ..core import layout as at
 from ..core.absorb import absorb
-from ..core.histogram import fitted, merged, scaled
+from ..core.histogram import fitted, merged, rebuilt, scaled
+from ..core.keys import key_of_probability, key_of_real
 from ..core.layout import Ints, State
 from ..core.packing import pack, unpack
 from ..formulas.bins import Floats
-from ..formulas.jit import kernel
+from ..formulas.jit import kernel, step
 
 States = Any
 
@@ -35,6 +37,57 @@ def grow(states: States, blank: State, size: int) -> None:
         states.append(blank.copy())
 
 
+@step()
+def _least_shift(state: State, scores: Floats) -> int:
+    """A shift that any state with these scores must reach, or 0 if they do not tell.
+
+    The scores are marked in a bitmap 32 times finer than the histogram, and its set bits stand in
+    for the sorted rows from which `fitted` would find the shift.
+    """
+    ints = state.view(np.int64)
+    keys = np.empty(len(scores), np.int64)
+    low, high = (1 << 63) - 1, -(1 << 63)
+    is_probability, max_bins = ints[at.SCORE_TYPE] == at.PROBABILITY, ints[at.MAX_BINS]
+    for i in range(len(keys)):
+        keys[i] = key_of_probability(scores[i]) if is_probability else key_of_real(scores[i])
+        low, high = min(low, keys[i]), max(high, keys[i])
+    shift = 1
+    while (high >> shift) - (low >> shift) >= 32 * max_bins:
+        shift += 1
+    first = low >> shift
+    bitmap = np.zeros(((high >> shift) - first) // 64 + 1, np.int64)
+    for key in keys:
+        bit = uint64((key >> shift) - first)
+        bitmap[bit >> uint64(6)] |= 1 << (bit & uint64(63))
+    joined_at = np.zeros(130, np.int64)
+    bins, previous = 0, first
+    for word in range(len(bitmap)):
+        bits = bitmap[word]
+        while bits:
+            current = first + 64 * word + trailing_zeros(bits)
+            joined_at[shift + 64 - leading_zeros(current ^ previous)] += 1
+            bins, previous, bits = bins + 1, current, bits & (bits - 1)
+    if bins <= max_bins:
+        return 0
+    while bins > max_bins:
+        shift += 1
+        bins -= joined_at[shift]
+    return shift
+
+
+@step()
+def _prepared(state: State, scores: Floats) -> State:
+    """An exact state that these scores will overfill, coarsened at once, not in many steps."""
+    ints = state.view(np.int64)
+    max_bins = ints[at.MAX_BINS]
+    if ints[at.SHIFT] or len(scores) <= max_bins or state[at.SAMPLING_RATE] != 1.0:
+        return state
+    shift = _least_shift(state, scores[: 16 * max_bins])
+    if not shift:
+        return state
+    return rebuilt(state, max(max_bins, ints[at.SIZE]), ints[at.ROW_WIDTH], shift)
+
+
 @kernel()
 def absorb_runs(
     states: States,
@@ -47,10 +100,10 @@ def absorb_runs(
 ) -> None:
     """Add the events between each two edges to a cell. Threads may share `states`, not cells."""
     for run in range(len(cells)):
-        start, stop = edges[run], edges[run + 1]
-        states[cells[run]] = absorb(
-            states[cells[run]], labels[start:stop], scores[start:stop], weights[start:stop], meaning
-        )
+        rows, state = slice(edges[run], edges[run + 1]), states[cells[run]]
+        if meaning == at.UNWEIGHTED:  # an event with no weight would occupy no bin
+            state = _prepared(state, scores[rows])
+        states[cells[run]] = absorb(state, labels[rows], scores[rows], weights[rows], meaning)
 
 
 @kernel()

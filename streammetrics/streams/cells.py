@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,11 +13,11 @@ from ..accumulators.binary import BinaryMetrics
 from ..core import layout as at
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
-from ..core.layout import Ints
+from ..core.layout import Ints, State
 from ..core.state import emptied
 from ..core.threads import in_parallel, parts_for
 from . import cell_kernels as kernels
-from .grouping import runs, sorted_events
+from .grouping import first_rows, runs, sorted_events
 
 MOST_SORTED = 1 << 24  # events sorted at a time, which bounds the scratch memory
 
@@ -67,80 +67,150 @@ class ObjectCells:
             state._restore(fields)
 
 
+class Packed(NamedTuple):
+    """Cells as bytes, end to end. `blank` has the settings that they were packed under."""
+
+    blank: State
+    data: np.ndarray
+    lengths: Ints
+
+
 class KernelCells:
-    """The same for `BinaryMetrics`, as bare kernel states. The total keeps the labels for all."""
+    """The same for `BinaryMetrics`, as bare kernel states. The total keeps the labels for all.
+
+    At rest, as in a window that the feed has left, the cells are packed into a fifth of the
+    memory. Rows that still come then wait until they are worth unpacking for.
+    """
 
     def __init__(self, first: BinaryMetrics) -> None:
-        self._blank = emptied(first._state)
-        self._states, self._size = kernels.new_states(self._blank), 1
+        self._blank, self._size = emptied(first._state), 1
+        self._states = kernels.new_states(self._blank)
+        self._packed: Packed | None = None
+        self._waiting: list[Batch] = []  # with each row's cell as a last column
+        self._waiting_bytes = 0
+
+    def rest(self) -> None:
+        if self._packed is None:
+            self._pack(self._states)
+
+    def _pack(self, states: kernels.States) -> None:
+        data, lengths = kernels.pack_all(states)
+        self._packed, self._states = Packed(self._blank, data.copy(), lengths), None
+        self._waiting, self._waiting_bytes = [], 0
+
+    def _read(self) -> kernels.States:
+        """The states, which are only a copy while the cells are at rest."""
+        if self._packed is None:
+            return self._states
+        blank, data, lengths = self._packed
+        states = kernels.new_states(blank)
+        kernels.grow(states, blank, self._size)
+        if not kernels.unpack_all(states, data, lengths):
+            raise ValueError("a slice's histogram is malformed")
+        kernels.limit(states, self._blank.view(np.int64)[at.MAX_BINS])
+        for batch in self._waiting:
+            *columns, codes = batch.columns
+            cells = codes[first_rows(codes, self._size)].astype(np.int64)
+            group_of = np.empty(self._size + 1, np.int32)
+            group_of[cells + 1] = np.arange(len(cells))
+            _add(states, batch._replace(columns=tuple(columns)), codes, group_of, cells)
+        return states
+
+    def _wake(self) -> kernels.States:
+        self._states, self._packed = self._read(), None
+        self._waiting, self._waiting_bytes = [], 0
+        return self._states
 
     def grow(self, size: int, new: Callable[[], Accumulator]) -> None:
-        if size > self._size:
+        if size > self._size and self._packed is None:
             kernels.grow(self._states, self._blank, size)
-            self._size = size
+        self._size = size
 
     def add(self, batch: Batch, codes: np.ndarray, group_of: np.ndarray, cells: Ints) -> None:
-        if batch.skipped is not None:
-            kernels.skip(self._states, cells[group_of[codes[batch.skipped] + 1]])
-            codes = codes[~batch.skipped]
-        (labels, scores), weights, _, trials, _ = batch.kept()[0]
-        meaning = at.UNWEIGHTED if weights is None else at.SAMPLED
-        if trials is not None:
-            weights, meaning = np.concatenate((trials - labels, labels)), at.REPEATED
-            labels = np.arange(2 * len(codes)) >= len(codes)
-            codes, scores = np.tile(codes, 2), np.tile(scores, 2)
-        for start in range(0, len(codes), MOST_SORTED):
-            rows = slice(start, start + MOST_SORTED)
-            events = labels[rows], scores[rows], None if weights is None else weights[rows]
-            self._absorb(cells, meaning, *sorted_events(codes[rows], group_of, len(cells), *events))
-
-    def _absorb(self, cells: Ints, meaning: int, edges: Ints, *events: np.ndarray) -> None:
-        def absorb(span: tuple[int, int]) -> None:
-            first, last = span
-            own = cells[first:last], edges[first : last + 1]
-            kernels.absorb_runs(self._states, *own, *events, meaning)
-
-        threads = len(parts_for(edges[-1]))
-        if threads == 1:
-            return absorb((0, len(cells)))
-        # An event in a small slice costs more than one in a large, so threads take work as they go.
-        cuts = np.searchsorted(edges, np.linspace(0, edges[-1], 32 * threads)[:-1]).tolist()
-        spans = iter(list(pairwise([*cuts, len(cells)])))
-        in_parallel(lambda _: [absorb(span) for span in spans], range(threads))
+        if self._packed is None:
+            return _add(self._states, batch, codes, group_of, cells)
+        own = batch.take(np.arange(batch.size))  # a copy, since the caller may reuse its arrays
+        row_cells = cells[group_of[codes + 1]].astype(np.int32)
+        self._waiting.append(own._replace(columns=(*own.columns, row_cells)))
+        self._waiting_bytes += 16 * batch.size + 1024
+        if self._waiting_bytes > len(self._packed.data):
+            self._pack(self._read())
 
     def snapshot(self, cell: int, total: Any) -> Any:
-        return total.with_state(kernels.fitted_copy(self._states, cell))
+        return total.with_state(kernels.fitted_copy(self._wake(), cell))
 
     def merge(self, targets: Ints, other: Self) -> None:
-        kernels.merge_into(self._states, targets, other._states)
+        kernels.merge_into(self._wake(), targets, other._read())
 
     def copy(self) -> Self:
         twin = copy.copy(self)
-        twin._blank, twin._states = self._blank.copy(), kernels.copies(self._states)
+        twin._waiting = self._waiting.copy()
+        twin._states = kernels.copies(self._states) if self._packed is None else None
         return twin
 
     def limit_bins(self, max_bins: int) -> None:
-        ints = self._blank.view(np.int64)
-        if max_bins < ints[at.MAX_BINS]:
-            ints[at.MAX_BINS] = max_bins
-            kernels.limit(self._states, max_bins)
+        if max_bins < self._blank.view(np.int64)[at.MAX_BINS]:
+            self._blank = self._blank.copy()
+            self._blank.view(np.int64)[at.MAX_BINS] = max_bins
+            if self._packed is None:
+                kernels.limit(self._states, max_bins)
 
     def scale(self, factor: float) -> None:
-        kernels.scale(self._states, float(factor))
+        kernels.scale(self._wake(), float(factor))
 
     def counts(self) -> list[int]:
-        return kernels.sizes(self._states)[0].tolist()
+        return kernels.sizes(self._wake())[0].tolist()
 
     @property
     def nbytes(self) -> int:
-        return int(kernels.sizes(self._states)[1].sum())
+        if self._packed is None:
+            return int(kernels.sizes(self._states)[1].sum())
+        return self._packed.data.nbytes + self._packed.lengths.nbytes + self._waiting_bytes
 
     def dump(self) -> Any:
-        data, lengths = kernels.pack_all(self._states)
+        packed = self._packed
+        if packed and (self._waiting or packed.blank is not self._blank):
+            self._pack(self._read())
+        data, lengths = self._packed[1:] if self._packed else kernels.pack_all(self._states)
         return [data.tobytes(), lengths.astype(np.uint32)]
 
     def restore(self, dumped: Any) -> None:
-        data, lengths = np.frombuffer(dumped[0], np.uint8), dumped[1].astype("u4").astype(np.int64)
-        is_whole = lengths.shape == (self._size,) and lengths.sum() == len(data)
-        if not (is_whole and kernels.unpack_all(self._states, data, lengths)):
-            raise ValueError("a slice's histogram is malformed")
+        data = np.frombuffer(bytearray(memoryview(dumped[0])), np.uint8)
+        lengths = dumped[1].astype(np.uint32).astype(np.int64)
+        if lengths.shape != (self._size,) or lengths.sum() != len(data):
+            raise ValueError("its slices do not match its keys")
+        self._packed = Packed(self._blank, data, lengths)
+        self._wake()
+
+
+def _add(
+    states: kernels.States, batch: Batch, codes: np.ndarray, group_of: np.ndarray, cells: Ints
+) -> None:
+    if batch.skipped is not None:
+        kernels.skip(states, cells[group_of[codes[batch.skipped] + 1]])
+        codes = codes[~batch.skipped]
+    (labels, scores), weights, _, trials, _ = batch.kept()[0]
+    meaning = at.UNWEIGHTED if weights is None else at.SAMPLED
+    if trials is not None:
+        weights, meaning = np.concatenate((trials - labels, labels)), at.REPEATED
+        labels = np.arange(2 * len(codes)) >= len(codes)
+        codes, scores = np.tile(codes, 2), np.tile(scores, 2)
+    for start in range(0, len(codes), MOST_SORTED):
+        rows = slice(start, start + MOST_SORTED)
+        events = labels[rows], scores[rows], None if weights is None else weights[rows]
+        _absorb(states, cells, meaning, *sorted_events(codes[rows], group_of, len(cells), *events))
+
+
+def _absorb(
+    states: kernels.States, cells: Ints, meaning: int, edges: Ints, *events: np.ndarray
+) -> None:
+    def absorb(first: int, last: int) -> None:
+        kernels.absorb_runs(states, cells[first:last], edges[first : last + 1], *events, meaning)
+
+    threads = len(parts_for(edges[-1]))
+    if threads == 1:
+        return absorb(0, len(cells))
+    # An event in a small slice costs more than one in a large, so threads take work as they go.
+    cuts = np.searchsorted(edges, np.linspace(0, edges[-1], 32 * threads)[:-1]).tolist()
+    spans = iter(list(pairwise([*cuts, len(cells)])))
+    in_parallel(lambda _: [absorb(*span) for span in spans], range(threads))

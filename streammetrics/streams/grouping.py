@@ -12,7 +12,7 @@ from ..core.layout import Ints
 from ..core.state import NO_WEIGHTS, plain
 from ..core.threads import in_parallel, parts_for
 from ..formulas.bins import Floats
-from ..formulas.jit import kernel
+from ..formulas.jit import kernel, prefetch
 
 
 @kernel()
@@ -64,6 +64,9 @@ def _deal(
         to = uint64(cursors[group])
         cursors[group] += 1
         to_labels[to], to_scores[to] = labels[row], scores[row]
+        # The processor cannot foresee writes to thousands of places by itself.
+        prefetch(to_scores, to + uint64(8))
+        prefetch(to_labels, to + uint64(32))
         if len(weights):
             to_weights[to] = weights[row]
 

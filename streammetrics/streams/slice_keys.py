@@ -8,7 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ..core.columns import as_arrow, as_column, check_lengths, factorize, is_missing, scalar
+from ..core.columns import (
+    as_arrow,
+    as_column,
+    as_integers,
+    check_lengths,
+    factorize,
+    is_missing,
+    scalar,
+)
 from ..core.errors import InputError, StreamMetricsError
 from ..core.state import plain
 from .grouping import first_rows
@@ -70,13 +78,23 @@ def one_key(key: Any, by: tuple[str, ...] | None) -> Hashable:
     return parts[0] if len(parts) == 1 else parts
 
 
-def coded_list(keys: list[Hashable]) -> Coded:
-    code_of = {key: code for code, key in enumerate(dict.fromkeys(keys))}
-    return np.fromiter(map(code_of.__getitem__, keys), np.int32, len(keys)), list(code_of)
+def numbered_keys(keys: list[Hashable]) -> Coded:
+    """For keys that `one_key` has read."""
+    return factorize(keys if isinstance(keys[0], str | tuple) else np.fromiter(keys, object), "key")
+
+
+def _normalised(codes: np.ndarray, keys: Sequence[Any], by: tuple[str, ...] | None) -> Coded:
+    """Keys that were given whole, such as tuples, may be equal once their parts are read."""
+    code_of: dict[Hashable, int] = {}
+    recoded = [code_of.setdefault(one_key(key, by), len(code_of)) for key in keys]
+    return np.array([*recoded, code_of.get(None, -1)], np.int32)[codes], list(code_of)
 
 
 def _coded_column(values: Any) -> Coded:
-    if as_arrow(values) is None:
+    is_list = isinstance(values, list) and values and isinstance(values[0], str)
+    if (integers := as_integers(values)) is not None:
+        values = integers
+    if not is_list and not hasattr(values, "__arrow_c_stream__") and as_arrow(values) is None:
         values = as_column(values, "key")
         if values.dtype.kind == "M":
             values = values.astype("M8[us]")
@@ -134,11 +152,9 @@ def coded_keys(key: Any, size: int, by: tuple[str, ...] | None) -> Coded:
     columns = _columns_of(key, size, by)
     if columns is None:
         try:
-            codes, names = factorize(key := list(key), "key")
+            coded: list[Coded] = [_normalised(*factorize(key := list(key), "key"), by)]
         except StreamMetricsError:  # rows as lists or dicts
-            codes, names = np.arange(len(key)), key
-        recoded, names = coded_list([*(one_key(name, by) for name in names), None])
-        coded: list[Coded] = [(recoded[codes], names)]
+            coded = [_normalised(np.arange(len(key)), key, by)]
     elif not columns or (by and len(by) != len(columns) and size):
         raise StreamMetricsError(f"key has {len(columns)} columns, but by is {by!r}.")
     else:
@@ -146,11 +162,10 @@ def coded_keys(key: Any, size: int, by: tuple[str, ...] | None) -> Coded:
             coded_keys(column, size, None) if is_one_value(column) else _coded_column(column)
             for column in columns
         ]
+        if not isinstance(names := coded[0][1], range) and tuple in set(map(type, names)):
+            coded[0] = _normalised(*coded[0], None)
     for codes, _ in coded:
         check_lengths(y_true=range(size), key=codes)
     codes, names = coded[0] if len(coded) == 1 else _combined(coded)
-    if not isinstance(names, range) and tuple in set(map(type, names)) and len(coded) == 1:
-        recoded, names = coded_list([*(one_key(name, by) for name in names), None])
-        codes = recoded[codes]
     # Kernels are compiled for these two types only.
-    return plain(codes, np.int64 if codes.dtype == np.int64 else np.int32), names
+    return np.ascontiguousarray(codes, np.int64 if codes.dtype == np.int64 else np.int32), names

@@ -15,10 +15,11 @@ from ..core.layout import Ints
 from . import tables
 from .cells import KernelCells, ObjectCells
 from .grouping import first_rows
-from .slice_keys import PLAIN_KEYS, Coded, Overflow, coded_keys, coded_list, key_name, one_key
+from .slice_keys import PLAIN_KEYS, Coded, Overflow, coded_keys, key_name, numbered_keys, one_key
 from .wrapper import ABSENT, Wrapper
 
 OVERFLOW_CELL = 0
+CROWD_TO_PACK = 4096  # slices by windows; fewer take too little memory to be worth packing
 
 
 class Sliced(Wrapper):
@@ -92,8 +93,8 @@ class Sliced(Wrapper):
     def _tag(self, batch: Batch, own: Any) -> Batch:
         return _with_keys(batch, coded_keys(own, batch.size, self._by))
 
-    def _tag_waiting(self, batch: Batch, keys: list[Hashable], times: list[int]) -> Batch:
-        return _with_keys(batch, coded_list(keys))
+    def _tag_waiting(self, batch: Batch, keys: list[Hashable], times: Ints) -> Batch:
+        return _with_keys(batch, numbered_keys(keys))
 
     def _add(self, batch: Batch) -> None:
         codes, (context, names) = batch.columns[-1], batch.context
@@ -150,6 +151,10 @@ class Sliced(Wrapper):
             return
         for state in self._cells.states:
             self._thin(state)
+
+    def _rest(self) -> None:
+        if self._binary is not None and len(self._cell_of) * self._siblings >= CROWD_TO_PACK:
+            self._cells.rest()
 
     def _timed(self, method: str) -> list[Any]:
         """The states to pass a call about time to, if the template takes it."""

@@ -106,6 +106,10 @@ def _from_text(text: str, field: str, position: int | None) -> datetime | float 
         raise InputError(field, text, "not an ISO 8601 time", position, remedy) from None
 
 
+def _from_datetime(time: datetime) -> int:
+    return (time - (_NAIVE_EPOCH if time.tzinfo is None else EPOCH)) // _MICROSECOND
+
+
 def instant(
     value: Any, field: str = "time", missing: str = "error", position: int | None = None
 ) -> int:
@@ -119,20 +123,22 @@ def instant(
     kind = type(value)
     if (kind is float or kind is int) and -MOST_SECONDS < value < MOST_SECONDS:
         return round(value * SECOND)
+    if kind is datetime:
+        return _from_datetime(value)
     if isinstance(value, str):
         value = _from_text(value, field, position)
     elif kind is np.datetime64:
         value = value.astype("M8[us]").item()
-    elif kind is not datetime:
+    else:
         value = scalar(value)
     if is_missing(value):
         if missing == "error":
             raise missing_error(field, position)
         return MISSING
+    if isinstance(value, datetime):
+        return _from_datetime(value)
     if isinstance(value, date):
-        if not isinstance(value, datetime):
-            value = datetime(value.year, value.month, value.day)
-        return (value - (_NAIVE_EPOCH if value.tzinfo is None else EPOCH)) // _MICROSECOND
+        return _from_datetime(datetime(value.year, value.month, value.day))
     if isinstance(value, bool) or not isinstance(value, int | float):
         remedy = "Pass a datetime, ISO text, or seconds since 1970."
         raise InputError(field, value, "not a time", position, remedy)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 import heapq
 import math
 from collections.abc import Hashable, Iterator
@@ -17,17 +16,19 @@ from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.columns import check_lengths
 from ..core.errors import StreamMetricsError
+from ..core.layout import Ints
 from . import tables
 from .clock import FOREVER, NEVER, WITNESSES, EventClock, default_leap
 from .grouping import runs
 from .panes import joined, slide, window_starts
 from .slice_keys import is_one_value
-from .times import MISSING, as_datetime, duration, instant, instants, spelt
+from .times import MISSING, MOST_SECONDS, as_datetime, duration, instant, instants, spelt
 from .wrapper import ABSENT, FIELDS, Wrapper
 
 MOST_PANES = 1_000_000
 MOST_PANES_IN_WINDOW = 100_000
 MOST_PANES_AHEAD = 1024  # of events that are set aside
+BUSY_PANES = 3  # kept ready for events; the others rest
 _MARKS = ("_late", "_lost_ahead", "_reach", "_settled", "_horizon", "_dropped", "_handed")
 
 
@@ -80,6 +81,8 @@ class Windowed(Wrapper):
         self._dropped = NEVER  # before this, panes are gone; after it, they wait for `pop_closed`
         self._handed: int | None = None  # the end of the last window that `pop_closed` covered
         self._looked_at = 0  # how much of the waiting list is known to close nothing
+        self._busy: list[int] = []  # the panes that took events last
+        self._plain_seconds = MOST_SECONDS
         if isinstance(self._total, Wrapper):
             self._plain_keys = self._total._plain_keys
         self._fit((self._retention or 0) // self._pane)
@@ -113,9 +116,8 @@ class Windowed(Wrapper):
         spellings = {name: None if us is None else spelt(us) for name, us in lengths.items()}
         return {"template": self._template, **spellings, "window_bins": self._fixed_bins}
 
-    @functools.cached_property
-    def _binary(self) -> Any:
-        return self._total._binary if isinstance(self._total, Wrapper) else super()._binary
+    def _find_binary(self) -> Any:
+        return self._total._binary if isinstance(self._total, Wrapper) else super()._find_binary()
 
     def _read_key(self, key: Any) -> Hashable:
         return (self._total if isinstance(self._total, Wrapper) else super())._read_key(key)
@@ -152,11 +154,11 @@ class Windowed(Wrapper):
             batch = batch._replace(skipped=skipped)
         return batch._replace(columns=(*batch.columns, times))
 
-    def _tag_waiting(self, batch: Batch, keys: list[Hashable], times: list[int]) -> Batch:
+    def _tag_waiting(self, batch: Batch, keys: list[Hashable], times: Ints) -> Batch:
         self._looked_at = 0
         if isinstance(self._total, Wrapper):
             batch = self._total._tag_waiting(batch, keys, times)
-        return batch._replace(columns=(*batch.columns, np.fromiter(times, np.int64)))
+        return batch._replace(columns=(*batch.columns, times))
 
     def _add(self, batch: Batch) -> None:
         times = batch.columns[-1]
@@ -172,6 +174,7 @@ class Windowed(Wrapper):
         self._open([pane for pane, _ in found])
         for pane, rows in found:
             self._panes[pane].add(batch.take(rows))
+            self._was_busy(pane)
         self._tidy()
 
     def _update_now(self, own: Any, event: tuple[Any, ...], options: dict[str, Any]) -> None:
@@ -203,6 +206,13 @@ class Windowed(Wrapper):
             if self._retention is None:
                 self._fit(len(self._panes) + len(new))
             self._panes.update((pane, self._new_part()) for pane in new)
+            self._plain_seconds = MOST_SECONDS if len(self._panes) < MOST_PANES else 0.0
+
+    def _was_busy(self, pane: int) -> None:
+        if pane not in self._busy:
+            idle, self._busy = self._busy[BUSY_PANES - 1 :], [pane, *self._busy[: BUSY_PANES - 1]]
+            if idle and isinstance(state := self._panes.get(idle[0]), Wrapper):
+                state._rest()
 
     def _thin_parts(self) -> None:
         for state in self._panes.values():
@@ -367,7 +377,7 @@ class Windowed(Wrapper):
         """Spares a caller who asks after every event the cost of a batch for each."""
         times = self._waiting[self._looked_at + FIELDS - 1 :: FIELDS]
         self._looked_at += FIELDS * len(times)
-        return self._clock.closed_at(max(self._clock.dump() + times)) != self._handed
+        return self._clock.closed_at(round(max(self._clock.dump() + times))) != self._handed
 
     def between(self, start: Any, end: Any) -> Any:
         """One state for the events from `start` up to `end`, both moved outwards to whole steps."""
@@ -432,6 +442,7 @@ class Windowed(Wrapper):
         self._open(list(theirs))
         for pane, state in theirs.items():
             self._panes[pane]._merge(state)
+            self._was_busy(pane)
         self._tidy()
 
     def copy(self) -> Self:
@@ -461,6 +472,7 @@ class Windowed(Wrapper):
         self._open([int(pane) for pane, _ in fields["panes"]])
         for pane, dumped in fields["panes"]:
             self._panes[pane]._restore(dumped)
+            self._was_busy(pane)
 
 
 _OPTIONAL = ("_settled", "_handed")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable
@@ -11,17 +10,19 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ..accumulators.binary import BinaryMetrics
+from ..accumulators.scored import _as_floats
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.checks import MOST_WEIGHT
 from ..core.errors import StreamMetricsError
+from ..core.layout import Ints
 from ..core.state import MOST_BINS, check_max_bins
 from ..formulas.intervals import Spread
 from .slice_keys import is_one_value
 from .times import MISSING
 
 FEWEST_BINS = 256
-FIELDS = 5  # of a waiting event: label, score, weight, key, time
+FIELDS = 5  # of a waiting event: label, score, weight, key, microseconds
 MOST_WAITING = 16384 * FIELDS
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "<required>"})()
 
@@ -41,8 +42,6 @@ class Wrapper(Accumulator):
 
     OWN: ClassVar[str]  # the argument that says which part an event belongs to
     BUDGET: ClassVar[int]  # bins for all the parts together
-
-    _plain_keys: frozenset[type] = frozenset((type(ABSENT),))
 
     def __init__(self, template: Accumulator, part_bins: int | None) -> None:
         super().__init__()
@@ -66,14 +65,19 @@ class Wrapper(Accumulator):
         self._fixed_bins = None if part_bins is None else check_max_bins(part_bins)
         self._crowd = self._siblings = 1  # how many parts it has, and its holder has, rounded up
         self._waiting: list[Any] = []  # extending is atomic, so `update` needs no lock
-        self._bit_of: dict[Hashable, int] = {}
+        self._bit_of: dict[Hashable, int] = {}  # stays empty unless events can wait
+        self._binary = binary = self._find_binary()
+        self._below, self._above = (0.0, 0.0) if binary is None else (binary._below, binary._above)
+        # Keys of these types, and epoch seconds below this, need no reading.
+        self._plain_keys: frozenset[type] = frozenset((type(ABSENT),))
+        self._plain_seconds = 0.0
 
     @abstractmethod
     def _tag(self, batch: Batch, own: Any) -> Batch:
         """A checked batch with its keys or times as a last column."""
 
     @abstractmethod
-    def _tag_waiting(self, batch: Batch, keys: list[Hashable], times: list[int]) -> Batch:
+    def _tag_waiting(self, batch: Batch, keys: list[Hashable], times: Ints) -> Batch:
         """The same for waiting events, through every level of the nest."""
 
     @abstractmethod
@@ -87,8 +91,7 @@ class Wrapper(Accumulator):
     def _thin_parts(self) -> None:
         """Bring every part down to `_part_bins`."""
 
-    @functools.cached_property
-    def _binary(self) -> BinaryMetrics | None:
+    def _find_binary(self) -> Any:
         """The total of everything, if events can wait: it checks them on their way in."""
         return self._total if type(self._total) is BinaryMetrics else None
 
@@ -121,8 +124,37 @@ class Wrapper(Accumulator):
             self._flush()
             return self._total.spreads()
 
-    def update(self, *event: Any, key: Any = ABSENT, time: Any = ABSENT, **options: Any) -> None:
+    def update(
+        self,
+        first: Any = ABSENT,
+        second: Any = ABSENT,
+        /,
+        *rest: Any,
+        key: Any = ABSENT,
+        time: Any = ABSENT,
+        **options: Any,
+    ) -> None:
         """Count one event: the template's arguments, with `key=` or `time=` or both."""
+        # The commonest event, a known label and a float, is checked here with no further call.
+        if type(second) is float and not rest and not options:
+            try:
+                bit = self._bit_of[first]
+            except (KeyError, TypeError):
+                pass
+            else:
+                if self._below < second and second < self._above:
+                    if type(key) not in self._plain_keys:
+                        key = self._read_key(key)
+                    if type(time) is float and time > 0.0 and time < self._plain_seconds:
+                        time *= 1e6
+                    elif (time := self._read_time(time)) == MISSING:
+                        second = math.nan
+                    waiting = self._waiting
+                    waiting += (bit, second, 1.0, key, time)
+                    if len(waiting) >= MOST_WAITING:
+                        self._flush()
+                    return
+        event = (first, second, *rest) if second is not ABSENT else (first,) * (first is not ABSENT)
         if self._binary is None:
             given = {"key": key, "time": time}
             options |= {name: value for name, value in given.items() if value is not ABSENT}
@@ -130,11 +162,9 @@ class Wrapper(Accumulator):
                 return self._update_now(self._own(options), event, options)
         if type(key) not in self._plain_keys:
             key = self._read_key(key)
-        waiting = self._waiting
-        waiting.extend(self._read_event(key, self._read_time(time), *event, **options))
-        if len(waiting) >= MOST_WAITING:
-            with self._lock:
-                self._flush()
+        self._waiting.extend(self._read_event(key, self._read_time(time), *event, **options))
+        if len(self._waiting) >= MOST_WAITING:
+            self._flush()
 
     def _read_key(self, key: Any) -> Hashable:
         raise TypeError("key= needs slices: wrap the template in Sliced.")
@@ -148,14 +178,14 @@ class Wrapper(Accumulator):
         self, key: Hashable, time: int, y_true: Any, y_score: Any, sample_weight: Any = 1.0
     ) -> tuple[int, float, float, Hashable, int]:
         """An event as it waits. One to skip has NaN for its score."""
-        total: Any = self._binary
         try:
-            is_sound = total._below < y_score < total._above and 0.0 <= sample_weight <= MOST_WEIGHT
+            is_sound = self._below < y_score < self._above and 0.0 <= sample_weight <= MOST_WEIGHT
             if is_sound and time != MISSING:
                 return self._bit_of[y_true], float(y_score), float(sample_weight), key, time
         except (KeyError, TypeError, ValueError, ArithmeticError):
             pass
         with self._lock:
+            total: Any = self._binary
             label, score, weight, labels = total._check_one(y_true, y_score, sample_weight)
             total._set_labels(labels)
             if label is None or time == MISSING:
@@ -164,21 +194,25 @@ class Wrapper(Accumulator):
             return self._bit_of[label], score, weight, key, time
 
     def _flush(self) -> None:
-        """Count the waiting events as one batch. The caller holds the lock."""
-        if not self._waiting:
-            return
-        events = self._waiting[:]
-        del self._waiting[: len(events)]
-        labels, scores, weights, keys, times = (events[field::FIELDS] for field in range(FIELDS))
-        columns = np.frombuffer(bytearray(labels), np.uint8), np.fromiter(scores, np.float64)
-        skipped = np.isnan(columns[1])
-        batch = Batch(
-            columns,
-            None if weights.count(1.0) == len(weights) else np.array(weights),
-            skipped if skipped.any() else None,
-            context=self._binary._labels,  # type: ignore[union-attr]
-        )
-        self._add(self._tag_waiting(batch, keys, times))
+        """Count the waiting events as one batch."""
+        with self._lock:
+            if not (end := len(self._waiting)):
+                return
+            fields = [self._waiting[field:end:FIELDS] for field in range(FIELDS)]
+            del self._waiting[:end]
+            labels, scores, weights, keys, times = fields
+            columns = np.frombuffer(bytearray(labels), np.uint8), _as_floats(scores)
+            skipped = np.isnan(columns[1])
+            batch = Batch(
+                columns,
+                None if weights.count(1.0) == len(weights) else _as_floats(weights),
+                skipped if skipped.any() else None,
+                context=self._binary._labels,
+            )
+            self._add(self._tag_waiting(batch, keys, np.rint(_as_floats(times)).astype(np.int64)))
+
+    def _rest(self) -> None:
+        """Few events are expected from now on, so memory matters more than speed."""
 
     def _own(self, options: dict[str, Any]) -> Any:
         """Take this wrapper's argument out of the options."""
@@ -257,11 +291,11 @@ class Wrapper(Accumulator):
         with self._lock:
             self._flush()
             twin = object.__new__(type(self))
-            vars(twin).update(vars(self))
-            vars(twin).pop("_binary", None)
+            for name, value in vars(self).items():
+                setattr(twin, name, value)
             Accumulator.__init__(twin)
             twin._total, twin._waiting, twin._bit_of = self._total.copy(), [], {}
-            twin._siblings = 1
+            twin._siblings, twin._binary = 1, twin._find_binary()
             return twin
 
     def _dump(self) -> dict[str, Any]:

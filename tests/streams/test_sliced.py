@@ -291,3 +291,13 @@ def test_other_templates_take_their_own_arguments():
     fading.update(0, 0.9, key="a", time=0)
     fading.update_many([1], [0.9], key=["a"], time=[3600])
     assert fading["a"].current().accuracy() == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("max_bins", [2, 5, 64])
+def test_slices_of_real_scores_get_the_bins_that_they_would_alone(max_bins):
+    y, p, key = events(4000, 6)
+    scores = np.tan(3 * p - 1) * 10.0 ** (key * 50)
+    template = sm.BinaryMetrics(score_type="rank", max_bins=max_bins)
+    state = fed(sm.Sliced(template), y[:9], scores[:9], key=key[:9])
+    for name, each in fed(state, y[9:], scores[9:], key=key[9:]).items():
+        assert_same(each, fed(template.empty(), y[key == name], scores[key == name]))

@@ -117,11 +117,11 @@ def test_lateness_equals_a_replay_and_each_window_is_handed_over_once(template, 
 
 
 def test_asking_after_every_event_hands_a_window_over_as_it_closes():
-    state, handed = binary(lateness="10s"), {}
+    state, handed = binary(lateness="10s"), []
     for second in range(200):
         state.update(1, 0.5, time=START + second)
-        handed |= {second: each.count for _, each in state.pop_closed()}
-    assert handed == {70: 60, 130: 60, 190: 60}
+        handed += [(second, each.count) for _, each in state.pop_closed()]
+    assert handed == [(70, 60), (130, 60), (190, 60)]
     assert counts(state.windows()) == {0: 60, 60: 60, 120: 60, 180: 20}
 
 
@@ -269,3 +269,25 @@ def test_refusals_name_their_cause_and_change_nothing():
         with pytest.raises((sm.StreamMetricsError, TypeError), match=cause):
             refused()
     assert state.to_bytes() == before
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_thousands_of_cells_at_rest_are_small_and_still_right(shuffled):
+    rng, y, p, times = events(5, size=40_000)
+    key = rng.zipf(1.2, len(y)) % 2000
+    p[rng.random(len(y)) < 0.01] = np.nan
+    state = sm.Windowed(sm.Sliced(sm.BinaryMetrics(missing="skip")), "1m")
+    reused = np.empty(1000)
+    for rows in np.split(rng.permutation(len(y)) if shuffled else np.arange(len(y)), 40):
+        reused[:] = p[rows]
+        state.update_many(y[rows], reused, key=key[rows], time=times[rows])
+    awake = sum(window.nbytes for _, window in state.windows() if window.keys())
+    assert state.nbytes - state.total().nbytes < 0.8 * awake
+    for whole in (state, sm.from_bytes(state.to_bytes()), state.empty() + state):
+        for start, window in whole.windows():
+            own = times // 60 == start.timestamp() // 60
+            assert len(window) == len(set(key[own]))
+            for name in (1, key[own][-1]):
+                expected = sm.BinaryMetrics(max_bins=256, missing="skip")
+                expected.update_many(y[own & (key == name)], p[own & (key == name)])
+                assert_same(window[name], expected)
