@@ -110,7 +110,7 @@ def followed(dumped: list[int], times: Ints, leap: int) -> list[int]:
 
 
 class Ledger:
-    """All of a join but its rows and its sink: a few kilobytes, however much is pending."""
+    """All of a join but its rows and its sink: about 17 kB, however much is pending."""
 
     def __init__(self) -> None:
         self.secret = np.frombuffer(secrets.token_bytes(16), np.uint64).copy()

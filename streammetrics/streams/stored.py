@@ -108,7 +108,9 @@ def packed(column: np.ndarray) -> Any:
     if column.dtype != object:
         return column.astype(np.float32) if column.dtype == np.float16 else column.copy()
     rows = column.tolist()
-    if not any(isinstance(row, Mapping | Set | list | np.ndarray) for row in rows):
+    if not any(
+        issubclass(kind, Mapping | Set | list | np.ndarray) for kind in set(map(type, rows))
+    ):
         return factorize(column, "column")
     return [{"set": list(row)} if isinstance(row, Set) else {"row": row} for row in rows]
 
