@@ -139,7 +139,7 @@ def _report(model: Any) -> Report:
 
 def _states(models: Models) -> dict[str, Accumulator]:
     """Snapshots. Slices and windows are drawn as their total."""
-    states = {}
+    states: dict[str, Accumulator] = {}
     for name, model in _named(models).items():
         is_scored = hasattr(model, "roc_curve")
         states |= {name: model.copy()} if is_scored else curves.models_of(_report(model), name)

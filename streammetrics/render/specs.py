@@ -16,7 +16,7 @@ from ..core.figures import NotApplicableError
 from . import curves, text
 from .chart import Axis, Chart, Line, decades, stretched
 from .heat import DARK_FROM, MOST_WRITTEN, heat
-from .timeline import time_charts
+from .timeline import MOST_MARKED, time_charts
 
 Spec = dict[str, Any]
 
@@ -158,7 +158,7 @@ def _traces(line: Line, chart: Chart) -> list[Spec]:
             "width": 1.2 if is_guide else 1.8,
             "shape": _SHAPES.get(line.shape, "linear"),
         },
-        "marker": {"size": 10 if line.shape == "dot" else 5},
+        "marker": {"size": 10 if line.shape == "dot" else 5 if len(y) <= MOST_MARKED else 3},
     }
     if line.shape == "bars":
         y = np.r_[y, y[-1]]

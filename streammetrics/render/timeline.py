@@ -41,6 +41,8 @@ def over_time(reports: Mapping[str, Report], *names: str) -> Chart:
     y = Axis(titles[0] if len(names) == 1 else "")
     if names == ("count",):
         y = y._replace(limits=(0, 1.05 * max(np.nanmax(line.y, initial=1) for line in lines)))
+    elif caption:
+        y = y._replace(limits=_limits(lines))
     return Chart("-".join(("windows", *names)), title, _TIME, y, lines, caption)
 
 
@@ -64,6 +66,17 @@ def _title(report: Report, name: str) -> str:
 
 def _floats(values: list[Any]) -> Floats:
     return np.array(values, np.float64)
+
+
+def _limits(lines: list[Line]) -> tuple[float, float] | None:
+    """Every value and most of the bands. The band of one thin window would flatten the rest."""
+    shown = [line.y[np.isfinite(line.y)] for line in lines]
+    for ends in (ends for line in lines for ends in line.band or ()):
+        if np.isfinite(ends).any():
+            shown.append(np.quantile(ends[np.isfinite(ends)], (0.05, 0.95), method="nearest"))
+    values = np.concatenate(shown)
+    room = 0.08 * np.ptp(values)
+    return (values.min() - room, values.max() + room) if room else None
 
 
 def _has_loner(values: Floats) -> bool:
