@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
 
+import numpy as np
 import pyarrow as pa
 
+import streammetrics as sm
 from streammetrics.core.errors import StreamMetricsError
-from streammetrics.io import names, values
+from streammetrics.io import classes as class_names
+from streammetrics.io import keys, names, values
+from streammetrics.io.job_states import kind_of, layers_of, new_state, settings_of
 
-if TYPE_CHECKING:
-    from streammetrics.accumulators.binary import BinaryMetrics
+Columns = Mapping[str, pa.Array | pa.ChunkedArray]
+Cleaned = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -26,54 +31,135 @@ class Role:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """Which columns to read, and which accumulator they feed. It holds no state, and pickles.
+    """Which columns to read, and which state they feed. It holds no events, and pickles.
 
-    A column is a name, in any case and spacing, or a position from 1. `label` and `score` may be
-    left out where their names are obvious. With `trials`, each row stands for that many events,
-    and `label` holds the number of positives among them. `decimal` is the decimal mark of numbers
-    written as text, for where they do not show it. The rest are `BinaryMetrics`'s settings.
+    A column is a name, in any case and spacing, or a position from 1. `label`, `score`, `time` and
+    `id` may be left out where their names are obvious. The columns decide the accumulator:
 
-    >>> job = Job()
+    - one `score`: `BinaryMetrics`. With `trials`, a row stands for that many events, and `label`
+      holds the positives among them. With `prediction`, the decisions are those that were logged.
+    - `prediction` alone: `ConfusionMatrix`.
+    - several scores: `MulticlassMetrics`, of the `classes` given or else of the columns' names.
+    - `score` and `versus`: a `Comparison` of the two. `unlabelled`: a `ScoreHistogram`.
+
+    `by` and `window` put that in a `Sliced` and a `Windowed`, whose settings these also are.
+    `decimal` and `time_format` say how text is written, where it does not show that itself.
+
+    A `template` is a ready-made state to use instead. Labels and keys then keep their own types;
+    otherwise they are read as in a file, and keys are text.
+
+    >>> job = Job(by="site")
     >>> state = job.new_state()
-    >>> job.update(state, pa.table({"Click": ["no", "YES", "no"], "pCTR": ["0,1", "0,8", "NA"]}))
-    >>> state.count, state.skipped, state.roc_auc()
+    >>> rows = {"Click": ["no", "YES", "no"], "pCTR": ["0,1", "0,8", "NA"], "Site": [7, 7, 8]}
+    >>> job.update(state, pa.table(rows))
+    >>> state.count, state.skipped, state["7"].roc_auc()
     (2, 1, 1.0)
     """
 
-    label: str | None = None
-    score: str | None = None
+    label: str | Sequence[str] | None = None  # several only for a multilabel template
+    score: str | Sequence[str] | None = None
+    prediction: str | None = None
+    versus: str | None = None
     weight: str | None = None
     trials: str | None = None
+    group: str | None = None  # for a `GroupedAUC` template
+    by: str | Sequence[str] | None = None
+    time: str | None = None
+    id: str | None = None
+    unlabelled: bool = False
+    feed: Literal["predictions", "labels", "positives"] | None = None  # one side of a `LabelJoin`
+
     decimal: str | None = None
+    time_format: str | None = None
+
+    template: Any = None
+    classes: Sequence[Hashable] | None = None
     pos_label: values.Label | None = None
     threshold: float | None = None
     score_type: str = "probability"
     max_bins: int = 16384
     negative_sampling_rate: float = 1.0
+    one_vs_one: bool = False
+    max_slices: int = 10_000
+    window: Any = None
+    step: Any = None
+    lateness: Any = None
+    retention: Any = None
 
     def __post_init__(self) -> None:
         if self.weight is not None and self.trials is not None:
             raise StreamMetricsError("Rows can have a weight or a number of trials, but not both.")
         if self.decimal not in (None, ".", ","):
-            raise StreamMetricsError(f"The decimal mark is {self.decimal!r}. Use '.' or ','.")
+            raise StreamMetricsError(f"`decimal` is {self.decimal!r}. Use '.' or ','.")
         if self.score_type not in names.SCORE_NAMES:
             kinds = ", ".join(names.SCORE_NAMES)
-            raise StreamMetricsError(f"The score type is {self.score_type!r}. Use one of {kinds}.")
+            raise StreamMetricsError(f"`score_type` is {self.score_type!r}. Use one of {kinds}.")
+        if self.time_format is not None and "%" not in self.time_format:
+            from streammetrics.io.dates import NAMED_FORMATS
 
-    def new_state(self) -> BinaryMetrics:
-        """An empty accumulator, which skips and counts rows that lack a label or a score."""
-        from streammetrics.accumulators.binary import BinaryMetrics
+            if self.time_format not in NAMED_FORMATS:
+                raise StreamMetricsError(
+                    f"`time_format` is {self.time_format!r}. Use {', '.join(NAMED_FORMATS)}, "
+                    "or a pattern such as '%d/%m/%Y %H:%M'."
+                )
 
-        return BinaryMetrics(
-            threshold=self.threshold,
-            pos_label=self._positive(),
-            score_type=self.score_type,
-            max_bins=self.max_bins,
-            missing="skip",
-            negative_sampling_rate=self.negative_sampling_rate,
-        )
+    @cached_property
+    def scores(self) -> tuple[str, ...]:
+        """The score columns that were named."""
+        return _several(self.score)
 
-    def update(self, state: BinaryMetrics, batch: pa.RecordBatch | pa.Table) -> None:
+    @cached_property
+    def slice_columns(self) -> tuple[str, ...]:
+        """`by`, or else the names that a sliced template gives its keys."""
+        return _several(self.by or settings_of(self.template).get("by"))
+
+    @cached_property
+    def kind(self) -> str:
+        """The name of the accumulator's class, inside any slices and windows."""
+        return kind_of(self)
+
+    @cached_property
+    def positive(self) -> values.Label | None:
+        """`pos_label`, as cleaned columns spell it."""
+        label = self.pos_label
+        return values.parse_label(label) if isinstance(label, str) else label
+
+    @cached_property
+    def known_classes(self) -> list[Hashable]:
+        """The classes, where the job fixes them, in the order of any score columns."""
+        if declared := settings_of(self.template).get("labels"):
+            return list(declared)
+        if self.classes:
+            return [class_names.parse_class(c) if isinstance(c, str) else c for c in self.classes]
+        return class_names.classes_of(self.scores) if len(self.scores) > 1 else []
+
+    def for_header(self, header: Sequence[str], option_prefix: str = "") -> Job:
+        """This job, with comma lists and patterns such as "p*" in `score` and `by` spelt out.
+
+        It must come before `new_state`, as the number of scores decides the kind of state.
+        """
+        others = (self.prediction, self.weight, self.time, self.id, *_several(self.label))
+        by = names.expanded(header, _several(self.by), option_prefix + "by")
+        taken = [*filter(None, others), *by]
+        scores = names.expanded(header, self.scores, option_prefix + "score", taken)
+        job = replace(self, score=scores or None, by=by or None)
+        if len(scores) > 1 and not self.classes and not set(scores) <= set(header):
+            found = job.find_columns(header, option_prefix)
+            titles = tuple(header[found[f"y_score[{i}]"]] for i in range(len(scores)))
+            if all(titles) and len(set(titles)) == len(titles):
+                return replace(job, score=titles)
+            return replace(job, classes=tuple(range(len(scores))))
+        return job
+
+    def new_state(self) -> Any:
+        """An empty state. Unless it is a template's, it skips and counts incomplete rows."""
+        return new_state(self)
+
+    def new_join(self, timeout: Any, on_timeout: str, **settings: Any) -> Any:
+        """A `LabelJoin` into `new_state`, which jobs that have a `feed` update."""
+        return sm.LabelJoin(self.new_state(), timeout, on_timeout, **settings)
+
+    def update(self, state: Any, batch: pa.RecordBatch | pa.Table) -> None:
         """Count a batch. An `InputError` gives the position in it, and leaves `state` as it was.
 
         This is `find_columns`, `clean` and `count`, which a caller may also run apart, so as to
@@ -83,17 +169,38 @@ class Job:
         self.count(state, self.clean({field: batch.column(i) for field, i in found.items()}))
 
     def roles(self) -> dict[str, Role]:
-        """The columns to read, by the accumulator's argument that each one feeds."""
-        if self.trials is None:
-            roles = {"y_true": Role("label", self.label, names.LABEL_NAMES)}
-        else:
-            roles = {
-                "positives": Role("label", self.label, names.POSITIVES_NAMES),
-                "trials": Role("trials", self.trials),
-            }
-        roles["y_score"] = Role("score", self.score, names.SCORE_NAMES[self.score_type])
+        """The columns to read, by the argument that each feeds: `key[1]` is part of `key`."""
+        roles: dict[str, Role] = {}
+        if self.feed is not None:
+            roles["id"] = Role("id", self.id, names.ID_NAMES)
+        if self.trials is not None:
+            roles |= _roles("positives", "label", _several(self.label), names.POSITIVES_NAMES)
+            roles["trials"] = Role("trials", self.trials)
+        elif not self.unlabelled and self.feed in (None, "labels"):
+            roles |= _roles("y_true", "label", _several(self.label), names.LABEL_NAMES)
+        if self.feed in (None, "predictions"):
+            roles |= self._prediction_roles()
+        takes_time = {"Windowed", "Decayed"}.intersection(layers_of(self.template))
+        if self.time is not None or self.window is not None or self.feed or takes_time:
+            roles["time"] = Role("time", self.time, names.TIME_NAMES)
+        return roles
+
+    def _prediction_roles(self) -> dict[str, Role]:
+        obvious = names.SCORE_NAMES[settings_of(self.template).get("score_type", self.score_type)]
+        roles = {}
+        if self.kind == "Comparison":
+            a, b = (*self.scores, self.versus)[:2] if self.scores else (None, self.versus)
+            roles = {"score_a": Role("score", a, obvious), "score_b": Role("score", b)}
+        elif self.kind != "ConfusionMatrix":
+            roles = _roles("y_score", "score", self.scores, obvious)
+        if self.prediction is not None or self.kind in ("ConfusionMatrix", "LoggedDecisions"):
+            roles["y_pred"] = Role("prediction", self.prediction, names.DECISION_NAMES)
         if self.weight is not None:
             roles["sample_weight"] = Role("weight", self.weight)
+        if self.kind == "GroupedAUC":
+            roles["group"] = Role("group", self.group)
+        if self.slice_columns or "Sliced" in layers_of(self.template):
+            roles |= _roles("key", "by", self.slice_columns)
         return roles
 
     def expected_names(self) -> frozenset[str]:
@@ -102,9 +209,9 @@ class Job:
         for role in self.roles().values():
             if role.wanted is None:
                 expected.update(*role.obvious)
-            elif not role.wanted.isdecimal():
-                expected.add(role.wanted)
-        return frozenset(map(names.plain, expected))
+            else:
+                expected.update({role.wanted, *role.wanted.split(",")})
+        return frozenset(names.plain(name) for name in expected if not name.strip().isdecimal())
 
     def find_columns(self, header: Sequence[str], option_prefix: str = "") -> dict[str, int]:
         """The index in `header` of each of `roles`. Errors put `option_prefix` before a setting."""
@@ -113,30 +220,105 @@ class Job:
         for field, role in self.roles().items():
             option = option_prefix + role.setting
             index = found[field] = names.find_column(header, role.wanted, option, role.obvious)
-            if taken_by.setdefault(index, option) != option:
-                title = names.column_title(header, index)
-                raise names.ColumnError(f"{title!r} cannot be both {taken_by[index]} and {option}.")
+            if role.setting in ("by", "group"):  # any column can also be a key
+                continue
+            if index in taken_by:
+                title, other = names.column_title(header, index), taken_by[index]
+                both = f"{option} twice" if other == option else f"both {other} and {option}"
+                raise names.ColumnError(f"{title!r} cannot be {both}.")
+            taken_by[index] = option
         return found
 
-    def clean(self, columns: Mapping[str, pa.Array | pa.ChunkedArray]) -> dict[str, Any]:
-        """The columns of `roles`, as the accumulator takes them. Safe on any thread."""
+    def clean(self, columns: Columns) -> Cleaned:
+        """The columns of `roles`, as the state's keyword arguments. Safe on any thread.
+
+        Dates that could have the day or the month first are refused, unless a row tells which.
+        """
+        found = self.readings(columns)
+        if len(found) > 1:
+            from streammetrics.io.dates import ambiguity
+
+            times = {name: cleaned["time"].view(np.int64) for name, cleaned in found.items()}
+            raise ambiguity(_one_array(columns["time"]), times)
+        return found.popitem()[1]
+
+    def readings(self, columns: Columns) -> dict[str | None, Cleaned]:
+        """What `clean` gives with each `time_format` that fits; under None if it is no matter."""
         arrays = {field: _one_array(column) for field, column in columns.items()}
-        cleaned = {}
-        if "y_true" in arrays:
-            cleaned["y_true"] = values.labels(arrays.pop("y_true"), self._positive())
+        time = arrays.pop("time", None)
+        cleaned = self._clean_labels(_taken(arrays, "y_true", "y_pred"))
+        for field, column in _taken(arrays, "key", "group").items():
+            cleaned[field] = column if self.template is not None else keys.keys(column, field)
+        if "id" in arrays:
+            cleaned["id"] = keys.ids(arrays.pop("id"))
         decimal = self.decimal or values.decimal_mark(arrays.values())
-        return cleaned | {field: values.numbers(a, field, decimal) for field, a in arrays.items()}
+        for field, column in arrays.items():
+            is_row = self.template is not None and pa.types.is_nested(column.type)
+            cleaned[field] = column if is_row else values.numbers(column, field, decimal)
+        cleaned = self._gathered(cleaned)
+        if time is None:
+            return {None: cleaned}
+        from streammetrics.io import dates
 
-    def count(self, state: BinaryMetrics, cleaned: Mapping[str, Any]) -> None:
-        """Add what `clean` gave to `state`."""
-        if self.trials is None:
-            state.update_many(**cleaned)
-        else:
-            state.update_counts(**cleaned)
+        found = dates.readings(time, self.time_format)
+        return {name: cleaned | {"time": times.view("M8[us]")} for name, times in found.items()}
 
-    def _positive(self) -> values.Label | None:
-        label = self.pos_label
-        return values.parse_label(label) if isinstance(label, str) else label
+    def _clean_labels(self, columns: dict[str, pa.Array]) -> Cleaned:
+        if self.template is not None:
+            return dict(columns)
+        if self.kind in ("ConfusionMatrix", "MulticlassMetrics"):
+            return class_names.class_columns(columns, self.known_classes, self._aliases)
+        return {field: values.labels(c, self.positive, field) for field, c in columns.items()}
+
+    @cached_property
+    def _aliases(self) -> dict[Hashable, Hashable]:
+        is_named = len(self.scores) > 1 and not self.classes
+        return class_names.aliases(self.scores, self.known_classes) if is_named else {}
+
+    def _gathered(self, cleaned: Cleaned) -> Cleaned:
+        """The parts of each argument together: a key as a tuple, and the others as a matrix."""
+        for field in ("y_true", "y_score", "key"):
+            if field not in cleaned and (parts := list(_taken(cleaned, field).values())):
+                cleaned[field] = tuple(parts) if field == "key" else np.column_stack(parts)
+        rows = cleaned.get("y_score")
+        if self.template is not None and self.kind == "MulticlassMetrics" and len(self.scores) > 1:
+            named = class_names.classes_of(self.scores)
+            named = list(self.scores) if set(self.scores) == set(self.known_classes) else named
+            if rows is not None and set(named) == set(self.known_classes):
+                cleaned["y_score"] = rows[:, [named.index(label) for label in self.known_classes]]
+        return cleaned
+
+    def count(self, state: Any, cleaned: Mapping[str, Any]) -> None:
+        """Add what `clean` gave to `state`, which is a `LabelJoin` if the job has a `feed`."""
+        arguments = dict(cleaned)
+        if self.feed is None:
+            (state.update_many if self.trials is None else state.update_counts)(**arguments)
+            return
+        ids = arguments.pop("id")
+        if self.feed == "predictions":
+            leading = next(f for f in ("y_score", "score_a", "y_pred") if f in arguments)
+            state.add_predictions(ids, arguments.pop(leading), **arguments)
+        else:  # a feed of "positives", such as clicks, has no label column
+            positive = 1 if self.positive is None else self.positive
+            labels = arguments["y_true"] if self.feed == "labels" else np.full(len(ids), positive)
+            state.add_labels(ids, labels, time=arguments["time"])
+
+
+def _several(columns: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (columns,) if isinstance(columns, str) else tuple(columns or ())
+
+
+def _roles(
+    field: str, setting: str, wanted: Sequence[str], obvious: names.ObviousNames = ()
+) -> dict[str, Role]:
+    if len(wanted) > 1:
+        return {f"{field}[{i}]": Role(setting, name) for i, name in enumerate(wanted)}
+    return {field: Role(setting, wanted[0] if wanted else None, obvious)}
+
+
+def _taken(columns: dict[str, Any], *fields: str) -> dict[str, Any]:
+    """Remove and return these arguments, or their parts."""
+    return {name: columns.pop(name) for name in list(columns) if name.split("[")[0] in fields}
 
 
 def _one_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import fnmatch
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from streammetrics.core.errors import StreamMetricsError
 
@@ -29,6 +31,15 @@ SCORE_NAMES: dict[str, ObviousNames] = {
     "logit": (("logit", "logits", "log_odds"), _SCORES),
     "rank": (_SCORES, ("logit", "logits"), _PROBABILITIES, _PREDICTIONS),
 }
+DECISION_NAMES: ObviousNames = (
+    ("prediction", "predicted", "pred", "y_pred", "predicted_label", "predicted_class",
+     "pred_label", "pred_class"),
+)  # fmt: skip
+TIME_NAMES: ObviousNames = (
+    ("timestamp", "datetime", "event_time", "ts"),
+    ("date", "time"),
+)
+ID_NAMES: ObviousNames = (("id",), ("event_id", "prediction_id", "impression_id", "request_id"))
 
 
 class ColumnError(StreamMetricsError):
@@ -67,6 +78,39 @@ def find_column(
         lack = "is an obvious choice" if wanted is None else f"is called {wanted!r}"
         problem = f"No column {lack}. The columns are: {_listed(names, range(len(names)))}"
     raise ColumnError(f"{problem}. Give {option} a name or a position.")
+
+
+def has_column(names: Sequence[str], wanted: str | None, obvious: ObviousNames = ()) -> bool:
+    """Whether any column has the wanted name or, if none is wanted, an obvious one."""
+    return any(_matches(names, group) for group in (obvious if wanted is None else [[wanted]]))
+
+
+def expanded(
+    names: Sequence[str], wanted: Sequence[str], option: str, taken: Collection[str] = ()
+) -> tuple[str, ...]:
+    """`wanted`, with its comma lists split and each pattern replaced by the names that it fits.
+
+    A pattern passes over `taken` names, and those that are obviously a label or a decision.
+
+    >>> expanded(["label", "predicted", "p0", "p1", "q"], ["p*,q"], "--score")
+    ('p0', 'p1', 'q')
+    """
+    passed = {plain(name) for name in (*taken, *DECISION_NAMES[0], *LABEL_NAMES[0])}
+    found = []
+    for entry in wanted:
+        for part in [entry] if entry in names else filter(None, map(str.strip, entry.split(","))):
+            if "*" not in part or part in names:
+                found.append(part)
+                continue
+            pattern = fnmatch.translate(re.sub(r"[?[]", r"[\g<0>]", part))
+            fits = [
+                n for n in names if re.match(pattern, n.strip(), re.I) and plain(n) not in passed
+            ]
+            if not fits:
+                listed = _listed(names, range(len(names)))
+                raise ColumnError(f"No column fits {option} {part!r}. The columns are: {listed}.")
+            found += fits
+    return tuple(found)
 
 
 def column_title(names: Sequence[str], index: int) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,9 @@ MISSING = frozenset(
      "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!", "\N{EN DASH}", "\N{EM DASH}")
 )  # fmt: skip
 _TRUTH_VALUES = {"true": 1, "yes": 1, "false": 0, "no": 0}
-_PADDING = " \t\r\n\N{NO-BREAK SPACE}\N{ZERO WIDTH SPACE}\"'"
+_SPACES = " \t\r\n\N{NO-BREAK SPACE}\N{ZERO WIDTH SPACE}"
+_PADDING = _SPACES + "\"'"
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0")
 _MINUS = "\N{MINUS SIGN}"
 _GROUPING = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _OTHER_MARK = {".": ",", ",": "."}
@@ -63,18 +66,42 @@ def parse_label(text: str) -> Label:
     return _TRUTH_VALUES.get(text.lower(), text)
 
 
-def labels(column: pa.Array, pos_label: Label | None = None) -> Any:
+def spelling(value: Any) -> str:
+    """A cell as text that is the same whichever type a file gave it.
+
+    >>> [spelling(value) for value in (7, 7.0, " 7.0", "07", True, "TRUE", None)]
+    ['7', '7', '7', '07', 'true', 'true', '']
+    """
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    text = "" if value is None else str(value).strip(_SPACES)
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    if whole := _WHOLE_NUMBER.fullmatch(text):
+        return whole[1]
+    return text.removesuffix(" 00:00:00") if isinstance(value, datetime) else text
+
+
+def with_nulls(text: pa.Array, absent: Iterable[str] = MISSING, verbatim: bool = False) -> pa.Array:
+    """Null for each `absent` word. Unless `verbatim`, padding goes and letter case is ignored."""
+    text = text if verbatim else pc.utf8_trim(text, _PADDING)
+    words = text_array(sorted(absent)).cast(text.type)
+    is_absent = pc.is_in(text if verbatim else pc.ascii_lower(text), words)
+    return pc.if_else(is_absent, pa.nulls(len(text), text.type), text)
+
+
+def labels(column: pa.Array, pos_label: Label | None = None, field: str = "y_true") -> Any:
     """A column of labels with one spelling for each, and null, None or NaN for a missing one."""
-    if _is_numeric(column.type):
+    if is_numeric(column.type):
         return column
     if (digits := _single_digits(column)) is not None:
         return digits
-    encoded = _as_text(column, "y_true").dictionary_encode(null_encoding="encode")
+    encoded = as_text(column, field).dictionary_encode(null_encoding="encode")
     # Beside a class with a name, such as "fraud", "none" is the other class.
     missing = MISSING - {"none"} if isinstance(pos_label, str) else MISSING
     parsed = [parse_label(text or "") for text in encoded.dictionary.to_pylist()]
     meant = [None if x != pos_label and str(x).lower() in missing else x for x in parsed]
-    codes = as_column(encoded.indices, "y_true")
+    codes = as_column(encoded.indices, field)
     if all(label in (-1, 0, 1) for label in meant):
         return np.array(meant, np.int8).take(codes)
     if not any(isinstance(label, str) for label in meant):
@@ -100,7 +127,7 @@ def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
     """The decimal mark that the first rows of these columns prove, if they prove just one."""
     proven = set()
     for column in columns:
-        if _is_text(column.type):
+        if is_text(column.type):
             text = pc.utf8_trim(column[:_ROWS_THAT_SHOW_THE_MARK], _PADDING)
             fits = {mark: _matching(text, pattern) for mark, pattern in _NUMBER.items()}
             proven |= {m for m, other in _OTHER_MARK.items() if (fits[m] & ~fits[other]).any()}
@@ -115,17 +142,15 @@ def numbers(column: pa.Array, field: str, decimal: str | None = None) -> NDArray
     >>> numbers(text_array(["0.5", "0,25", "12%", "NA"]), "y_score").tolist()
     [0.5, 0.25, 0.12, nan]
     """
-    if _is_numeric(column.type):
+    if is_numeric(column.type):
         return _floats(column, field)
-    text = _as_text(column, field)
+    text = as_text(column, field)
     if decimal != ",":
         try:
             return _floats(text, field)
         except pa.ArrowInvalid:
             pass
-    text = pc.utf8_trim(text, _PADDING)
-    absent = pc.is_in(pc.ascii_lower(text), text_array(sorted(MISSING)).cast(text.type))
-    text = pc.if_else(absent, pa.nulls(len(text), text.type), text)
+    text = with_nulls(text)
     if decimal != ",":
         try:
             return _floats(text, field)
@@ -183,16 +208,17 @@ def _mask(rows: NDArray[np.bool_]) -> pa.Array:
     return pa.Array.from_buffers(pa.bool_(), len(rows), [None, bits])
 
 
-def _is_numeric(kind: pa.DataType) -> bool:
+def is_numeric(kind: pa.DataType) -> bool:
+    """Whether NumPy can take a column of this type as it is."""
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
 
 
-def _is_text(kind: pa.DataType) -> bool:
+def is_text(kind: pa.DataType) -> bool:
     return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
-def _as_text(column: pa.Array, field: str) -> pa.Array:
-    if _is_text(column.type):
+def as_text(column: pa.Array, field: str) -> pa.Array:
+    if is_text(column.type):
         return column
     try:
         return column.cast(pa.string())

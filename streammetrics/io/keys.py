@@ -1,0 +1,38 @@
+"""Slice keys and ids as text, so that a value is the same whichever file and type it came in."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streammetrics.io import values
+
+# "NA" and "None" are not among these: they are a country and a common category.
+_ABSENT = ("", "NULL", "null", "NaN", "nan", "\\N", "<NA>", "#N/A")
+_RESPELT = r"^\s|\s$|^$|\.0+$|\xa0|^(?i:true|false|null|nan|\\n|<na>|#n/a)$"
+
+
+def keys(column: pa.Array, field: str) -> pa.Array:
+    """1, 1.0 and "1" are the key "1". "01" is another, as postcodes need.
+
+    >>> keys(values.text_array(["1.0", "01", " uk", "TRUE", ""]), "key").to_pylist()
+    ['1', '01', 'uk', 'true', None]
+    """
+    if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
+        column = values.as_text(column, field)
+    encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(encoded.indices, ids(encoded.dictionary), safe=False)
+
+
+def ids(column: pa.Array) -> pa.Array:
+    """`keys`, for values that seldom repeat."""
+    if pa.types.is_integer(column.type):
+        return column.cast(pa.string())
+    if values.is_text(column.type) and not _may_need_respelling(column):
+        return column
+    spellings = [values.spelling(value) for value in column.to_pylist()]
+    return values.with_nulls(values.text_array(spellings), _ABSENT, verbatim=True)
+
+
+def _may_need_respelling(text: pa.Array) -> bool:
+    return pc.any(pc.match_substring_regex(text, _RESPELT), min_count=0).as_py()
