@@ -1,0 +1,85 @@
+"""Reading a request's body in bounded memory and time."""
+
+from __future__ import annotations
+
+import asyncio
+import gzip
+import io
+import zlib
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+
+MIB = 1 << 20
+MOST_BODY = 32 * MIB  # as sent, and again once decompressed
+MOST_HELD = 128 * MIB  # by all requests that have not been answered yet
+MOST_SECONDS = 60.0
+RETRY_SOON = {"Retry-After": "1"}
+
+
+class Bodies:
+    """The bodies of the requests in progress. It is used on the event loop's thread alone."""
+
+    def __init__(self) -> None:
+        self._held = 0
+        self._inflating = asyncio.Lock()  # one at a time, since its size is not known beforehand
+
+    @asynccontextmanager
+    async def read(self, request: Request) -> AsyncIterator[bytes]:
+        """The decompressed body, whose size counts against `MOST_HELD` until the block ends."""
+        encoding = request.headers.get("content-encoding", "identity").lower()
+        if encoding not in ("identity", "gzip", "x-gzip"):
+            raise HTTPException(415, "The only Content-Encoding that the monitor reads is gzip.")
+        _check_size(int(request.headers.get("content-length", 0)))
+        mine = 0
+
+        def hold(size: int) -> None:
+            nonlocal mine
+            if self._held + size > MOST_HELD:
+                raise HTTPException(429, "Too many large requests are in progress.", RETRY_SOON)
+            self._held += size
+            mine += size
+
+        try:
+            body = await _received(request, hold)
+            if encoding != "identity":
+                async with self._inflating:
+                    body = await asyncio.to_thread(_inflated, body)
+                    hold(len(body))
+            elif body.startswith(b"\x1f\x8b"):
+                raise HTTPException(415, "The body is gzipped. Add `Content-Encoding: gzip`.")
+            yield body
+        finally:
+            self._held -= mine
+
+
+async def _received(request: Request, hold: Callable[[int], None]) -> bytes:
+    body = io.BytesIO()
+    try:
+        async with asyncio.timeout(MOST_SECONDS):
+            async for chunk in request.stream():
+                _check_size(body.tell() + len(chunk))
+                hold(len(chunk))
+                body.write(chunk)
+    except TimeoutError:
+        raise HTTPException(408, f"The body took over {MOST_SECONDS:g} s to arrive.") from None
+    except ClientDisconnect:
+        raise HTTPException(400, "The body was cut short.") from None
+    return body.getvalue()
+
+
+def _inflated(body: bytes) -> bytes:
+    try:
+        whole = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MOST_BODY + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise HTTPException(400, f"The body is not whole gzip data: {error}.") from None
+    _check_size(len(whole))
+    return whole
+
+
+def _check_size(size: int) -> None:
+    if size > MOST_BODY:
+        limit = f"{MOST_BODY // MIB} MiB, as sent and once decompressed"
+        raise HTTPException(413, f"A body may be {limit}. Split it among several requests.")

@@ -1,0 +1,132 @@
+"""Posting alerts to a webhook, from an outbox that outlives the process."""
+
+from __future__ import annotations
+
+import html
+import http.client
+import json
+import logging
+import random
+import threading
+import urllib.error
+import urllib.request
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from streammetrics import __version__
+from streammetrics.core.errors import StreamMetricsError
+
+log = logging.getLogger("streammetrics")
+
+MOST_ALERTS = 20  # in one message
+MOST_LINE = 1000
+TIMEOUT = 10.0
+PACE = 1.0  # Slack takes one message a second
+LONGEST_WAIT = 300.0
+
+Notice = dict[str, Any]  # `Alert.to_dict`, with "id" and "model"
+
+
+def check_webhook(url: str) -> None:
+    """The error does not quote the URL, which is a secret."""
+    try:
+        parts = urlsplit(url)
+        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_sound = False
+    if not is_sound or not all("!" <= letter <= "~" for letter in url) or "@" in parts.netloc:
+        raise StreamMetricsError(
+            "The webhook must be an http:// or https:// URL in ASCII, with no spaces or user name."
+        )
+
+
+def message(notices: Sequence[Notice]) -> dict[str, Any]:
+    """What Slack reads as `text`, and the same alerts as data.
+
+    >>> message([{"model": "ctr", "status": "firing", "message": "AUC in '<!here>' fell."}])["text"]
+    "[FIRING] ctr: AUC in '&lt;!here&gt;' fell."
+    """
+    lines = (f"[{n['status'].upper()}] {n['model']}: {n['message'][:MOST_LINE]}" for n in notices)
+    # Slack takes <...> for a link or a mention, and a slice's name may hold anything.
+    text = html.escape("\n".join(lines), quote=False)
+    return {"text": text, "mrkdwn": False, "unfurl_links": False, "alerts": list(notices)}
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """A redirected POST becomes a GET with no body, whose success would lose the alert."""
+
+    def redirect_request(self, *arguments: Any, **options: Any) -> None:
+        return None
+
+
+class Webhook:
+    """A thread that posts what `take` gives, in order, until each message is accepted.
+
+    `mark_sent` is called only after a 2xx, so a crash between the two repeats a message.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        take: Callable[[int], Sequence[Notice]],
+        mark_sent: Callable[[Sequence[Notice]], object],
+        pace: float = PACE,
+    ) -> None:
+        check_webhook(url)
+        self.sent = self.failures = 0
+        self.error: str | None = None
+        self._url, self._take, self._mark_sent, self._pace = url, take, mark_sent, pace
+        self._opener = urllib.request.build_opener(_NoRedirects)
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="webhook", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stopping.set()
+        self._thread.join(2.0)  # what is unsent stays in the outbox
+
+    def _run(self) -> None:
+        backoff = self._pace
+        delivered: Sequence[Notice] = ()  # kept until it is marked, which a full disk may delay
+        while True:
+            wait = self._pace
+            try:
+                if not delivered and (notices := self._take(MOST_ALERTS)):
+                    self._post(notices)
+                    delivered = notices
+                    self.sent += len(notices)
+                if delivered:
+                    self._mark_sent(delivered)
+                delivered, backoff, self.error = (), self._pace, None
+            except Exception as error:  # whatever went wrong, alerts must go on being tried
+                self.failures += 1
+                self.error = _cause(error)
+                wait = min(max(backoff * random.uniform(1, 1.25), _asked_wait(error)), LONGEST_WAIT)
+                backoff = min(2 * backoff, LONGEST_WAIT)
+                log.warning("The webhook failed (%s). Trying again in %.0f s.", self.error, wait)
+            if self._stopping.wait(wait):
+                return
+
+    def _post(self, notices: Sequence[Notice]) -> None:
+        headers = {"Content-Type": "application/json", "User-Agent": f"streammetrics/{__version__}"}
+        request = urllib.request.Request(self._url, json.dumps(message(notices)).encode(), headers)
+        self._opener.open(request, timeout=TIMEOUT).close()
+
+
+def _cause(error: Exception) -> str:
+    """Not the error's own text, which may quote the URL."""
+    if isinstance(error, urllib.error.HTTPError):
+        return f"{error.code} {http.client.responses.get(error.code, '')}".rstrip()
+    reason = error.reason if isinstance(error, urllib.error.URLError) else error
+    return getattr(reason, "strerror", None) or type(reason).__name__
+
+
+def _asked_wait(error: Exception) -> float:
+    asked = (
+        error.headers.get("Retry-After", "") if isinstance(error, urllib.error.HTTPError) else ""
+    )
+    return float(asked) if asked.isdecimal() else 0.0
