@@ -213,4 +213,9 @@ def _absorb(
     # An event in a small slice costs more than one in a large, so threads take work as they go.
     cuts = np.searchsorted(edges, np.linspace(0, edges[-1], 32 * threads)[:-1]).tolist()
     spans = iter(list(pairwise([*cuts, len(cells)])))
-    in_parallel(lambda _: [absorb(*span) for span in spans], range(threads))
+
+    def work(thread: int) -> None:
+        for span in spans:
+            absorb(*span)
+
+    in_parallel(work, range(threads))

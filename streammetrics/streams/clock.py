@@ -11,12 +11,13 @@ from .times import EARLIEST, LATEST, MISSING, SECOND
 
 NEVER, FOREVER = -(2**62), 2**62  # before and after every time, with room to add a duration
 WITNESSES = 3  # events in a row that make a leap believable
+MOST_LEAP = 12 * 3600 * SECOND
 NOW, SUSPECTS, FIRST_SUSPECT = range(3)  # the words of a clock; suspects are in rising order
 
 
 def default_leap(size: int, lateness: int) -> int:
     """Disorder, and two windows, but at least a minute and never most of a day."""
-    return lateness + min(max(2 * size, 60 * SECOND), 12 * 3600 * SECOND)
+    return lateness + min(max(2 * size, 60 * SECOND), MOST_LEAP)
 
 
 @kernel()

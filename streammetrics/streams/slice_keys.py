@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ..core.columns import (
-    as_arrow,
     as_column,
     as_integers,
     check_lengths,
@@ -21,7 +20,7 @@ from ..core.errors import InputError, StreamMetricsError
 from ..core.state import plain
 from .grouping import first_rows
 
-PLAIN_KEYS = frozenset((str, int, bool, type(None)))
+PLAIN_KEYS: frozenset[type] = frozenset((str, int, bool, type(None)))
 Coded = tuple[np.ndarray, Sequence[Hashable]]  # a code of -1 is a missing key
 
 
@@ -91,10 +90,9 @@ def _normalised(codes: np.ndarray, keys: Sequence[Any], by: tuple[str, ...] | No
 
 
 def _coded_column(values: Any) -> Coded:
-    is_list = isinstance(values, list) and values and isinstance(values[0], str)
     if (integers := as_integers(values)) is not None:
         values = integers
-    if not is_list and not hasattr(values, "__arrow_c_stream__") and as_arrow(values) is None:
+    if isinstance(getattr(values, "dtype", None), np.dtype):
         values = as_column(values, "key")
         if values.dtype.kind == "M":
             values = values.astype("M8[us]")

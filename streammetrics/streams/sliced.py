@@ -172,6 +172,15 @@ class Sliced(Wrapper):
             for state in self._timed("follow_clock"):
                 state.follow_clock()
 
+    def pop_closed(self) -> dict[Hashable, Any]:
+        """For a `Windowed` template: each key's windows that have closed since the last call."""
+        with self._lock:
+            if not self._timed("pop_closed"):
+                raise StreamMetricsError("These slices have no windows to close.")
+            closed = (state.pop_closed() for state in self._cells.states)
+            keys = (self.OVERFLOW, *self._cell_of)
+            return {key: windows for key, windows in zip(keys, closed, strict=True) if windows}
+
     def _cell(self, key: Any) -> int | None:
         self._flush()
         if key is self.OVERFLOW:

@@ -88,14 +88,14 @@ def ranked_by_excess_loss(
 
 
 def slice_rows(sliced: Sliced, intervals: bool = True, most: int | None = None) -> list[Row]:
-    """The largest slices first. Nothing else may be changing `sliced`."""
+    """The largest slices first. `sliced` is a snapshot."""
     total = _plain(sliced)
     loss = _default_loss(total)
     whole = (total.figures([loss])[loss], _weight(total)) if loss else (math.nan, math.nan)
     rows = []
     for key, state in sliced._snapshots(sliced.keys()[:most]):
         is_incomplete = key in sliced._incomplete
-        row = {"key": key, "name": key_name(key) + " *" * is_incomplete}
+        row: Row = {"key": key, "name": key_name(key) + " *" * is_incomplete}
         row |= _figures_row(state, intervals)
         if loss:
             row["excess_loss"] = _excess(row[loss], _weight(_plain(state)), *whole)
@@ -107,7 +107,7 @@ def slice_rows(sliced: Sliced, intervals: bool = True, most: int | None = None) 
 
 
 def window_rows(windowed: Windowed, intervals: bool = True, most: int | None = None) -> list[Row]:
-    """Oldest first, each with its `most` largest slices. The caller holds the lock."""
+    """Oldest first, each with its `most` largest slices. `windowed` is a snapshot."""
     rows = []
     for start, state in windowed._all_windows():
         end = start + windowed._size
@@ -124,7 +124,8 @@ def window_rows(windowed: Windowed, intervals: bool = True, most: int | None = N
 
 
 def _columns(report: Report, heading: str) -> dict[str, str]:
-    names = [name for name in SHOWN if name in report.figures] or list(report.figures)
+    names = [name for name in SHOWN if name in report.figures]
+    names += [name for name in report.figures if name not in SHOWN]
     figures = {name: SHOWN.get(name, report.described[name].title) for name in names[:MOST_SHOWN]}
     return {"name": heading, "count": "Events", **figures}
 
@@ -163,8 +164,7 @@ def _bounds_note(rows: list[Row], part: str) -> Iterator[str]:
 
 
 def windowed_report(windowed: Windowed) -> Report:
-    """The caller holds the lock."""
-    windowed._flush()
+    """`windowed` is a snapshot."""
     report = windowed._total.report()
     count = len(windowed._shown()) + windowed._size // windowed._step - 1
     most = max(MOST_NESTED_ROWS // max(count, 1), 1)
@@ -201,7 +201,7 @@ def _is_cut_short(row: Row) -> bool:
 def _flat(rows: list[Row], by: tuple[str, ...] | None) -> Iterator[Row]:
     """One row for each innermost part, with the keys and times that lead to it."""
     for row in rows:
-        place = {name: row[name] for name in ("start", "end") if name in row}
+        place: Row = {name: row[name] for name in ("start", "end") if name in row}
         if "key" in row:
             key, names = row["key"], by or ("key",)
             if len(names) == 1:

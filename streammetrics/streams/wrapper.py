@@ -23,7 +23,7 @@ from .times import MISSING
 
 FEWEST_BINS = 256
 FIELDS = 5  # of a waiting event: label, score, weight, key, microseconds
-MOST_WAITING = 16384 * FIELDS
+MOST_WAITING = 65536 * FIELDS  # shared among the wrappers that are parts of another
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "<required>"})()
 
 
@@ -65,9 +65,11 @@ class Wrapper(Accumulator):
         self._fixed_bins = None if part_bins is None else check_max_bins(part_bins)
         self._crowd = self._siblings = 1  # how many parts it has, and its holder has, rounded up
         self._waiting: list[Any] = []  # extending is atomic, so `update` needs no lock
+        self._most_waiting = MOST_WAITING
         self._bit_of: dict[Hashable, int] = {}  # stays empty unless events can wait
         self._binary = binary = self._find_binary()
-        self._below, self._above = (0.0, 0.0) if binary is None else (binary._below, binary._above)
+        self._below: float = 0.0 if binary is None else binary._below
+        self._above: float = 0.0 if binary is None else binary._above
         # Keys of these types, and epoch seconds below this, need no reading.
         self._plain_keys: frozenset[type] = frozenset((type(ABSENT),))
         self._plain_seconds = 0.0
@@ -136,7 +138,7 @@ class Wrapper(Accumulator):
     ) -> None:
         """Count one event: the template's arguments, with `key=` or `time=` or both."""
         # The commonest event, a known label and a float, is checked here with no further call.
-        if type(second) is float and not rest and not options:
+        if isinstance(second, float) and not rest and not options:
             try:
                 bit = self._bit_of[first]
             except (KeyError, TypeError):
@@ -145,13 +147,14 @@ class Wrapper(Accumulator):
                 if self._below < second and second < self._above:
                     if type(key) not in self._plain_keys:
                         key = self._read_key(key)
-                    if type(time) is float and time > 0.0 and time < self._plain_seconds:
+                    is_number = type(time) is float or type(time) is int
+                    if is_number and time > 0.0 and time < self._plain_seconds:
                         time *= 1e6
                     elif (time := self._read_time(time)) == MISSING:
                         second = math.nan
                     waiting = self._waiting
                     waiting += (bit, second, 1.0, key, time)
-                    if len(waiting) >= MOST_WAITING:
+                    if len(waiting) >= self._most_waiting:
                         self._flush()
                     return
         event = (first, second, *rest) if second is not ABSENT else (first,) * (first is not ABSENT)
@@ -163,7 +166,7 @@ class Wrapper(Accumulator):
         if type(key) not in self._plain_keys:
             key = self._read_key(key)
         self._waiting.extend(self._read_event(key, self._read_time(time), *event, **options))
-        if len(self._waiting) >= MOST_WAITING:
+        if len(self._waiting) >= self._most_waiting:
             self._flush()
 
     def _read_key(self, key: Any) -> Hashable:
@@ -261,6 +264,7 @@ class Wrapper(Accumulator):
         if isinstance(part, Wrapper):
             with part._lock:
                 part._siblings = self._crowd
+                part._most_waiting = max(MOST_WAITING // self._crowd, 128 * FIELDS)
                 part._fit()
         return part
 

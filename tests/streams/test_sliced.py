@@ -125,6 +125,7 @@ def test_missing_keys_are_a_slice_of_their_own_in_every_container(key):
         np.array([0.5, 1.5, 0.5, 1.5]),
         [date(2025, 1, 1), date(2025, 1, 2)] * 2,
         [1, "1", 1, "1"],
+        pd.Series(np.array(["2025-01-01", "2025-01-02"] * 2, "M8[ns]")),
     ],
     ids=repr,
 )

@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import streammetrics as sm
-from streammetrics.streams import windowed as module
+from streammetrics.streams import timed
 from tests.same import assert_same
 
 START, DAY = 1_735_689_600, 86_400
@@ -149,7 +149,7 @@ def test_a_sparse_feed_keeps_every_window_and_still_closes_them():
 
 
 def test_endless_wild_timestamps_take_bounded_memory(monkeypatch):
-    monkeypatch.setattr(module, "MOST_PANES_AHEAD", 5)
+    monkeypatch.setattr(timed, "MOST_PANES_AHEAD", 5)
     state = tick(binary(lateness=0), [0, *(t for day in range(1, 50) for t in (day * DAY, 1))])
     assert (state.set_aside, len(state._panes)) == (49, 6)
 
@@ -291,3 +291,16 @@ def test_thousands_of_cells_at_rest_are_small_and_still_right(shuffled):
                 expected = sm.BinaryMetrics(max_bins=256, missing="skip")
                 expected.update_many(y[own & (key == name)], p[own & (key == name)])
                 assert_same(window[name], expected)
+
+
+def test_with_no_lateness_a_wild_time_does_not_become_the_last_hour():
+    state = tick(binary(), [DAY, *range(150)])
+    assert state.last("1h").count == 150
+    assert tick(state, [DAY + 1, DAY + 2]).last("1h").count == 3
+    assert tick(binary(), [0, 1, 2, DAY]).last("1h").count == 1
+
+
+def test_slices_outside_hand_over_their_own_windows_once():
+    state = tick(sm.Sliced(binary(lateness=0)), [0, 10, 70, 20], key=list("aaab"))
+    assert {key: counts(closed) for key, closed in state.pop_closed().items()} == {"a": {0: 2}}
+    assert state.pop_closed() == {}
