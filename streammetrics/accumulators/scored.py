@@ -33,7 +33,16 @@ from ..core.histogram import fitted, merged, read_bins, scaled
 from ..core.labels import BinaryLabels
 from ..core.layout import State
 from ..core.packing import packed, unpacked
-from ..core.state import NO_WEIGHTS, add_events, check_max_bins, emptied, entry_point, plain
+from ..core.state import (
+    LONG,
+    NO_WEIGHTS,
+    add_events,
+    add_long,
+    check_max_bins,
+    emptied,
+    entry_point,
+    plain,
+)
 from ..formulas.bins import Bins
 
 MOST_WAITING = 1024  # single events wait for the kernel in buffers of this many
@@ -254,16 +263,28 @@ class ScoredEvents(Accumulator):
                 sample_weight is None
                 and type(y_true) is type(y_score) is np.ndarray
                 and y_true.ndim == y_score.ndim == 1
-                and len(y_true) == len(y_score) <= SHORT
+                and len(y_true) == len(y_score)
                 and (y_true.dtype, y_score.dtype) in _COMMON_TYPES
             ):
+                # Sound arrays are checked and counted in one pass. Any others take the two halves.
                 self._recent_sums = None
-                sound, moved = absorb_if_sound(self._state, y_true, y_score, self._limits)
-                if moved is not None:
-                    self._state = moved
+                if len(y_true) <= SHORT:
+                    sound, moved = absorb_if_sound(self._state, y_true, y_score, self._limits)
+                    if moved is not None:
+                        self._state = moved
+                else:
+                    sound = len(y_true) >= LONG and self._add_long_if_sound(y_true, y_score)
                 if sound:
                     return
             self.add(self.check(y_true, y_score, sample_weight))
+
+    def _add_long_if_sound(self, y_true: np.ndarray, y_score: np.ndarray) -> bool:
+        labels = self.check(y_true[:SHORT], y_score[:SHORT]).context
+        limits = labels.limits(self._score_type)
+        self._state, sound = add_long(self._state, y_true, y_score, None, at.UNWEIGHTED, limits)
+        if sound:
+            self._set_labels(labels)
+        return sound
 
     def update_counts(self, positives: Any, trials: Any, y_score: Any) -> None:
         """Count `positives` out of `trials` events at each score: one row, or columns of rows."""

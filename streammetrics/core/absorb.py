@@ -14,7 +14,7 @@ from numba import carray, int64, uint64
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from ..formulas.bins import Floats
-from ..formulas.jit import borrowed, kernel, stack, step
+from ..formulas.jit import borrowed, kernel, prefetch, stack, step
 from ..formulas.pointwise import (
     LN2,
     clipped,
@@ -170,11 +170,16 @@ def _scatter(
     ints, order, index = views(state)
     shift, slot_bits = ints[at.SHIFT], ints[at.SLOT_BITS]
     keeps_squares = ints[at.ROW_WIDTH] == at.WEIGHTED_ROW
+    # Looking rows up apart from adding to them lets the cache misses of many events overlap.
+    rows = carray(stack(BLOCK, np.uint32), len(keys))
+    for i in range(uint64(start), uint64(len(keys))):
+        rows[i] = index[slot_of(keys[i], shift, slot_bits)]
+        prefetch(ints, rows[i])
     for i in range(uint64(start), uint64(len(keys))):
         key, weight = keys[i], weights[i]
         if meaning != at.UNWEIGHTED and weight == 0.0:
             continue
-        row = uint64(index[slot_of(key, shift, slot_bits)])
+        row = uint64(rows[i])
         if (not row) | ((ints[row] ^ key) >> (shift & 63) != 0):
             row = uint64(claim_row(ints, order, index, key, key))
             if not row:
@@ -213,8 +218,13 @@ def absorb_through(
     raw_scores: Floats,
     raw_weights: Floats,
     meaning: int,
-) -> State:
-    """`absorb`, with a cache in front of the table unless `front` is empty. Drain it afterwards."""
+    limits: Floats | None,
+) -> tuple[State, bool]:
+    """`absorb`, with a cache in front of the table unless `front` is empty. Drain it afterwards.
+
+    With `limits`, the events are unchecked: each block is screened while it is at hand, which saves
+    a pass over memory. The first that fails ends the work half done, and False is returned.
+    """
     if meaning == at.SAMPLED:
         state = with_weights(state)
     label_space, key_space = stack(BLOCK, np.uint8), stack(BLOCK, np.int64)
@@ -223,24 +233,27 @@ def absorb_through(
         size = min(BLOCK, len(labels) - start)
         block, keys = carray(label_space, size), carray(key_space, size)
         scores, weights = carray(score_space, size), carray(weight_space, size)
-        for i in range(size):
-            block[i] = labels[uint64(start + i)]
+        given, raw = borrowed(labels)[start:][:size], borrowed(raw_scores)[start:][:size]
+        if limits is None:
+            for i in range(size):
+                block[i] = given[i]
+        elif not screen(given, raw, borrowed(limits), block):
+            return state, False
         if meaning != at.UNWEIGHTED:
             for i in range(size):
                 weights[i] = raw_weights[uint64(start + i)]
         elif not start:
             for i in range(size):
                 weights[i] = 1.0
-        raw = borrowed(raw_scores)[start : start + size]
         _add_sums(borrowed(state), block, raw, weights, meaning, scores, keys)
         if len(front):
-            size = hold(front, block, keys, raw)
+            size = hold(front, block, keys, given, raw)
             keys = carray(key_space, size)
         done = _scatter(borrowed(state), block, keys, weights, meaning, int64(0))
         while done < size:
             state = with_room(state, len(labels) - start - done)
             done = _scatter(state, block, keys, weights, meaning, done)
-    return state
+    return state, True
 
 
 @kernel()
@@ -248,7 +261,8 @@ def absorb(
     state: State, labels: np.ndarray, scores: Floats, weights: Floats, meaning: int
 ) -> State:
     """`state` with the events added, in place if there is room. UNWEIGHTED reads no weights."""
-    return absorb_through(carray(stack(1, np.int64), 0), state, labels, scores, weights, meaning)
+    no_front = carray(stack(1, np.int64), 0)
+    return absorb_through(no_front, state, labels, scores, weights, meaning, None)[0]
 
 
 @step(inline="always")

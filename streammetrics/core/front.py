@@ -36,10 +36,12 @@ def new_front(shift: int) -> Ints:
 
 
 @step()
-def hold(front: Ints, labels: np.ndarray, keys: Ints, scores: np.ndarray) -> int:
+def hold(
+    front: Ints, labels: np.ndarray, keys: Ints, y_true: np.ndarray, y_score: np.ndarray
+) -> int:
     """Tally a block. Events whose entry another bin has taken move to its start; says how many.
 
-    This loop leaves main memory idle, so it also fetches the block that follows `scores`.
+    This loop leaves main memory idle, so it also fetches what follows `y_true` and `y_score`.
     """
     shift = front[len(front) - 1] & 63
     tallies = carray(stack(BLOCK, np.uint64), len(keys))
@@ -53,7 +55,8 @@ def hold(front: Ints, labels: np.ndarray, keys: Ints, scores: np.ndarray) -> int
     for i in range(len(keys)):
         key, tally = keys[i], tallies[i]
         entry = tally & uint64(-ENTRY_WORDS)
-        prefetch(scores, BLOCK + i)
+        prefetch(y_true, BLOCK + i)
+        prefetch(y_score, BLOCK + i)
         low, span = front[entry], front[entry + uint64(SPAN)]
         if uint64(key - low) >= uint64(span):
             if not span:

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from . import layout as at
-from .absorb import absorb_through
+from .absorb import absorb, absorb_through
 from .errors import StreamMetricsError
 from .front import MOST_EVENTS, NO_FRONT, drained, new_front
 from .histogram import fitted, merged
-from .layout import Ints, State
+from .layout import State
 from .threads import EVENTS_PER_THREAD, in_parallel, parts_for
 
 MOST_BINS = 1 << 24
 CHUNK = 1 << 16  # events converted to float64 at a time: they stay in cache, and memory stays flat
+LONG = EVENTS_PER_THREAD
 NO_WEIGHTS = np.empty(0)
 _NO_ROWS = at.HEADER + 1  # the words of a state whose index has two empty slots
 
@@ -54,7 +56,7 @@ def emptied(state: State) -> State:
     return new_state(ints[at.MAX_BINS], score_type, state[at.THRESHOLD], state[at.SAMPLING_RATE])
 
 
-def plain(column: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+def plain(column: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
     """Contiguous and writable, copied if need be, so that a kernel is compiled only once."""
     if column.dtype == dtype and column.flags.carray:
         return column
@@ -64,39 +66,53 @@ def plain(column: np.ndarray, dtype: type = np.float64) -> np.ndarray:
 def add_events(
     state: State, labels: np.ndarray, scores: np.ndarray, weights: np.ndarray | None, meaning: int
 ) -> State:
-    """`state` with checked events added, on several cores when there are enough of them."""
+    """`state` with checked events added."""
+    if len(labels) >= LONG:
+        return add_long(state, labels, scores, weights, meaning)[0]
+    weights = NO_WEIGHTS if weights is None else plain(weights)
+    return absorb(state, labels, plain(scores), weights, meaning)
 
-    def add(part: State, span: slice, front: Ints) -> State:
-        for start in range(span.start, span.stop, CHUNK):
-            chunk = slice(start, min(start + CHUNK, span.stop))
-            chunk_weights = NO_WEIGHTS if weights is None else plain(weights[chunk])
-            part = absorb_through(
-                front, part, labels[chunk], plain(scores[chunk]), chunk_weights, meaning
-            )
-        return part
 
-    def add_apart(span: slice) -> State:
+def add_long(
+    state: State,
+    labels: np.ndarray,
+    scores: np.ndarray,
+    weights: np.ndarray | None,
+    meaning: int,
+    limits: np.ndarray | None = None,
+) -> tuple[State, bool]:
+    """Count on several cores, apart from the state, so that a failure leaves it as it was.
+
+    With `limits`, the events are screened on the way. If any fails, none is added: False.
+    """
+
+    def add_apart(span: slice) -> tuple[State, bool]:
         part, front = emptied(state), NO_FRONT
         part.view(np.int64)[at.SHIFT] = state.view(np.int64)[at.SHIFT]
-        # Stretches start short and grow, since the first events are the ones that settle the shift.
-        start, stretch = span.start, CHUNK // 2
-        while start < span.stop:
+        for stretch in _stretches(span):
             shift = part.view(np.int64)[at.SHIFT]
             if weights is None and not (len(front) and front[-1] == shift):
                 front = new_front(shift)
-            part = add(part, slice(start, min(start + stretch, span.stop)), front)
+            for start in range(stretch.start, stretch.stop, CHUNK):
+                chunk = slice(start, min(start + CHUNK, stretch.stop))
+                chunk_weights = NO_WEIGHTS if weights is None else plain(weights[chunk])
+                events = plain(labels[chunk], labels.dtype), plain(scores[chunk]), chunk_weights
+                part, sound = absorb_through(front, part, *events, meaning, limits)
+                if not sound:
+                    return part, False
             part = fitted(drained(part, front) if len(front) else part)
-            start, stretch = start + stretch, min(4 * stretch, MOST_EVENTS)
-        return part
+        return part, True
 
-    if len(labels) < EVENTS_PER_THREAD:
-        weights = NO_WEIGHTS if weights is None else plain(weights)
-        return absorb_through(NO_FRONT, state, labels, plain(scores), weights, meaning)
-    # Long batches are counted apart from the state, so an interrupt leaves it as it was.
-    total, *others = in_parallel(add_apart, parts_for(len(labels)))
-    for part in (*others, state):
-        total = merged(total, part)
-    return total
+    parts, sound = zip(*in_parallel(add_apart, parts_for(len(labels))), strict=True)
+    return (reduce(merged, (*parts, state)), True) if all(sound) else (state, False)
+
+
+def _stretches(span: slice) -> Iterator[slice]:
+    """They start short and grow, since the first events are the ones that settle the shift."""
+    start, length = span.start, CHUNK // 2
+    while start < span.stop:
+        yield slice(start, min(start + length, span.stop))
+        start, length = start + length, min(4 * length, MOST_EVENTS)
 
 
 def entry_point(function: Any, *example: Any) -> Callable[..., Any]:

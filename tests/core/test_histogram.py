@@ -85,3 +85,17 @@ def test_a_full_state_keeps_to_its_size(events_per_score, weighted):
     assert len(m.bins().low) == 16384
     assert m.nbytes < 3_000_000
     assert len(m.to_bytes()) < (1_000_000 if weighted else 500_000)
+
+
+@pytest.mark.parametrize("label_type", [np.int64, bool])
+def test_a_fault_at_the_end_of_a_long_batch_changes_nothing(label_type):
+    y, scores = SHAPES["balanced"].draw(np.random.default_rng(2), 1_200_000)
+    y, scores[-1] = y.astype(label_type), np.nan
+    strict, lenient = sm.BinaryMetrics(), sm.BinaryMetrics(missing="skip")
+    with pytest.raises(sm.InputError, match=r"y_score\[1199999\]"):
+        strict.update_many(y, scores)
+    assert strict.to_bytes() == sm.BinaryMetrics().to_bytes()
+    lenient.update_many(y, scores)
+    strict.update_many(y[:-1], scores[:-1])
+    assert (lenient.skipped, lenient.count) == (1, 1_199_999)
+    assert np.array_equal(lenient.bins(), strict.bins())
