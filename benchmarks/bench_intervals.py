@@ -8,8 +8,8 @@ ones with log-normal weights), and ten successes or failures for proportions.
 Peeking: two models err in opposite directions by amounts that give them the same expected log
 loss, and `verdict()` is read after each of 1,000 batches.
 
-Speed: from arrays to an AUC with its interval, beside rapidstats' percentile bootstrap with its
-default of 1,000 resamples. That takes a while, so it runs once.
+Speed: from arrays to an AUC with its interval, beside rapidstats' percentile bootstrap. That is
+slow, so it runs once, and with only 100 resamples where its default is 1,000.
 """
 
 import time
@@ -168,11 +168,12 @@ def speed_rows(events=1_000_000):
 
     seconds, results = race({"ours": ours})
     start = time.perf_counter()
-    low, _, high = rapidstats.Bootstrap(method="percentile", seed=0).roc_auc(labels == 1, scores)
+    bootstrap = rapidstats.Bootstrap(iterations=100, method="percentile", seed=0)
+    low, _, high = bootstrap.roc_auc(labels == 1, scores)
     theirs = time.perf_counter() - start
-    assert np.allclose(results["ours"], (low, high), atol=0.001), (results, low, high)
+    assert np.allclose(results["ours"], (low, high), atol=0.002), (results, low, high)
     path = "an AUC with its interval, 1M events"
-    yield versus(path, events, seconds["ours"], "rapidstats' bootstrap", theirs, 100)
+    yield versus(path, events, seconds["ours"], "rapidstats' 100 resamples", theirs, 100)
 
 
 def run():

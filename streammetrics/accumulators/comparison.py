@@ -20,7 +20,7 @@ from ..formulas.intervals import LEAST_OUTCOMES, Interval, Spread, effective, p_
 from .binary import BinaryMetrics
 from .binary_spreads import has_thin_class
 from .comparison_report import Verdict, comparison_report, verdict_of
-from .difference import Difference
+from .difference import Difference, auc_difference_bounds
 from .joint import Joint, cells_of_events
 from .report import Report
 from .scored import MOST_WAITING
@@ -170,7 +170,8 @@ class Comparison(Accumulator):
         gap = self._a.roc_auc() - self._b.roc_auc()
         cells, moments, _ = self._joint
         variance = paired.paired_delong(self._a.bins(), self._b.bins(), cells[:, 0], moments, gap)
-        return Spread(gap, variance, "plain", has_thin_class(self._a))
+        bounds = auc_difference_bounds(self._a, self._b)
+        return Spread(gap, variance, "plain", has_thin_class(self._a), bounds=bounds)
 
     def _loss_spread(self) -> Spread:
         self._a._need_probabilities()
@@ -192,7 +193,7 @@ class Comparison(Accumulator):
     def roc_auc_difference(self, confidence: float = 0.95) -> Difference:
         """DeLong's paired test. Above zero, A ranks better."""
         with self._lock:
-            return _tested(self._auc_spread(), confidence).within_bounds(self._a, self._b)
+            return _tested(self._auc_spread(), confidence)
 
     @figure("Log loss", A_MINUS_B, None)
     def log_loss_difference(self, confidence: float = 0.95) -> Difference:
@@ -209,7 +210,7 @@ class Comparison(Accumulator):
     def verdict(self, confidence: float = 0.95) -> Verdict:
         """Which model has the lower log loss. It stays valid however often you look."""
         with self._lock:
-            gap, _, _, thin, _ = self._loss_spread()
+            gap, _, _, thin = self._loss_spread()[:4]
             reach = paired.sequence_reach(self._sums, check_confidence(confidence))
             interval = Interval((gap - reach, gap + reach), thin)
             return verdict_of(interval, self._a.log_loss(), self._b.log_loss(), self.count)
@@ -222,11 +223,6 @@ class Comparison(Accumulator):
             if self._a.threshold is not None:
                 spreads["accuracy_difference"] = self._accuracy_spread()
             return spreads
-
-    def intervals(self, confidence: float = 0.95) -> dict[str, Interval]:
-        with self._lock:
-            auc = self.roc_auc_difference(confidence).interval
-            return super().intervals(confidence) | {"roc_auc_difference": auc}
 
     def report(self, names: tuple[str, str] = ("A", "B")) -> Report:
         """Both models' figures, their differences and the verdict, under the models' `names`."""
@@ -267,4 +263,5 @@ class Comparison(Accumulator):
 
 def _tested(spread: Spread, confidence: float) -> Difference:
     interval = spread.interval(z_of(check_confidence(confidence)))
-    return Difference(spread.value, interval, p_value(spread.value, spread.variance))
+    chance = p_value(spread.value, spread.variance)
+    return Difference(spread.value, interval, chance).within(spread.bounds)

@@ -19,7 +19,7 @@ from ..core.tally import SQUARES, WEIGHT, packed_rows, unpacked_rows
 from ..formulas import confusion
 from ..formulas.bins import Floats
 from ..formulas.classes import ClassCounts, one_vs_rest
-from ..formulas.intervals import Spread, proportion
+from ..formulas.intervals import Spread, share_of_events
 from .class_figures import DECISIONS, ClassFigures, check_choice
 from .class_report import class_report
 from .report import Matrix, Report
@@ -160,9 +160,10 @@ class Decisions(Accumulator, ClassFigures):
         with self._lock:
             wrong, right = self.class_counts().pooled[2:]
             wrong_squares, right_squares = self.class_counts(squared=True).pooled[2:]
+            count = self.count
         return {
-            "accuracy": proportion(right, wrong, right_squares, wrong_squares),
-            "error_rate": proportion(wrong, right, wrong_squares, right_squares),
+            "accuracy": share_of_events(right, wrong, right_squares, wrong_squares, count),
+            "error_rate": share_of_events(wrong, right, wrong_squares, right_squares, count),
         }
 
     def report(self) -> Report:

@@ -38,18 +38,17 @@ class Difference:
         thin = ", too few events" if self.interval.thin else ""
         return f"{self.value:+.4g} ({low:+.4g} to {high:+.4g}, p = {self.p_value:.2g}{thin})"
 
-    def within_bounds(self, a: Any, b: Any) -> Difference:
-        """This difference of AUCs, claiming no more than the two histograms resolve."""
-        (low_a, high_a), (low_b, high_b) = a.roc_auc_bounds(), b.roc_auc_bounds()
-        low, high = low_a - high_b, high_a - low_b
-        if not low < high or math.isnan(self.p_value):
+    def within(self, bounds: tuple[float, float] | None) -> Difference:
+        """This difference, claiming no more than is known: that its value lies in `bounds`."""
+        if bounds is None or math.isnan(self.p_value):
             return self
-        ends = min(self.interval[0], low), max(self.interval[1], high)
-        return Difference(
-            self.value,
-            Interval(ends, self.interval.thin),
-            1.0 if low <= 0.0 <= high else self.p_value,
-        )
+        chance = 1.0 if bounds[0] <= 0.0 <= bounds[1] else self.p_value
+        return Difference(self.value, self.interval.holding(bounds), chance)
+
+
+def auc_difference_bounds(a: Any, b: Any) -> tuple[float, float]:
+    (low_a, high_a), (low_b, high_b) = a.roc_auc_bounds(), b.roc_auc_bounds()
+    return low_a - high_b, high_a - low_b
 
 
 class Differences(dict[str, Difference]):
@@ -93,7 +92,7 @@ def compare(a: Accumulator, b: Accumulator, confidence: float = 0.95) -> Differe
         kinds = f"A {type(a).__name__} and a {type(b).__name__}"
         raise StreamMetricsError(f"{kinds} have no figure in common.")
     if hasattr(a, "roc_auc_bounds") and hasattr(b, "roc_auc_bounds") and "roc_auc" in differences:
-        differences["roc_auc"] = differences["roc_auc"].within_bounds(a, b)
+        differences["roc_auc"] = differences["roc_auc"].within(auc_difference_bounds(a, b))
     return differences
 
 

@@ -39,7 +39,7 @@ from ..core.tally import (
 from ..formulas import confusion
 from ..formulas.bins import Floats
 from ..formulas.classes import ClassCounts, weighted_mean
-from ..formulas.intervals import Spread, proportion
+from ..formulas.intervals import Spread, share_of_events
 from .binary import BinaryMetrics
 from .class_figures import DECISIONS, ClassFigures, check_choice
 from .class_ranking import ClassRanking
@@ -295,12 +295,11 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
 
     def spreads(self) -> dict[str, Spread]:
         with self._lock:
-            rows = self._outcomes.rows()
+            rows, count = self._outcomes.rows(), self.count
         is_right = keys_of(rows) <= PART  # no label is false or missed
-        sums = (
-            rows[side, field].sum() for field in (WEIGHT, SQUARES) for side in (is_right, ~is_right)
-        )
-        return {"subset_accuracy": proportion(*sums)}
+        right, wrong = rows[is_right].sum(axis=0), rows[~is_right].sum(axis=0)
+        sums = right[WEIGHT], wrong[WEIGHT], right[SQUARES], wrong[SQUARES]
+        return {"subset_accuracy": share_of_events(*sums, count)}
 
     def report(self) -> Report:
         return class_report(self.copy(), "Multilabel classification", "Label")

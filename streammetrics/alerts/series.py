@@ -44,6 +44,11 @@ class Tally(msgspec.Struct, frozen=True, array_like=True):
         return self.total / self.size
 
     @property
+    def variance(self) -> float:
+        """Of the mean, if events are independent."""
+        return self.noise / self.size / self.size
+
+    @property
     def scatter(self) -> float:
         """The variance that was seen between blocks, for a block of size 1."""
         return max(self.squares - self.total * self.mean, 0.0) / (self.blocks - 1.0)
@@ -79,8 +84,8 @@ def restored(y: float, scale: str) -> float:
 def reading(state: Any, name: str, spreads: dict[str, Spread], windows: int = 1) -> Tally | None:
     """One block's figure, or None if it is undefined. One with no known variance is given 0."""
     scale, count = scale_of(name, spreads), float(state.count)
-    value, variance, _, _, trials = spreads.get(name) or (state.figures([name])[name], 0.0, 0, 0, 0)
-    size = trials or count
+    spread = spreads.get(name) or Spread(state.figures([name])[name], 0.0, "plain", thin=False)
+    value, variance, size = spread.value, spread.variance, spread.trials or count
     if name == "roc_auc" and name in spreads:  # a coarse histogram blurs the AUC a little
         low, high = state.roc_auc_bounds()
         variance += ((high - low) / 8.0) ** 2
@@ -89,7 +94,7 @@ def reading(state: Any, name: str, spreads: dict[str, Spread], windows: int = 1)
         if not size > 0.0:
             return None
         value = math.inf if math.isnan(value) else value
-        variance = variance / (4.0 * value**3) if 0.0 < value < math.inf else 0.25 / size
+        variance = variance / value / value / value / 4.0 if 0.0 < value < math.inf else 0.25 / size
     elif scale == "angle":
         has_variance = 0.0 < value < 1.0 and variance >= 0.0
         variance = variance / (4.0 * value * (1.0 - value)) if has_variance else 0.25 / max(size, 1)
@@ -193,7 +198,7 @@ class Series(msgspec.Struct, array_like=True):
         if baseline.blocks < (1 if self.is_given and against != "history" else LEAST_BASELINE):
             return None
         factor, wobble, freedom = _noise(past, shared, tested.unit > 0.0)
-        variance = factor * (_sampling(tested, baseline) + baseline.noise / baseline.size**2)
+        variance = factor * (_sampling(tested, baseline) + baseline.variance)
         variance += wobble * (1.0 + 1.0 / baseline.blocks)
         return self._finding(tested, baseline.mean, variance, freedom)
 
@@ -217,7 +222,7 @@ class Series(msgspec.Struct, array_like=True):
 def _sampling(tested: Tally, baseline: Tally) -> float:
     """The variance that the baseline implies for so many events. Their own can only raise it."""
     implied = baseline.unit / baseline.blocks / tested.size if baseline.blocks else 0.0
-    return max(implied, tested.noise / tested.size**2)
+    return max(implied, tested.variance)
 
 
 def _noise(past: Tally, shared: Dispersion, has_variance: bool) -> tuple[float, float, float]:

@@ -11,8 +11,9 @@ GROUPS = 10
 
 
 def effective_events(bins: Bins) -> float:
+    """At least one, even where decay has left weights too small to square."""
     squares = bins.negative_squares.sum() + bins.positive_squares.sum()
-    return effective(float(bins.mass.sum()), float(squares))
+    return max(effective(float(bins.mass.sum()), float(squares)), 1.0)
 
 
 def shares_through(bins: Bins, scores: Floats) -> Floats:

@@ -29,12 +29,19 @@ class Interval(tuple[float, float]):
         interval.thin = bool(thin)
         return interval
 
+    def holding(self, bounds: tuple[float, float] | None) -> Interval:
+        """Widened, if need be, to take in all that a histogram leaves open."""
+        if bounds is None or math.isnan(self[0]):
+            return self
+        return Interval((min(self[0], bounds[0]), max(self[1], bounds[1])), self.thin)
+
 
 class Spread(NamedTuple):
     """A figure with its sampling variance.
 
     `scale` is where its error is nearest to symmetric. `trials` is the effective number of events
     behind a figure from 0 to 1, which still bounds it where the variance is zero or unknown.
+    Its intervals always hold `bounds`.
     """
 
     value: float
@@ -42,6 +49,7 @@ class Spread(NamedTuple):
     scale: Literal["share", "f1", "logit", "log", "plain"]
     thin: bool
     trials: float = 0.0
+    bounds: tuple[float, float] | None = None
 
     def interval(self, z: float) -> Interval:
         """The values within `z` standard errors, on the figure's own scale."""
@@ -60,7 +68,7 @@ class Spread(NamedTuple):
             ends = value / _growth(reach / value), value * _growth(reach / value)
         else:
             ends = value - reach, value + reach
-        return Interval(map(float, ends), self.thin)
+        return Interval(map(float, ends), self.thin).holding(self.bounds)
 
 
 def _growth(exponent: float) -> float:
@@ -96,7 +104,14 @@ def wilson(share: float, trials: float, z: float) -> tuple[float, float]:
     )
 
 
-def proportion(hits: float, misses: float, hit_squares: float, miss_squares: float) -> Spread:
+def unevenness(effective_count: float, count: float) -> float:
+    """The share of the events that uneven weights cost: 0 if all are equal."""
+    return max(1.0 - effective_count / count, 0.0) if count else 0.0
+
+
+def proportion(
+    hits: float, misses: float, hit_squares: float, miss_squares: float, uneven: float
+) -> Spread:
     """`hits / (hits + misses)`, from the weights and the squared weights of the two outcomes."""
     total = float(hits + misses)
     share, rest = ratio(float(hits), total), ratio(float(misses), total)
@@ -106,22 +121,27 @@ def proportion(hits: float, misses: float, hit_squares: float, miss_squares: flo
     else:
         trials = effective(total, hit_squares + miss_squares)
     fewest = min(effective(hits, hit_squares), effective(misses, miss_squares))
+    # A small sample tends to lack the rare large weights, and so to overrate itself. The 6 comes
+    # from simulation.
+    trials /= 1.0 + 6.0 * uneven / max(fewest, LEAST_OUTCOMES)
     return Spread(share, variance, "share", fewest < LEAST_OUTCOMES - 1e-6, trials)
 
 
-def confusion_spreads(counts: tuple[float, ...], squares: tuple[float, ...]) -> dict[str, Spread]:
+def confusion_spreads(
+    counts: tuple[float, ...], squares: tuple[float, ...], uneven: float
+) -> dict[str, Spread]:
     """The figures that are proportions, from tn, fp, fn, tp and their squared weights."""
     (tn, fp, fn, tp), (tn2, fp2, fn2, tp2) = counts, squares
-    jaccard = proportion(tp, fp + fn, tp2, fp2 + fn2)
+    jaccard = proportion(tp, fp + fn, tp2, fp2 + fn2, uneven)
     slope = 2.0 / (1.0 + jaccard.value) ** 2
     f1 = 2.0 * jaccard.value / (1.0 + jaccard.value)
     return {
-        "accuracy": proportion(tn + tp, fp + fn, tn2 + tp2, fp2 + fn2),
-        "error_rate": proportion(fp + fn, tn + tp, fp2 + fn2, tn2 + tp2),
-        "precision": proportion(tp, fp, tp2, fp2),
-        "recall": proportion(tp, fn, tp2, fn2),
-        "specificity": proportion(tn, fp, tn2, fp2),
-        "false_positive_rate": proportion(fp, tn, fp2, tn2),
+        "accuracy": proportion(tn + tp, fp + fn, tn2 + tp2, fp2 + fn2, uneven),
+        "error_rate": proportion(fp + fn, tn + tp, fp2 + fn2, tn2 + tp2, uneven),
+        "precision": proportion(tp, fp, tp2, fp2, uneven),
+        "recall": proportion(tp, fn, tp2, fn2, uneven),
+        "specificity": proportion(tn, fp, tn2, fp2, uneven),
+        "false_positive_rate": proportion(fp, tn, fp2, tn2, uneven),
         "f1": Spread(f1, jaccard.variance * slope**2, "f1", jaccard.thin, jaccard.trials),
         "jaccard": jaccard,
     }
@@ -129,6 +149,14 @@ def confusion_spreads(counts: tuple[float, ...], squares: tuple[float, ...]) -> 
 
 def is_thin(effective_count: float, count: float) -> bool:
     """Whether a class has too few events for a figure that is a mean over them."""
-    has_equal_weights = effective_count > 0.999 * count
+    has_equal_weights = unevenness(effective_count, count) < 0.001
     least = LEAST_OF_A_CLASS if has_equal_weights else LEAST_OF_A_WEIGHTED_CLASS
     return effective_count < least - 1e-6
+
+
+def share_of_events(
+    hits: float, misses: float, hit_squares: float, miss_squares: float, count: int
+) -> Spread:
+    """`proportion`, where each of the `count` events is a hit or a miss."""
+    uneven = unevenness(effective(hits + misses, hit_squares + miss_squares), count)
+    return proportion(hits, misses, hit_squares, miss_squares, uneven)

@@ -56,6 +56,7 @@ def probabilities_and_losses(scores: Floats, labels: Floats, is_logit: bool) -> 
     return scores, -np.log(np.minimum(np.maximum(likelihoods, EPSILON), 1.0 - EPSILON))
 
 
+@np.errstate(over="ignore", invalid="ignore")  # the loss of a huge logit has no finite square
 def probability_variances(bins: Bins, is_logit: bool, known: dict[str, float]) -> dict[str, float]:
     """The variances of the losses and of calibration. `known` holds the figures themselves."""
     labels = np.zeros(2 * len(bins.low))

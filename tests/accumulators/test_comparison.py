@@ -46,7 +46,9 @@ def test_a_coarse_joint_histogram_keeps_the_variance_even_of_near_twins(noise):
 def test_no_auc_verdict_falls_inside_the_histograms_bounds():
     events = two_models(70_000, 0.2)
     assert compared(*events).roc_auc_difference().is_clear
-    blurred = compared(*events, max_bins=16).roc_auc_difference()
+    coarse = compared(*events, max_bins=16)
+    blurred = coarse.roc_auc_difference()
+    assert coarse.interval("roc_auc_difference") == blurred.interval
     assert not blurred.is_clear and blurred.p_value == 1
 
 

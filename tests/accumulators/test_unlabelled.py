@@ -80,3 +80,9 @@ def test_unfit_states_are_refused():
         sm.score_drift(unlabelled([0.1]), unlabelled([0.1], score_type="logit"))
     with pytest.raises(sm.StreamMetricsError, match="Comparison has no single distribution"):
         sm.score_drift(sm.Comparison(), sm.Comparison())
+
+
+def test_a_reference_that_has_all_but_decayed_still_compares():
+    reference = unlabelled([0.1, 0.2])
+    reference.scale(1e-200)
+    assert sm.score_drift(reference, unlabelled([0.8, 0.9])).ks == 1
