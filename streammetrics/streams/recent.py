@@ -9,6 +9,7 @@ from typing import Any
 from ..accumulators.report import Report
 from ..core.accumulator import Accumulator
 from ..core.errors import StreamMetricsError
+from ..formulas.intervals import Spread
 from .stored import all_settings, layers, parameters, takes_time
 
 
@@ -42,6 +43,9 @@ class Recent(Accumulator):
 
     def figures(self, names: Iterable[str] | None = None) -> dict[str, float]:
         return self.current().figures(names)
+
+    def spreads(self) -> dict[str, Spread]:
+        return self.current().spreads()
 
     def report(self) -> Report:
         report: Report = self.current().report()

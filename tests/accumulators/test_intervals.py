@@ -127,3 +127,11 @@ def test_class_figures_have_the_intervals_of_the_same_binary_problem(weighted):
     assert soft.interval("error_rate") == pytest.approx(wanted["error_rate"], rel=1e-3)
     assert soft.interval("log_loss") == pytest.approx(wanted["log_loss"])
     assert tags.interval("subset_accuracy") == pytest.approx(wanted["accuracy"], rel=1e-3)
+
+
+def test_a_rolling_state_has_the_intervals_of_its_latest_events():
+    labels, scores = click_feed(900, rate=0.4)
+    rolling = sm.Rolling(sm.BinaryMetrics(), size=300)
+    rolling.update_many(labels, scores)
+    wanted = state_of(labels[-300:], scores[-300:]).interval("roc_auc")
+    assert rolling.interval("roc_auc") == pytest.approx(wanted)
