@@ -78,13 +78,29 @@ def claim_row(ints: Ints, order: np.ndarray, index: np.ndarray, low: int, high: 
     return row
 
 
-@kernel()
-def blank_like(state: State, capacity: int, row_width: int) -> State:
-    """A table with no rows, under a copy of the state's header."""
+@step(forceinline=True)
+def _slot_bits(capacity: int) -> int:
     slot_bits = 1
     while 1 << slot_bits < 2 * capacity:
         slot_bits += 1
-    blank = np.zeros(at.HEADER + capacity * row_width + (capacity + (1 << slot_bits) + 1) // 2)
+    return slot_bits
+
+
+@step(forceinline=True)
+def words_for(capacity: int, row_width: int) -> int:
+    return at.HEADER + capacity * row_width + (capacity + (1 << _slot_bits(capacity)) + 1) // 2
+
+
+@kernel()
+def blank_like(state: State, capacity: int, row_width: int) -> State:
+    """A table with no rows, under a copy of the state's header."""
+    return laid_out(np.zeros(words_for(capacity, row_width)), state, capacity, row_width)
+
+
+@step()
+def laid_out(blank: State, state: State, capacity: int, row_width: int) -> State:
+    """`blank_like`, in zeroed memory of the caller's."""
+    slot_bits = _slot_bits(capacity)
     ints, source = blank.view(np.int64), state.view(np.int64)
     for word in range(at.HEADER):
         ints[word] = source[word]
