@@ -14,14 +14,15 @@ from numba.typed import List
 
 from ..core import layout as at
 from ..core.absorb import absorb
-from ..core.histogram import fitted, merged, rebuilt, scaled
+from ..core.histogram import fitted, laid_out, merged, rebuilt, scaled, words_for
 from ..core.keys import key_of_probability, key_of_real
 from ..core.layout import Ints, State
 from ..core.packing import pack, unpack
 from ..formulas.bins import Floats
-from ..formulas.jit import kernel, step
+from ..formulas.jit import borrowed, kernel, step
 
 States = Any
+MOST_FIRST_ROWS = 2048
 
 
 @kernel()
@@ -38,8 +39,8 @@ def grow(states: States, blank: State, size: int) -> None:
 
 
 @step()
-def _least_shift(state: State, scores: Floats) -> int:
-    """A shift that any state with these scores must reach, or 0 if they do not tell.
+def _least_shift(state: State, scores: Floats) -> tuple[int, int]:
+    """A shift that a state with these scores must reach (0 if they do not tell), and their bins.
 
     The scores are marked in a bitmap 32 times finer than the histogram, and its set bits stand in
     for the sorted rows from which `fitted` would find the shift.
@@ -68,11 +69,11 @@ def _least_shift(state: State, scores: Floats) -> int:
             joined_at[shift + 64 - leading_zeros(current ^ previous)] += 1
             bins, previous, bits = bins + 1, current, bits & (bits - 1)
     if bins <= max_bins:
-        return 0
+        return 0, 0
     while bins > max_bins:
         shift += 1
         bins -= joined_at[shift]
-    return shift
+    return shift, bins
 
 
 @step()
@@ -82,10 +83,34 @@ def _prepared(state: State, scores: Floats) -> State:
     max_bins = ints[at.MAX_BINS]
     if ints[at.SHIFT] or len(scores) <= max_bins or state[at.SAMPLING_RATE] != 1.0:
         return state
-    shift = _least_shift(state, scores[: 16 * max_bins])
+    sample = scores[: 16 * max_bins]
+    shift, bins = _least_shift(state, sample)
     if not shift:
         return state
+    if not ints[at.SIZE] and ints[at.CAPACITY] >= bins:
+        ints[at.SHIFT] = shift
+        return state
     return rebuilt(state, max(max_bins, ints[at.SIZE]), ints[at.ROW_WIDTH], shift)
+
+
+@step(forceinline=True)
+def _first_table(state: State, events: int, meaning: int) -> tuple[int, int]:
+    """The capacity and the row width for a state's first events."""
+    ints = borrowed(state).view(np.int64)
+    row_width = at.WEIGHTED_ROW if meaning == at.SAMPLED else ints[at.ROW_WIDTH]
+    return min(events, ints[at.MAX_BINS], MOST_FIRST_ROWS), row_width
+
+
+@kernel()
+def first_table_edges(states: States, cells: Ints, edges: Ints, meaning: int) -> Ints:
+    """Where each run's table would lie in one block of memory, for the cells that have none."""
+    words = np.zeros(len(edges), np.int64)
+    for run in range(len(cells)):
+        words[run + 1], state = words[run], states[cells[run]]
+        if not state.view(np.int64)[at.CAPACITY]:
+            capacity, row_width = _first_table(state, edges[run + 1] - edges[run], meaning)
+            words[run + 1] += words_for(capacity, row_width)
+    return words
 
 
 @kernel()
@@ -93,17 +118,29 @@ def absorb_runs(
     states: States,
     cells: Ints,
     edges: Ints,
+    block: Floats,
     labels: np.ndarray,
     scores: Floats,
     weights: Floats,
     meaning: int,
 ) -> None:
-    """Add the events between each two edges to a cell. Threads may share `states`, not cells."""
+    """Add the events between each two edges to a cell. Threads may share `states`, not cells.
+
+    `block` is zeroed memory for the cells' first tables, or else empty.
+    """
+    used = 0
     for run in range(len(cells)):
         rows, state = slice(edges[run], edges[run + 1]), states[cells[run]]
+        own = borrowed(scores)[rows]
+        if len(block) and not state.view(np.int64)[at.CAPACITY]:
+            capacity, row_width = _first_table(state, len(own), meaning)
+            start, used = used, used + words_for(capacity, row_width)
+            state = laid_out(block[start:used], state, capacity, row_width)
         if meaning == at.UNWEIGHTED:  # an event with no weight would occupy no bin
-            state = _prepared(state, scores[rows])
-        states[cells[run]] = absorb(state, labels[rows], scores[rows], weights[rows], meaning)
+            state = _prepared(state, own)
+        states[cells[run]] = absorb(
+            state, borrowed(labels)[rows], own, borrowed(weights)[rows], meaning
+        )
 
 
 @kernel()

@@ -15,7 +15,7 @@ from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.layout import Ints, State
 from ..core.state import emptied
-from ..core.threads import in_parallel, parts_for
+from ..core.threads import EVENTS_PER_THREAD, in_parallel, parts_for
 from . import cell_kernels as kernels
 from .grouping import first_rows, runs, sorted_events
 
@@ -204,18 +204,20 @@ def _add(
 def _absorb(
     states: kernels.States, cells: Ints, meaning: int, edges: Ints, *events: np.ndarray
 ) -> None:
-    def absorb(first: int, last: int) -> None:
-        kernels.absorb_runs(states, cells[first:last], edges[first : last + 1], *events, meaning)
-
     threads = len(parts_for(edges[-1]))
-    if threads == 1:
-        return absorb(0, len(cells))
+    if edges[-1] < EVENTS_PER_THREAD:
+        return kernels.absorb_runs(states, cells, edges, np.empty(0), *events, meaning)
+    # Threads that ask for thousands of small arrays wait on each other in the system's allocator,
+    # so new cells share one block. A cell takes from it only once, which bounds what lies unused.
+    words = kernels.first_table_edges(states, cells, edges, meaning)
+    block = np.zeros(words[-1])
     # An event in a small slice costs more than one in a large, so threads take work as they go.
     cuts = np.searchsorted(edges, np.linspace(0, edges[-1], 32 * threads)[:-1]).tolist()
     spans = iter(list(pairwise([*cuts, len(cells)])))
 
     def work(thread: int) -> None:
-        for span in spans:
-            absorb(*span)
+        for first, last in spans:
+            own = cells[first:last], edges[first : last + 1], block[words[first] : words[last]]
+            kernels.absorb_runs(states, *own, *events, meaning)
 
     in_parallel(work, range(threads))

@@ -77,6 +77,12 @@ def one_key(key: Any, by: tuple[str, ...] | None) -> Hashable:
     return parts[0] if len(parts) == 1 else parts
 
 
+def keys_at(names: Sequence[Hashable], codes: np.ndarray) -> list[Hashable]:
+    if isinstance(names, range):  # whole numbers that are their own codes
+        return codes.tolist()
+    return [names[code] if code >= 0 else None for code in codes.tolist()]
+
+
 def numbered_keys(keys: list[Hashable]) -> Coded:
     """For keys that `one_key` has read."""
     return factorize(keys if isinstance(keys[0], str | tuple) else np.fromiter(keys, object), "key")
@@ -134,9 +140,7 @@ def _combined(columns: list[Coded]) -> Coded:
         pairs = (codes.astype(np.int64) + 1) * (len(more_names) + 1) + (more.astype(np.int64) + 1)
         codes, names = _coded_column(pairs)
     rows = first_rows(plain(codes, np.int32), len(names))
-    parts = (
-        [names[at] if at >= 0 else None for at in own[rows].tolist()] for own, names in columns
-    )
+    parts = (keys_at(own_names, own[rows]) for own, own_names in columns)
     dense = np.empty(len(names), np.int32)
     dense[codes[rows]] = np.arange(len(rows))
     return dense[codes], list(zip(*parts, strict=True))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import count, filterfalse, repeat
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +16,16 @@ from ..core.layout import Ints
 from . import tables
 from .cells import KernelCells, ObjectCells
 from .grouping import first_rows
-from .slice_keys import PLAIN_KEYS, Coded, Overflow, coded_keys, key_name, numbered_keys, one_key
+from .slice_keys import (
+    PLAIN_KEYS,
+    Coded,
+    Overflow,
+    coded_keys,
+    key_name,
+    keys_at,
+    numbered_keys,
+    one_key,
+)
 from .wrapper import ABSENT, Wrapper
 
 OVERFLOW_CELL = 0
@@ -101,7 +111,7 @@ class Sliced(Wrapper):
         batch = batch._replace(columns=batch.columns[:-1], context=context)
         self._total.add(batch)
         present = codes[first_rows(codes, len(names))]
-        cells = self._cells_for([names[code] if code >= 0 else None for code in present.tolist()])
+        cells = self._cells_for(keys_at(names, present))
         groups: Any = np.arange(len(cells))
         if self._has_overflow:
             cells, groups = np.unique(cells, return_inverse=True)
@@ -118,12 +128,9 @@ class Sliced(Wrapper):
     def _cells_for(self, keys: list[Hashable]) -> Ints:
         """The cell of each of these distinct keys. New keys get one while there is room."""
         cell_of = self._cell_of
-        cells = list(map(cell_of.get, keys))
-        if None in cells:
-            new = [key for key, cell in zip(keys, cells, strict=True) if cell is None]
+        if new := list(filterfalse(cell_of.__contains__, keys)):
             self._admit(new)
-            cells = [cell_of.get(key, OVERFLOW_CELL) for key in keys]
-        return np.array(cells, np.int64)
+        return np.fromiter(map(cell_of.get, keys, repeat(OVERFLOW_CELL)), np.int64, len(keys))
 
     def _admit(self, keys: list[Hashable]) -> None:
         cell_of, pinned = self._cell_of, self._pinned
@@ -135,7 +142,7 @@ class Sliced(Wrapper):
         self._has_overflow |= len(others) > room
         if pinned:
             admitted += [key for key in keys if key in pinned]
-        cell_of.update((key, cell) for cell, key in enumerate(admitted, len(cell_of) + 1))
+        cell_of.update(zip(admitted, count(len(cell_of) + 1)))
         self._fit(len(cell_of))
         self._cells.grow(len(cell_of) + 1, self._new_part)
 
