@@ -99,7 +99,9 @@ def average_precision(bins: Bins) -> float:
     to_come = np.where(bins.low < bins.high, bins.positive_place, 0.0)[::-1]
     squares = (bins.negative_squares + bins.positive_squares)[::-1]
     own = np.minimum(squares / mass, positives)
-    precision = (found - to_come * (positives - own)) / (flagged - to_come * (mass - own))
+    # Extreme weights can round what is flagged by then down to nothing.
+    flagged = np.maximum(flagged - to_come * (mass - own), np.finfo(np.float64).tiny)
+    precision = np.minimum(found - to_come * (positives - own), flagged) / flagged
     return ratio(float(np.sum(positives * precision)), float(np.sum(positives)))
 
 
