@@ -42,7 +42,7 @@ def grow(states: States, blank: State, size: int) -> None:
 def _least_shift(state: State, scores: Floats) -> tuple[int, int]:
     """A shift that a state with these scores must reach (0 if they do not tell), and their bins.
 
-    The scores are marked in a bitmap 32 times finer than the histogram, and its set bits stand in
+    The scores are marked in a bitmap 8 times finer than the histogram, and its set bits stand in
     for the sorted rows from which `fitted` would find the shift.
     """
     ints = state.view(np.int64)
@@ -53,7 +53,7 @@ def _least_shift(state: State, scores: Floats) -> tuple[int, int]:
         keys[i] = key_of_probability(scores[i]) if is_probability else key_of_real(scores[i])
         low, high = min(low, keys[i]), max(high, keys[i])
     shift = 1
-    while (high >> shift) - (low >> shift) >= 32 * max_bins:
+    while (high >> shift) - (low >> shift) >= 8 * max_bins:
         shift += 1
     first = low >> shift
     bitmap = np.zeros(((high >> shift) - first) // 64 + 1, np.int64)
@@ -83,7 +83,7 @@ def _prepared(state: State, scores: Floats) -> State:
     max_bins = ints[at.MAX_BINS]
     if ints[at.SHIFT] or len(scores) <= max_bins or state[at.SAMPLING_RATE] != 1.0:
         return state
-    sample = scores[: 16 * max_bins]
+    sample = scores[: 4 * max_bins]
     shift, bins = _least_shift(state, sample)
     if not shift:
         return state

@@ -110,7 +110,7 @@ class KernelCells:
         kernels.limit(states, self._blank.view(np.int64)[at.MAX_BINS])
         for batch in self._waiting:
             *columns, codes = batch.columns
-            cells = codes[first_rows(codes, self._size)].astype(np.int64)
+            cells = codes[first_rows(codes, self._size, False)].astype(np.int64)
             group_of = np.empty(self._size + 1, np.int32)
             group_of[cells + 1] = np.arange(len(cells))
             _add(states, batch._replace(columns=tuple(columns)), codes, group_of, cells)

@@ -16,8 +16,8 @@ from ..formulas.jit import kernel, prefetch
 
 
 @kernel()
-def first_rows(codes: np.ndarray, size: int) -> Ints:
-    """The row at which each code first appears, in rising order. Codes run from -1 to size - 1."""
+def first_rows(codes: np.ndarray, size: int, has_missing: bool) -> Ints:
+    """The row at which each code first appears, in order. Codes are below `size`; -1 is missing."""
     seen = np.zeros(size + 1, np.uint8)
     rows = np.empty(min(size + 1, len(codes)), np.int64)
     found = 0
@@ -26,6 +26,8 @@ def first_rows(codes: np.ndarray, size: int) -> Ints:
             seen[uint64(codes[row] + 1)] = 1
             rows[found] = row
             found += 1
+            if found == size and not has_missing:
+                break
     return rows[:found]
 
 

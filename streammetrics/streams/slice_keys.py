@@ -139,7 +139,7 @@ def _combined(columns: list[Coded]) -> Coded:
     for more, more_names in columns[1:]:
         pairs = (codes.astype(np.int64) + 1) * (len(more_names) + 1) + (more.astype(np.int64) + 1)
         codes, names = _coded_column(pairs)
-    rows = first_rows(plain(codes, np.int32), len(names))
+    rows = first_rows(plain(codes, np.int32), len(names), False)
     parts = (keys_at(own_names, own[rows]) for own, own_names in columns)
     dense = np.empty(len(names), np.int32)
     dense[codes[rows]] = np.arange(len(rows))
