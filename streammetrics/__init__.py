@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .accumulators.confusion import ConfusionMatrix as ConfusionMatrix
     from .accumulators.difference import compare as compare
     from .accumulators.histogram import ScoreHistogram as ScoreHistogram
+    from .accumulators.logged import LoggedDecisions as LoggedDecisions
     from .accumulators.multiclass import MulticlassMetrics as MulticlassMetrics
     from .accumulators.multilabel import MultilabelMetrics as MultilabelMetrics
     from .accumulators.report import Report as Report
@@ -47,6 +48,7 @@ _MODULES = {
     "InputError": "core.errors",
     "JoinFullError": "streams.join_steps",
     "LabelJoin": "streams.join",
+    "LoggedDecisions": "accumulators.logged",
     "MergeError": "core.errors",
     "MulticlassMetrics": "accumulators.multiclass",
     "MultilabelMetrics": "accumulators.multilabel",

@@ -61,6 +61,10 @@ def two_models(rng, n):
     return events | {"score_a": score_a, "score_b": score_b}
 
 
+def logged(rng, n):
+    return gappy(rng, n) | {"y_pred": rng.integers(0, 2, n)}
+
+
 def grouped(rng, n):
     return gappy(rng, n) | {"group": rng.integers(0, 9, n)}
 
@@ -88,6 +92,7 @@ SUBJECTS = {
     "comparison": Subject(lambda: sm.Comparison(max_bins=32, missing="skip"), two_models),
     "grouped": Subject(lambda: sm.GroupedAUC(missing="skip"), grouped),
     "histogram": Subject(lambda: sm.ScoreHistogram(max_bins=16), scored),
+    "logged": Subject(lambda: sm.LoggedDecisions(max_bins=16, missing="skip"), logged),
     "sliced": Subject(coarse_slices, keyed),
     "windowed": Subject(lambda: sm.Windowed(coarse_slices(), "2h", "1h"), keyed_and_timed),
 }

@@ -9,14 +9,17 @@ from typing import Annotated
 import typer
 
 from streammetrics import __version__
+from streammetrics.cli.compare import compare
 from streammetrics.cli.demo import demo
 from streammetrics.cli.merge import merge
+from streammetrics.cli.options import as_options
 from streammetrics.cli.report import report
 from streammetrics.cli.startup import tune_process
 from streammetrics.core.errors import MissingExtraError, StreamMetricsError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(report)
+app.command()(compare)
 app.command()(merge)
 app.command()(demo)
 
@@ -43,5 +46,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="streammetrics")
     except (StreamMetricsError, MissingExtraError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {as_options(str(error))}", file=sys.stderr)
         sys.exit(1)

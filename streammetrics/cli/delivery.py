@@ -1,53 +1,57 @@
 """Sending a command's result where the output options say."""
 
-from __future__ import annotations
-
-import io
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from streammetrics.io.evaluate import Evaluation
+from streammetrics.cli import options
 
 
-@dataclass(frozen=True)
+@options.group()
 class Delivery:
     """The output options."""
 
-    format: str | None = None
-    output: Path | None = None
-    save: Path | None = None
+    format: options.Format = None
+    output: options.Output = None
+    html: options.Html = None
+    save: options.Save = None
 
-    def check(self, inputs: Sequence[str], *, inputs_are_states: bool = False) -> None:
-        """Fail now rather than after a long run. Only a state may be saved over a state."""
+    def check(self, inputs: Sequence[str], states: Sequence[str] = ()) -> None:
+        """Fail now rather than after a long run. Only a state may be saved over one of `states`."""
         from streammetrics.io.output import check_destination
 
+        keep: list[Any] = list(inputs)
         if self.save:
-            check_destination(self.save, [] if inputs_are_states else inputs)
-        if self.output:
-            check_destination(self.output, [*inputs, self.save] if self.save else inputs)
+            check_destination(self.save, keep)
+        keep += [*states, *filter(None, [self.save])]
+        for path in filter(None, (self.output, self.html)):
+            check_destination(path, keep)
+            keep.append(path)
+        if self.html or self._kind() == "html":
+            from streammetrics.render.page import plotly_script
 
-    def send(self, evaluation: Evaluation, threshold: float | None = None) -> None:
-        """Save the state as it is, and give its report, at another `threshold` if one is given."""
+            plotly_script()
+
+    def send(self, state: Any, report: Any) -> None:
+        """Save the state, and give the report."""
         from streammetrics.io.output import write_atomically
 
-        state = evaluation.state
-        report = (state if threshold is None else state.with_threshold(threshold)).report()
-        report.source.update(evaluation.source)
-        report.notes.extend(evaluation.notes)
+        report.notes = [options.as_options(note) for note in report.notes]
         if self.save:
             write_atomically(self.save, state.to_bytes())
+        for path, kind in ((self.html, "html"), (self.output, self._kind())):
+            if path:
+                write_atomically(path, _as_text(report, kind).encode(errors="replace"))
         if self.output:
-            text = _as_text(report, self.format or self.output.suffix.lower().lstrip("."))
-            write_atomically(self.output, text.encode(errors="replace"))
-        elif self.format in (None, "table"):
+            return
+        if self.format in (None, "table"):
             from streammetrics.render.terminal import print_report
 
             print_report(report)
         else:
             print(_as_text(report, self.format), end="")
+
+    def _kind(self) -> str | None:
+        return self.format or (self.output and self.output.suffix.lower().lstrip("."))
 
 
 def _as_text(report: Any, kind: str | None) -> str:
@@ -57,10 +61,4 @@ def _as_text(report: Any, kind: str | None) -> str:
         return export.to_json(report) + "\n"
     if kind == "csv":
         return export.to_csv(report)
-    from rich.console import Console
-
-    from streammetrics.render.terminal import print_report
-
-    page = io.StringIO()
-    print_report(report, Console(file=page, width=100, color_system=None))
-    return page.getvalue()
+    return report.to_html() if kind == "html" else f"{report}\n"

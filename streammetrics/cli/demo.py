@@ -12,25 +12,24 @@ _CLICK_RATE = 0.01
 _THRESHOLD = 0.04  # at the usual 0.5, a click model predicts no clicks at all
 
 
+@options.grouped()
 def demo(
     events: Annotated[
         int, typer.Option(min=1, metavar="N", help="How many impressions to generate.")
     ] = 2_000_000,
     threshold: options.Threshold = _THRESHOLD,
-    format: options.Format = None,
-    output: options.Output = None,
-    save: options.Save = None,
+    *,
+    delivery: Delivery,
 ) -> None:
     """Report on a generated click feed. Needs no file and no download."""
     from streammetrics.io.evaluate import Evaluation
     from streammetrics.io.generated import click_feed
     from streammetrics.io.job import Job
 
-    delivery = Delivery(format, output, save)
     delivery.check([])
     state = Job(threshold=threshold).new_state()
     for seed, start in enumerate(range(0, events, _EVENTS_PER_BATCH)):
         state.update_many(*click_feed(min(_EVENTS_PER_BATCH, events - start), seed, _CLICK_RATE))
     source = {"data": "a generated click feed, not real traffic"}
     advice = "To measure your own predictions, run: streammetrics report FILE"
-    delivery.send(Evaluation(state, source, [advice]))
+    delivery.send(state, Evaluation(state, source, [advice]).report())

@@ -7,6 +7,7 @@ apart may be in another batch.
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
@@ -72,14 +73,28 @@ def readings(column: pa.Array, time_format: str | None = None) -> Readings:
     return found
 
 
-def ambiguity(column: pa.Array, found: Readings) -> InputError:
+def ambiguity(column: pa.Array, found: Mapping[str | None, np.ndarray]) -> InputError:
     """The error for a column that is left with several readings."""
     one, other, *_ = found.values()
-    position = first(one != other) or 0
-    days = (np.datetime64(int(times[position]), "us").astype("M8[D]") for times in found.values())
+    position = first(one.view(np.int64) != other.view(np.int64)) or 0
+    days = (times.view("M8[us]")[position].astype("M8[D]") for times in found.values())
     problem = f"which could be {' or '.join(map(str, days))}, and no other row tells which"
     remedy = f"Set {{setting}} to {' or '.join(map(str, found))}."
     return InputError("time", column[position].as_py(), problem, position, remedy, "time_format")
+
+
+def conflict(column: pa.Array, earlier: Sequence[str | None]) -> InputError:
+    """The error for a column that fits none of the readings that earlier rows left."""
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    position = 0
+    if earlier[0] in ORDERS:
+        try:
+            readings(column, earlier[0])
+        except InputError as error:
+            position = error.position or 0
+    problem = f"but earlier times were {' or '.join(map(str, earlier))}"
+    remedy = "Read such files in runs of their own, and merge the states."
+    return InputError("time", column[position].as_py(), problem, position, remedy)
 
 
 def _cast(text: pa.Array, time_format: str | None) -> Readings | None:

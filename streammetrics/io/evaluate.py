@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import os
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import Any
 
 import streammetrics
-from streammetrics.core.errors import InputError
-from streammetrics.io.files import display_name, open_binary, open_table
-from streammetrics.io.formats.table import Chunk, FileError, ReadOptions, Table
+from streammetrics.core.errors import MergeError
+from streammetrics.io.files import open_binary
+from streammetrics.io.formats.table import FileError, ReadOptions
 from streammetrics.io.job import Job
-from streammetrics.io.names import column_title, plain
-
-# One thread cuts the chunks and counts them, and cannot keep more parsers than this busy.
-_MOST_THREADS = 4
-_MOST_FILES_NAMED = 3
+from streammetrics.io.reading import Progress, Reading, listed
 
 
 @dataclass
@@ -29,101 +21,56 @@ class Evaluation:
     state: Any
     source: dict[str, str]
     notes: list[str] = field(default_factory=list)
+    make_report: Callable[[], Any] | None = None  # in place of the state's own
+
+    def report(self) -> Any:
+        report = (self.make_report or self.state.report)()
+        report.source.update(self.source)
+        report.notes.extend(self.notes)
+        return report
 
 
 def evaluate_files(
     job: Job,
     paths: Sequence[str],
     options: ReadOptions | None = None,
-    on_progress: Callable[[int, int], None] = lambda bytes_read, events: None,
+    on_progress: Progress | None = None,
+    new_state: Callable[[Job], Any] = Job.new_state,
 ) -> Evaluation:
     """Stream files through a job. An error names the file, the row and the option that helps."""
-    state = job.new_state()
-    taken: dict[str, dict[str, None]] = {}  # the values are ordered sets
-    empty = []
-    bytes_before = 0
-    for path in paths:
-        with (
-            open_binary(path) as file,
-            open_table(file, options or ReadOptions(), job.expected_names()) as table,
-        ):
-            if not table.names:
-                empty.append(path)
-                continue
-            found = job.find_columns(table.names, option_prefix="--")
-            if table.sheet is not None:
-                taken.setdefault("sheet", {})[table.sheet] = None
-            for name, role in job.roles().items():
-                taken.setdefault(role.setting, {})[column_title(table.names, found[name])] = None
-            for _ in _count_chunks(job, state, table, found):
-                on_progress(bytes_before + _position(file), state.count)
-            bytes_before += _position(file)
+    reading = Reading(new_state, options=options, on_progress=on_progress)
+    job = reading.read(job, paths)
+    state = reading.state()
     if not state.count:
-        lack = "No row has both a label and a score" if state.skipped else "There are no rows"
-        raise FileError(f"{_listed(paths)}: {lack}.")
-    source = {"file" if len(paths) == 1 else "files": _listed(paths)}
-    source |= {setting: ", ".join(titles) for setting, titles in taken.items()}
-    return Evaluation(state, source, [f"Nothing is in {_listed(empty)}."] if empty else [])
+        needed = dict.fromkeys(role.setting for role in job.roles().values())
+        *others, last = (f"a {name}" for name in needed if name not in ("by", "weight", "versus"))
+        lack = f"both {others[0]} and " if len(others) == 1 else "".join(f"{x}, " for x in others)
+        problem = f"No row has {lack}{last}" if state.skipped else "There are no rows"
+        raise FileError(f"{listed(paths)}: {problem}.")
+    return Evaluation(state, named_files("file", paths) | reading.columns, reading.notes)
+
+
+def read_state(path: str) -> Any:
+    """The state that was saved in a file."""
+    with open_binary(path) as file:
+        return streammetrics.from_bytes(file.read())
 
 
 def merge_files(paths: Sequence[str]) -> Evaluation:
     """Add up saved states, holding one at a time."""
-    total = None
-    for path in paths:
-        with open_binary(path) as file:
-            state = streammetrics.from_bytes(file.read())
-            if total is None:
-                total = state
-            else:
-                total.merge(state)
-    return Evaluation(total, {"state" if len(paths) == 1 else "states": _listed(paths)})
+    total = read_state(paths[0])
+    if not hasattr(total, "report"):
+        raise FileError(f"{paths[0]}: It holds a {type(total).__name__}, which has no report.")
+    for path in paths[1:]:
+        try:
+            if not hasattr(total, "merge"):
+                raise MergeError(f"A {type(total).__name__} does not merge. Save its sink instead.")
+            total.merge(read_state(path))
+        except MergeError as error:
+            raise FileError(f"{listed([path])}: {error}") from error
+    return Evaluation(total, named_files("state", paths))
 
 
-def _count_chunks(job: Job, state: Any, table: Table, found: dict[str, int]) -> Iterator[None]:
-    """Count a table, pausing after each chunk."""
-
-    def clean(chunk: Chunk) -> dict[str, Any]:
-        return job.clean(dict(zip(found, chunk.parse(), strict=True)))
-
-    with closing(_work_ahead(clean, table.chunks(list(found.values())))) as cleaned:
-        for chunk, result in cleaned:
-            try:
-                job.count(state, result.result())
-            except InputError as error:
-                title = column_title(table.names, found[error.field])
-                raise FileError(_worded(error, title, chunk)) from error
-            yield
-
-
-def _work_ahead(
-    work: Callable[[Chunk], Any], chunks: Iterable[Chunk]
-) -> Generator[tuple[Chunk, Future[Any]], None, None]:
-    """Each chunk in order, while threads work on the next few. `Executor.map` would read all."""
-    threads = min(os.cpu_count() or 1, _MOST_THREADS)
-    waiting: deque[tuple[Chunk, Future[Any]]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for chunk in chunks:
-            waiting.append((chunk, pool.submit(work, chunk)))
-            if len(waiting) > threads + 1:
-                yield waiting.popleft()
-        yield from waiting
-
-
-def _worded(error: InputError, title: str, chunk: Chunk) -> str:
-    place = repr(title)
-    if error.position is not None:
-        place = f"At {chunk.place(error.position)}, {place}"
-    message = error.worded(place, "--" + error.setting.replace("_", "-"))
-    if isinstance(error.value, str) and plain(error.value) == plain(title):
-        message += " The header is repeated there: give the files one by one, not joined."
-    return message
-
-
-def _position(file: IO[bytes]) -> int:
-    return file.tell() if not file.closed and file.seekable() else 0
-
-
-def _listed(paths: Sequence[str]) -> str:
-    named = ", ".join(map(display_name, paths[:_MOST_FILES_NAMED]))
-    rest = len(paths) - _MOST_FILES_NAMED
-    return f"{named} and {rest:,} more" if rest > 0 else named
+def named_files(kind: str, paths: Sequence[str]) -> dict[str, str]:
+    """A line of a report's source."""
+    return {kind if len(paths) == 1 else f"{kind}s": listed(paths)}

@@ -68,6 +68,7 @@ class Job:
     id: str | None = None
     unlabelled: bool = False
     feed: Literal["predictions", "labels", "positives"] | None = None  # one side of a `LabelJoin`
+    timed: bool = True  # False for a feed that has no time column
 
     decimal: str | None = None
     time_format: str | None = None
@@ -118,6 +119,11 @@ class Job:
         """The name of the accumulator's class, inside any slices and windows."""
         return kind_of(self)
 
+    @property
+    def has_classes(self) -> bool:
+        """Whether labels are any number of classes, rather than a positive and a negative."""
+        return self.kind in ("ConfusionMatrix", "MulticlassMetrics")
+
     @cached_property
     def positive(self) -> values.Label | None:
         """`pos_label`, as cleaned columns spell it."""
@@ -143,6 +149,9 @@ class Job:
         taken = [*filter(None, others), *by]
         scores = names.expanded(header, self.scores, option_prefix + "score", taken)
         job = replace(self, score=scores or None, by=by or None)
+        if by:  # states from other files must agree on these names, however they were typed
+            places = (names.find_column(header, name, option_prefix + "by") for name in by)
+            job = replace(job, by=tuple(_by_name(header, place) for place in places))
         if len(scores) > 1 and not self.classes and not set(scores) <= set(header):
             found = job.find_columns(header, option_prefix)
             titles = tuple(header[found[f"y_score[{i}]"]] for i in range(len(scores)))
@@ -171,8 +180,9 @@ class Job:
     def roles(self) -> dict[str, Role]:
         """The columns to read, by the argument that each feeds: `key[1]` is part of `key`."""
         roles: dict[str, Role] = {}
+        side = "label-" if self.feed in ("labels", "positives") else ""
         if self.feed is not None:
-            roles["id"] = Role("id", self.id, names.ID_NAMES)
+            roles["id"] = Role(side + "id", self.id, names.ID_NAMES)
         if self.trials is not None:
             roles |= _roles("positives", "label", _several(self.label), names.POSITIVES_NAMES)
             roles["trials"] = Role("trials", self.trials)
@@ -181,16 +191,16 @@ class Job:
         if self.feed in (None, "predictions"):
             roles |= self._prediction_roles()
         takes_time = {"Windowed", "Decayed"}.intersection(layers_of(self.template))
-        if self.time is not None or self.window is not None or self.feed or takes_time:
-            roles["time"] = Role("time", self.time, names.TIME_NAMES)
+        if self.timed and (self.time or self.window is not None or self.feed or takes_time):
+            roles["time"] = Role(side + "time", self.time, names.TIME_NAMES)
         return roles
 
     def _prediction_roles(self) -> dict[str, Role]:
         obvious = names.SCORE_NAMES[settings_of(self.template).get("score_type", self.score_type)]
         roles = {}
         if self.kind == "Comparison":
-            a, b = (*self.scores, self.versus)[:2] if self.scores else (None, self.versus)
-            roles = {"score_a": Role("score", a, obvious), "score_b": Role("score", b)}
+            a, b = (*(self.scores or [None]), self.versus)[:2]
+            roles = {"score_a": Role("score", a, obvious), "score_b": Role("versus", b)}
         elif self.kind != "ConfusionMatrix":
             roles = _roles("y_score", "score", self.scores, obvious)
         if self.prediction is not None or self.kind in ("ConfusionMatrix", "LoggedDecisions"):
@@ -238,8 +248,7 @@ class Job:
         if len(found) > 1:
             from streammetrics.io.dates import ambiguity
 
-            times = {name: cleaned["time"].view(np.int64) for name, cleaned in found.items()}
-            raise ambiguity(_one_array(columns["time"]), times)
+            raise ambiguity(columns["time"], {name: c["time"] for name, c in found.items()})
         return found.popitem()[1]
 
     def readings(self, columns: Columns) -> dict[str | None, Cleaned]:
@@ -266,7 +275,7 @@ class Job:
     def _clean_labels(self, columns: dict[str, pa.Array]) -> Cleaned:
         if self.template is not None:
             return dict(columns)
-        if self.kind in ("ConfusionMatrix", "MulticlassMetrics"):
+        if self.has_classes:
             return class_names.class_columns(columns, self.known_classes, self._aliases)
         return {field: values.labels(c, self.positive, field) for field, c in columns.items()}
 
@@ -295,6 +304,7 @@ class Job:
             (state.update_many if self.trials is None else state.update_counts)(**arguments)
             return
         ids = arguments.pop("id")
+        arguments.setdefault("time", np.zeros(len(ids), "M8[us]"))
         if self.feed == "predictions":
             leading = next(f for f in ("y_score", "score_a", "y_pred") if f in arguments)
             state.add_predictions(ids, arguments.pop(leading), **arguments)
@@ -306,6 +316,11 @@ class Job:
 
 def _several(columns: str | Sequence[str] | None) -> tuple[str, ...]:
     return (columns,) if isinstance(columns, str) else tuple(columns or ())
+
+
+def _by_name(header: Sequence[str], index: int) -> str:
+    name = header[index]
+    return name if name.strip() and header.count(name) == 1 else str(index + 1)
 
 
 def _roles(

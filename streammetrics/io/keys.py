@@ -30,6 +30,8 @@ def ids(column: pa.Array) -> pa.Array:
         return column.cast(pa.string())
     if values.is_text(column.type) and not _may_need_respelling(column):
         return column
+    if pa.types.is_float32(column.type):  # as float64, its 0.1 would gain digits
+        column = column.cast(pa.string()).cast(pa.float64())
     spellings = [values.spelling(value) for value in column.to_pylist()]
     return values.with_nulls(values.text_array(spellings), _ABSENT, verbatim=True)
 

@@ -176,7 +176,7 @@ def _formatted_numbers(text: pa.Array, field: str, decimal: str | None) -> NDArr
     preferred = decimal or "."
     other = _OTHER_MARK[preferred]
     for mark, rows in ((preferred, fits[preferred]), (other, fits[other] & ~fits[preferred])):
-        digits = text.filter(_mask(rows))
+        digits = text.filter(mask(rows))
         digits = pc.replace_substring_regex(digits, f"[{_OTHER_MARK[mark]}{_GROUPING}]", "")
         # An exponent, unlike a division, makes 7% the very float that 0.07 is.
         for old, new in ((mark, "."), (_MINUS, "-"), ("%", "e-2")):
@@ -203,7 +203,7 @@ def _matching(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
     return as_column(found, "matches")
 
 
-def _mask(rows: NDArray[np.bool_]) -> pa.Array:
+def mask(rows: NDArray[np.bool_]) -> pa.Array:
     bits = pa.py_buffer(np.packbits(rows, bitorder="little"))
     return pa.Array.from_buffers(pa.bool_(), len(rows), [None, bits])
 

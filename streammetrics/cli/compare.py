@@ -1,0 +1,42 @@
+"""`streammetrics compare`."""
+
+from typing import Annotated
+
+import typer
+
+from streammetrics.cli import options
+from streammetrics.cli.delivery import Delivery
+from streammetrics.cli.gate import Gate
+from streammetrics.cli.inputs import Join, evaluate
+
+
+@options.grouped(
+    *("score", "prediction", "trials", "unlabelled", "classes", "one_vs_one"),
+    *("negative_sampling_rate", "reference"),
+)
+def compare(
+    files: options.Paths = None,
+    *,
+    score: Annotated[list[str], options.column("Give it twice: model A's score, then B's.")],
+    columns: options.Columns,
+    join: Join,
+    gate: Gate,
+    reading: options.Files,
+    delivery: Delivery,
+) -> None:
+    """Say which of two models did better on the same events."""
+    scores = score[0].split(",") if len(score) == 1 else score
+    if len(scores) != 2:
+        raise typer.BadParameter("Name two models: --score A --score B", param_hint="--score")
+    job = columns.job(score=scores[0], versus=scores[1], id=join.id)
+    evaluation = evaluate(files, job, reading, join, gate, delivery)
+    names = evaluation.source.pop("score"), evaluation.source.pop("versus")
+    report = evaluation.report()
+    named = report.state.report(names)
+    # Slices, windows and joins report their total under the names A and B.
+    unnamed = report.state.report().notes
+    report.notes = [*named.notes, *(note for note in report.notes if note not in unnamed)]
+    report.title = named.title
+    report.tables |= named.tables
+    report.details |= named.details
+    gate.deliver(delivery, evaluation.state, report)

@@ -1,0 +1,187 @@
+"""Streaming files through a job, a few chunks at a time."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from typing import IO, Any
+
+from streammetrics.core.errors import InputError, StreamMetricsError
+from streammetrics.io.files import display_name, open_binary, open_table
+from streammetrics.io.formats.table import Chunk, FileError, ReadOptions, Table
+from streammetrics.io.job import Cleaned, Job
+from streammetrics.io.names import column_title, plain
+
+# One thread cuts the chunks and counts them, and cannot keep more parsers than this busy.
+_MOST_THREADS = 4
+_MOST_FILES_NAMED = 3
+
+Progress = Callable[[int, int], None]  # takes the bytes and the rows read so far
+
+
+class Reading:
+    """One pass over files into one state, which `new_state` makes when a header has been seen.
+
+    While dates could be read in several ways, each way has a copy of the state, and the row that
+    tells them apart drops the others. So nothing is read twice or held back, even from a pipe.
+    """
+
+    def __init__(
+        self,
+        new_state: Callable[[Job], Any],
+        count: Callable[[Job, Any, Cleaned], None] = Job.count,
+        options: ReadOptions | None = None,
+        on_progress: Progress | None = None,
+    ) -> None:
+        self.notes: list[str] = []
+        self._new_state, self._count, self._on_progress = new_state, count, on_progress
+        self._options = options or ReadOptions()
+        self._states: dict[str | None, Any] = {}  # by time format
+        self._doubt = ""
+        self._taken: dict[str, dict[str, None]] = {}  # the values are ordered sets
+        self._bytes = self._rows = 0
+
+    def read(
+        self,
+        job: Job,
+        paths: Sequence[str],
+        fit: Callable[[Job, Sequence[str]], Job] = lambda job, header: job.for_header(header, "--"),
+    ) -> Job:
+        """Count these files. Returns the job as `fit` settled it on the first header."""
+        empty, is_fitted = [], False
+        for path in paths:
+            with ExitStack() as stack:
+                file = stack.enter_context(open_binary(path))
+                table = stack.enter_context(open_table(file, self._options, job.expected_names()))
+                if not table.names:
+                    empty.append(path)
+                    continue
+                if not is_fitted:
+                    job, is_fitted = fit(job, table.names), True
+                try:
+                    self._states = self._states or {None: self._new_state(job)}
+                except StreamMetricsError:
+                    stack.close()  # a wrong setting is no fault of the file's, so do not name it
+                    raise
+                self._read_table(job, table, path, file)
+        if not is_fitted and not self._states:
+            raise FileError(f"{listed(paths)}: There are no rows.")
+        if empty:
+            self.notes.append(f"Nothing is in {listed(empty)}.")
+        return job
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The columns that each option took."""
+        return {option: _ranged(list(titles)) for option, titles in self._taken.items()}
+
+    def state(self) -> Any:
+        """The state, once every file has been read."""
+        states = self._states
+        if len(states) == 2 and "epoch" in states:  # no log is from the first day of 1970 alone
+            del states["epoch"]
+            meaning = "Excel dates" if "excel" in states else "years"
+            self.notes.append(f"Times were read as {meaning}. For seconds: `time_format` epoch.")
+        if len(states) > 1:
+            raise FileError(self._doubt)
+        return next(iter(states.values()))
+
+    def _read_table(self, job: Job, table: Table, path: str, file: IO[bytes]) -> None:
+        found = job.find_columns(table.names, option_prefix="--")
+        titles = {field: column_title(table.names, index) for field, index in found.items()}
+        if table.sheet is not None:
+            self._taken.setdefault("sheet", {})[table.sheet] = None
+        for field, role in job.roles().items():
+            self._taken.setdefault(role.setting.replace("-", " "), {})[titles[field]] = None
+        indices = list(dict.fromkeys(found.values()))
+
+        def clean(chunk: Chunk) -> tuple[int, Any, dict[str | None, Cleaned]]:
+            parsed = dict(zip(indices, chunk.parse(), strict=True))
+            columns = {field: parsed[index] for field, index in found.items()}
+            return len(parsed[indices[0]]), columns.get("time"), job.readings(columns)
+
+        with closing(_work_ahead(clean, table.chunks(indices))) as cleaned:
+            for chunk, result in cleaned:
+                try:
+                    size, times, readings = result.result()
+                    if doubt := self._follow(readings, times):
+                        self._doubt = f"{display_name(path)}: {_worded(doubt, titles, chunk, job)}"
+                    for name, state in self._states.items():
+                        self._count(job, state, readings.get(None) or readings[name])
+                except InputError as error:
+                    raise FileError(_worded(error, titles, chunk, job)) from error
+                self._rows += size
+                if self._on_progress:
+                    self._on_progress(self._bytes + _position(file), self._rows)
+        self._bytes += _position(file)
+
+    def _follow(self, readings: dict[str | None, Cleaned], times: Any) -> InputError | None:
+        """Keep a state for each time format that still fits. Returns any doubt that begins here."""
+        if None in readings:
+            return None
+        from streammetrics.io import dates
+
+        if None not in self._states:
+            if not (kept := {name: s for name, s in self._states.items() if name in readings}):
+                raise dates.conflict(times, list(self._states))
+            self._states = kept
+            return None
+        state, (first, *others) = self._states[None], readings
+        self._states = {first: state} | {name: copy.deepcopy(state) for name in others}
+        return (
+            dates.ambiguity(times, {n: c["time"] for n, c in readings.items()}) if others else None
+        )
+
+
+def listed(paths: Sequence[str]) -> str:
+    """What messages call these files."""
+    named = ", ".join(map(display_name, paths[:_MOST_FILES_NAMED]))
+    rest = len(paths) - _MOST_FILES_NAMED
+    return f"{named} and {rest:,} more" if rest > 0 else named
+
+
+def _ranged(titles: Sequence[str]) -> str:
+    if len(titles) <= 8:
+        return ", ".join(titles)
+    return f"{titles[0]} to {titles[-1]} ({len(titles):,} columns)"
+
+
+def _work_ahead(
+    work: Callable[[Chunk], Any], chunks: Iterable[Chunk]
+) -> Generator[tuple[Chunk, Future[Any]], None, None]:
+    """Each chunk in order, while threads work on the next few. `Executor.map` would read all."""
+    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    waiting: deque[tuple[Chunk, Future[Any]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for chunk in chunks:
+            waiting.append((chunk, pool.submit(work, chunk)))
+            if len(waiting) > threads + 1:
+                yield waiting.popleft()
+        yield from waiting
+
+
+def _worded(error: InputError, titles: dict[str, str], chunk: Chunk, job: Job) -> str:
+    title = titles.get(error.field)
+    place = repr(title)
+    if title is None:  # the fault lies in several columns together
+        parts = [name for field, name in titles.items() if field.startswith(error.field + "[")]
+        place = _ranged(parts) or error.field
+    if error.position is not None:
+        place = f"At {chunk.place(error.position)}, {place}"
+    setting = "classes" if error.setting == "labels" else error.setting
+    message = error.worded(place, "--" + setting.replace("_", "-"))
+    if title and isinstance(error.value, str) and plain(error.value) == plain(title):
+        return message + " The header is repeated there: give the files one by one, not joined."
+    if job.kind == "BinaryMetrics" and error.setting == "pos_label":
+        return message + " For more classes, give --prediction, or a --score for each."
+    if job.kind == "BinaryMetrics" and error.field == "y_score" and not job.scores:
+        return message + " If the column holds classes, give it as --prediction."
+    return message
+
+
+def _position(file: IO[bytes]) -> int:
+    return file.tell() if not file.closed and file.seekable() else 0

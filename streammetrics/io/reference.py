@@ -1,0 +1,77 @@
+"""What a report gains from a saved reference: drift of the scores, and estimates from them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from streammetrics.accumulators.difference import compare, whole
+from streammetrics.accumulators.histogram import ScoreHistogram
+from streammetrics.accumulators.logged import LoggedDecisions
+from streammetrics.accumulators.ranking import RankingFigures
+from streammetrics.accumulators.report import Report, Table
+from streammetrics.accumulators.unlabelled import estimate, score_drift
+from streammetrics.core.errors import StreamMetricsError
+
+_DRIFT = {"psi": "PSI", "ks": "Kolmogorov-Smirnov", "jensen_shannon": "Jensen-Shannon"}
+_ESTIMATES = {
+    "estimated_roc_auc": "ROC AUC",
+    "estimated_precision": "Precision",
+    "estimated_recall": "Recall",
+    "estimated_actual_rate": "Actual rate",
+}
+
+
+def check_reference(state: Any, reference: Any) -> None:
+    """Refuse a reference that has nothing to say about this kind of state."""
+    now, before = whole(state), whole(reference)
+    if type(now) is not type(before) and not (_scores(now) and _scores(before)):
+        kinds = f"a {type(before).__name__}, but this run makes a {type(now).__name__}"
+        raise StreamMetricsError(f"`reference` holds {kinds}.")
+    if _scores(now) and now.score_type != before.score_type:  # type: ignore[attr-defined]
+        raise StreamMetricsError("`reference` was saved with another `score_type`.")
+
+
+def add_reference(report: Report, reference: Any) -> None:
+    """Add tables that set the report's events against the reference's."""
+    now, before = whole(report.state), whole(reference)
+    is_unlabelled = isinstance(now, ScoreHistogram) and now.unlabelled == now.count
+    if type(now) is type(before) and not is_unlabelled:
+        _add_changes(report, now, before)
+    scores, earlier = _scores(now), _scores(before)
+    if not (scores and earlier):
+        return
+    drift = report.details["drift"] = score_drift(earlier, scores).to_dict()
+    report.tables["score_drift"] = _table("Score drift from the reference", _DRIFT, drift)
+    if is_unlabelled and len(earlier.bins().low):
+        foretold = estimate(earlier, scores)
+        found = report.details["estimate"] = foretold.to_dict()
+        report.tables["estimates"] = _table("Estimated without labels", _ESTIMATES, found)
+        report.notes.append(str(foretold))
+
+
+def _scores(state: Any) -> Any:
+    state = state.scores if isinstance(state, LoggedDecisions) else state
+    return state if isinstance(state, RankingFigures) else None
+
+
+def _add_changes(report: Report, now: Any, before: Any) -> None:
+    ours, theirs = now.figures(), before.figures()
+    rows = [
+        {
+            "figure": name,
+            "title": now.FIGURES[name].title,
+            "reference": theirs[name],
+            "now": ours[name],
+            "change": change.value,
+            "p_value": change.p_value,
+        }
+        for name, change in compare(now, before).items()
+        if name in report.intervals
+    ]
+    columns = {"title": "", "reference": "Reference", "now": "Now", "change": "Change"}
+    report.tables["changes"] = Table("Against the reference", columns | {"p_value": "p"}, rows)
+
+
+def _table(title: str, titles: dict[str, str], found: dict[str, Any]) -> Table:
+    rows = [{"figure": name, "title": text, "value": found[name]} for name, text in titles.items()]
+    return Table(title, {"title": "", "value": "Value"}, rows)
