@@ -30,7 +30,7 @@ def compare(
         raise typer.BadParameter("Name two models: --score A --score B", param_hint="--score")
     job = columns.job(score=scores[0], versus=scores[1], id=join.id)
     evaluation = evaluate(files, job, reading, join, gate, delivery)
-    names = evaluation.source.pop("score"), evaluation.source.pop("versus")
+    names = evaluation.titles["score_a"], evaluation.titles["score_b"]
     report = evaluation.report()
     named = report.state.report(names)
     # Slices, windows and joins report their total under the names A and B.

@@ -21,6 +21,7 @@ class Evaluation:
     state: Any
     source: dict[str, str]
     notes: list[str] = field(default_factory=list)
+    titles: dict[str, str] = field(default_factory=dict)  # of the columns, by `Job.roles`
     make_report: Callable[[], Any] | None = None  # in place of the state's own
 
     def report(self) -> Any:
@@ -43,11 +44,12 @@ def evaluate_files(
     state = reading.state()
     if not state.count:
         needed = dict.fromkeys(role.setting for role in job.roles().values())
-        *others, last = (f"a {name}" for name in needed if name not in ("by", "weight", "versus"))
+        *others, last = (f"a {name}" for name in needed if name not in ("by", "weight"))
         lack = f"both {others[0]} and " if len(others) == 1 else "".join(f"{x}, " for x in others)
         problem = f"No row has {lack}{last}" if state.skipped else "There are no rows"
         raise FileError(f"{listed(paths)}: {problem}.")
-    return Evaluation(state, named_files("file", paths) | reading.columns, reading.notes)
+    source = named_files("file", paths) | reading.columns
+    return Evaluation(state, source, reading.notes, reading.titles)
 
 
 def read_state(path: str) -> Any:

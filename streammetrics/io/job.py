@@ -200,7 +200,7 @@ class Job:
         roles = {}
         if self.kind == "Comparison":
             a, b = (*(self.scores or [None]), self.versus)[:2]
-            roles = {"score_a": Role("score", a, obvious), "score_b": Role("versus", b)}
+            roles = {"score_a": Role("score", a, obvious), "score_b": Role("score", b)}
         elif self.kind != "ConfusionMatrix":
             roles = _roles("y_score", "score", self.scores, obvious)
         if self.prediction is not None or self.kind in ("ConfusionMatrix", "LoggedDecisions"):

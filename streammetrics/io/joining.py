@@ -114,7 +114,7 @@ def join_files(
         return report
 
     source = named_files("file", paths) | named_files("label file", labels.paths)
-    return Evaluation(join.sink, source | reading.columns, notes, make_report)
+    return Evaluation(join.sink, source | reading.columns, notes, reading.titles, make_report)
 
 
 def _predictions(labels: Labels, job: Job, header: Sequence[str]) -> Job:

@@ -38,6 +38,7 @@ class Reading:
         on_progress: Progress | None = None,
     ) -> None:
         self.notes: list[str] = []
+        self.titles: dict[str, str] = {}  # of the columns, by the argument that each fed
         self._new_state, self._count, self._on_progress = new_state, count, on_progress
         self._options = options or ReadOptions()
         self._states: dict[str | None, Any] = {}  # by time format
@@ -93,6 +94,7 @@ class Reading:
     def _read_table(self, job: Job, table: Table, path: str, file: IO[bytes]) -> None:
         found = job.find_columns(table.names, option_prefix="--")
         titles = {field: column_title(table.names, index) for field, index in found.items()}
+        self.titles |= titles
         if table.sheet is not None:
             self._taken.setdefault("sheet", {})[table.sheet] = None
         for field, role in job.roles().items():

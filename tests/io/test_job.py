@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import streammetrics as sm
 from streammetrics.core.errors import InputError
 from streammetrics.io import values
 from streammetrics.io.job import Job
@@ -69,3 +70,84 @@ def test_column_choice():
 )
 def test_labels_of_one_character_in_a_slice(texts, expected):
     assert np.array_equal(values.labels(pa.array(texts)[1:]), expected, equal_nan=True)
+
+
+def counted(job, **columns):
+    job = pickle.loads(pickle.dumps(job.for_header(list(columns))))
+    state = job.new_state()
+    job.update(state, pa.table(columns))
+    return state
+
+
+@pytest.mark.parametrize(
+    "sites",
+    [
+        [1, 2, None],
+        [1.0, 2.0, np.nan],
+        ["1", "2", ""],
+        ["1.0", " 2 ", "NULL"],
+        pa.array(["1", "2", None]).dictionary_encode(),
+        pa.array(["1", "2", None], pa.string_view()),
+    ],
+)
+def test_keys_do_not_depend_on_a_columns_type(sites):
+    state = counted(Job(by="site"), label=[0, 1, 1], score=[0.1, 0.2, 0.3], site=sites)
+    assert set(state) == {"1", "2", None}
+
+
+def test_keys_that_only_look_alike_stay_apart():
+    sites = ["1", "01", "1.10", "1.1", "NA", "None", "uk", "UK"]
+    assert set(counted(Job(by="site"), label=[0] * 8, score=[0.5] * 8, site=sites)) == set(sites)
+
+
+@pytest.mark.parametrize(
+    ("names", "labels", "classes"),
+    [
+        (["p9", "p10"], [9, 10], [9, 10]),
+        (["p10", "p11"], ["10", "11.0"], [10, 11]),
+        (["prob_cat", "prob_cow"], ["cat", "cow"], ["cat", "cow"]),
+        ([".pred_VF", ".pred_F"], ["VF", "F"], ["VF", "F"]),
+        (["cat_score", "dog_score"], ["cat", "dog"], ["cat", "dog"]),
+        (["Class1", "Class2"], ["Class1", "Class2"], ["Class1", "Class2"]),
+        (["class_0", "class_1"], [0, 1], ["class_0", "class_1"]),
+        (["pear", "plum"], ["pear", "plum"], ["pear", "plum"]),
+        (["p0", "p1"], ["No", "YES"], [0, 1]),
+        (["p_none", "p_some"], ["none", "some"], ["none", "some"]),
+    ],
+)
+def test_score_columns_find_their_classes(names, labels, classes):
+    scores = dict(zip(names, ([0.9, 0.2], [0.1, 0.8]), strict=True))
+    state = counted(Job(score=names), label=labels, **scores)
+    assert (state.labels, state.accuracy(), state.count) == (classes, 1.0, 2)
+
+
+def test_yes_and_no_are_classes_beside_others_and_bits_beside_bits():
+    words = ["yes", "No", "maybe"]
+    assert counted(Job(prediction="p"), label=words, p=words).labels == ["maybe", "no", "yes"]
+    assert counted(Job(prediction="p"), label=["Yes", "No"], p=[1, 0]).accuracy() == 1
+
+
+def test_a_template_keeps_its_settings_and_the_columns_types():
+    template = sm.Windowed(sm.Sliced(sm.BinaryMetrics(0.3, "yes"), by="site"), "1d")
+    rows = {"won": ["yes", "no"], "p": [0.4, 0.1], "site": [7, 7], "date": ["2022-06-16"] * 2}
+    state = counted(Job(template=template, label="won", score="p"), **rows)
+    assert state.total()[7].accuracy() == 1
+    assert template.count == 0
+
+
+def test_templates_take_rows_of_scores_by_name_or_as_lists():
+    job = Job(template=sm.MulticlassMetrics(["dog", "cat"]), score="cat,dog")
+    assert counted(job, label=["cat"], cat=[0.9], dog=[0.1]).accuracy() == 1
+    job = Job(template=sm.MulticlassMetrics(["dog", "cat"]))
+    assert counted(job, label=["cat"], probability=[[0.1, 0.9]]).accuracy() == 1
+    job = Job(template=sm.MultilabelMetrics(["a", "b"]), label=["a", "b"], score=["pa", "pb"])
+    assert counted(job, a=[1, 0], b=[1, 1], pa=[0.9, 0.1], pb=[0.9, 0.1]).hamming_loss() == 0.25
+
+
+def test_each_feed_of_a_join_reads_its_own_columns():
+    job = Job(feed="predictions", by="site")
+    join = job.new_join("1h", "negative")
+    job.update(join, pa.table({"id": [1, 2], "p": [0.9, 0.1], "site": ["a"] * 2, "ts": [0, 0]}))
+    Job(feed="positives").update(join, pa.table({"id": ["1.0"], "ts": [60]}))
+    join.advance(3600)
+    assert join.sink["a"].confusion_matrix().tolist() == [[1, 0], [0, 1]]

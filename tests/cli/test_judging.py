@@ -1,0 +1,89 @@
+"""`compare`, and rules as a gate."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics
+
+
+@pytest.fixture
+def rows(run):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"good": random.random(4000), "site": random.choice(["a", "b"], 4000)})
+    rows["label"] = (random.random(4000) < rows.good).astype(int)
+    rows["poor"] = (rows.good + random.random(4000)) / 2
+    rows.to_csv("f.csv")
+    return rows
+
+
+@pytest.mark.parametrize("more", [(), ("--by", "site")])
+def test_compare_names_the_better_model(figures, rows, more):
+    options = ("--score", "poor", "--score", "good", "--html", "p.html", "--save", "s", *more)
+    report = figures("compare", "f.csv", *options)
+    poor, good = (metrics.roc_auc_score(rows.label, rows[name]) for name in ("poor", "good"))
+    assert report["roc_auc_difference"] == pytest.approx(poor - good)
+    assert report["verdict"].startswith("good is better than poor")
+    assert not any("B is better" in note for note in report["notes"])
+    page = Path("p.html").read_text(encoding="utf-8")
+    assert f"poor (AUC {poor:.4f})" in page
+    assert f"good (AUC {good:.4f})" in page
+    assert figures("merge", "s", "s")["count"] == 8000
+
+
+def test_compare_needs_two_models(run, rows):
+    assert run("compare", "f.csv", "--score", "good").code == 2
+    assert "--score" in run("compare", "f.csv", "--score", "good,bad").err.split("Give")[-1]
+
+
+def test_a_failed_rule_has_its_own_status_and_the_report_is_still_given(run, figures, rows):
+    options = ("report", "f.csv", "--fail-if", "roc_auc below 0.8", "--score")
+    assert figures(*options, "good")["passed"]
+    result = run(*options, "poor", "--format", "json", "--save", "s")
+    assert result.code == 3
+    assert "below its limit of 0.8" in result.err
+    assert [alert["figure"] for alert in json.loads(result.out)["alerts"]] == ["roc_auc"]
+    assert run("merge", "s", "--fail-if", "roc_auc below 0.8").code == 3
+
+
+def test_changes_and_drift_from_a_reference(run, figures, rows):
+    good = figures("report", "f.csv", "--score", "good", "--by", "site", "--save", "ref")
+    options = ("report", "f.csv", "--reference", "ref", "--by", "site", "--score")
+    result = run(*options, "poor", "--fail-if", "roc_auc falls 0.02")
+    assert result.code == 3
+    assert "in slice 'a' fell" in result.err
+    assert "Against the reference" in result.out
+
+    options = ("report", "f.csv", "--reference", "ref", "--unlabelled", "--score")
+    assert run(*options, "poor", "--fail-if", "scores drift 0.1").code == 3
+    same = figures(*options, "good", "--fail-if", "scores drift 0.1")
+    assert same["drift"]["psi"] == pytest.approx(0)
+    assert same["estimate"]["estimated_roc_auc"] == pytest.approx(good["roc_auc"], abs=0.01)
+    assert "would replace" in run(*options, "good", "--html", "ref").err
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ("auc is bad", "is not a rule"),
+        ("auc below 0.7", "'auc' is not a figure"),
+        ("roc_auc falls 0.02", "--reference"),
+    ],
+)
+def test_a_wrong_rule_stops_the_run_before_any_row(run, rule, message):
+    Path("f.csv").write_text("label,score\n1,not a number\n")
+    result = run("report", "f.csv", "--fail-if", rule)
+    assert result.code == 1
+    assert result.err.startswith("Error: --fail-if")
+    assert message in result.err
+
+
+def test_states_of_different_kinds_do_not_merge(run, figures, rows):
+    figures("report", "f.csv", "--score", "good", "--by", "site", "--save", "sliced")
+    figures("report", "f.csv", "--score", "good", "--save", "plain")
+    assert (
+        "plain: A Sliced cannot merge with a BinaryMetrics" in run("merge", "sliced", "plain").err
+    )
+    assert "--threshold cannot" in run("merge", "sliced", "--threshold", 0.2).err
