@@ -1,0 +1,114 @@
+"""What the engines share: a plan that turns any shard of a table into a state's bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+import streammetrics as sm
+from streammetrics.core.errors import InputError, StreamMetricsError
+from streammetrics.core.threads import EVENTS_PER_THREAD
+from streammetrics.io.job import Job
+from streammetrics.io.mergeable import mergeable_job
+from streammetrics.io.names import column_title
+from streammetrics.streams.stored import layers
+
+FAN_IN = 32  # states that one task of a tree merges
+# Long batches take the fastest kernel. Longer ones would start threads beside the engine's own.
+CHUNK_ROWS = 2 * EVENTS_PER_THREAD - 1
+CHUNK_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A job that has found its columns. It goes to every task, so it holds no events."""
+
+    job: Job
+    header: tuple[str, ...]
+    found: dict[str, int]
+
+    @classmethod
+    def of(cls, header: Iterable[Any], template: Any, options: dict[str, Any]) -> Plan:
+        """Refuses, before any task runs, whatever can be told from names and settings."""
+        header = tuple(map(str, header))
+        job = mergeable_job(template, options, header)
+        return cls(job, header, job.find_columns(header))
+
+    @property
+    def kinds(self) -> list[type]:
+        """The classes that its states hold, which may be the user's own."""
+        return [type(layer) for layer in layers(self.job.template)]
+
+    @contextmanager
+    def naming_columns(self) -> Iterator[None]:
+        """A position within a shard helps nobody, so an error names the column instead."""
+        try:
+            yield
+        except InputError as error:
+            index = self.found.get(error.field)
+            title = error.field if index is None else repr(column_title(self.header, index))
+            raise InputError(
+                f"A value of {title}", error.value, error.problem, None, error.remedy, error.setting
+            ) from None
+
+    def clean(self, chunk: pa.Table) -> dict[str, Any]:
+        """A chunk whose first columns are those of `found`, in order."""
+        return self.job.clean(dict(zip(self.found, chunk.columns, strict=False)))
+
+    def count(self, batches: Iterable[pa.RecordBatch]) -> bytes | None:
+        """The state of one shard, or None if it has no rows."""
+        state = None
+        with self.naming_columns():
+            for chunk in chunks(batches):
+                state = self.job.new_state() if state is None else state
+                self.job.count(state, self.clean(chunk))
+        return None if state is None else state.to_bytes()
+
+    def total(self, saved: Iterable[bytes | None]) -> Any:
+        """The state of all the shards."""
+        state = merged(saved, self.kinds)
+        return self.job.new_state() if state is None else state
+
+
+def chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """The same rows, in tables of the size that is quickest to count."""
+    held: list[pa.RecordBatch] = []
+    rows = size = 0
+    for whole in batches:
+        for start in range(0, len(whole), CHUNK_ROWS):
+            batch = whole.slice(start, CHUNK_ROWS)
+            if rows + len(batch) > CHUNK_ROWS or size > CHUNK_BYTES:
+                yield pa.Table.from_batches(held)
+                held, rows, size = [], 0, 0
+            held.append(batch)
+            rows, size = rows + len(batch), size + batch.get_total_buffer_size()
+    if held:
+        yield pa.Table.from_batches(held)
+
+
+def merged(saved: Iterable[bytes | None], kinds: Sequence[type] = ()) -> Any:
+    """The sum of these states, holding one at a time. None if there are none."""
+    total = None
+    for data in saved:
+        if data is not None:
+            state = sm.from_bytes(data, kinds)
+            total = state if total is None else total.merge(state)
+    return total
+
+
+def merged_bytes(saved: Iterable[bytes | None], kinds: Sequence[type] = ()) -> bytes | None:
+    """An inner step of a tree."""
+    total = merged(saved, kinds)
+    return None if total is None else total.to_bytes()
+
+
+def check_frame(frame: Any, attribute: str, wanted: str) -> None:
+    if not hasattr(type(frame), attribute):
+        raise StreamMetricsError(
+            f"This needs {wanted}, not a {type(frame).__module__}.{type(frame).__name__}. "
+            "For columns that are in memory, call a state's update_many."
+        )

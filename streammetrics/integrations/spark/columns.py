@@ -1,0 +1,59 @@
+"""The columns of a Spark data frame that a plan reads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from streammetrics.core.errors import StreamMetricsError, import_extra
+from streammetrics.integrations.shards import Plan, check_frame
+from streammetrics.io.job_states import settings_of
+
+STATE = "state_bytes"
+
+
+def sql() -> Any:
+    """Spark's column functions."""
+    return import_extra("pyspark.sql.functions", "spark")
+
+
+def header_of(frame: Any) -> list[str]:
+    check_frame(frame, "mapInArrow", "a Spark data frame")
+    if frame.isStreaming:
+        raise StreamMetricsError(
+            "This data frame is a stream. Pass a MonitorSink to writeStream.foreachBatch."
+        )
+    return frame.columns
+
+
+def by_position(frame: Any, indices: Sequence[int], names: Sequence[str]) -> Any:
+    """Some columns under new names. Their own may be repeated, or hold dots and backticks."""
+    numbered = frame.toDF(*(f"c{index}" for index in range(len(frame.columns))))
+    return numbered.select(*(f"c{index}" for index in indices)).toDF(*names)
+
+
+def selected(frame: Any, plan: Plan, keys: Sequence[int] = ()) -> Any:
+    """The plan's columns in order, and then those at `keys`, as k0, k1 and so on."""
+    names = [f"f{at}" for at in range(len(plan.found))] + [f"k{at}" for at in range(len(keys))]
+    frame = by_position(frame, [*plan.found.values(), *keys], names)
+    for index, field in zip(plan.found.values(), frame.schema, strict=False):
+        if type(field.dataType).__name__ == "VectorUDT":
+            frame = frame.withColumn(field.name, _scores(field.name, plan.header[index], plan))
+    return frame
+
+
+def _scores(name: str, title: str, plan: Plan) -> Any:
+    """Spark ML's vector of class scores: whole, or for two classes the score of class 1."""
+    from pyspark.ml.functions import vector_to_array
+
+    f = sql()
+    scores = f.when(f.col(name).isNotNull(), vector_to_array(f.col(name)))
+    if plan.job.kind in ("MulticlassMetrics", "MultilabelMetrics"):
+        return scores
+    if settings_of(plan.job.new_state()).get("pos_label") not in (None, 1):
+        raise StreamMetricsError(
+            f"{title!r} is a vector, and the positive label is not 1. "
+            "Select that label's score with pyspark.ml.functions.vector_to_array."
+        )
+    refusal = f"{title!r} does not hold two scores. For more classes, use MulticlassMetrics."
+    return f.when(f.size(scores) > 2, f.raise_error(f.lit(refusal))).otherwise(scores[1])

@@ -1,0 +1,130 @@
+"""A data frame with a state for each key, for when there are too many keys for the driver."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import streammetrics as sm
+from streammetrics.core.errors import StreamMetricsError
+from streammetrics.integrations.shards import Plan, chunks, merged
+from streammetrics.integrations.spark.columns import STATE, by_position, header_of, selected
+from streammetrics.integrations.spark.whole import Batches, state_column, states_in
+from streammetrics.io.names import ColumnError, find_column
+
+_STATES_IN_BATCH = 1024
+
+
+def evaluate_by(
+    frame: Any,
+    template: Any = None,
+    *,
+    by: str | Sequence[str],
+    figures: Sequence[str] | None = None,
+    **options: Any,
+) -> Any:
+    """A lazy data frame of the `by` columns, `count`, `skipped`, the figures and `state_bytes`.
+
+    The other arguments are those of `evaluate`. Every key has the template's full resolution, and
+    there is no limit on keys. An undefined figure is null. `figures` names the ones to give::
+
+        evaluate_by(frame, BinaryMetrics(), by=["day", "campaign"]).write.parquet("daily")
+    """
+    plan = Plan.of(header_of(frame), template, options)
+    keys = _key_columns(frame, by)
+    rows = selected(frame, plan, keys)
+    schema = rows.schema[len(plan.found) :].add(STATE, "binary")
+
+    def count(batches: Batches) -> Iterator[pa.RecordBatch]:
+        with plan.naming_columns():
+            for chunk in chunks(batches):
+                yield from _states_by_key(plan, chunk)
+
+    titles = [frame.columns[index] for index in keys]
+    names = list(plan.job.new_state().figures(figures))
+    return _merged_by_key(rows.mapInArrow(count, schema), titles, names, plan.kinds)
+
+
+def merge_by(
+    states: Any,
+    by: str | Sequence[str],
+    *,
+    figures: Sequence[str] | None = None,
+    kinds: Sequence[type] = (),
+) -> Any:
+    """Roll what `evaluate_by` gave up to other keys, with no need of the events.
+
+    It reads one state at once, to learn which figures there are. `kinds` is as for `from_bytes`::
+
+        merge_by(spark.read.parquet("daily").withColumn("month", trunc("day", "MM")), "month")
+    """
+    column, keys = state_column(states), _key_columns(states, by)
+    rows = by_position(states, [*keys, column], [*(f"k{at}" for at in range(len(keys))), STATE])
+    rows = rows.dropna(subset=STATE)
+    first = rows.select(STATE).first()
+    names = list(
+        figures or () if first is None else sm.from_bytes(first[0], kinds).figures(figures)
+    )
+    return _merged_by_key(rows, [states.columns[index] for index in keys], names, kinds)
+
+
+def _key_columns(frame: Any, by: str | Sequence[str]) -> list[int]:
+    if not by:
+        raise StreamMetricsError("`by` names no column. For one state, call evaluate or merge.")
+    keys = [
+        find_column(frame.columns, name, "by") for name in ([by] if isinstance(by, str) else by)
+    ]
+    for field in map(frame.schema.fields.__getitem__, keys):
+        if field.dataType.typeName() in ("array", "map", "struct"):
+            raise ColumnError(
+                f"{field.name!r} has several values a row, so it cannot be a key. "
+                "Select a part of it, such as a window's start."
+            )
+    return keys
+
+
+def _states_by_key(plan: Plan, chunk: pa.Table) -> Iterator[pa.RecordBatch]:
+    """A chunk is checked once, and each key's state then takes its own rows."""
+    template = plan.job.new_state()
+    check = template.check if plan.job.trials is None else template.check_counts
+    events = check(**plan.clean(chunk))
+    keys = chunk.column_names[len(plan.found) :]
+    numbered = chunk.select(keys).append_column("rows", pa.array(np.arange(len(chunk))))
+    groups = numbered.group_by(keys, use_threads=False).aggregate([("rows", "list")])
+    for some in groups.to_batches(_STATES_IN_BATCH):
+        saved = []
+        for rows in some.column("rows_list"):
+            state = template.empty()
+            state.add(events.take(rows.values.to_numpy()))
+            saved.append(state.to_bytes())
+        yield some.select(keys).append_column(STATE, pa.array(saved, pa.binary()))
+
+
+def _merged_by_key(rows: Any, titles: list[str], figures: list[str], kinds: Sequence[type]) -> Any:
+    """`rows` has the keys and then a state. `titles` are the keys' names in the result."""
+    columns = {"count": "long", "skipped": "long", **dict.fromkeys(figures, "double")}
+    columns[STATE] = "binary"
+    for title in titles:
+        if title.lower() in columns:
+            raise ColumnError(f"The result has its own column {title!r}. Rename that key.")
+    keys, schema = rows.columns[:-1], rows.schema[:-1]
+    for name, kind in columns.items():
+        schema = schema.add(name, kind)
+    types = {"long": pa.int64(), "double": pa.float64(), "binary": pa.binary()}
+    own = pa.struct([(name, types[kind]) for name, kind in columns.items()])
+
+    # Spark reads these annotations, and then hands over a key's states a batch at a time.
+    def add(
+        key: tuple[pa.Scalar, ...], batches: Iterator[pa.RecordBatch]
+    ) -> Iterator[pa.RecordBatch]:
+        state = merged(states_in(batches), kinds)
+        values = (None if math.isnan(x) else x for x in state.figures(figures).values())
+        row = pa.array([(state.count, state.skipped, *values, state.to_bytes())], own)
+        arrays = [*(pa.repeat(part, 1) for part in key), *row.flatten()]
+        yield pa.record_batch(arrays, [*keys, *columns])
+
+    return rows.groupBy(*keys).applyInArrow(add, schema).toDF(*titles, *columns)
