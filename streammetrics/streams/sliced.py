@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from functools import partial
 from itertools import count, filterfalse, repeat
-from operator import call
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +13,6 @@ from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.errors import StreamMetricsError
 from ..core.layout import Ints
-from ..core.threads import in_parallel, parts_for
 from . import tables
 from .cells import KernelCells, ObjectCells
 from .grouping import first_rows
@@ -112,14 +109,7 @@ class Sliced(Wrapper):
     def _add(self, batch: Batch) -> None:
         codes, (context, names) = batch.columns[-1], batch.context
         batch = batch._replace(columns=batch.columns[:-1], context=context)
-        if self._binary is None or len(parts_for(batch.size)) == 1:
-            self._total.add(batch)
-            return self._add_to_slices(batch, codes, names)
-        # Each has steps that use one core, which the other fills.
-        jobs = partial(self._add_to_slices, batch, codes, names), partial(self._total.add, batch)
-        in_parallel(call, jobs)
-
-    def _add_to_slices(self, batch: Batch, codes: np.ndarray, names: Sequence[Hashable]) -> None:
+        self._total.add(batch)
         present = codes[first_rows(codes, len(names), not isinstance(names, range))]
         cells = self._cells_for(keys_at(names, present))
         groups: Any = np.arange(len(cells))
