@@ -14,6 +14,7 @@ from streammetrics.cli.demo import demo
 from streammetrics.cli.merge import merge
 from streammetrics.cli.options import as_options
 from streammetrics.cli.report import report
+from streammetrics.cli.serve import serve
 from streammetrics.cli.startup import tune_process
 from streammetrics.core.errors import MissingExtraError, StreamMetricsError
 
@@ -21,6 +22,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(report)
 app.command()(compare)
 app.command()(merge)
+app.command()(serve)
 app.command()(demo)
 
 

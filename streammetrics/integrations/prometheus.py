@@ -36,8 +36,11 @@ class Families:
         self._namespace = namespace
         self._families: dict[str, Any] = {}
 
-    def __iter__(self) -> Iterator[Any]:
+    def collect(self) -> Iterator[Any]:
         return iter(self._families.values())
+
+    def extend(self, families: Iterable[Any]) -> None:
+        self._families |= {family.name: family for family in families}
 
     def gauge(self, name: str, text: str, value: float | None, **labels: str) -> None:
         self._add(_core.GaugeMetricFamily, name, text, value, labels)
@@ -155,7 +158,7 @@ class MetricsCollector:
                 families.add_unwindowed(model, state.late, state.set_aside)
             snapshot = _recent(state, self._last)
             families.add_figures(model, snapshot, self._last, self._max_slices)
-        return iter(families)
+        return families.collect()
 
 
 def _recent(state: Any, last: Any) -> Any:

@@ -2,5 +2,12 @@
 
 from streammetrics.core.errors import import_extra
 
-for _module in ("fastapi", "fastapi_offline", "httptools", "plotly", "prometheus_client", "uvicorn"):
+for _module in (
+    "fastapi",
+    "fastapi_offline",
+    "httptools",
+    "plotly",
+    "prometheus_client",
+    "uvicorn",
+):
     import_extra(_module, "serve")

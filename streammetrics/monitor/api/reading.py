@@ -1,0 +1,70 @@
+"""The routes that answer questions. They run on worker threads, and never wait for the writer."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Response
+from pydantic import Field
+
+from streammetrics.monitor.api.selection import InRange, Json, OfModel, Selection, TheMonitor
+from streammetrics.monitor.notices import MOST_ALERTS, MOST_DEAD_LETTERS
+from streammetrics.monitor.queries import MOST_POINTS, POINTS
+from streammetrics.render.export import to_csv
+
+router = APIRouter(prefix="/api", tags=["Read"])
+
+
+class ReportQuery(Selection):
+    format: Literal["json", "csv"] = "json"
+
+
+class SeriesQuery(Selection):
+    points: int = Field(POINTS, ge=1, le=MOST_POINTS, description="About this many steps at most.")
+
+
+class AlertsQuery(InRange):
+    firing: bool = Field(False, description="Only those that are firing now.")
+    limit: int = Field(200, ge=1, le=MOST_ALERTS)
+
+
+class DeadLettersQuery(OfModel):
+    limit: int = Field(100, ge=1, le=MOST_DEAD_LETTERS)
+
+
+@router.get("/models")
+def models(monitor: TheMonitor) -> Json:
+    """Each model's settings and figures, and the `start` and `end` of its history."""
+    return Json(monitor.models())
+
+
+@router.get("/report")
+def report(monitor: TheMonitor, query: Annotated[ReportQuery, Query()]) -> Response:
+    """What `streammetrics report --format json` gives. With no range, it is of all events ever."""
+    found = monitor.report(*query.chosen(monitor))
+    if query.format == "csv":
+        return Response(to_csv(found), media_type="text/csv")
+    return Json(found.to_dict())
+
+
+@router.get("/series")
+def series(monitor: TheMonitor, query: Annotated[SeriesQuery, Query()]) -> Json:
+    """Figures with intervals over time, at a `step` that suits the range."""
+    return Json(monitor.series(*query.chosen(monitor), query.points))
+
+
+@router.get("/state", response_class=Response)
+def state(monitor: TheMonitor, query: Annotated[Selection, Query()]) -> Response:
+    """The chosen events as a state, for `streammetrics.from_bytes` or `streammetrics merge`."""
+    found = monitor.state(*query.chosen(monitor))
+    return Response(found.to_bytes(), media_type="application/octet-stream")
+
+
+@router.get("/alerts")
+def alerts(monitor: TheMonitor, query: Annotated[AlertsQuery, Query()]) -> Json:
+    """The alerts that fired during the range: those still firing, and then the newest."""
+    return Json(monitor.alerts(*query.stretch(monitor), firing=query.firing, limit=query.limit))
+
+
+@router.get("/dead-letters")
+def dead_letters(monitor: TheMonitor, query: Annotated[DeadLettersQuery, Query()]) -> Json:
+    """The newest events that could not be counted, each with its reason."""
+    return Json(monitor.dead_letters(query.model, query.limit))

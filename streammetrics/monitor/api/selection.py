@@ -1,0 +1,66 @@
+"""What routes share: the monitor, the choice of a model, a range and a slice, and JSON answers."""
+
+from typing import Annotated, Any, Self
+
+import msgspec
+from fastapi import Depends, Request
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from starlette.responses import JSONResponse
+
+from streammetrics.monitor.engine import Monitor
+from streammetrics.streams.times import EARLIEST, as_datetime, duration, instant
+
+
+async def _monitor(request: Request) -> Monitor:
+    return request.app.state.monitor
+
+
+TheMonitor = Annotated[Monitor, Depends(_monitor)]
+
+
+class Json(JSONResponse):
+    """Return one from a route, and FastAPI does not walk its content in Python first."""
+
+    def render(self, content: Any) -> bytes:
+        return msgspec.json.encode(content)
+
+
+class OfModel(BaseModel):
+    """Query parameters. An unknown one is refused: ignored, it would give other events' figures."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    model: str | None = Field(None, description="It may be left out where there is only one.")
+
+
+class InRange(OfModel):
+    start: str | None = Field(None, description="ISO 8601, or seconds since 1970.")
+    end: str | None = Field(None, description="The same. It is not included.")
+    last: str | None = Field(
+        None, description="A length such as `1h`, back from `end` or else from the newest window."
+    )
+
+    @model_validator(mode="after")
+    def _has_one_start(self) -> Self:
+        if self.start is not None and self.last is not None:
+            raise ValueError("give start or last, but not both")
+        return self
+
+    def stretch(self, monitor: Monitor) -> tuple[str, Any, Any]:
+        """The model, start and end, as the monitor's queries take them."""
+        name = monitor.model(self.model).name
+        if self.last is None:
+            return name, self.start, self.end
+        length = duration(self.last, "last")
+        end = self.end or next(each["end"] for each in monitor.models() if each["name"] == name)
+        if end is None:  # nothing is in a window yet
+            return name, 0, 0
+        return name, as_datetime(max(instant(end, "end") - length, EARLIEST)), end
+
+
+class Selection(InRange):
+    slice: str | None = Field(None, description="A slice's `name`, as the report gives it.")
+
+    def chosen(self, monitor: Monitor) -> tuple[str, Any, Any, str | None]:
+        """The model, start, end and slice, as the monitor's queries take them."""
+        return *self.stretch(monitor), self.slice

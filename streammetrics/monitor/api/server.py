@@ -1,0 +1,128 @@
+"""Running the monitor as a process: its socket, its log and its signals."""
+
+from __future__ import annotations
+
+import errno
+import gc
+import logging
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
+
+import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from streammetrics.core.errors import StreamMetricsError
+from streammetrics.monitor.api.app import create_app
+from streammetrics.monitor.api.greeting import greeting
+from streammetrics.monitor.api.guards import check_exposure
+from streammetrics.monitor.config import Config
+from streammetrics.monitor.engine import Monitor
+from streammetrics.monitor.webhook import Webhook, check_webhook
+
+log = logging.getLogger("streammetrics")
+
+MOST_HEAD = 64 * 1024
+STOP_SECONDS = 10
+# Longer than clients and proxies keep an idle connection, so that it is they who close it.
+KEEP_ALIVE_SECONDS = 75
+
+
+def run(
+    config: Config,
+    alongside: Callable[[Monitor], AbstractContextManager[object]] | None = None,
+    greet: Callable[[Monitor, str], str] = greeting,
+) -> None:
+    """Serve until SIGTERM or Ctrl-C, then answer the requests in progress and close the store.
+
+    `alongside(monitor)` is entered before the first request, and left before the monitor closes.
+    `greet(monitor, url)` gives the text to print once requests are taken.
+    """
+    check_exposure(config.host, config.token)
+    if config.webhook:
+        check_webhook(config.webhook)
+    _start_log()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        # The port comes first: were it taken, what had been read from a pipe would be lost.
+        listener = stack.enter_context(_listen(config.host, config.port))
+        monitor = stack.enter_context(Monitor(config))
+        webhook = None
+        if config.webhook:
+            webhook = stack.enter_context(
+                Webhook(config.webhook, monitor.outbox, monitor.mark_sent)
+            )
+        if alongside is not None:
+            stack.enter_context(alongside(monitor))
+        settings = uvicorn.Config(
+            create_app(monitor, webhook),
+            http=_BoundedHeads,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=STOP_SECONDS,
+        )
+        server = uvicorn.Server(settings)
+        # Uvicorn hands a signal on once it has stopped, which must not break into the closing.
+        for each in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(each, server.handle_exit)
+        gc.freeze()  # or each full collection stalls requests to search all that was imported
+        print(greet(monitor, _url(listener)), file=sys.stderr, flush=True)
+        server.run([listener])
+    log.info("Stopped.")
+
+
+def _start_log() -> None:
+    formatter = logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ")
+    formatter.converter = time.gmtime
+    handler = logging.StreamHandler()
+    handler.setFormatter(formatter)
+    logging.basicConfig(handlers=[handler])
+    log.setLevel(logging.INFO)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise StreamMetricsError(
+                f"Port {port} is in use, perhaps by another monitor. Choose another with --port."
+            ) from None
+        raise StreamMetricsError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class _BoundedHeads(HttpToolsProtocol):
+    """Uvicorn's fast parser would buffer endless headers, before any token is checked."""
+
+    _unparsed = 0  # bytes since the parser last handed anything over
+
+    def data_received(self, data: bytes) -> None:
+        self._unparsed += len(data)
+        super().data_received(data)
+        if self._unparsed > MOST_HEAD and not self.transport.is_closing():
+            self.send_400_response(f"The URL and headers may be {MOST_HEAD // 1024} KiB.")
+
+    def on_headers_complete(self) -> None:
+        self._unparsed = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._unparsed = 0
+        super().on_body(body)

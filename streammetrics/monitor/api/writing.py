@@ -1,0 +1,108 @@
+"""The routes that change something. Each answers only once its change is durable."""
+
+import asyncio
+from typing import Annotated, Any, Literal
+
+import msgspec
+from fastapi import APIRouter, Header, HTTPException, Path, Query, Request
+from pydantic import Field
+
+from streammetrics.io.events import MAX_DEPTH, MAX_EVENT_BYTES
+from streammetrics.monitor.api.bodies import MIB, MOST_BODY
+from streammetrics.monitor.api.selection import Json, OfModel, TheMonitor
+from streammetrics.monitor.repeats import Receipt
+
+MOST_KEY_LENGTH = 255
+
+router = APIRouter(prefix="/api", tags=["Write"])
+
+_RECEIPT = msgspec.json.schema(Receipt)["$defs"]["Receipt"]
+_ANSWERS: dict[int | str, dict[str, Any]] = {
+    200: {"description": "Stored.", "content": {"application/json": {"schema": _RECEIPT}}},
+    400: {"description": "The body cannot be read. Nothing was counted."},
+    404: {"description": "There is no such model or feed."},
+    409: {"description": "It clashes with what is stored. Nothing was counted."},
+    413: {"description": f"The body is over {MOST_BODY // MIB} MiB, as sent or decompressed."},
+    429: {"description": "Overloaded. Send it again after `Retry-After`."},
+    503: {"description": "It cannot be stored just now. Send it again after `Retry-After`."},
+}
+_EXAMPLE = [{"label": 1, "score": 0.9}, {"label": 0, "score": 0.2}]
+_EVENTS = {
+    "application/x-ndjson": {
+        "schema": {"type": "string"},
+        "example": b"\n".join(map(msgspec.json.encode, _EXAMPLE)).decode(),
+    },
+    "application/json": {
+        "schema": {"type": "array", "items": {"type": "object"}},
+        "example": _EXAMPLE,
+    },
+}
+_STATE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+
+
+class ToFeed(OfModel):
+    feed: Literal["events", "predictions", "labels"] | None = Field(
+        None, description="For a model with a label join: `predictions` or `labels`."
+    )
+
+
+class FromSender(OfModel):
+    sender: str = Field(description="A name of this process's own. Choose a new one at each start.")
+    sequence: int = Field(description="The number of this state among the sender's, from 0.")
+
+
+@router.post(
+    "/events",
+    responses=_ANSWERS,
+    openapi_extra={"requestBody": {"required": True, "content": _EVENTS}},
+    description=(
+        "JSON Lines or a JSON array, with `Content-Encoding: gzip` if you like. An event that is "
+        f"malformed, over {MAX_EVENT_BYTES:,} bytes or nested deeper than {MAX_DEPTH} levels "
+        "becomes a dead letter, and the rest count."
+    ),
+)
+async def post_events(
+    request: Request,
+    query: Annotated[ToFeed, Query()],
+    idempotency_key: Annotated[
+        str | None,
+        Header(
+            min_length=1,
+            max_length=MOST_KEY_LENGTH,
+            description="A retry with the same key and events counts once.",
+        ),
+    ] = None,
+) -> Json:
+    service = request.app.state
+    async with service.bodies.read(request) as body:
+        stored = service.monitor.submit(body, query.model, query.feed, idempotency_key)
+        return Json(await asyncio.wrap_future(stored))
+
+
+@router.post(
+    "/states",
+    responses=_ANSWERS,
+    openapi_extra={"requestBody": {"required": True, "content": _STATE}},
+)
+async def post_state(
+    request: Request, monitor: TheMonitor, query: Annotated[FromSender, Query()]
+) -> Json:
+    """A state's `to_bytes()`. Each `sender` and `sequence` counts once, in whatever order."""
+    async with request.app.state.bodies.read(request) as body:
+        sent = query.model, query.sender, query.sequence, body
+        stored = await asyncio.to_thread(monitor.submit_state, *sent)  # it decodes the state
+        return Json(await asyncio.wrap_future(stored))
+
+
+@router.post("/alerts/{id}/accept")
+async def accept_alert(monitor: TheMonitor, id: Annotated[int, Path(ge=0, lt=2**63)]) -> Json:
+    """Take what a firing alert reports as the new normal: it resolves, and its rule relearns."""
+
+    def is_firing() -> bool:
+        alerts = (monitor.alerts(m.name, firing=True, limit=-1) for m in monitor.config.models)
+        return any(alert["id"] == id for of_model in alerts for alert in of_model)
+
+    if not await asyncio.to_thread(is_firing):
+        raise HTTPException(404, f"No alert with the id {id} is firing.")
+    await asyncio.wrap_future(monitor.accept_alert(id))
+    return Json({"accepted": id})
