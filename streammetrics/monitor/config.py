@@ -45,19 +45,19 @@ class Feed(msgspec.Struct, frozen=True, kw_only=True):
 class Join(msgspec.Struct, frozen=True, kw_only=True):
     """Labels come on a feed of their own, and find their predictions by `id`.
 
-    `label_id` and `label_time` are for a label feed that names those fields differently. Where it
-    has no label field, as a feed of clicks has not, `label_value` is what each event means.
+    `label_id` and `label_time` are for a label feed that names those fields differently. With
+    `positives_only`, as for a feed of clicks, it needs no label field: each event is a positive.
     `observable` names a field that is false for predictions whose outcome cannot be seen.
     """
 
     timeout: Length
     on_timeout: Literal["negative", "unknown"]
-    id: str = "id"
+    id: str | None = None
     source: str | None = None
     source_settings: dict[str, Any] = {}
     label_id: str | None = None
     label_time: str | None = None
-    label_value: int | str | None = None
+    positives_only: bool = False
     negative_label: int | str = 0
     observable: str | None = None
     grace: Length | None = None
@@ -84,6 +84,27 @@ class Retention(msgspec.Struct, frozen=True, kw_only=True):
             raise ConfigError("Keep hours at least as long as windows, and days as hours.")
 
 
+class _JobTable(msgspec.Struct, kw_only=True):
+    """The settings of a `Job` that a model takes, in types that can be checked."""
+
+    label: str | None = None
+    score: str | list[str] | None = None
+    prediction: str | None = None
+    versus: str | None = None
+    weight: str | None = None
+    trials: str | None = None
+    unlabelled: bool = False
+    decimal: str | None = None
+    time_format: str | None = None
+    classes: list[int | str] | None = None
+    pos_label: bool | int | float | str | None = None
+    threshold: float | None = None
+    score_type: str = Job.score_type
+    max_bins: int = Job.max_bins
+    negative_sampling_rate: float = Job.negative_sampling_rate
+    one_vs_one: bool = False
+
+
 class Model(msgspec.Struct, frozen=True, kw_only=True):
     """One model under watch. `Model.of` takes the job's settings side by side with these.
 
@@ -98,7 +119,7 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     """
 
     name: str = "default"
-    job: Job = msgspec.field(default_factory=Job)
+    job: Any = msgspec.field(default_factory=Job)
     by: tuple[str, ...] = ()
     max_slices: int = 1000
     time: str | None = None
@@ -110,13 +131,21 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     join: Join | None = None
     retention: Retention = msgspec.field(default_factory=Retention)
     alerts: list[Any] | None = None
-    window_bins: int = 2048
-    slice_bins: int = 256
+    window_bins: int = 4096
+    slice_bins: int = 512
 
     def __post_init__(self) -> None:
         from ..alerts import Alerts
         from ..core.state import check_max_bins
 
+        # The monitor keeps the windows, so these are its own, whichever way they were given.
+        for name in ("by", "time", "window", "lateness"):
+            if (value := getattr(self.job, name)) is not None:
+                value = self.job.slice_columns if name == "by" else value
+                msgspec.structs.force_setattr(self, name, value)
+        job = dataclasses.replace(self.job, time=None, window=None, lateness=None)
+        job = dataclasses.replace(job, by=self.by or None, max_slices=self.max_slices)
+        msgspec.structs.force_setattr(self, "job", job)
         if not _NAME.fullmatch(self.name):
             raise ConfigError(
                 f"{self.name!r} cannot name a model. Use up to 64 letters, digits, '_', '.' or '-'."
@@ -133,8 +162,8 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
         check_max_bins(self.slice_bins)
         if self.join and self.join.label_time and not self.time:
             raise ConfigError("The join has a label_time, so the model needs a time as well.")
-        if self.join and self.job.trials:
-            raise ConfigError("A join gives each prediction one label, so it cannot take trials.")
+        if self.join and (self.job.trials or self.job.unlabelled):
+            raise ConfigError("A join gives each prediction one label: no trials, nor unlabelled.")
         Alerts(self.alerts).validate(self.template())
 
     @classmethod
@@ -142,7 +171,7 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
         """A model from what its TOML table would hold. A setting of None takes its default."""
         given = {name: value for name, value in settings.items() if value is not None}
         own = [name for name in cls.__struct_fields__ if name != "job"]
-        of_job = [field.name for field in dataclasses.fields(Job) if field.name not in own]
+        of_job = _JobTable.__struct_fields__
         _check_keys(given, [*own, *of_job])
         if isinstance(given.get("by"), str):
             given["by"] = [given["by"]]
@@ -150,18 +179,16 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
             if isinstance(given.get(name), Mapping):
                 given[name] = _convert(given[name], kind, name)
         job = {name: given.pop(name) for name in of_job if name in given}
-        return _convert(given | {"job": _convert(job, Job)}, cls)
+        given["job"] = Job(**msgspec.structs.asdict(_convert(job, _JobTable)))
+        return _convert(given, cls)
 
     def template(self) -> Any:
         """An empty state of the kind that a window holds."""
-        from ..streams.sliced import Sliced
-
-        plain = self.job.new_state()
-        return Sliced(plain, self.max_slices, by=self.by) if self.by else plain
+        return self.job.new_state()
 
     @property
     def feeds(self) -> dict[str, Feed | None]:
-        """ "events", or else "predictions" and "labels", each with its source if it has one."""
+        """The feed "events", or else "predictions" and "labels", each with any source."""
         parts: dict[str, Model | Join] = {"events": self}
         if self.join:
             parts = {"predictions": self, "labels": self.join}

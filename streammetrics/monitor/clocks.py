@@ -1,0 +1,93 @@
+"""How far a feed of several partitions has got, in event time."""
+
+from __future__ import annotations
+
+import time
+
+from ..core.layout import Ints
+from ..io.sources import Status
+from ..streams.clock import NEVER, EventClock
+from ..streams.times import EARLIEST, as_datetime
+
+
+def wall_time() -> int:
+    return time.time_ns() // 1000
+
+
+def shown(time: int | None) -> str | None:
+    """ISO text, or None for a time that has not come."""
+    return None if time is None or time < EARLIEST else as_datetime(time).isoformat()
+
+
+class FeedClock:
+    """One `EventClock` for each partition, kept in `dumps`. The slowest one that matters decides.
+
+    A partition stops mattering when it has nothing to read and has been silent for `idle`. One
+    that is behind, or whose source is down, is waited for however long that takes.
+    """
+
+    def __init__(self, leap: int, idle: int, has_source: bool) -> None:
+        self.dumps: dict[str, list[int]] = {}
+        self.status = Status() if has_source else Status(connected=True)
+        self._leap, self._idle, self._started = leap, idle, wall_time()
+        self._heard: dict[str, int] = {}
+
+    def _clock(self, partition: str) -> EventClock:
+        clock = EventClock(pane=1, lateness=-NEVER // 2, leap=self._leap)
+        clock.restore(self.dumps.get(partition, [NEVER]))
+        return clock
+
+    def observe(self, partition: str, times: Ints, wall: int) -> None:
+        """However many events say so, it is not yet tomorrow."""
+        if len(times) and times.max() > wall + self._leap:
+            times = times[times <= wall + self._leap]
+        if len(times):
+            clock = self._clock(partition)
+            clock.observe(times)
+            self.dumps[partition], self._heard[partition] = clock.dump(), wall
+
+    def advance(self, partition: str, wall: int) -> None:
+        """Note events that have no time but that of their arrival."""
+        now = max(wall, self.dumps.get(partition, [NEVER])[0])
+        self.dumps[partition], self._heard[partition] = [now], wall
+
+    @property
+    def newest(self) -> int:
+        return max((dump[0] for dump in self.dumps.values()), default=NEVER)
+
+    @property
+    def is_caught_up(self) -> bool:
+        status = self.status
+        return status.ended or (status.connected and all(status.caught_up.values()))
+
+    @property
+    def believed_until(self) -> int:
+        return max((self._clock(name).believed_until for name in self.dumps), default=NEVER)
+
+    def _silence(self, wall: int) -> int:
+        return wall - max(self._heard.values(), default=self._started)
+
+    def is_silent(self, wall: int) -> bool:
+        return self._silence(wall) >= self._idle
+
+    def partitions(self, wall: int) -> dict[str, tuple[int, bool]]:
+        """Each partition's clock, and whether it is idle."""
+        caught_up, found = self.status.caught_up, {}
+        for name in {**caught_up, **self.dumps}:
+            is_silent = wall - self._heard.get(name, self._started) >= self._idle
+            is_over = self.status.ended and name in caught_up
+            is_idle = is_over or (is_silent and caught_up.get(name, True))
+            found[name] = self.dumps.get(name, [NEVER])[0], is_idle
+        return found
+
+    def reached(self, wall: int, most_drift: int = 0) -> int:
+        """The time that the feed has reached, or NEVER.
+
+        When all is silent, that runs on with the wall clock for up to `most_drift`.
+        """
+        if not (self.status.connected or self.status.ended):
+            return NEVER
+        partitions = self.partitions(wall).values()
+        if waited_for := [now for now, is_idle in partitions if not is_idle]:
+            return min(waited_for)
+        return NEVER if self.newest == NEVER else self.newest + min(self._silence(wall), most_drift)

@@ -1,0 +1,92 @@
+"""The events of one transaction, by window and in total."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..accumulators.scored import ScoredEvents
+from ..core.errors import MergeError
+from ..streams.sliced import Sliced
+from ..streams.times import spelt
+from ..streams.windowed import Windowed
+from ..streams.wrapper import Wrapper
+from .config import Model
+
+LIFETIME_BINS = 4  # times as many as a window's slice has
+_MOST_UNPACKED = 1 << 22  # bins, past which windows pack their slices as a `Windowed`'s do
+
+
+class Delta(Windowed):
+    """It is told the negative label that the model has met, so as to refuse a third."""
+
+    def __init__(self, model: Model, template: Any, negative_label: Any) -> None:
+        super().__init__(template, model.window, window_bins=model.window_bins)
+        self._slice_bins = model.slice_bins
+        if isinstance(self._total, Sliced):
+            self._total._fit(bins=LIFETIME_BINS * model.slice_bins)
+        if negative_label is not None:
+            self._plain._set_labels(self._plain._labels.admitting(negative_label))
+
+    @property
+    def _plain(self) -> Any:
+        return self._total._total if isinstance(self._total, Wrapper) else self._total
+
+    @property
+    def negative_label(self) -> Any:
+        return self._plain._labels.negative if isinstance(self._plain, ScoredEvents) else None
+
+    @property
+    def lifetime(self) -> Any:
+        return self._total
+
+    def by_start(self) -> dict[int, Any]:
+        """The windows themselves, not copies."""
+        return {pane * self._pane: state for pane, state in self._panes.items()}
+
+    def _new_part(self) -> Any:
+        part = super()._new_part()
+        if isinstance(part, Sliced):
+            part._fit(bins=self._slice_bins)
+        return part
+
+    def _was_busy(self, pane: int) -> None:
+        """Windows are about to be read, so packing them pays only where memory is at stake."""
+        slices = len(self._total) if isinstance(self._total, Sliced) else 0
+        if len(self._panes) * slices * self._slice_bins > _MOST_UNPACKED:
+            super()._was_busy(pane)
+
+    def add_state(self, state: Any, now: int) -> dict[int, Any]:
+        """Merge what a sender counted, or raise MergeError. Returns its parts by their start."""
+        total, parts = state, {now: state} if state.count or state.skipped else {}
+        if isinstance(state, Windowed):
+            if self._pane % state._pane:
+                raise MergeError(
+                    f"The states differ in size: {spelt(self._pane)!r} and {spelt(state._pane)!r}. "
+                    "A sender's windows must divide the monitor's."
+                )
+            state._flush()
+            total = state._total
+            parts = {pane * state._pane: part for pane, part in sorted(state._panes.items())}
+        for each in (total, *parts.values()):
+            self._check_like(each, total)
+        self._total._merge(total)
+        self._open([*{start // self._pane for start in parts}])
+        for start, part in parts.items():
+            self._panes[start // self._pane]._merge(part)
+        return parts
+
+    def _check_like(self, state: Any, total: Any) -> None:
+        """Limits on slices may differ. Fewer bins may not: they would blur the total for good."""
+        ours = self._total
+        if isinstance(ours, Sliced) and isinstance(state, Sliced):
+            if (theirs := state.settings["by"]) != (by := ours.settings["by"]):
+                raise MergeError(f"The states differ in by: {by!r} and {theirs!r}.")
+            ours, state, total = ours._total, state._total, total._total
+        ours._check_merge(state)
+        total._check_merge(state)
+        bins, theirs = (each.settings.get("max_bins", 0) for each in (ours, total))
+        if theirs < bins:
+            raise MergeError(
+                f"The states differ in max_bins: {bins} and {theirs}. A sender needs at least as "
+                "many as the monitor."
+            )

@@ -1,0 +1,231 @@
+"""`Monitor`: the sources, the one writer and the store, as a context manager."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+import streammetrics as sm
+
+from ..alerts import Alert
+from ..core.accumulator import Accumulator
+from ..core.errors import MergeError, StreamMetricsError
+from ..io.events import BodyError
+from ..io.sources import open_source
+from . import health
+from .clocks import wall_time
+from .config import Config
+from .errors import ConflictError, DiskFull, Unavailable, UnknownNameError
+from .inbox import Inbox, Pump, Work
+from .pipeline import Pipeline
+from .queries import Queries
+from .repeats import Receipt
+from .store import Store, is_disk_full, one
+
+log = logging.getLogger("streammetrics")
+
+MOST_SENDER_NAME = 200
+RETRY_SECONDS = 1.0
+FAILURE_SHOWN = 30.0  # seconds, unless something is stored sooner
+
+
+class Monitor(Queries):
+    """Counts events exactly once and answers for any stretch of time. It has no HTTP of its own.
+
+    Every method is safe on any thread. `model` may be left out where there is only one.
+
+    >>> import tempfile
+    >>> events = b'{"label": 1, "score": 0.9}\\n{"label": 0, "score": 0.2}\\n{"label": 0, "sco'
+    >>> with tempfile.TemporaryDirectory() as folder, Monitor(Config(state=folder)) as monitor:
+    ...     receipt = monitor.submit(events).result()
+    ...     receipt.accepted, receipt.rejected, monitor.state().roc_auc()
+    (2, 1, 1.0)
+    """
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._inbox = Inbox()
+        self._pipelines: dict[str, Pipeline] = {}
+        self._pumps: list[Pump] = []
+        self._snapshots: dict[str, dict[str, Any]] = {}
+        self._is_stale = False  # true while memory may hold what the store does not
+        self._failure: tuple[Unavailable, float] | None = None
+        self._writer = threading.Thread(target=self._write, name="writer", daemon=True)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._store = Store(Path(self.config.state))
+            stack.callback(self._store.close)
+            self._open_models()
+            for pipeline in self._pipelines.values():
+                for name, feed in pipeline.model.feeds.items():
+                    if feed is not None:
+                        source = open_source(feed.source, feed.settings)
+                        self._pumps.append(Pump(source, pipeline, name, self._inbox))
+                        stack.callback(self._pumps[-1].close)
+            self._writer.start()
+            stack.callback(self._writer.join)
+            stack.callback(self._inbox.close)
+            for pump in self._pumps:
+                stack.callback(pump.stop)
+                pump.start()
+            self._closing = stack.pop_all()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """Store what has been read or posted, then let go of the sources and the folder."""
+        self._closing.close()
+
+    def _open_models(self) -> None:
+        with self._store.writing() as db:
+            for model in self.config.models:
+                pipeline = Pipeline(db, model, has_outbox=self.config.webhook is not None)
+                self._pipelines[model.name] = pipeline
+                self._histories[model.name] = pipeline.history
+            news = {name: each.finish() for name, each in self._pipelines.items()}
+        self._publish(news)
+
+    def submit(
+        self,
+        body: bytes,
+        model: str | None = None,
+        feed: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Future[Receipt]:
+        """Queue JSON Lines or a JSON array. The future is done once the events are durable.
+
+        `feed` is "predictions" or "labels" for a model with a join. This raises `UnknownNameError`
+        or `Overloaded`. The future may fail with `BodyError` or `ConflictError`, or with
+        `Unavailable` or its subclass `DiskFull`.
+        """
+        pipeline = self._pipelines[self.model(model).name]
+        if (chosen := feed or "events") not in pipeline.intakes:
+            feeds = " or ".join(f"feed={name}" for name in pipeline.intakes)
+            raise UnknownNameError(f"The model {pipeline.model.name!r} takes {feeds}.")
+        key = None if idempotency_key is None else idempotency_key.encode(errors="surrogatepass")
+        return self._ask(lambda: pipeline.take_body(chosen, body, key), len(body))
+
+    def submit_state(
+        self, model: str | None, sender: str, sequence: int, state: Accumulator | bytes
+    ) -> Future[Receipt]:
+        """Queue a state of events that were counted elsewhere. Each sequence number counts once.
+
+        It is like the model's `template()`, and then goes in the current window, or it is a
+        `Windowed` of such states. It is not copied. Bytes that hold no state raise `StateError`.
+        The future fails with `MergeError` for unlike settings, and otherwise as `submit`'s.
+        """
+        pipeline = self._pipelines[self.model(model).name]
+        if not (0 < len(sender) <= MOST_SENDER_NAME and sender.isprintable()):
+            raise StreamMetricsError(f"A sender's name is 1 to {MOST_SENDER_NAME} characters.")
+        if not 0 <= sequence < 2**63 - 1:
+            raise StreamMetricsError("A sequence is a whole number from 0, of up to 18 digits.")
+        sent = state if isinstance(state, Accumulator) else sm.from_bytes(state)
+        if not isinstance(sent, Accumulator):
+            raise MergeError(f"A {type(sent).__name__} is not a state that can be added up.")
+        size = getattr(sent, "nbytes", 0)
+        return self._ask(lambda: pipeline.take_state(sender, sequence, sent), size)
+
+    def accept_alert(self, alert_id: int) -> Future[None]:
+        """Take what a firing alert reports as the new normal: resolve it, and learn afresh."""
+
+        def accept() -> None:
+            query = "select fired from alerts where id = ? and model = ?"
+            for pipeline in self._pipelines.values():
+                if fired := one(self._store.writer, query, alert_id, pipeline.number):
+                    pipeline.accept(msgspec.json.decode(fired))
+
+        return self._ask(accept)
+
+    def mark_sent(self, notices: Sequence[Mapping[str, Any]]) -> None:
+        """Remove what `outbox` gave, now that it has been delivered. This waits for the commit."""
+        ids = [(notice["id"],) for notice in notices]
+        query = "delete from outbox where id = ?"
+        self._ask(lambda: self._store.writer.executemany(query, ids).rowcount).result()
+
+    def health(self) -> dict[str, Any]:
+        """Whether all is well, and where every event has gone. docs/monitor.md has the fields."""
+        failure, since = self._failure or (None, 0.0)
+        failure = failure if time.monotonic() - since < FAILURE_SHOWN else None
+        with self._store.reading() as db:
+            found = health.overall(db, self._snapshots, self._pumps, failure)
+        return found | {"store_bytes": self._store.nbytes, "queued_bytes": self._inbox.nbytes}
+
+    def _ask(self, apply: Callable[[], Any], size: int = 0) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_running_or_notify_cancel()  # a client that leaves cannot take its events back
+        self._inbox.put(Work(apply, size, future))
+        return future
+
+    def _write(self) -> None:
+        unstored: list[Work] = []
+        is_last = False
+        while not is_last:
+            is_last = self._inbox.is_closed
+            work, unstored = unstored + self._inbox.take(), []
+            try:
+                self._commit(work)
+            except Exception as error:  # nothing was stored, and the monitor must go on
+                self._fail(error, work)
+                unstored = [each for each in work if each.pump]
+                work = [each for each in work if not each.pump]
+                time.sleep(0 if is_last or work else RETRY_SECONDS)
+            self._inbox.release(work)
+            del work
+
+    def _commit(self, work: list[Work]) -> None:
+        results: list[Any] = []
+        pipelines, is_stale = self._pipelines, self._is_stale
+        self._is_stale = True
+        with self._store.writing():
+            wall = wall_time()
+            for pipeline in pipelines.values():
+                if is_stale:
+                    pipeline.reload()
+                pipeline.begin(wall)
+            for each in work:
+                try:
+                    results.append(each.apply())
+                except (BodyError, ConflictError, MergeError) as refusal:
+                    if each.future is None:
+                        raise
+                    results.append(refusal)
+            news = {name: pipeline.finish() for name, pipeline in pipelines.items()}
+        self._is_stale = False
+        if work and self._failure:
+            log.warning("The store can be written again.")
+            self._failure = None
+        self._publish(news)
+        for each, result in zip(work, results, strict=True):
+            if each.pump is not None and each.positions:
+                each.pump.stored = each.pump.stored | each.positions
+            elif each.future is not None and isinstance(result, Exception):
+                each.future.set_exception(result)
+            elif each.future is not None:
+                each.future.set_result(result)
+
+    def _publish(self, news: Mapping[str, list[Alert]]) -> None:
+        self._snapshots = {name: health.snapshot(each) for name, each in self._pipelines.items()}
+        for name, alerts in news.items():
+            for alert in alerts:
+                level = logging.WARNING if alert.status == "firing" else logging.INFO
+                log.log(level, "[%s] %s: %s", alert.status.upper(), name, alert.message)
+
+    def _fail(self, error: Exception, work: list[Work]) -> None:
+        kind, cause = Unavailable, f"Storing failed with {type(error).__name__}; the log has more."
+        if is_disk_full(error):
+            kind, cause = DiskFull, "The disk is full. Nothing is taken until there is room."
+            self._store.free_log()
+        if self._failure is None or str(self._failure[0]) != cause:
+            log.error(cause, exc_info=None if kind is DiskFull else error)
+        self._failure = kind(cause), time.monotonic()
+        for each in work:
+            if each.future is not None and not each.future.done():
+                each.future.set_exception(kind(cause))

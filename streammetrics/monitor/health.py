@@ -1,0 +1,127 @@
+"""How a monitor's feeds stand, and where every event has gone, as plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from ..accumulators.report import jsonable
+from ..io.sources import Status
+from ..streams.times import SECOND, duration
+from .clocks import shown, wall_time
+from .errors import DiskFull
+from .inbox import Pump
+from .pipeline import Pipeline
+from .store import Database, one
+
+MOST_SENDERS_SHOWN = 200
+SENDERS_SHOWN_FOR = duration("1d")
+SILENT_AFTER = duration("2m")
+
+
+def snapshot(pipeline: Pipeline) -> dict[str, Any]:
+    """A model as of the commit that the writer has just made."""
+    ledger, join = pipeline.ledger, pipeline.join
+    feeds = [_feed(pipeline, name) for name in pipeline.clocks]
+    return {
+        "name": pipeline.model.name,
+        "number": pipeline.number,
+        "received": sum(feed["received"] for feed in feeds) + ledger.from_states,
+        "counted": ledger.counted,
+        "skipped": ledger.skipped,
+        "rejected": sum(feed["rejected"] for feed in feeds),
+        "late": ledger.late,
+        "set_aside": ledger.ahead + ledger.lost_ahead,
+        "from_states": ledger.from_states,
+        "repeated_states": ledger.repeated_states,
+        "dropped_alerts": ledger.dropped_alerts,
+        "closed_until": shown(ledger.closed),
+        "rules": pipeline.rules,
+        "feeds": feeds,
+        "join": join
+        and jsonable(
+            join.counts
+            | {"coverage": join.coverage(), "clock": join.clock, "stalled": join.stalled}
+            | {"label_lag_seconds": join.label_lag}
+        ),
+    }
+
+
+def _feed(pipeline: Pipeline, name: str) -> dict[str, Any]:
+    counts, clock = pipeline.ledger.feeds[name], pipeline.clocks[name]
+    return {
+        "name": name,
+        "fields": counts.fields,
+        "received": counts.received,
+        "rejected": counts.rejected,
+        "lost": counts.lost,
+        "repeated_requests": counts.repeated_requests,
+        "last_event": shown(counts.heard),
+        "event_time": shown(clock.newest),
+        "caught_up": clock.is_caught_up,
+        "ended": clock.status.ended,
+        "partitions": [
+            {"name": partition, "event_time": shown(now), "idle": is_idle}
+            for partition, (now, is_idle) in sorted(clock.partitions(wall_time()).items())
+        ],
+    }
+
+
+def _source(pump: Pump | None) -> dict[str, Any]:
+    status = pump.status() if pump else Status(connected=True)
+    named = ("connected", "error", "lag", "lag_unit", "gaps", "last_gap")
+    return {
+        "source": pump.source.name if pump else None,
+        "durable": pump.source.durable if pump else True,
+        **{name: getattr(status, name) for name in named},
+    }
+
+
+def _senders(db: Database, model: int) -> list[dict[str, Any]]:
+    now = wall_time()
+    recent = "select * from senders where model = ? and time > ? order by time desc limit ?"
+    query = f"select json_group_array(json_array(name, time, events)) from ({recent})"
+    found = one(db, query, model, now - SENDERS_SHOWN_FOR, MOST_SENDERS_SHOWN)
+    return [
+        {"name": name, "last_seen": shown(time), "events": events}
+        | {"silent_seconds": (now - time) / SECOND, "silent": now - time > SILENT_AFTER}
+        for name, time, events in sorted(msgspec.json.decode(found))
+    ]
+
+
+def _problems(model: Mapping[str, Any]) -> Iterator[str]:
+    for feed in model["feeds"]:
+        if feed["error"]:
+            yield f"{feed['source']}: {feed['error']}"
+    if model["join"] and model["join"]["stalled"]:
+        yield f"The labels of {model['name']} are more than a timeout behind its predictions."
+
+
+def overall(
+    db: Database,
+    snapshots: Mapping[str, dict[str, Any]],
+    pumps: Sequence[Pump],
+    failure: Exception | None,
+) -> dict[str, Any]:
+    """The snapshots, with what has to be fresh even when nothing can be committed."""
+    pump_of = {(pump.pipeline.model.name, pump.feed): pump for pump in pumps}
+    firing = "select count(*) from alerts where model = ? and until is null"
+    models = []
+    for name, saved in snapshots.items():
+        model = dict(saved)
+        number = model.pop("number")
+        feeds = [feed | _source(pump_of.get((name, feed["name"]))) for feed in model["feeds"]]
+        more = {"feeds": feeds, "senders": _senders(db, number), "firing": one(db, firing, number)}
+        models.append(model | more)
+    problems = [str(failure)] if failure else []
+    problems += [problem for model in models for problem in _problems(model)]
+    return {
+        "ok": not problems,
+        "problems": problems,
+        "writable": failure is None,
+        "disk_full": isinstance(failure, DiskFull),
+        "unsent_alerts": one(db, "select count(*) from outbox"),
+        "models": models,
+    }

@@ -1,0 +1,198 @@
+"""A model's states through time: appended as deltas, compacted, rolled up and expired.
+
+Rows never change, so a commit costs what it adds, and a reader may cache by row number.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
+from typing import Any
+
+from ..streams.clock import FOREVER, NEVER
+from ..streams.sliced import Sliced
+from ..streams.times import duration
+from ..streams.wrapper import innermost
+from .config import Model
+from .states import read_state, summed
+from .store import Database, numbers, one
+
+LIFETIME = 0  # the span of the rows that hold every event
+_SPANS = [duration(span) for span in ("10s", "1m", "10m", "1h", "6h", "1d", "7d", "28d")]
+_HOUR, _DAY = duration("1h"), duration("1d")
+_RUN = 5  # rows of like size that are worth compacting
+_ROWS = "select id, start from states where model = ? and span = ? and start >= ? and start < ?"
+
+
+def floor(time: int, span: int) -> int:
+    return time - time % span
+
+
+def ceiling(time: int, span: int) -> int:
+    return -floor(-time, span)
+
+
+class History:
+    """`spans` rise from the window's, each a multiple of the last, so any range is a few rows."""
+
+    def __init__(self, model: Model, number: int) -> None:
+        self.number, self.template = number, model.template()
+        self.plain = innermost(self.template)
+        self.threshold = self.plain.settings.get("threshold")
+        self.window = duration(model.window)
+        self.spans = [self.window]
+        for span in _SPANS:
+            if span > self.spans[-1] and not span % self.spans[-1]:
+                self.spans.append(span)
+        self._retention = model.retention
+
+    def horizon(self, span: int, now: int) -> int:
+        """From when rows of this span are kept."""
+        kept = self._retention
+        length = kept.windows if span < _HOUR else kept.hours if span < _DAY else kept.days
+        return floor(now - duration(length), span if span < _DAY else self.spans[-1])
+
+    def blobs(self, db: Database, rows: Sequence[int], column: str) -> Iterator[bytes]:
+        for row in sorted(rows):
+            yield one(db, f"select {column} from states where id = ?", row)
+
+    def merged(self, db: Database, rows: Sequence[int], more: Any = None) -> Any:
+        """These rows added up, in `more` if that is given."""
+        blobs = self.blobs(db, rows, "coalesce(slices, total)")
+        states = (read_state(data, self.threshold) for data in blobs)
+        if more is None:
+            return summed(self.template, states)
+        for state in states:
+            more._merge(state)
+        return more
+
+    def add(self, db: Database, span: int, start: int, state: Any) -> None:
+        self._insert(db, span, start, state)
+        self._compact(db, span, start, rolled=False)
+
+    def _insert(self, db: Database, span: int, start: int, state: Any, rolled: int = 0) -> None:
+        # The total is kept apart as well, so that most queries never read the slices.
+        is_sliced = isinstance(state, Sliced)
+        slices = state.to_bytes() if is_sliced else None
+        total = (state._total if is_sliced else state).to_bytes()
+        row = self.number, span, start, rolled, state.count, len(slices or total), total, slices
+        db.execute("insert into states values (null, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+    def _delete(self, db: Database, rows: Sequence[int]) -> None:
+        db.execute("delete from states where id in (select value from json_each(?))", (str(rows),))
+
+    def _compact(self, db: Database, span: int, start: int, rolled: bool) -> None:
+        """Merge the newest rows once several are of like size: a large one is seldom rewritten."""
+        query = "select * from states where model = ? and span = ? and start = ? and rolled = ?"
+        run, total = [], 0
+        found = numbers(db, "id, size", query, self.number, span, start, rolled)
+        for row, size in sorted(found, reverse=True):
+            if run and size > 4 * total:
+                break
+            run.append(row)
+            total += size
+        if len(run) >= _RUN:
+            state = self.merged(db, run)
+            self._delete(db, run)
+            self._insert(db, span, start, state, rolled)
+
+    def rows(
+        self, db: Database, span: int, start: int, end: int, unrolled: bool = False
+    ) -> list[list[int]]:
+        """The number and start of each row of one span that starts in a stretch of time."""
+        query = _ROWS + " and rolled = 0" * unrolled
+        return numbers(db, "id, start", query, self.number, span, start, end) if start < end else []
+
+    def windows(
+        self, db: Database, start: int, end: int, fresh: dict[int, Any]
+    ) -> Iterator[tuple[int, Any]]:
+        """Each window of a stretch that has just closed, stored as one row with its `fresh` part."""
+        query = "select * from states where model = ? and span = ? and start >= ? and start < ?"
+        stored: dict[int, tuple[list[int], list[int]]] = {}
+        values = self.number, self.window, start, end
+        for row, at, rolled in numbers(db, "id, start, rolled", query, *values):
+            stored.setdefault(at, ([], []))[rolled].append(row)
+        for at in sorted(stored.keys() | {at for at in fresh if start <= at < end}):
+            unrolled, rolled = stored.get(at, ([], []))
+            is_changed = at in fresh or len(unrolled) > 1
+            state = self.merged(db, unrolled, fresh.pop(at, None))
+            if is_changed:
+                self._delete(db, unrolled)
+                self._insert(db, self.window, at, state)
+            yield at, self.merged(db, rolled, state)
+
+    def roll(self, db: Database, until: int) -> None:
+        """Add rows to the next longer span, once that span is over."""
+        for span, longer in pairwise(self.spans):
+            rows = self.rows(db, span, NEVER, floor(until, longer), unrolled=True)
+            rows.sort(key=lambda row: row[1])
+            for start, group in groupby(rows, lambda row: floor(row[1], longer)):
+                members, starts = zip(*group, strict=True)
+                has_rolled = bool(self.rows(db, longer, start, start + 1))
+                self.add(db, longer, start, self.merged(db, members))
+                db.execute(
+                    "update states set rolled = 1 where id in (select value from json_each(?))",
+                    (str(list(members)),),
+                )
+                for each in set(starts) if has_rolled else ():
+                    self._compact(db, span, each, rolled=True)
+
+    def expire(self, db: Database, now: int) -> None:
+        for span in self.spans:
+            db.execute(
+                "delete from states where model = ? and span = ? and start < ? and rolled >= ?",
+                (self.number, span, self.horizon(span, now), span != self.spans[-1]),
+            )
+
+    def events_after(self, db: Database, time: int) -> int:
+        query = "select sum(count) from states where model = ? and span = ? and start > ?"
+        return one(db, query, self.number, self.window, time) or 0
+
+    def drop_farthest(self, db: Database, after: int, most: int) -> int:
+        """Keep only so many windows after a time. Returns how many events the others held."""
+        later = "from states where model = ? and span = ? and start > ?"
+        query = f"select distinct start {later} order by start limit 1 offset ?"
+        last = one(db, query, self.number, self.window, after, most - 1)
+        if last is None:
+            return 0
+        lost = self.events_after(db, last)
+        db.execute(f"delete {later}", (self.number, self.window, last))
+        return lost
+
+    def extent(self, db: Database, believed: int) -> tuple[int, int]:
+        """Where the history starts and ends, as closely as its rows tell. NEVER if it has none."""
+        rows = "from states where model = ? and span = ? and start <= ?"
+        start = end = reach = newest = NEVER
+        for span in reversed(self.spans):
+            first = one(db, f"select min(start) {rows}", self.number, span, believed)
+            if first is not None:
+                last = one(db, f"select max(start) {rows}", self.number, span, believed)
+                # A shorter span knows better, unless it has expired there.
+                if start == NEVER or first < reach:
+                    start, reach = first, first + span
+                if last >= newest:
+                    newest, end = last, last + span
+        return start, end
+
+    def covering(self, db: Database, start: int, end: int, believed: int) -> list[int]:
+        """The fewest rows that hold each event of a stretch once."""
+        end, found = min(end, ceiling(believed + 1, self.window)), []
+        inner = FOREVER, FOREVER  # what longer spans have covered
+        for span in reversed(self.spans):
+            first, stop = ceiling(start, span), floor(end, span)
+            if first < stop:
+                found += self.rows(db, span, first, min(inner[0], stop))
+                found += self.rows(db, span, *inner, unrolled=True)
+                found += self.rows(db, span, inner[1], stop)
+                inner = first, stop
+        return sorted(row for row, _ in found)
+
+    def steps(
+        self, db: Database, span: int, start: int, end: int, believed: int
+    ) -> dict[int, list[int]]:
+        """The rows of each step of one span, by its start."""
+        found: dict[int, list[int]] = {}
+        for each in self.spans[: self.spans.index(span) + 1]:
+            for row, at in self.rows(db, each, start, min(end, believed + 1), each != span):
+                found.setdefault(floor(at, span), []).append(row)
+        return found

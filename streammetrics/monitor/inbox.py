@@ -1,0 +1,166 @@
+"""What waits for the writer, and the threads that bring it from the sources."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..io.sources import Piece, Source, Status
+from .errors import Overloaded, Unavailable
+from .pipeline import Pipeline
+
+log = logging.getLogger("streammetrics")
+
+MOST_POSTED = 128 << 20  # bytes of requests, waiting or being stored
+MOST_READ = 48 << 20  # the same for each source
+OVERHEAD = 16 << 10  # what anything weighs besides its bytes, which bounds their number too
+LINGER = 0.25  # seconds for which a source's events wait for more, since commits have a fixed cost
+TICK = 0.5  # seconds between looks at the clocks, when nothing arrives
+
+
+@dataclass
+class Work:
+    """Something to do in a transaction. A request has a `future`; a source's work has a `pump`."""
+
+    apply: Callable[[], Any]
+    size: int = 0
+    future: Future[Any] | None = None
+    pump: Pump | None = None
+    positions: dict[str, Any] = field(default_factory=dict)
+
+
+class Inbox:
+    """A queue that is bounded for each source, and for all requests together."""
+
+    def __init__(self) -> None:
+        self.is_closed = False
+        self._changed = threading.Condition()
+        self._waiting: list[Work] = []
+        self._held: Counter[Pump | None] = Counter()
+        self._is_urgent = False
+
+    @property
+    def nbytes(self) -> int:
+        with self._changed:
+            return sum(self._held.values())
+
+    def put(self, work: Work) -> None:
+        with self._changed:
+            if self.is_closed:
+                raise Unavailable("The monitor is not running.")
+            held = self._held[work.pump]
+            if work.future and held and held + work.size > MOST_POSTED:
+                raise Overloaded("Events are arriving faster than they can be stored.")
+            self._waiting.append(work)
+            self._held[work.pump] += work.size + OVERHEAD
+            # Half is stored while the other half is read.
+            read = sum(each.size for each in self._waiting) if work.pump else 0
+            self._is_urgent |= work.future is not None or read >= MOST_READ // 2
+            self._changed.notify_all()
+
+    def has_room(self, pump: Pump, timeout: float) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: self._held[pump] < MOST_READ, timeout)
+
+    def take(self) -> list[Work]:
+        """All that waits, as soon as it is worth a commit. It keeps its room until `release`."""
+        with self._changed:
+            if self._changed.wait_for(lambda: self._waiting or self.is_closed, TICK):
+                self._changed.wait_for(lambda: self._is_urgent or self.is_closed, LINGER)
+            taken, self._waiting, self._is_urgent = self._waiting, [], False
+            return taken
+
+    def release(self, done: list[Work]) -> None:
+        with self._changed:
+            for work in done:
+                self._held[work.pump] -= work.size + OVERHEAD
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        with self._changed:
+            self.is_closed = True
+            self._changed.notify_all()
+
+
+class Pump:
+    """Polls one source while the inbox has room, and parses what it gets, on a thread of its own."""
+
+    def __init__(self, source: Source, pipeline: Pipeline, feed: str, inbox: Inbox) -> None:
+        self.source, self.pipeline, self.feed = source, pipeline, feed
+        self.stored: dict[str, Any] = {}  # the writer replaces it after each commit
+        self._inbox, self._stopping = inbox, threading.Event()
+        self._thread = threading.Thread(target=self._run, name=f"{feed} source", daemon=True)
+        self._error: str | None = None
+        ledger = pipeline.ledger.feeds[feed]
+        self._read = dict(ledger.positions) if ledger.source == source.name else {}
+
+    def start(self) -> None:
+        self.source.open(dict(self._read))
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def close(self) -> None:
+        if self.stored and not self._error:
+            self.source.committed(self.stored)
+        self.source.close()
+
+    def status(self) -> Status:
+        status = self.source.status()
+        return replace(status, connected=False, error=self._error) if self._error else status
+
+    def _run(self) -> None:
+        told, known = self.stored, Status()
+        while not self._stopping.is_set():
+            try:
+                if self._error:
+                    self.source.close()
+                    self.source.open(dict(self._read))
+                    self._error = None
+                if (stored := self.stored) is not told:
+                    self.source.committed(told := stored)
+                if self._inbox.has_room(self, 0.1):
+                    known = self._poll(known)
+            except Exception as error:  # a source must not fall silent, whatever went wrong
+                log.exception("Reading %s failed. Trying again.", self.source.name)
+                self._error = f"Reading failed with {type(error).__name__}; the log has more."
+                self._stopping.wait(5)
+
+    def _poll(self, known: Status) -> Status:
+        pieces, status = self.source.poll(0.1), self.source.status()
+        if status.ended and not pieces:
+            time.sleep(0.1)
+        if not pieces and status == known:
+            return known
+        pipeline, feed = self.pipeline, self.feed
+        parsed = [pipeline.intakes[feed].parse(piece.events) for piece in pieces]
+        positions = {piece.partition: piece.position for piece in pieces}
+
+        def apply() -> None:
+            ledger = pipeline.ledger.feeds[feed]
+            if ledger.source != self.source.name:
+                ledger.source, ledger.positions = self.source.name, {}
+            for piece, events in zip(pieces, parsed, strict=True):
+                pipeline.take_events(feed, piece.partition, events)
+                ledger.lost += piece.lost
+            ledger.positions |= positions
+            # The status travels with the events, or a partition would look idle before they count.
+            pipeline.clocks[feed].status = status
+
+        self._inbox.put(Work(apply, sum(map(_size, pieces)), pump=self, positions=positions))
+        self._read |= positions
+        return status
+
+
+def _size(piece: Piece) -> int:
+    events = piece.events
+    return len(events) if isinstance(events, bytes) else sum(map(len, events)) + 40 * len(events)

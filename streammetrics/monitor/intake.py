@@ -1,0 +1,203 @@
+"""One feed's raw events on their way into a state, with the bad ones sifted out."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ..core.columns import as_column
+from ..core.errors import InputError, StreamMetricsError
+from ..core.layout import Ints
+from ..io import names, values
+from ..io.dates import EPOCH
+from ..io.events import EventParser, Events
+from ..io.job import Cleaned, Job, Role
+from ..streams.times import instants
+from .config import Model
+from .notices import MOST_DEAD_LETTERS
+
+_SAMPLE = 100  # events whose fields are looked at together
+_OPTIONAL = ("by", "weight", "observable")  # an event may lack these, so they need not be seen
+_REFUSALS = (ValueError, TypeError, OverflowError, pa.ArrowException)
+_TRIES, _PARTS = 3, 16
+
+
+class Parsed(NamedTuple):
+    """Without `fields`, none could be found, and `problem` says why."""
+
+    events: Events
+    fields: dict[str, str]
+    cleaned: Cleaned | None = None  # None if some event is bad
+    problem: str = ""
+
+
+class Outcome(NamedTuple):
+    """`times` are those of the events taken. `letters` are reasons and events, of the last refused."""
+
+    times: Ints
+    rejected: int
+    letters: list[tuple[str, bytes]]
+
+
+def _job_of(model: Model, feed: str) -> Job:
+    # Left to choose, a job reads numbers as dates by their range, which would vary with the batch.
+    settings: dict[str, Any] = {"time": model.time, "time_format": model.job.time_format or EPOCH}
+    if join := model.join:
+        settings |= {"feed": feed, "id": join.id}
+    if join and feed == "labels":
+        settings |= {"id": join.label_id or join.id, "time": join.label_time or model.time}
+        settings["feed"] = "positives" if join.positives_only else feed
+    return dataclasses.replace(model.job, **settings)
+
+
+class Intake:
+    """The first events that have the job's fields settle how those are spelt."""
+
+    def __init__(self, model: Model, feed: str, fields: dict[str, str]) -> None:
+        self._job, self.fields = _job_of(model, feed), fields
+        self._roles = self._job.roles()
+        if not model.time:
+            self._roles.pop("time", None)
+        if feed == "predictions" and model.join and model.join.observable:
+            self._roles["observable"] = Role("observable", model.join.observable)
+        self._parser, self._finding = EventParser([*fields.values()]), threading.Lock()
+
+    def parse(self, events: bytes | list[bytes]) -> Parsed:
+        """The part of the work that is safe on any thread."""
+        return self._parsed(lambda: self._parser.parse(events))
+
+    def parse_body(self, body: bytes) -> Parsed:
+        return self._parsed(lambda: self._parser.parse_body(body))
+
+    def _parsed(self, parse: Callable[[], Events]) -> Parsed:
+        with self._finding:
+            if not self.fields and (problem := self._find(events := parse())):
+                return Parsed(events, {}, problem=problem)
+        parsed = Parsed(parse(), self.fields)
+        with contextlib.suppress(*_REFUSALS):
+            return parsed._replace(cleaned=self._clean(parsed.events.batch))
+        return parsed
+
+    def _find(self, events: Events) -> str | None:
+        problem, tried, rows = "", None, len(events) - events.malformed_count
+        for start in range(0, rows, _SAMPLE):
+            sample = [events.raw(row) for row in range(start, min(start + _SAMPLE, rows))]
+            if (header := self._parser.parse(sample).field_names(_SAMPLE)) != tried:
+                try:
+                    fields = {name: _field(role, header) for name, role in self._roles.items()}
+                except names.ColumnError as error:
+                    problem, tried = problem or str(error), header
+                else:
+                    self._parser, self.fields = EventParser([*fields.values()]), fields
+                    return None
+        problem = problem.replace("column", "field").replace(" or a position", "")
+        return problem or "There are no events."
+
+    def _clean(self, batch: pa.RecordBatch) -> Cleaned:
+        columns = {role: batch.column(name) for role, name in self.fields.items()}
+        flags = columns.pop("observable", None)
+        time = columns.pop("time", None)
+        cleaned = self._job.clean(columns)
+        if time is not None:
+            cleaned["time"] = self._times(time)
+        if flags is not None:
+            cleaned["observable"] = values.labels(flags.fill_null("1"), None, "observable")
+        return cleaned
+
+    def _times(self, column: pa.Array) -> np.ndarray:
+        try:
+            return self._job.clean({"time": column})["time"]
+        except InputError:
+            if len(column) == 1 or self._job.time_format != EPOCH:
+                raise
+        # A file spells its times one way, but a feed may have several producers.
+        try:
+            return instants(column, missing="skip").view("M8[us]")
+        except InputError as error:
+            position = error.position or 0
+        try:
+            self._times(column[position : position + 1])
+        except InputError as error:
+            raise error.at(position) from None
+        raise StreamMetricsError("The times are spelt in several ways.")  # so the rows are split
+
+    def count(self, parsed: Parsed, state: Any, wall: int) -> Outcome:
+        """Add every event that the state takes."""
+        events, times = parsed.events, [np.empty(0, np.int64)]
+        size = len(events) - events.malformed_count
+
+        def add(cleaned: Cleaned, size: int) -> None:
+            stamps = cleaned["time"] if "time" in cleaned else np.full(size, wall, "M8[us]")
+            self._job.count(state, cleaned | {"time": stamps})
+            times.append(stamps.view(np.int64))
+
+        def add_rows(rows: Ints) -> None:
+            if len(rows) == size and parsed.cleaned is not None:
+                return add(parsed.cleaned, size)
+            add(self._clean(events.batch.take(rows)), len(rows))
+
+        refused: list[tuple[int, Exception | str]]
+        if parsed.fields:
+            refused = sorted(self._sift(add_rows, np.arange(size), events), key=lambda r: r[0])
+        else:
+            refused = [(row, parsed.problem) for row in range(size)[-MOST_DEAD_LETTERS:]]
+        letters = [
+            (events.index(row), self._reason(error), events.raw(row))
+            for row, error in refused[-MOST_DEAD_LETTERS:]
+        ]
+        letters += [(bad.index, bad.reason, bad.raw) for bad in events.malformed(MOST_DEAD_LETTERS)]
+        taken = times[-1] if len(times) == 2 else np.concatenate(times)
+        return Outcome(taken, len(events) - len(taken), [each[1:] for each in sorted(letters)])
+
+    def _sift(
+        self, add: Callable[[Ints], None], rows: Ints, events: Events
+    ) -> Iterator[tuple[int, Exception]]:
+        """Add rows in their order, and yield those that are refused.
+
+        An error names one row. After a few, the rest are split, so that the work stays linear.
+        """
+        for _ in range(_TRIES):
+            try:
+                return add(rows) if len(rows) else None
+            except _REFUSALS as error:
+                position = 0 if len(rows) == 1 else getattr(error, "position", None)
+                if position is None:
+                    break
+                error.__traceback__ = error.__context__ = None  # they would hold the whole batch
+                alike = self._alike(error, events.batch, rows, position)
+                yield from ((row, error) for row in rows[alike].tolist())
+                rows = rows[~alike]
+        for part in np.array_split(rows, _PARTS):
+            yield from self._sift(add, part, events)
+
+    def _alike(
+        self, error: Exception, batch: pa.RecordBatch, rows: Ints, position: int
+    ) -> np.ndarray:
+        """A refused row and those with the same text in its field: a broken feed has many."""
+        alike = np.arange(len(rows)) == position
+        field = getattr(error, "field", None)
+        if field in self.fields and field not in ("positives", "trials"):  # judged as a pair
+            column = batch.column(self.fields[field]).take(rows)
+            codes = as_column(column.dictionary_encode("encode").indices, field)
+            alike = codes == codes[position]
+        return alike
+
+    def _reason(self, error: Exception | str) -> str:
+        if isinstance(error, InputError):
+            return error.worded(repr(self.fields.get(error.field, error.field)), error.setting)
+        return str(error)
+
+
+def _field(role: Role, header: list[str]) -> str:
+    try:
+        return header[names.find_column(header, role.wanted, role.setting, role.obvious)]
+    except names.ColumnError:
+        if role.setting in _OPTIONAL and role.wanted:
+            return role.wanted
+        raise

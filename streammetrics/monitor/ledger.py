@@ -1,0 +1,127 @@
+"""A model's small facts, which are saved with every commit, and the check for a changed job."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from ..accumulators.report import jsonable
+from ..io.names import plain
+from ..streams.clock import NEVER
+from ..streams.times import duration, spelt
+from ..streams.wrapper import innermost
+from . import store
+from .config import Model
+from .errors import StoreError
+
+
+class FeedLedger(msgspec.Struct):
+    fields: dict[str, str] = {}  # the field that was found for each role
+    source: str | None = None  # the one that the positions are of
+    positions: dict[str, Any] = {}
+    clocks: dict[str, list[int]] = {}  # by partition, as `EventClock` dumps them
+    received: int = 0
+    rejected: int = 0
+    lost: int = 0
+    repeated_requests: int = 0
+    heard: int = NEVER  # when its last event arrived
+
+
+class Ledger(msgspec.Struct):
+    identity: dict[str, Any] = {}
+    named: dict[str, str] = {}  # what the job called the fields that give the figures their meaning
+    reading: str = ""  # all the settings that say how events are read
+    feeds: dict[str, FeedLedger] = {}
+    negative_label: Any = None
+    counted: int = 0
+    skipped: int = 0
+    late: int = 0
+    ahead: int = 0  # events in windows after `believed`
+    lost_ahead: int = 0  # and those whose windows were dropped, for being too many
+    from_states: int = 0
+    repeated_states: int = 0
+    dead_letters: int = 0
+    dropped_alerts: int = 0
+    serial: int = 0  # of a join's next prediction
+    closed: int = NEVER  # the windows before this have been judged
+    believed: int = NEVER  # windows that start after this hold only wild times, so far
+    expired: int = NEVER  # retention counts back from here
+
+
+def read_ledger(db: store.Database, model: int) -> Ledger:
+    saved = store.load(db, model, "ledger")
+    return Ledger() if saved is None else msgspec.msgpack.decode(saved, type=Ledger)
+
+
+def write_ledger(db: store.Database, model: int, ledger: Ledger) -> None:
+    store.save(db, model, "ledger", msgspec.msgpack.encode(ledger))
+
+
+def register(db: store.Database, model: Model) -> int:
+    """The model's number in the store. A job that would mix unlike states is refused."""
+    db.execute("insert or ignore into models (name) values (?)", (model.name,))
+    number = store.one(db, "select id from models where name = ?", model.name)
+    ledger, identity = read_ledger(db, number), _identity(model)
+    roles = model.job.roles().items()
+    named = {field: role.wanted for field, role in roles if not field.startswith("key")}
+    join = model.join and msgspec.structs.replace(model.join, source=None, source_settings={})
+    reading = msgspec.json.encode([repr(model.job), model.time, join]).decode()
+    if ledger.counted or ledger.serial or ledger.from_states:
+        if change := _change(ledger, identity, named):
+            raise StoreError(
+                f"The model {model.name!r} has changed: {change}, so new events would not add up "
+                "with its history. Change it back, or start a new history under another model "
+                "name or in another state folder."
+            )
+    elif (ledger.identity, ledger.reading) != (identity, reading):
+        # Nothing was counted, as after a mistyped field. Start afresh, and read the source again.
+        for table in store.MODEL_TABLES:
+            db.execute(f"delete from {table} where model = ?", (number,))
+        ledger = Ledger(dead_letters=ledger.dead_letters)
+    known = ledger.named | _found(ledger)
+    ledger.named = {role: name or known.get(role, "") for role, name in named.items()}
+    if ledger.reading != reading:
+        for each in ledger.feeds.values():
+            each.fields = {}
+    ledger.identity, ledger.reading = identity, reading
+    for feed in model.feeds:
+        ledger.feeds.setdefault(feed, FeedLedger())
+    write_ledger(db, number, ledger)
+    return number
+
+
+def _identity(model: Model) -> dict[str, Any]:
+    state, join = innermost(model.template()), model.join
+    settings = {name: value for name, value in state.settings.items() if name != "max_bins"}
+    if hasattr(state, "with_threshold"):
+        settings.pop("threshold", None)
+    return jsonable(
+        {
+            "kind": type(state).__name__,
+            **settings,
+            "by": model.by,
+            "weighted": bool(model.job.weight),
+            "time": "an event's own" if model.time else "that of arrival",
+            "window": spelt(duration(model.window)),
+            "join timeout": join and spelt(duration(join.timeout)),
+            "on_timeout": join and join.on_timeout,
+            "negative_label": join and join.negative_label,
+        }
+    )
+
+
+def _change(ledger: Ledger, identity: dict[str, Any], named: dict[str, str | None]) -> str | None:
+    for name, was in ledger.identity.items():
+        if identity.get(name) != was:
+            return f"{name} was {was!r} and is now {identity.get(name)!r}"
+    found = _found(ledger)
+    for role, name in named.items():
+        spellings = [each for each in (ledger.named.get(role), found.get(role)) if each]
+        if name and spellings and plain(name) not in map(plain, spellings):
+            return f"it read the field {spellings[0]!r} and now reads {name!r}"
+    return None
+
+
+def _found(ledger: Ledger) -> dict[str, str]:
+    return {role: name for feed in ledger.feeds.values() for role, name in feed.fields.items()}

@@ -1,0 +1,274 @@
+"""One model on the writer's thread: events in; states, clocks and alerts out, in one transaction."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Mapping
+from itertools import islice
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+import streammetrics as sm
+
+from ..alerts import Alert, Alerts
+from ..streams.clock import NEVER, WITNESSES, default_leap
+from ..streams.join import MOST_PENDING, LabelJoin
+from ..streams.join_rules import MOST_LEAP
+from ..streams.timed import MOST_PANES_AHEAD
+from ..streams.times import EARLIEST, as_datetime, duration
+from . import notices, repeats, store
+from .clocks import FeedClock
+from .config import Model
+from .delta import Delta
+from .history import LIFETIME, History, floor
+from .intake import Intake, Parsed
+from .ledger import read_ledger, register, write_ledger
+from .pending import StoredRows
+from .repeats import Receipt
+
+SENDERS = "senders"  # the partition of the states that replicas and engines send
+SILENT_WINDOWS = 3  # that a silent feed closes: its last, and enough to show a fall in volume
+MOST_ERRORS = 10  # in a receipt
+_MOST_LATE_ROWS = 64  # that may wait for a roll-up
+_WINDOWS_AT_ONCE = 256
+
+
+def _moment(time: int) -> np.datetime64:
+    return np.datetime64(time, "us")
+
+
+class Pipeline:
+    """`begin`, any number of `take` calls, then `finish`. After a rollback, `reload`."""
+
+    def __init__(self, db: store.Database, model: Model, has_outbox: bool) -> None:
+        self.model, self.number = model, register(db, model)
+        self.history = History(model, self.number)
+        self._db, self._has_outbox = db, has_outbox
+        self._window, self._lateness = self.history.window, duration(model.lateness)
+        self._timeout = duration(model.join.timeout) if model.join else 0
+        leap = max(default_leap(self._window, self._lateness), min(self._timeout, MOST_LEAP))
+        self.clocks = {
+            name: FeedClock(leap, duration(model.idle), feed is not None)
+            for name, feed in model.feeds.items()
+        }
+        self._main = next(iter(self.clocks))
+        self.reload()
+        feeds = self.ledger.feeds
+        self.intakes = {name: Intake(model, name, feeds[name].fields) for name in self.clocks}
+        self.begin(0)
+        self._news = self._alerts.retune(model.alerts)
+        self._has_judged = True
+
+    def reload(self) -> None:
+        """Go back to what the store holds."""
+        self.ledger = read_ledger(self._db, self.number)
+        for name, clock in self.clocks.items():
+            clock.dumps = self.ledger.feeds[name].clocks
+        saved = store.load(self._db, self.number, "alerts")
+        self._alerts = Alerts(self.model.alerts) if saved is None else sm.from_bytes(saved)
+        self._checkpoint = store.load(self._db, self.number, "join")
+        self._rolled, self._late_rows = NEVER, 0
+
+    def begin(self, wall: int) -> None:
+        self._wall = wall
+        self._news: list[Alert] = []
+        self._has_judged = False
+        self._letters: list[tuple[int, str, str, str, bytes]] = []
+        for name in ("_delta", "join"):
+            vars(self).pop(name, None)
+
+    @functools.cached_property
+    def _delta(self) -> Delta:
+        return Delta(self.model, self.history.template, self.ledger.negative_label)
+
+    @functools.cached_property
+    def join(self) -> LabelJoin | None:
+        if (settings := self.model.join) is None:
+            return None
+        join = LabelJoin(
+            self._delta,
+            settings.timeout,
+            settings.on_timeout,
+            lateness=None,  # it cannot know of partitions, so `_closable` moves its clocks
+            grace=settings.grace,
+            negative_label=settings.negative_label,
+            max_pending=MOST_PENDING,
+            store=StoredRows(self._db, self.number, self.ledger),
+        )
+        if self._checkpoint is not None:
+            join.resume(self._checkpoint)
+        return join
+
+    def take_events(self, feed: str, partition: str, parsed: Parsed) -> Receipt:
+        intake, counts = self.intakes[feed], self.ledger.feeds[feed]
+        times, rejected, letters = intake.count(parsed, self.join or self._delta, self._wall)
+        if self.model.time:
+            self.clocks[feed].observe(partition, times, self._wall)
+        elif len(times):
+            self.clocks[feed].advance(partition, self._wall)
+        if len(times) or rejected:
+            counts.received += len(times) + rejected
+            counts.rejected += rejected
+            counts.heard, counts.fields = self._wall, intake.fields
+        self._letters += [(self._wall, feed, partition, *letter) for letter in letters]
+        del self._letters[: -notices.MOST_DEAD_LETTERS]
+        errors = [reason for reason, _ in letters[:MOST_ERRORS]]
+        return Receipt(len(times), rejected, errors=errors)
+
+    def take_body(self, feed: str, body: bytes, key: bytes | None) -> Receipt:
+        """Raises BodyError or ConflictError, and then has changed nothing."""
+        if key is not None:
+            known = self._db, self.number, feed, repeats.digest(key), repeats.digest(body)
+            if earlier := repeats.earlier_receipt(*known):
+                self.ledger.feeds[feed].repeated_requests += 1
+                return earlier
+        receipt = self.take_events(feed, "http", self.intakes[feed].parse_body(body))
+        if key is not None:
+            repeats.keep_receipt(*known, receipt, self._wall)
+        return receipt
+
+    def take_state(self, sender: str, sequence: int, state: Any) -> Receipt:
+        """Raises MergeError or ConflictError, and then has changed nothing."""
+        seen = repeats.sequences_of(self._db, self.number, sender)
+        is_new = seen.add(sequence)
+        if is_new:
+            parts = self._delta.add_state(state, self._wall)
+            witnesses = [min(part.count, WITNESSES) for part in parts.values()]
+            times = np.repeat(np.array([*parts], np.int64), witnesses)
+            self.clocks[self._main].observe(SENDERS, times, self._wall)
+            self.ledger.from_states += state.count + state.skipped
+        self.ledger.repeated_states += not is_new
+        repeats.keep_sender(self._db, self.number, sender, seen, state.count * is_new, self._wall)
+        return Receipt(state.count + state.skipped, duplicate=not is_new)
+
+    def finish(self) -> list[Alert]:
+        """Write all that has changed. Returns the alerts that fired or resolved."""
+        db, ledger, history = self._db, self.ledger, self.history
+        closable, leading = self._closable()
+        fresh = self._fresh_windows()
+        believed = max(self.clocks[self._main].believed_until, ledger.closed)
+        may_be_ahead = ledger.ahead or any(start > believed for start in fresh)
+        if closable > max(ledger.closed, EARLIEST):
+            self._close(closable, fresh)
+        for start, state in fresh.items():
+            history.add(db, self._window, start, state)
+        if may_be_ahead:
+            ledger.lost_ahead += history.drop_farthest(db, believed, MOST_PANES_AHEAD)
+            ledger.ahead = history.events_after(db, believed)
+        ledger.believed = believed
+        if leading > self._rolled or self._late_rows > _MOST_LATE_ROWS:
+            self._tidy(max(leading, self._rolled))
+        self._finish_join()
+        self._write_news()
+        write_ledger(db, self.number, ledger)
+        return self._news
+
+    def _reached(self, feed: str, most_drift: int = 0) -> int:
+        """The time before which all of a feed's events should have come."""
+        clock = self.clocks[feed]
+        if not self.model.time and SENDERS not in clock.dumps:
+            return floor(self._wall, self._window)
+        return clock.reached(self._wall, most_drift) - self._lateness
+
+    def _closable(self) -> tuple[int, int]:
+        """Where windows may close, and where they may be rolled up, which waits for nobody."""
+        closable = self._reached(self._main, self._lateness + SILENT_WINDOWS * self._window)
+        leading = self.clocks[self._main].newest - self._lateness
+        if self.join is not None:
+            labels = self._labels_reached(self.join)
+            if (predictions := self._reached(self._main)) > EARLIEST:
+                self.join.advance_predictions(_moment(predictions - 1))
+            if labels > EARLIEST:
+                self.join.advance(_moment(labels - 1), close_windows=False)
+            closable, leading = (min(each, labels - self._timeout) for each in (closable, leading))
+        return floor(closable, self._window), floor(max(leading, closable), self._window)
+
+    def _labels_reached(self, join: LabelJoin) -> int:
+        """Silence never ends a wait while predictions flow: the label feed may have stalled."""
+        if self.model.time:
+            return self._reached("labels")
+        predicted, labelled = (self.ledger.feeds[feed].heard for feed in self.clocks)
+        is_over = self._wall - predicted > self._timeout and predicted - labelled <= self._timeout
+        return max(labelled, floor(self._wall, self._window) if is_over else NEVER)
+
+    def _fresh_windows(self) -> dict[int, Any]:
+        """Add this transaction's events to the lifetime, and return them by window."""
+        ledger = self.ledger
+        if "_delta" not in vars(self) or not ((delta := self._delta).count or delta.skipped):
+            return {}
+        ledger.counted += delta.count
+        ledger.skipped += delta.skipped
+        ledger.negative_label = delta.negative_label
+        self.history.add(self._db, LIFETIME, 0, delta.lifetime)
+        fresh = delta.by_start()
+        ledger.late += sum(state.count for start, state in fresh.items() if start < ledger.closed)
+        self._late_rows += sum(start < self._rolled for start in fresh)
+        return fresh
+
+    def _close(self, until: int, fresh: dict[int, Any]) -> None:
+        """Judge the windows up to a time, a few at once."""
+        windows = self.history.windows(self._db, self.ledger.closed, until, fresh)
+        size, is_done = self.model.window, False
+        while not is_done:
+            closed = [(as_datetime(at), state) for at, state in islice(windows, _WINDOWS_AT_ONCE)]
+            is_done = len(closed) < _WINDOWS_AT_ONCE
+            feed = SimpleNamespace(
+                settings={"template": self.history.template, "size": size, "step": size}
+                | {"lateness": self.model.lateness},
+                pop_closed=closed.copy,
+                closed_until=as_datetime(until) if is_done else None,
+                _lock=contextlib.nullcontext(),
+            )
+            if self._alerts.rules:
+                self._news += self._alerts.watch(feed)
+                self._has_judged = True
+        self.ledger.closed = until
+
+    def _tidy(self, until: int) -> None:
+        self.history.roll(self._db, until)
+        self._rolled, self._late_rows = until, 0
+        self.ledger.expired = max(self.ledger.expired, min(self.ledger.closed, until))
+        self.history.expire(self._db, self.ledger.expired)
+
+    def _finish_join(self) -> None:
+        if self.join is None:
+            return
+        if self._may_judge_stall(self.join):
+            self._news += self._alerts.observe_join(
+                _moment(self.clocks[self._main].newest), self.join
+            )
+        if (checkpoint := self.join.checkpoint()) != self._checkpoint:
+            store.save(self._db, self.number, "join", checkpoint)
+            self._checkpoint = checkpoint
+
+    def _may_judge_stall(self, join: LabelJoin) -> bool:
+        """While a backlog is being read or posted, one feed is ahead of the other by chance."""
+        predictions, labels = self.clocks.values()
+        is_read = labels.is_caught_up or labels.status.error is not None
+        is_live = self._wall - predictions.newest < self._lateness + self._window
+        is_telling = is_read and (is_live or labels.is_silent(self._wall))
+        return predictions.newest > EARLIEST and (is_telling or not join.stalled)
+
+    def _write_news(self) -> None:
+        db = self._db
+        if self._has_judged or self._news:
+            store.save(db, self.number, "alerts", self._alerts.to_bytes())
+        if self._news:
+            notices.keep_alerts(db, self.number, self._news)
+        if self._news and self._has_outbox:
+            self.ledger.dropped_alerts += notices.post_alerts(db, self.number, self._news)
+        if self._letters:
+            notices.keep_dead_letters(db, self.number, self.ledger, self._letters)
+
+    def accept(self, fired: Mapping[str, Any]) -> None:
+        """Take what a firing alert reports as the new normal."""
+        for alert in self._alerts.active:
+            if notices.described(alert) == fired:
+                self._news += self._alerts.accept(alert)
+
+    @property
+    def rules(self) -> list[str]:
+        return [rule.title for rule in self._alerts.rules]

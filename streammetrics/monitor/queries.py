@@ -1,0 +1,287 @@
+"""Answers from the store, on connections of their own."""
+
+from __future__ import annotations
+
+import copy
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import msgspec
+
+from ..accumulators.report import Report, jsonable
+from ..core.errors import StreamMetricsError
+from ..streams.clock import FOREVER
+from ..streams.slice_keys import key_name
+from ..streams.times import EARLIEST, LATEST, duration, instant, spelt
+from .clocks import shown
+from .config import Config, Model
+from .errors import UnknownNameError
+from .history import LIFETIME, History, ceiling, floor
+from .ledger import Ledger, read_ledger
+from .states import read_slice, read_state, summed
+from .store import Database, Store
+
+POINTS = 150
+MOST_POINTS = 2000
+
+
+class _Cache:
+    """What was last made from some rows. Rows never change, so nothing here goes stale."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._lock = size, threading.Lock()
+        self._found: OrderedDict[Hashable, Any] = OrderedDict()
+
+    def get(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        with self._lock:
+            if key in self._found:
+                self._found.move_to_end(key)
+                return self._found[key]
+        value = make()
+        with self._lock:
+            self._found[key] = value
+            if len(self._found) > self._size:
+                self._found.popitem(last=False)
+        return value
+
+
+class Queries:
+    """The reading half of `Monitor`.
+
+    `start` and `end` are times in any form that `Windowed` takes, and move outwards to the edges
+    of what is stored; with neither, the answer is for the whole lifetime. `slice` is a slice's
+    name as reports show it, or its key.
+    """
+
+    _store: Store
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self._histories: dict[str, History] = {}
+        self._states, self._reports, self._points = _Cache(8), _Cache(16), _Cache(5000)
+
+    def model(self, name: str | None = None) -> Model:
+        """The model of this name, or the only one."""
+        models = {model.name: model for model in self.config.models}
+        if name is None and len(models) == 1:
+            return self.config.models[0]
+        if name not in models:
+            lack = "Say which model" if name is None else f"There is no model {name[:80]!r}"
+            raise UnknownNameError(f"{lack}. The models are: {', '.join(models)}.")
+        return models[name]
+
+    def models(self) -> list[dict[str, Any]]:
+        """Each model's settings and figures, and the `start` and `end` of its history."""
+        with self._store.reading() as db:
+            return [self._described(db, model) for model in self.config.models]
+
+    def _described(self, db: Database, model: Model) -> dict[str, Any]:
+        history, join = self._histories[model.name], model.join
+        plain = history.plain.empty()
+        start, end = history.extent(db, read_ledger(db, history.number).believed)
+        return jsonable(
+            {
+                "name": model.name,
+                "kind": type(plain).__name__,
+                "settings": plain.settings,
+                "by": model.by,
+                "max_slices": model.max_slices,
+                "time": model.time,
+                "window": spelt(history.window),
+                "lateness": spelt(duration(model.lateness)),
+                "retention": msgspec.structs.asdict(model.retention),
+                "feeds": list(model.feeds),
+                "join": join
+                and {"timeout": spelt(duration(join.timeout)), "on_timeout": join.on_timeout},
+                "figures": {name: plain.FIGURES[name]._asdict() for name in plain.figures()},
+                "start": shown(start),
+                "end": shown(end),
+            }
+        )
+
+    def _slice_name(self, history: History, slice: Any) -> str | None:
+        if slice is not None and history.template is history.plain:
+            raise UnknownNameError("This model has no slices. Name their fields with `by`.")
+        return slice if slice is None else key_name(tuple(slice) if type(slice) is list else slice)
+
+    def _rows(
+        self, db: Database, history: History, start: Any, end: Any
+    ) -> tuple[tuple[int, ...], int | None, int | None]:
+        """The rows that hold a stretch of time, and where it then starts and ends."""
+        if start is None and end is None:
+            return tuple(sorted(row for row, _ in history.rows(db, LIFETIME, 0, 1))), None, None
+        ledger = read_ledger(db, history.number)
+        first, stop = _stretch(start, end)
+        if first == stop:
+            return (), first, stop
+        first = floor(first, _finest(history, ledger, first))
+        stop = ceiling(stop, _finest(history, ledger, stop))
+        rows = tuple(history.covering(db, first, stop, ledger.believed))
+        return rows, None if start is None else first, None if end is None else stop
+
+    def _plain(self, db: Database, history: History, rows: Sequence[int], name: str | None) -> Any:
+        """The total of some rows, or one slice of them."""
+        threshold = history.threshold
+        if name is None:
+            parts = [read_state(data, threshold) for data in history.blobs(db, rows, "total")]
+        else:
+            blobs = history.blobs(db, rows, "slices")
+            parts = [part for data in blobs for part in read_slice(data, threshold, name)]
+        return parts[0] if len(parts) == 1 else summed(history.plain, parts)
+
+    def _state(self, db: Database, history: History, rows: Sequence[int], name: str | None) -> Any:
+        if name is not None or history.template is history.plain:
+            return self._plain(db, history, rows, name)
+        # From one refresh to the next, only the newest few rows differ.
+        settled = len(rows) - min(len(rows), 4 + len(rows) % 4)
+        older = self._states.get(
+            (history.number, rows[:settled]), lambda: history.merged(db, rows[:settled])
+        )
+        return history.merged(db, rows[settled:], older.copy())
+
+    def state(
+        self, model: str | None = None, start: Any = None, end: Any = None, slice: Any = None
+    ) -> Any:
+        """The events of a stretch of time: a `Sliced` if the model is, unless a slice is chosen."""
+        history = self._histories[self.model(model).name]
+        name = self._slice_name(history, slice)
+        with self._store.reading() as db:
+            return self._state(db, history, self._rows(db, history, start, end)[0], name)
+
+    def total(
+        self, model: str | None = None, start: Any = None, end: Any = None, slice: Any = None
+    ) -> Any:
+        """`state`, but always a plain accumulator, and quicker for reading no other slice."""
+        history = self._histories[self.model(model).name]
+        name = self._slice_name(history, slice)
+        with self._store.reading() as db:
+            return self._plain(db, history, self._rows(db, history, start, end)[0], name)
+
+    def report(
+        self, model: str | None = None, start: Any = None, end: Any = None, slice: Any = None
+    ) -> Report:
+        """The report of `state`, whose details give the model, slice, start and end that it is of."""
+        chosen = self.model(model).name
+        history = self._histories[chosen]
+        name = self._slice_name(history, slice)
+        with self._store.reading() as db:
+            rows, first, stop = self._rows(db, history, start, end)
+            report = self._reports.get(
+                (chosen, rows, name), lambda: self._state(db, history, rows, name).report()
+            )
+        report = copy.copy(report)
+        about = {"model": chosen, "slice": name, "start": shown(first), "end": shown(stop)}
+        report.details, report.source = report.details | about, {"model": chosen}
+        report.tables, report.notes = dict(report.tables), list(report.notes)
+        return report
+
+    def series(
+        self,
+        model: str | None = None,
+        start: Any = None,
+        end: Any = None,
+        slice: Any = None,
+        points: int = POINTS,
+    ) -> dict[str, Any]:
+        """Figures and intervals for each `step` that has events, in about `points` steps or fewer.
+
+        A point is `closed` once alerts have judged all of it.
+        """
+        if not 1 <= points <= MOST_POINTS:
+            raise StreamMetricsError(f"points is {points}; it must be from 1 to {MOST_POINTS:,}.")
+        chosen = self.model(model).name
+        history = self._histories[chosen]
+        name, (first, stop), found = self._slice_name(history, slice), _stretch(start, end), []
+        with self._store.reading() as db:
+            ledger = read_ledger(db, history.number)
+            oldest, newest = history.extent(db, ledger.believed)
+            first, stop = max(first, oldest), min(stop, newest)
+            finest = max(_finest(history, ledger, first), (stop - first) // points)
+            span = next((span for span in history.spans if span >= finest), history.spans[-1])
+            if first < stop:
+                first, stop = floor(first, span), ceiling(stop, span)
+            for at, rows in sorted(history.steps(db, span, first, stop, ledger.believed).items()):
+                point = self._point(db, history, tuple(sorted(rows)), name)
+                if point["count"] or point["skipped"]:
+                    edges = {"start": shown(at), "end": shown(at + span)}
+                    found.append(edges | {"closed": at + span <= ledger.closed} | point)
+        edges = {"start": shown(first), "end": shown(stop), "closed_until": shown(ledger.closed)}
+        return {"model": chosen, "slice": name, "step": spelt(span), **edges, "points": found}
+
+    def _point(
+        self, db: Database, history: History, rows: tuple[int, ...], name: str | None
+    ) -> dict[str, Any]:
+        def made() -> dict[str, Any]:
+            state = self._plain(db, history, rows, name)
+            counts = {"count": state.count, "skipped": state.skipped}
+            return jsonable(counts | state.figures() | {"intervals": state.intervals()})
+
+        return self._points.get((rows, name), made)
+
+    def alerts(
+        self,
+        model: str | None = None,
+        start: Any = None,
+        end: Any = None,
+        *,
+        firing: bool = False,
+        limit: int = 200,
+    ) -> list[dict[str, Any]]:
+        """The alerts that were firing at some time in a stretch: those still firing, then newest.
+
+        Each is as it fired, with its present `status` and, once resolved, `until` and `resolution`.
+        """
+        chosen = self.model(model).name
+        first, stop = _stretch(start, end)
+        query = (
+            "select id, until, fired, resolved from alerts where model = ? and since < ? and "
+            "(until is null or until >= ?) order by until is not null, since desc, id desc limit ?"
+        )
+        values = self._histories[chosen].number, stop, FOREVER if firing else first, limit
+        with self._store.reading() as db:
+            rows = db.execute(query, values).fetchall()
+        return [
+            msgspec.json.decode(fired)
+            | {"id": number, "model": chosen, "status": "resolved" if resolved else "firing"}
+            | {"until": shown(until)}
+            | {"resolution": resolved and msgspec.json.decode(resolved)["message"]}
+            for number, until, fired, resolved in rows
+        ]
+
+    def dead_letters(self, model: str | None = None, limit: int = 100) -> list[dict[str, Any]]:
+        """The newest events that could not be counted, each with its reason."""
+        query = "select * from dead_letters where model = ? order by number desc limit ?"
+        with self._store.reading() as db:
+            values = self._histories[self.model(model).name].number, limit
+            rows = db.execute(query, values).fetchall()
+        return [
+            {"id": number, "time": shown(time), "feed": feed, "partition": partition}
+            | {"reason": reason, "event": event.decode(errors="replace")}
+            for _, number, time, feed, partition, reason, event in rows
+        ]
+
+    def outbox(self, limit: int = 100) -> list[dict[str, Any]]:
+        """The oldest alerts that the webhook has not been sent. They stay until `mark_sent`."""
+        query = (
+            "select outbox.id, name, alert from outbox join models on model = models.id "
+            "order by outbox.id limit ?"
+        )
+        with self._store.reading() as db:
+            rows = db.execute(query, (limit,)).fetchall()
+        return [{"id": id, "model": name} | msgspec.json.decode(alert) for id, name, alert in rows]
+
+
+def _stretch(start: Any, end: Any) -> tuple[int, int]:
+    first = EARLIEST if start is None else instant(start, "start")
+    stop = LATEST if end is None else instant(end, "end")
+    if first > stop:
+        raise StreamMetricsError(f"start is {start!r}, which is after the end, {end!r}.")
+    return first, stop
+
+
+def _finest(history: History, ledger: Ledger, time: int) -> int:
+    """The shortest span that is still kept for a time."""
+    kept = (span for span in history.spans if history.horizon(span, ledger.expired) <= time)
+    return next(kept, history.spans[-1])

@@ -1,0 +1,104 @@
+"""What makes a retry count once: idempotency keys, and the sequence numbers of senders."""
+
+from __future__ import annotations
+
+import hashlib
+from bisect import bisect_right
+from collections.abc import Sequence
+
+import msgspec
+
+from ..streams.times import duration
+from .errors import ConflictError
+from .store import Database, one
+
+KEY_LIFE = duration("7d")
+MOST_KEYS = 5_000_000
+MOST_SENDERS = 100_000
+MOST_GAPS = 1000
+
+
+class Receipt(msgspec.Struct, frozen=True):
+    """What became of a request, now that it is durable.
+
+    `accepted` events were taken, and `rejected` ones are dead letters; `errors` has the reasons of
+    a few. A `duplicate` was counted before, and is answered as it was then.
+    """
+
+    accepted: int = 0
+    rejected: int = 0
+    duplicate: bool = False
+    errors: Sequence[str] = ()
+
+
+def digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:16]
+
+
+def earlier_receipt(db: Database, model: int, feed: str, key: bytes, body: bytes) -> Receipt | None:
+    """`key` and `body` are digests."""
+    query = "select digest, receipt from receipts where model = ? and feed = ? and key = ?"
+    for known, receipt in db.execute(query, (model, feed, key)).fetchall():
+        if known != body:
+            raise ConflictError("This Idempotency-Key was used for other events. Use a new key.")
+        earlier = msgspec.msgpack.decode(receipt, type=Receipt)
+        return msgspec.structs.replace(earlier, duplicate=True)
+    return None
+
+
+def keep_receipt(
+    db: Database, model: int, feed: str, key: bytes, body: bytes, receipt: Receipt, now: int
+) -> None:
+    row = model, feed, key, now, body, msgspec.msgpack.encode(receipt)
+    newest = db.execute("insert into receipts values (?, ?, ?, ?, ?, ?)", row).lastrowid or 0
+    db.execute(  # two go for each that comes, so the table shrinks to what must be kept
+        "delete from receipts where rowid in (select rowid from receipts order by rowid limit 2) "
+        "and (time < ? or rowid <= ?)",
+        (now - KEY_LIFE, newest - MOST_KEYS),
+    )
+
+
+class Sequences(msgspec.Struct, array_like=True):
+    """The numbers that a sender has used, as `edges` of runs: start, stop, start, stop and so on.
+
+    >>> seen = Sequences()
+    >>> [seen.add(number) for number in (0, 2, 0, 1, 2)], seen.edges
+    ([True, True, False, True, False], [0, 3])
+    """
+
+    edges: list[int] = []
+    floor: int = 0  # what lay below this was forgotten
+
+    def add(self, number: int) -> bool:
+        """False if it had been added before."""
+        if number < self.floor:
+            raise ConflictError(
+                f"Sequence {number} is too old to tell whether it was counted: the sender has left "
+                f"more than {MOST_GAPS:,} gaps since. If it starts again, give it a new name."
+            )
+        if bisect_right(self.edges, number) % 2:
+            return False
+        self.edges = sorted(set(self.edges) ^ {number, number + 1})
+        if len(self.edges) > 2 * MOST_GAPS + 2:
+            self.floor, self.edges = self.edges[1], self.edges[2:]
+        return True
+
+
+def sequences_of(db: Database, model: int, sender: str) -> Sequences:
+    saved = one(db, "select sequences from senders where model = ? and name = ?", model, sender)
+    return Sequences() if saved is None else msgspec.msgpack.decode(saved, type=Sequences)
+
+
+def keep_sender(
+    db: Database, model: int, sender: str, sequences: Sequences, events: int, now: int
+) -> None:
+    is_known = one(db, "select 1 from senders where model = ? and name = ?", model, sender)
+    row = model, sender, now, events, msgspec.msgpack.encode(sequences)
+    db.execute(
+        "insert into senders values (?, ?, ?, ?, ?) on conflict do update set "
+        "time = excluded.time, events = events + excluded.events, sequences = excluded.sequences",
+        row,
+    )
+    if not is_known:  # of too many, forget the longest silent
+        surplus = "select rowid from senders where model = ? order by time desc limit -1 offset ?"
+        db.execute(f"delete from senders where rowid in ({surplus})", (model, MOST_SENDERS))

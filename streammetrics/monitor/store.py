@@ -1,0 +1,182 @@
+"""The SQLite file behind a monitor: its layout, its one writer and its readers."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from .errors import StoreError
+
+Database = sqlite3.Connection
+SCHEMA_VERSION = 1
+APPLICATION_ID = 0x534D4D4E
+
+# Times are microseconds since 1970. Bulky columns come last, so that a scan does not read them.
+_SCHEMA = """
+create table models (id integer primary key, name text not null unique);
+
+-- A model's ledger, and the checkpoints of its join and of its alert rules.
+create table saved (model integer, name text, value blob, primary key (model, name));
+
+-- States, which never change. Rows with one span and start add up; span 0 is the whole lifetime.
+-- A rolled row is also part of some row of the next longer span.
+create table states (
+    id integer primary key autoincrement, model integer, span integer, start integer,
+    rolled integer, count integer, size integer, total blob, slices blob);
+create index states_by_time on states (model, span, start, rolled, count, size);
+create index states_unrolled on states (model, span, start) where rolled = 0;
+
+-- A join's predictions by the fingerprint of their id, what they carry, and labels that wait.
+create table predictions (
+    model integer, high integer, low integer, serial integer, time integer, stage integer,
+    label integer, label_time integer, primary key (model, high, low)) without rowid;
+create index predictions_by_time on predictions (model, stage, time, serial);
+create table carried (
+    model integer, first integer, waiting integer, columns blob, unique (model, first));
+create table parked (model integer, high integer, low integer, time integer, label integer);
+create index parked_by_id on parked (model, high, low);
+create index parked_by_time on parked (model, time);
+
+-- What makes a retry count once.
+create table receipts (model integer, feed text, key blob, time integer, digest blob, receipt blob,
+    unique (model, feed, key));
+create table senders (model integer, name text, time integer, events integer, sequences blob,
+    primary key (model, name));
+create index senders_by_time on senders (model, time);
+
+create table dead_letters (
+    model integer, number integer, time integer, feed text, origin text, reason text, event blob,
+    primary key (model, number));
+create table alerts (
+    id integer primary key autoincrement, model integer, identity text, since integer,
+    until integer, fired blob, resolved blob);
+create index alerts_by_time on alerts (model, since);
+create index alerts_firing on alerts (model, identity) where until is null;
+create table outbox (id integer primary key autoincrement, model integer, alert blob);
+"""
+MODEL_TABLES = ("saved", "states", "predictions", "carried", "parked", "receipts", "senders")
+
+
+class Store:
+    """Holds a state folder for one monitor. Only the writer's thread may use `writer`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "monitor.sqlite"
+        self._open: list[Database] = []
+        self._idle: list[Database] = []
+        try:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            # A lock that SQLite takes works on every system, and goes with a killed process.
+            lock = self._connect(folder / "lock", timeout=0)
+            lock.executescript("pragma journal_mode = off; begin exclusive")
+            self.writer = self._connect(self.path)
+            self._prepare(self.writer)
+        except (OSError, sqlite3.Error, StoreError) as error:
+            self.close()
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                raise StoreError(
+                    f"Another monitor is using {folder}. Stop it, or choose another state folder."
+                ) from None
+            reason = str(getattr(error, "strerror", error)).rstrip(".")
+            raise StoreError(f"{folder} cannot hold this monitor's state: {reason}.") from None
+
+    def _connect(self, path: Path, timeout: float = 5) -> Database:
+        db = sqlite3.connect(path, timeout, isolation_level=None, check_same_thread=False)
+        self._open.append(db)
+        return db
+
+    @staticmethod
+    def _prepare(db: Database) -> None:
+        found = one(db, "pragma application_id"), one(db, "pragma user_version")
+        is_new = not one(db, "select count(*) from sqlite_master")
+        if not is_new and found != (APPLICATION_ID, SCHEMA_VERSION):
+            raise StoreError(
+                f"its store has layout version {found[1]}, and this streammetrics reads version "
+                f"{SCHEMA_VERSION}. Use the release that wrote it, or another state folder"
+            )
+        db.executescript(
+            "pragma journal_mode = wal; pragma synchronous = full; pragma cache_size = -65536;"
+            "pragma journal_size_limit = 67108864; pragma wal_autocheckpoint = 4000;"
+            "pragma temp_store = memory; pragma secure_delete = off"
+        )
+        if is_new:
+            db.executescript(
+                f"begin; {_SCHEMA} pragma application_id = {APPLICATION_ID};"
+                f"pragma user_version = {SCHEMA_VERSION}; commit"
+            )
+
+    @contextmanager
+    def writing(self) -> Iterator[Database]:
+        """One transaction, which is on the disk when the block ends."""
+        self.writer.execute("begin immediate")
+        try:
+            yield self.writer
+            self.writer.execute("commit")
+        except BaseException:
+            self.writer.rollback()
+            raise
+
+    @contextmanager
+    def reading(self) -> Iterator[Database]:
+        """The store as of one commit. It never waits for the writer."""
+        try:
+            db = self._idle.pop()
+        except IndexError:
+            db = self._connect(self.path)
+        db.execute("begin")
+        try:
+            yield db
+        finally:
+            db.rollback()
+            self._idle.append(db)
+
+    def free_log(self) -> None:
+        """Give the write-ahead log's room back to the disk, if its pages fit in the file."""
+        with suppress(sqlite3.Error):
+            self.writer.execute("pragma wal_checkpoint(truncate)")
+
+    @property
+    def nbytes(self) -> int:
+        return sum(file.stat().st_size for file in self.path.parent.glob(f"{self.path.name}*"))
+
+    def close(self) -> None:
+        while self._open:
+            self._open.pop().close()
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """A quota, or a shared-memory file that cannot grow, shows as an I/O error."""
+    codes = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE
+    return getattr(error, "sqlite_errorcode", None) in codes
+
+
+def one(db: Database, query: str, *values: Any) -> Any:
+    """The first value that a query gives, or None."""
+    rows = db.execute(query, values).fetchall()
+    return rows[0][0] if rows else None
+
+
+def numbers(db: Database, columns: str, query: str, *values: Any) -> list[list[int]]:
+    """Whole-number `columns` of a query's rows, in no promised order.
+
+    They come as one value, because Python gives up the GIL for every row that it fetches, and on
+    a busy monitor getting it back costs more than the row.
+    """
+    text = one(db, f"select json_group_array(json_array({columns})) from ({query})", *values)
+    return msgspec.json.decode(text)
+
+
+def load(db: Database, model: int, name: str) -> bytes | None:
+    return one(db, "select value from saved where model = ? and name = ?", model, name)
+
+
+def save(db: Database, model: int, name: str, value: bytes) -> None:
+    db.execute(
+        "insert into saved values (?, ?, ?) on conflict do update set value = excluded.value",
+        (model, name, value),
+    )
