@@ -44,11 +44,11 @@ def run(
     check_exposure(config.host, config.token)
     if config.webhook:
         check_webhook(config.webhook)
-    _start_log()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         # The port comes first: were it taken, what had been read from a pipe would be lost.
         listener = stack.enter_context(_listen(config.host, config.port))
+        _start_log()
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         monitor = stack.enter_context(Monitor(config))
         webhook = None
         if config.webhook:
