@@ -16,8 +16,6 @@ from streammetrics.core.errors import StreamMetricsError
 from streammetrics.io import json_kernels as kernels
 from streammetrics.io.json_kernels import MAX_DEPTH, MAX_EVENT_BYTES
 
-__all__ = ["MAX_DEPTH", "MAX_EVENT_BYTES", "BodyError", "EventParser", "Events", "Malformed"]
-
 _MAX_BATCH_BYTES = 2**31 - 1  # Arrow's offsets into text have 32 bits
 _REASONS = {
     kernels.EMPTY: "The event is empty.",
@@ -180,6 +178,15 @@ class EventParser:
         sound = range(rows) if rows == len(starts) else np.flatnonzero(faults == kernels.SOUND)
         batch = pa.RecordBatch.from_arrays(columns, schema=self._schema)
         return Events(batch, len(starts) - rows, data, starts, ends, faults, details, sound)
+
+
+def is_event(raw: bytes) -> bool:
+    """Whether this is one whole JSON object, within the limits.
+
+    >>> is_event(b'{"score": 0.5}'), is_event(b'{"model": {"score": 0.5}')
+    (True, False)
+    """
+    return raw.rstrip().endswith(b"}") and not EventParser([]).parse([raw]).malformed_count
 
 
 def _is_utf8(data: bytes) -> bool:

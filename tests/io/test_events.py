@@ -12,7 +12,9 @@ FIELDS = ["a", "ab", "m.a", "é😀"]
 PARSER = EventParser(FIELDS)
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text()
-anything = st.recursive(scalars, lambda x: st.lists(x) | st.dictionaries(st.text(), x), max_leaves=6)
+anything = st.recursive(
+    scalars, lambda x: st.lists(x) | st.dictionaries(st.text(), x), max_leaves=6
+)
 records = st.fixed_dictionaries(
     {},
     optional={

@@ -38,8 +38,8 @@ class Status:
     `caught_up` has every known partition, and is true for those that had nothing more to read.
     While a source is not connected, none is caught up. `lag` is what remains to be read, in
     `lag_unit`, where that is known. `lost` is the sum of `Piece.lost` since `open`; `gaps` counts
-    the times that something may have been lost, also those of unknown size, and `last_gap` describes
-    the latest. `ended` is true once no event can ever follow.
+    the times that something may have been lost, also those of unknown size, and `last_gap`
+    describes the latest. `ended` is true once no event can ever follow.
     """
 
     connected: bool = False
@@ -51,6 +51,31 @@ class Status:
     gaps: int = 0
     last_gap: str | None = None
     ended: bool = False
+
+
+class Gaps:
+    """A source's running account of what it could not read."""
+
+    def __init__(self) -> None:
+        self._lost = self._count = 0
+        self._last: str | None = None
+
+    def note(self, description: str, lost: int = 0) -> None:
+        self._lost += lost
+        self._count += 1
+        self._last = description
+
+    def status(
+        self,
+        error: str | None,
+        caught_up: Mapping[str, bool],
+        lag: int | None,
+        unit: str = "events",
+    ) -> Status:
+        """The status of a source that is connected unless it has an `error`."""
+        connected = error is None
+        caught_up = {name: connected and idle for name, idle in caught_up.items()}
+        return Status(connected, error, caught_up, lag, unit, self._lost, self._count, self._last)
 
 
 class Source(Protocol):

@@ -1,0 +1,178 @@
+"""A Redis stream, read from an entry ID that the store keeps."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import msgspec
+
+from streammetrics.core.errors import import_extra
+from streammetrics.io.events import is_event
+from streammetrics.io.sources.base import Gaps, Piece, Positions, SourceError, Status
+from streammetrics.io.sources.lines import READ_BYTES
+from streammetrics.io.sources.secrets import without_secrets
+
+_redis = import_extra("redis", "redis")
+
+_PARTITION = "stream"
+_START = "0-0"
+_MOST_ENTRIES = 10_000
+_LONGEST_WAIT = 1.0
+_DEFAULTS = {"socket_connect_timeout": 2, "socket_timeout": 10, "socket_keepalive": True}
+_USAGE = "A Redis source is redis://host:port/stream, or rediss:// for TLS, and may end in ?db=N."
+
+
+class RedisSource:
+    """Reads one stream, with no consumer group. `settings` are arguments of `redis.Redis`.
+
+    The position holds the last ID read, and how many entries the stream had been given up to it.
+    Set against the stream's own count, that tells exactly how many were deleted unread.
+    """
+
+    durable = True
+
+    def __init__(self, url: str, settings: Mapping[str, Any]) -> None:
+        try:
+            parts = urlsplit(url)
+            query = dict(parse_qsl(parts.query))
+            port, db = parts.port or 6379, int(query.pop("db", 0))
+        except ValueError:
+            raise SourceError(_USAGE) from None
+        self._stream = unquote(parts.path[1:])
+        # An unescaped / or # in a password would otherwise put the rest of it in the shown name.
+        if not parts.hostname or not self._stream or query or "@" in parts.path + parts.fragment:
+            raise SourceError(f"{_USAGE} Percent-encode @, /, ? and # in a password or a name.")
+        address = {"host": parts.hostname, "port": port, "db": db, "ssl": parts.scheme == "rediss"}
+        login = {"username": parts.username, "password": parts.password}
+        address |= {key: unquote(value) for key, value in login.items() if value}
+        self._settings: dict[str, Any] = _DEFAULTS | address | dict(settings)
+        db = self._settings["db"]
+        place = f"{parts.netloc.rpartition('@')[2]}/{self._stream}"
+        self.name = f"{parts.scheme}://{place}" + (f"?db={db}" if db else "")
+        self._client: Any = None
+        self._status = Status()
+
+    def open(self, positions: Positions) -> None:
+        position = positions.get(_PARTITION, {})
+        self._id: str = position.get("id", _START)
+        self._passed: int | None = position.get("passed")
+        self._given = position
+        self._lag = 0
+        self._count = 16
+        self._gaps = Gaps()
+        no_retry = _redis.retry.Retry(_redis.backoff.NoBackoff(), 0)  # the next poll is the retry
+        required = {"decode_responses": False, "protocol": 2, "retry": no_retry}
+        try:
+            self._client = _redis.Redis(**self._settings | required)
+        except (TypeError, ValueError, _redis.RedisError) as error:
+            raise SourceError(f"{self.name} has a bad setting: {self._text(error)}") from None
+
+    def poll(self, timeout: float) -> list[Piece]:
+        wait = min(timeout, _LONGEST_WAIT)
+        try:
+            events, lost = self._read()
+            if not events and not lost and wait >= 0.001 and self._arrives_within(wait):
+                events, lost = self._read()
+        except (_redis.RedisError, OSError) as error:
+            reason = f"Cannot read {self.name}: {self._text(error)}"
+            self._status = self._gaps.status(reason, {_PARTITION: False}, None)
+            time.sleep(wait)
+            return []
+        self._status = self._gaps.status(None, {_PARTITION: not self._lag}, self._lag)
+        position = {"id": self._id, "passed": self._passed}
+        if position == self._given:
+            return []
+        self._given = position
+        return [Piece(_PARTITION, events, position, lost)]
+
+    def committed(self, positions: Positions) -> None:
+        pass
+
+    def status(self) -> Status:
+        return self._status
+
+    def close(self) -> None:
+        if self._client:
+            self._client.close()
+            self._client = None
+
+    def _arrives_within(self, seconds: float) -> bool:
+        try:
+            return bool(self._client.xread({self._stream: self._id}, 1, int(seconds * 1000)))
+        except _redis.RedisError:
+            return False  # the next read meets the same fault, and shows it
+
+    def _read(self) -> tuple[list[bytes], int]:
+        """The next events, and how many were lost before them."""
+        # One transaction, so that no trim falls between the entries and the counts.
+        with self._client.pipeline() as pipeline:
+            pipeline.xrange(self._stream, f"({self._id}", "+", self._count)
+            entries, info = pipeline.xinfo_stream(self._stream).execute(raise_on_error=False)
+        if isinstance(entries, Exception):
+            raise entries
+        if isinstance(info, Exception):
+            if "no such key" not in str(info):
+                raise info
+            info = {"entries-added": 0, "length": 0, "last-generated-id": _START.encode()}
+        if "entries-added" not in info:
+            raise _redis.RedisError("Redis 7.0 or later is needed, to count trimmed entries.")
+        lost = self._account(info, entries)
+        events = [_event(fields) for _, fields in entries]
+        if events:
+            self._id = entries[-1][0].decode()
+            fitting = READ_BYTES * len(events) // (1 + sum(map(len, events)))
+            self._count = max(1, min(fitting, 8 * self._count, _MOST_ENTRIES))
+        return events, lost
+
+    def _account(self, info: Mapping[str, Any], entries: list[Any]) -> int:
+        """Move the count of passed entries over `entries`. Gives how many were deleted unread."""
+        added, passed = info["entries-added"], self._passed
+        newest = info["last-generated-id"].decode()
+        behind = _order(newest) < _order(self._id)
+        if passed and (added < passed or behind):
+            self._gaps.note(
+                f"The stream {self._stream!r} was deleted, or restored from an older copy. "
+                f"Reading goes on with IDs after {self._id}."
+            )
+            passed = None
+        at_end = len(entries) < self._count
+        if at_end:
+            before = added - len(entries)
+        elif entries[0][0] == info["first-entry"][0]:
+            before = max(added - info["length"], passed or 0)
+        else:
+            before = passed  # entries deleted from the middle show once the end is reached
+        lost = 0 if passed is None else max(0, before - passed)
+        if lost:
+            self._gaps.note(f"Redis deleted {lost:,} unread entries of {self._stream!r}.", lost)
+        self._passed = None if before is None or (behind and added) else before + len(entries)
+        self._lag = 0 if at_end else max(1, added - (self._passed or 0))
+        return lost
+
+    def _text(self, error: Exception) -> str:
+        return without_secrets(str(error), self._settings)
+
+
+def _order(entry_id: str) -> list[int]:
+    return [int(part) for part in entry_id.split("-")]
+
+
+def _event(fields: dict[bytes, bytes]) -> bytes:
+    """An entry as a JSON event: its only field if that is an object, or else all of its fields."""
+    if len(fields) == 1:
+        (value,) = fields.values()
+        if value.lstrip().startswith(b"{"):
+            return value
+    return msgspec.json.encode(
+        {key.decode(errors="replace"): _value(value) for key, value in fields.items()}
+    )
+
+
+def _value(value: bytes) -> str | msgspec.Raw:
+    """A field that holds a JSON object is nested, so that `data.score` reaches into it."""
+    if value.startswith(b"{") and is_event(value):
+        return msgspec.Raw(value)
+    return value.decode(errors="replace")
