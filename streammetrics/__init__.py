@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .accumulators.confusion import ConfusionMatrix as ConfusionMatrix
     from .accumulators.difference import compare as compare
     from .accumulators.histogram import ScoreHistogram as ScoreHistogram
+    from .accumulators.logged import BinaryDecisions as BinaryDecisions
     from .accumulators.logged import LoggedDecisions as LoggedDecisions
     from .accumulators.multiclass import MulticlassMetrics as MulticlassMetrics
     from .accumulators.multilabel import MultilabelMetrics as MultilabelMetrics
@@ -40,6 +41,7 @@ __version__ = "0.1.0"
 _MODULES = {
     "Accumulator": "core.accumulator",
     "Alerts": "alerts.engine",
+    "BinaryDecisions": "accumulators.logged",
     "BinaryMetrics": "accumulators.binary",
     "Comparison": "accumulators.comparison",
     "ConfusionMatrix": "accumulators.confusion",

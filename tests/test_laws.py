@@ -65,6 +65,10 @@ def logged(rng, n):
     return gappy(rng, n) | {"y_pred": rng.integers(0, 2, n)}
 
 
+def two_decisions(rng, n):
+    return {"y_true": rng.integers(0, 2, n), "y_pred": rng.integers(0, 2, n)}
+
+
 def grouped(rng, n):
     return gappy(rng, n) | {"group": rng.integers(0, 9, n)}
 
@@ -92,6 +96,7 @@ SUBJECTS = {
     "comparison": Subject(lambda: sm.Comparison(max_bins=32, missing="skip"), two_models),
     "grouped": Subject(lambda: sm.GroupedAUC(missing="skip"), grouped),
     "histogram": Subject(lambda: sm.ScoreHistogram(max_bins=16), scored),
+    "logged, no scores": Subject(sm.BinaryDecisions, two_decisions),
     "logged": Subject(lambda: sm.LoggedDecisions(max_bins=16, missing="skip"), logged),
     "sliced": Subject(coarse_slices, keyed),
     "windowed": Subject(lambda: sm.Windowed(coarse_slices(), "2h", "1h"), keyed_and_timed),

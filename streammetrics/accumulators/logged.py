@@ -1,4 +1,4 @@
-"""`LoggedDecisions`: a binary classifier's scores, beside the decisions that were really taken."""
+"""A binary classifier's decisions as they were really taken, alone or beside its scores."""
 
 from __future__ import annotations
 
@@ -17,14 +17,117 @@ from .binary import BinaryMetrics
 from .binary_report import ranking_notes
 from .report import Report
 
-_DECIDED = [name for name, about in BinaryMetrics.FIGURES.items() if about.group == THRESHOLD]
+_DECIDED = {
+    name: about._replace(group="Decisions")
+    for name, about in BinaryMetrics.FIGURES.items()
+    if about.group == THRESHOLD
+}
 _CURVES = (
-    "bins", "calibration_curve", "distribution", "precision_recall_curve", "roc_auc_bounds",
-    "gain_curve", "roc_curve", "score_type", "total_weight",
+    "bins", "calibration_curve", "distribution", "gain_curve", "precision_recall_curve",
+    "roc_auc_bounds", "roc_curve", "score_type",
 )  # fmt: skip
 
 
-class LoggedDecisions(Accumulator):
+class BinaryDecisions(Accumulator):
+    """The positive class's precision, recall and their kin, from hard predictions of two classes.
+
+    `ConfusionMatrix` takes any number of classes, and its figures average over them.
+
+    >>> m = BinaryDecisions(pos_label="spam")
+    >>> m.update_many(["ham", "spam", "spam"], ["spam", "spam", "ham"])
+    >>> m.precision(), m.specificity()
+    (0.5, 0.0)
+    """
+
+    def __init__(self, pos_label: Hashable = None, *, missing: str = "error") -> None:
+        super().__init__()
+        self._decisions = BinaryMetrics(None, pos_label, missing=missing)  # as scores of 0 and 1
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _DECIDED or name in ("confusion_matrix", "total_weight"):
+            return getattr(self._decisions, name)
+        raise AttributeError(f"A {type(self).__name__} has no {name!r}.")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: self._decisions.settings[name] for name in ("pos_label", "missing")}
+
+    @property
+    def count(self) -> int:
+        return self._decisions.count
+
+    @property
+    def skipped(self) -> int:
+        return self._decisions.skipped
+
+    def update(self, *event: Any, **options: Any) -> None:
+        """Count one event, given as `check` takes columns of them."""
+        try:
+            self.update_many(*([x] for x in event), **{name: [x] for name, x in options.items()})
+        except InputError as error:
+            raise error.at(None) from None
+
+    def check(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Batch:
+        check_lengths(y_true=y_true, y_pred=y_pred)
+        batch = self._decisions.check(y_true, np.zeros(len(y_pred)), sample_weight)
+        return self._with_decisions(batch._replace(columns=batch.columns[:1]), y_pred)
+
+    def _with_decisions(self, batch: Batch, y_pred: Any) -> Batch:
+        try:
+            decisions, lacking, labels = batch.context.read(
+                y_pred, np.zeros(batch.size), "probability", self.settings["missing"]
+            )
+        except InputError as error:
+            raise InputError("y_pred", *error.args[1:]) from None
+        if lacking is not None:
+            skipped = lacking if batch.skipped is None else lacking | batch.skipped
+            batch = batch._replace(skipped=skipped)
+        return batch._replace(columns=(*batch.columns, decisions), context=labels)
+
+    def add(self, batch: Batch) -> None:
+        labels, *_, decisions = batch.columns
+        with self._lock:
+            self._decisions.add(batch._replace(columns=(labels, decisions.astype(np.float64))))
+
+    def _parts(self) -> dict[str, BinaryMetrics]:
+        return {"decisions": self._decisions}
+
+    def scale(self, factor: float) -> None:
+        with self._lock:
+            for part in self._parts().values():
+                part.scale(factor)
+
+    def spreads(self) -> dict[str, Spread]:
+        return {name: x for name, x in self._decisions.spreads().items() if name in _DECIDED}
+
+    def report(self) -> Report:
+        state = self.copy()
+        return Report(
+            state,
+            "Binary classification, with decisions as logged",
+            state.figures(),
+            state.intervals(),
+            state._decisions.report().matrix,
+            details={"total_weight": state.total_weight},
+        )
+
+    def _check_merge(self, other: Any) -> None:
+        super()._check_merge(other)
+        self._decisions._check_merge(other._decisions)
+
+    def _merge(self, other: Self) -> None:
+        for name, part in self._parts().items():
+            part.merge(other._parts()[name])
+
+    def _dump(self) -> dict[str, Any]:
+        return {name: part._dump() for name, part in self._parts().items()}
+
+    def _restore(self, fields: dict[str, Any]) -> None:
+        for name, part in self._parts().items():
+            part._restore(fields[name])
+
+
+class LoggedDecisions(BinaryDecisions):
     """`BinaryMetrics` for decisions that no single threshold explains, as when rules overrode it.
 
     Accuracy, precision and their kin judge `y_pred`; losses and ranking figures judge `y_score`.
@@ -44,7 +147,7 @@ class LoggedDecisions(Accumulator):
         missing: str = "error",
         negative_sampling_rate: float = 1.0,
     ) -> None:
-        super().__init__()
+        super().__init__(pos_label, missing=missing)
         self._scores = BinaryMetrics(
             None,
             pos_label,
@@ -53,107 +156,51 @@ class LoggedDecisions(Accumulator):
             missing=missing,
             negative_sampling_rate=negative_sampling_rate,
         )
-        self._decisions = BinaryMetrics(None, pos_label, missing=missing)  # as scores of 0 and 1
 
     def __getattr__(self, name: str) -> Any:
-        if name in _DECIDED or name == "confusion_matrix":
-            return getattr(self._decisions, name)
-        if name in self.FIGURES or name in _CURVES:
+        if name in _CURVES or (name in self.FIGURES and name not in _DECIDED):
             return getattr(self._scores, name)
-        raise AttributeError(f"A LoggedDecisions has no {name!r}.")
+        return super().__getattr__(name)
 
     @property
     def settings(self) -> dict[str, Any]:
         return {name: value for name, value in self._scores.settings.items() if name != "threshold"}
 
     @property
-    def count(self) -> int:
-        return self._scores.count
-
-    @property
-    def skipped(self) -> int:
-        return self._scores.skipped
-
-    @property
     def scores(self) -> BinaryMetrics:
         """A snapshot of the scores alone, at the default threshold."""
         return self._scores.copy()
 
-    def update(
-        self, y_true: Any, y_score: Any, sample_weight: Any = 1.0, *, y_pred: Any = None
-    ) -> None:
-        """Count one event."""
-        try:
-            self.update_many([y_true], [y_score], [sample_weight], y_pred=[y_pred])
-        except InputError as error:
-            raise error.at(None) from None
-
-    def check(
+    def check(  # type: ignore[override]
         self, y_true: Any, y_score: Any, sample_weight: Any = None, *, y_pred: Any = None
     ) -> Batch:
         scores = as_numbers(y_score, "y_score")
         y_pred = np.full(len(scores), np.nan) if y_pred is None else y_pred
         check_lengths(y_score=scores, y_pred=y_pred)
-        batch = self._scores.check(y_true, scores, sample_weight)
-        try:
-            decisions, lacking, labels = batch.context.read(
-                y_pred, np.zeros(batch.size), "probability", self.settings["missing"]
-            )
-        except InputError as error:
-            raise InputError("y_pred", *error.args[1:]) from None
-        if lacking is not None:
-            skipped = lacking if batch.skipped is None else lacking | batch.skipped
-            batch = batch._replace(skipped=skipped)
-        return batch._replace(columns=(*batch.columns, decisions), context=labels)
+        return self._with_decisions(self._scores.check(y_true, scores, sample_weight), y_pred)
 
     def add(self, batch: Batch) -> None:
-        labels, scores, decisions = batch.columns
         with self._lock:
-            self._scores.add(batch._replace(columns=(labels, scores)))
-            self._decisions.add(batch._replace(columns=(labels, decisions.astype(np.float64))))
+            super().add(batch)
+            self._scores.add(batch._replace(columns=batch.columns[:2]))
 
-    def scale(self, factor: float) -> None:
-        with self._lock:
-            self._scores.scale(factor)
-            self._decisions.scale(factor)
+    def _parts(self) -> dict[str, BinaryMetrics]:
+        return super()._parts() | {"scores": self._scores}
 
     def limit_bins(self, max_bins: int) -> None:
         self._scores.limit_bins(max_bins)
 
     def spreads(self) -> dict[str, Spread]:
         with self._lock:
-            decided = self._decisions.spreads()
-            return self._scores.spreads() | {n: decided[n] for n in _DECIDED if n in decided}
+            return self._scores.spreads() | super().spreads()
 
     def report(self) -> Report:
-        state = self.copy()
-        return Report(
-            state,
-            "Binary classification, with decisions as logged",
-            state.figures(),
-            state.intervals(),
-            state._decisions.report().matrix,
-            details={"total_weight": state.total_weight, "roc_auc_bounds": state.roc_auc_bounds()},
-            notes=list(ranking_notes(state._scores)),
-        )
-
-    def _check_merge(self, other: Any) -> None:
-        super()._check_merge(other)
-        self._scores._check_merge(other._scores)
-
-    def _merge(self, other: Self) -> None:
-        self._scores.merge(other._scores)
-        self._decisions.merge(other._decisions)
-
-    def _dump(self) -> dict[str, Any]:
-        return {"scores": self._scores._dump(), "decisions": self._decisions._dump()}
-
-    def _restore(self, fields: dict[str, Any]) -> None:
-        self._scores._restore(fields["scores"])
-        self._decisions._restore(fields["decisions"])
+        report = super().report()
+        state: Any = report.state
+        report.details["roc_auc_bounds"] = state.roc_auc_bounds()
+        report.notes += ranking_notes(state._scores)
+        return report
 
 
-LoggedDecisions.FIGURES = {
-    name: about._replace(group="Decisions") if name in _DECIDED else about
-    for name, about in BinaryMetrics.FIGURES.items()
-}
+BinaryDecisions.FIGURES = _DECIDED
+LoggedDecisions.FIGURES = BinaryMetrics.FIGURES | _DECIDED

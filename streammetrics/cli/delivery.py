@@ -1,12 +1,13 @@
 """Sending a command's result where the output options say."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from streammetrics.cli import options
 
 
-@options.group()
+@dataclass(frozen=True, kw_only=True)
 class Delivery:
     """The output options."""
 
@@ -51,7 +52,7 @@ class Delivery:
             print(_as_text(report, self.format), end="")
 
     def _kind(self) -> str | None:
-        return self.format or (self.output and self.output.suffix.lower().lstrip("."))
+        return self.format or (self.output.suffix.lower().lstrip(".") if self.output else None)
 
 
 def _as_text(report: Any, kind: str | None) -> str:

@@ -1,6 +1,7 @@
 """Rules that a run must pass, and the reference that they compare it with."""
 
 import sys
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -12,7 +13,7 @@ from streammetrics.cli.delivery import Delivery
 RULE_FAILED = 3  # the exit status; 1 is bad input and 2 a bad option
 
 
-@options.group()
+@dataclass(frozen=True, kw_only=True)
 class Gate:
     """The options that judge a run."""
 

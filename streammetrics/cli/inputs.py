@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -32,7 +33,7 @@ OnTimeout = Annotated[
 ]
 
 
-@options.group()
+@dataclass(frozen=True, kw_only=True)
 class Join:
     """The options of a join of files."""
 

@@ -14,8 +14,6 @@ if TYPE_CHECKING:
     from streammetrics.io.formats.table import ReadOptions
     from streammetrics.io.job import Job
 
-group = functools.partial(dataclasses.dataclass, frozen=True, kw_only=True)
-
 
 def option(panel: str, metavar: str | None, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel)
@@ -130,7 +128,7 @@ Decimal = Annotated[
 ]
 
 
-@group()
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Columns:
     """The options that describe a `Job`, each under its setting's name."""
 
@@ -160,10 +158,11 @@ class Columns:
         from streammetrics.io.job import Job
 
         classes = None if self.classes is None else tuple(self.classes.split(","))
-        return Job(**vars(self) | {"classes": classes} | more)
+        settings: dict[str, Any] = vars(self) | {"classes": classes} | more
+        return Job(**settings)
 
 
-@group()
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Files:
     """How files are written."""
 
@@ -185,7 +184,7 @@ class Files:
         from streammetrics.io.formats.table import ReadOptions
 
         separator = "\t" if self.separator in ("\\t", "tab") else self.separator
-        return ReadOptions(**vars(self) | {"separator": separator})
+        return dataclasses.replace(ReadOptions(**vars(self)), separator=separator)
 
 
 Format = Annotated[
@@ -200,10 +199,15 @@ Save = Annotated[
     Path | None, option("Output", "FILE", "Write the state, for merge or --reference.")
 ]
 
-_SETTINGS = "|".join(f.name for f in dataclasses.fields(Columns) if "_" in f.name)
+_OPTIONS = (
+    *(field.name for field in dataclasses.fields(Columns)),
+    *("labels", "id", "timeout", "on_timeout", "label_id", "label_time", "labels_until"),
+    *("all_positive", "negative_label", "max_pending", "fail_if", "reference", "lateness"),
+)
+_MARKED, _BARE = "|".join(_OPTIONS), "|".join(name for name in _OPTIONS if "_" in name)
 _NAMED_SETTING = re.compile(
-    rf"""(?<!\w)'[^']*'|`(?P<marked>[a-z_]+)`|(?<![\w/.-])(?P<bare>{_SETTINGS})(?![\w/-]|\.\w)"""
-    r"|(?:^|(?<=: )|(?<= and ))(?:The )?(?P<first>size|step|timeout|max_pending|threshold)(?= is )"
+    rf"""(?<!\w)'[^']*'|`(?P<marked>{_MARKED})`|(?<![\w/.-])(?P<bare>{_BARE})(?![\w/-]|\.\w)"""
+    r"|(?:^|(?<=: )|(?<= and ))(?:The )?(?P<first>size|step|timeout|threshold)(?= is )"
 )
 
 

@@ -23,8 +23,8 @@ _BITS = {"no": 0, "yes": 1}
 
 def parse_class(text: str) -> Hashable:
     """As `values.parse_label`, but yes and no stay words, since they may be two among many."""
-    word = values.spelling(text).lower()
-    return word if word in _BITS else values.parse_label(text)
+    text = values.spelling(text)
+    return text.lower() if text.lower() in _BITS else values.parse_label(text)
 
 
 def classes_of(columns: Sequence[str]) -> list[Hashable]:
@@ -76,6 +76,7 @@ def class_columns(
     known = {**(other_names or {}), **{name: name for name in classes}}
     known = {bit: known[word] for word, bit in _BITS.items() if word in known} | known
     known = {word: known[bit] for word, bit in _BITS.items() if bit in known} | known
+    known = {name.casefold(): c for name, c in known.items() if isinstance(name, str)} | known
     read: dict[str, tuple[np.ndarray, list[Hashable]]] = {}
     for field, column in columns.items():
         if not values.is_numeric(column.type):
@@ -92,10 +93,18 @@ def class_columns(
     return {field: _column(codes, names) for field, (codes, names) in read.items()}
 
 
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """Each row's probabilities. A row with a missing value stays missing."""
+    logits = logits.clip(-1e300, 1e300)  # infinity less itself would pass for a missing value
+    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
 def _class_in(cell: Any, known: Mapping[Hashable, Hashable]) -> Hashable:
     label = parse_class(str(cell))
-    if label in known:
-        return known[label]
+    for name in (label, str(label).casefold()):
+        if name in known:
+            return known[name]
     # "None" is a common class, and shows in the report if it is not one.
     return None if str(label).lower() in values.MISSING - {"none"} else label
 

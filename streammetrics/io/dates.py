@@ -151,7 +151,7 @@ def _from_text(text: pa.Array, time_format: str | None) -> Readings:
     """Days and zones repeat, so Python reads each only once; Arrow reads the clock times."""
     day, *clock = pc.extract_regex(text, _PARTS).flatten()
     codes, days = factorize(day, "time")
-    if all(map(values.is_number, days)) and not any(factorize(clock[0], "time")[1]):
+    if all(values.is_number(str(day)) for day in days) and not any(factorize(clock[0], "time")[1]):
         return _from_numbers(values.numbers(text, "time"), time_format)
     since_midnight, is_sound = _clock_times(*clock)
     present = as_column(text.is_valid(), "time")
@@ -203,7 +203,7 @@ def _clock_times(
         for part in (hour, minute, pc.replace_substring(second, ",", "."))
     )
     codes, endings = factorize(rest, "time")
-    half, offset = np.array([*map(_ending, endings), (-1, 0)]).T[:, codes]
+    half, offset = np.array([*(_ending(str(rest)) for rest in endings), (-1, 0)]).T[:, codes]
     is_sound = (hours <= np.where(half < 0, 24, 12)) & (minutes < 60) & (seconds < 61)
     hours = np.where(half < 0, hours, hours % 12 + half)
     total = (hours * 60 + minutes - np.nan_to_num(offset)) * 60 + seconds

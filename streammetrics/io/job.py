@@ -19,6 +19,8 @@ from streammetrics.io.job_states import kind_of, layers_of, new_state, settings_
 Columns = Mapping[str, pa.Array | pa.ChunkedArray]
 Cleaned = dict[str, Any]
 
+_UNSCORED = ("ConfusionMatrix", "BinaryDecisions")
+
 
 @dataclass(frozen=True)
 class Role:
@@ -38,7 +40,7 @@ class Job:
 
     - one `score`: `BinaryMetrics`. With `trials`, a row stands for that many events, and `label`
       holds the positives among them. With `prediction`, the decisions are those that were logged.
-    - `prediction` alone: `ConfusionMatrix`.
+    - `prediction` alone: `ConfusionMatrix`, or with `pos_label`, `BinaryDecisions`.
     - several scores: `MulticlassMetrics`, of the `classes` given or else of the columns' names.
     - `score` and `versus`: a `Comparison` of the two. `unlabelled`: a `ScoreHistogram`.
 
@@ -201,9 +203,9 @@ class Job:
         if self.kind == "Comparison":
             a, b = (*(self.scores or [None]), self.versus)[:2]
             roles = {"score_a": Role("score", a, obvious), "score_b": Role("score", b)}
-        elif self.kind != "ConfusionMatrix":
+        elif self.kind not in _UNSCORED:
             roles = _roles("y_score", "score", self.scores, obvious)
-        if self.prediction is not None or self.kind in ("ConfusionMatrix", "LoggedDecisions"):
+        if self.prediction is not None or self.kind in (*_UNSCORED, "LoggedDecisions"):
             roles["y_pred"] = Role("prediction", self.prediction, names.DECISION_NAMES)
         if self.weight is not None:
             roles["sample_weight"] = Role("weight", self.weight)
@@ -245,6 +247,8 @@ class Job:
         Dates that could have the day or the month first are refused, unless a row tells which.
         """
         found = self.readings(columns)
+        if "epoch" in found:  # only a whole file can show that numbers are Excel's dates
+            return found["epoch"]
         if len(found) > 1:
             from streammetrics.io.dates import ambiguity
 
@@ -289,13 +293,21 @@ class Job:
         for field in ("y_true", "y_score", "key"):
             if field not in cleaned and (parts := list(_taken(cleaned, field).values())):
                 cleaned[field] = tuple(parts) if field == "key" else np.column_stack(parts)
-        rows = cleaned.get("y_score")
-        if self.template is not None and self.kind == "MulticlassMetrics" and len(self.scores) > 1:
-            named = class_names.classes_of(self.scores)
-            named = list(self.scores) if set(self.scores) == set(self.known_classes) else named
-            if rows is not None and set(named) == set(self.known_classes):
-                cleaned["y_score"] = rows[:, [named.index(label) for label in self.known_classes]]
+        if self.has_classes and len(self.scores) > 1 and "y_score" in cleaned:
+            if self.score_type == "logit":
+                cleaned["y_score"] = class_names.softmax(cleaned["y_score"])
+            if self._column_order:
+                cleaned["y_score"] = cleaned["y_score"].take(self._column_order, axis=1)
         return cleaned
+
+    @cached_property
+    def _column_order(self) -> list[int] | None:
+        """Where score columns are named after the classes, their names count, not their order."""
+        named: Sequence[Hashable]
+        for named in (list(self.scores), class_names.classes_of(self.scores)):
+            if named != self.known_classes and set(named) == set(self.known_classes):
+                return [named.index(label) for label in self.known_classes]
+        return None
 
     def count(self, state: Any, cleaned: Mapping[str, Any]) -> None:
         """Add what `clean` gave to `state`, which is a `LabelJoin` if the job has a `feed`."""

@@ -18,6 +18,7 @@ _KINDS = {
     "LoggedDecisions": ("logged decisions", (*_SCORED, "negative_sampling_rate", "prediction")),
     "Comparison": ("a comparison", (*_SCORED, "threshold")),
     "ScoreHistogram": ("`unlabelled` scores", ("score_type", "max_bins")),
+    "BinaryDecisions": ("`prediction` and `pos_label`", ("pos_label", "prediction")),
     "ConfusionMatrix": ("`prediction` alone", ("classes", "prediction")),
     "MulticlassMetrics": (
         "a score for each class",
@@ -55,7 +56,9 @@ def kind_of(job: Job) -> str:
         return "ScoreHistogram"
     if job.prediction is None:
         return "BinaryMetrics"
-    return "LoggedDecisions" if job.scores else "ConfusionMatrix"
+    if job.scores:
+        return "LoggedDecisions"
+    return "ConfusionMatrix" if job.pos_label is None else "BinaryDecisions"
 
 
 def new_state(job: Job) -> Any:
@@ -76,8 +79,10 @@ def new_state(job: Job) -> Any:
 
 def _accumulator(job: Job) -> Any:
     described, used = _KINDS[job.kind]
+    takes_logits = job.kind == "MulticlassMetrics" and job.score_type == "logit"
+    allowed = (*used, "score_type") if takes_logits else used
     for name in _SETTINGS:
-        if name not in used and getattr(job, name) != getattr(type(job), name):
+        if name not in allowed and getattr(job, name) != getattr(type(job), name):
             raise StreamMetricsError(f"`{name}` does not go with {described}.")
     if job.unlabelled and job.kind != "ScoreHistogram":
         raise StreamMetricsError("`unlabelled` takes one `score`.")

@@ -132,17 +132,9 @@ def _labels(labels: Labels, job: Job, header: Sequence[str]) -> Job:
             f"may come, such as 30m, or {NO_TIMEOUT}."
         )
     job = replace(job, time=time, timed=has_time or labels.waits)
-    if labels.all_positive:
-        return replace(job, feed="positives")
-    if job.label is None and not names.has_column(header, None, names.LABEL_NAMES):
-        if len(header) == 1 + job.timed and labels.on_timeout == "negative":
-            return replace(job, feed="positives")
-        try:
-            job.find_columns(header, "--")
-        except names.ColumnError as error:
-            hint = " If every row is a positive, such as a click, give `all_positive`."
-            raise names.ColumnError(f"{error}{hint}") from None
-    return job
+    # With no column but the id and the time, a row can only mean that the event happened.
+    is_bare = len(header) == 1 + job.timed and labels.on_timeout == "negative"
+    return replace(job, feed="positives") if labels.all_positive or is_bare else job
 
 
 def _count(job: Job, joined: _Joined, cleaned: Cleaned) -> None:

@@ -9,7 +9,10 @@ from streammetrics.io import values
 
 # "NA" and "None" are not among these: they are a country and a common category.
 _ABSENT = ("", "NULL", "null", "NaN", "nan", "\\N", "<NA>", "#N/A")
-_RESPELT = r"^\s|\s$|^$|\.0+$|\xa0|^(?i:true|false|null|nan|\\n|<na>|#n/a)$"
+_RESPELT = (
+    r"^\s|\s$|^$|\.0$|^(?i:true|false|null|nan|\\n|<na>|#n/a)$"
+    r"|[\xa0\x{200b}\pM\x{1100}-\x{11ff}]"  # odd spaces, and letters in parts
+)
 
 
 def keys(column: pa.Array, field: str) -> pa.Array:

@@ -14,11 +14,18 @@ from streammetrics.core.errors import InputError, StreamMetricsError
 from streammetrics.io.files import display_name, open_binary, open_table
 from streammetrics.io.formats.table import Chunk, FileError, ReadOptions, Table
 from streammetrics.io.job import Cleaned, Job
-from streammetrics.io.names import column_title, plain
+from streammetrics.io.names import ColumnError, column_title, has_column, plain
 
 # One thread cuts the chunks and counts them, and cannot keep more parsers than this busy.
 _MOST_THREADS = 4
 _MOST_FILES_NAMED = 3
+_OTHER_WAYS = (
+    {
+        "y_true": " If the labels are in another file, give --labels; if nowhere, --unlabelled.",
+        "y_score": " For classes, give --prediction, or a --score for each, as in --score 'p*'.",
+    },
+    {"y_true": " If every row is a positive, such as a click, give --all-positive."},
+)
 
 Progress = Callable[[int, int], None]  # takes the bytes and the rows read so far
 
@@ -87,12 +94,17 @@ class Reading:
             del states["epoch"]
             meaning = "Excel dates" if "excel" in states else "years"
             self.notes.append(f"Times were read as {meaning}. For seconds: `time_format` epoch.")
+        elif list(states) == ["epoch"]:
+            self.notes.append("Times were read as seconds since 1970. For others: `time_format`.")
         if len(states) > 1:
             raise FileError(self._doubt)
         return next(iter(states.values()))
 
     def _read_table(self, job: Job, table: Table, path: str, file: IO[bytes]) -> None:
-        found = job.find_columns(table.names, option_prefix="--")
+        try:
+            found = job.find_columns(table.names, option_prefix="--")
+        except ColumnError as error:
+            raise ColumnError(f"{error}{_other_ways(job, table.names)}") from None
         titles = {field: column_title(table.names, index) for field, index in found.items()}
         self.titles |= titles
         if table.sheet is not None:
@@ -166,6 +178,15 @@ def _work_ahead(
         yield from waiting
 
 
+def _other_ways(job: Job, header: Sequence[str]) -> str:
+    """What else to try, where the file may lack a label or a score altogether."""
+    ways = _OTHER_WAYS[job.feed == "labels"]
+    for field, role in job.roles().items():
+        if role.wanted is None and not has_column(header, None, role.obvious):
+            return ways.get(field, "")
+    return ""
+
+
 def _worded(error: InputError, titles: dict[str, str], chunk: Chunk, job: Job) -> str:
     title = titles.get(error.field)
     place = repr(title)
@@ -178,7 +199,7 @@ def _worded(error: InputError, titles: dict[str, str], chunk: Chunk, job: Job) -
     message = error.worded(place, "--" + setting.replace("_", "-"))
     if title and isinstance(error.value, str) and plain(error.value) == plain(title):
         return message + " The header is repeated there: give the files one by one, not joined."
-    if job.kind == "BinaryMetrics" and error.setting == "pos_label":
+    if job.kind == "BinaryMetrics" and error.setting == "pos_label" and job.feed is None:
         return message + " For more classes, give --prediction, or a --score for each."
     if job.kind == "BinaryMetrics" and error.field == "y_score" and not job.scores:
         return message + " If the column holds classes, give it as --prediction."

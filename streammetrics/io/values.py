@@ -7,6 +7,7 @@ which would add half to the time that a small report takes.
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
@@ -74,7 +75,7 @@ def spelling(value: Any) -> str:
     """
     if isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")
-    text = "" if value is None else str(value).strip(_SPACES)
+    text = "" if value is None else unicodedata.normalize("NFC", str(value).strip(_SPACES))
     if text.lower() in ("true", "false"):
         return text.lower()
     if whole := _WHOLE_NUMBER.fullmatch(text):

@@ -44,6 +44,20 @@ def test_logged_decisions_beside_one_score(figures):
     assert figures("merge", "s", "s")["f1"] == pytest.approx(report["f1"])
 
 
+def test_a_positive_label_makes_decisions_binary(figures, public_data):
+    file = public_data / "yardstick_two_class.csv"
+    report = figures("report", file, "--prediction", "predicted", "--pos-label", "Class1")
+    rows = pd.read_csv(file)
+    assert [report["mcc"], report["kappa"]] == pytest.approx([0.6768475603, 0.6748763727])
+    assert report["recall"] == metrics.recall_score(rows.truth, rows.predicted, pos_label="Class1")
+
+
+def test_logits_under_the_numbered_header_that_pandas_writes(figures):
+    Path("f.csv").write_text("label,0,1\ncat,2,-1\ndog,5,6\n")
+    report = figures("report", "f.csv", "--score=0,1", "--classes=cat,dog", "--score-type=logit")
+    assert report["log_loss"] == pytest.approx(np.log1p(np.exp([-3, -1])).mean())
+
+
 def test_an_id_as_the_label_meets_the_limit(run):
     Path("f.csv").write_text("id,pred\n" + "".join(f"u{i},u0\n" for i in range(9000)))
     result = run("report", "f.csv", "--label", "id", "--prediction", "pred")

@@ -149,3 +149,30 @@ def test_slice_names_stay_text(run):
     assert "&lt;img src=x&gt;" in page
     assert "<img src=x>" not in page
     assert ",'=1+1," in run("report", "f.csv", "--by", "site", "--format", "csv").out
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "report --score score",
+        "report --prediction acted",
+        "report --prediction acted --pos-label 1",
+        "report --score score --prediction acted",
+        "report --score p0,p1 --prediction acted",
+        "compare --score score --score p0",
+    ],
+)
+def test_every_kind_joins_slices_windows_merges_and_draws(run, figures, feed, command):
+    feed = feed.assign(acted=feed.score > 0.3, p0=1 - feed.score, p1=feed.score)[:200]
+    feed.to_csv("whole.csv")
+    feed.drop(columns="label").to_csv("shown.csv")
+    feed[["id", "label"]][::-1].to_csv("labels.csv")
+    options = (*command.split(), "--by", "site", "--window", "3d")
+    whole = figures(*options, "whole.csv")
+    join = ("--labels", "labels.csv", "--on-timeout", "unknown")
+    figures(*options, "shown.csv", *join, "--save", "s")
+    twice = figures("merge", "s", "s", "--html", "p.html")
+    name = "accuracy_difference" if "compare" in command else "accuracy"
+    for part in ("slices", "windows"):
+        expected = [(2 * row["count"], pytest.approx(row[name])) for row in whole[part]]
+        assert [(row["count"], row[name]) for row in twice[part]] == expected

@@ -95,6 +95,11 @@ def test_keys_do_not_depend_on_a_columns_type(sites):
     assert set(state) == {"1", "2", None}
 
 
+def test_an_accent_is_one_letter_however_it_was_typed():
+    sites = ["Saint-\xc9", "Saint-E\u0301"]
+    assert len(counted(Job(by="site"), label=[0, 1], score=[0.5, 0.5], site=sites)) == 1
+
+
 def test_keys_that_only_look_alike_stay_apart():
     sites = ["1", "01", "1.10", "1.1", "NA", "None", "uk", "UK"]
     assert set(counted(Job(by="site"), label=[0] * 8, score=[0.5] * 8, site=sites)) == set(sites)
@@ -111,6 +116,7 @@ def test_keys_that_only_look_alike_stay_apart():
         (["Class1", "Class2"], ["Class1", "Class2"], ["Class1", "Class2"]),
         (["class_0", "class_1"], [0, 1], ["class_0", "class_1"]),
         (["pear", "plum"], ["pear", "plum"], ["pear", "plum"]),
+        (["CAT", "DOG"], ["cat", "Dog"], ["CAT", "DOG"]),
         (["p0", "p1"], ["No", "YES"], [0, 1]),
         (["p_none", "p_some"], ["none", "some"], ["none", "some"]),
     ],

@@ -41,7 +41,9 @@ def find_header(
     usual = median_high(map(filled, rows))
     top = next(i for i, row in enumerate(rows) if filled(row) >= min(usual, max(2, usual - 1)))
     if has_header is None:
-        has_header = _is_header(rows[top], rows[top + 1 :])
+        # One name will do, as in "label,0,1,2", but not one so short that it could be a class.
+        is_named = any(len(name) > 4 for name in expected.intersection(map(plain, rows[top])))
+        has_header = is_named or _is_header(rows[top], rows[top + 1 :])
     if has_header:
         return list(rows[top]), top + 1
     first = next(i for i, row in enumerate(rows) if i == top or any(map(_is_value, row)))
