@@ -9,7 +9,7 @@
         redis.send("events", [b'{"label": 1, "score": 0.9}'])
         source = open_source(redis.url("events"))
 
-Import `kafka` or `redis` into a test module to have one as a fixture.
+Tests have them as the fixtures `kafka` and `redis`.
 """
 
 import contextlib

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import time
-import zlib
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -62,6 +61,7 @@ class FileSource:
         self._given = positions.get(_PARTITION, {})
         self._position = msgspec.convert(self._given, _Position)
         self._gaps = Gaps()
+        self._damaged: Path | None = None
 
     def poll(self, timeout: float) -> list[Piece]:
         deadline = time.monotonic() + timeout
@@ -69,10 +69,9 @@ class FileSource:
             events, error, lag, idle = b"", None, None, False
             try:
                 events, lag, idle = self._read()
-            except (OSError, EOFError, zlib.error) as failure:
+            except OSError as failure:
                 self.close()
-                name = getattr(failure, "filename", None) or self.name
-                error = f"Cannot read {name}: {getattr(failure, 'strerror', None) or failure}."
+                error = f"Cannot read {failure.filename or self.name}: {failure.strerror}."
             self._status = self._gaps.status(error, {_PARTITION: idle}, lag, "bytes")
             position = msgspec.to_builtins(self._position)
             if events or position != self._given:
@@ -168,13 +167,13 @@ class FileSource:
         for entry in likeliest:
             if entry.path != self._path and entry.changed < (self._position.since or 0):
                 continue
-            file = LogFile(entry.path)
+            file = LogFile(entry.path, self._note_damage)
             if file.resume(mark):
                 return file
             file.close()
         # A log that is read between its copying and its truncation runs past the copy's end.
         for entry in rotated:
-            file = LogFile(entry.path)
+            file = LogFile(entry.path, self._note_damage)
             if file.starts_like(mark) and not any(map(file.resume, self._position.finished)):
                 file.skip_to_end()
                 if file.offset < mark.offset:
@@ -186,14 +185,14 @@ class FileSource:
         """The oldest rotated file with something unread, or else the live one."""
         marks = list(self._position.finished)
         for entry in self._rotated(listing):
-            file = LogFile(entry.path)
+            file = LogFile(entry.path, self._note_damage)
             marks.sort(key=lambda mark: (mark.inode != entry.inode, -mark.offset))
             if mark := next(filter(file.resume, marks), None):
                 marks.remove(mark)
             if file.has_more() and (mark or not self._is_copy_of_live(file)):
                 return file
             file.close()
-        return LogFile(self._path)
+        return LogFile(self._path, self._note_damage)
 
     def _is_copy_of_live(self, file: LogFile) -> bool:
         """Whether the log has been copied to `file`, but is not truncated yet."""
@@ -202,8 +201,13 @@ class FileSource:
         file.skip_to_end()
         whole = file.mark()
         file.rewind()
-        with closing(LogFile(self._path)) as live:
+        with closing(LogFile(self._path, self._note_damage)) as live:
             return live.resume(whole)
+
+    def _note_damage(self, path: Path) -> None:
+        if path != self._damaged:
+            self._damaged = path
+            self._gaps.note(f"{path.name} is damaged. The events that were unread in it are lost.")
 
     def _listing(self) -> list[_Entry]:
         """The live file, and those beside it that it may have been rotated to."""

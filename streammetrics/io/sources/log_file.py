@@ -5,6 +5,8 @@ from __future__ import annotations
 import gzip
 import hashlib
 import os
+import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -25,10 +27,11 @@ class Mark(msgspec.Struct, frozen=True):
 
 
 class LogFile:
-    """An open file, read in whole lines from `offset`."""
+    """An open file, read in whole lines from `offset`. A damaged archive ends at the damage."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, on_damage: Callable[[Path], None]) -> None:
         self.path = path
+        self._on_damage = on_damage
         self.compressed = path.suffix == ".gz"
         self._file = gzip.open(path) if self.compressed else path.open("rb", buffering=0)  # noqa: SIM115
         self.inode = self.stat().st_ino
@@ -62,7 +65,9 @@ class LogFile:
         return True
 
     def skip_to_end(self) -> None:
-        end = self._file.seek(0, os.SEEK_END)
+        end = 0 if self.compressed else self.stat().st_size
+        while self.compressed and (block := self._bytes(end, READ_BYTES)):
+            end += len(block)
         head, tail = self._bytes(0, _SAMPLE_BYTES), self._before(end)
         self.resume(Mark(end, self.inode, _first_line_digest(head), _digest(tail)))
 
@@ -103,8 +108,12 @@ class LogFile:
         return self._bytes(offset - size, size)
 
     def _bytes(self, offset: int, size: int) -> bytes:
-        self._file.seek(offset)
-        return self._file.read(size)
+        try:
+            self._file.seek(offset)
+            return self._file.read(size)
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            self._on_damage(self.path)
+            return b""
 
 
 def _last(earlier: bytes, data: bytes, end: int) -> bytes:

@@ -1,0 +1,103 @@
+import pytest
+
+from streammetrics.io.events import EventParser
+from streammetrics.io.sources import SourceError, open_source
+from tests.io.sources.reading import Reader, numbered
+from tests.servers import redis_server
+
+
+@pytest.fixture
+def stream(redis):
+    return redis.new_topic()
+
+
+@pytest.fixture
+def reader(redis, stream):
+    with Reader(lambda: open_source(redis.url(stream))) as reader:
+        reader.catch_up()
+        yield reader
+
+
+def test_a_stream_resumes_from_its_position(redis, stream, reader):
+    redis.send(stream, numbered(0, 500))
+    status = reader.poll()
+    assert (status.caught_up, status.lag) == ({"stream": False}, 500 - len(reader.events))
+    reader.restart()
+    assert reader.catch_up().gaps == 0
+    assert reader.events == numbered(0, 500)
+
+
+def test_entries_may_be_json_or_flat_fields(redis, stream, reader):
+    flat = {"label": 1, "data.score": 0.25, "blob": b"\xff", "note": '{"'}
+    mixed = {"label": "no", "data": '{"score": 0.5}'}
+    redis.send(stream, [b'{"label": true, "data": {"score": 1}}', flat, mixed, b"{oops"])
+    reader.catch_up()
+    events = EventParser(["label", "data.score"]).parse(reader.events)
+    assert events.batch.to_pydict() == {
+        "label": ["true", "1", "no"],
+        "data.score": ["1", "0.25", "0.5"],
+    }
+    assert [bad.raw for bad in events.malformed()] == [b"{oops"]
+
+
+@pytest.mark.parametrize(("kept", "lost"), [(0, 400), (3, 397), (300, 100), (400, 0), (402, 0)])
+def test_only_unread_trimmed_entries_are_lost(redis, stream, reader, kept, lost):
+    redis.send(stream, numbered(0, 5))
+    reader.catch_up()
+    redis.send(stream, numbered(5, 405))
+    redis.client.xtrim(stream, maxlen=kept, approximate=False)
+    for _ in range(2):
+        reader.restart()
+        reader.catch_up()
+    assert (reader.lost, reader.events) == (lost, numbered(0, 5) + numbered(5 + lost, 405))
+
+
+def test_an_entry_deleted_from_the_middle_is_lost(redis, stream, reader):
+    redis.send(stream, numbered(0, 100))
+    redis.client.xdel(stream, redis.client.xrange(stream)[50][0])
+    reader.catch_up()
+    assert (reader.lost, len(reader.events)) == (1, 99)
+
+
+def test_a_deleted_stream_is_shown_and_its_successor_read(redis, stream, reader):
+    redis.send(stream, numbered(0, 5))
+    reader.catch_up()
+    redis.client.delete(stream)
+    assert "was deleted" in reader.catch_up().last_gap
+    redis.send(stream, numbered(5, 7))
+    assert reader.catch_up().gaps == 1
+    assert (reader.events, reader.lost) == (numbered(0, 7), 0)
+
+
+def test_an_outage_is_shown_and_survived(redis, stream, reader):
+    redis.send(stream, numbered(0, 5))
+    reader.catch_up()
+    with redis.outage():
+        status = reader.until(lambda status: not status.connected)
+    assert "Cannot read" in status.error
+    redis.send(stream, numbered(5, 7))
+    assert reader.catch_up().gaps == 0
+    assert reader.events == numbered(0, 7)
+
+
+def test_a_key_of_another_type_is_named(redis, stream, reader):
+    redis.client.set(stream, "text")
+    assert "WRONGTYPE" in reader.poll().error
+
+
+def test_a_password_is_used_and_never_shown():
+    with redis_server(password="hunter/2") as server:
+        server.send("events", numbered(0, 2))
+        url = server.url("events")
+        with Reader(lambda: open_source(url.replace("//", "//:hunter%2F2@"))) as reader:
+            reader.catch_up(2)
+            assert reader.source.name == url
+        with Reader(lambda: open_source(url, {"password": "hunter3"})) as reader:
+            error = reader.poll().error
+        assert "password" in error
+        assert "hunter" not in error
+        with pytest.raises(SourceError, match="Redis source is") as refusal:
+            open_source(url.replace("//", "//:hunter/2@"))
+        assert "hunter" not in str(refusal.value)
+        with pytest.raises(SourceError, match="pasword"):
+            open_source(url, {"pasword": "hunter2"}).open({})
