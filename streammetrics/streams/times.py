@@ -22,6 +22,8 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 EARLIEST = (datetime.min - _NAIVE_EPOCH) // _MICROSECOND
 LATEST = (datetime.max - _NAIVE_EPOCH) // _MICROSECOND
+_FIRST, _LAST = np.datetime64(EARLIEST, "us"), np.datetime64(LATEST, "us")
+_OFF_THE_CALENDAR = "outside the years 1 to 9999"
 
 # An epoch number's size tells its unit: seconds reach the year 2286, and the finer units run from
 # 1973 to about then. Sizes in the gaps between are refused. Scales are nanoseconds to the unit.
@@ -40,7 +42,7 @@ _UNITS = {
 }
 _UNIT_OF = {name: length for names, length in _UNITS.items() for name in names.split()}
 _UNIT_OF |= {f"{name}s": length for name, length in _UNIT_OF.items() if len(name) > 2}
-_TERM = r"(\d+(?:\.\d+)?) *([a-zA-Z]+) *"
+_TERM = r"(\d{1,20}(?:\.\d+)?) *([a-zA-Z]+) *"
 _NUMBER = re.compile(r"-?\d{1,20}(\.\d*)?")
 
 
@@ -51,7 +53,9 @@ def duration(value: Any, name: str = "The duration") -> int:
     True
     """
     length = math.nan
-    if isinstance(value, np.timedelta64):
+    if isinstance(value, np.timedelta64) and np.datetime_data(value.dtype)[0] in ("M", "Y"):
+        value = repr(value)
+    elif isinstance(value, np.timedelta64):
         value = value.astype("m8[us]").item()
     value = scalar(value)
     if isinstance(value, timedelta):
@@ -110,6 +114,13 @@ def _from_datetime(time: datetime) -> int:
     return (time - (_NAIVE_EPOCH if time.tzinfo is None else EPOCH)) // _MICROSECOND
 
 
+def _is_off_the_calendar(times: Any) -> Any:
+    """For NumPy times. In a unit coarser than microseconds, they could wrap on conversion."""
+    if np.datetime_data(times.dtype)[0] in ("ns", "ps", "fs", "as"):  # which span only centuries
+        return np.zeros(times.shape, bool)
+    return (times < _FIRST.astype(times.dtype)) | (times > _LAST.astype(times.dtype))
+
+
 def instant(
     value: Any, field: str = "time", missing: str = "error", position: int | None = None
 ) -> int:
@@ -128,6 +139,8 @@ def instant(
     if isinstance(value, str):
         value = _from_text(value, field, position)
     elif kind is np.datetime64:
+        if _is_off_the_calendar(value):
+            raise InputError(field, str(value), _OFF_THE_CALENDAR, position)
         value = value.astype("M8[us]").item()
     else:
         value = scalar(value)
@@ -152,7 +165,9 @@ def _from_numbers(numbers: np.ndarray, field: str) -> Ints:
     numbers = numbers.astype(np.float64) if is_float and numbers.itemsize < 8 else numbers
     low, high = float(numbers.min()), float(numbers.max())
     band = bisect_right(_EDGES, max(-low, high))
-    is_one_unit = low == low and _SCALES[band] and (not band or low >= _EDGES[band - 1])
+    is_one_unit = low == low and _SCALES[band]
+    if is_one_unit and band and low < _EDGES[band - 1]:
+        is_one_unit = low < 0 and np.abs(numbers).min() >= _EDGES[band - 1]
     if is_one_unit and _SCALES[band] == 1:
         return numbers.astype(np.int64, copy=False) // 1000
     if is_one_unit:
@@ -214,6 +229,8 @@ def instants(values: Any, field: str = "time", missing: str = "error") -> Ints:
     if not len(column):
         return np.empty(0, np.int64)
     if column.dtype.kind == "M":
+        if column.dtype != _LAST.dtype and (at := first(_is_off_the_calendar(column))) is not None:
+            raise InputError(field, str(column[at]), _OFF_THE_CALENDAR, at)
         times = column.astype("M8[us]", copy=False).view(np.int64)
     elif column.dtype.kind in "iuf":
         times = _from_numbers(column, field)
@@ -222,7 +239,7 @@ def instants(values: Any, field: str = "time", missing: str = "error") -> Ints:
     if times.min() < EARLIEST or times.max() > LATEST:
         absent = times == MISSING
         if (position := first(~absent & ((times < EARLIEST) | (times > LATEST)))) is not None:
-            raise InputError(field, str(column[position]), "outside the years 1 to 9999", position)
+            raise InputError(field, str(column[position]), _OFF_THE_CALENDAR, position)
         if missing == "error":
             raise missing_error(field, first(absent))
     return times

@@ -78,6 +78,19 @@ def test_durations():
     for given in ("90m", "1h30m", "1.5H", "90 minutes", 5400, "5400", timedelta(minutes=90)):
         assert spelt(duration(given)) == "90m"
     assert duration(np.timedelta64(5, "ns") * 1000) == duration("5us") == 5
-    for wrong in ("1M", "1 month", "", "h", -1, None, True, np.nan):
+    odd = ("1" * 5000 + "s", "1" * 400 + "s1.5s", np.timedelta64(1, "M"))
+    for wrong in ("1M", "1 month", "", "h", -1, None, True, np.nan, *odd):
         with pytest.raises(sm.StreamMetricsError, match="not a length of time"):
             duration(wrong)
+
+
+@pytest.mark.parametrize("column", [[-1e12], [-(10**12), 10**12], [-(10**15), 5, -(10**12)]])
+def test_epoch_numbers_before_1970_are_read_in_any_unit(column):
+    assert instants(column).tolist() == [instant(number) for number in column]
+
+
+@pytest.mark.parametrize("time", [np.datetime64("20000-01-01"), np.datetime64(2**62, "s")])
+def test_a_numpy_time_beyond_the_calendar_does_not_wrap_around(time):
+    for read in (instant, lambda time: instants(np.array([time]))):
+        with pytest.raises(sm.InputError, match="years 1 to 9999"):
+            read(time)
