@@ -49,10 +49,15 @@ def is_one_value(value: Any) -> bool:
     return not (hasattr(value, "__iter__") or hasattr(value, "columns"))
 
 
+def _dated(times: Any) -> Any:
+    """NumPy times in a unit that reads as dates or datetimes. Finer ones would read as integers."""
+    return times if times.dtype == "M8[D]" else times.astype("M8[us]")
+
+
 def _part(value: Any) -> Hashable:
     if type(value) in PLAIN_KEYS:
         return value
-    value = scalar(value.astype("M8[us]") if isinstance(value, np.datetime64) else value)
+    value = scalar(_dated(value) if isinstance(value, np.datetime64) else value)
     try:
         hash(value)
     except TypeError:
@@ -101,12 +106,15 @@ def _coded_column(values: Any) -> Coded:
     if isinstance(getattr(values, "dtype", None), np.dtype):
         values = as_column(values, "key")
         if values.dtype.kind == "M":
-            values = values.astype("M8[us]")
+            values = _dated(values)
         elif values.dtype.kind in "iu" and len(values):
             # Small whole numbers are their own codes. As unsigned, a negative one is not small.
             highest = int(values.view(f"u{values.itemsize}").max())
             if highest <= min(len(values) + 4096, np.iinfo(values.dtype).max, 2**31 - 2):
                 return values, range(highest + 1)
+    elif isinstance(values, list | tuple) and values and not isinstance(values[0], str):
+        if np.datetime64 in set(map(type, values)):
+            return _normalised(np.arange(len(values)), values, None)
     return factorize(values, "key")
 
 

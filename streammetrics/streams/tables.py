@@ -28,6 +28,7 @@ SHOWN = {
     "actual_rate": "Actual",
     "calibration_ratio": "Pred/actual",
     "log_loss": "Log loss",
+    "grouped_auc": "Grouped AUC",
     "roc_auc": "ROC AUC",
     "accuracy": "Accuracy",
     "f1": "F1",

@@ -302,3 +302,19 @@ def test_slices_of_real_scores_get_the_bins_that_they_would_alone(max_bins):
     state = fed(sm.Sliced(template), y[:9], scores[:9], key=key[:9])
     for name, each in fed(state, y[9:], scores[9:], key=key[9:]).items():
         assert_same(each, fed(template.empty(), y[key == name], scores[key == name]))
+
+
+@pytest.mark.parametrize("unit", ["D", "s", "ns"])
+def test_a_numpy_date_is_one_slice_however_it_is_given(unit):
+    days = np.array(["2025-01-01"] * 2, f"M8[{unit}]")
+    state = sm.Sliced(sm.BinaryMetrics())
+    state.update(1, 0.5, key=days[0])
+    for key in (days, list(days), pa.array(days), [None, days[0]]):
+        state.update_many([0, 1], [0.2, 0.7], key=key)
+    assert (state[days[0]].count, len(state)) == (8, 2)
+
+
+def test_slices_of_grouped_auc_show_it_first():
+    state = sm.Sliced(sm.GroupedAUC())
+    state.update_many([0, 1], [0.2, 0.7], group=["ann", "ann"], key="a")
+    assert list(state.report().tables["slices"].columns)[2] == "grouped_auc"
