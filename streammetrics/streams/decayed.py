@@ -14,15 +14,18 @@ from ..core.columns import check_lengths
 from ..core.errors import StreamMetricsError
 from .recent import Recent
 from .stored import all_settings, event_times
-from .times import as_datetime, duration, instant, spelt
-from .wrapper import ABSENT
+from .times import MISSING, as_datetime, duration, instant, spelt
+from .wrapper import ABSENT, with_times
 
 # An event is stored with the weight that it will have at the end of its pane of time. So nothing
 # stored is ever rescaled, no weight overflows, and panes merge by their numbers.
 PANE_HALF_LIVES = 16
-MOST_PANES, READ_PANES = 8, 5  # what is not read is 64 half-lives old, and weighs 5e-20 of new
+READ_PANES = 5  # what is not read is 64 half-lives old, and weighs 5e-20 of new
 # A lone event is doubted if it is this many half-lives ahead of a feed that has this many events.
 WILD_HALF_LIVES, BUSY = 8, 10
+# A feed may have this many such events ahead of it, or one for every so many of its own.
+LEAST_WILD, MOST_WILD, EVENTS_TO_A_WILD_ONE = 3, 64, 20
+MOST_PANES = MOST_WILD + READ_PANES
 
 
 def _given(time: Any) -> Any:
@@ -56,6 +59,7 @@ class Decayed(Recent):
         if not self._half_life:
             raise StreamMetricsError("half_life is 0; it must be a length of time, such as '1h'.")
         self._width = PANE_HALF_LIVES * self._half_life
+        self._missing = self._inner_settings.get("missing", "error")
         self._weight_at = self._arguments.index("sample_weight")
         self._total = self._template.empty()
         self._panes: dict[int, Accumulator] = {}
@@ -82,16 +86,27 @@ class Decayed(Recent):
         """None for a time that has faded past every pane."""
         if number not in self._panes:
             self._panes[number], self._newest[number] = self._template.empty(), time
-            if len(self._panes) > MOST_PANES:
-                oldest = min(self._panes)
-                del self._panes[oldest], self._newest[oldest]
+            self._prune()
         elif time > self._newest[number]:
             self._newest[number] = time
         return self._panes.get(number)
 
+    def _events(self, number: int) -> int:
+        return 0 if (pane := self._panes.get(number)) is None else pane.count + pane.skipped
+
+    def _prune(self) -> None:
+        """Drop the panes that no later event could make worth reading."""
+        numbers = sorted(self._panes, reverse=True)
+        sure = next((number for number in numbers if self._events(number) > 1), numbers[-1])
+        for place, number in enumerate(numbers):
+            if place >= MOST_PANES or sure - number >= READ_PANES:
+                del self._panes[number], self._newest[number]
+
     def update(self, *event: Any, time: Any = ABSENT, **options: Any) -> None:
         """Count one event, with the template's own arguments."""
-        at = instant(_given(time))
+        if (at := instant(_given(time), missing=self._missing)) == MISSING:
+            columns = {name: [value] for name, value in options.items()}
+            return self.update_many(*([value] for value in event), **columns, time=None)
         number, offset = divmod(at, self._width)
         factor = 2.0 ** ((offset - self._width) / self._half_life)
         with self._lock:
@@ -103,40 +118,43 @@ class Decayed(Recent):
 
     def check(self, *columns: Any, time: Any = ABSENT, **options: Any) -> Batch:
         batch = self._total.check(*columns, **options)
-        times = event_times(_given(time), batch.size)
+        times = event_times(_given(time), batch.size, self._missing)
         check_lengths(**{self._arguments[1]: batch.columns[0]}, time=times)
-        return batch._replace(columns=(*batch.columns, times))
+        return with_times(batch, times)
 
     def add(self, batch: Batch) -> None:
         times = batch.columns[-1]
-        batch = batch._replace(columns=batch.columns[:-1])
+        batch = whole = batch._replace(columns=batch.columns[:-1])
+        if self._missing == "skip" and not (is_timed := times != MISSING).all():
+            batch, times = batch.take(is_timed), times[is_timed]
         numbers = times // self._width
         factors = np.exp2((times - (numbers + 1) * self._width) / self._half_life)
         faded = batch._replace(
             weights=factors if batch.weights is None else factors * batch.weights
         )
         with self._lock:
-            self._total.add(batch)
+            self._total.add(whole)
             for _ in range(MOST_PANES):
                 if not len(numbers):
                     break
                 is_newest = numbers == (number := int(numbers.max()))
                 pane = self._pane(number, int(times.max()))
-                if pane is not None:
-                    pane.add(faded if is_newest.all() else faded.take(np.flatnonzero(is_newest)))
+                if pane is None:  # and so are all the older ones
+                    break
+                pane.add(faded if is_newest.all() else faded.take(np.flatnonzero(is_newest)))
                 rest = np.flatnonzero(~is_newest)
                 faded, times, numbers = faded.take(rest), times[rest], numbers[rest]
 
     def _believed(self) -> list[int]:
         """The panes' numbers, newest first, without those that hold only a wild event."""
         numbers = sorted(self._panes, reverse=True)
-        events = {number: pane.count + pane.skipped for number, pane in self._panes.items()}
-        for lone, number in enumerate(numbers[: MOST_PANES - READ_PANES + 1]):
-            if lone and events[number] + events.get(number - 1, 0) >= BUSY:
+        for lone, number in enumerate(numbers[: MOST_WILD + 1]):
+            events = self._events(number) + self._events(number - 1)
+            if events >= BUSY and 0 < lone <= max(events // EVENTS_TO_A_WILD_ONE, LEAST_WILD):
                 gap = self._newest[numbers[lone - 1]] - self._newest[number]
                 if gap > WILD_HALF_LIVES * self._half_life:
                     return numbers[lone:]
-            if events[number] > 1:
+            if self._events(number) > 1:
                 break
         return numbers
 
@@ -206,6 +224,8 @@ class Decayed(Recent):
                 pane.merge(theirs)
 
     def _dump(self) -> dict[str, Any]:
+        if self._panes:
+            self._prune()
         panes = {number: pane.copy() for number, pane in self._panes.items()}
         return {"total": self._total.copy(), "panes": panes, "newest": dict(self._newest)}
 

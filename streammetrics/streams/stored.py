@@ -52,9 +52,11 @@ def all_settings(state: Any) -> dict[str, Any]:
     return {name: value for layer in layers(state) for name, value in layer.settings.items()}
 
 
-def event_times(time: Any, size: int) -> Ints:
+def event_times(time: Any, size: int, missing: str = "error") -> Ints:
     """A column of times, or one time for all of `size` events."""
-    return np.full(size, instant(time)) if is_one_value(time) else plain(instants(time), np.int64)
+    if is_one_value(time):
+        return np.full(size, instant(time, missing=missing))
+    return plain(instants(time, missing=missing), np.int64)
 
 
 def one_row(value: Any, field: str) -> Any:

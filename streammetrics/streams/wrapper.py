@@ -34,6 +34,13 @@ def innermost(state: Any) -> Any:
     return state
 
 
+def with_times(batch: Batch, times: Ints) -> Batch:
+    """The batch with its times as a last column. Events that have none are to be skipped."""
+    if (absent := times == MISSING).any():
+        batch = batch._replace(skipped=absent if batch.skipped is None else absent | batch.skipped)
+    return batch._replace(columns=(*batch.columns, times))
+
+
 class Wrapper(Accumulator):
     """Keeps a total at the template's resolution, and parts whose bins fall as they multiply.
 

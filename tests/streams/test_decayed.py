@@ -80,3 +80,21 @@ def test_a_refused_event_changes_nothing():
     with pytest.raises(sm.MergeError, match="half_life"):
         decayed.merge(sm.Decayed(sm.BinaryMetrics(), "2h"))
     assert decayed.to_bytes() == before
+
+
+def test_wild_stamps_that_gather_over_time_do_not_wipe_out_a_busy_feed():
+    decayed, clean = (sm.Decayed(sm.BinaryMetrics(), "1m") for _ in range(2))
+    for step in range(12):
+        for state in (decayed, clean):
+            state.update_many([1] * 500, [0.5] * 500, time=500 * step + np.arange(500))
+        decayed.update(0, 0.5, time=(step + 1) * DAY)
+    decayed = sm.from_bytes(decayed.to_bytes())
+    assert (decayed.set_aside, decayed.current().accuracy()) == (12, 1)
+    assert decayed.current().total_weight == pytest.approx(clean.current().total_weight)
+
+
+def test_an_event_with_no_time_is_skipped_if_the_template_skips():
+    decayed = sm.Decayed(sm.BinaryMetrics(missing="skip"))
+    decayed.update(0, 0.9, time=None)
+    decayed.update_many([0, 1], [0.9, 0.9], time=[None, HOUR])
+    assert (decayed.count, decayed.skipped, decayed.current().accuracy()) == (1, 2, 1)
