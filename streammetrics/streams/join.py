@@ -178,7 +178,8 @@ class LabelJoin(JoinSteps):
             self._check_layout(columns)
 
             counts["predictions"] += len(times)
-            ledger.first_time = int(times[0]) if ledger.first_time == NEVER else ledger.first_time
+            if ledger.prediction_clock[0] == NEVER:  # the very first time may be a wild one
+                ledger.first_time = min(*ledger.prediction_clock[1:], *times[:2].tolist(), FOREVER)
             ledger.prediction_clock = rules.followed(ledger.prediction_clock, times, self._leap)
             # Its label, or its own first copy, may be among the rows that are no longer kept.
             if not (fresh := times > ledger.forgotten).all():

@@ -19,7 +19,7 @@ from .clock import FOREVER, NEVER, WITNESSES, EventClock, default_leap
 from .grouping import runs
 from .slice_keys import is_one_value
 from .times import MISSING, MOST_SECONDS, duration, instant, instants, spelt
-from .wrapper import ABSENT, Wrapper
+from .wrapper import ABSENT, Wrapper, with_times
 
 MOST_PANES = 1_000_000
 MOST_PANES_IN_WINDOW = 100_000
@@ -98,6 +98,11 @@ class TimedEvents(Wrapper):
         spellings = {name: None if us is None else spelt(us) for name, us in lengths.items()}
         return {"template": self._template, **spellings, "window_bins": self._fixed_bins}
 
+    @property
+    def _has_clock(self) -> bool:
+        """Windows close by their own events, or by a join."""
+        return self._lateness is not None or self._settled is not None
+
     def _find_binary(self) -> Any:
         return self._total._binary if isinstance(self._total, Wrapper) else super()._find_binary()
 
@@ -132,10 +137,7 @@ class TimedEvents(Wrapper):
             times = instants(own, "time", self._missing)
         check_lengths(y_true=batch.columns[0], time=times)
         self._check_room(times)
-        if self._missing == "skip" and (absent := times == MISSING).any():
-            skipped = absent if batch.skipped is None else absent | batch.skipped
-            batch = batch._replace(skipped=skipped)
-        return batch._replace(columns=(*batch.columns, times))
+        return with_times(batch, times)
 
     def _tag_waiting(self, batch: Batch, keys: list[Hashable], times: Ints) -> Batch:
         self._looked_at = 0
@@ -167,10 +169,11 @@ class TimedEvents(Wrapper):
         if time == MISSING:
             columns = {name: [value] for name, value in options.items()}
             return self.update_many(*([value] for value in event), **columns, time=None)
-        before = self._total.count if self._lateness is not None else 0
         self._total.update(*event, **options)
         if self._lateness is not None and self._judge(np.array([time]))[0]:
-            self._late += self._total.count - before
+            alone = self._template.empty()  # which tells whether the event is one to skip
+            alone.update(*event, **options)
+            self._late += alone.count
         elif time >= self._dropped:
             is_new = self._open([time // self._pane])
             state = self._panes[time // self._pane]
@@ -231,18 +234,16 @@ class TimedEvents(Wrapper):
     def _expire(self) -> None:
         if self._retention is None:
             return
-        if self._lateness is not None:
+        if self._has_clock:
             oldest_open = self._clock.closed_until + self._pane - self._size
             horizon = min(self._clock.now - self._retention, oldest_open)
-        elif self._settled is not None:
-            horizon = self._settled - self._retention
         else:
             if (newest := self._newest_vouched_for()) is None:  # a sparse feed
                 newest = min(heapq.nlargest(WITNESSES, self._panes), default=0) * self._pane
                 newest = newest if len(self._panes) >= WITNESSES else NEVER
             horizon = max(newest, self._reach) - self._retention
         previous, self._horizon = self._horizon, max(self._horizon, horizon - horizon % self._pane)
-        if self._lateness is None:
+        if not self._has_clock:
             self._drop(self._horizon)
         elif self._handed is None:  # a first `pop_closed` may follow this very update
             self._drop(previous)
@@ -274,7 +275,7 @@ class TimedEvents(Wrapper):
         self._reach = max(self._reach, moment)
         if self._settled is not None:
             self._settled = max(self._settled, moment)
-        if self._lateness is not None:
+        if self._has_clock:
             self._clock.advance(moment)
         self._expire()
 

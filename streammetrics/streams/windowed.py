@@ -24,9 +24,9 @@ class Windowed(TimedEvents):
     Windows are `size` long, half open, and aligned to the epoch in UTC; with a `step`, one starts
     that often. With a `lateness`, a window closes once the feed is that far past its end, and
     events that come after that count as `late` and reach only the total. A lone event more than
-    `max_leap` ahead of the feed is set aside. With no lateness, nothing closes and order does not
-    matter. Windows older than `retention` are dropped. Windows get fewer bins as they multiply,
-    unless `window_bins` fixes the number.
+    `max_leap` ahead of the feed is set aside. With no lateness, order does not matter, and only a
+    `LabelJoin` closes windows. Windows older than `retention` are dropped. Windows get fewer bins
+    as they multiply, unless `window_bins` fixes the number.
 
     >>> from streammetrics import BinaryMetrics
     >>> w = Windowed(BinaryMetrics(), size="1h")
@@ -64,7 +64,8 @@ class Windowed(TimedEvents):
         """How many events belong to windows past retention. They are in the total."""
         with self._lock:
             shown = sum(state.count for state in self._shown().values())
-            return self._total.count - self._late - self.set_aside - shown
+            # A rolling total holds fewer events than its windows do.
+            return max(self._total.count - self._late - self.set_aside - shown, 0)
 
     def _windows(self, panes: dict[int, Any], first: int, last: int) -> Iterator[tuple[int, Any]]:
         """The windows of these panes that start from the time `first` to the time `last`."""
@@ -90,7 +91,7 @@ class Windowed(TimedEvents):
     def pop_closed(self) -> list[tuple[datetime, Any]]:
         """The windows that have closed since the last call. `windows` still lists them."""
         with self._lock:
-            if self._lateness is None or not self._may_have_closed():
+            if not self._has_clock or not self._may_have_closed():
                 return []
             self._flush()
             handed, closed = self._handed or 0, self._clock.closed_until
@@ -121,10 +122,12 @@ class Windowed(TimedEvents):
         length = duration(length, "length")
         with self._lock:
             starts = [pane * self._pane for pane in self._shown()]
-            is_busy = self._lateness is None and self._total.count >= BUSY_FEED
+            is_busy = self._total.count >= BUSY_FEED
             if is_busy and (vouched := self._newest_vouched_for()) is not None:
                 starts = [start for start in starts if start <= vouched + MOST_LEAP]
-            end = -(-max(self._reach, self._clock.now) // self._pane) * self._pane
+            # A join's clock stands just past the last moment that it has released.
+            reached = max(self._reach, self._clock.now) - (self._settled is not None)
+            end = -(-reached // self._pane) * self._pane
             end = max([end, *(start + self._pane for start in starts)])
             return self._between(end - length, end)
 

@@ -63,6 +63,9 @@ def test_a_joined_feed_gives_what_labelled_events_give(name):
     join.advance(99 * MINUTE)
     time = {"time": frame.time} if "windows" in name or "decayed" in name else {}
     direct.update_many(frame.y, frame.p, key=frame, **time, **group)
+    if "windows" in name:
+        direct.follow_clock()
+        direct.advance(89 * MINUTE)
     assert_same(join.sink, direct, exact=False)
 
 
@@ -204,3 +207,41 @@ def test_single_events_show_in_the_sink_exactly_when_batches_of_one_would():
         assert single.sink.closed_until == batched.sink.closed_until
     assert single.counts == batched.counts
     assert_same(single.sink, batched.sink)
+
+
+@pytest.mark.parametrize("retention", [None, "1h"])
+def test_a_join_closes_windows_that_have_no_lateness_and_makes_no_event_late(retention):
+    windows = sm.Windowed(sm.BinaryMetrics(), "1h", retention=retention)
+    join = sm.LabelJoin(windows, "30m", "negative")
+    join.add_predictions(range(4), [0.1] * 4, time=np.arange(4) * 60 * MINUTE)
+    join.advance(89 * MINUTE)
+    assert windows.pop_closed() == []
+    join = sm.from_bytes(join.to_bytes())
+    join.advance(270 * MINUTE)
+    assert [start.hour for start, _ in join.sink.pop_closed()] == [0, 1, 2, 3]
+    assert join.sink.pop_closed() == []
+    join.add_prediction("straggler", 0.1, time=200 * MINUTE)
+    assert (join.sink.late, join.sink.windows()[-1][1].count) == (0, 2)
+
+
+def test_merging_joined_windows_closes_none():
+    join = sm.LabelJoin(sm.Windowed(sm.BinaryMetrics(), "1h"), "30m", "negative")
+    join.add_prediction("a", 0.1, time=0)
+    join.advance(300 * MINUTE)
+    assert join.sink.empty().merge(join.sink).pop_closed() == []
+
+
+def test_the_last_hour_behind_a_join_is_the_last_that_it_released():
+    join = sm.LabelJoin(sm.Windowed(sm.BinaryMetrics(), "1h"), "30m", "negative")
+    join.add_predictions(["a", "b"], [0.3, 0.1], time="2025-01-01T09:10")
+    join.advance("2025-01-01T10:30")
+    assert join.sink.last("1h").count == 2
+
+
+@pytest.mark.parametrize("together", [1, 100])
+def test_a_wild_first_prediction_does_not_hide_a_label_feed_that_never_starts(together):
+    join = sm.LabelJoin(sm.BinaryMetrics(), "30m", "negative")
+    times = np.array([10**7, *range(0, 99 * MINUTE, MINUTE)])
+    for rows in np.arange(100).reshape(-1, together):
+        join.add_predictions(rows, [0.1] * together, time=times[rows])
+    assert join.stalled and join.label_lag == 98 * MINUTE

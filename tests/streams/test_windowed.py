@@ -304,3 +304,14 @@ def test_slices_outside_hand_over_their_own_windows_once():
     state = tick(sm.Sliced(binary(lateness=0)), [0, 10, 70, 20], key=list("aaab"))
     assert {key: counts(closed) for key, closed in state.pop_closed().items()} == {"a": {0: 2}}
     assert state.pop_closed() == {}
+
+
+def test_a_wild_time_is_not_the_last_hour_of_a_live_feed_even_for_a_moment():
+    state = tick(binary(lateness="10s"), [*range(500), DAY])
+    assert state.last("1h").count == 500
+
+
+def test_windows_of_a_rolling_state_account_for_late_events_and_invent_no_expired_ones():
+    state = sm.Windowed(sm.Rolling(sm.BinaryMetrics(), 2), "1m", lateness=0)
+    tick(state, [1, 2, 61, 62]).update(1, 0.5, time=START + 3)
+    assert (state.late, state.expired) == (1, 0)
