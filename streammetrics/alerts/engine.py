@@ -15,6 +15,7 @@ from ..core import codec
 from ..core.errors import StreamMetricsError
 from ..core.figures import THRESHOLD
 from ..formulas.intervals import LEAST_OF_A_CLASS
+from ..streams.sliced import Sliced
 from ..streams.times import SECOND, as_datetime, duration, instant
 from .alert import Alert
 from .judge import stall_news
@@ -170,7 +171,8 @@ class Alerts:
         for key, watch in list(self._watches.items()):
             plan, part = overall if key is Overall else sliced, found.get(key)
             count = 0 if part is None else part.count
-            alerts += watch.judge_volume(plan.volume, count, hour, chance, time)
+            if part is not None or Sliced.OVERFLOW not in found:  # else its events may be there
+                alerts += watch.judge_volume(plan.volume, count, hour, chance, time)
             if count or not watch.history.heard[1]:
                 watch.history.heard = hour, self._windows
             if count and (block := watch.pooled(part, count, self._positives)):
@@ -193,11 +195,12 @@ class Alerts:
 
     def watch(self, windowed: Any) -> list[Alert]:
         """`observe` what a `Windowed` has closed since the last call, empty windows too."""
+        windowed = getattr(windowed, "sink", windowed)
         settings = windowed.settings
-        if settings.get("lateness") is None or settings["step"] != settings["size"]:
+        if not getattr(windowed, "_has_clock", False) or settings["step"] != settings["size"]:
             raise StreamMetricsError(
                 "Alerts need windows that close and do not overlap: a Windowed on the outside, "
-                "with a lateness and no step."
+                "with no step, that has a lateness or is behind a LabelJoin."
             )
         size, empty, alerts = duration(settings["size"]), settings["template"], []
         with self._lock, windowed._lock:

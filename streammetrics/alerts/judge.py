@@ -73,6 +73,11 @@ def figure_fires(
     return _news(rule, about, found, is_trouble=True)
 
 
+def lacks_baseline(rule: Change | Limit, series: Series) -> bool:
+    """After a new threshold or figure. None is learnt while the alert fires, so it cannot end."""
+    return isinstance(rule, Change) and series.change(1, rule.against, Dispersion(), True) is None
+
+
 def figure_resolves(
     rule: Change | Limit, about: Figure, series: Series, shared: Dispersion
 ) -> News | None:

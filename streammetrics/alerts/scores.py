@@ -53,10 +53,13 @@ class Scores(msgspec.Struct, array_like=True):
     def counts(self, bins: Bins) -> Floats:
         return drift.group_shares(bins, np.array(self.edges)) * drift.effective_events(bins)
 
+    def has_baseline(self, against: str | None) -> bool:
+        return (self.is_given and against != "history") or self.blocks >= LEAST_BASELINE
+
     def test(self, counts: Floats, against: str | None) -> Shift | None:
-        is_given = self.is_given and against != "history"
-        if not is_given and self.blocks < LEAST_BASELINE:
+        if not self.has_baseline(against):
             return None
+        is_given = self.is_given and against != "history"
         baseline = self.reference if is_given or against == "reference" else self.history
         return shift(np.array(baseline), counts)
 

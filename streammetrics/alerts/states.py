@@ -8,7 +8,7 @@ from typing import Any
 from ..accumulators.binary import BinaryMetrics
 from ..accumulators.binary_spreads import effective_classes
 from ..accumulators.comparison import Comparison
-from ..accumulators.difference import whole
+from ..accumulators.difference import inside, whole
 from ..accumulators.histogram import ScoreHistogram
 from ..accumulators.ranking import RankingFigures
 from ..core.errors import StreamMetricsError
@@ -28,8 +28,9 @@ class Overall:
 def parts(state: Any) -> dict[Any, Any]:
     """The plain state of all the events, under `Overall`, and that of each slice."""
     found: dict[Any, Any] = {Overall: whole(state)}
-    while not isinstance(state, Sliced) and hasattr(state, "total"):
-        state = state.total()
+    state = getattr(state, "sink", state)
+    while not isinstance(state, Sliced) and (inner := inside(state)) is not None:
+        state = inner
     if isinstance(state, Sliced):
         is_nested = "template" in state.settings["template"].settings
         found.update((key, whole(part) if is_nested else part) for key, part in state.items())

@@ -141,6 +141,9 @@ class Watch:
                 if isinstance(rule, Detector):
                     detection = self.history.detections.setdefault(rule.title, judge.Detection())
                     news = detection.news(rule, about, series, is_firing)
+                elif is_firing and judge.lacks_baseline(rule, series):
+                    alerts.append(self.withdraw(rule.title, time))
+                    continue
                 elif is_firing:
                     news = judge.figure_resolves(rule, about, series, shared[name])
                 else:
@@ -158,6 +161,9 @@ class Watch:
         counts, alerts = scores.counts(bins), []
         for rule in rules:
             is_firing = rule.title in self.active
+            if is_firing and not scores.has_baseline(rule.against):
+                alerts.append(self.withdraw(rule.title, time))
+                continue
             news = judge.drift_news(rule, scores, counts, block.count, is_firing, chance)
             alerts += self.tell(rule, news, time)
         if not self._is_held(rules):

@@ -280,3 +280,52 @@ def test_a_refused_window_changes_nothing():
     with pytest.raises(RuleError, match="Give one a `name`"):
         alerts.retune(["roc_auc below 0.7", "roc_auc below 0.6"])
     assert alerts.to_bytes() == before
+
+
+def test_an_alert_whose_baseline_a_new_threshold_voids_does_not_fire_forever():
+    alerts = sm.Alerts("recall falls")
+    for time, hits in enumerate([1600] * 20 + [1200]):
+        alerts.observe(time, window(hits))
+    assert alerts.active
+    told = [a for t in range(21, 40) for a in alerts.observe(t, window(1600, threshold=0.6))]
+    assert [alert.status for alert in told] == ["resolved"]
+    assert alerts.observe(40, window(1200, threshold=0.6))[0].status == "firing"
+
+
+def test_a_drift_alert_whose_history_a_new_reference_voids_does_not_fire_forever():
+    alerts, usual, drifted = sm.Alerts("scores drift from history"), window(1600), window(1600)
+    drifted.update_counts([4000], [8000], [0.5])
+    for time, state in enumerate([usual] * 10 + [drifted]):
+        alerts.observe(time, state)
+    assert alerts.active
+    alerts.set_reference(usual)
+    assert [alert.status for alert in alerts.observe(11, usual)] == ["resolved"]
+
+
+def test_a_slice_that_one_window_had_no_room_for_has_not_lost_its_volume():
+    alerts = sm.Alerts("volume falls")
+    for time, keys in enumerate(["abc"] * 20 + ["cab"]):
+        state = sm.Sliced(sm.BinaryMetrics(), max_slices=2)
+        state.update_counts([10] * 3, [1000] * 3, [0.01] * 3, key=list(keys))
+        assert not alerts.observe(time, state)
+
+
+def test_a_join_with_default_settings_can_be_watched_and_checked():
+    join = sm.LabelJoin(sm.Windowed(sm.BinaryMetrics(), "1h"), "30m", "unknown")
+    alerts, (clicks, scores) = sm.Alerts("roc_auc below 0.9"), click_feed(5000, rate=0.1)
+    join.add_predictions(range(5000), scores, time=60)
+    join.add_labels(range(5000), clicks, time=120)
+    assert not alerts.watch(join.sink)
+    join.advance(2 * HOUR)
+    assert [alert.events for alert in alerts.watch(join)] == [5000]
+    assert len(sm.check_rules(alerts.rules, join)) == 1
+
+
+@pytest.mark.parametrize("recent", [sm.Decayed, sm.Rolling])
+def test_rules_see_the_recent_events_of_a_state_that_forgets_and_its_slices(recent):
+    state, labels = recent(sm.Sliced(sm.BinaryMetrics())), np.arange(10_000) % 2
+    for day, scores in enumerate([labels, labels, 1 - labels]):
+        timed = {"time": day * 24 * HOUR} if recent is sm.Decayed else {}
+        state.update_many(labels, 0.2 + 0.6 * scores, key="a", **timed)
+    assert [alert.key for alert in sm.check_rules("accuracy below 0.5", state)] == [None, "a"]
+    assert sm.compare(state, state.current())["accuracy"].value == 0
