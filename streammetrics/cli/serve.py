@@ -98,4 +98,5 @@ def serve(
     for secret in ("token", "webhook"):  # other users of a machine can read a command line
         settings[secret] = settings[secret] or os.getenv(f"STREAMMETRICS_{secret.upper()}") or None
     flags = {"state": state, "host": host, "port": port, "webhook": webhook}
-    server.run(Config(**settings | {name: v for name, v in flags.items() if v is not None}))
+    settings.update((name, value) for name, value in flags.items() if value is not None)
+    server.run(Config(**settings))

@@ -30,14 +30,17 @@ class OfModel(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    model: str | None = Field(None, description="It may be left out where there is only one.")
+    model: str | None = Field(
+        default=None, description="It may be left out where there is only one."
+    )
 
 
 class InRange(OfModel):
-    start: str | None = Field(None, description="ISO 8601, or seconds since 1970.")
-    end: str | None = Field(None, description="The same. It is not included.")
+    start: str | None = Field(default=None, description="ISO 8601, or seconds since 1970.")
+    end: str | None = Field(default=None, description="The same. It is not included.")
     last: str | None = Field(
-        None, description="A length such as `1h`, back from `end` or else from the newest window."
+        default=None,
+        description="A length such as `1h`, back from `end` or else from the newest window.",
     )
 
     @model_validator(mode="after")
@@ -59,7 +62,7 @@ class InRange(OfModel):
 
 
 class Selection(InRange):
-    slice: str | None = Field(None, description="A slice's `name`, as the report gives it.")
+    slice: str | None = Field(default=None, description="A slice's `name`, as the report gives it.")
 
     def chosen(self, monitor: Monitor) -> tuple[str, Any, Any, str | None]:
         """The model, start, end and slice, as the monitor's queries take them."""
