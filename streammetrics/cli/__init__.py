@@ -48,5 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="streammetrics")
     except (StreamMetricsError, MissingExtraError) as error:
-        print(f"Error: {as_options(str(error))}", file=sys.stderr)
+        # A configuration file spells settings as Python does.
+        has_config = any(word.startswith("--config") for word in arguments or sys.argv)
+        print("Error:", error if has_config else as_options(str(error)), file=sys.stderr)
         sys.exit(1)

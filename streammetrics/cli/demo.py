@@ -6,7 +6,10 @@ import typer
 
 from streammetrics.cli import options
 from streammetrics.cli.delivery import Delivery
+from streammetrics.cli.startup import load_numba
+from streammetrics.core.errors import StreamMetricsError
 
+_EVENTS = 2_000_000
 _EVENTS_PER_BATCH = 500_000
 _CLICK_RATE = 0.01
 _THRESHOLD = 0.04  # at the usual 0.5, a click model predicts no clicks at all
@@ -16,12 +19,29 @@ _THRESHOLD = 0.04  # at the usual 0.5, a click model predicts no clicks at all
 def demo(
     events: Annotated[
         int, typer.Option(min=1, metavar="N", help="How many impressions to generate.")
-    ] = 2_000_000,
-    threshold: options.Threshold = _THRESHOLD,
+    ] = _EVENTS,
+    threshold: options.Threshold = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Watch a feed as it runs, on the dashboard.")
+    ] = False,
+    port: Annotated[
+        int, typer.Option(metavar="N", help="The port for --live. 0 takes any free one.")
+    ] = 8000,
     *,
     delivery: Delivery,
 ) -> None:
-    """Report on a generated click feed. Needs no file and no download."""
+    """Report on a generated click feed, or watch one live. Needs no file and no download."""
+    if not live:
+        return _report(events, _THRESHOLD if threshold is None else threshold, delivery)
+    if events != _EVENTS or delivery != Delivery():
+        raise StreamMetricsError("--live runs until stopped, so it takes no --events or output.")
+    load_numba()
+    from streammetrics.monitor.demo import run
+
+    run(port, threshold)
+
+
+def _report(events: int, threshold: float, delivery: Delivery) -> None:
     from streammetrics.io.evaluate import Evaluation
     from streammetrics.io.generated import click_feed
     from streammetrics.io.job import Job

@@ -303,8 +303,8 @@ class Job:
     @cached_property
     def _column_order(self) -> list[int] | None:
         """Where score columns are named after the classes, their names count, not their order."""
-        named: Sequence[Hashable]
-        for named in (list(self.scores), class_names.classes_of(self.scores)):
+        spellings: list[list[Hashable]] = [[*self.scores], class_names.classes_of(self.scores)]
+        for named in spellings:
             if named != self.known_classes and set(named) == set(self.known_classes):
                 return [named.index(label) for label in self.known_classes]
         return None

@@ -176,3 +176,23 @@ def test_every_kind_joins_slices_windows_merges_and_draws(run, figures, feed, co
     for part in ("slices", "windows"):
         expected = [(2 * row["count"], pytest.approx(row[name])) for row in whole[part]]
         assert [(row["count"], row[name]) for row in twice[part]] == expected
+
+
+def test_a_workbooks_dates_and_numbers(figures, feed):
+    feed.loc[0, "time"] = pd.Timestamp("2022-06-01")
+    feed.to_excel("f.xlsx")
+    report = figures("report", "f.xlsx", "--window", "1d", "--by", "site")
+    assert by_day(report) == expected_by_day(feed)
+    assert {row["key"] for row in report["slices"]} == {"1", "2", "3"}
+
+
+def test_aggregated_rows_by_slice_and_window(figures):
+    Path("f.csv").write_text(
+        "date,site,clicks,n,p\n13.6.2022,a,1,10,.1\n14.6.2022,b,2,5,.3\n,b,1,1,.3"
+    )
+    report = figures("report", "f.csv", "--trials", "n", "--by", "site", "--window", "1d")
+    assert [(row["count"], row["actual_rate"]) for row in report["windows"]] == [
+        (10, 0.1),
+        (5, 0.4),
+    ]
+    assert report["skipped"] == 1
