@@ -11,6 +11,7 @@ import numpy as np
 from ..core.accumulator import Accumulator
 from ..core.checks import as_weight, check_missing_policy, missing_error
 from ..core.classes import MOST_CLASSES, Classes
+from ..core.codec import saved_count
 from ..core.errors import InputError, MergeError
 from ..core.figures import figure
 from ..core.layout import Ints
@@ -215,7 +216,7 @@ class Decisions(Accumulator, ClassFigures):
         own = self._admit_all(fields["classes"])
         rows, is_weighted = unpacked_rows(fields["cells"])
         self._cells.add_rows(recoded(rows, own, own), is_weighted)
-        self._skipped = range(2**63).index(fields["skipped"])
+        self._skipped = saved_count(fields["skipped"])
 
 
 def uncounted_error(event: tuple[Any, ...]) -> InputError:

@@ -20,6 +20,7 @@ from ..core.checks import (
     skipped_events,
 )
 from ..core.classes import Classes
+from ..core.codec import saved_count
 from ..core.columns import as_array, check_lengths, scalar
 from ..core.errors import InputError, StreamMetricsError
 from ..core.figures import PROBABILITIES, figure
@@ -127,6 +128,8 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
 
     def _as_row(self, item: Any, field: str, position: int | None = None) -> Any:
         """A dict or a collection of labels as a row. Any other row stays as it is."""
+        if hasattr(item, "to_dict") and not self._classes.code_of.keys().isdisjoint(item.keys()):
+            item = item.to_dict()  # a row of a pandas frame, whose columns may be in any order
         is_names = isinstance(item, list | tuple) and all(isinstance(name, str) for name in item)
         if not (is_names or isinstance(item, Set | Mapping)):
             return item
@@ -334,4 +337,4 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
         for part, saved in zip(self._parts, fields["parts"], strict=True):
             part._restore(saved)
         self._outcomes.add_rows(*unpacked_rows(fields["outcomes"]))
-        self._skipped = range(2**63).index(fields["skipped"])
+        self._skipped = saved_count(fields["skipped"])

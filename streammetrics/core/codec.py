@@ -71,6 +71,13 @@ def _packable(value: Any) -> Any:
     )
 
 
+def saved_count(value: Any) -> int:
+    """A field that must be a count."""
+    if type(value) is not int or not 0 <= value < 2**63:
+        raise ValueError("a count is not a whole number from 0")
+    return value
+
+
 def encode(state: Any) -> bytes:
     body = msgspec.msgpack.encode(_packable(state))
     head = _HEAD.pack(MAGIC, VERSION, len(body))
