@@ -23,13 +23,25 @@ def is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
+def _is_masked(value: Any) -> bool:
+    """`item` would give 0 for what a masked array hides."""
+    return isinstance(value, np.ndarray) and bool(getattr(value, "mask", False))
+
+
 def scalar(value: Any) -> Any:
     """A NumPy, Arrow or tensor scalar as the Python value that it holds."""
     if hasattr(value, "as_py"):
         return value.as_py()
     if hasattr(value, "item") and math.prod(value.shape) == 1:
-        return value.item()
+        return None if _is_masked(value) else value.item()
     return value
+
+
+def _holds_objects(values: Any) -> bool:
+    """Polars' objects would reach Arrow as addresses, and pandas' intervals as dicts."""
+    dtype = getattr(values, "dtype", None)
+    kind = type(getattr(getattr(dtype, "categories", None), "dtype", dtype)).__name__
+    return kind in ("Object", "IntervalDtype", "SparseDtype")
 
 
 def as_arrow(values: Any) -> Any:
@@ -37,7 +49,7 @@ def as_arrow(values: Any) -> Any:
     if isinstance(getattr(values, "dtype", None), np.dtype) or hasattr(values, "columns"):
         return None
     import_chunks = hasattr(values, "__arrow_c_stream__")
-    if not (import_chunks or hasattr(values, "__arrow_c_array__")):
+    if not (import_chunks or hasattr(values, "__arrow_c_array__")) or _holds_objects(values):
         return None
     import pyarrow as pa
 
@@ -89,6 +101,8 @@ def as_array(values: Any, field: str) -> np.ndarray:
     if isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
         raise InputError(field, values, "not a column", remedy="For one event, call update.")
     values = values if isinstance(values, list | tuple) else list(values)
+    if values and hasattr(values[0], "detach"):
+        values = [as_array(v, field) if hasattr(v, "detach") else v for v in values]
     try:
         if not (values and isinstance(values[0], str)):
             array = np.asarray(values)
