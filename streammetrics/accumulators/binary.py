@@ -122,8 +122,7 @@ class BinaryMetrics(ScoredEvents, RankingFigures):
         """[[tn, fp], [fn, tp]]: whole numbers, or sums of weights once any were given."""
         with self._lock:
             matrix = np.array(self._counts()).reshape(2, 2)
-            is_weighted = self._field(at.ROW_WIDTH) == at.WEIGHTED_ROW
-        return matrix if is_weighted else matrix.astype(np.int64)
+            return matrix if self.is_weighted else matrix.astype(np.int64)
 
     @figure("Accuracy", THRESHOLD)
     def accuracy(self) -> float:
@@ -212,8 +211,8 @@ class BinaryMetrics(ScoredEvents, RankingFigures):
     @figure("Normalized entropy", PROBABILITIES, "lower")
     def normalized_entropy(self) -> float:
         """Log loss over that of always predicting the actual rate. Below 1, the model helps."""
-        with self._lock:
-            return ratio(self.log_loss(), calibration.entropy(self.actual_rate()))
+        loss, rate = self._at_one_moment(lambda m: (m.log_loss(), m.actual_rate()))
+        return ratio(loss, calibration.entropy(rate))
 
     @property
     def total_weight(self) -> float:
@@ -234,8 +233,7 @@ class BinaryMetrics(ScoredEvents, RankingFigures):
     @figure("Predicted / actual", PROBABILITIES, None)
     def calibration_ratio(self) -> float:
         """Above 1, the model predicts too many positives."""
-        with self._lock:
-            return ratio(self.predicted_rate(), self.actual_rate())
+        return self._at_one_moment(lambda m: ratio(m.predicted_rate(), m.actual_rate()))
 
     def calibration_table(
         self, n_bins: int = 10, strategy: str = "quantile"
@@ -247,8 +245,10 @@ class BinaryMetrics(ScoredEvents, RankingFigures):
         self._need_probabilities()
         if strategy not in ("quantile", "uniform"):
             raise StreamMetricsError(f"strategy is {strategy!r}, not 'quantile' or 'uniform'.")
-        if not 1 <= n_bins <= MOST_CALIBRATION_BINS:
-            raise StreamMetricsError(f"n_bins must be from 1 to {MOST_CALIBRATION_BINS:,}.")
+        if not isinstance(n_bins, int | np.integer) or not 1 <= n_bins <= MOST_CALIBRATION_BINS:
+            raise StreamMetricsError(
+                f"n_bins must be from 1 to {MOST_CALIBRATION_BINS:,}, and a whole number."
+            )
         bins = self.bins()
         if self._score_type == "logit":
             bins = calibration.as_probabilities(bins)
@@ -266,8 +266,7 @@ class BinaryMetrics(ScoredEvents, RankingFigures):
         return calibration.expected_calibration_error(self.calibration_table(n_bins, strategy))
 
     def spreads(self) -> dict[str, Spread]:
-        with self._lock:
-            return binary_spreads(self)
+        return self._at_one_moment(binary_spreads)
 
     def report(self) -> Report:
         return binary_report(self.copy())

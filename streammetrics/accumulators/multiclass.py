@@ -138,9 +138,11 @@ class MulticlassMetrics(ClassScores, ClassRanking):
         return weighted_mean(np.array(aucs), np.array(weights))
 
     def spreads(self) -> dict[str, Spread]:
-        with self._lock:
-            spreads, loss = super().spreads(), self.log_loss()
-            variance = class_loss_variance([bins_of(state) for state in self._class_states()], loss)
+        return self._at_one_moment(MulticlassMetrics._spreads)
+
+    def _spreads(self) -> dict[str, Spread]:
+        spreads, loss = super().spreads(), self.log_loss()
+        variance = class_loss_variance([bins_of(state) for state in self._class_states()], loss)
         # Most of the loss comes from the mistakes, so it is as thin as they are few.
         return spreads | {"log_loss": Spread(loss, variance, "log", spreads["accuracy"].thin)}
 

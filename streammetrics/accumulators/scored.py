@@ -17,6 +17,7 @@ from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.checks import (
     MOST_WEIGHT,
+    as_weight,
     as_weights,
     check_counts,
     check_missing_policy,
@@ -25,7 +26,6 @@ from ..core.checks import (
     score_error,
     score_range,
     skipped_events,
-    weight_error,
 )
 from ..core.columns import FLOAT_TYPES, as_number, as_numbers, check_lengths, is_missing, scalar
 from ..core.errors import InputError
@@ -112,6 +112,11 @@ class ScoredEvents(Accumulator):
         return self._field(at.SKIPPED)
 
     @property
+    def is_weighted(self) -> bool:
+        with self._lock:
+            return bool(self._weighted) or self._field(at.ROW_WIDTH) == at.WEIGHTED_ROW
+
+    @property
     def nbytes(self) -> int:
         """The memory that the counts and the histogram take."""
         waiting = len(self._negatives) + len(self._positives) + len(self._weighted)
@@ -168,11 +173,9 @@ class ScoredEvents(Accumulator):
     ) -> tuple[Hashable, float, float, BinaryLabels]:
         """The label (None if the event is to be skipped), score and weight; the labels after it."""
         label, score = scalar(y_true), as_number(y_score, "y_score")
-        weight = 1.0 if sample_weight is None else as_number(sample_weight, "sample_weight")
+        weight = as_weight(sample_weight)
         if not isinstance(label, Hashable):
             raise InputError("y_true", label, "not a label", remedy="For many, call update_many.")
-        if not 0.0 <= weight <= MOST_WEIGHT:
-            raise weight_error(weight, None)
         low, high = score_range(self._score_type)
         if score < low or score > high:
             raise score_error("y_score", score, None)
@@ -292,11 +295,10 @@ class ScoredEvents(Accumulator):
             self.add(self.check_counts(positives, trials, y_score))
 
     def scale(self, factor: float) -> None:
-        if not 0.0 <= factor <= MOST_WEIGHT:
-            raise weight_error(factor, None)
+        factor = as_weight(factor)
         with self._lock:
             self._flush()
-            self._state = scaled(self._state, float(factor))
+            self._state = scaled(self._state, factor)
 
     def limit_bins(self, max_bins: int) -> None:
         with self._lock:

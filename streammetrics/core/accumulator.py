@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from ..formulas.intervals import Interval, Spread, z_of
 from . import codec
@@ -15,6 +15,8 @@ from .figures import Figure, NotApplicableError, figures_of
 
 if TYPE_CHECKING:
     from ..accumulators.report import Report
+
+Reading = TypeVar("Reading")
 
 
 class Accumulator(ABC):
@@ -131,19 +133,29 @@ class Accumulator(ABC):
         """`sum` starts from 0."""
         return self.copy() if isinstance(other, int) and other == 0 else NotImplemented
 
+    def _at_one_moment(self, read: Callable[[Self], Reading]) -> Reading:
+        """Single events pass the lock. If one comes in between, read a copy, which stands still."""
+        with self._lock:
+            count = self.count
+            reading = read(self)
+            return reading if self.count == count else read(self.copy())
+
     def figures(self, names: Iterable[str] | None = None) -> dict[str, float]:
         """The named figures, or all that these settings give, as of one moment."""
+        wanted = None if names is None else [names] if isinstance(names, str) else list(names)
+        return self._at_one_moment(lambda state: state._figures(wanted))
+
+    def _figures(self, names: list[str] | None) -> dict[str, float]:
         values = {}
-        with self._lock:
-            for name in self.FIGURES if names is None else names:
-                if name not in self.FIGURES:
-                    known = ", ".join(self.FIGURES)
-                    raise StreamMetricsError(f"{name!r} is not a figure. Choose from: {known}.")
-                try:
-                    values[name] = float(getattr(self, name)())
-                except NotApplicableError:
-                    if names is not None:
-                        raise
+        for name in self.FIGURES if names is None else names:
+            if name not in self.FIGURES:
+                known = ", ".join(self.FIGURES)
+                raise StreamMetricsError(f"{name!r} is not a figure. Choose from: {known}.")
+            try:
+                values[name] = float(getattr(self, name)())
+            except NotApplicableError:
+                if names is not None:
+                    raise
         return values
 
     def spreads(self) -> dict[str, Spread]:
