@@ -305,6 +305,20 @@ def absorb_if_sound(
     return sound, None if after.ctypes.data == state.ctypes.data else after
 
 
+@step()
+def _rounding(state: State, label: int, weight: float) -> float:
+    """The most that a sum can keep of `weight` by rounding, once it is taken back.
+
+    Errors pile up over many reverts, so this is generous, unless the label's other events are so
+    light that they would be mistaken for an error.
+    """
+    others = state.view(np.int64)[at.NEGATIVE_COUNT + label] - 1
+    if not others:
+        return np.inf
+    typical = (state[at.TN + 2 * label] + state[at.FP + 2 * label] - weight) / others
+    return min(max(1e-4 * typical, 1e-14 * weight), 1e-9 * weight)
+
+
 @kernel(nogil=False)
 def take_back(state: State, label: int, score: float, weight: float) -> bool:
     """Remove one event. False, with nothing changed, if the state cannot have seen it."""
@@ -314,7 +328,7 @@ def take_back(state: State, label: int, score: float, weight: float) -> bool:
     ints, _, index = views(state)
     is_weighted = ints[at.ROW_WIDTH] == at.WEIGHTED_ROW
     cell = 2 * label + (scores[0] >= state[at.THRESHOLD])
-    rounding = 1e-9 * weight
+    rounding = _rounding(state, label, weight)
     if not ints[at.NEGATIVE_COUNT + label] or (weight != 1.0 and not is_weighted):
         return False
     if weight:

@@ -72,12 +72,20 @@ def _total(count: Count) -> float:
     return count if type(count) is float else float(np.sum(count))
 
 
+def magnified(*counts: Count) -> tuple[Count, ...]:
+    """Counts in the same proportions, whose products do not underflow."""
+    total = _total(sum(counts))
+    return tuple(count / total for count in counts) if 0.0 < total < 1e-50 else counts
+
+
 def mcc(tn: Count, fp: Count, fn: Count, tp: Count) -> float:
+    tn, fp, fn, tp = magnified(tn, fp, fn, tp)
     predicted_spread = math.sqrt(_total((tp + fp) * (tn + fn)))
     actual_spread = math.sqrt(_total((tp + fn) * (tn + fp)))
     return ratio(_total(tp * tn - fp * fn), predicted_spread * actual_spread)
 
 
 def kappa(tn: Count, fp: Count, fn: Count, tp: Count) -> float:
+    tn, fp, fn, tp = magnified(tn, fp, fn, tp)
     chance_disagreement = _total((tp + fp) * (fp + tn) + (tp + fn) * (fn + tn))
     return ratio(2.0 * _total(tp * tn - fp * fn), chance_disagreement)

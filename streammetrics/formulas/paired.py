@@ -47,6 +47,8 @@ def paired_sums(
         positive = labels[i] != 0
         gap = _loss(a[i], positive, is_logit) - _loss(b[i], positive, is_logit)
         other_gap = _loss(a[i], not positive, is_logit) - _loss(b[i], not positive, is_logit)
+        if a[i] == b[i]:  # fused arithmetic may round two equal losses apart
+            gap = 0.0
         lead = int((a[i] >= threshold) == positive) - int((b[i] >= threshold) == positive)
         total += weights[i]
         total_squares += squares[i]

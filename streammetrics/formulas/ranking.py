@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .bins import Bins, Floats
-from .confusion import ratio
+from .confusion import magnified, ratio
 from .jit import kernel
 
 
@@ -40,6 +40,9 @@ def _pairs(
 def roc_auc_with_bounds(bins: Bins) -> tuple[float, float, float]:
     """The best estimate of the AUC, then two bounds that surely hold the exact one."""
     known, unknown, likely, pairs = _pairs(*bins[:6])
+    if pairs < 1e-100:
+        weights = magnified(bins.negatives, bins.positives)
+        known, unknown, likely, pairs = _pairs(*bins[:2], *weights, *bins[4:6])
     if not pairs:
         return math.nan, math.nan, math.nan
     rounding = 1e-13 if unknown else 0.0

@@ -1,0 +1,117 @@
+"""Unusual containers, far-apart weights, and reading while single events arrive."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import streammetrics as sm
+
+Y, P = [0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8]
+
+
+@pytest.mark.parametrize("kind", [sm.BinaryMetrics, sm.ConfusionMatrix])
+def test_a_masked_value_is_missing_in_a_single_event(kind):
+    m = kind(missing="skip")
+    columns = np.ma.array(Y, mask=[0, 0, 1, 0]), np.ma.array(Y, mask=[1, 0, 0, 0])
+    for event in zip(*columns, strict=True):
+        m.update(*event)
+    assert (m.count, m.skipped, m.accuracy()) == (2, 2, 1.0)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pl.Series(["a", "a", "b"], dtype=pl.Object),
+        pd.cut(pd.Series([0.1, 0.2, 0.9]), 2),
+        pd.Series([0, 0, 1], dtype="Sparse[int]"),
+    ],
+)
+def test_columns_that_arrow_cannot_carry_keep_their_values(column):
+    m = sm.ConfusionMatrix()
+    m.update_many(column, list(column))
+    assert (m.labels, m.accuracy()) == (sorted(set(column)), 1.0)
+
+
+class TensorWithGradients:
+    def __init__(self, value):
+        self.value, self.dtype = value, "float64"
+
+    def __array__(self, *_, **__):
+        raise RuntimeError("Can't call numpy() on Tensor that requires grad.")
+
+    def numpy(self):
+        return np.array(self.value)
+
+    detach = cpu = lambda self: self
+
+
+def test_a_list_of_tensors_with_gradients():
+    m = sm.BinaryMetrics()
+    m.update_many(Y, [TensorWithGradients(p) for p in P])
+    assert m.roc_auc() == 0.75
+
+
+def test_a_pandas_row_gives_its_labels_by_name():
+    m = sm.MultilabelMetrics(["a", "b"])
+    event = pd.Series({"b": 1, "a": 0}), pd.Series({"b": 0.9, "a": 0.1})
+    m.update(*event)
+    m.update(pd.Series([0, 1]), pd.Series([0.1, 0.9]))
+    assert m.support().tolist() == [0, 2]
+    m.revert(*event)
+    assert (m.support().tolist(), m.subset_accuracy()) == ([0, 1], 1.0)
+
+
+@pytest.mark.parametrize("scores", [[0.9] * 4, [0.9, 0.8, 0.7, 0.6]])
+def test_reverting_a_heavy_event_keeps_the_light_ones(scores):
+    m = sm.BinaryMetrics()
+    m.update_many([1] * 4, scores, [1e12, 1, 1, 1])
+    m.revert(1, 0.9, 1e12)
+    assert m.total_weight == m.bins().mass.sum() == 3
+    m.revert(1, scores[1])
+    assert m.total_weight == 2
+
+
+@pytest.mark.parametrize("scale", [1e-160, 1e-250])
+def test_tiny_weights_give_the_figures_of_ordinary_ones(scale):
+    weights = np.array([1, 0.5, 0.25, 1])
+    for kind, predictions in ((sm.BinaryMetrics, P), (sm.ConfusionMatrix, [0, 2, 1, 1])):
+        tiny, ordinary = kind(), kind()
+        tiny.update_many(Y, predictions, weights * scale)
+        ordinary.update_many(Y, predictions, weights)
+        assert tiny.figures() == pytest.approx(ordinary.figures(), abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("kind", "score"), [(sm.BinaryMetrics, 0.9), (sm.MulticlassMetrics, {0: 0.1, 1: 0.9})]
+)
+def test_figures_are_of_one_moment_though_an_event_slips_in(kind, score):
+    m = kind()
+    for label in (0, 1):
+        m.update(label, score)
+
+    def interrupted():  # as another thread does: single events take no lock
+        accuracy = kind.accuracy(m)
+        m.update(0, score)
+        return accuracy
+
+    m.accuracy = interrupted
+    figures = m.figures(["accuracy", "error_rate"])
+    assert figures == pytest.approx({"accuracy": 1 / 3, "error_rate": 2 / 3})
+
+
+def test_arguments_of_the_wrong_shape():
+    m = sm.BinaryMetrics()
+    m.update_many(Y, P)
+    assert m.figures("roc_auc") == {"roc_auc": 0.75}
+    with pytest.raises(sm.StreamMetricsError, match="whole number"):
+        m.calibration_curve(2.5)
+
+
+@pytest.mark.parametrize("skipped", [0.5, None, -1])
+@pytest.mark.parametrize("kind", [sm.ConfusionMatrix, sm.MultilabelMetrics])
+def test_a_malformed_saved_count_is_refused(kind, skipped):
+    m = kind(["a", "b"])
+    m._skipped = skipped
+    with pytest.raises(sm.StateError, match="corrupt"):
+        sm.from_bytes(m.to_bytes())
