@@ -80,6 +80,6 @@ def run():
     for name in ("F1", "LogLoss", "ROCAUC", "CrossEntropy"):
         path = f"river drop-in: `Rolling({name})`, last {WINDOW:,}"
         yield compared(path, name, cases[name], WINDOW, target=None)
-    for name in ("Accuracy", "ROCAUC"):
+    for name, events in cases.items():
         path = f"river drop-in: `{name}`, read after every event"
-        yield compared(path, name, cases[name][:5000], work=feed_and_read, target=None)
+        yield compared(path, name, events[:30_000], work=feed_and_read, target=None)

@@ -28,9 +28,10 @@ class StateMetric(ClassificationMetric):
         return self
 
     @abstractmethod
-    def _read(self, state: Any) -> float: ...
+    def _read(self, state: Any) -> float:
+        """The figure, from what `Events.reading` gives."""
 
     def get(self) -> float:
         """As in river, an undefined figure is 0, so that models can always be compared."""
-        value = float(self._read(self._events.state))
+        value = float(self._read(self._events.reading()))
         return 0.0 if math.isnan(value) else value

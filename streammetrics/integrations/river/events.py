@@ -15,6 +15,7 @@ from ...core.errors import InputError
 Event = tuple[Any, Any, Any]  # label, prediction, weight; a dict is frozen as its items
 
 FIRST_REVIEW = 1 << 16  # different events kept before asking whether they are really a window
+MOST_UNREAD = 64  # events that a running figure follows with nobody reading it
 
 
 class Events:
@@ -23,13 +24,41 @@ class Events:
     A histogram never regains the resolution that it has lost, so from then on new events are kept
     as they are, and a reading builds a state from those still there. The earlier state empties as
     its own events are removed, which takes one turn of the window.
+
+    `running` makes one of the `running` module's figures from the state.
     """
 
-    def __init__(self, state: Any) -> None:
+    add: Callable[[Any, Any, Any], None]
+
+    def __init__(self, state: Any, running: Callable[[Any], Any] | None = None) -> None:
+        self._new_running = running
         self._start(state)
 
+    def _count_with(self, count: Callable[[Any, Any, Any], None]) -> None:
+        self.add = self._count = count
+        self._running: Any = None
+
+    def reading(self) -> Any:
+        """What to read a figure from: the running one, or else the state."""
+        if self._running is None:
+            if self._new_running is None:
+                return self.state
+            self._running, self.add = self._new_running(self.state), self._add_and_follow
+        self._unread = 0
+        return self._running
+
+    def _add_and_follow(self, label: Any, prediction: Any, weight: Any) -> None:
+        self._count(label, prediction, weight)
+        self._follow(label, prediction, weight, 1.0)
+
+    def _follow(self, label: Any, prediction: Any, weight: Any, sign: float) -> None:
+        self._unread += 1
+        is_wanted = self._running is not None and weight == 1.0 and self._unread <= MOST_UNREAD
+        if not (is_wanted and self._running.follow(label, prediction, sign)):
+            self._count_with(self._count)
+
     def _start(self, state: Any) -> None:
-        self.add: Callable[[Any, Any, Any], None] = state.update
+        self._count_with(state.update)
         self._earlier = state
         self._is_keeping = False
         self._kept: dict[Event, int] = {}
@@ -40,7 +69,8 @@ class Events:
         self._takes_dicts = isinstance(state, MulticlassMetrics)
 
     def _start_keeping(self) -> None:
-        self.add, self._is_keeping = self._keep, True
+        self._count_with(self._keep)
+        self._is_keeping = True
         self._checker = self._earlier.empty()
         self._in_earlier = self._left_of_turn = self._earlier.count
         self._review_at, self._removed = FIRST_REVIEW, 0
@@ -80,6 +110,8 @@ class Events:
         self._removed += 1
         if self._in_earlier:
             self._follow_turn(event if copies else None)
+        if self._running is not None:
+            self._follow(label, prediction, weight, -1.0)
 
     def _remove_earlier(self, event: Event) -> None:
         try:
@@ -123,6 +155,7 @@ class Events:
 
     def merge(self, state: Any) -> None:
         self._earlier.merge(state)
+        self._count_with(self._count)
         self._in_earlier, self._built = self._earlier.count, None
 
     @property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
+from itertools import starmap
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,10 +15,11 @@ from ...accumulators.binary import check_beta
 from ...accumulators.report import Matrix
 from ...core.errors import StreamMetricsError
 from ...formulas import confusion
-from ...formulas.classes import averaged, weighted_mean
+from ...formulas.classes import weighted_mean
 from ...render.terminal import matrix_text
 from .base import StateMetric
 from .events import Events
+from .running import RunningCounts
 
 NO_PREDICTION = "(no prediction)"  # a model that has learnt nothing says None, which is a mistake
 
@@ -33,7 +35,8 @@ class LabelMetric(StateMetric):
                 f"cm is a {type(cm).__module__}.{type(cm).__name__}; it must be the "
                 "ConfusionMatrix of streammetrics.integrations.river. To add a state, call merge."
             )
-        super().__init__(Events(matrices.ConfusionMatrix()) if cm is None else cm._events)
+        events = Events(matrices.ConfusionMatrix(), RunningCounts) if cm is None else cm._events
+        super().__init__(events)
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
         self._events.add(y_true, NO_PREDICTION if y_pred is None else y_pred, w)
@@ -52,11 +55,7 @@ class _OfOneClass(LabelMetric, BinaryMetric):
         self.pos_val = pos_val
 
     def _read(self, state: Any) -> float:
-        classes = state.class_counts()
-        if self.pos_val not in classes.labels:
-            return 0.0
-        place = classes.labels.index(self.pos_val)
-        return self._formula(*(count.item(place) for count in classes.counts))
+        return self._formula(*state.of(self.pos_val))
 
 
 class _OfAllClasses(LabelMetric, MultiClassMetric):
@@ -64,7 +63,7 @@ class _OfAllClasses(LabelMetric, MultiClassMetric):
     _average: ClassVar[str]
 
     def _read(self, state: Any) -> float:
-        return averaged(self._formula, state.class_counts(), self._average)
+        return state.averaged(self._formula, self._average)
 
 
 class Precision(_OfOneClass):
@@ -162,8 +161,8 @@ class MacroFBeta(_OfAllClasses):
         super().__init__(cm)
         self.beta = check_beta(beta)
 
-    def _read(self, state: Any) -> float:
-        return state.fbeta(self.beta, self._average)
+    def _formula(self, tn: float, fp: float, fn: float, tp: float) -> float:
+        return confusion.fbeta(tn, fp, fn, tp, self.beta)
 
 
 class MicroFBeta(MacroFBeta):
@@ -187,36 +186,32 @@ class MultiFBeta(LabelMetric, MultiClassMetric):
         self.betas, self.weights = betas, weights
 
     def _read(self, state: Any) -> float:
-        classes = state.class_counts()
-        betas: Any = np.ones(len(classes.labels))
-        weights = np.zeros(len(classes.labels))
-        for place, label in enumerate(classes.labels):
-            if classes.averaged[place] and label != NO_PREDICTION:
-                betas[place] = self.betas[label]
-                weights[place] = 1.0 if self.weights is None else self.weights[label]
-        tn, fp, fn, tp = classes.counts
-        return weighted_mean(confusion.fbeta(tn, fp, fn, tp, betas), weights)
+        labels = [label for label in state.labels if label != NO_PREDICTION]
+        tn, fp, fn, tp = np.reshape([state.of(label) for label in labels], (-1, 4)).T
+        betas: Any = np.array([self.betas[label] for label in labels])
+        weights = [1.0 if self.weights is None else self.weights[label] for label in labels]
+        return weighted_mean(confusion.fbeta(tn, fp, fn, tp, betas), np.array(weights))
 
 
 class Accuracy(LabelMetric, MultiClassMetric):
     def _read(self, state: Any) -> float:
-        return state.accuracy()
+        return confusion.ratio(state.right, state.right + state.wrong)
 
 
 class BalancedAccuracy(LabelMetric, MultiClassMetric):
     def _read(self, state: Any) -> float:
-        return state.balanced_accuracy()
+        return confusion.mean_of_defined(starmap(confusion.recall, state.of_each()))
 
 
 class CohenKappa(LabelMetric, MultiClassMetric):
     def _read(self, state: Any) -> float:
-        return state.kappa()
+        return confusion.kappa(*np.reshape(state.of_each(), (-1, 4)).T)
 
 
 class GeometricMean(LabelMetric, MultiClassMetric):
     def _read(self, state: Any) -> float:
-        recalls = np.nan_to_num(state.recall(None))
-        return confusion.geometric_mean(recalls) if len(recalls) else 0.0
+        recalls = list(starmap(confusion.recall, state.of_each()))
+        return confusion.geometric_mean(recalls) if recalls else 0.0
 
 
 class ConfusionMatrix(Accuracy):

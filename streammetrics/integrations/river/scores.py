@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from river.base import AnomalyDetector, AnomalyFilter, Estimator
 from river.base.estimator import unwrap_estimator
@@ -15,6 +15,7 @@ from ...accumulators.multiclass import MulticlassMetrics
 from ...core.errors import MergeError
 from .base import StateMetric
 from .events import Events
+from .running import RunningAUC, RunningLoss
 
 
 class _OfOneScore(StateMetric, BinaryMetric):
@@ -22,6 +23,7 @@ class _OfOneScore(StateMetric, BinaryMetric):
 
     requires_labels = False
     decimals: int | None = None
+    _running: ClassVar[type | None]
 
     def __init__(self, pos_val: Hashable, max_bins: int, score_type: str | None) -> None:
         self.pos_val, self.max_bins = pos_val, max_bins
@@ -29,7 +31,8 @@ class _OfOneScore(StateMetric, BinaryMetric):
         self._is_typed = score_type is not None
 
     def _start(self, score_type: str) -> None:
-        super().__init__(Events(BinaryMetrics(None, None, score_type, self.max_bins)))
+        state = BinaryMetrics(None, None, score_type, self.max_bins)
+        super().__init__(Events(state, self._running))
 
     def _settle_type(self, score_type: str) -> None:
         if not self.state.count:
@@ -77,6 +80,8 @@ class ROCAUC(_OfOneScore):
     ROCAUC: 75.00%
     """
 
+    _running: ClassVar[type | None] = RunningAUC
+
     def __init__(
         self,
         *,
@@ -99,6 +104,8 @@ class ROCAUC(_OfOneScore):
 class AveragePrecision(ROCAUC):
     """The area under the precision-recall curve, summed in steps as scikit-learn does."""
 
+    _running = None
+
     def _read(self, state: Any) -> float:
         return state.average_precision()
 
@@ -106,7 +113,7 @@ class AveragePrecision(ROCAUC):
 class LogLoss(_OfOneScore):
     """The binary log loss, in nats."""
 
-    _fmt, bigger_is_better = "", False
+    _fmt, bigger_is_better, _running = "", False, RunningLoss
 
     def __init__(self, *, pos_val: Hashable = True, max_bins: int = 16384) -> None:
         super().__init__(pos_val, max_bins, "probability")
@@ -125,7 +132,7 @@ class CrossEntropy(StateMetric, MultiClassMetric):
     _fmt, bigger_is_better, requires_labels = "", False, False
 
     def __init__(self) -> None:
-        super().__init__(Events(BinaryMetrics(max_bins=1024)))
+        super().__init__(Events(BinaryMetrics(max_bins=1024), RunningLoss))
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
         own = y_pred.get(y_true, 0.0)
