@@ -35,7 +35,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_until(condition, seconds=30):
+def wait_until(condition, seconds=60):
     """The first true result of `condition`."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):

@@ -21,6 +21,7 @@ _Error, _Message = _kafka.KafkaError, _kafka.Message
 _ADDRESS = re.compile(r"kafka://([^/@?#\s]*)/([A-Za-z0-9._-]+)", re.I)
 _MOST_MESSAGES = 50_000
 _REQUEST_TIMEOUT = 2.0
+_RETRY = 0.25
 _DEFAULTS = {
     "client.id": "streammetrics",
     "group.id": "streammetrics",  # the client demands one, though no group is joined
@@ -75,7 +76,9 @@ class KafkaSource:
         self.name = f"kafka://{servers}/{self._topic}"
         self._from_latest = given.get("auto.offset.reset") in _LATEST
         self._commits = "group.id" in given
-        self._settings = _DEFAULTS | given | _REQUIRED | {"bootstrap.servers": servers}
+        self._settings: dict[str, Any] = (
+            _DEFAULTS | given | _REQUIRED | {"bootstrap.servers": servers}
+        )
         self._consumer: Any = None
         self._status = Status()
 
@@ -129,12 +132,11 @@ class KafkaSource:
 
     def _survey(self) -> None:
         """Learn whether the cluster answers, and take on any new partitions."""
-        self._next_survey = time.monotonic() + 0.25
+        self._next_survey = time.monotonic() + _RETRY
         try:
             cluster = self._consumer.list_topics(self._topic, timeout=_REQUEST_TIMEOUT)
         except _kafka.KafkaException as error:
-            self._next_survey = time.monotonic() + 0.25
-            self._consumer_is_cut_off(self._text(error))
+            self._note_outage(self._text(error))
             return
         topic = cluster.topics[self._topic]
         if topic.error:
@@ -155,15 +157,13 @@ class KafkaSource:
 
     def _hear_error(self, error: Any) -> None:
         if error.code() == _Error._ALL_BROKERS_DOWN:
-            self._consumer_is_cut_off(self._text(error))
-            self._next_survey = min(self._next_survey, time.monotonic() + 0.25)
+            self._note_outage(self._text(error))
         else:
             self._cause = self._text(error)  # says more: a refusal, a certificate, a password
 
-    def _consumer_is_cut_off(self, reason: str) -> None:
+    def _note_outage(self, reason: str) -> None:
         self._error = f"Cannot reach Kafka: {self._cause or reason}"
-        for partition in self._partitions.values():
-            partition.at_end = False
+        self._next_survey = time.monotonic() + _RETRY
 
     def _take(self, number: int | None, run: list[Any]) -> None:
         partition = self._partitions.get(-1 if number is None else number)
@@ -238,15 +238,16 @@ class KafkaSource:
                 partition.events, partition.lost, partition.moved = [], 0, False
 
     def _measure(self, drained: bool) -> Status:
-        caught_up, lag = {}, 0
+        caught_up, lags = {}, []
         for number, partition in self._partitions.items():
             _, high = self._consumer.get_watermark_offsets(self._at(number), cached=True)
             known = high >= 0 and partition.offset >= 0
             # An end seen earlier says nothing while later messages may wait in the client's queue.
             idle = (known and partition.offset == high) or (partition.at_end and drained)
             caught_up[str(number)] = idle and not partition.out_of_range
-            lag += max(0, high - partition.offset) if known else 0
-        return self._gaps.status(self._error, caught_up, None if self._error else lag)
+            lags += [max(0, high - partition.offset)] if known else []
+        is_known = not self._error and len(lags) == len(caught_up) > 0
+        return self._gaps.status(self._error, caught_up, sum(lags) if is_known else None)
 
     def _at(self, number: int, offset: int = _kafka.OFFSET_INVALID) -> Any:
         return _kafka.TopicPartition(self._topic, number, offset)

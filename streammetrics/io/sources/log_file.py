@@ -72,7 +72,9 @@ class LogFile:
         self.resume(Mark(end, self.inode, _first_line_digest(head), _digest(tail)))
 
     def has_more(self) -> bool:
-        return bool(self._bytes(self.offset, 1))
+        return bool(
+            self._bytes(self.offset, READ_BYTES)
+        )  # as much as `read` asks: damage fails both
 
     def unread_bytes(self) -> int:
         return 0 if self.compressed else max(0, self.stat().st_size - self.offset)

@@ -49,9 +49,9 @@ class RedisSource:
         login = {"username": parts.username, "password": parts.password}
         address |= {key: unquote(value) for key, value in login.items() if value}
         self._settings: dict[str, Any] = _DEFAULTS | address | dict(settings)
-        db = self._settings["db"]
         place = f"{parts.netloc.rpartition('@')[2]}/{self._stream}"
-        self.name = f"{parts.scheme}://{place}" + (f"?db={db}" if db else "")
+        database = f"?db={self._settings['db']}" if self._settings["db"] else ""
+        self.name = f"{parts.scheme}://{place}{database}"
         self._client: Any = None
         self._status = Status()
 
