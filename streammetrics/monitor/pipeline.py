@@ -220,6 +220,7 @@ class Pipeline:
                 | {"lateness": self.model.lateness},
                 pop_closed=closed.copy,
                 closed_until=as_datetime(until) if is_done else None,
+                _has_clock=True,
                 _lock=contextlib.nullcontext(),
             )
             if self._alerts.rules:
