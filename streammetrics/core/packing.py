@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numba import int64, uint64
 
-from ..formulas.jit import bits_of, float_from, kernel, step
+from ..formulas.jit import bits_of, borrowed, float_from, kernel, step
 from . import layout as at
 from .histogram import blank_like, claim_row, fitted, is_occupied, views
 from .keys import HALF, MAGNITUDE
@@ -115,6 +115,7 @@ def _reversed_bytes(bits: int) -> int:
 @kernel()
 def unpack(template: State, data: np.ndarray) -> tuple[State, bool]:
     """The state in `data` under the template's settings, and whether the data were sound."""
+    data = borrowed(data)  # or every number read counts a reference, which takes most of the time
     shift, position = _get_varint(data, int64(0))
     is_weighted, position = _get_varint(data, position)
     rows, position = _get_varint(data, position)
