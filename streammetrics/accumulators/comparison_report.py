@@ -35,7 +35,8 @@ class Verdict:
             return f"No verdict yet: {events} hold too few of one class to compare log loss."
         first, second = names[::-1] if self.winner == "b" else names
         sign, base = (1.0, self.log_loss_a) if self.winner == "b" else (-1.0, self.log_loss_b)
-        least, most = sorted(ratio(sign * end, base) for end in self.interval)
+        # The sequence is symmetric, but no loss is more than 100% lower than another.
+        least, most = sorted(min(ratio(sign * end, base), 1.0) for end in self.interval)
         if least == most == 0.0:
             return f"{first} and {second} have the same log loss on each of {events}."
         if self.winner is None:
@@ -43,9 +44,10 @@ class Verdict:
                 f"No verdict yet: on {events}, the log loss of {first} may be anything from "
                 f"{_percent(most)} lower to {_percent(-least)} higher than that of {second}."
             )
+        seen = ratio(sign * (self.log_loss_a - self.log_loss_b), base)
         return (
             f"{first} is better than {second}: on {events}, its log loss is "
-            f"{_percent((least + most) / 2)} lower ({_percent(least)} to {_percent(most)})."
+            f"{_percent(seen)} lower ({_percent(least)} to {_percent(most)})."
         )
 
     def __str__(self) -> str:

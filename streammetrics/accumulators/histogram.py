@@ -10,6 +10,7 @@ import numpy as np
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.columns import as_numbers
+from ..core.figures import figure
 from ..core.histogram import fitted, merged, read_bins
 from ..formulas.bins import Bins
 from ..formulas.intervals import Spread
@@ -18,6 +19,7 @@ from .binary_report import ranking_notes
 from .ranking import RankingFigures
 from .report import Report, Table
 
+SCORES = "Scores"
 REPORTED_QUANTILES = (0.0, 0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99, 1.0)
 
 
@@ -134,18 +136,32 @@ class ScoreHistogram(RankingFigures, Accumulator):
     def spreads(self) -> dict[str, Spread]:
         return {"roc_auc": self._labelled.spreads()["roc_auc"]}
 
+    @figure("5th percentile", SCORES, None)
+    def low_score(self) -> float:
+        return self.quantile(0.05)
+
+    @figure("Median", SCORES, None)
+    def median_score(self) -> float:
+        return self.quantile(0.5)
+
+    @figure("95th percentile", SCORES, None)
+    def high_score(self) -> float:
+        return self.quantile(0.95)
+
     def report(self) -> Report:
         state = self.copy()
+        has_labels = state.count > state.unlabelled
+        names = [name for name, each in self.FIGURES.items() if has_labels or each.group == SCORES]
         scores = state.quantile(REPORTED_QUANTILES)
         rows = [{"q": q, "score": at} for q, at in zip(REPORTED_QUANTILES, scores, strict=True)]
         return Report(
             state,
             "Scores",
-            state.figures(),
-            state.intervals(),
+            state.figures(names),
+            state.intervals() if has_labels else {},
             tables={"quantiles": Table("Quantiles", {"q": "Share", "score": "Score"}, rows)},
             details={"unlabelled": state.unlabelled, "roc_auc_bounds": state.roc_auc_bounds()},
-            notes=list(ranking_notes(state)),
+            notes=list(ranking_notes(state)) if has_labels else [],
         )
 
     def _check_merge(self, other: Any) -> None:

@@ -60,11 +60,14 @@ class Estimate:
         return jsonable(asdict(self))
 
     def __str__(self) -> str:
-        figures = f"AUC {self.estimated_roc_auc:.3f}"
+        def shown(figure: float) -> str:
+            return "undefined" if math.isnan(figure) else f"{figure:.3f}"
+
+        figures = f"AUC {shown(self.estimated_roc_auc)}"
         if self.threshold is not None:
             figures += (
-                f", precision {self.estimated_precision:.3f} and recall "
-                f"{self.estimated_recall:.3f} at threshold {self.threshold:g}"
+                f", precision {shown(self.estimated_precision)} and recall "
+                f"{shown(self.estimated_recall)} at threshold {self.threshold:g}"
             )
         outside = f" {self.outside:.0%} of the scores lie outside the reference's range."
         return (

@@ -40,6 +40,8 @@ _EXCEL_1970 = 25_569
 _EXCEL_DAYS = (20_000, 80_000)  # 1954 to 2119
 _FIRST_REAL_EPOCH = 1e8  # 1973
 _COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+# Click logs often write hours so, and such numbers are epoch seconds too.
+_HOURS = {"%Y%m%d%H": (1.9e9, 2.1e9), "%y%m%d%H": (1e7, 1e8)}
 _PARTS = (
     r"^(?P<day>.*?)(?:(?:[ T,_:@]|at)+(?P<hour>\d\d?):(?P<minute>\d\d)"
     r"(?::(?P<second>\d\d(?:[.,]\d+)?))?(?P<rest>.*))?$"
@@ -118,6 +120,11 @@ def _from_numbers(numbers: np.ndarray, time_format: str | None) -> Readings:
             with suppress(InputError):
                 return {None: _formatted(numbers, pattern)}
     times = instants(numbers, missing="skip")
+    for pattern, (least, most) in _HOURS.items():
+        if least <= low <= high < most:
+            with suppress(InputError):
+                return {pattern: _formatted(numbers, pattern), EPOCH: times}
+            return {EPOCH: times}
     if low >= _FIRST_REAL_EPOCH:
         return {None: times}
     if _EXCEL_DAYS[0] <= low <= high <= _EXCEL_DAYS[1]:

@@ -33,6 +33,9 @@ SHOWN = {
     "accuracy": "Accuracy",
     "f1": "F1",
     "average_precision": "Avg precision",
+    "roc_auc_difference": "AUC, A - B",
+    "log_loss_difference": "Log loss, A - B",
+    "accuracy_difference": "Accuracy, A - B",
 }
 MOST_SHOWN = 4
 
