@@ -114,13 +114,19 @@ class Monitor(Queries):
         return self._ask(lambda: pipeline.take_body(chosen, body, key), len(body))
 
     def submit_state(
-        self, model: str | None, sender: str, sequence: int, state: Accumulator | bytes
+        self,
+        model: str | None,
+        sender: str,
+        sequence: int,
+        state: Accumulator | bytes,
+        last: bool = False,
     ) -> Future[Receipt]:
         """Queue a state of events that were counted elsewhere. Each sequence number counts once.
 
         It is like the model's `template()`, and then goes in the current window, or it is a
         `Windowed` of such states. It is not copied. Bytes that hold no state raise `StateError`.
         The future fails with `MergeError` for unlike settings, and otherwise as `submit`'s.
+        `last` says that the sender is stopping, so that it is not shown as silent.
         """
         pipeline = self._pipelines[self.model(model).name]
         if not (0 < len(sender) <= MOST_SENDER_NAME and sender.isprintable()):
@@ -131,7 +137,7 @@ class Monitor(Queries):
         if not isinstance(sent, Accumulator):
             raise MergeError(f"A {type(sent).__name__} is not a state that can be added up.")
         size = getattr(sent, "nbytes", 0)
-        return self._ask(lambda: pipeline.take_state(sender, sequence, sent), size)
+        return self._ask(lambda: pipeline.take_state(sender, sequence, sent, last), size)
 
     def accept_alert(self, alert_id: int) -> Future[None]:
         """Take what a firing alert reports as the new normal: resolve it, and learn afresh."""

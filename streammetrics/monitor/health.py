@@ -82,12 +82,13 @@ def _source(pump: Pump | None) -> dict[str, Any]:
 def _senders(db: Database, model: int) -> list[dict[str, Any]]:
     now = wall_time()
     recent = "select * from senders where model = ? and time > ? order by time desc limit ?"
-    query = f"select json_group_array(json_array(name, time, events)) from ({recent})"
+    query = f"select json_group_array(json_array(name, time, events, stopped)) from ({recent})"
     found = one(db, query, model, now - SENDERS_SHOWN_FOR, MOST_SENDERS_SHOWN)
     return [
-        {"name": name, "last_seen": shown(time), "events": events}
-        | {"silent_seconds": (now - time) / SECOND, "silent": now - time > SILENT_AFTER}
-        for name, time, events in sorted(msgspec.json.decode(found))
+        {"name": name, "last_seen": shown(time), "events": events, "stopped": bool(stopped)}
+        | {"silent_seconds": (now - time) / SECOND}
+        | {"silent": not stopped and now - time > SILENT_AFTER}
+        for name, time, events, stopped in sorted(msgspec.json.decode(found))
     ]
 
 

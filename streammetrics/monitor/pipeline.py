@@ -130,7 +130,7 @@ class Pipeline:
             repeats.keep_receipt(*known, receipt, self._wall)
         return receipt
 
-    def take_state(self, sender: str, sequence: int, state: Any) -> Receipt:
+    def take_state(self, sender: str, sequence: int, state: Any, last: bool = False) -> Receipt:
         """Raises MergeError or ConflictError, and then has changed nothing."""
         seen = repeats.sequences_of(self._db, self.number, sender)
         is_new = seen.add(sequence)
@@ -141,7 +141,8 @@ class Pipeline:
             self.clocks[self._main].observe(SENDERS, times, self._wall)
             self.ledger.from_states += state.count + state.skipped
         self.ledger.repeated_states += not is_new
-        repeats.keep_sender(self._db, self.number, sender, seen, state.count * is_new, self._wall)
+        events = state.count * is_new
+        repeats.keep_sender(self._db, self.number, sender, seen, events, self._wall, last)
         return Receipt(state.count + state.skipped, duplicate=not is_new)
 
     def finish(self) -> list[Alert]:
@@ -197,13 +198,18 @@ class Pipeline:
     def _fresh_windows(self) -> dict[int, Any]:
         """Add this transaction's events to the lifetime, and return them by window."""
         ledger = self.ledger
-        if "_delta" not in vars(self) or not ((delta := self._delta).count or delta.skipped):
+        if "_delta" not in vars(self):
             return {}
+        if not ((delta := self._delta).count or delta.skipped):
+            return self._placed(delta.by_start())  # a sender's windows may follow their total
         ledger.counted += delta.count
         ledger.skipped += delta.skipped
         ledger.negative_label = delta.negative_label
         self.history.add(self._db, LIFETIME, 0, delta.lifetime)
-        fresh = delta.by_start()
+        return self._placed(delta.by_start())
+
+    def _placed(self, fresh: dict[int, Any]) -> dict[int, Any]:
+        ledger = self.ledger
         ledger.late += sum(state.count for start, state in fresh.items() if start < ledger.closed)
         self._late_rows += sum(start < self._rolled for start in fresh)
         return fresh

@@ -90,12 +90,13 @@ def sequences_of(db: Database, model: int, sender: str) -> Sequences:
 
 
 def keep_sender(
-    db: Database, model: int, sender: str, sequences: Sequences, events: int, now: int
+    db: Database, model: int, sender: str, sequences: Sequences, events: int, now: int, last: bool
 ) -> None:
     is_known = one(db, "select 1 from senders where model = ? and name = ?", model, sender)
-    row = model, sender, now, events, msgspec.msgpack.encode(sequences)
+    row = model, sender, now, events, msgspec.msgpack.encode(sequences), last
     db.execute(
-        "insert into senders values (?, ?, ?, ?, ?) on conflict do update set "
+        "insert into senders values (?, ?, ?, ?, ?, ?) on conflict do update set "
+        "stopped = excluded.stopped, "
         "time = excluded.time, events = events + excluded.events, sequences = excluded.sequences",
         row,
     )

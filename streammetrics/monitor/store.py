@@ -46,6 +46,7 @@ create index parked_by_time on parked (model, time);
 create table receipts (model integer, feed text, key blob, time integer, digest blob, receipt blob,
     unique (model, feed, key));
 create table senders (model integer, name text, time integer, events integer, sequences blob,
+    stopped integer,
     primary key (model, name));
 create index senders_by_time on senders (model, time);
 

@@ -28,13 +28,14 @@ _ANSWERS: dict[int | str, dict[str, Any]] = {
 }
 _EXAMPLE = [{"label": 1, "score": 0.9}, {"label": 0, "score": 0.2}]
 _EVENTS = {
-    "application/x-ndjson": {
-        "schema": {"type": "string"},
-        "example": b"\n".join(map(msgspec.json.encode, _EXAMPLE)).decode(),
-    },
     "application/json": {
         "schema": {"type": "array", "items": {"type": "object"}},
         "example": _EXAMPLE,
+    },
+    # As application/x-ndjson, the documentation's page would send the lines as one quoted string.
+    "text/plain": {
+        "schema": {"type": "string"},
+        "example": b"\n".join(map(msgspec.json.encode, _EXAMPLE)).decode(),
     },
 }
 _STATE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
@@ -49,6 +50,7 @@ class ToFeed(OfModel):
 class FromSender(OfModel):
     sender: str = Field(description="A name of this process's own. Choose a new one at each start.")
     sequence: int = Field(description="The number of this state among the sender's, from 0.")
+    last: bool = Field(False, description="The sender is stopping, so its silence is no fault.")
 
 
 @router.post(
@@ -89,7 +91,7 @@ async def post_state(
 ) -> Json:
     """A state's `to_bytes()`. Each `sender` and `sequence` counts once, in whatever order."""
     async with request.app.state.bodies.read(request) as body:
-        sent = query.model, query.sender, query.sequence, body
+        sent = query.model, query.sender, query.sequence, body, query.last
         stored = await asyncio.to_thread(monitor.submit_state, *sent)  # it decodes the state
         return Json(await asyncio.wrap_future(stored))
 
