@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from .core.errors import StateError as StateError
     from .core.errors import StreamMetricsError as StreamMetricsError
     from .formulas.pointwise import correct_downsampling as correct_downsampling
+    from .io.client import Reporter as Reporter
     from .streams.decayed import Decayed as Decayed
     from .streams.grouped_auc import GroupedAUC as GroupedAUC
     from .streams.join import LabelJoin as LabelJoin
@@ -55,6 +56,7 @@ _MODULES = {
     "MulticlassMetrics": "accumulators.multiclass",
     "MultilabelMetrics": "accumulators.multilabel",
     "Report": "accumulators.report",
+    "Reporter": "io.client",
     "Rolling": "streams.rolling",
     "ScoreHistogram": "accumulators.histogram",
     "Sliced": "streams.sliced",

@@ -32,10 +32,12 @@ class Plan:
     found: dict[str, int]
 
     @classmethod
-    def of(cls, header: Iterable[Any], template: Any, options: dict[str, Any]) -> Plan:
+    def of(
+        cls, header: Iterable[Any], template: Any, options: dict[str, Any], kind: type[Job] = Job
+    ) -> Plan:
         """Refuses, before any task runs, whatever can be told from names and settings."""
         header = tuple(map(str, header))
-        job = mergeable_job(template, options, header)
+        job = mergeable_job(template, options, header, kind)
         return cls(job, header, job.find_columns(header))
 
     @property

@@ -16,7 +16,9 @@ _OF_THE_TEMPLATE = (
 )  # fmt: skip
 
 
-def mergeable_job(template: Any, options: dict[str, Any], header: Sequence[str] = ()) -> Job:
+def mergeable_job(
+    template: Any, options: dict[str, Any], header: Sequence[str] = (), kind: type[Job] = Job
+) -> Job:
     """A job that skips and counts incomplete rows, and whose result is free of their order.
 
     >>> from streammetrics import BinaryMetrics
@@ -24,14 +26,10 @@ def mergeable_job(template: Any, options: dict[str, Any], header: Sequence[str] 
     'skip'
     """
     if template is not None:
-        if not isinstance(template, Accumulator):
-            raise StreamMetricsError(
-                f"The template is {template!r}; it must be an accumulator, like BinaryMetrics()."
-            )
         if unused := [name for name in _OF_THE_TEMPLATE if name in options]:
             raise StreamMetricsError(f"`{unused[0]}` would be ignored. Set it on the template.")
         template = skipping(template)
-    job = Job(template=template, **options)
+    job = kind(template=template, **options)
     job = job.for_header(header) if header else job
     state = job.new_state()
     state._check_merge(state)  # a Rolling says here why it cannot merge
@@ -45,6 +43,10 @@ def mergeable_job(template: Any, options: dict[str, Any], header: Sequence[str] 
 
 def skipping(template: Any) -> Any:
     """An empty state like the template, but with `missing="skip"`."""
+    if not isinstance(template, Accumulator):
+        raise StreamMetricsError(
+            f"The template is {template!r}; it must be an accumulator, like BinaryMetrics()."
+        )
     settings = dict(template.settings)
     if "template" in settings:
         settings["template"] = skipping(settings["template"])

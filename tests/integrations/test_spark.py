@@ -1,22 +1,27 @@
 """Every test here shares one Spark session, which is slow to start."""
 
+import runpy
+import signal
 import sys
 from datetime import date
 
 import numpy as np
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 from pyspark import TaskContext
+from pyspark.errors import StreamingQueryException
 from pyspark.ml.linalg import Vectors
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as f
 from sklearn.metrics import roc_auc_score
 
 import streammetrics as sm
-from streammetrics.integrations.spark import evaluate, evaluate_by, merge, merge_by
+from streammetrics.integrations.spark import MonitorSink, evaluate, evaluate_by, merge, merge_by
 from tests.integrations.shards import COMPLETE, ROWS, TABLE, alone, alone_by_day_and_site, binary
 from tests.programs import find_program
 from tests.same import assert_same
+from tests.serving import ROOT, serving
 
 pytestmark = pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas")
 
@@ -143,3 +148,52 @@ def test_refusals_come_before_any_task(spark, events):
     ]:
         with pytest.raises(sm.StreamMetricsError, match=message):
             call()
+
+
+def held(monitor, **query):
+    return sm.from_bytes(monitor.client.get("/api/state", params=query).content)
+
+
+def test_a_stream_counts_once_through_restarts_of_the_query_and_the_monitor(
+    spark, events, tmp_path
+):
+    flags = ["--threshold", "0.2", "--by", "site", "--time", "ts", "--window", "1d"]
+    (feed := tmp_path / "feed").mkdir()
+    pq.write_table(TABLE[:25_000], feed / "0.parquet")
+
+    def stream(write, checkpoint="checkpoint"):
+        writer = spark.readStream.schema(events.schema).parquet(str(feed)).writeStream
+        writer = writer.option("checkpointLocation", str(tmp_path / checkpoint))
+        writer.foreachBatch(write).trigger(availableNow=True).start().awaitTermination()
+
+    def crashing(batch, batch_id):
+        sink(batch, batch_id)
+        raise SystemError("the driver fell over before Spark could commit")
+
+    with serving(tmp_path, *flags) as monitor:
+        sink = MonitorSink(monitor.url, binary(), by="site", window="1d", patience="1s")
+        with pytest.raises(StreamingQueryException, match="fell over"):
+            stream(crashing)
+        assert_same(held(monitor).total(), alone_by_day_and_site(TABLE[:25_000]).total().total())
+        monitor.stop(signal.SIGKILL)
+    pq.write_table(TABLE[25_000:], feed / "1.parquet")
+    with pytest.raises(StreamingQueryException, match="cannot be reached"):
+        stream(sink)
+    with serving(tmp_path, *flags, "--port", monitor.port) as monitor:
+        stream(sink)
+        expected = alone_by_day_and_site()
+        assert_same(held(monitor).total(), expected.total().total())
+        day = {"start": "2025-02-01", "end": "2025-02-02"}
+        assert held(monitor, **day)["b"].count == expected.between(**day)["b"].count > 0
+        stream(sink, "another checkpoint")  # its batch numbers start again, and are no repeats
+        assert held(monitor).count == 2 * expected.count
+
+
+def test_the_example_joins_delayed_clicks(spark, tmp_path):
+    example = runpy.run_path(str(ROOT / "examples/spark/delayed_clicks.py"))
+    expected = sm.BinaryMetrics(threshold=0.05, missing="skip")
+    expected.update_many(*example["write_feeds"](tmp_path))
+    flags = ["--threshold", "0.05", "--by", "campaign", "--time", "shown", "--lateness", "45m"]
+    with serving(tmp_path, *flags) as monitor:
+        example["run"](spark, monitor.url, tmp_path)
+        assert_same(held(monitor).total(), expected)

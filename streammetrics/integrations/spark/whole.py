@@ -27,7 +27,10 @@ def evaluate(frame: Any, template: Any = None, **options: Any) -> Any:
 
         evaluate(frame, BinaryMetrics(threshold=0.05), label="click", score="pctr").roc_auc()
     """
-    plan = Plan.of(header_of(frame), template, options)
+    return run(frame, Plan.of(header_of(frame), template, options))
+
+
+def run(frame: Any, plan: Plan) -> Any:
     return plan.total(_roots(partition_states(frame, plan), plan.kinds))
 
 

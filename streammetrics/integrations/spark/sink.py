@@ -1,0 +1,85 @@
+"""A Structured Streaming sink that sends each micro-batch's state to a monitor."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from streammetrics.core.errors import StreamMetricsError
+from streammetrics.integrations.shards import Plan
+from streammetrics.integrations.spark.columns import header_of
+from streammetrics.integrations.spark.whole import run
+from streammetrics.io import link
+from streammetrics.io.mergeable import mergeable_job
+from streammetrics.streams.times import SECOND, duration
+from streammetrics.streams.windowed import MOST_PANES
+
+log = logging.getLogger("streammetrics")
+
+_FIRST_WAIT, _LONGEST_WAIT = 0.25, 15.0
+
+
+class MonitorSink:
+    """For `foreachBatch`. Each event counts once, however often the query or monitor restarts.
+
+    `template`, `by` and `window` must be as the monitor has them for `model`, and `columns` are
+    named as for `evaluate`. While the monitor is down, a batch waits for up to `patience`. The
+    query then fails, and repeats that batch when it is restarted from its checkpoint::
+
+        sink = MonitorSink("http://monitor:8000", label="click", score="pctr", time="shown")
+        events.writeStream.option("checkpointLocation", folder).foreachBatch(sink).start()
+
+    The monitor knows the query by its id, which lasts just as long as its batch numbers do. Spark
+    Connect does not tell a sink that id: give a `sender` there, a new one for each checkpoint.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        template: Any = None,
+        *,
+        model: str | None = None,
+        token: str | None = None,
+        by: str | Sequence[str] | None = None,
+        window: Any = "1m",
+        max_slices: int = link.MAX_SLICES,
+        window_bins: int = link.WINDOW_BINS,
+        patience: Any = "10m",
+        sender: str | None = None,
+        **columns: Any,
+    ) -> None:
+        self._link = link.Link(url, model, token)
+        self._template = link.sender_template(template, by, max_slices, window, window_bins)
+        self._patience = duration(patience, "patience") / SECOND
+        self._sender, self._columns = sender, columns
+        mergeable_job(self._template, columns)  # refuses a wrong option now, not in the query
+
+    def __call__(self, batch: Any, batch_id: int) -> None:
+        sender = self._sender or _query_name(batch)
+        state = run(batch, Plan.of(header_of(batch), self._template, self._columns, link.SenderJob))
+        for number, saved in enumerate(link.messages(state)):
+            self._send(sender, batch_id * MOST_PANES + number, saved)
+
+    def _send(self, sender: str, sequence: int, saved: bytes) -> None:
+        deadline, wait = time.monotonic() + self._patience, _FIRST_WAIT
+        while True:
+            try:
+                return self._link.send(sender, sequence, saved)
+            except link.UnreachableError as error:
+                if time.monotonic() + wait > deadline:
+                    raise
+                log.warning("%s. Trying again in %g s.", str(error).rstrip("."), wait)
+            time.sleep(wait)
+            wait = min(2 * wait, _LONGEST_WAIT)
+
+
+def _query_name(batch: Any) -> str:
+    context = getattr(batch.sparkSession, "_sc", None)  # a Connect session has none
+    if query := context and context.getLocalProperty("sql.streaming.queryId"):
+        return f"spark-{query}"
+    raise StreamMetricsError(
+        "Spark did not give the query's id. Pass the sink a `sender`, and choose a new one "
+        "whenever the query starts from a new checkpoint."
+    )

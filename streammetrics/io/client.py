@@ -1,0 +1,293 @@
+"""`Reporter`: count events in a model server's own process, and send only states to a monitor."""
+
+from __future__ import annotations
+
+import logging
+import multiprocessing.util
+import os
+import random
+import secrets
+import socket
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence, Sized
+from itertools import chain, repeat
+from time import monotonic, sleep
+from time import time as now
+from typing import Any, Self
+
+from streammetrics.core.columns import as_array
+from streammetrics.core.errors import StreamMetricsError
+from streammetrics.io import link
+from streammetrics.io.backlog import FIELDS, Backlog
+from streammetrics.streams.slice_keys import is_one_value
+from streammetrics.streams.stored import one_row
+from streammetrics.streams.times import SECOND, duration
+
+log = logging.getLogger("streammetrics")
+
+MOST_WAITING = 1_000_000  # events; past this the caller counts them itself, so that none is lost
+_COUNT_EVERY = 0.25
+_LONGEST_WAIT = 30.0
+_UNCHANGING = frozenset((str, int, bool, float, tuple, type(None)))
+
+
+class Reporter:
+    """Records events without waiting or raising, and sends their state every `interval`.
+
+    `template`, `by` and `window` must be as the monitor has them for `model`. `token` defaults to
+    $STREAMMETRICS_TOKEN. Any thread or coroutine may call `update`, and a forked process becomes a
+    sender of its own. While the monitor is down, events merge into one state of about `max_bytes`.
+    It flushes at exit; a process that is killed loses what the monitor has not yet acknowledged::
+
+        reporter = Reporter("http://monitor:8000", BinaryMetrics(threshold=0.05), by="campaign")
+        reporter.update(clicked, pctr, key=campaign)
+    """
+
+    def __init__(
+        self,
+        url: str,
+        template: Any = None,
+        *,
+        model: str | None = None,
+        token: str | None = None,
+        by: str | Sequence[str] | None = None,
+        window: Any = "1m",
+        max_slices: int = link.MAX_SLICES,
+        window_bins: int = link.WINDOW_BINS,
+        interval: Any = "5s",
+        name: str | None = None,
+        max_bytes: int = 64 << 20,
+    ) -> None:
+        self._link = link.Link(url, model, token)
+        self._template = link.sender_template(template, by, max_slices, window, window_bins)
+        self._interval = duration(interval, "interval") / SECOND
+        self._name, self._max_bytes = name or socket.gethostname(), max_bytes
+        if not self._interval:
+            raise StreamMetricsError('interval is 0; it must be a length of time, such as "5s".')
+        if len(self._name) > 150 or not self._name.isprintable():
+            raise StreamMetricsError("name must be one line of up to 150 characters.")
+        self._reset()
+        _reporters.add(self)
+
+    def _reset(self) -> None:
+        """Become a new sender, which holds no events and has no threads."""
+        self.sender = f"{self._name}-{os.getpid()}-{secrets.token_hex(6)}"
+        self.error: str | None = None  # why the last try to send failed
+        self._backlog = Backlog(self._template, self._max_bytes)
+        self._waiting = self._backlog.waiting
+        self._attend_at = 0  # so the first event starts the threads, at no cost to the others
+        self._stopping: threading.Event | None = None
+        self._starting, self._sending = threading.Lock(), threading.Lock()
+        self._outbox: deque[bytes] = deque()  # may have been counted, so it never changes
+        self._sequence = self._in_outbox = self._sent = self._refused = 0
+
+    def update(
+        self,
+        y_true: Any,
+        y_score: Any,
+        sample_weight: Any = 1.0,
+        *,
+        key: Any = None,
+        time: Any = None,
+    ) -> None:
+        """Record an event, as of now unless it has a `time`. It is checked later: see `stats`."""
+        if not (
+            type(y_score) is float and type(y_true) in _UNCHANGING and type(key) in _UNCHANGING
+        ):
+            try:
+                y_true, y_score = one_row(y_true, "y_true"), one_row(y_score, "y_score")
+                key = one_row(key, "key")
+            except Exception as error:
+                return self._backlog.reject(error)
+        waiting = self._waiting
+        waiting += (y_true, y_score, sample_weight, key, now() if time is None else time)
+        if len(waiting) >= self._attend_at:
+            self._attend()
+
+    def update_many(
+        self,
+        y_true: Any,
+        y_score: Any,
+        sample_weight: Any = 1.0,
+        *,
+        key: Any = None,
+        time: Any = None,
+    ) -> None:
+        """`update`, for columns. A single value, or a tuple as the key, stands for every event."""
+        try:
+            size = len(y_score)
+            given = (y_true, y_score, sample_weight, key, now() if time is None else time)
+            rows = zip(*(_listed(values, size, values is key) for values in given), strict=True)
+            self._waiting.extend(list(chain.from_iterable(rows)))
+        except Exception as error:
+            self._backlog.reject(error, len(y_score) if isinstance(y_score, Sized) else 1)
+        if len(self._waiting) >= self._attend_at:
+            self._attend()
+
+    @property
+    def stats(self) -> dict[str, int]:
+        """Where the events are. Each is `sent`, `unsent`, `rejected` here, or `refused` there.
+
+        `unwindowed` ones will reach only the monitor's total, as their windows did not fit.
+        """
+        with self._backlog.lock:
+            return {
+                "sent": self._sent,
+                "unsent": self._backlog.size + self._in_outbox,
+                "rejected": self._backlog.rejected,
+                "refused": self._refused,
+                "unwindowed": self._backlog.unwindowed,
+            }
+
+    def start(self) -> Self:
+        """Start reporting before the first event, so that the monitor lists an idle replica."""
+        with self._starting:
+            if self._stopping is None:
+                self._stopping, self._attend_at = threading.Event(), MOST_WAITING * FIELDS
+                # This runs at exit, even in a worker of `multiprocessing`, which skips `atexit`.
+                self._at_exit = multiprocessing.util.Finalize(None, self.close, exitpriority=0)
+                for work in (self._keep_counting, self._keep_sending):
+                    name = f"streammetrics{work.__name__}"
+                    threading.Thread(None, work, name, [self._stopping], daemon=True).start()
+        return self
+
+    def flush(self, timeout: float = 5.0) -> bool:
+        """Send all that has been recorded, trying for `timeout` seconds. True if it was stored."""
+        return self._flush(timeout, last=False)
+
+    def close(self, timeout: float = 5.0) -> bool:
+        """`flush`, stop the threads, and tell the monitor that the silence to come is no fault."""
+        with self._starting:
+            stopping, self._stopping, self._attend_at = self._stopping, None, 0
+        if stopping is not None:
+            stopping.set()
+            self._at_exit.cancel()
+        elif not self.stats["unsent"]:
+            return True
+        is_stored = self._flush(timeout, last=True)
+        if unsent := self.stats["unsent"]:
+            log.warning("%s events have not reached the monitor. %s", unsent, self.error or "")
+        return is_stored
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _attend(self) -> None:
+        if self._stopping is None:
+            _quietly(self.start)
+        if len(self._waiting) >= MOST_WAITING * FIELDS:
+            _quietly(self._backlog.count)
+
+    def _keep_counting(self, stopping: threading.Event) -> None:
+        while not stopping.wait(_COUNT_EVERY):
+            _quietly(self._backlog.count)
+
+    def _keep_sending(self, stopping: threading.Event) -> None:
+        wait = self._interval
+        while not stopping.wait(wait * random.uniform(0.8, 1.0)):  # replicas drift apart
+            with self._sending:
+                is_through = stopping.is_set() or _quietly(lambda: self._send(link.TIMEOUT))
+            wait = self._interval if is_through else max(min(2 * wait, _LONGEST_WAIT), wait)
+
+    def _flush(self, timeout: float, last: bool) -> bool:
+        deadline, refused = monotonic() + timeout, self._refused
+        if not self._sending.acquire(timeout=timeout):
+            return False
+        try:
+            while not self._send(max(deadline - monotonic(), 1.0), last):
+                if monotonic() + _COUNT_EVERY > deadline:
+                    return False
+                sleep(_COUNT_EVERY)
+            return self._refused == refused
+        finally:
+            self._sending.release()
+
+    def _send(self, timeout: float, last: bool = False) -> bool:
+        """What is left of the last state, and then a new one. With no events, that is a heartbeat.
+
+        False if the monitor could not be reached. The caller holds `_sending`.
+        """
+        if self._outbox and not self._send_outbox(timeout, last=False):
+            return False
+        with self._backlog.lock:
+            self._in_outbox, saved = self._backlog.take()
+            self._outbox.extend(saved)
+        return self._send_outbox(timeout, last)
+
+    def _send_outbox(self, timeout: float, last: bool) -> bool:
+        try:
+            while self._outbox:
+                is_last = last and len(self._outbox) == 1
+                self._link.send(self.sender, self._sequence, self._outbox[0], timeout, is_last)
+                self._outbox.popleft()
+                self._sequence += 1
+        except link.UnreachableError as error:
+            self._note(str(error))
+            return False
+        except link.RefusedError as error:
+            self._note(str(error))
+            self._outbox.clear()
+            self._sequence += 1
+            with self._backlog.lock:
+                self._refused, self._in_outbox = self._refused + self._in_outbox, 0
+            return True
+        with self._backlog.lock:
+            self._sent, self._in_outbox, self.error = self._sent + self._in_outbox, 0, None
+        return True
+
+    def _note(self, error: str) -> None:
+        if error != self.error:
+            log.warning("%s", error)
+        self.error = error
+
+
+def _listed(values: Any, size: int, is_key: bool) -> Any:
+    if is_one_value(values) or (is_key and isinstance(values, tuple)):
+        return repeat(values, size)
+    if isinstance(values, list | tuple):
+        return [row if type(row) in _UNCHANGING else one_row(row, "row") for row in values]
+    if hasattr(values, "columns"):  # a pandas frame, whose names say what its columns are
+        return values.to_dict("records")
+    array = as_array(values, "column")
+    return (array.astype("M8[us]") if array.dtype.kind == "M" else array).tolist()
+
+
+def _quietly(work: Callable[[], Any]) -> Any:
+    """No fault of ours may end a thread or reach the serving path."""
+    try:
+        return work()
+    except Exception:
+        log.exception("The reporter failed, and will try again.")
+
+
+_reporters: weakref.WeakSet[Reporter] = weakref.WeakSet()
+_paused: list[Reporter] = []
+_forking = threading.Lock()
+
+
+def _before_fork() -> None:
+    """A child must not inherit the locks that a thread holds while it counts or compiles."""
+    _forking.acquire()
+    _paused[:] = _reporters
+    for reporter in _paused:
+        reporter._backlog.lock.acquire()
+
+
+def _after_fork(is_child: bool) -> None:
+    while _paused:
+        reporter = _paused.pop()
+        (reporter._reset if is_child else reporter._backlog.lock.release)()
+    _forking.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _after_fork(is_child=False),
+        after_in_child=lambda: _after_fork(is_child=True),
+    )

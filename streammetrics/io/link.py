@@ -1,0 +1,144 @@
+"""Sending states to a monitor: what a sender counts in, how it is cut up, and one request."""
+
+from __future__ import annotations
+
+import http.client
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+import msgspec
+
+import streammetrics as sm
+from streammetrics.core.errors import StreamMetricsError
+from streammetrics.io import keys
+from streammetrics.io.job import Cleaned, Columns, Job
+from streammetrics.io.job_states import layers_of
+from streammetrics.io.mergeable import skipping
+
+# The monitor's own limit and defaults.
+MOST_BYTES, MAX_SLICES, WINDOW_BINS = 32 << 20, 1000, 2048
+TIMEOUT = 30.0
+_FEWEST_SLICE_BINS = 32
+_FINAL_STATUSES = (400, 409, 413)  # these judge the state; the others may mend with time
+_MOST_ANSWER_BYTES = 1 << 16
+
+
+class RefusedError(StreamMetricsError):
+    """The monitor will never take this state, as when its settings differ."""
+
+
+class UnreachableError(ConnectionError):
+    """The state may or may not have been counted. It is safe to send it again."""
+
+
+class _Answer(msgspec.Struct):
+    accepted: int | None = None
+    detail: str = ""
+
+
+class Link:
+    """Where states go. It follows no redirect and uses no proxy, so only `url` sees the token."""
+
+    def __init__(self, url: str, model: str | None = None, token: str | None = None) -> None:
+        try:
+            parts = urlsplit(url)
+            self._host, self._port = parts.hostname or "", parts.port
+        except ValueError:
+            self._host = ""
+        if not self._host or parts.scheme not in ("http", "https") or parts.username is not None:
+            raise StreamMetricsError(
+                "The monitor's URL must be like http://host:8000. Pass any token as `token`."
+            )
+        token = (os.environ.get("STREAMMETRICS_TOKEN", "") if token is None else token).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise StreamMetricsError("The token must be one line of ASCII characters.")
+        self._headers = {"Content-Type": "application/octet-stream"}
+        self._headers |= {"Authorization": f"Bearer {token}"} if token else {}
+        self._path, self._is_secure = parts.path.rstrip("/"), parts.scheme == "https"
+        self._model = {} if model is None else {"model": model}
+
+    def send(
+        self, sender: str, sequence: int, saved: bytes, timeout: float = TIMEOUT, last: bool = False
+    ) -> None:
+        """Return once the monitor has stored this state, now or on an earlier try."""
+        if len(saved) > MOST_BYTES:
+            raise RefusedError(
+                f"A state of {len(saved):,} bytes is too large for the monitor. "
+                "Lower max_slices or max_bins."
+            )
+        query = {**self._model, "sender": sender, "sequence": sequence}
+        query |= {"last": "true"} if last else {}
+        kind = http.client.HTTPSConnection if self._is_secure else http.client.HTTPConnection
+        try:
+            port = self._port or kind.default_port
+            with closing(kind(self._host, port, timeout=timeout)) as connection:
+                target = f"{self._path}/api/states?{urlencode(query)}"
+                connection.request("POST", target, saved, self._headers)
+                response = connection.getresponse()
+                body = response.read(_MOST_ANSWER_BYTES)
+        except (OSError, http.client.HTTPException) as error:
+            raise UnreachableError(f"The monitor cannot be reached: {error}") from None
+        try:
+            answer = msgspec.json.decode(body, type=_Answer)
+        except msgspec.DecodeError:
+            answer = _Answer()
+        if response.status in _FINAL_STATUSES and answer.detail:
+            raise RefusedError(f"The monitor refused the state. {answer.detail}")
+        if response.status != 200 or answer.accepted is None:
+            reason = answer.detail or "That is not a monitor's receipt."
+            raise UnreachableError(f"The monitor's address answered {response.status}. {reason}")
+
+
+def sender_template(
+    template: Any, by: str | Sequence[str] | None, max_slices: int, window: Any, window_bins: int
+) -> Any:
+    """The nest in which a monitor keeps events: windows, of slices, of the template."""
+    template = skipping(sm.BinaryMetrics() if template is None else template)
+    if len(layers_of(template)) > 1:
+        raise StreamMetricsError(
+            "Give a plain template, like BinaryMetrics(), and set `by` and `window` beside it."
+        )
+    sliced = sm.Sliced(template, max_slices, by=by) if by else template
+    return sm.Windowed(sliced, window, window_bins=window_bins)
+
+
+class SenderJob(Job):
+    """Its keys are text, as a monitor's are, although it has a template."""
+
+    def clean(self, columns: Columns) -> Cleaned:
+        spelt = {
+            field: keys.keys(column.combine_chunks(), field)
+            for field, column in columns.items()
+            if field.startswith("key")
+        }
+        return super().clean({**columns, **spelt})
+
+
+def messages(state: Any) -> Iterator[bytes]:
+    """A `Windowed`, which is used up, as one message a window. The first also has the total.
+
+    So no backlog is too large to send, and the same events are always cut in the same way.
+    """
+    state._flush()
+    panes = sorted(state._panes.items())
+    for start in range(max(len(panes), 1)):
+        state._panes = dict(panes[start : start + 1])
+        saved = state.to_bytes()
+        while len(saved) > MOST_BYTES and _halve_slice_bins(state):
+            saved = state.to_bytes()
+        yield saved
+        state = state.empty()
+
+
+def _halve_slice_bins(state: Any) -> bool:
+    """False if there are no slices that can spare any."""
+    parts = (state._total, *state._panes.values())
+    most = max(part._part_bins if isinstance(part, sm.Sliced) else 0 for part in parts)
+    if most <= _FEWEST_SLICE_BINS:
+        return False
+    for part in parts:
+        part._fit(bins=most // 2)
+    return True

@@ -1,0 +1,247 @@
+"""The reporter against a real monitor, which is reached through a relay that can misbehave."""
+
+import asyncio
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import streammetrics as sm
+from streammetrics.io import client, link
+from streammetrics.io.generated import click_feed
+from tests.same import assert_same
+from tests.serving import eventually, serving
+
+TOKEN = "a-token-for-these-tests-only-0123"
+PLAIN = ["threads", "outage", "bad", "forks", "unlike", "idle", "backlog"]
+CONFIG = "".join(f"[models.{name}]\n" for name in PLAIN) + (
+    '[models.sliced]\nby = ["site"]\n'
+    '[models.large]\nby = ["site"]\n'
+    "[models.unlabelled]\nunlabelled = true\n"
+    '[models.classes]\nscore = ["a", "b"]\n'
+)
+CLICK, PCTR = click_feed(40_000, rate=0.1)
+
+
+@pytest.fixture(scope="module")
+def monitor(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("monitor")
+    (folder / "monitor.toml").write_text(CONFIG)
+    with serving(folder, "--config", "monitor.toml", token=TOKEN) as server:
+        yield server
+
+
+@contextmanager
+def relaying(monitor, mode):
+    """`mode` is "pass", "lose the answer", or a status to answer with in the monitor's stead."""
+    relay = SimpleNamespace(mode=mode, requests=0)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body, mode = self.rfile.read(int(self.headers["Content-Length"])), relay.mode
+            answer = None if isinstance(mode, int) else monitor.client.post(self.path, content=body)
+            relay.requests += 1
+            if mode != "lose the answer":
+                self.send_response(answer.status_code if answer else mode)
+                self.end_headers()
+                self.wfile.write(answer.content if answer else b"<html>")
+
+        def log_message(self, *arguments):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        relay.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield relay
+        finally:
+            server.shutdown()
+
+
+def reporter_for(monitor, model, template=None, **options):
+    return sm.Reporter(monitor.url, template, model=model, token=TOKEN, **options)
+
+
+def held(monitor, model, **query):
+    return sm.from_bytes(monitor.client.get("/api/state", params={"model": model} | query).content)
+
+
+def senders(monitor, model):
+    [found] = (m for m in monitor.get("/api/health")["models"] if m["name"] == model)
+    return found["senders"]
+
+
+def alone(rows=slice(None)):
+    state = sm.BinaryMetrics(missing="skip")
+    state.update_many(CLICK[rows], PCTR[rows])
+    return state
+
+
+def test_threads_and_coroutines_lose_nothing_while_states_are_being_sent(monitor, monkeypatch):
+    monkeypatch.setattr(client, "MOST_WAITING", 500)  # so that callers count, too
+
+    async def serve(rows):
+        for y, p in zip(CLICK[rows::4].tolist(), PCTR[rows::4].tolist(), strict=True):
+            reporter.update(y, p)
+            await asyncio.sleep(0)
+
+    with reporter_for(monitor, "threads", interval=0.01) as reporter, ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda rows: asyncio.run(serve(rows)), range(4)))
+    assert_same(held(monitor, "threads"), alone())
+    assert reporter.stats["sent"] == len(CLICK)
+
+
+def test_each_event_counts_once_through_lost_answers_and_outages(monitor):
+    with relaying(monitor, "pass") as relay:
+        reporter = sm.Reporter(relay.url, model="outage", interval="1h")
+        for part, relay.mode in enumerate(["lose the answer", 503, 200, 302, "lose the answer"]):
+            reporter.update_many(CLICK[part::5], PCTR[part::5])
+            assert not reporter.flush(0)
+            assert reporter.error and reporter.stats["unsent"] == 8000 * (part + 1)
+        relay.mode = "pass"
+        assert reporter.close() and reporter.error is None
+    assert_same(held(monitor, "outage"), alone())
+
+
+def test_a_restarted_monitor_knows_what_it_has_counted(tmp_path):
+    with serving(tmp_path) as first, relaying(first, "lose the answer") as relay:
+        reporter = sm.Reporter(relay.url, interval="1h")
+        reporter.update_many(CLICK[:100], PCTR[:100])
+        assert not reporter.flush(0) and held(first, "default").count == 100
+        first.process.kill()
+    reporter.update_many(CLICK[100:], PCTR[100:])
+    with serving(tmp_path, "--port", relay.url.rsplit(":", 1)[1]) as second:
+        assert reporter.close()
+        assert_same(held(second, "default"), alone())
+
+
+def test_a_long_outage_takes_bounded_memory_and_keeps_the_total(monitor):
+    times = np.datetime64("now") - np.arange(len(CLICK))[::-1] * np.timedelta64(100, "ms")
+    with relaying(monitor, 503) as relay:
+        reporter = sm.Reporter(relay.url, model="backlog", interval="1h", max_bytes=2_000_000)
+        assert not reporter.flush(0)
+        for rows in np.split(np.arange(len(CLICK)), 20):
+            reporter.update_many(CLICK[rows], PCTR[rows], time=times[rows])
+            reporter._backlog.count()
+            assert reporter._backlog._state.nbytes < 2_000_000
+        relay.mode = "pass"
+        assert reporter.close(60)
+    assert_same(held(monitor, "backlog"), alone())
+    windowed = held(monitor, "backlog", start=str(times[0] - np.timedelta64(2, "h"))).count
+    assert 1200 < windowed == len(CLICK) - reporter.stats["unwindowed"] < len(CLICK)
+
+
+def test_bad_events_raise_nothing_and_cost_no_others(monitor, caplog):
+    with reporter_for(monitor, "bad") as reporter:
+        reporter.update(0, np.float32(0.25))
+        for event in [(1, 1.5), (7, 0.5), (1, "high"), ([1], {}), (1, 0.5, -1), (1, object())]:
+            reporter.update(*event)
+        reporter.update(1, 0.5, time="soon")
+        reporter.update(1, 0.5, key="no slices here")
+        reporter.update_many([0, 1], [0.5])
+        reporter.update(None, 0.5)
+        reporter.update(True, 0.75, 2)
+    state = held(monitor, "bad")
+    assert (state.count, state.skipped, state.confusion_matrix().trace()) == (2, 1, 3)
+    assert (reporter.stats["sent"], reporter.stats["rejected"]) == (3, 9)
+    assert "1.5" in caplog.text and len(caplog.records) < 9
+
+
+def test_keys_share_their_slices_with_posted_events(monitor):
+    monitor.post([{"label": 1, "score": 0.9, "site": 7}], model="sliced")
+    with reporter_for(monitor, "sliced", by="site") as reporter:
+        reporter.update(0, 0.1, key=7)
+        reporter.update_many([0, 0], [0.1, 0.2], key=np.array([7.0, np.nan]))
+        reporter.update(0, 0.1)
+    assert {key: s.count for key, s in held(monitor, "sliced").items()} == {"7": 3, None: 2}
+
+
+def test_slices_give_up_bins_to_fit_a_request(monitor, monkeypatch):
+    monkeypatch.setattr(link, "MOST_BYTES", 400_000)
+    with reporter_for(monitor, "large", by="site", interval="1h") as reporter:
+        reporter.update_many(CLICK, PCTR, key=np.arange(len(CLICK)) % 20)
+    state = held(monitor, "large")
+    assert_same(state.total(), alone())
+    assert state["3"].roc_auc() == pytest.approx(alone(slice(3, None, 20)).roc_auc(), abs=2e-3)
+
+
+def test_other_accumulators_and_a_reused_row(monitor):
+    with reporter_for(monitor, "unlabelled", sm.ScoreHistogram()) as reporter:
+        reporter.update_many(None, PCTR[:9])
+    assert held(monitor, "unlabelled").unlabelled == 9
+    with reporter_for(monitor, "classes", sm.MulticlassMetrics(["a", "b"])) as reporter:
+        row = np.array([0.9, 0.1])
+        reporter.update("a", row)
+        row[:] = 0.2, 0.8
+        reporter.update("b", row)
+    assert held(monitor, "classes").accuracy() == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [({"template": sm.BinaryMetrics(threshold=0.1)}, "threshold"), ({"window": "1h"}, "size")],
+)
+def test_unlike_settings_are_refused_by_name(monitor, caplog, options, name):
+    with reporter_for(monitor, "unlike", **options) as reporter:
+        reporter.update(1, 0.9)
+        assert not reporter.flush()
+    assert f"differ in {name}" in reporter.error and f"differ in {name}" in caplog.text
+    assert (reporter.stats["refused"], held(monitor, "unlike").count) == (1, 0)
+
+
+def test_a_wrong_token_keeps_the_events_and_stays_out_of_the_log(monitor, caplog):
+    reporter = sm.Reporter(monitor.url, model="idle", token="not-the-token")
+    reporter.update(1, 0.9)
+    assert not reporter.close(0) and reporter.stats["unsent"] == 1
+    assert "401" in caplog.text and "not-the-token" not in caplog.text
+
+
+def test_an_idle_replica_is_heard_and_a_closed_one_has_stopped(monitor):
+    with reporter_for(monitor, "idle", interval=0.05, name="web-1") as reporter:
+        [sender] = eventually(lambda: senders(monitor, "idle"))
+        assert sender["name"] == reporter.sender and sender["name"].startswith("web-1")
+        assert not sender["stopped"]
+    assert senders(monitor, "idle")[0]["stopped"]
+
+
+FORKING = """
+import multiprocessing, os, sys
+import streammetrics as sm
+
+reporter = sm.Reporter(sys.argv[1], model="forks", token=sys.argv[2], interval="1h")
+reporter.update(0, 0.1)  # still unsent, and the children must not send it too
+worker = multiprocessing.get_context("fork").Process(target=reporter.update, args=(1, 0.2))
+worker.start()
+worker.join()
+if child := os.fork():
+    os.waitpid(child, 0)
+else:
+    reporter.update(1, 0.3)
+"""
+
+
+def test_forked_workers_are_senders_of_their_own_and_all_flush_at_exit(monitor):
+    subprocess.run([sys.executable, "-c", FORKING, monitor.url, TOKEN], check=True, timeout=120)
+    assert held(monitor, "forks").count == 3
+    assert [(s["events"], s["stopped"]) for s in senders(monitor, "forks")] == [(1, True)] * 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"url": "127.0.0.1:8000"}, "must be like http://host:8000"),
+        ({"url": "http://user:secret@127.0.0.1"}, "Pass any token as `token`"),
+        ({"token": "two\nlines"}, "one line"),
+        ({"template": sm.Sliced(sm.BinaryMetrics())}, "plain template"),
+        ({"interval": 0}, "interval is 0"),
+    ],
+)
+def test_wrong_settings_are_refused_at_once(arguments, message):
+    with pytest.raises(sm.StreamMetricsError, match=message):
+        sm.Reporter(**{"url": "http://127.0.0.1"} | arguments)
