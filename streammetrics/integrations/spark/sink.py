@@ -14,11 +14,11 @@ from streammetrics.integrations.spark.whole import run
 from streammetrics.io import link
 from streammetrics.io.mergeable import mergeable_job
 from streammetrics.streams.times import SECOND, duration
-from streammetrics.streams.windowed import MOST_PANES
 
 log = logging.getLogger("streammetrics")
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 15.0
+_SEQUENCES_IN_BATCH = 1 << 32  # more than it can have windows. Running queries rely on this value.
 
 
 class MonitorSink:
@@ -60,7 +60,7 @@ class MonitorSink:
         sender = self._sender or _query_name(batch)
         state = run(batch, Plan.of(header_of(batch), self._template, self._columns, link.SenderJob))
         for number, saved in enumerate(link.messages(state)):
-            self._send(sender, batch_id * MOST_PANES + number, saved)
+            self._send(sender, batch_id * _SEQUENCES_IN_BATCH + number, saved)
 
     def _send(self, sender: str, sequence: int, saved: bytes) -> None:
         deadline, wait = time.monotonic() + self._patience, _FIRST_WAIT
