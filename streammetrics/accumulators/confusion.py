@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from array import array
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import repeat
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -24,12 +27,19 @@ MOST_OPEN_CELLS = 1 << 14
 
 
 class _OpenCell:
-    """The single events of one cell that wait to be tallied."""
+    """The single events of one cell that wait to be tallied.
 
-    __slots__ = ("events", "key")
+    An event is a step of `countdown`: unlike an addition, that makes no new Python object.
+    """
 
-    def __init__(self, key: int) -> None:
-        self.key, self.events = key, 1.0
+    __slots__ = ("countdown", "reverted")
+
+    def __init__(self) -> None:
+        self.countdown, self.reverted = repeat(None, sys.maxsize), 0
+
+    @property
+    def events(self) -> int:
+        return sys.maxsize - length_hint(self.countdown) - self.reverted
 
 
 class ConfusionMatrix(Decisions):
@@ -49,21 +59,20 @@ class ConfusionMatrix(Decisions):
     def __init__(self, labels: Iterable[Hashable] | None = None, *, missing: str = "error") -> None:
         super().__init__(labels, missing)
         # No other thread runs between finding a cell and adding to it, so `update` needs no lock.
-        self._open: dict[Hashable, dict[Hashable, _OpenCell]] = {}
-        self._open_cells: list[_OpenCell] = []
+        self._open: dict[Hashable, dict[Hashable, Iterator[None]]] = {}
+        self._open_cells: dict[int, _OpenCell] = {}
         self._weighted = array("d")  # key, weight, key, ...
 
     @property
     def nbytes(self) -> int:
         """The memory that the counts take."""
-        return self._cells.nbytes + 8 * len(self._weighted) + 150 * len(self._open_cells)
+        return self._cells.nbytes + 8 * len(self._weighted) + 250 * len(self._open_cells)
 
     def update(self, y_true: Any, y_pred: Any, sample_weight: Any = 1.0) -> None:
         """Count one event."""
         try:
             if sample_weight == 1.0:
-                self._open[y_true][y_pred].events += 1.0
-                return
+                return next(self._open[y_true][y_pred])
         except (KeyError, TypeError, ValueError):
             pass
         weight = as_weight(sample_weight)
@@ -95,18 +104,15 @@ class ConfusionMatrix(Decisions):
 
     def _open_cell(self, key: int) -> None:
         actual, predicted = (self._classes.names[code] for code in divmod(key, 1 << PART_BITS))
-        row = self._open.setdefault(actual, {})
-        if predicted in row:
-            row[predicted].events += 1.0
-        else:
-            row[predicted] = cell = _OpenCell(key)
-            self._open_cells.append(cell)
+        countdown = self._open_cells.setdefault(key, _OpenCell()).countdown
+        self._open.setdefault(actual, {})[predicted] = countdown
+        next(countdown)
 
     def _flush(self) -> None:
         if self._open_cells:
             while self._open:  # from here on, no `update` can reach the cells
                 self._open.popitem()[1].clear()
-            cells = np.array([(cell.key, cell.events) for cell in self._open_cells])
+            cells = np.array([(key, cell.events) for key, cell in self._open_cells.items()])
             self._cells.add_rows(counted_rows(*cells.T))
             self._open_cells.clear()
         if self._weighted:
@@ -116,17 +122,14 @@ class ConfusionMatrix(Decisions):
 
     def revert(self, y_true: Any, y_pred: Any, sample_weight: Any = 1.0) -> None:
         """Take back one event."""
-        try:
-            if sample_weight == 1.0 and (cell := self._open[y_true][y_pred]).events >= 1.0:
-                cell.events -= 1.0
-                return
-        except (KeyError, TypeError, ValueError):
-            pass
         weight = as_weight(sample_weight)
         with self._lock:
             key = self._key(y_true, y_pred, admit=False)
             if key is None:
                 return self._unskip((y_true, y_pred, weight))
+            if weight == 1.0 and (cell := self._open_cells.get(key)) and cell.events:
+                cell.reverted += 1
+                return
             if self._weighted or not self._cells.holds(key, weight):
                 self._flush()
                 if not self._cells.holds(key, weight):

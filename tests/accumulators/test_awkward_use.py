@@ -115,3 +115,14 @@ def test_a_malformed_saved_count_is_refused(kind, skipped):
     m._skipped = skipped
     with pytest.raises(sm.StateError, match="corrupt"):
         sm.from_bytes(m.to_bytes())
+
+
+def test_waiting_decisions_can_be_reverted_once_each():
+    m = sm.ConfusionMatrix()
+    for event in ["ab", "ab", "bb"]:
+        m.update(*event)
+    m.revert("a", "b")
+    m.revert("a", "b")
+    with pytest.raises(sm.InputError, match="not one that was counted"):
+        m.revert("a", "b")
+    assert (m.labels, m.count) == (["b"], 1)
