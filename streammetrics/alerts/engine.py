@@ -206,14 +206,20 @@ class Alerts:
         with self._lock, windowed._lock:
             self.validate(empty)  # before any window is taken
             for start, state in [*windowed.pop_closed(), (windowed.closed_until, None)]:
-                if self._start is not None and start is not None:
-                    for moment in range(self._start + size, instant(start), size)[
-                        :MOST_EMPTY_WINDOWS
-                    ]:
-                        alerts += self.observe(as_datetime(moment), empty)
+                if start is not None:
+                    alerts += self.observe_gap(start, size, empty)
                 if state is not None:
                     alerts += self.observe(start, state)
         return alerts
+
+    def observe_gap(self, until: Any, microseconds: int, empty: Any) -> list[Alert]:
+        """`observe` an empty state for each window of this length from the last up to a time."""
+        with self._lock:
+            if self._start is None:
+                return []
+            gap = range(self._start + microseconds, instant(until), microseconds)
+            starts = map(as_datetime, gap[:MOST_EMPTY_WINDOWS])
+            return [alert for start in starts for alert in self.observe(start, empty)]
 
     def observe_join(self, time: Any, join: Any) -> list[Alert]:
         """Check a `LabelJoin` for a stalled label feed, behind which no window closes."""

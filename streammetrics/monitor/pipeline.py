@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Mapping
-from itertools import islice
-from types import SimpleNamespace
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,7 +31,6 @@ SENDERS = "senders"  # the partition of the states that replicas and engines sen
 SILENT_WINDOWS = 3  # that a silent feed closes: its last, and enough to show a fall in volume
 MOST_ERRORS = 10  # in a receipt
 _MOST_LATE_ROWS = 64  # that may wait for a roll-up
-_WINDOWS_AT_ONCE = 256
 
 
 def _moment(time: int) -> np.datetime64:
@@ -102,20 +99,29 @@ class Pipeline:
             join.resume(self._checkpoint)
         return join
 
-    def take_events(self, feed: str, partition: str, parsed: Parsed) -> Receipt:
+    def take_events(
+        self, feed: str, partitions: Sequence[str], parsed: Parsed, cuts: Sequence[int] = ()
+    ) -> Receipt:
+        """`cuts` are the places among the events where each partition after the first begins."""
         intake, counts = self.intakes[feed], self.ledger.feeds[feed]
-        times, rejected, letters = intake.count(parsed, self.join or self._delta, self._wall)
-        if self.model.time:
-            self.clocks[feed].observe(partition, times, self._wall)
-        elif len(times):
-            self.clocks[feed].advance(partition, self._wall)
+        sink = self.join or self._delta
+        times, rejected, letters, refused = intake.count(parsed, sink, self._wall)
+        taken = [row - bisect_left(refused, row) for row in parsed.events.rows_before(cuts)]
+        for partition, own in zip(partitions, np.split(times, taken), strict=True):
+            if self.model.time:
+                self.clocks[feed].observe(partition, own, self._wall)
+            elif len(own):
+                self.clocks[feed].advance(partition, self._wall)
         if len(times) or rejected:
             counts.received += len(times) + rejected
             counts.rejected += rejected
             counts.heard, counts.fields = self._wall, intake.fields
-        self._letters += [(self._wall, feed, partition, *letter) for letter in letters]
+        self._letters += [
+            (self._wall, feed, partitions[bisect_right(cuts, place)], reason, event)
+            for place, reason, event in letters
+        ]
         del self._letters[: -notices.MOST_DEAD_LETTERS]
-        errors = [reason for reason, _ in letters[:MOST_ERRORS]]
+        errors = [reason for _, reason, _ in letters[:MOST_ERRORS]]
         return Receipt(len(times), rejected, errors=errors)
 
     def take_body(self, feed: str, body: bytes, key: bytes | None) -> Receipt:
@@ -125,7 +131,7 @@ class Pipeline:
             if earlier := repeats.earlier_receipt(*known):
                 self.ledger.feeds[feed].repeated_requests += 1
                 return earlier
-        receipt = self.take_events(feed, "http", self.intakes[feed].parse_body(body))
+        receipt = self.take_events(feed, ["http"], self.intakes[feed].parse_body(body))
         if key is not None:
             repeats.keep_receipt(*known, receipt, self._wall)
         return receipt
@@ -215,24 +221,18 @@ class Pipeline:
         return fresh
 
     def _close(self, until: int, fresh: dict[int, Any]) -> None:
-        """Judge the windows up to a time, a few at once."""
-        windows = self.history.windows(self._db, self.ledger.closed, until, fresh)
-        size, is_done = self.model.window, False
-        while not is_done:
-            closed = [(as_datetime(at), state) for at, state in islice(windows, _WINDOWS_AT_ONCE)]
-            is_done = len(closed) < _WINDOWS_AT_ONCE
-            feed = SimpleNamespace(
-                settings={"template": self.history.template, "size": size, "step": size}
-                | {"lateness": self.model.lateness},
-                pop_closed=closed.copy,
-                closed_until=as_datetime(until) if is_done else None,
-                _has_clock=True,
-                _lock=contextlib.nullcontext(),
-            )
-            if self._alerts.rules:
-                self._news += self._alerts.watch(feed)
-                self._has_judged = True
+        for start, state in self.history.windows(self._db, self.ledger.closed, until, fresh):
+            self._judge(start, state)
+        self._judge(until, None)
         self.ledger.closed = until
+
+    def _judge(self, start: int, state: Any) -> None:
+        """Show the rules the empty windows before a time, and then any window that starts there."""
+        alerts, time = self._alerts, as_datetime(start)
+        if alerts.rules:
+            self._has_judged = True
+            self._news += alerts.observe_gap(time, self._window, self.history.plain)
+            self._news += [] if state is None else alerts.observe(time, state)
 
     def _tidy(self, until: int) -> None:
         self.history.roll(self._db, until)
