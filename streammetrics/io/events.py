@@ -64,9 +64,20 @@ class Events:
         """How many events there were, sound or not."""
         return len(self._starts)
 
+    @property
+    def nbytes(self) -> int:
+        """The size of the raw events, and of the notes on where each one lies."""
+        return len(self._data) + 3 * self._starts.nbytes
+
     def index(self, row: int) -> int:
         """The place of a row's event among all the events, from 0."""
         return int(self._sound[row])
+
+    def rows_before(self, indices: Sequence[int]) -> list[int]:
+        """For each of these places among all the events, how many rows come from before it."""
+        if not self.malformed_count:
+            return list(indices)
+        return np.searchsorted(self._sound, indices).tolist()
 
     def raw(self, row: int) -> bytes:
         """The event that a row of `batch` came from."""

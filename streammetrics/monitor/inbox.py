@@ -6,7 +6,7 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -142,25 +142,37 @@ class Pump:
         if not pieces and status == known:
             return known
         pipeline, feed = self.pipeline, self.feed
-        parsed = [pipeline.intakes[feed].parse(piece.events) for piece in pieces]
+        parse = pipeline.intakes[feed].parse
+        batches = [(names, cuts, parse(raw)) for names, cuts, raw in _batches(pieces)]
+        lost = sum(piece.lost for piece in pieces)
         positions = {piece.partition: piece.position for piece in pieces}
 
         def apply() -> None:
             ledger = pipeline.ledger.feeds[feed]
             if ledger.source != self.source.name:
                 ledger.source, ledger.positions = self.source.name, {}
-            for piece, events in zip(pieces, parsed, strict=True):
-                pipeline.take_events(feed, piece.partition, events)
-                ledger.lost += piece.lost
+            for partitions, cuts, parsed in batches:
+                pipeline.take_events(feed, partitions, parsed, cuts)
+            ledger.lost += lost
             ledger.positions |= positions
             # The status travels with the events, or a partition would look idle before they count.
             pipeline.clocks[feed].status = status
 
-        self._inbox.put(Work(apply, sum(map(_size, pieces)), pump=self, positions=positions))
+        size = sum(parsed.events.nbytes for *_, parsed in batches)
+        self._inbox.put(Work(apply, size, pump=self, positions=positions))
         self._read |= positions
         return status
 
 
-def _size(piece: Piece) -> int:
-    events = piece.events
-    return len(events) if isinstance(events, bytes) else sum(map(len, events)) + 40 * len(events)
+def _batches(pieces: list[Piece]) -> Iterator[tuple[list[str], list[int], bytes | list[bytes]]]:
+    """The arguments of `take_events`. Lists are joined, since every batch has a fixed cost."""
+    names, starts, joined = [], [], list[bytes]()
+    for piece in pieces:
+        if isinstance(piece.events, bytes):
+            yield [piece.partition], [], piece.events
+        else:
+            names.append(piece.partition)
+            starts.append(len(joined))
+            joined += piece.events
+    if joined:
+        yield names, starts[1:], joined

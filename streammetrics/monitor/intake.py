@@ -38,11 +38,12 @@ class Parsed(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """`times` are those of the events taken. `letters` are reasons and events, of the last refused."""
+    """`times` are of the events taken. `letters` are the last refused: place, reason, event."""
 
     times: Ints
     rejected: int
-    letters: list[tuple[str, bytes]]
+    letters: list[tuple[int, str, bytes]]
+    refused_rows: list[int]
 
 
 def _job_of(model: Model, feed: str) -> Job:
@@ -153,7 +154,7 @@ class Intake:
         ]
         letters += [(bad.index, bad.reason, bad.raw) for bad in events.malformed(MOST_DEAD_LETTERS)]
         taken = times[-1] if len(times) == 2 else np.concatenate(times)
-        return Outcome(taken, len(events) - len(taken), [each[1:] for each in sorted(letters)])
+        return Outcome(taken, len(events) - len(taken), sorted(letters), [r for r, _ in refused])
 
     def _sift(
         self, add: Callable[[Ints], None], rows: Ints, events: Events

@@ -19,7 +19,10 @@ _kafka = import_extra("confluent_kafka", "kafka")
 _Error, _Message = _kafka.KafkaError, _kafka.Message
 
 _ADDRESS = re.compile(r"kafka://([^/@?#\s]*)/([A-Za-z0-9._-]+)", re.I)
-_MOST_MESSAGES = 50_000
+_MOST_MESSAGES = 100_000
+_MOST_BYTES = 8 << 20
+# Too few live messages to wake the garbage collector, which would cost six times the reading.
+_AT_ONCE = 500
 _REQUEST_TIMEOUT = 2.0
 _RETRY = 0.25
 _DEFAULTS = {
@@ -89,6 +92,7 @@ class KafkaSource:
         self._error: str | None = None
         self._cause: str | None = None
         self._next_survey = 0.0
+        self._bytes = 0
         hooks = {"error_cb": self._hear_error, "logger": self}
         try:
             self._consumer = _kafka.Consumer(self._settings | hooks)
@@ -96,20 +100,17 @@ class KafkaSource:
             raise SourceError(f"{self.name} has a bad setting: {self._text(error)}") from None
 
     def poll(self, timeout: float) -> list[Piece]:
+        drained = False
         try:
             if time.monotonic() >= self._next_survey:
                 self._survey()
-            # `consume` waits for its full count, so it is asked to wait for just one.
-            messages = self._consumer.consume(1, timeout)
-            messages += self._consumer.consume(_MOST_MESSAGES, 0) if messages else []
+            drained = self._consume(timeout)
         except _kafka.KafkaException as error:
-            self._error, messages = self._text(error), []
-        for number, run in groupby(messages, _Message.partition):
-            self._take(number, list(run))
+            self._error = self._text(error)
         for number, partition in self._partitions.items():
             if partition.out_of_range and not self._error:
                 self._recover(number, partition)
-        self._status = self._measure(drained=len(messages) <= _MOST_MESSAGES)
+        self._status = self._measure(drained)
         return list(self._pieces())
 
     def committed(self, positions: Positions) -> None:
@@ -129,6 +130,21 @@ class KafkaSource:
     def log(self, level: int, message: str, *arguments: Any) -> None:
         """Take librdkafka's log lines, which would otherwise flood stderr during an outage."""
         _log.debug("%s", self._text(message % arguments))
+
+    def _consume(self, timeout: float) -> bool:
+        """Take messages into their partitions, and say whether that was all of them."""
+        count, self._bytes = 0, 0
+        # `consume` waits for its full count, so it is asked to wait for just one.
+        messages = self._consumer.consume(1, timeout)
+        while messages:
+            for number, run in groupby(messages, _Message.partition):
+                self._take(number, list(run))
+            count += len(messages)
+            if count >= _MOST_MESSAGES or self._bytes >= _MOST_BYTES:
+                return False
+            del messages
+            messages = self._consumer.consume(min(_AT_ONCE, _MOST_MESSAGES - count), 0)
+        return True
 
     def _survey(self) -> None:
         """Learn whether the cluster answers, and take on any new partitions."""
@@ -186,7 +202,9 @@ class KafkaSource:
         if partition.out_of_range:
             return
         values = list(map(_Message.value, messages))
-        partition.events += values if all(values) else [value or b"" for value in values]
+        values = values if all(values) else [value or b"" for value in values]
+        partition.events += values
+        self._bytes += sum(map(len, values))
         partition.offset, partition.time = messages[-1].offset() + 1, messages[-1].timestamp()[1]
         partition.at_end, partition.moved = False, True
 

@@ -33,7 +33,7 @@ def test_a_backlog_comes_in_bounded_polls_and_is_not_caught_up(kafka, monkeypatc
     kafka.send(topic, numbered(0, 100))
     with reading(kafka, topic) as reader:
         status = reader.until(lambda _: reader.events)
-    assert len(reader.events) <= 11
+    assert len(reader.events) <= 10
     assert (status.caught_up, status.lag) == ({"0": False}, 100 - len(reader.events))
 
 

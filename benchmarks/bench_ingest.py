@@ -1,0 +1,136 @@
+"""The monitor against a hand-written river consumer, on a backlog of generated clicks.
+
+Both read the same JSON events, from a file and from Kafka, and keep a confusion matrix, a log loss
+and an AUC for each of 20 campaigns in each minute. The monitor also keeps totals, judges its
+default alerts and commits to disk, and its time runs from opening a new store to closing it. The
+peer is `json.loads` and river, in memory. It is tuned: methods are looked up once for each window
+and key, the garbage collector is off, and Kafka is read in batches, with the monitor's own fetch
+settings and no group to join.
+
+The broker is librdkafka's mock in this process, unless STREAMMETRICS_TEST_KAFKA names a real one.
+The mock keeps 5 MiB of a partition, which is why there are so many.
+"""
+
+import gc
+import json
+import tempfile
+import time
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+from river import metrics
+
+from benchmarks.harness import race, versus
+from streammetrics.io.generated import click_feed
+from streammetrics.monitor.config import Config, Model
+from streammetrics.monitor.engine import Monitor
+from tests.servers import kafka_cluster
+
+EVENTS = 2_000_000
+EVENTS_A_WINDOW = 200_000
+PARTITIONS = 48
+START = 1_735_689_600
+THRESHOLD = 0.05
+
+
+def generated_events(count):
+    clicks, scores = click_feed(count, seed=0)
+    campaigns = np.random.default_rng(0).integers(20, size=count).tolist()
+    times = (START + np.arange(count) * 60_000 // EVENTS_A_WINDOW / 1000).tolist()
+    rows = zip(clicks.tolist(), scores.tolist(), campaigns, times, strict=True)
+    return [
+        msgspec.json.encode({"id": i, "time": t, "campaign": f"c{c}", "pctr": p, "click": y})
+        for i, (y, p, c, t) in enumerate(rows)
+    ]
+
+
+def config_of(folder, source=None):
+    model = Model.of(source=source, by="campaign", time="time", threshold=THRESHOLD)
+    return Config(state=folder, models=(model,))
+
+
+def monitor_reading(source, parent):
+    folder = Path(tempfile.mkdtemp(dir=parent))
+    with Monitor(config_of(folder, source)) as monitor:
+        while monitor.health()["models"][0]["feeds"][0]["lag"] != 0:
+            time.sleep(0.02)
+    return folder
+
+
+def river_reading(batches):
+    states, updates, loads = {}, {}, json.loads
+    gc.disable()
+    for batch in batches:
+        for text in batch:
+            event = loads(text)
+            key = event["time"] // 60, event["campaign"]
+            if (found := updates.get(key)) is None:
+                states[key] = metrics.ConfusionMatrix(), metrics.LogLoss(), metrics.ROCAUC()
+                found = updates[key] = [metric.update for metric in states[key]]
+            count, lose, rank = found
+            y, p = event["click"] == 1, event["pctr"]
+            count(y, p >= THRESHOLD)
+            lose(y, p)
+            rank(y, p)
+    gc.enable()
+    return states
+
+
+def file_lines(path):
+    with path.open() as file:
+        yield file
+
+
+def kafka_values(address, topic, count):
+    settings = {"fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 100, "enable.auto.commit": False}
+    consumer = Consumer({"bootstrap.servers": address, "group.id": "peer"} | settings)
+    consumer.assign([TopicPartition(topic, n, OFFSET_BEGINNING) for n in range(PARTITIONS)])
+    while count:
+        messages = consumer.consume(min(count, 500), 1)
+        count -= len(messages)
+        yield [message.value().decode() for message in messages]  # `loads` is quicker on text
+    consumer.close()
+
+
+def assert_same(folder, states):
+    with Monitor(config_of(folder)) as monitor:
+        assert monitor.total().count == sum(matrix.n_samples for matrix, *_ in states.values())
+        for (minute, campaign), (matrix, loss, auc) in states.items():
+            ours = monitor.total(start=minute * 60, end=minute * 60 + 60, slice=campaign)
+            classes = False, True
+            assert ours.confusion_matrix().tolist() == [
+                [matrix[y][guess] for guess in classes] for y in classes
+            ]
+            assert ours.log_loss() == pytest.approx(loss.get())
+            low, high = ours.roc_auc_bounds()
+            assert low - 1e-9 <= auc.get() <= high + 1e-9
+
+
+def compared(path, source, batches, folder, count):
+    contenders = {
+        "ours": lambda: monitor_reading(source, folder),
+        "river": lambda: river_reading(batches()),
+    }
+    seconds, results = race(contenders, rounds=2)
+    assert_same(results["ours"], results["river"])
+    return versus(path, count, seconds["ours"], "json.loads + river", seconds["river"], 5)
+
+
+def run(count=EVENTS):
+    events = generated_events(count)
+    with tempfile.TemporaryDirectory() as folder, kafka_cluster() as kafka:
+        log, topic = Path(folder, "events.jsonl"), kafka.new_topic(PARTITIONS)
+        log.write_bytes(b"\n".join(events) + b"\n")
+        kafka.send(topic, events)
+        del events
+        yield compared("monitor, from a file", str(log), lambda: file_lines(log), folder, count)
+        yield compared(
+            "monitor, from Kafka",
+            kafka.url(topic),
+            lambda: kafka_values(kafka.address, topic, count),
+            folder,
+            count,
+        )
