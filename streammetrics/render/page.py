@@ -125,10 +125,15 @@ def _hash(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
+def headlines(report: Report) -> list[str]:
+    """The few figures to show first, of those that are defined."""
+    defined = [name for name in _HEADLINES if math.isfinite(report.figures.get(name, math.nan))]
+    return defined[:MOST_TILES]
+
+
 def _tiles(report: Report) -> str:
     described, tiles = report.described, []
-    defined = [name for name in _HEADLINES if math.isfinite(report.figures.get(name, math.nan))]
-    for name in defined[:MOST_TILES]:
+    for name in headlines(report):
         interval = text.span(report.intervals.get(name, (math.nan, math.nan)))
         body = (
             f'<span class="sm-quiet">{markup.safe(described[name].title)}</span>'

@@ -73,7 +73,7 @@ def matrix_spec(matrix: Matrix) -> Spec:
     size = len(names)
     told = [
         [
-            f"Actual: {_literal(actual)}<br>Predicted: {_literal(predicted)}<br>"
+            f"Actual: {literal(actual)}<br>Predicted: {literal(predicted)}<br>"
             f"{cells[row][column]} ({shares[row, column]:.1%} of the class)"
             for column, predicted in enumerate(names)
         ]
@@ -109,7 +109,7 @@ def matrix_spec(matrix: Matrix) -> Spec:
     # Cells sit at numbered places, or Plotly would take some names for numbers or dates.
     axis = {
         "tickvals": list(range(size)),
-        "ticktext": [_literal(text.shortened(name, 22)) for name in names],
+        "ticktext": [literal(text.shortened(name, 22)) for name in names],
         "showgrid": False,
         "showline": False,
         "ticks": "",
@@ -130,14 +130,15 @@ def _spec(key: str, title: str, caption: str, size: str, data: list[Spec], layou
     return jsonable(told | {"data": data, "layout": layout})
 
 
-def _literal(words: str) -> str:
+def literal(words: str) -> str:
+    """Words that Plotly shows as they are."""
     return text.printable(words).translate(_ESCAPES)
 
 
 def _axis(axis: Axis, columns: list[Any]) -> Spec:
     """Plotly has no logit axis, so that one is linear underneath."""
     kind = {"time": "date", "log": "log"}.get(axis.scale, "linear")
-    spec: Spec = {"title": {"text": _literal(axis.title)}, "type": kind}
+    spec: Spec = {"title": {"text": literal(axis.title)}, "type": kind}
     if axis.limits:
         spec["range"] = axis.limits
     if axis.scale in ("log", "logit"):
@@ -151,7 +152,7 @@ def _traces(line: Line, chart: Chart) -> list[Spec]:
     x, y, is_guide = line.x, line.y, line.colour is None
     common: Spec = {"meta": {"colour": line.colour}, "legendgroup": line.name}
     trace = common | {
-        "name": _literal(line.name),
+        "name": literal(line.name),
         "mode": _MODES.get(line.shape, "lines"),
         "line": {
             "dash": _DASHES[line.dash % len(_DASHES)],

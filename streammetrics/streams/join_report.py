@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 from ..accumulators.report import Report, Table
 from ..core.errors import StreamMetricsError
@@ -33,11 +33,20 @@ _TITLES = {
 _ALWAYS_SHOWN = ("predictions", "matched", "timed_out", "pending", "labels")
 
 
-def _length(seconds: float) -> str:
+def rough_length(seconds: float, form: str = ".3g") -> str:
     for unit, length in (("d", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
-            return f"{seconds / length:.3g} {unit}"
-    return f"{seconds:.3g} s"
+            return f"{seconds / length:{form}} {unit}"
+    return f"{seconds:{form}} s"
+
+
+def fates(counts: Mapping[str, int]) -> list[dict[str, Any]]:
+    """A row for each thing that has become of a join's predictions and labels."""
+    return [
+        {"name": name, "title": title, "count": counts[name]}
+        for name, title in _TITLES.items()
+        if counts[name] or name in _ALWAYS_SHOWN
+    ]
 
 
 def join_report(join: LabelJoin) -> Report:
@@ -54,16 +63,13 @@ def join_report(join: LabelJoin) -> Report:
         "label_lag_seconds": join.label_lag,
         "stalled": join.stalled,
     }
-    fates = [
-        {"name": name, "title": title, "count": counts[name]}
-        for name, title in _TITLES.items()
-        if counts[name] or name in _ALWAYS_SHOWN
-    ]
     title = "Label join" if math.isnan(coverage) else f"Label join ({coverage:.1%} labelled)"
-    report.tables["join_events"] = Table(title, {"title": "Events", "count": "Count"}, fates)
+    report.tables["join_events"] = Table(
+        title, {"title": "Events", "count": "Count"}, fates(counts)
+    )
     if not math.isnan(delays[1.0]):
         rows = [
-            {"quantile": q, "seconds": delay, "share": f"{q:.0%}", "within": _length(delay)}
+            {"quantile": q, "seconds": delay, "share": f"{q:.0%}", "within": rough_length(delay)}
             for q, delay in delays.items()
         ]
         columns = {"share": "Labels", "within": "Came within"}
@@ -76,7 +82,7 @@ def _notes(join: LabelJoin, counts: dict[str, int]) -> Iterator[str]:
     timeout = join.settings["timeout"]
     if join.stalled:
         yield (
-            f"The label feed is {_length(join.label_lag)} behind the predictions and may have "
+            f"The label feed is {rough_length(join.label_lag)} behind the predictions and may have "
             f"stalled. {counts['pending']:,} predictions stay pending until it moves."
         )
     elif counts["pending"]:
