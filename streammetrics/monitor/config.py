@@ -119,6 +119,7 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     """
 
     name: str = "default"
+    description: str = ""  # shown on the dashboard
     job: Any = msgspec.field(default_factory=Job)
     by: tuple[str, ...] = ()
     max_slices: int = 1000

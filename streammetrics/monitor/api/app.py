@@ -10,7 +10,7 @@ from starlette.types import ASGIApp
 
 from streammetrics import __version__
 from streammetrics.core.errors import MergeError, StreamMetricsError
-from streammetrics.monitor.api import reading, status, writing
+from streammetrics.monitor.api import dashboard, reading, status, writing
 from streammetrics.monitor.api.bodies import RETRY_SOON, Bodies
 from streammetrics.monitor.api.guards import Guard, refusal
 from streammetrics.monitor.api.pages import page_routes
@@ -49,7 +49,7 @@ def create_app(monitor: Monitor, webhook: Webhook | None = None) -> ASGIApp:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.monitor, app.state.webhook, app.state.bodies = monitor, webhook, Bodies()
-    for router in (writing.router, reading.router, status.router):
+    for router in (writing.router, reading.router, status.router, dashboard.router):
         app.include_router(router)
     app.router.routes.extend(page_routes())
     for kind in _STATUSES:

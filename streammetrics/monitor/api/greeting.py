@@ -32,14 +32,19 @@ def greeting(monitor: Monitor, url: str) -> str:
     return "\n".join(lines)
 
 
-def _first_steps(monitor: Monitor, url: str) -> Iterator[str]:
-    model, *others = monitor.config.models
-    yield "\nNo events have come yet. Post them as JSON Lines, or as a JSON array:"
-    query = [f"model={model.name}"] * bool(others) + ["feed=predictions"] * bool(model.join)
+def curl_command(monitor: Monitor, model: Model, url: str) -> str:
+    """A command that posts a model its first events."""
+    has_others = len(monitor.config.models) > 1
+    query = [f"model={model.name}"] * has_others + ["feed=predictions"] * bool(model.join)
     target = shlex.quote(f"{url}/api/events?{'&'.join(query)}".rstrip("?"))
     token = f' -H "Authorization: Bearer ${TOKEN_VARIABLE}"' if monitor.config.token else ""
     body = shlex.quote(json.dumps(_example(model))) if _is_simple(model) else "@events.jsonl"
-    yield f"  curl {target}{token} --data-binary {body}"
+    return f"curl {target}{token} --data-binary {body}"
+
+
+def _first_steps(monitor: Monitor, url: str) -> Iterator[str]:
+    yield "\nNo events have come yet. Post them as JSON Lines, or as a JSON array:"
+    yield f"  {curl_command(monitor, monitor.config.models[0], url)}"
     yield "Or follow a file or a broker:  streammetrics serve events.jsonl"
     yield "Or see it on generated data:   streammetrics demo --live"
 

@@ -36,14 +36,14 @@ def page_routes() -> list[Route]:
     folders = [
         ("/assets", _MONITOR.parent / "render/assets"),
         ("/assets", _MONITOR / "api/assets"),
-        ("/static", _MONITOR / "dashboard"),
-        ("", _MONITOR / "dashboard"),
+        ("/assets", _MONITOR / "dashboard/assets"),
     ]
     for prefix, folder in folders:
         for path in folder.rglob("*"):
             if path.suffix in _TYPES:
                 files[f"{prefix}/{path.relative_to(folder).as_posix()}"] = path.read_bytes
-    pages = {"/": _MONITOR / "dashboard/index.html", "/docs": _MONITOR / "api/assets/docs.html"}
+    pages = {"/": _MONITOR / "dashboard/assets/index.html"}
+    pages["/docs"] = _MONITOR / "api/assets/docs.html"
     return [
         *(_route(url, path.suffix, path.read_bytes) for url, path in pages.items()),
         *(_route(url, Path(url).suffix, read) for url, read in files.items()),

@@ -15,7 +15,7 @@ from streammetrics.streams.times import SECOND, duration, instant, spelt
 router = APIRouter(tags=["Status"])
 
 
-def _health(request: Request) -> dict[str, Any]:
+def health_of(request: Request) -> dict[str, Any]:
     found, webhook = request.app.state.monitor.health(), request.app.state.webhook
     if webhook is not None and (error := webhook.error):
         found |= {"ok": False, "problems": [*found["problems"], f"The webhook fails: {error}."]}
@@ -25,7 +25,7 @@ def _health(request: Request) -> dict[str, Any]:
 @router.get("/api/health")
 def health(request: Request) -> Json:
     """Any `problems`, each feed's lag, and where every event has gone."""
-    return Json(_health(request))
+    return Json(health_of(request))
 
 
 @router.get("/healthz")
@@ -49,7 +49,7 @@ def metrics(
     last: Annotated[str, Query(description="The stretch that figures are of.")] = "15m",
 ) -> Response:
     """Recent figures, lag and event accounting, for Prometheus."""
-    families, found = Families(), _health(request)
+    families, found = Families(), health_of(request)
     for model in found["models"]:
         _add_figures(families, monitor, model["name"], last)
         _add_model(families, model)

@@ -1,0 +1,29 @@
+"""The one route that the dashboard's page polls. Its shape follows the page, so /docs omits it."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from pydantic import FiniteFloat
+
+from streammetrics.monitor.api.greeting import curl_command
+from streammetrics.monitor.api.selection import Json, Selection, TheMonitor
+from streammetrics.monitor.api.status import health_of
+from streammetrics.monitor.dashboard.view import Choice, usual_range, view
+
+router = APIRouter(prefix="/api", include_in_schema=False)
+
+
+class ViewQuery(Selection):
+    figure: str | None = None
+    threshold: FiniteFloat | None = None
+
+
+@router.get("/dashboard")
+def dashboard(request: Request, monitor: TheMonitor, query: Annotated[ViewQuery, Query()]) -> Json:
+    """With no model it is of the first, and with no range a recent one. `last=all` is all time."""
+    model = monitor.model(query.model or monitor.config.models[0].name)
+    last = query.last or (usual_range(model.window) if query.start is None else None)
+    query.model, query.last = model.name, None if last == "all" else last
+    choice = Choice(*query.chosen(monitor), query.figure, query.threshold)
+    command = curl_command(monitor, model, str(request.base_url).rstrip("/"))
+    return Json(view(monitor, health_of(request), choice) | {"last": last, "first_steps": command})

@@ -1,0 +1,44 @@
+// Asks for the view again and again, one request at a time, and says how that is going.
+
+import { get, request } from "./address.js";
+
+const EVERY_MS = 2000;
+const PATIENCE_MS = 60_000;
+const REST = 4; // times as long as an answer took, so that a heavy view cannot hog the monitor
+
+let timer, pending, listeners;
+
+export function poll(onView, onFault) {
+  listeners = { onView, onFault };
+  document.addEventListener("visibilitychange", () => document.hidden || isPaused() || refresh());
+  refresh();
+}
+
+export const isPaused = () => get("paused") !== null;
+
+export async function refresh() {
+  clearTimeout(timer);
+  pending?.abort();
+  const own = (pending = new AbortController());
+  const began = performance.now();
+  const { view, fault } = await ask(AbortSignal.any([own.signal, AbortSignal.timeout(PATIENCE_MS)]));
+  if (own.signal.aborted) return;
+  // Asking again with no token would only bring the browser's prompt back every few seconds.
+  if (fault?.status !== 401) {
+    const wait = fault ? EVERY_MS : Math.max(EVERY_MS, REST * (performance.now() - began));
+    timer = setTimeout(() => document.hidden || (view && isPaused()) || refresh(), wait);
+  }
+  if (view) listeners.onView(view);
+  else listeners.onFault(fault);
+}
+
+async function ask(signal) {
+  try {
+    const response = await fetch(request(), { signal });
+    if (response.ok) return { view: await response.json() };
+    const { detail } = await response.json().catch(() => ({}));
+    return { fault: { status: response.status, detail } };
+  } catch {
+    return { fault: { status: 0 } };
+  }
+}

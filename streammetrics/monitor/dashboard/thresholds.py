@@ -1,0 +1,73 @@
+"""The stops of the threshold slider, each with its confusion matrix, so that it moves at once."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...accumulators.binary import BinaryMetrics
+from ...accumulators.report import Report
+from ...formulas import confusion, ranking
+from ...formulas.bins import Bins
+from ...render import text
+from ...render.chart import score_axis, stretched, unstretched
+from ...render.sheets import row_shares
+
+STOPS = 150
+_FIGURES = {
+    "precision": confusion.precision,
+    "recall": confusion.recall,
+    "f1": confusion.fbeta,
+    "false_positive_rate": confusion.false_positive_rate,
+}
+
+
+def slider(report: Report, asked: float | None) -> dict[str, Any] | None:
+    """None, unless the state is a binary classifier's. Its own threshold and `asked` are stops."""
+    state = report.state
+    if not isinstance(state, BinaryMetrics):
+        return None
+    bins, own = state.bins(), state.threshold
+    if not len(bins.low):
+        return None
+    given = [each for each in (own, asked) if each is not None and math.isfinite(each)]
+    stops = []
+    for threshold in sorted({*_round_scores(bins, state.score_type), *given}):
+        if threshold == own:  # counted exactly, and not from bins
+            used, counts = state.threshold_used, state.confusion_matrix().ravel().tolist()
+        else:
+            used, counts, _ = ranking.confusion_at(bins, threshold)
+        stops.append(
+            {
+                "threshold": threshold,
+                "used": None if used == threshold else f"{used:.6g}",
+                "cells": text.amounts(counts),
+                "shares": row_shares(np.reshape(counts, (2, 2))).ravel().round(2),
+                "figures": [text.number(formula(*counts)) for formula in _FIGURES.values()],
+            }
+        )
+    labels = report.matrix.labels if report.matrix else ["negative", "positive"]
+    return {
+        "own": own,
+        "stops": stops,
+        "labels": [text.shortened(text.label(label), 22) for label in labels],
+        "figures": [state.FIGURES[name].title for name in _FIGURES],
+    }
+
+
+def _round_scores(bins: Bins, score_type: str) -> list[float]:
+    """Evenly along the axis that the charts use, in no more digits than tell them apart."""
+    scale = score_axis("", bins, score_type).scale
+    places = stretched(np.r_[bins.low, bins.high[-1]], scale)
+    places = places[np.isfinite(places)]
+    if not len(places):
+        return []
+    shares = np.linspace(0, 1, STOPS)
+    scores = unstretched((1 - shares) * places.min() + shares * places.max(), scale)
+    gaps = np.abs(np.gradient(scores)).tolist()
+    return [
+        round(score, -math.floor(math.log10(gap))) if 0 < gap < math.inf else score
+        for score, gap in zip(scores.tolist(), gaps, strict=True)
+    ]

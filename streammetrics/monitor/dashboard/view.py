@@ -1,0 +1,137 @@
+"""Everything that the dashboard shows of one model, range and slice, as plain data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ...accumulators.binary import BinaryMetrics
+from ...accumulators.report import Report, jsonable
+from ...render import text
+from ...render.curves import models_of
+from ...render.page import headlines
+from ...render.specs import Spec, matrix_spec, score_specs
+from ...streams.times import duration
+from ..engine import Monitor
+from . import tables
+from .thresholds import slider
+from .timeline import time_charts
+from .verdict import alert_rows, verdict
+
+RANGES = ("15m", "1h", "6h", "1d", "7d", "30d")
+ALL_EVENTS = "All events"
+MOST_OVERLAID = 2  # slices in trouble that are drawn beside all events
+_FEWEST_WINDOWS = 60  # in the range that the page opens on
+_COMPARED = ("roc", "precision-recall", "calibration")
+
+
+class Choice(NamedTuple):
+    """`figure` is that of the one chart that the reader chooses, and `threshold` the slider's."""
+
+    model: str
+    start: Any
+    end: Any
+    slice: str | None
+    figure: str | None
+    threshold: float | None
+
+
+def usual_range(window: str | float) -> str:
+    """The shortest range that has enough windows to show a trend.
+
+    >>> usual_range("1m"), usual_range("1h")
+    ('1h', '7d')
+    """
+    enough = _FEWEST_WINDOWS * duration(window)
+    return next((each for each in RANGES if duration(each) >= enough), RANGES[-1])
+
+
+def view(monitor: Monitor, health: Mapping[str, Any], choice: Choice) -> dict[str, Any]:
+    model, stretch = monitor.model(choice.model), choice[:3]
+    own = next(each for each in health["models"] if each["name"] == model.name)
+    alerts = monitor.alerts(*stretch)
+    firing = monitor.alerts(model.name, firing=True)  # the verdict is of now, whatever the range
+    whole = monitor.report(*stretch)
+    report = whole if choice.slice is None else monitor.report(*stretch, choice.slice)
+    found = {
+        "model": model.name,
+        "description": model.description,
+        "models": [{"name": each["name"], "firing": each["firing"]} for each in health["models"]],
+        "ranges": RANGES,
+        "by": " / ".join(model.by),
+        "slice": None if choice.slice is None else text.label(choice.slice),
+        "verdict": verdict(model, own, health["problems"], firing),
+        "firing": alert_rows(firing),
+        "resolved": alert_rows([each for each in alerts if each["until"]]),
+        "received": own["received"],
+        "counted": own["counted"],
+        "count": report.state.count,
+        "slices": tables.slices(whole, firing),
+        "feeds": tables.feeds(model, own, health),
+        "dead_letters": tables.dead_letters(monitor.dead_letters(model.name, tables.MOST_LETTERS)),
+    }
+    if report.state.count:
+        shown = [each for each in alerts if choice.slice in (None, each["slice"])]
+        series = {name: monitor.series(*stretch, key) for name, key in _drawn(choice, shown)}
+        found |= {
+            "notes": _notes(report, choice),
+            "tiles": _tiles(report, [each for each in shown if not each["until"]], choice.slice),
+            "timeline": time_charts(report, series, shown, choice.figure),
+            "charts": _score_charts(report, whole, choice.threshold),
+            "slider": slider(report, choice.threshold),
+            "tables": tables.details(report),
+        }
+        if not found["slider"] and report.matrix is not None and report.matrix.labels:
+            found["charts"].append(matrix_spec(report.matrix))
+    return jsonable(found)
+
+
+def _drawn(choice: Choice, alerts: Sequence[Mapping[str, Any]]) -> list[tuple[str, str | None]]:
+    """The name and slice of each line: all events, and the chosen slice or those in trouble."""
+    troubled = dict.fromkeys(each["slice"] for each in alerts if each["slice"] is not None)
+    slices = list(troubled)[:MOST_OVERLAID] if choice.slice is None else [choice.slice]
+    return [(ALL_EVENTS, None), *((_legend(each), each) for each in slices)]
+
+
+def _legend(slice: str) -> str:
+    name = text.shortened(text.label(slice), 40)
+    return f"{name} (slice)" if name == ALL_EVENTS else name
+
+
+def _notes(report: Report, choice: Choice) -> list[str]:
+    """A monitor has its own names for how many bins are kept."""
+    of_total = "max_bins" if choice.start is None and choice.end is None else "window_bins"
+    setting = of_total if choice.slice is None else "slice_bins"
+    return [note.replace("(max_bins)", f"({setting})") for note in report.notes]
+
+
+def _tiles(
+    report: Report, firing: Sequence[Mapping[str, Any]], slice: str | None
+) -> list[dict[str, Any]]:
+    troubled = {each["figure"] for each in firing if each["slice"] == slice}
+    tiles = [
+        {
+            "title": report.described[name].title,
+            "value": text.number(report.figures[name]),
+            "detail": text.span(report.intervals.get(name, (math.nan, math.nan))),
+            "firing": name in troubled,
+        }
+        for name in headlines(report) or list(report.figures)[:3]
+    ]
+    rate = report.figures.get("actual_rate", math.nan)
+    events = {"title": "Events", "value": f"{report.state.count:,}", "firing": "count" in troubled}
+    return [*tiles, events | {"detail": "" if math.isnan(rate) else f"{100 * rate:.3g}% positive"}]
+
+
+def _score_charts(report: Report, whole: Report, threshold: float | None) -> list[Spec]:
+    """They mark the slider's threshold, and set a slice beside all events."""
+    state = report.state
+    if not isinstance(state, BinaryMetrics):
+        return score_specs(models_of(report))
+    specs = score_specs({"": state if threshold is None else state.with_threshold(threshold)})
+    if report is whole:
+        return specs
+    states = {ALL_EVENTS: whole.state, _legend(report.details["slice"]): report.state}
+    both = {spec["key"]: spec for spec in score_specs(states) if spec["key"] in _COMPARED}
+    return [both.get(spec["key"], spec) for spec in specs]
