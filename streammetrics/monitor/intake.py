@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,13 +27,15 @@ _OPTIONAL = ("by", "weight", "observable")  # an event may lack these, so they n
 _REFUSALS = (ValueError, TypeError, OverflowError, pa.ArrowException)
 _TRIES, _PARTS = 3, 16
 
+Refused = Sequence[tuple[int, Exception | str]]  # rows, each with its fault
+
 
 class Parsed(NamedTuple):
     """Without `fields`, none could be found, and `problem` says why."""
 
     events: Events
     fields: dict[str, str]
-    cleaned: Cleaned | None = None  # None if some event is bad
+    cleaned: Cleaned | None = None  # unless that is still to do, or some event is bad
     problem: str = ""
 
 
@@ -71,18 +73,18 @@ class Intake:
 
     def parse(self, events: bytes | list[bytes]) -> Parsed:
         """The part of the work that is safe on any thread."""
-        return self._parsed(lambda: self._parser.parse(events))
+        return self._parsed(lambda: self._parser.parse(events), clean=True)
 
     def parse_body(self, body: bytes) -> Parsed:
-        return self._parsed(lambda: self._parser.parse_body(body))
+        return self._parsed(lambda: self._parser.parse_body(body), clean=False)
 
-    def _parsed(self, parse: Callable[[], Events]) -> Parsed:
+    def _parsed(self, parse: Callable[[], Events], clean: bool) -> Parsed:
         with self._finding:
             if not self.fields and (problem := self._find(events := parse())):
                 return Parsed(events, {}, problem=problem)
         parsed = Parsed(parse(), self.fields)
         with contextlib.suppress(*_REFUSALS):
-            return parsed._replace(cleaned=self._clean(parsed.events.batch))
+            return parsed._replace(cleaned=self._clean(parsed.events.batch) if clean else None)
         return parsed
 
     def _find(self, events: Events) -> str | None:
@@ -128,32 +130,50 @@ class Intake:
             raise error.at(position) from None
         raise StreamMetricsError("The times are spelt in several ways.")  # so the rows are split
 
+    def _add(self, cleaned: Cleaned, size: int, state: Any, wall: int) -> Ints:
+        stamps = cleaned["time"] if "time" in cleaned else np.full(size, wall, "M8[us]")
+        self._job.count(state, cleaned | {"time": stamps})
+        return stamps.view(np.int64)
+
+    def count_together(self, several: list[Parsed], state: Any, wall: int) -> list[Outcome]:
+        """`count` for each, but as one batch if all are sound: a batch has a fixed cost."""
+        if len(several) > 1 and all(each.fields for each in several):
+            batches = [each.events.batch for each in several]
+            with contextlib.suppress(*_REFUSALS):
+                whole = pa.concat_batches(batches)
+                times = self._add(self._clean(whole), len(whole), state, wall)
+                parts = np.split(times, np.cumsum([*map(len, batches)])[:-1])
+                return [
+                    self._outcome(each.events, own, [])
+                    for each, own in zip(several, parts, strict=True)
+                ]
+        return [self.count(each, state, wall) for each in several]
+
     def count(self, parsed: Parsed, state: Any, wall: int) -> Outcome:
         """Add every event that the state takes."""
         events, times = parsed.events, [np.empty(0, np.int64)]
         size = len(events) - events.malformed_count
 
-        def add(cleaned: Cleaned, size: int) -> None:
-            stamps = cleaned["time"] if "time" in cleaned else np.full(size, wall, "M8[us]")
-            self._job.count(state, cleaned | {"time": stamps})
-            times.append(stamps.view(np.int64))
-
         def add_rows(rows: Ints) -> None:
-            if len(rows) == size and parsed.cleaned is not None:
-                return add(parsed.cleaned, size)
-            add(self._clean(events.batch.take(rows)), len(rows))
+            if len(rows) < size:
+                cleaned = self._clean(events.batch.take(rows))
+            else:
+                cleaned = parsed.cleaned or self._clean(events.batch)
+            times.append(self._add(cleaned, len(rows), state, wall))
 
-        refused: list[tuple[int, Exception | str]]
+        refused: Refused
         if parsed.fields:
             refused = sorted(self._sift(add_rows, np.arange(size), events), key=lambda r: r[0])
         else:
             refused = [(row, parsed.problem) for row in range(size)[-MOST_DEAD_LETTERS:]]
+        return self._outcome(events, np.concatenate(times), refused)
+
+    def _outcome(self, events: Events, taken: Ints, refused: Refused) -> Outcome:
         letters = [
             (events.index(row), self._reason(error), events.raw(row))
             for row, error in refused[-MOST_DEAD_LETTERS:]
         ]
         letters += [(bad.index, bad.reason, bad.raw) for bad in events.malformed(MOST_DEAD_LETTERS)]
-        taken = times[-1] if len(times) == 2 else np.concatenate(times)
         return Outcome(taken, len(events) - len(taken), sorted(letters), [r for r, _ in refused])
 
     def _sift(

@@ -1,0 +1,129 @@
+"""Feeding a real monitor process while killing it with SIGKILL at random moments."""
+
+import contextlib
+import json
+import multiprocessing
+import random
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import httpx
+
+from streammetrics.monitor.config import Config, Model
+from tests.monitor.feeds import Clicks
+from tests.servers import free_port, wait_until
+
+EXACT = ("count", "skipped", "confusion_matrix", "roc_auc", "roc_auc_bounds", "average_precision")
+MALFORMED = b'{"label": 1, "sco'
+
+
+def _serve(config, log):
+    from tests.monitor.victim import serve
+
+    serve(config, log)
+
+
+def _append(path, events):
+    """In two writes, so that the monitor may find half a line."""
+    text = b"".join(event + b"\n" for event in events)
+    with path.open("ab", buffering=0) as file:
+        file.write(text[:-9])
+        time.sleep(0.002)
+        file.write(text[-9:])
+
+
+def _post(client, events):
+    """Until it is answered, as a careful client does."""
+    request = {"content": b"\n".join(events), "headers": {"Idempotency-Key": events[0][7:19]}}
+    while True:
+        with contextlib.suppress(httpx.TransportError):
+            return client.post("/api/events", **request).raise_for_status()
+        time.sleep(0.005)
+
+
+def _feed(source, folder, client, broker):
+    """The model's settings, and a function that sends some events."""
+    events, labels = folder / "events.jsonl", folder / "labels.jsonl"
+    if source == "http":
+        return {}, lambda some: _post(client, some)
+    if source == "file":
+        return {"source": str(events)}, lambda some: _append(events, some)
+    if source == "join":
+        join = {"timeout": "2m", "on_timeout": "unknown", "source": str(labels)}
+        settings = {"source": str(events), "join": join}
+        return settings, lambda some: [_append(file, some) for file in (events, labels)]
+    topic = broker.new_topic()
+    return {"source": broker.url(topic)}, lambda some: broker.send(topic, some)
+
+
+def figures(report):
+    slices = {row["name"]: (row["count"], row["actual_rate"]) for row in report["slices"]}
+    return {name: report[name] for name in EXACT} | {"slices": slices}
+
+
+def reported(path):
+    command = [sys.executable, "-m", "streammetrics", "report", path, "--by", "campaign"]
+    done = subprocess.run([*command, "--format", "json"], capture_output=True, check=True)
+    return figures(json.loads(done.stdout))
+
+
+def survive(source, folder, clicks, kills, broker=None, seed=0):
+    """The monitor's figures in the end, and the counts that it showed just before each kill.
+
+    Each life is sent its share of the events, with a malformed one in every batch, and dies at a
+    random moment: a few while they start, and the others while events flow.
+    """
+    folder, chance, port = Path(folder), random.Random(seed), free_port()
+    client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False)
+    settings, send = _feed(source, folder, client, broker)
+    model = Model.of(time="ts", by="campaign", idle="0.2s", **settings)
+    config = Config(state=folder / "state", port=port, models=(model,))
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["tests.monitor.victim"])
+    lines, allowed = clicks.lines().splitlines(), threading.Semaphore(0)
+    size = -(-len(lines) // (10 * kills))
+    batches = [[*lines[start : start + size], MALFORMED] for start in range(0, len(lines), size)]
+
+    def produce():
+        for batch in batches:
+            allowed.acquire()
+            send(batch)
+            time.sleep(0.04)
+        if source == "join":  # later labels end the last waits
+            _append(
+                folder / "labels.jsonl",
+                Clicks.generate(5, 1, 10**6, first_id=10**9).lines().split(),
+            )
+
+    def health():
+        with contextlib.suppress(httpx.TransportError):
+            return client.get("/api/health").json()["models"][0]
+        assert process.is_alive(), (folder / "log").read_text()
+
+    producer, seen = threading.Thread(target=produce, daemon=True), []
+    producer.start()
+    for life in range(kills + 1):
+        process = context.Process(target=_serve, args=(config, folder / "log"))
+        process.start()
+        try:
+            allowed.release(10)
+            if life == kills:
+                producer.join(120)
+                wait_until(lambda: (found := health()) and found["counted"] >= len(clicks), 120)
+                wait_until(lambda: health()["feeds"][0]["rejected"] >= len(batches))
+                assert health()["feeds"][0]["received"] == len(clicks) + len(batches)
+                windows = client.get("/api/report", params={"start": "2000-01-01"}).json()
+                assert windows["count"] == len(clicks)
+                return figures(client.get("/api/report").json()), seen
+            if life % 5 == 1:
+                time.sleep(chance.uniform(0, 0.15))
+            else:
+                wait_until(health, 120)
+                time.sleep(chance.uniform(0, 0.7))
+                seen.append(health()["counted"])
+        finally:
+            process.kill()
+            process.join()

@@ -1,0 +1,66 @@
+import pytest
+
+from streammetrics.io.job import Job
+from streammetrics.monitor.config import Config, ConfigError, Model
+
+WHOLE = """
+token = "${MONITOR_SECRET}"
+
+[models.ctr]
+source = "kafka://127.0.0.1:9092/impressions"
+source_settings = { "sasl.password" = "${MONITOR_SECRET}" }
+score = "model.pctr"
+threshold = 0.05
+by = ["campaign", "device"]
+alerts = ["roc_auc falls 0.03", { kind = "limit", figure = "recall", below = 0.8 }]
+join = { source = "clicks.jsonl", timeout = "30m", on_timeout = "negative" }
+
+[models.spam]
+pos_label = "spam"
+"""
+
+
+def read(tmp_path, text):
+    (path := tmp_path / "monitor.toml").write_text(text)
+    return Config.from_toml(path)
+
+
+def test_a_file_describes_several_models_and_shows_no_secret(tmp_path, monkeypatch):
+    monkeypatch.setenv("MONITOR_SECRET", "hunter2")
+    config = read(tmp_path, WHOLE)
+    ctr, spam = config.models
+    assert config.token == ctr.feeds["predictions"].settings["sasl.password"] == "hunter2"
+    assert ctr.feeds["labels"].source == str(tmp_path / "clicks.jsonl")
+    assert config.state.parent == tmp_path
+    assert ctr.template().settings["by"] == ("campaign", "device")
+    assert spam.template().settings["pos_label"] == "spam"
+    assert "hunter2" not in repr((config, ctr.feeds, ctr.join))
+
+
+def test_a_job_may_bring_the_slices_and_windows():
+    model = Model(job=Job(by="site", time="ts", window="5m"))
+    assert (model.by, model.time, model.window) == (("site",), "ts", "5m")
+    assert type(model.template()).__name__ == "Sliced"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[models.a]\ntreshold = 0.1", r"\[models.a\].*Did you mean 'threshold'"),
+        ("label = 'y'", r"go under \[models.NAME\]"),
+        ("[[models]]\nlabel = 'y'", r"headed \[models.NAME\]"),
+        ("[models.a]\nthreshold = 'high'", "threshold: Expected `float"),
+        ("[models.a]\nwindow = '7m'", "must divide a day"),
+        ("[models.a]\nlateness = '1 month'", "lateness is '1 month'"),
+        ("[models.a]\nalerts = ['auc below 0.7']", "'auc' is not a figure"),
+        ("[models.a.join]\ntimeout = '1h'", "Set on_timeout"),
+        ("[models.a.join]\non_timeout = 'unknown'", "needs the setting `timeout`"),
+        ("[models.a.retention]\nhours = '1h'", "at least as long as windows"),
+        ("[models.'a b']", "cannot name a model"),
+        ("token = '${NO_SUCH_VARIABLE}'", "NO_SUCH_VARIABLE is not set"),
+        ("port = ", "line 1|end of document"),
+    ],
+)
+def test_a_fault_is_named_with_its_place(tmp_path, text, message):
+    with pytest.raises(ConfigError, match=f"monitor.toml: .*({message})"):
+        read(tmp_path, text)

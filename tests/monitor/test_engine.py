@@ -1,0 +1,249 @@
+import json
+import sqlite3
+import threading
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+import streammetrics as sm
+from streammetrics.core.errors import MergeError
+from streammetrics.io.events import BodyError
+from streammetrics.monitor import inbox, notices, repeats
+from streammetrics.monitor.errors import ConflictError, DiskFull, Overloaded, StoreError
+from tests.monitor.feeds import START, Clicks, model_health, monitor_of
+from tests.servers import wait_until
+
+CLICKS = Clicks.generate(400, seconds=600)
+
+
+def post(monitor, clicks, **options):
+    return monitor.submit(clicks.lines(), **options).result()
+
+
+def test_with_no_settings_it_takes_obvious_fields_at_their_arrival(tmp_path):
+    with monitor_of(tmp_path, time=None, by=None) as monitor:
+        junk = monitor.submit(b'{"greeting": "hello"}').result()
+        assert "No field is an obvious choice" in junk.errors[0]
+        monitor.submit(b'[{"Clicked": true, "pCTR": 0.7}, {"Clicked": "no", "pCTR": 0.1}]').result()
+        monitor.submit(b'{"pCTR": 0.2}').result()
+        state = monitor.state(start=model_health(monitor)["closed_until"][:10])
+        assert (state.count, state.skipped, state.roc_auc()) == (2, 1, 1.0)
+
+
+def test_a_retry_counts_once_also_after_a_restart(tmp_path):
+    with monitor_of(tmp_path) as monitor:
+        twins = [monitor.submit(CLICKS.lines(), idempotency_key="a") for _ in range(2)]
+        assert [each.result().duplicate for each in twins] == [False, True]
+    with monitor_of(tmp_path) as monitor:
+        again = post(monitor, CLICKS, idempotency_key="a")
+        assert (again.duplicate, again.accepted) == (True, 400)
+        with pytest.raises(ConflictError, match="other events"):
+            post(monitor, CLICKS[:5], idempotency_key="a")
+        with pytest.raises(BodyError):
+            monitor.submit(b'[{"label": 1', idempotency_key="b").result()
+        assert not post(monitor, CLICKS[:5], idempotency_key="b").duplicate
+        assert monitor.state().count == 405
+
+
+def test_bad_events_are_kept_with_reasons_and_the_rest_count(tmp_path):
+    good = {"label": 0, "score": 0.25, "ts": START}
+    faults = {
+        "outside 0 to 1": {"score": 1.5},
+        "not a number": {"score": "high"},
+        "third label": {"label": 2},
+        "'ts' is 'noon'": {"ts": "noon"},
+        "list or an object": {"campaign": [1]},
+    }
+    spellings = [good | {"ts": ts} for ts in ("2025-01-01T00:00:01Z", "1 Jan 2025 00:00:02")]
+    with monitor_of(tmp_path) as monitor:
+        post(monitor, CLICKS)
+    with monitor_of(tmp_path) as monitor:  # which remembers the two labels
+        events = [*(good | fault for fault in faults.values()), good | {"label": -1}]
+        body = "".join(json.dumps(event) + "\n" for event in [*events, good, *spellings])
+        receipt = monitor.submit(body.encode() + CLICKS.lines()).result()
+        assert (receipt.accepted, receipt.rejected) == (403, 6)
+        letters = monitor.dead_letters()[::-1]
+        assert [json.loads(letter["event"]) for letter in letters] == events
+        assert all(reason in each["reason"] for reason, each in zip(faults, letters, strict=False))
+        health = model_health(monitor)
+        assert (health["received"], health["counted"], health["rejected"]) == (809, 803, 6)
+
+
+def test_requests_that_share_a_commit_get_their_own_answers(tmp_path):
+    bodies = [CLICKS[:3].lines(), b"[", CLICKS[:2].lines() + b"x", CLICKS[:3].lines()]
+    for spoiler in (b"", b'{"label": 1, "score": 7, "ts": 0}'):
+        with monitor_of(tmp_path / str(len(spoiler))) as monitor:
+            post(monitor, CLICKS[:1])
+            monitor._ask((gate := threading.Event()).wait)
+            first, cut, mixed, twin, last = [
+                monitor.submit(body, idempotency_key=key)
+                for body, key in zip([*bodies, spoiler], "abcad", strict=True)
+            ]
+            gate.set()
+            receipts = [each.result() for each in (first, mixed, twin, last)]
+            found = [(each.accepted, each.rejected, each.duplicate) for each in receipts]
+            assert found == [(3, 0, False), (2, 1, False), (3, 0, True), (0, bool(spoiler), False)]
+            assert isinstance(cut.exception(), BodyError) and monitor.state().count == 6
+
+
+def test_dead_letters_are_bounded(tmp_path):
+    body = b"".join(b'{"label": 1, "score": %d, "ts": 0}\nx\n' % (2 + n) for n in range(3000))
+    with monitor_of(tmp_path) as monitor:
+        assert monitor.submit(body + CLICKS.lines()).result().rejected == 6000
+        assert len(monitor.dead_letters(limit=10**6)) == notices.MOST_DEAD_LETTERS
+        assert monitor.state().count == 400
+
+
+def test_a_full_disk_refuses_requests_pauses_sources_and_loses_nothing(tmp_path):
+    clicks, path = Clicks.generate(30_000, seconds=600), tmp_path / "events.jsonl"
+    path.write_bytes(clicks[:100].lines())
+    with monitor_of(tmp_path / "state", source=str(path)) as monitor:
+        wait_until(lambda: monitor.state().count == 100)
+        limit = "pragma max_page_count = {}".format
+        monitor._store.writer.execute(limit(1)).fetchall()  # no more than it has
+        with path.open("ab") as file:
+            file.write(clicks[100:15_000].lines())
+        with pytest.raises(DiskFull):
+            post(monitor, clicks[15_000:], idempotency_key="a")
+        health = monitor.health()
+        assert (health["ok"], health["disk_full"], monitor.state().count) == (False, True, 100)
+        monitor._store.writer.execute(limit(10**9)).fetchall()
+        wait_until(lambda: monitor.state().count == 15_000)
+        assert not post(monitor, clicks[15_000:], idempotency_key="a").duplicate
+        assert monitor.health()["ok"]
+        assert model_health(monitor)["received"] == monitor.state(start=0).count == 30_000
+
+
+def test_overload_pushes_back_while_queries_go_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(inbox, "MOST_POSTED", 200_000)
+    with monitor_of(tmp_path) as monitor:
+        busy, free, taken = threading.Event(), threading.Event(), []
+        monitor._ask(lambda: (busy.set(), free.wait(30)))
+        busy.wait(30)
+        with pytest.raises(Overloaded):
+            while len(taken) < 100:
+                taken.append(monitor.submit(CLICKS.lines()))
+        assert monitor.state().count == 0
+        free.set()
+        assert sum(each.result().accepted for each in taken) == monitor.state().count > 0
+
+
+def test_a_second_monitor_and_another_layout_are_refused(tmp_path):
+    with monitor_of(tmp_path), pytest.raises(StoreError, match="Another monitor is using"):
+        monitor_of(tmp_path).__enter__()
+    sqlite3.connect(tmp_path / "monitor.sqlite").execute(
+        "pragma user_version = 99"
+    ).connection.close()
+    with pytest.raises(StoreError, match="layout version 99"):
+        monitor_of(tmp_path).__enter__()
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"score_type": "logit"}, "score_type"),
+        ({"window": "5m"}, "window"),
+        ({"by": "id"}, "by"),
+        ({"score": "other"}, "'other'"),
+    ],
+)
+def test_a_changed_job_is_refused_with_the_way_forward(tmp_path, change, named):
+    with monitor_of(tmp_path) as monitor:
+        post(monitor, CLICKS)
+    with pytest.raises(StoreError, match=f"{named}.*another model name"):
+        monitor_of(tmp_path, **change).__enter__()
+    with monitor_of(tmp_path, score="Score", max_slices=50, lateness="5m") as monitor:
+        assert post(monitor, CLICKS).accepted + 400 == monitor.state().count == 800
+
+
+def test_a_mistyped_field_can_be_put_right_and_the_source_is_read_again(tmp_path):
+    (path := tmp_path / "events.jsonl").write_bytes(CLICKS.lines())
+    with monitor_of(tmp_path, source=str(path), score="scroe") as monitor:
+        wait_until(lambda: model_health(monitor)["rejected"] == 400)
+    with monitor_of(tmp_path, source=str(path), score="score") as monitor:
+        wait_until(lambda: monitor.state().count == 400)
+
+
+def test_a_retuned_threshold_keeps_the_history(tmp_path):
+    with monitor_of(tmp_path) as monitor:
+        post(monitor, CLICKS[:200])
+    with monitor_of(tmp_path, threshold=0.2) as monitor:
+        post(monitor, CLICKS[200:])
+        one = CLICKS[CLICKS.campaign == 1]
+        for state, clicks in (
+            (monitor.total(), CLICKS),
+            (monitor.state(start=START).total(), CLICKS),
+            (monitor.state(start=START)["c0001"], one),
+            (monitor.state(slice="c0001"), one),
+        ):
+            expected = metrics.confusion_matrix(clicks.label, clicks.score >= 0.2)
+            assert state.confusion_matrix().tolist() == expected.tolist()
+
+
+def sent(clicks, size="1m", by="campaign", **settings):
+    state = sm.Windowed(sm.Sliced(sm.BinaryMetrics(missing="skip", **settings), by=by), size)
+    keys = [f"c{number:04}" for number in clicks.campaign]
+    state.update_many(clicks.label, clicks.score, key=keys, time=clicks.time)
+    return state.to_bytes()
+
+
+def test_each_state_counts_once_whatever_is_retried_or_reordered(tmp_path):
+    states = [sent(CLICKS[part::4], "30s") for part in range(4)]
+    for order in ([2, 0, 2], [3, 0, 1, 2, 1]):
+        with monitor_of(tmp_path) as monitor:
+            for number in order:
+                monitor.submit_state(None, "replica", number, states[number]).result()
+            state, health = monitor.state(start=START + 60, end=START + 300), model_health(monitor)
+    part = CLICKS.during(60, 300)
+    assert state.count == len(part)
+    assert state.total().roc_auc() == pytest.approx(metrics.roc_auc_score(part.label, part.score))
+    assert [(each["name"], each["events"]) for each in health["senders"]] == [("replica", 400)]
+    assert (health["counted"], health["repeated_states"]) == (400, 4)
+
+
+def test_unlike_states_are_refused_by_name(tmp_path):
+    with monitor_of(tmp_path) as monitor:
+        for name, value in {"threshold": 0.1, "size": "5m", "by": "site", "max_bins": 64}.items():
+            with pytest.raises(MergeError, match=f"differ in {name}"):
+                monitor.submit_state(None, "replica", 0, sent(CLICKS, **{name: value})).result()
+        assert not monitor.submit_state(None, "replica", 0, sent(CLICKS)).result().duplicate
+        assert monitor.state().count == 400
+
+
+def test_sequences_are_those_of_a_set_in_bounded_space():
+    seen, oracle = repeats.Sequences(), set()
+    for number in np.random.default_rng(0).integers(300, size=1000).tolist():
+        assert seen.add(number) == (number not in oracle)
+        oracle.add(number)
+    assert all(seen.add(number) for number in range(1000, 4000, 2))
+    assert len(seen.edges) <= 2 * repeats.MOST_GAPS + 2
+    with pytest.raises(ConflictError, match="too old"):
+        seen.add(0)
+
+
+def test_an_alert_fires_once_and_outlives_restarts_and_retuning(tmp_path):
+    clicks = Clicks.generate(60_000, seconds=600, campaigns=2)
+    broken = (clicks.campaign == 1) & (clicks.time >= (START + 180) * 1000)
+    clicks.billionths[broken] = clicks.billionths[broken][::-1]
+    settings = {"webhook": "http://127.0.0.1:9/unused", "lateness": 0}
+    with monitor_of(tmp_path, alerts=["roc_auc below 0.58"], **settings) as monitor:
+        post(monitor, clicks[:45_000])
+        [alert] = monitor.alerts(firing=True)
+        assert alert["slice"] == "c0001" and alert["since"] >= "2025-01-01T00:03"
+    with monitor_of(tmp_path, alerts=["roc_auc below 0.57"], **settings) as monitor:
+        post(monitor, clicks[45_000:])
+        assert monitor.alerts() == [alert]
+        assert [notice["message"] for notice in monitor.outbox()] == [alert["message"]]
+        monitor.mark_sent(monitor.outbox())
+    with monitor_of(tmp_path, alerts=[], **settings) as monitor:
+        assert [each["status"] for each in monitor.outbox() + monitor.alerts()] == ["resolved"] * 2
+
+
+def test_other_kinds_of_model_are_watched_too(tmp_path):
+    events = [{"label": y, "guess": p, "ts": START, "campaign": "a"} for y, p in ("aa", "bc", "cc")]
+    with monitor_of(tmp_path, prediction="guess") as monitor:
+        for _ in range(9):
+            monitor.submit(json.dumps(events).encode()).result()
+        assert monitor.report(slice="a").figures["accuracy"] == pytest.approx(2 / 3)
+        assert monitor.series()["points"][0]["count"] == 27

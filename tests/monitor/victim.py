@@ -1,0 +1,19 @@
+"""A monitor to be killed. Importing this loads its kernels, so a fork of it starts at once."""
+
+import os
+import tempfile
+
+from streammetrics.monitor.api.server import run
+from tests.monitor.feeds import Clicks, monitor_of
+
+with tempfile.TemporaryDirectory() as folder:
+    join = {"timeout": "1m", "on_timeout": "negative"}
+    with monitor_of(folder, join=join) as monitor:
+        for feed in ("predictions", "labels"):
+            monitor.submit(Clicks.generate(5000, 900).lines(), feed=feed).result()
+        monitor.report()
+
+
+def serve(config, log):
+    os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT), 2)
+    run(config)
