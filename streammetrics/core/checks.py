@@ -12,6 +12,7 @@ from .columns import as_number, as_numbers
 from .errors import InputError, StreamMetricsError
 
 MOST_WEIGHT = 1e100  # products of weights must not overflow
+MOST_TOTAL_WEIGHT = 1e150  # more than any number of events can weigh
 MOST_TRIALS = 2**53  # the last whole number that float64 counts to
 
 

@@ -7,6 +7,7 @@ from numba import int64, uint64
 
 from ..formulas.jit import bits_of, borrowed, float_from, kernel, step
 from . import layout as at
+from .checks import MOST_TOTAL_WEIGHT
 from .histogram import blank_like, claim_row, fitted, is_occupied, views
 from .keys import HALF, MAGNITUDE
 from .layout import State
@@ -131,6 +132,8 @@ def unpack(template: State, data: np.ndarray) -> tuple[State, bool]:
     for field in range(at.SUMS, at.SUMS + 2 * at.SUM_COUNT):
         flipped, position = _get_varint(data, position)
         ints[field] = _reversed_bytes(flipped)
+    for field in range(at.TN, at.TP + 1):
+        sound &= 0.0 <= state[field] <= MOST_TOTAL_WEIGHT
     is_probability = ints[at.SCORE_TYPE] == at.PROBABILITY
     above, highest = (-1, 2 * HALF) if is_probability else (~_FINITE, _FINITE - 1)
     current, within_bin = 0, ~(-1 << shift)

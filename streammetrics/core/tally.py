@@ -7,6 +7,7 @@ from numba import int64, uint64
 
 from ..formulas.bins import Floats
 from ..formulas.jit import kernel, step
+from .checks import MOST_TOTAL_WEIGHT
 from .histogram import GOLDEN, two_sum
 from .layout import Ints
 from .state import NO_WEIGHTS
@@ -176,6 +177,9 @@ def unpacked_rows(fields: dict[str, np.ndarray]) -> tuple[Floats, bool]:
     if sums is not None:
         rows[:, WEIGHT:] = sums
     is_whole = keys.dtype.kind == counts.dtype.kind == "u" and (keys < 2**53).all()
-    if not (is_whole and np.isfinite(rows).all() and (rows[:, WEIGHT::2] >= 0).all()):
+    is_possible = (rows[:, WEIGHT::2] >= 0).all() and (
+        abs(rows[:, WEIGHT:SQUARES]) <= MOST_TOTAL_WEIGHT
+    ).all()
+    if not (is_whole and is_possible and np.isfinite(rows).all()):
         raise ValueError("its counts are malformed")
     return rows, sums is not None

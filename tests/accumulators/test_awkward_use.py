@@ -126,3 +126,13 @@ def test_waiting_decisions_can_be_reverted_once_each():
     with pytest.raises(sm.InputError, match="not one that was counted"):
         m.revert("a", "b")
     assert (m.labels, m.count) == (["b"], 1)
+
+
+@pytest.mark.parametrize("kind", [sm.BinaryMetrics, sm.ConfusionMatrix])
+def test_a_saved_weight_that_no_events_can_have_is_refused(kind):
+    m = kind()
+    m.update(1, 1, 1e100)
+    assert sm.from_bytes(m.to_bytes()).total_weight == 1e100
+    m.scale(1e52)
+    with pytest.raises(sm.StateError, match="corrupt"):
+        sm.from_bytes(m.to_bytes())
