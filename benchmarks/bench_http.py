@@ -7,7 +7,7 @@ one confusion matrix, log loss and AUC in memory, with no slices, windows or dur
 FastAPI's validation. The client writes ready-made requests to bare sockets, so as to cost little.
 
 The API's latency is that of one more connection, which asks what a dashboard and Prometheus would,
-20 times a second, while batches are posted as fast as they are taken.
+20 ms after each answer, while batches are posted as fast as they are taken.
 """
 
 import asyncio
@@ -115,7 +115,7 @@ async def load(port, requests, connections, questions=()):
     shared, start = iter(requests), time.perf_counter()
     posting = asyncio.gather(*(converse(port, shared) for _ in range(connections)))
     asked = itertools.takewhile(lambda _: not posting.done(), itertools.cycle(questions))
-    asking = asyncio.ensure_future(converse(port, asked, pause=0.05))
+    asking = asyncio.ensure_future(converse(port, asked, pause=0.02))
     await posting
     return time.perf_counter() - start, await asking
 
@@ -137,8 +137,8 @@ def run():
             ("batches of 1,000, 16 connections", 400_000, 1000, 16, 3),
             ("batches of 10,000, 4 connections", 400_000, 10_000, 4, 3),
             ("batches of 1,000, 1 connection", 100_000, 1000, 1, None),
-            ("single events, 64 connections", 3000, 1, 64, None),
-            ("single events, 1 connection", 300, 1, 1, None),
+            ("single events, 64 connections", 2000, 1, 64, None),
+            ("single events, 1 connection", 200, 1, 1, None),
         ):
             laps = []
             for _ in range(4):  # they take turns, and the first lap only warms up
@@ -154,9 +154,9 @@ def run():
 def latency(port, sent):
     questions, waits = [request(f"GET {question}") for question in QUESTIONS], []
     uvloop.run(converse(port, questions))
-    while len(waits) < 120:
-        waits += uvloop.run(load(port, posts(sent, 2_000_000, 1000), 16, questions))[1]
-        sent += 2_000_000
+    while len(waits) < 200:
+        waits += uvloop.run(load(port, posts(sent, 1_000_000, 1000), 16, questions))[1]
+        sent += 1_000_000
     median, tail = np.quantile(waits, [0.5, 0.99]) * 1000
     measured = f"**{tail:.0f} ms** (median {median:.0f} ms, of {len(waits)} answers)"
     return Row("the API's 99th percentile, under batches", measured, "200 ms", bool(tail <= 200))

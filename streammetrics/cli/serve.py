@@ -25,6 +25,10 @@ Source = Annotated[
         "redis://HOST:PORT/STREAM. Events can always be posted too.",
     ),
 ]
+Score = Annotated[
+    list[str] | None,
+    options.column("The model's score. Names such as pctr are found. For classes, list cat,dog."),
+]
 Time = Annotated[str | None, option(_PARTS, "COLUMN", "Event times. By default, arrival times.")]
 Window = Annotated[str, option(_PARTS, "LENGTH", "The finest stretch to keep and to judge.")]
 Lateness = Annotated[str, option(_PARTS, "LENGTH", "How long a window waits for its events.")]
@@ -54,6 +58,7 @@ class OneModel(options.Columns):
     """The options that a configuration file gives for each of its models."""
 
     source: Source = None
+    score: Score = None
     max_slices: options.MaxSlices = 1000
     time: Time = None
     window: Window = "1m"
@@ -65,6 +70,10 @@ class OneModel(options.Columns):
         from streammetrics.monitor.config import Config, Model
 
         settings = {name: value for name, value in vars(self).items() if name != "step"}
+        scores = [name.strip() for names in self.score or () for name in names.split(",")]
+        if any("*" in name for name in scores):  # the classes are needed before any event comes
+            raise StreamMetricsError("A stream has no header for a pattern. List each --score.")
+        settings["score"] = scores or None
         settings["classes"] = self.classes and self.classes.split(",")
         settings["alerts"] = settings.pop("alert")
         return Config(models=(Model.of(**settings),))

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from streammetrics.cli.serve import OneModel
 from streammetrics.io.generated import click_feed
 from tests.serving import eventually, receiving, serving
 
@@ -65,6 +66,7 @@ def refusal(run, monkeypatch, tmp_path):
         (["--config", "open.toml", "--by", "site"], "--by goes in the file"),
         (["--config", "absent.toml"], "absent.toml"),
         (["--webhook", "hooks.example"], "https://"),
+        (["--score", "p*"], "List each --score"),
         (["--window", "7m"], "must divide a day"),
         (["--alert", "auk below 1"], "auk"),
     ],
@@ -75,6 +77,11 @@ def test_bad_settings_are_refused_before_a_socket_is_opened(
     monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("it listened"))
     (tmp_path / "open.toml").write_text('host = "::"')
     assert words in refusal(*flags)
+
+
+def test_a_list_of_scores_is_one_for_each_class():
+    (model,) = OneModel(score=["cat, dog", "fox"]).config().models
+    assert list(model.template().settings["labels"]) == ["cat", "dog", "fox"]
 
 
 def test_a_port_in_use_is_named(refusal):

@@ -94,6 +94,7 @@ def test_the_report_is_that_of_the_command_line(server, tmp_path, capsys):
     [
         {"last": "10m"},
         {"start": "2025-01-01T00:50Z"},
+        {"start": "2025-01-01T01:50:00 01:00", "end": ""},  # as an unescaped + arrives
         {"start": START + 3000, "end": START + 3600},
         {"last": "600", "end": "2025-01-01T01:00Z"},
     ],

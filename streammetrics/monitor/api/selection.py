@@ -1,10 +1,11 @@
 """What routes share: the monitor, the choice of a model, a range and a slice, and JSON answers."""
 
+import re
 from typing import Annotated, Any, Self
 
 import msgspec
 from fastapi import Depends, Request
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 from starlette.responses import JSONResponse
 
 from streammetrics.monitor.engine import Monitor
@@ -42,6 +43,12 @@ class InRange(OfModel):
         default=None,
         description="A length such as `1h`, back from `end` or else from the newest window.",
     )
+
+    @field_validator("start", "end")
+    @classmethod
+    def _with_plus(cls, time: str | None) -> str | None:
+        """A time pasted into a URL has the + of its zone read as a space. Blank is no time."""
+        return re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", time or "").strip() or None
 
     @model_validator(mode="after")
     def _has_one_start(self) -> Self:
