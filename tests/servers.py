@@ -14,7 +14,6 @@ Tests have them as the fixtures `kafka` and `redis`.
 
 import contextlib
 import ctypes
-import logging
 import os
 import socket
 import subprocess
@@ -88,7 +87,7 @@ class Kafka:
                 "bootstrap.servers": self.address,
                 "enable.idempotence": True,
                 "reconnect.backoff.max.ms": 100,
-                "logger": logging.getLogger(__name__),
+                "log_level": 0,
             }
         )
 

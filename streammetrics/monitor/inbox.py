@@ -9,11 +9,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from ..core.errors import MergeError
 from ..io.sources import Piece, Source, Status
-from .errors import Overloaded, Unavailable
+from .errors import ConflictError, Overloaded, Unavailable
 from .pipeline import Pipeline
+from .repeats import Post
 
 log = logging.getLogger("streammetrics")
 
@@ -24,15 +26,45 @@ LINGER = 0.25  # seconds for which a source's events wait for more, since commit
 TICK = 0.5  # seconds between looks at the clocks, when nothing arrives
 
 
+class Posted(NamedTuple):
+    pipeline: Pipeline
+    feed: str
+    post: Post
+
+
 @dataclass
 class Work:
     """Something to do in a transaction. A request has a `future`; a source's work has a `pump`."""
 
-    apply: Callable[[], Any]
+    task: Callable[[], Any] | Posted
     size: int = 0
     future: Future[Any] | None = None
     pump: Pump | None = None
     positions: dict[str, Any] = field(default_factory=dict)
+
+
+def results_of(work: list[Work]) -> Iterator[Any]:
+    """Do the work in order. A request that is refused gives its error, and has changed nothing."""
+    together: list[Posted] = []
+    keys: set[str | None] = set()
+    for each in [*work, None]:
+        task = None if each is None else each.task
+        if together and not (
+            isinstance(task, Posted) and task[:2] == together[0][:2] and task.post.key not in keys
+        ):
+            pipeline, feed, _ = together[0]
+            yield from pipeline.take_posts(feed, [posted.post for posted in together])
+            together, keys = [], set()
+        if isinstance(task, Posted):
+            together.append(task)
+            keys |= {task.post.key} - {None}
+        elif each is not None and task is not None:
+            try:
+                yield task()
+            except (ConflictError, MergeError) as refusal:
+                if each.pump:
+                    raise
+                yield refusal
 
 
 class Inbox:
@@ -89,7 +121,7 @@ class Inbox:
 
 
 class Pump:
-    """Polls one source while the inbox has room, and parses what it gets, on a thread of its own."""
+    """Polls one source while the inbox has room, and parses what it gets, on its own thread."""
 
     def __init__(self, source: Source, pipeline: Pipeline, feed: str, inbox: Inbox) -> None:
         self.source, self.pipeline, self.feed = source, pipeline, feed
@@ -98,7 +130,7 @@ class Pump:
         self._thread = threading.Thread(target=self._run, name=f"{feed} source", daemon=True)
         self._error: str | None = None
         ledger = pipeline.ledger.feeds[feed]
-        self._read = dict(ledger.positions) if ledger.source == source.name else {}
+        self._read = dict(ledger.positions) if ledger.source == source.identity else {}
 
     def start(self) -> None:
         self.source.open(dict(self._read))
@@ -149,8 +181,8 @@ class Pump:
 
         def apply() -> None:
             ledger = pipeline.ledger.feeds[feed]
-            if ledger.source != self.source.name:
-                ledger.source, ledger.positions = self.source.name, {}
+            if ledger.source != self.source.identity:
+                ledger.source, ledger.positions = self.source.identity, {}
             for partitions, cuts, parsed in batches:
                 pipeline.take_events(feed, partitions, parsed, cuts)
             ledger.lost += lost

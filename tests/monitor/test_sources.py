@@ -1,6 +1,7 @@
 """Each kind of source, through the whole monitor, against scikit-learn."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -91,8 +92,10 @@ def assert_agrees(state, labels, scores):
 def test_five_messages_count_once_through_a_restart(carrier, tmp_path):
     topic, (labels, scores) = carrier.new_topic(), generated(5)
     carrier.send(topic, scored(labels, scores))
-    for _ in range(2):
-        with monitor_of(tmp_path, carrier.url(topic)) as monitor:
+    url = carrier.url(topic)
+    respelt = url.replace("127.0.0.1", "localhost") if "://" in url else os.path.relpath(url)
+    for source in (url, respelt):
+        with monitor_of(tmp_path, source) as monitor:
             assert settled(monitor, 5)["counted"] == 5
     # Sent again, they are new messages: it is the position that counts once, not the content.
     carrier.send(topic, scored(labels, scores))

@@ -81,11 +81,13 @@ class Gaps:
 class Source(Protocol):
     """A feed of raw JSON events. It knows nothing of the store, and is used on one thread.
 
-    `name` is fit to show and to log: it holds no secret. `durable` says whether the source can
-    give again what follows a position, which is what exactly-once counting needs.
+    `name` is fit to show and to log: it holds no secret. Positions are good for any source of
+    the same `identity`, which outlasts a change of host or of how a path is spelt. `durable` says
+    whether the source can give again what follows a position, as exactly-once counting needs.
     """
 
     name: str
+    identity: str
     durable: bool
 
     def open(self, positions: Positions) -> None:

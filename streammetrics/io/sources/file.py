@@ -41,6 +41,7 @@ class FileSource:
     because writers go on using it until they reopen the log.
     """
 
+    identity = "file"  # a position knows its file by the content
     durable = True
 
     def __init__(self, path: Path, settle: float = 1.0) -> None:

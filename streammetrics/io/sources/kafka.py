@@ -25,12 +25,14 @@ _MOST_BYTES = 8 << 20
 _AT_ONCE = 500
 _REQUEST_TIMEOUT = 2.0
 _RETRY = 0.25
+_PAST_ANY_END = 2**62
 _DEFAULTS = {
     "client.id": "streammetrics",
     "group.id": "streammetrics",  # the client demands one, though no group is joined
     "fetch.queue.backoff.ms": 10,  # the client's own default idles a second when its queue fills
     "fetch.wait.max.ms": 100,
     "reconnect.backoff.max.ms": 2000,
+    "session.timeout.ms": 3000,  # how long an unsent commit holds up closing
     "socket.keepalive.enable": True,
     "topic.metadata.refresh.interval.ms": 5000,
 }
@@ -77,6 +79,7 @@ class KafkaSource:
             )
         self._topic = address[2]
         self.name = f"kafka://{servers}/{self._topic}"
+        self.identity = f"kafka {self._topic}"
         self._from_latest = given.get("auto.offset.reset") in _LATEST
         self._commits = "group.id" in given
         self._settings: dict[str, Any] = (
@@ -93,6 +96,7 @@ class KafkaSource:
         self._cause: str | None = None
         self._next_survey = 0.0
         self._bytes = 0
+        self._cluster: str | None = None
         hooks = {"error_cb": self._hear_error, "logger": self}
         try:
             self._consumer = _kafka.Consumer(self._settings | hooks)
@@ -163,13 +167,19 @@ class KafkaSource:
         self._next_survey = time.monotonic() + (interval if interval > 0 else 5)
         is_first = not self._stored and not self._partitions
         start = _kafka.OFFSET_END if self._from_latest and is_first else _kafka.OFFSET_BEGINNING
-        new = {
-            number: _Partition(**self._stored.get(str(number), {"offset": start}))
-            for number in topic.partitions.keys() - self._partitions.keys()
-        }
+        self._cluster = cluster.cluster_id
+        numbers = topic.partitions.keys() - self._partitions.keys()
+        new = {number: self._resumed(number) or _Partition(start) for number in numbers}
         if new:
             self._consumer.incremental_assign([self._at(n, new[n].offset) for n in new])
             self._partitions |= new
+
+    def _resumed(self, number: int) -> _Partition | None:
+        if (stored := self._stored.get(str(number))) is None:
+            return None
+        # Another cluster's offset means nothing here, so it is treated as one past the end.
+        offset = stored["offset"] if stored["cluster"] == self._cluster else _PAST_ANY_END
+        return _Partition(offset, stored["time"])
 
     def _hear_error(self, error: Any) -> None:
         if error.code() == _Error._ALL_BROKERS_DOWN:
@@ -235,8 +245,8 @@ class KafkaSource:
             partition.offset, partition.cut_at, partition.moved = partition.cut_at, None, True
         elif partition.offset > high:
             self._gaps.note(
-                f"The {place} ends at offset {high:,}, but was read up to {partition.offset:,}. "
-                "It was made anew or cut short."
+                f"The {place} does not reach the stored offset. It was made anew or cut short, or "
+                "is on another cluster."
             )
             partition.offset, partition.cut_at = low, high
         elif 0 <= partition.offset < low:
@@ -251,7 +261,11 @@ class KafkaSource:
     def _pieces(self) -> Iterator[Piece]:
         for number, partition in self._partitions.items():
             if partition.moved and partition.cut_at is None:
-                position = {"offset": partition.offset, "time": partition.time}
+                position = {
+                    "offset": partition.offset,
+                    "time": partition.time,
+                    "cluster": self._cluster,
+                }
                 yield Piece(str(number), partition.events, position, partition.lost)
                 partition.events, partition.lost, partition.moved = [], 0, False
 

@@ -52,6 +52,7 @@ class RedisSource:
         place = f"{parts.netloc.rpartition('@')[2]}/{self._stream}"
         database = f"?db={self._settings['db']}" if self._settings["db"] else ""
         self.name = f"{parts.scheme}://{place}{database}"
+        self.identity = f"redis {self._stream}"
         self._client: Any = None
         self._status = Status()
 

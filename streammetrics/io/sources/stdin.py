@@ -14,7 +14,7 @@ _PARTITION = "input"
 class StdinSource:
     """Reads a pipe until it closes. What was read cannot be read again, so it has no position."""
 
-    name = "standard input"
+    name = identity = "standard input"
     durable = False
 
     def __init__(self, descriptor: int = 0) -> None:

@@ -92,13 +92,16 @@ def test_offsets_lost_to_retention_are_counted(kafka):
     assert f"deleted {reader.lost} unread events" in status.last_gap
 
 
+@pytest.mark.parametrize("change", [{"offset": 50}, {"offset": 1, "cluster": "another"}])
 @pytest.mark.parametrize("is_new", [True, False])
-def test_an_offset_past_the_end_rereads_only_a_new_topic(kafka, is_new):
+def test_an_offset_of_another_log_rereads_only_a_new_topic(kafka, is_new, change):
     topic = kafka.new_topic(1)
     kafka.send(topic, numbered(0, 3))
     last_read = int(time.time() * 1000) + (-60_000 if is_new else 60_000)
     with reading(kafka, topic) as reader:
-        reader.positions = {"0": {"offset": 50, "time": last_read}}
+        reader.catch_up(3)
+        reader.events.clear()
+        reader.positions["0"] |= change | {"time": last_read}
         reader.restart()
         assert reader.catch_up().gaps == 1
         kafka.send(topic, numbered(3, 5))
