@@ -43,8 +43,9 @@ class Delta(Windowed):
         """The windows themselves, not copies."""
         return {pane * self._pane: state for pane, state in self._panes.items()}
 
-    def _new_part(self) -> Any:
-        part = super()._new_part()
+    def _thin(self, part: Any) -> Any:
+        """A window's bins must not depend on how many others shared its transaction."""
+        part.limit_bins(self._part_bins)
         if isinstance(part, Sliced):
             part._fit(bins=self._slice_bins)
         return part

@@ -18,16 +18,15 @@ import streammetrics as sm
 from ..alerts import Alert
 from ..core.accumulator import Accumulator
 from ..core.errors import MergeError, StreamMetricsError
-from ..io.events import BodyError
 from ..io.sources import open_source
 from . import health
 from .clocks import wall_time
 from .config import Config
-from .errors import ConflictError, DiskFull, Unavailable, UnknownNameError
-from .inbox import Inbox, Pump, Work
+from .errors import DiskFull, Unavailable, UnknownNameError
+from .inbox import Inbox, Posted, Pump, Work, results_of
 from .pipeline import Pipeline
 from .queries import Queries
-from .repeats import Receipt
+from .repeats import Post, Receipt
 from .store import Store, is_disk_full, one
 
 log = logging.getLogger("streammetrics")
@@ -110,8 +109,7 @@ class Monitor(Queries):
         if (chosen := feed or "events") not in pipeline.intakes:
             feeds = " or ".join(f"feed={name}" for name in pipeline.intakes)
             raise UnknownNameError(f"The model {pipeline.model.name!r} takes {feeds}.")
-        key = None if idempotency_key is None else idempotency_key.encode(errors="surrogatepass")
-        return self._ask(lambda: pipeline.take_body(chosen, body, key), len(body))
+        return self._ask(Posted(pipeline, chosen, Post(body, idempotency_key)), len(body))
 
     def submit_state(
         self,
@@ -164,10 +162,10 @@ class Monitor(Queries):
             found = health.overall(db, self._snapshots, self._pumps, failure)
         return found | {"store_bytes": self._store.nbytes, "queued_bytes": self._inbox.nbytes}
 
-    def _ask(self, apply: Callable[[], Any], size: int = 0) -> Future[Any]:
+    def _ask(self, task: Callable[[], Any] | Posted, size: int = 0) -> Future[Any]:
         future: Future[Any] = Future()
         future.set_running_or_notify_cancel()  # a client that leaves cannot take its events back
-        self._inbox.put(Work(apply, size, future))
+        self._inbox.put(Work(task, size, future))
         return future
 
     def _write(self) -> None:
@@ -184,10 +182,9 @@ class Monitor(Queries):
                 work = [each for each in work if not each.pump]
                 time.sleep(0 if is_last or work else RETRY_SECONDS)
             self._inbox.release(work)
-            del work
+            del work  # or the last events would stay in memory until others came
 
     def _commit(self, work: list[Work]) -> None:
-        results: list[Any] = []
         pipelines, is_stale = self._pipelines, self._is_stale
         self._is_stale = True
         with self._store.writing():
@@ -196,13 +193,7 @@ class Monitor(Queries):
                 if is_stale:
                     pipeline.reload()
                 pipeline.begin(wall)
-            for each in work:
-                try:
-                    results.append(each.apply())
-                except (BodyError, ConflictError, MergeError) as refusal:
-                    if each.future is None:
-                        raise
-                    results.append(refusal)
+            results = list(results_of(work))
             news = {name: pipeline.finish() for name, pipeline in pipelines.items()}
         self._is_stale = False
         if work and self._failure:

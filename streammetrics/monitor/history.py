@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
+from operator import itemgetter
 from typing import Any
 
 from ..streams.clock import FOREVER, NEVER
@@ -20,6 +21,7 @@ from .store import Database, numbers, one
 LIFETIME = 0  # the span of the rows that hold every event
 _SPANS = [duration(span) for span in ("10s", "1m", "10m", "1h", "6h", "1d", "7d", "28d")]
 _HOUR, _DAY = duration("1h"), duration("1d")
+_MOST_RECENT, _MOST_RECENT_BYTES = 32, 1 << 19
 _RUN = 5  # rows of like size that are worth compacting
 _ROWS = "select id, start from states where model = ? and span = ? and start >= ? and start < ?"
 
@@ -45,6 +47,7 @@ class History:
             if span > self.spans[-1] and not span % self.spans[-1]:
                 self.spans.append(span)
         self._retention = model.retention
+        self.recent: dict[int, Any] = {}  # the writer's last rows, which spares it decoding them
 
     def horizon(self, span: int, now: int) -> int:
         """From when rows of this span are kept."""
@@ -66,6 +69,17 @@ class History:
             more._merge(state)
         return more
 
+    def _taken(self, db: Database, rows: Sequence[int], more: Any = None) -> Any:
+        """`merged`, for the writer."""
+        for row in sorted(rows):
+            if (state := self.recent.pop(row, None)) is None:
+                more = self.merged(db, [row], more)
+            elif more is None:
+                more = state
+            else:
+                more._merge(state)
+        return self.template.empty() if more is None else more
+
     def add(self, db: Database, span: int, start: int, state: Any) -> None:
         self._insert(db, span, start, state)
         self._compact(db, span, start, rolled=False)
@@ -76,7 +90,11 @@ class History:
         slices = state.to_bytes() if is_sliced else None
         total = (state._total if is_sliced else state).to_bytes()
         row = self.number, span, start, rolled, state.count, len(slices or total), total, slices
-        db.execute("insert into states values (null, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        added = db.execute("insert into states values (null, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        if added.lastrowid and len(slices or total) <= _MOST_RECENT_BYTES:
+            self.recent[added.lastrowid] = state
+            if len(self.recent) > _MOST_RECENT:
+                del self.recent[next(iter(self.recent))]
 
     def _delete(self, db: Database, rows: Sequence[int]) -> None:
         db.execute("delete from states where id in (select value from json_each(?))", (str(rows),))
@@ -92,7 +110,7 @@ class History:
             run.append(row)
             total += size
         if len(run) >= _RUN:
-            state = self.merged(db, run)
+            state = self._taken(db, run)
             self._delete(db, run)
             self._insert(db, span, start, state, rolled)
 
@@ -106,7 +124,7 @@ class History:
     def windows(
         self, db: Database, start: int, end: int, fresh: dict[int, Any]
     ) -> Iterator[tuple[int, Any]]:
-        """Each window of a stretch that has just closed, stored as one row with its `fresh` part."""
+        """Each window of a stretch that has closed, stored as one row with its `fresh` part."""
         query = "select * from states where model = ? and span = ? and start >= ? and start < ?"
         stored: dict[int, tuple[list[int], list[int]]] = {}
         values = self.number, self.window, start, end
@@ -115,21 +133,21 @@ class History:
         for at in sorted(stored.keys() | {at for at in fresh if start <= at < end}):
             unrolled, rolled = stored.get(at, ([], []))
             is_changed = at in fresh or len(unrolled) > 1
-            state = self.merged(db, unrolled, fresh.pop(at, None))
+            state = self._taken(db, unrolled, fresh.pop(at, None))
             if is_changed:
                 self._delete(db, unrolled)
                 self._insert(db, self.window, at, state)
-            yield at, self.merged(db, rolled, state)
+            yield at, self.merged(db, rolled, state.copy()) if rolled else state
 
     def roll(self, db: Database, until: int) -> None:
         """Add rows to the next longer span, once that span is over."""
         for span, longer in pairwise(self.spans):
             rows = self.rows(db, span, NEVER, floor(until, longer), unrolled=True)
-            rows.sort(key=lambda row: row[1])
-            for start, group in groupby(rows, lambda row: floor(row[1], longer)):
-                members, starts = zip(*group, strict=True)
+            placed = sorted((floor(at, longer), row, at) for row, at in rows)
+            for start, group in groupby(placed, itemgetter(0)):
+                _, members, starts = zip(*group, strict=True)
                 has_rolled = bool(self.rows(db, longer, start, start + 1))
-                self.add(db, longer, start, self.merged(db, members))
+                self.add(db, longer, start, self._taken(db, members))
                 db.execute(
                     "update states set rolled = 1 where id in (select value from json_each(?))",
                     (str(list(members)),),

@@ -1,4 +1,4 @@
-"""One model on the writer's thread: events in; states, clocks and alerts out, in one transaction."""
+"""One model in the writer's transaction: events go in, and states, clocks and alerts come out."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import numpy as np
 import streammetrics as sm
 
 from ..alerts import Alert, Alerts
+from ..io.events import BodyError
 from ..streams.clock import NEVER, WITNESSES, default_leap
 from ..streams.join import MOST_PENDING, LabelJoin
 from ..streams.join_rules import MOST_LEAP
@@ -21,11 +22,12 @@ from . import notices, repeats, store
 from .clocks import FeedClock
 from .config import Model
 from .delta import Delta
+from .errors import ConflictError
 from .history import LIFETIME, History, floor
-from .intake import Intake, Parsed
+from .intake import Intake, Outcome, Parsed
 from .ledger import read_ledger, register, write_ledger
 from .pending import StoredRows
-from .repeats import Receipt
+from .repeats import Post, Receipt
 
 SENDERS = "senders"  # the partition of the states that replicas and engines send
 SILENT_WINDOWS = 3  # that a silent feed closes: its last, and enough to show a fall in volume
@@ -68,6 +70,7 @@ class Pipeline:
         self._alerts = Alerts(self.model.alerts) if saved is None else sm.from_bytes(saved)
         self._checkpoint = store.load(self._db, self.number, "join")
         self._rolled, self._late_rows = NEVER, 0
+        self.history.recent.clear()
 
     def begin(self, wall: int) -> None:
         self._wall = wall
@@ -103,9 +106,19 @@ class Pipeline:
         self, feed: str, partitions: Sequence[str], parsed: Parsed, cuts: Sequence[int] = ()
     ) -> Receipt:
         """`cuts` are the places among the events where each partition after the first begins."""
+        outcome = self.intakes[feed].count(parsed, self.join or self._delta, self._wall)
+        return self._note(feed, partitions, parsed, outcome, cuts)
+
+    def _note(
+        self,
+        feed: str,
+        partitions: Sequence[str],
+        parsed: Parsed,
+        outcome: Outcome,
+        cuts: Sequence[int] = (),
+    ) -> Receipt:
         intake, counts = self.intakes[feed], self.ledger.feeds[feed]
-        sink = self.join or self._delta
-        times, rejected, letters, refused = intake.count(parsed, sink, self._wall)
+        times, rejected, letters, refused = outcome
         taken = [row - bisect_left(refused, row) for row in parsed.events.rows_before(cuts)]
         for partition, own in zip(partitions, np.split(times, taken), strict=True):
             if self.model.time:
@@ -124,17 +137,26 @@ class Pipeline:
         errors = [reason for _, reason, _ in letters[:MOST_ERRORS]]
         return Receipt(len(times), rejected, errors=errors)
 
-    def take_body(self, feed: str, body: bytes, key: bytes | None) -> Receipt:
-        """Raises BodyError or ConflictError, and then has changed nothing."""
-        if key is not None:
-            known = self._db, self.number, feed, repeats.digest(key), repeats.digest(body)
-            if earlier := repeats.earlier_receipt(*known):
-                self.ledger.feeds[feed].repeated_requests += 1
-                return earlier
-        receipt = self.take_events(feed, ["http"], self.intakes[feed].parse_body(body))
-        if key is not None:
-            repeats.keep_receipt(*known, receipt, self._wall)
-        return receipt
+    def take_posts(self, feed: str, posts: Sequence[Post]) -> list[Receipt | Exception]:
+        """An answer for each request. No two may have the same key."""
+        intake, place = self.intakes[feed], (self._db, self.number, feed)
+        answers: dict[int, Receipt | Exception] = {}
+        parsed: dict[int, Parsed] = {}
+        for turn, post in enumerate(posts):
+            try:
+                if post.key is not None and (earlier := repeats.earlier_receipt(*place, post)):
+                    self.ledger.feeds[feed].repeated_requests += 1
+                    answers[turn] = earlier
+                else:
+                    parsed[turn] = intake.parse_body(post.body)
+            except (BodyError, ConflictError) as refusal:
+                answers[turn] = refusal
+        outcomes = intake.count_together([*parsed.values()], self.join or self._delta, self._wall)
+        for turn, outcome in zip(parsed, outcomes, strict=True):
+            answers[turn] = receipt = self._note(feed, ["http"], parsed[turn], outcome)
+            if posts[turn].key is not None:
+                repeats.keep_receipt(*place, posts[turn], receipt, self._wall)
+        return [answers[turn] for turn in range(len(posts))]
 
     def take_state(self, sender: str, sequence: int, state: Any, last: bool = False) -> Receipt:
         """Raises MergeError or ConflictError, and then has changed nothing."""

@@ -162,7 +162,7 @@ class Queries:
     def report(
         self, model: str | None = None, start: Any = None, end: Any = None, slice: Any = None
     ) -> Report:
-        """The report of `state`, whose details give the model, slice, start and end that it is of."""
+        """The report of `state`, with the model, slice, start and end among its details."""
         chosen = self.model(model).name
         history = self._histories[chosen]
         name = self._slice_name(history, slice)

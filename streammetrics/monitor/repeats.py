@@ -5,6 +5,8 @@ from __future__ import annotations
 import hashlib
 from bisect import bisect_right
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import msgspec
 
@@ -31,12 +33,21 @@ class Receipt(msgspec.Struct, frozen=True):
     errors: Sequence[str] = ()
 
 
-def digest(data: bytes) -> bytes:
-    return hashlib.sha256(data).digest()[:16]
+@dataclass
+class Post:
+    """A request's events, with its idempotency key if it has one."""
+
+    body: bytes
+    key: str | None
+
+    @cached_property
+    def digests(self) -> tuple[bytes, bytes]:
+        key = (self.key or "").encode(errors="surrogatepass")
+        return hashlib.sha256(key).digest()[:16], hashlib.sha256(self.body).digest()[:16]
 
 
-def earlier_receipt(db: Database, model: int, feed: str, key: bytes, body: bytes) -> Receipt | None:
-    """`key` and `body` are digests."""
+def earlier_receipt(db: Database, model: int, feed: str, post: Post) -> Receipt | None:
+    key, body = post.digests
     query = "select digest, receipt from receipts where model = ? and feed = ? and key = ?"
     for known, receipt in db.execute(query, (model, feed, key)).fetchall():
         if known != body:
@@ -47,8 +58,9 @@ def earlier_receipt(db: Database, model: int, feed: str, key: bytes, body: bytes
 
 
 def keep_receipt(
-    db: Database, model: int, feed: str, key: bytes, body: bytes, receipt: Receipt, now: int
+    db: Database, model: int, feed: str, post: Post, receipt: Receipt, now: int
 ) -> None:
+    key, body = post.digests
     row = model, feed, key, now, body, msgspec.msgpack.encode(receipt)
     newest = db.execute("insert into receipts values (?, ?, ?, ?, ?, ?)", row).lastrowid or 0
     db.execute(  # two go for each that comes, so the table shrinks to what must be kept
