@@ -6,6 +6,9 @@ Half of the events come from repeat users, who are shown four at one score withi
 whose clicks have a correlation of 0.2. Scores take 24 values, so that a window can be drawn as
 counts; it goes into a real `Sliced` state, and that into `Alerts` with its defaults.
 
+A second feed has the same slices, and is drawn event by event with scores that never tie between
+users. Its repeat users come back for six windows on average, so the windows are correlated too.
+
 The three-sigma rule watches each slice's AUC and calibration ratio, and fires when a window first
 lies three standard deviations from the mean of the first 20.
 
@@ -61,6 +64,10 @@ CLICKS = np.array([0, 1, *range(SHOWN + 1)])
 EVENTS = np.array([1, 1, *[SHOWN] * (SHOWN + 1)])
 
 
+def daily_cycle(hour):
+    return 1 + 0.6 * np.sin(2 * np.pi * (hour - REFERENCE_WINDOWS - 1) / 24)
+
+
 class Feed:
     def __init__(self, seed, slices=100):
         self.random = np.random.default_rng(seed)
@@ -69,7 +76,7 @@ class Feed:
 
     def counts(self, hour, fault=None):
         """Positives, events and scores: a row for each slice, a column for each level."""
-        sizes = self.sizes * (1 + 0.6 * np.sin(2 * np.pi * (hour - REFERENCE_WINDOWS - 1) / 24))
+        sizes = self.sizes * daily_cycle(hour)
         expected, scores = sizes[:, None, None] * SOUND, np.tile(SCORES, (len(sizes), 1))
         if fault == "roc_auc":
             expected[0] = sizes[0] * BLUNTED
@@ -85,6 +92,41 @@ class Feed:
 
     def window(self, hour, fault=None):
         return hour * HOUR, self.state(self.counts(hour, fault))
+
+
+class ReturningUsers:
+    """The second feed. A user keeps one score, and one chance of a click that the model misses."""
+
+    def __init__(self, seed, slices=100, stay=6):
+        self.random, self.stay = np.random.default_rng(seed), stay
+        self.sizes = Feed(seed, slices).sizes
+        self.keys = np.repeat(np.arange(slices), np.ceil(self.sizes / 2 / SHOWN).astype(int))
+        self.scores, self.rates = self.new_users(len(self.keys))
+
+    def new_users(self, size):
+        scores, precision = expit(self.random.normal(-5.04, 0.97, size)), 1 / CORRELATION - 1
+        return scores, self.random.beta(scores * precision, (1 - scores) * precision)
+
+    def window(self, hour):
+        random, busy = self.random, daily_cycle(hour)
+        gone = random.random(len(self.keys)) < 1 / self.stay
+        self.scores[gone], self.rates[gone] = self.new_users(gone.sum())
+        users = np.repeat(np.arange(len(self.keys)), random.poisson(SHOWN * busy, len(self.keys)))
+        others = np.repeat(np.arange(len(self.sizes)), random.poisson(self.sizes * busy / 2))
+        state = sm.Sliced(sm.BinaryMetrics())
+        for keys, scores, rates in (
+            (self.keys[users], self.scores[users], self.rates[users]),
+            (others, *self.new_users(len(others))),
+        ):
+            state.update_many(random.random(len(keys)) < rates, scores, key=keys)
+        return hour * HOUR, state
+
+
+def returning(seed, windows):
+    """How many alerts the default rules raise on the second feed."""
+    feed, alerts = ReturningUsers(seed), sm.Alerts()
+    raised = (alert for hour in range(windows) for alert in alerts.observe(*feed.window(hour)))
+    return sum(alert.status == "firing" for alert in raised)
 
 
 def steady(seed, windows, slices=100):
@@ -114,7 +156,7 @@ def caught(seed, slices=100):
     return found
 
 
-def run(seeds=20, faults=100):
+def run(seeds=20, faults=100, slow_seeds=4):
     runs = [caught(seed) for seed in range(1000, 1000 + faults)]
     for fault, title in FAULTS.items():
         hits = sum(found[fault] for found in runs)
@@ -126,3 +168,6 @@ def run(seeds=20, faults=100):
     yield Row(
         "false alerts in 100 slices by 1,000 steady windows", measured, "at most 1", ours <= 1
     )
+    ours = np.mean([returning(seed, 1000) for seed in range(slow_seeds)])
+    measured = f"**{ours:.2f}** a run, over {slow_seeds} seeds"
+    yield Row("the same, with users who come back", measured, "at most 1", ours <= 1)

@@ -8,10 +8,11 @@ vouch for itself with a small variance.
 from __future__ import annotations
 
 import math
-from statistics import median
+from bisect import bisect_right
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from ..formulas.intervals import Spread
 
@@ -19,6 +20,9 @@ HORIZONS = (1, 3, 8)  # blocks tested together: few for a sharp change, more for
 CALM = 3  # blocks that must look well before an alert resolves
 REFERENCE_BLOCKS, HISTORY_BLOCKS, LEAST_BASELINE = 20, 40, 3
 PRIOR_FREEDOM, MOST_BORROWED_FREEDOM = 6.0, 60.0
+SPANS = (2, 4, 8, 16, 32, 64)  # windows to a block, from which the dispersion is measured apart
+UNMEASURED_GROWTH = 0.4
+SERIAL_BLOCKS = 200  # over which the correlation of one block with the next is measured
 
 
 class Tally(msgspec.Struct, frozen=True, array_like=True):
@@ -42,6 +46,11 @@ class Tally(msgspec.Struct, frozen=True, array_like=True):
     @property
     def mean(self) -> float:
         return self.total / self.size
+
+    @property
+    def span(self) -> float:
+        """Windows to a block."""
+        return self.windows / self.blocks
 
     @property
     def variance(self) -> float:
@@ -108,25 +117,69 @@ def reading(state: Any, name: str, spreads: dict[str, Spread], windows: int = 1)
 
 
 class Dispersion(NamedTuple):
-    """How many times the variance between blocks exceeds that of independent events."""
+    """How many times the variance between blocks exceeds that of independent events.
+
+    Users who come back make that grow with the time that a block spans, so `longer` has a factor
+    for each of SPANS.
+    """
 
     factor: float = 1.0
     freedom: float = PRIOR_FREEDOM
+    longer: tuple[float, ...] = ()
+
+    def over(self, windows: float) -> float:
+        return max((1.0, self.factor, *self.longer[: bisect_right(SPANS, windows)]))
+
+
+class Serial(msgspec.Struct, array_like=True):
+    """Fading sums that tell whether one block's luck carries over to the next."""
+
+    last: float = 0.0
+    products: float = 0.0
+    squares: float = 0.0
+    blocks: float = 0.0
+
+    def add(self, deviation: float) -> None:
+        fade = 1.0 - 1.0 / SERIAL_BLOCKS
+        self.products = self.products * fade + deviation * self.last
+        self.squares = self.squares * fade + deviation * deviation
+        self.last, self.blocks = deviation, self.blocks * fade + 1.0
+
+    def growth(self, blocks: float) -> float:
+        """How many times this raises the variance of a run of blocks."""
+        if not self.squares:
+            return 1.0
+        # Less a standard error, and more at first, so that chance alone seldom dulls a rule.
+        doubt = 1.0 / math.sqrt(self.blocks) + 3.0 / self.blocks
+        correlation = max(self.products / self.squares - doubt, 0.0)
+        # Users outstay a block, so the correlation at one block's distance is taken to last.
+        return 1.0 + correlation * (min(blocks, HORIZONS[-1]) - 1.0)
 
 
 INDEPENDENT = Dispersion(1.0, math.inf)  # for one batch, which has no past to learn from
 
 
-def shared_dispersion(measured: list[tuple[float, float]]) -> Dispersion:
-    """What slices have in common, such as repeat users. A few wild ones do not speak for all."""
+def shared_dispersion(measured: list[tuple[float, float, float]]) -> Dispersion:
+    """What slices have in common, from each one's factor, its freedom and its windows to a block.
+
+    A few wild slices do not speak for all.
+    """
     if not measured:
         return Dispersion()
-    most = 4.0 * max(median(factor for factor, _ in measured), 1.0)
-    freedom = sum(freedom for _, freedom in measured)
-    total = sum(min(factor, most) * freedom for factor, freedom in measured)
-    factor = (PRIOR_FREEDOM + total) / (PRIOR_FREEDOM + freedom)
-    others = freedom - max(freedom for _, freedom in measured)
-    return Dispersion(factor, min(PRIOR_FREEDOM + others, MOST_BORROWED_FREEDOM))
+    factors, freedoms, spans = np.array(measured).T
+    totals = np.minimum(factors, 4.0 * max(np.median(factors), 1.0)) * freedoms
+
+    def pooled(span: float, prior: float, weight: float) -> float:
+        chosen = spans >= span
+        return float((prior * weight + totals[chosen].sum()) / (weight + freedoms[chosen].sum()))
+
+    by_span = [pooled(0.0, 1.0, PRIOR_FREEDOM)]
+    for span in SPANS:
+        # Until it is measured, an excess over a few windows is taken to go on growing.
+        prior = by_span[-1] + max(by_span[-1] - 1.0, 0.0) * (UNMEASURED_GROWTH if span > 2 else 0.0)
+        by_span.append(pooled(span, prior, MOST_BORROWED_FREEDOM))
+    freedom = min(PRIOR_FREEDOM + float(freedoms.sum() - freedoms.max()), MOST_BORROWED_FREEDOM)
+    return Dispersion(by_span[0], freedom, tuple(by_span[1:]))
 
 
 class Finding(NamedTuple):
@@ -158,7 +211,8 @@ class Series(msgspec.Struct, array_like=True):
     reference: Tally = Tally()
     history: Tally = Tally()
     recent: list[Tally] = []
-    dispersion: tuple[float, float] | None = None
+    dispersion: tuple[float, float, float] | None = None
+    serial: Serial = msgspec.field(default_factory=Serial)
 
     def add(self, block: Tally, is_held: bool) -> None:
         """While an alert is firing the baseline is held, or trouble would become the norm."""
@@ -166,12 +220,14 @@ class Series(msgspec.Struct, array_like=True):
         self.keep_last(HORIZONS[-1], retire=not is_held)
         past = self.history if is_held else sum(self.recent[:-CALM], self.history)
         if past.blocks > 1.0 and past.unit:
-            self.dispersion = past.scatter * past.blocks / past.unit, past.blocks - 1.0
+            self.dispersion = past.scatter * past.blocks / past.unit, past.blocks - 1.0, past.span
 
     def keep_last(self, count: int, retire: bool) -> None:
         for block in self.recent[:-count] if retire else ():
             if not self.is_given and self.reference.blocks < REFERENCE_BLOCKS:
                 self.reference += block
+            if self.history.blocks >= LEAST_BASELINE:
+                self.serial.add((block.mean - self.history.mean) * math.sqrt(block.size))
             self.history += block
             if self.history.blocks > HISTORY_BLOCKS:
                 self.history = self.history.faded(HISTORY_BLOCKS / self.history.blocks)
@@ -198,7 +254,8 @@ class Series(msgspec.Struct, array_like=True):
         if baseline.blocks < (1 if self.is_given and against != "history" else LEAST_BASELINE):
             return None
         factor, wobble, freedom = _noise(past, shared, tested.unit > 0.0)
-        variance = factor * (_sampling(tested, baseline) + baseline.variance)
+        variance = factor * _sampling(tested, baseline) * self._growth(tested, shared)
+        variance += factor * baseline.variance * self._growth(baseline, shared)
         variance += wobble * (1.0 + 1.0 / baseline.blocks)
         return self._finding(tested, baseline.mean, variance, freedom)
 
@@ -208,9 +265,13 @@ class Series(msgspec.Struct, array_like=True):
         value = restored(tested.mean, self.scale)
         limit = low if high == math.inf or value - low < high - value else high
         factor, wobble, freedom = _noise(past, shared, tested.unit > 0.0)
-        variance = factor * _sampling(tested, past) + wobble
+        variance = factor * _sampling(tested, past) * self._growth(tested, shared) + wobble
         finding = self._finding(tested, steadied(limit, self.scale), variance, freedom)
         return finding._replace(expected=limit)
+
+    def _growth(self, run: Tally, shared: Dispersion) -> float:
+        """How many times noisier a run of blocks is than if each had users of its own."""
+        return max(self.serial.growth(run.blocks), shared.over(run.windows) / shared.over(run.span))
 
     def _finding(self, tested: Tally, expected: float, variance: float, freedom: float) -> Finding:
         gap = abs(tested.mean - expected)
@@ -232,11 +293,11 @@ def _noise(past: Tally, shared: Dispersion, has_variance: bool) -> tuple[float, 
         if past.blocks < LEAST_BASELINE:
             return 0.0, 0.0 if shared is INDEPENDENT else math.inf, 1.0
         return 0.0, past.scatter * past.blocks / past.size, freedom
-    common = max(shared.factor, 1.0)
+    common = shared.over(past.span if past.blocks else 1.0)
     if not (freedom and past.unit):
         return common, 0.0, shared.freedom
     own = past.scatter * past.blocks / past.unit
     if own > common * (1.0 + 4.0 * math.sqrt(2.0 / freedom)):  # this slice moves of itself
         return common, (own - common) * past.unit / past.size, freedom
-    blend = (shared.factor * shared.freedom + own * freedom) / (shared.freedom + freedom)
+    blend = (common * shared.freedom + own * freedom) / (shared.freedom + freedom)
     return max(blend, 1.0), 0.0, shared.freedom + freedom

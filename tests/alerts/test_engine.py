@@ -7,6 +7,7 @@ import pytest
 import streammetrics as sm
 from benchmarks.bench_alerts import FAULTS, HOUR, Feed, caught, steady
 from streammetrics.alerts import Change, Detector, RuleError
+from streammetrics.alerts.series import shared_dispersion
 from streammetrics.io.generated import click_feed
 
 
@@ -329,3 +330,16 @@ def test_rules_see_the_recent_events_of_a_state_that_forgets_and_its_slices(rece
         state.update_many(labels, 0.2 + 0.6 * scores, key="a", **timed)
     assert [alert.key for alert in sm.check_rules("accuracy below 0.5", state)] == [None, "a"]
     assert sm.compare(state, state.current())["accuracy"].value == 0
+
+
+def test_luck_that_lasts_several_windows_is_noise_but_a_real_fall_is_still_found():
+    random, alerts = np.random.default_rng(0), sm.Alerts("roc_auc falls 0.01")
+    luck = np.convolve(random.normal(0, 9, 507), np.ones(8), "valid")  # users stay for 8 windows
+    for time, hits in enumerate(1600 + luck.astype(int)):
+        assert not alerts.observe(time, window(hits)) or time < 100
+    assert alerts.observe(500, window(1400))[0].status == "firing"
+
+
+def test_noise_that_grows_with_a_blocks_span_is_measured_apart():
+    shared = shared_dispersion([(1.5, 40, 1)] * 20 + [(5.0, 40, 10)] * 10)
+    assert shared.over(1) < 3 < 4.5 < shared.over(8) <= shared.over(100)
