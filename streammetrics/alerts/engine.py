@@ -282,7 +282,8 @@ class Alerts:
     def _restore(self, fields: dict[str, Any]) -> None:
         if fields["template"] is not None:
             self._adopt(fields["template"])
-        self._start, self._looks, self._windows, self._unwatched = fields["progress"]
+        progress = msgspec.convert(fields["progress"], tuple[int | None, float, int, int])
+        self._start, self._looks, self._windows, self._unwatched = progress
         watches = (Watch.restored(dumped, self._template) for dumped in fields["watches"])
         self._watches |= {watch.key: watch for watch in watches}
 

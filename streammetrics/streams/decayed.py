@@ -230,4 +230,6 @@ class Decayed(Recent):
         return {"total": self._total.copy(), "panes": panes, "newest": dict(self._newest)}
 
     def _restore(self, fields: dict[str, Any]) -> None:
+        if any(time // self._width != number for number, time in fields["newest"].items()):
+            raise ValueError("its panes do not match their times")
         self._take(**fields)

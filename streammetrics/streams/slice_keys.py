@@ -113,8 +113,8 @@ def _coded_column(values: Any) -> Coded:
             if highest <= min(len(values) + 4096, np.iinfo(values.dtype).max, 2**31 - 2):
                 return values, range(highest + 1)
     elif isinstance(values, list | tuple) and values and not isinstance(values[0], str):
-        if np.datetime64 in set(map(type, values)):
-            return _normalised(np.arange(len(values)), values, None)
+        has_dates = np.datetime64 in set(map(type, values))
+        values = list(map(_part, values)) if has_dates else values
     return factorize(values, "key")
 
 
