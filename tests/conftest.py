@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.programs import find_program
 from tests.servers import kafka, redis  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -18,3 +19,12 @@ def public_data():
     if not PUBLIC_DATA.is_dir():
         pytest.skip("the public data files are absent; set STREAMMETRICS_DATA to their folder")
     return PUBLIC_DATA
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    path = find_program("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)

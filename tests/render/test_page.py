@@ -3,20 +3,12 @@
 import json
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import streammetrics as sm
 from streammetrics.io.generated import click_feed
 from streammetrics.render import specs, text
 from streammetrics.render.curves import models_of
-from tests.programs import find_program
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = find_program("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.fixture
