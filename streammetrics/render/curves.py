@@ -139,12 +139,19 @@ def distribution(models: Models) -> Chart:
     if parts:
         places = [stretched(bins.means(), x.scale) for _, bins, *_ in parts]
         edges = _edges(np.concatenate(places))
-        for (name, _, weights, colour, dash), place in zip(parts, places, strict=True):
-            # Scores beyond the ends of a log or logit axis join the outermost bars.
-            bar = np.clip(np.searchsorted(edges, place, "right") - 1, 0, _BARS - 1)
-            shares = np.bincount(bar, weights, _BARS) / weights.sum()
+        for name, bins, weights, colour, dash in parts:
+            ends = stretched(np.column_stack((bins.low, bins.high)).ravel(), x.scale)
+            shares = _bar_shares(edges, ends, weights)
             lines.append(Line(name, unstretched(edges, x.scale), shares, colour, dash, "bars"))
     return Chart("distribution", "Score distribution", x, Axis("Share of class"), lines)
+
+
+def _bar_shares(edges: Floats, ends: Floats, weights: Floats) -> Floats:
+    """Each bin is spread between its two `ends`, or coarse bins would make a comb of the bars."""
+    below = np.repeat(np.r_[0.0, np.cumsum(weights) / weights.sum()], 2)[1:-1]
+    # Scores beyond the ends of a log or logit axis join the outermost bars.
+    inner = np.interp(edges[1:-1], np.clip(ends, edges[0], edges[-1]), below)
+    return np.diff(np.r_[0.0, inner, 1.0])
 
 
 def _edges(places: Floats) -> Floats:
