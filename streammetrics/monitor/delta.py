@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from ..accumulators.scored import ScoredEvents
+from ..core.batch import Batch
 from ..core.errors import MergeError
 from ..streams.sliced import Sliced
 from ..streams.times import spelt
@@ -13,15 +15,25 @@ from ..streams.wrapper import Wrapper
 from .config import Model
 
 LIFETIME_BINS = 4  # times as many as a window's slice has
+MOST_WINDOWS = 2048
 _MOST_UNPACKED = 1 << 22  # bins, past which windows pack their slices as a `Windowed`'s do
 
 
 class Delta(Windowed):
-    """It is told the negative label that the model has met, so as to refuse a third."""
+    """It is told the negative label that the model has met, so as to refuse a third.
 
-    def __init__(self, model: Model, template: Any, negative_label: Any) -> None:
+    A sparse backlog touches many windows. So that they do not fill memory, `spill` takes them.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        template: Any,
+        negative_label: Any,
+        spill: Callable[[dict[int, Any]], None],
+    ) -> None:
         super().__init__(template, model.window, window_bins=model.window_bins)
-        self._slice_bins = model.slice_bins
+        self._slice_bins, self._spill = model.slice_bins, spill
         if isinstance(self._total, Sliced):
             self._total._fit(bins=LIFETIME_BINS * model.slice_bins)
         if negative_label is not None:
@@ -42,6 +54,16 @@ class Delta(Windowed):
     def by_start(self) -> dict[int, Any]:
         """The windows themselves, not copies."""
         return {pane * self._pane: state for pane, state in self._panes.items()}
+
+    def _add(self, batch: Batch) -> None:
+        times = batch.columns[-1]
+        is_wide = batch.size and int(times.max()) - int(times.min()) > MOST_WINDOWS * self._pane
+        step = MOST_WINDOWS if is_wide else max(batch.size, 1)
+        for start in range(0, batch.size, step):
+            super()._add(batch.take(slice(start, start + step)))
+            if len(self._panes) > MOST_WINDOWS:
+                self._spill(self.by_start())
+                self._panes = {}
 
     def _thin(self, part: Any) -> Any:
         """A window's bins must not depend on how many others shared its transaction."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sqlite3
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +23,7 @@ from ..io.sources import open_source
 from . import health
 from .clocks import wall_time
 from .config import Config
-from .errors import DiskFull, Unavailable, UnknownNameError
+from .errors import DiskFull, StoreError, Unavailable, UnknownNameError
 from .inbox import Inbox, Posted, Pump, Work, results_of
 from .pipeline import Pipeline
 from .queries import Queries
@@ -63,7 +64,10 @@ class Monitor(Queries):
         with ExitStack() as stack:
             self._store = Store(Path(self.config.state))
             stack.callback(self._store.close)
-            self._open_models()
+            try:
+                self._open_models()
+            except sqlite3.Error as error:
+                raise StoreError(f"{self._store.path} cannot be written: {error}.") from None
             for pipeline in self._pipelines.values():
                 for name, feed in pipeline.model.feeds.items():
                     if feed is not None:

@@ -96,6 +96,8 @@ def _problems(model: Mapping[str, Any]) -> Iterator[str]:
     for feed in model["feeds"]:
         if feed["error"]:
             yield f"{feed['source']}: {feed['error']}"
+    if model["set_aside"] > max(model["counted"] / 2, 100):
+        yield f"Most events of {model['name']} are stamped in the future. Check their time zone."
     if model["join"] and model["join"]["stalled"]:
         yield f"The labels of {model['name']} are more than a timeout behind its predictions."
 

@@ -102,7 +102,7 @@ class History:
     def _compact(self, db: Database, span: int, start: int, rolled: bool) -> None:
         """Merge the newest rows once several are of like size: a large one is seldom rewritten."""
         query = "select * from states where model = ? and span = ? and start = ? and rolled = ?"
-        run, total = [], 0
+        run, total = list[int](), 0
         found = numbers(db, "id, size", query, self.number, span, start, rolled)
         for row, size in sorted(found, reverse=True):
             if run and size > 4 * total:
@@ -128,8 +128,8 @@ class History:
         query = "select * from states where model = ? and span = ? and start >= ? and start < ?"
         stored: dict[int, tuple[list[int], list[int]]] = {}
         values = self.number, self.window, start, end
-        for row, at, rolled in numbers(db, "id, start, rolled", query, *values):
-            stored.setdefault(at, ([], []))[rolled].append(row)
+        for row, at, is_rolled in numbers(db, "id, start, rolled", query, *values):
+            stored.setdefault(at, ([], []))[is_rolled].append(row)
         for at in sorted(stored.keys() | {at for at in fresh if start <= at < end}):
             unrolled, rolled = stored.get(at, ([], []))
             is_changed = at in fresh or len(unrolled) > 1

@@ -112,9 +112,9 @@ def _identity(model: Model) -> dict[str, Any]:
 
 
 def _change(ledger: Ledger, identity: dict[str, Any], named: dict[str, str | None]) -> str | None:
-    for name, was in ledger.identity.items():
-        if identity.get(name) != was:
-            return f"{name} was {was!r} and is now {identity.get(name)!r}"
+    for setting, was in ledger.identity.items():
+        if identity.get(setting) != was:
+            return f"{setting} was {was!r} and is now {identity.get(setting)!r}"
     found = _found(ledger)
     for role, name in named.items():
         spellings = [each for each in (ledger.named.get(role), found.get(role)) if each]

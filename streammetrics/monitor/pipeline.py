@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -28,6 +29,8 @@ from .intake import Intake, Outcome, Parsed
 from .ledger import read_ledger, register, write_ledger
 from .pending import StoredRows
 from .repeats import Post, Receipt
+
+log = logging.getLogger("streammetrics")
 
 SENDERS = "senders"  # the partition of the states that replicas and engines send
 SILENT_WINDOWS = 3  # that a silent feed closes: its last, and enough to show a fall in volume
@@ -58,7 +61,7 @@ class Pipeline:
         feeds = self.ledger.feeds
         self.intakes = {name: Intake(model, name, feeds[name].fields) for name in self.clocks}
         self.begin(0)
-        self._news = self._alerts.retune(model.alerts)
+        self._news: list[Alert] = self._alerts.retune(model.alerts)
         self._has_judged = True
 
     def reload(self) -> None:
@@ -74,15 +77,15 @@ class Pipeline:
 
     def begin(self, wall: int) -> None:
         self._wall = wall
-        self._news: list[Alert] = []
-        self._has_judged = False
+        self._news = []
+        self._has_judged, self._newest_start = False, NEVER
         self._letters: list[tuple[int, str, str, str, bytes]] = []
         for name in ("_delta", "join"):
             vars(self).pop(name, None)
 
     @functools.cached_property
     def _delta(self) -> Delta:
-        return Delta(self.model, self.history.template, self.ledger.negative_label)
+        return Delta(self.model, self.history.template, self.ledger.negative_label, self._spill)
 
     @functools.cached_property
     def join(self) -> LabelJoin | None:
@@ -179,7 +182,7 @@ class Pipeline:
         closable, leading = self._closable()
         fresh = self._fresh_windows()
         believed = max(self.clocks[self._main].believed_until, ledger.closed)
-        may_be_ahead = ledger.ahead or any(start > believed for start in fresh)
+        may_be_ahead = ledger.ahead or self._newest_start > believed
         if closable > max(ledger.closed, EARLIEST):
             self._close(closable, fresh)
         for start, state in fresh.items():
@@ -236,8 +239,12 @@ class Pipeline:
         self.history.add(self._db, LIFETIME, 0, delta.lifetime)
         return self._placed(delta.by_start())
 
+    def _spill(self, fresh: dict[int, Any]) -> None:
+        for start, state in self._placed(fresh).items():
+            self.history.add(self._db, self._window, start, state)
+
     def _placed(self, fresh: dict[int, Any]) -> dict[int, Any]:
-        ledger = self.ledger
+        ledger, self._newest_start = self.ledger, max([self._newest_start, *fresh])
         ledger.late += sum(state.count for start, state in fresh.items() if start < ledger.closed)
         self._late_rows += sum(start < self._rolled for start in fresh)
         return fresh
@@ -251,10 +258,14 @@ class Pipeline:
     def _judge(self, start: int, state: Any) -> None:
         """Show the rules the empty windows before a time, and then any window that starts there."""
         alerts, time = self._alerts, as_datetime(start)
-        if alerts.rules:
-            self._has_judged = True
+        if not alerts.rules:
+            return
+        self._has_judged = True
+        try:
             self._news += alerts.observe_gap(time, self._window, self.history.plain)
             self._news += [] if state is None else alerts.observe(time, state)
+        except Exception:  # one window that the rules cannot read must not stop the counting
+            log.exception("The alerts of %s skipped the window at %s.", self.model.name, time)
 
     def _tidy(self, until: int) -> None:
         self.history.roll(self._db, until)

@@ -60,7 +60,7 @@ class Queries:
     def __init__(self, config: Config) -> None:
         self.config = config
         self._histories: dict[str, History] = {}
-        self._states, self._reports, self._points = _Cache(8), _Cache(16), _Cache(5000)
+        self._states, self._reports, self._points = _Cache(4), _Cache(16), _Cache(5000)
 
     def model(self, name: str | None = None) -> Model:
         """The model of this name, or the only one."""

@@ -9,6 +9,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import streammetrics as sm
 from streammetrics.io.sources import Status
+from streammetrics.monitor import delta
 from streammetrics.monitor.clocks import FeedClock, wall_time
 from streammetrics.streams.clock import NEVER
 from streammetrics.streams.times import SECOND, instant
@@ -63,6 +64,16 @@ def test_any_range_holds_exactly_its_events_through_roll_ups_and_disorder(tmp_pa
             for span, days in ((HOUR // 2, 1), (HOUR, 4)):
                 [start] = db.execute(oldest, [span * SECOND]).fetchone()
                 assert 0 <= START + (10 - days) * DAY - start / SECOND < 3 * HOUR
+
+
+def test_a_sparse_backlog_does_not_wait_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(delta, "MOST_WINDOWS", 16)
+    clicks = Clicks.generate(300, seconds=3 * HOUR)
+    with monitor_of(tmp_path) as monitor:
+        post(monitor, clicks[np.random.default_rng(0).permutation(300)])
+        post(monitor, Clicks.generate(3, seconds=1, start=4 * HOUR))
+        assert_holds(monitor.total(end=START + 3 * HOUR), clicks)
+        assert_holds(monitor.total(start=START + 60, end=START + 900), clicks.during(60, 900))
 
 
 def test_a_replayed_backlog_gives_the_windows_and_alerts_of_live_consumption(tmp_path, kafka):
