@@ -92,7 +92,7 @@ def _senders(db: Database, model: int) -> list[dict[str, Any]]:
     ]
 
 
-def _problems(model: Mapping[str, Any]) -> Iterator[str]:
+def problems_of(model: Mapping[str, Any]) -> Iterator[str]:
     for feed in model["feeds"]:
         if feed["error"]:
             yield f"{feed['source']}: {feed['error']}"
@@ -119,7 +119,7 @@ def overall(
         more = {"feeds": feeds, "senders": _senders(db, number), "firing": one(db, firing, number)}
         models.append(model | more)
     problems = [str(failure)] if failure else []
-    problems += [problem for model in models for problem in _problems(model)]
+    problems += [problem for model in models for problem in problems_of(model)]
     return {
         "ok": not problems,
         "problems": problems,

@@ -1,8 +1,9 @@
 """The one route that the dashboard's page polls. Its shape follows the page, so /docs omits it."""
 
+import gzip
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import FiniteFloat
 
 from streammetrics.monitor.api.greeting import curl_command
@@ -19,11 +20,19 @@ class ViewQuery(Selection):
 
 
 @router.get("/dashboard")
-def dashboard(request: Request, monitor: TheMonitor, query: Annotated[ViewQuery, Query()]) -> Json:
+def dashboard(
+    request: Request, monitor: TheMonitor, query: Annotated[ViewQuery, Query()]
+) -> Response:
     """With no model it is of the first, and with no range a recent one. `last=all` is all time."""
     model = monitor.model(query.model or monitor.config.models[0].name)
     last = query.last or (usual_range(model.window) if query.start is None else None)
     query.model, query.last = model.name, None if last == "all" else last
     choice = Choice(*query.chosen(monitor), query.figure, query.threshold)
     command = curl_command(monitor, model, str(request.base_url).rstrip("/"))
-    return Json(view(monitor, health_of(request), choice) | {"last": last, "first_steps": command})
+    answer = Json(
+        view(monitor, health_of(request), choice) | {"last": last, "first_steps": command}
+    )
+    if "gzip" not in request.headers.get("accept-encoding", ""):
+        return answer
+    packed = gzip.compress(answer.body, 1)  # hundreds of kilobytes of curves, every few seconds
+    return Response(packed, 200, {"Content-Encoding": "gzip"}, answer.media_type)

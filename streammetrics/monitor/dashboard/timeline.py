@@ -23,6 +23,12 @@ _COMPACT = {"showlegend": False, "margin": {"l": 44, "r": 6, "t": 8, "b": 26}}
 _STANDING = ("roc_auc", "calibration_ratio")  # what the default rules watch
 
 
+def figure_title(report: Report, name: str) -> str:
+    """The figures of a comparison are differences, which must not pass for a model's own."""
+    title, compared = report.described[name].title, report.details.get("names")
+    return f"{title}, {' minus '.join(map(text.label, compared))}" if compared else title
+
+
 def time_charts(
     report: Report, series: Mapping[str, Record], alerts: Sequence[Record], figure: str | None
 ) -> list[Spec]:
@@ -46,10 +52,10 @@ def time_charts(
         spec["layout"] |= _marks(own, first) | _COMPACT
         spec["layout"]["xaxis"] |= _time_axis(first)
         spec["layout"]["yaxis"]["fixedrange"] = True  # so that a drag chooses a range of time
-        if name == "count":
-            spec["title"] = f"Events per {first['step']}"
+        volume = f"Events per {first['step']}"
+        spec["title"] = volume if name == "count" else figure_title(report, name)
         if name == chosen:
-            spec["choices"] = {each: report.described[each].title for each in others}
+            spec["choices"] = {each: figure_title(report, each) for each in others}
             spec["chosen"] = chosen
         charts.append(spec | {"caption": "", "legend": list(series) if len(series) > 1 else []})
     return charts

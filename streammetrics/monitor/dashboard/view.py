@@ -14,9 +14,10 @@ from ...render.page import headlines
 from ...render.specs import Spec, matrix_spec, score_specs
 from ...streams.times import duration
 from ..engine import Monitor
+from ..health import problems_of
 from . import tables
 from .thresholds import slider
-from .timeline import time_charts
+from .timeline import figure_title, time_charts
 from .verdict import alert_rows, verdict
 
 RANGES = ("15m", "1h", "6h", "1d", "7d", "30d")
@@ -61,7 +62,7 @@ def view(monitor: Monitor, health: Mapping[str, Any], choice: Choice) -> dict[st
         "ranges": RANGES,
         "by": " / ".join(model.by),
         "slice": None if choice.slice is None else text.label(choice.slice),
-        "verdict": verdict(model, own, health["problems"], firing),
+        "verdict": verdict(model, own, _problems(health, own), firing),
         "firing": alert_rows(firing),
         "resolved": alert_rows([each for each in alerts if each["until"]]),
         "received": own["received"],
@@ -73,10 +74,11 @@ def view(monitor: Monitor, health: Mapping[str, Any], choice: Choice) -> dict[st
     }
     if report.state.count:
         shown = [each for each in alerts if choice.slice in (None, each["slice"])]
-        series = {name: monitor.series(*stretch, key) for name, key in _drawn(choice, shown)}
+        active = [each for each in shown if each["status"] == "firing"]
+        series = {name: monitor.series(*stretch, key) for name, key in _drawn(choice, active)}
         found |= {
             "notes": _notes(report, choice),
-            "tiles": _tiles(report, [each for each in shown if not each["until"]], choice.slice),
+            "tiles": _tiles(report, active, choice.slice),
             "timeline": time_charts(report, series, shown, choice.figure),
             "charts": _score_charts(report, whole, choice.threshold),
             "slider": slider(report, choice.threshold),
@@ -85,6 +87,12 @@ def view(monitor: Monitor, health: Mapping[str, Any], choice: Choice) -> dict[st
         if not found["slider"] and report.matrix is not None and report.matrix.labels:
             found["charts"].append(matrix_spec(report.matrix))
     return jsonable(found)
+
+
+def _problems(health: Mapping[str, Any], own: Mapping[str, Any]) -> list[str]:
+    """Those of the service and of one model, but not those of the other models."""
+    of_models = {problem for model in health["models"] for problem in problems_of(model)}
+    return [*(each for each in health["problems"] if each not in of_models), *problems_of(own)]
 
 
 def _drawn(choice: Choice, alerts: Sequence[Mapping[str, Any]]) -> list[tuple[str, str | None]]:
@@ -112,7 +120,7 @@ def _tiles(
     troubled = {each["figure"] for each in firing if each["slice"] == slice}
     tiles = [
         {
-            "title": report.described[name].title,
+            "title": figure_title(report, name),
             "value": text.number(report.figures[name]),
             "detail": text.span(report.intervals.get(name, (math.nan, math.nan))),
             "firing": name in troubled,

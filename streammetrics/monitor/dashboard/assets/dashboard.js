@@ -26,8 +26,8 @@ function show(fresh) {
   showThreshold(view);
   fill(byId("tiles"), view.tiles?.map(tile));
   fill(byId("notes"), view.notes?.map((note) => h("p.sm-note", {}, note)));
-  const letters = view.dead_letters.rows.length > 0 && tableCard(view.dead_letters, "sm-wide.letters");
-  fill(byId("feed"), section("Feed", [...view.feeds.map((table) => tableCard(table)), letters]));
+  const letters = view.dead_letters.rows.length > 0 && tableCard(view.dead_letters, "letters");
+  fill(byId("feed"), section("Feed", view.feeds.map((table) => tableCard(table))), letters);
   fill(byId("figures"), view.tables && section("All figures", view.tables.map(figureCard)));
   showPlots(view);
 }
