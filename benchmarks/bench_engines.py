@@ -2,17 +2,19 @@
 
 Both sides read the same 30 million generated clicks from 30 Parquet files, on two cores: Spark as
 `local[2]` with 6 GB, and Dask as two worker processes. Spark's peer is its own
-`BinaryClassificationEvaluator` with default settings. Dask's collects the two columns and calls
-scikit-learn. Each side first warms up on two small files. The peers are slow, so they are timed
-once, and so are we.
+`BinaryClassificationEvaluator`, with Kryo for its shuffle. Dask's collects the two columns and
+calls scikit-learn. Each side warms up on two small files, where the AUCs must agree too, and is
+then timed once. Spark's evaluator is stopped after two minutes, and its figures then say "over".
 
-Bytes moved are, for Spark, what its own task metrics give as shuffled or sent to the driver. For
-Dask they are the sizes of what reaches the client. Set ROWS in the environment for a shorter run.
+Bytes moved are, for Spark, what its task metrics give as shuffled or sent to the driver. For Dask
+they are the sizes of what reaches the client. ROWS and PATIENCE (seconds) in the environment
+change the size and the limit.
 """
 
 import os
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -25,7 +27,7 @@ from streammetrics.integrations import dask, spark
 from streammetrics.io.generated import click_feed
 
 ROWS, FILES = int(os.environ.get("ROWS", 30_000_000)), 30
-TARGET = 3
+TARGET, PATIENCE = 3, float(os.environ.get("PATIENCE", 120))
 
 
 def write(folder, files, rows):
@@ -41,25 +43,29 @@ def ours(engine, frame):
     return state.report().to_dict()["roc_auc"]
 
 
-def timed(work, small, large, moved):
-    """The AUC, the seconds, and the bytes that `moved` grew by."""
-    work(small)
-    before, start = moved(), time.perf_counter()
-    auc = work(large)
-    return auc, time.perf_counter() - start, moved() - before
+class Timed:
+    """A warm-up and a run. `moved` gives the bytes so far. An AUC of None is a run cut short."""
+
+    def __init__(self, work, small, large, moved):
+        self.small_auc = work(small)
+        before, start = moved(), time.perf_counter()
+        self.auc = work(large)
+        self.seconds, self.moved = time.perf_counter() - start, moved() - before
 
 
 def compared(path, peer, we, they, tolerance):
-    assert abs(we[0] - they[0]) < tolerance, (we, they)
-    ratio = they[1] / we[1]
+    assert abs(we.small_auc - they.small_auc) < tolerance
+    assert they.auc is None or abs(we.auc - they.auc) < tolerance
+    ratio, over = they.seconds / we.seconds, "over " * (they.auc is None)
     measured = (
-        f"**{ratio:.1f}x** {peer} ({we[1]:.1f} s to {they[1]:.1f} s; "
-        f"{we[2] / 1e6:.2g} MB moved to {they[2] / 1e6:,.0f} MB)"
+        f"**{over}{ratio:.1f}x** {peer} ({we.seconds:.1f} s to {over}{they.seconds:.1f} s; "
+        f"{we.moved / 1e6:.2f} MB moved to {over}{they.moved / 1e6:,.0f} MB)"
     )
     return Row(f"{path}, {ROWS:,} Parquet rows", measured, f"{TARGET}x", ratio >= TARGET)
 
 
 def on_spark(small, large):
+    from py4j.protocol import Py4JJavaError
     from pyspark.ml.evaluation import BinaryClassificationEvaluator
     from pyspark.sql import SparkSession
 
@@ -72,10 +78,11 @@ def on_spark(small, large):
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.memory": "6g",
+        "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
         "spark.sql.warehouse.dir": str(Path(small).with_name("warehouse")),
     }
-    evaluator = BinaryClassificationEvaluator(labelCol="click", rawPredictionCol="pctr")
     with SparkSession.builder.master("local[2]").config(map=settings).getOrCreate() as session:
+        evaluator = BinaryClassificationEvaluator(labelCol="click", rawPredictionCol="pctr")
         context, read = session.sparkContext._jsc.sc(), session.read.parquet
 
         def moved():
@@ -86,8 +93,19 @@ def on_spark(small, large):
             stages = map(found.apply, range(found.size()))
             return sum(stage.shuffleWriteBytes() + stage.resultSize() for stage in stages)
 
-        we = timed(lambda path: ours(spark, read(path)), small, large, moved)
-        they = timed(lambda path: evaluator.evaluate(read(path)), small, large, moved)
+        def theirs(path):
+            limit = threading.Timer(PATIENCE, session.sparkContext.cancelAllJobs)
+            limit.start()
+            try:
+                return evaluator.evaluate(read(path))
+            except Py4JJavaError as error:
+                if "cancel" not in str(error):
+                    raise
+            finally:
+                limit.cancel()
+
+        we = Timed(lambda path: ours(spark, read(path)), small, large, moved)
+        they = Timed(theirs, small, large, moved)
     # By default the evaluator keeps only 1,000 points of its curve.
     return compared("Spark", "BinaryClassificationEvaluator", we, they, 1e-4)
 
@@ -116,14 +134,14 @@ def on_dask(small, large):
         Client(cluster),
         patch.object(dask.Plan, "total", weighed_total),
     ):
-        we = timed(lambda path: ours(dask, read_parquet(path)), small, large, lambda: sum(sizes))
-        they = timed(theirs, small, large, lambda: sum(sizes))
+        we = Timed(lambda path: ours(dask, read_parquet(path)), small, large, lambda: sum(sizes))
+        they = Timed(theirs, small, large, lambda: sum(sizes))
     return compared("Dask", "collecting for scikit-learn", we, they, 1e-5)
 
 
 def run():
     with tempfile.TemporaryDirectory() as scratch:
-        small = write(Path(scratch, "small"), 2, 1_200_000)
+        small = write(Path(scratch, "small"), 2, 300_000)
         large = write(Path(scratch, "large"), FILES, ROWS)
         yield on_dask(small, large)
         yield on_spark(small, large)

@@ -3,24 +3,33 @@
 Each shard has 100,000 generated clicks, so its state is full. Both sides go from bytes to one
 merged state; reading the AUC is not timed. The errors are against the exact AUC of all the events.
 
-The peer gets the smallest `k`, doubling from 1,024, whose error is no worse than ours. If even the
+The peer gets the smallest `k` of `SIZES` whose error is no worse than ours. If even the
 largest `k` that it takes is worse, it gets that one. As KLL is random, its error is the root mean
-square of several trials, each on the first 100 shards. It holds float32, its faster type. A second
-row, with no target, gives it the smallest `k` that is within 1e-5, the error that we promise.
+square of several trials, each on the first 100 shards. It holds float32, its faster type.
 
-The last rows are the sizes and times behind the sizing model in docs/scaling.md.
+The other rows are behind the sizing model in docs/scaling.md. The monitor's time includes its
+durable commit, but not HTTP.
 """
+
+import itertools
+import math
+import tempfile
+import time
+from pathlib import Path
 
 import numpy as np
 from datasketches import kll_floats_sketch
 
 import streammetrics as sm
-from benchmarks.harness import Row, race
+from benchmarks.harness import Row, race, versus
 from streammetrics.integrations.shards import merged
+from streammetrics.io import link
 from streammetrics.io.generated import click_feed
+from streammetrics.monitor.config import Config, Model
+from streammetrics.monitor.engine import Monitor
 
 SHARDS, SHARDS_FOR_SIZING, EVENTS, TRIALS = 1000, 100, 100_000, 3
-SIZES = [1024, 2048, 4096, 8192, 16384, 32768, 65535]
+SIZES = [1024, 4096, 16384, 65535]
 
 
 def saved_state(click, pctr):
@@ -79,45 +88,75 @@ def against_sketches():
     exact, few = exact_auc(shards), shards[:SHARDS_FOR_SIZING]
     our_error = abs(merged(ours[:SHARDS_FOR_SIZING]).roc_auc() - exact_auc(few))
     errors = sketch_errors(few)
-    for path, allowed, target in (("the same error", our_error, 2), ("1e-5", 1e-5, None)):
-        k = next((k for k in SIZES if errors[k] <= allowed), SIZES[-1])
-        theirs = [saved_sketches(shard, k) for shard in shards]
-        seconds, totals = race(
-            {"ours": lambda: merged(ours), "kll": lambda s=theirs, k=k: merged_sketches(s, k)}, 2
-        )
-        assert totals["ours"].count == sum(each.n for each in totals["kll"]) == SHARDS * EVENTS
-        off = abs(totals["ours"].roc_auc() - exact), abs(auc_of_sketches(totals["kll"]) - exact)
-        assert max(off) < 1e-3
-        moved = sum(map(len, ours)), sum(len(data) for pair in theirs for data in pair)
-        ratio = seconds["kll"] / seconds["ours"]
-        yield Row(
-            f"merging {SHARDS:,} full states; KLL sized for {path}",
-            f"**{ratio:.1f}x** KLL at k={k:,} ({seconds['ours']:.2f} s to {seconds['kll']:.2f} s; "
-            f"{moved[0] / 1e6:.0f} MB to {moved[1] / 1e6:.0f} MB; "
-            f"AUC error {off[0]:.0e} to {off[1]:.0e})",
-            f"{target}x" if target else "",
-            ratio >= target if target else None,
-        )
-        if k == SIZES[-1] and errors[k] > 1e-5:
-            break  # the second row would be the first again
+    k = next((k for k in SIZES if errors[k] <= our_error), SIZES[-1])
+    theirs = [saved_sketches(shard, k) for shard in shards]
+    seconds, totals = race(
+        {"ours": lambda: merged(ours), "kll": lambda: merged_sketches(theirs, k)}, 3
+    )
+    assert totals["ours"].count == sum(each.n for each in totals["kll"]) == SHARDS * EVENTS
+    off = abs(totals["ours"].roc_auc() - exact), abs(auc_of_sketches(totals["kll"]) - exact)
+    assert max(off) < 1e-3
+    moved = sum(map(len, ours)), sum(len(data) for pair in theirs for data in pair)
+    ratio = seconds["kll"] / seconds["ours"]
+    measured = (
+        f"**{ratio:.1f}x** KLL at k={k:,} ({seconds['ours']:.2f} s to {seconds['kll']:.2f} s; "
+        f"{moved[0] / 1e6:.0f} MB to {moved[1] / 1e6:.0f} MB; "
+        f"AUC error {off[0]:.0e} to {off[1]:.0e})"
+    )
+    return Row(f"merging {SHARDS:,} full states", measured, "2x", ratio >= 2)
 
 
-def sizing():
-    """What one of 1,000 senders has after five seconds of 10 million events a second."""
-    click, pctr = click_feed(50_000)
-    for bins, slices in ((16384, 0), (2048, 0), (2048, 100)):
-        state, own = sm.BinaryMetrics(max_bins=bins), {}
-        if slices:
-            state, own = sm.Sliced(state, slice_bins=256), {"key": np.arange(len(click)) % slices}
-        state.update_many(click, pctr, **own)
-        saved = [state.to_bytes()] * 100
-        seconds, _ = race({"merge": lambda saved=saved: merged(saved)}, 3)
-        yield Row(
-            f"a state of 50,000 events, {bins:,} bins" + f", {slices} slices" * bool(slices),
-            f"{len(saved[0]) / 1e3:.0f} kB; {seconds['merge'] * 10:.2f} ms to read and merge",
-        )
+def sizing(slices, senders):
+    """What each of 1,000 senders has after five seconds of 10 million events a second."""
+    by = "campaign" if slices else None
+    state = link.sender_template(None, by, "1m")
+    keys = {"key": np.arange(50_000) % slices} if slices else {}
+    state.update_many(*click_feed(50_000), time=time.time(), **keys)
+    [saved], sequences = link.messages(state), itertools.count()
+
+    def store():
+        sequence = next(sequences)
+        for start in range(0, senders, 10):  # ten requests at a time
+            names = map(str, range(start, start + 10))
+            for stored in [monitor.submit_state(None, name, sequence, saved) for name in names]:
+                assert stored.result().accepted == 50_000
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Monitor(Config(state=Path(folder), models=(Model.of(by=by),))) as monitor,
+    ):
+        seconds, _ = race({"store": store}, 2)
+    return Row(
+        f"a sender's state of 50,000 events, {slices or 'no'} slices",
+        f"{len(saved) / 1e3:.0f} kB; {seconds['store'] / senders * 1e3:.1f} ms to merge and store",
+    )
+
+
+def reporting():
+    """With the background counting included, and no monitor: nothing is due to be sent."""
+    events = list(zip(*(column.tolist() for column in click_feed(200_000)), strict=True))
+    reporter = sm.Reporter("http://127.0.0.1", interval="1d")
+
+    def report():
+        for click, pctr in events:
+            reporter.update(click, pctr)
+        return reporter._backlog.take()[0]
+
+    def update():
+        state, now = sm.Windowed(sm.BinaryMetrics(), "1m"), time.time
+        for click, pctr in events:
+            state.update(click, pctr, time=now())
+        return state.count
+
+    reporter._attend_at = math.inf  # so that it starts no thread, and sends nothing at exit
+    seconds, counts = race({"report": report, "update": update})
+    assert counts["report"] == counts["update"] == len(events)
+    ours, theirs = seconds.values()
+    return versus("Reporter.update", len(events), ours, "our Windowed.update", theirs)
 
 
 def run():
-    yield from against_sketches()
-    yield from sizing()
+    yield against_sketches()
+    yield sizing(0, 200)
+    yield sizing(100, 100)
+    yield reporting()

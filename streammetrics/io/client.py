@@ -56,12 +56,15 @@ class Reporter:
         window: Any = "1m",
         max_slices: int = link.MAX_SLICES,
         window_bins: int = link.WINDOW_BINS,
+        slice_bins: int = link.SLICE_BINS,
         interval: Any = "5s",
         name: str | None = None,
         max_bytes: int = 64 << 20,
     ) -> None:
         self._link = link.Link(url, model, token)
-        self._template = link.sender_template(template, by, max_slices, window, window_bins)
+        self._template = link.sender_template(
+            template, by, window, max_slices, window_bins, slice_bins
+        )
         self._interval = duration(interval, "interval") / SECOND
         self._name, self._max_bytes = name or socket.gethostname(), max_bytes
         if not self._interval:

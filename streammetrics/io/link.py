@@ -19,7 +19,8 @@ from streammetrics.io.job_states import layers_of
 from streammetrics.io.mergeable import skipping
 
 # The monitor's own limit and defaults.
-MOST_BYTES, MAX_SLICES, WINDOW_BINS = 32 << 20, 1000, 2048
+MOST_BYTES, MAX_SLICES, WINDOW_BINS, SLICE_BINS = 32 << 20, 1000, 2048, 256
+_LIFETIME_BINS = 4  # times as many as a window's slice has
 TIMEOUT = 30.0
 _FEWEST_SLICE_BINS = 32
 _FINAL_STATUSES = (400, 409, 413)  # these judge the state; the others may mend with time
@@ -93,7 +94,12 @@ class Link:
 
 
 def sender_template(
-    template: Any, by: str | Sequence[str] | None, max_slices: int, window: Any, window_bins: int
+    template: Any,
+    by: str | Sequence[str] | None,
+    window: Any,
+    max_slices: int = MAX_SLICES,
+    window_bins: int = WINDOW_BINS,
+    slice_bins: int = SLICE_BINS,
 ) -> Any:
     """The nest in which a monitor keeps events: windows, of slices, of the template."""
     template = skipping(sm.BinaryMetrics() if template is None else template)
@@ -101,8 +107,9 @@ def sender_template(
         raise StreamMetricsError(
             "Give a plain template, like BinaryMetrics(), and set `by` and `window` beside it."
         )
-    sliced = sm.Sliced(template, max_slices, by=by) if by else template
-    return sm.Windowed(sliced, window, window_bins=window_bins)
+    if by:
+        template = sm.Sliced(template, max_slices, by=by, slice_bins=_LIFETIME_BINS * slice_bins)
+    return sm.Windowed(template, window, window_bins=window_bins)
 
 
 class SenderJob(Job):
@@ -124,6 +131,9 @@ def messages(state: Any) -> Iterator[bytes]:
     """
     state._flush()
     panes = sorted(state._panes.items())
+    for _, part in panes:
+        if isinstance(part, sm.Sliced):  # the monitor would keep no more
+            part._fit(bins=part.settings["slice_bins"] // _LIFETIME_BINS)
     for start in range(max(len(panes), 1)):
         state._panes = dict(panes[start : start + 1])
         saved = state.to_bytes()

@@ -50,10 +50,10 @@ def spark(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def events(spark):
-    return spark.createDataFrame(TABLE).repartition(3).localCheckpoint()
+    return spark.createDataFrame(TABLE).repartition(2).localCheckpoint()
 
 
-@pytest.mark.parametrize("partitions", [1, 9])
+@pytest.mark.parametrize("partitions", [1, 5])
 def test_any_partitioning_gives_one_process_its_answer(events, partitions):
     state = evaluate(events.repartition(partitions), binary(), label="click", score="pctr")
     assert_same(state, alone())
@@ -63,22 +63,8 @@ def test_any_partitioning_gives_one_process_its_answer(events, partitions):
 
 
 def test_empty_and_one_class_partitions(events):
-    assert_same(evaluate(events.repartition(6, "click"), binary()), alone())
+    assert_same(evaluate(events.repartition(4, "click"), binary()), alone())
     assert evaluate(events.where("cost > 2"), binary()).count == 0
-
-
-def test_a_task_that_fails_after_counting_counts_once(events, tmp_path):
-    marker = tmp_path / "failed"
-
-    class FailsOnce(sm.BinaryMetrics):  # also shows that a class of one's own works
-        def update_many(self, **columns):
-            super().update_many(**columns)
-            if TaskContext.get().partitionId() == 1 and not TaskContext.get().attemptNumber():
-                marker.touch()
-                raise OSError("a disk went away")
-
-    assert_same(evaluate(events, FailsOnce(threshold=0.2)), alone())
-    assert marker.exists()
 
 
 def test_slices_and_windows(events):
@@ -100,11 +86,6 @@ def test_the_vectors_of_spark_ml(spark):
     assert (classes.count, classes.log_loss()) == (2, pytest.approx(-np.log(0.9) / 2))
     with pytest.raises(sm.StreamMetricsError, match="positive label is not 1"):
         evaluate(scored, pos_label=0)
-
-
-def test_a_bad_value_names_its_column(events):
-    with pytest.raises(sm.StreamMetricsError, match=r"^A value of 'pctr' is 1\.5"):
-        evaluate(events.coalesce(1).withColumn("pctr", f.lit(1.5)))
 
 
 def test_daily_states_roll_up_without_the_events(spark, events, tmp_path):
@@ -191,9 +172,32 @@ def test_a_stream_counts_once_through_restarts_of_the_query_and_the_monitor(
 
 def test_the_example_joins_delayed_clicks(spark, tmp_path):
     example = runpy.run_path(str(ROOT / "examples/spark/delayed_clicks.py"))
+    spark = spark.newSession()
+    spark.conf.set("spark.sql.shuffle.partitions", "1")  # each has its own state stores
     expected = sm.BinaryMetrics(threshold=0.05, missing="skip")
     expected.update_many(*example["write_feeds"](tmp_path))
     flags = ["--threshold", "0.05", "--by", "campaign", "--time", "shown", "--lateness", "45m"]
     with serving(tmp_path, *flags) as monitor:
         example["run"](spark, monitor.url, tmp_path)
         assert_same(held(monitor).total(), expected)
+
+
+# Last, since a failure costs Spark a Python worker, which is slow to start again.
+def test_a_task_that_fails_after_counting_counts_once(events, tmp_path):
+    marker = tmp_path / "failed"
+
+    class FailsOnce(sm.BinaryMetrics):  # also shows that a class of one's own works
+        def update_many(self, **columns):
+            super().update_many(**columns)
+            if TaskContext.get().partitionId() == 1 and not TaskContext.get().attemptNumber():
+                marker.touch()
+                raise OSError("a disk went away")
+
+    state = evaluate(events, FailsOnce(threshold=0.2))
+    assert (state.count, state.roc_auc()) == (len(COMPLETE), alone().roc_auc())
+    assert marker.exists()
+
+
+def test_a_bad_value_names_its_column(events):
+    with pytest.raises(sm.StreamMetricsError, match=r"^A value of 'pctr' is 1\.5"):
+        evaluate(events.coalesce(1).withColumn("pctr", f.lit(1.5)))

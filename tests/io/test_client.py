@@ -15,6 +15,10 @@ import pytest
 import streammetrics as sm
 from streammetrics.io import client, link
 from streammetrics.io.generated import click_feed
+from streammetrics.monitor import delta, health
+from streammetrics.monitor.api.bodies import MOST_BODY
+from streammetrics.monitor.config import Config, Model
+from streammetrics.monitor.engine import Monitor
 from tests.same import assert_same
 from tests.serving import eventually, serving
 
@@ -208,6 +212,22 @@ def test_an_idle_replica_is_heard_and_a_closed_one_has_stopped(monitor):
         assert sender["name"] == reporter.sender and sender["name"].startswith("web-1")
         assert not sender["stopped"]
     assert senders(monitor, "idle")[0]["stopped"]
+
+
+def test_only_a_sender_that_did_not_stop_goes_silent(tmp_path, monkeypatch):
+    monkeypatch.setattr(health, "SILENT_AFTER", -1)
+    with Monitor(Config(state=tmp_path)) as monitor:
+        for name in ("closed", "killed"):
+            monitor.submit_state(None, name, 0, alone(slice(5)), last=name == "closed").result()
+        [model] = monitor.health()["models"]
+    assert {s["name"]: s["silent"] for s in model["senders"]} == {"closed": False, "killed": True}
+
+
+def test_a_sender_has_the_defaults_of_a_monitor():
+    model = Model()
+    ours = link.MAX_SLICES, link.WINDOW_BINS, link.SLICE_BINS, link._LIFETIME_BINS, link.MOST_BYTES
+    theirs = model.max_slices, model.window_bins, model.slice_bins, delta.LIFETIME_BINS, MOST_BODY
+    assert ours == theirs
 
 
 FORKING = """

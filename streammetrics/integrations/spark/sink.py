@@ -46,12 +46,15 @@ class MonitorSink:
         window: Any = "1m",
         max_slices: int = link.MAX_SLICES,
         window_bins: int = link.WINDOW_BINS,
+        slice_bins: int = link.SLICE_BINS,
         patience: Any = "10m",
         sender: str | None = None,
         **columns: Any,
     ) -> None:
         self._link = link.Link(url, model, token)
-        self._template = link.sender_template(template, by, max_slices, window, window_bins)
+        self._template = link.sender_template(
+            template, by, window, max_slices, window_bins, slice_bins
+        )
         self._patience = duration(patience, "patience") / SECOND
         self._sender, self._columns = sender, columns
         mergeable_job(self._template, columns)  # refuses a wrong option now, not in the query
