@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 
 from streammetrics.io.job import Job
@@ -35,6 +38,14 @@ def test_a_file_describes_several_models_and_shows_no_secret(tmp_path, monkeypat
     assert ctr.template().settings["by"] == ("campaign", "device")
     assert spam.template().settings["pos_label"] == "spam"
     assert "hunter2" not in repr((config, ctr.feeds, ctr.join))
+
+
+def test_the_manual_shows_a_sound_file(tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs/monitor.md").read_text("utf-8")
+    for name in ("SLACK_WEBHOOK", "KAFKA_PASSWORD"):
+        monkeypatch.setenv(name, "secret")
+    config = read(tmp_path, re.search("```toml(.*?)```", manual, re.DOTALL)[1])
+    assert [model.name for model in config.models] == ["ctr", "spam"]
 
 
 def test_a_job_may_bring_the_slices_and_windows():
