@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..core.layout import Ints
 from ..formulas.jit import bits_of, kernel
-from .clock import FOREVER, NEVER, EventClock
+from .clock import FOREVER, NEVER, WITNESSES, EventClock
 from .times import SECOND
 
 PENDING, RELEASED, UNOBSERVABLE = 1, 2, 3
@@ -106,6 +106,10 @@ def followed(dumped: list[int], times: Ints, leap: int) -> list[int]:
     clock = EventClock(pane=1, lateness=FOREVER // 2, leap=leap)  # the join judges lateness itself
     clock.restore(dumped)
     clock.observe(times)
+    # In a shuffled call the newest events look wild. They are not, if others lead up to them.
+    if clock.now != NEVER and len(doubted := times[times > clock.now]) >= WITNESSES:
+        steps = np.sort(np.append(doubted, (clock.now, FOREVER)))
+        clock.advance(int(steps[np.argmax(np.diff(steps) > leap)]))
     return clock.dump()
 
 

@@ -352,3 +352,14 @@ def test_named_labels_and_weights_reach_the_sink():
     join = sm.from_bytes(join.to_bytes())
     join.advance("1971-01-01")
     assert join.sink.confusion_matrix().tolist() == [[4, 5], [0, 1]]
+
+
+def test_a_shuffled_call_moves_the_clock_to_its_end_but_not_to_its_wild_times():
+    times = np.append(np.arange(0, 5000 * MINUTE, MINUTE), [10**7] * 3)
+    clocks = []
+    for ids in (np.arange(5000), np.random.default_rng(0).permutation(5003)):
+        join = sm.LabelJoin(sm.BinaryMetrics(), "30m", "negative")
+        join.add_predictions(ids, np.full(len(ids), 0.1), time=times[ids])
+        join.add_labels(ids[ids % 7 < 4], 1, time=times[ids[ids % 7 < 4]] + 5)
+        clocks.append((join.clock, join.label_lag, join.sink.count))
+    assert clocks[0] == clocks[1]
