@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import sqlite3
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -34,6 +35,8 @@ log = logging.getLogger("streammetrics")
 
 MOST_SENDER_NAME = 200
 RETRY_SECONDS = 1.0
+# A query gives up the GIL for each kernel and row. Python's own 5 ms to get it back would add up.
+SWITCH_SECONDS = 0.0005
 FAILURE_SHOWN = 30.0  # seconds, unless something is stored sooner
 
 
@@ -74,6 +77,8 @@ class Monitor(Queries):
                         source = open_source(feed.source, feed.settings)
                         self._pumps.append(Pump(source, pipeline, name, self._inbox))
                         stack.callback(self._pumps[-1].close)
+            stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+            sys.setswitchinterval(min(SWITCH_SECONDS, sys.getswitchinterval()))
             self._writer.start()
             stack.callback(self._writer.join)
             stack.callback(self._inbox.close)
