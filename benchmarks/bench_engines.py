@@ -4,7 +4,7 @@ Both sides read the same 30 million generated clicks from 30 Parquet files, on t
 `local[2]` with 6 GB, and Dask as two worker processes. Spark's peer is its own
 `BinaryClassificationEvaluator`, with Kryo for its shuffle. Dask's collects the two columns and
 calls scikit-learn. Each side warms up on two small files, where the AUCs must agree too, and is
-then timed once. Spark's evaluator is stopped after two minutes, and its figures then say "over".
+then timed once. Spark's evaluator is stopped after two minutes, and its time then says "over".
 
 Bytes moved are, for Spark, what its task metrics give as shuffled or sent to the driver. For Dask
 they are the sizes of what reaches the client. ROWS and PATIENCE (seconds) in the environment
@@ -27,6 +27,7 @@ from streammetrics.integrations import dask, spark
 from streammetrics.io.generated import click_feed
 
 ROWS, FILES = int(os.environ.get("ROWS", 30_000_000)), 30
+SMALL_ROWS = 300_000
 TARGET, PATIENCE = 3, float(os.environ.get("PATIENCE", 120))
 
 
@@ -47,19 +48,23 @@ class Timed:
     """A warm-up and a run. `moved` gives the bytes so far. An AUC of None is a run cut short."""
 
     def __init__(self, work, small, large, moved):
+        at_first = moved()
         self.small_auc = work(small)
         before, start = moved(), time.perf_counter()
         self.auc = work(large)
         self.seconds, self.moved = time.perf_counter() - start, moved() - before
+        if self.auc is None:
+            self.moved = (before - at_first) * ROWS / SMALL_ROWS
 
 
 def compared(path, peer, we, they, tolerance):
     assert abs(we.small_auc - they.small_auc) < tolerance
     assert they.auc is None or abs(we.auc - they.auc) < tolerance
     ratio, over = they.seconds / we.seconds, "over " * (they.auc is None)
+    scaled = ", scaled up from its warm-up" * (they.auc is None)
     measured = (
         f"**{over}{ratio:.1f}x** {peer} ({we.seconds:.1f} s to {over}{they.seconds:.1f} s; "
-        f"{we.moved / 1e6:.2f} MB moved to {over}{they.moved / 1e6:,.0f} MB)"
+        f"{we.moved / 1e6:.2f} MB moved to {they.moved / 1e6:,.0f} MB{scaled})"
     )
     return Row(f"{path}, {ROWS:,} Parquet rows", measured, f"{TARGET}x", ratio >= TARGET)
 
@@ -95,7 +100,8 @@ def on_spark(small, large):
 
         def theirs(path):
             limit = threading.Timer(PATIENCE, session.sparkContext.cancelAllJobs)
-            limit.start()
+            if path == large:
+                limit.start()
             try:
                 return evaluator.evaluate(read(path))
             except Py4JJavaError as error:
@@ -141,7 +147,7 @@ def on_dask(small, large):
 
 def run():
     with tempfile.TemporaryDirectory() as scratch:
-        small = write(Path(scratch, "small"), 2, 300_000)
+        small = write(Path(scratch, "small"), 2, SMALL_ROWS)
         large = write(Path(scratch, "large"), FILES, ROWS)
         yield on_dask(small, large)
         yield on_spark(small, large)
