@@ -63,6 +63,7 @@ class FileSource:
         self._position = msgspec.convert(self._given, _Position)
         self._gaps = Gaps()
         self._damaged: Path | None = None
+        self._searched: list[_Entry] = []
 
     def poll(self, timeout: float) -> list[Piece]:
         deadline = time.monotonic() + timeout
@@ -185,7 +186,8 @@ class FileSource:
     def _next_file(self, listing: list[_Entry]) -> LogFile:
         """The oldest rotated file with something unread, or else the live one."""
         marks = list(self._position.finished)
-        for entry in self._rotated(listing):
+        # Finding an archive's end means unpacking it, so an idle log is not searched again.
+        for entry in self._rotated(listing) if listing != self._searched else ():
             file = LogFile(entry.path, self._note_damage)
             marks.sort(key=lambda mark: (mark.inode != entry.inode, -mark.offset))
             if mark := next(filter(file.resume, marks), None):
@@ -193,6 +195,7 @@ class FileSource:
             if file.has_more() and (mark or not self._is_copy_of_live(file)):
                 return file
             file.close()
+        self._searched = listing
         return LogFile(self._path, self._note_damage)
 
     def _is_copy_of_live(self, file: LogFile) -> bool:
