@@ -3,7 +3,7 @@
 Both read the same file of 30 million generated clicks and scores, from the page cache, with every
 core. The script reads it with Polars, takes the AUC from rapidstats, and the log loss and the
 confusion counts from one Polars query. Peak memory is the process's largest resident size. For ten
-times the rows, `report` is given the same file ten times.
+times the rows, `report` is given the same file under ten names.
 """
 
 import json
@@ -88,14 +88,18 @@ def large_file(path, name):
         assert abs(ours[figure] - value) < (1e-5 if figure == "roc_auc" else 1e-9), figure
     title = f"`report`, 30 million rows of {name}"
     yield versus(title, ROWS, seconds["ours"], "Polars + rapidstats", seconds["peer"], 2)
-    once, tenfold = peak_megabytes(path), peak_megabytes(*[path] * 10)
+    links = [path.with_stem(str(number)) for number in range(10)]
+    for link in links:
+        link.hardlink_to(path)
+    once, tenfold = peak_megabytes(path), peak_megabytes(*links)
     yield Row(
         f"{title}, peak memory",
         f"{once:.0f} MB; {tenfold:.0f} MB at ten times the rows",
         "under 500 MB, and level within 10%",
         max(once, tenfold) < 500 and tenfold <= 1.1 * once,
     )
-    path.unlink()
+    for each in (path, *links):
+        each.unlink()
 
 
 def run():

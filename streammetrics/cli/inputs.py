@@ -79,7 +79,7 @@ def evaluate(
     from streammetrics.io.evaluate import evaluate_files
     from streammetrics.io.files import STANDARD_INPUT, expand
 
-    if not files and sys.stdin.isatty():
+    if not files and (sys.stdin is None or sys.stdin.isatty()):
         raise typer.BadParameter("Name a file, or pipe one in. No file? Try: streammetrics demo")
     paths, label_paths = expand(files or [STANDARD_INPUT]), expand(join.labels or [])
     delivery.check([*paths, *label_paths], gate.inputs)

@@ -1,6 +1,7 @@
 """`streammetrics merge`."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -28,14 +29,21 @@ def merge(
     from streammetrics.io.files import expand
 
     paths = expand(states)
+    # A total that a glob swept up would count its events twice when the command is run again.
+    swept_up = set(paths).difference(states[:1])
+    if delivery.save and any(Path(path).resolve() == delivery.save.resolve() for path in swept_up):
+        raise StreamMetricsError(
+            f"{delivery.save} is among the states to add up, so its events could count twice. "
+            "Save under another name or, to add to it, name it first."
+        )
     delivery.check([], [*paths, *gate.inputs])
     load_numba()
     saved = shown = merge_files(paths)
     if threshold is not None:
         if not hasattr(saved.state, "with_threshold"):
             raise StreamMetricsError(
-                f"`threshold` cannot be changed in a saved {type(saved.state).__name__}. "
-                "Give it to the runs that save the states."
+                "`threshold` cannot be changed in these states, only in those of one binary score "
+                "with no slices or windows. Give it to the runs that save them."
             )
         shown = replace(saved, state=saved.state.with_threshold(threshold))
     gate.deliver(delivery, saved.state, shown.report(), gate.checked(shown.state))

@@ -70,7 +70,8 @@ Score = Annotated[
     ),
 ]
 Threshold = Annotated[
-    float | None, option(_METRICS, "NUMBER", "A score at or above this predicts positive.")
+    float | None,
+    option(_METRICS, "NUMBER", "A score at or above this predicts positive. 0.5, or 0 for logits."),
 ]
 Paths = Annotated[
     list[str] | None,
@@ -177,6 +178,10 @@ class Files:
         option(
             _FILES, None, "Whether there is a header, if it is unclear.", "--header/--no-header"
         ),
+    ] = None
+    quotes: Annotated[
+        bool | None,
+        option(_FILES, None, "Whether quotes enclose cells, or are text.", "--quotes/--no-quotes"),
     ] = None
     sheet: Annotated[str | None, option(_FILES, "NAME", "The sheet of a workbook.")] = None
 

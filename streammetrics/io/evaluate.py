@@ -45,7 +45,11 @@ def evaluate_files(
     if not state.count:
         needed = dict.fromkeys(role.setting for role in job.roles().values())
         *others, last = (f"a {name}" for name in needed if name not in ("by", "weight"))
-        lack = f"both {others[0]} and " if len(others) == 1 else "".join(f"{x}, " for x in others)
+        lack = (
+            f"both {others[0]} and "
+            if len(others) == 1
+            else ", ".join(others) + " and " * bool(others)
+        )
         problem = f"No row has {lack}{last}" if state.skipped else "There are no rows"
         raise FileError(f"{listed(paths)}: {problem}.")
     source = named_files("file", paths) | reading.columns

@@ -39,25 +39,39 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x04\x22\x4d\x18": lambda file: pa.CompressedInputStream(file, "lz4"),
 }
 _PARQUET, _ZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_ARROW, _TAR_MARK = b"ARROW1\0", slice(257, None)
 _JSON_START = re.compile(r'([#/`].*\n)*+\s*+(\[\s*+)?\{\s*["}]')
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 _ENCODING_ADVICE = "Give its encoding, such as --encoding cp1252, utf-16 or gb18030."
 
 
+class _FullReads(io.RawIOBase):
+    """A buffered file as a raw one, whose reads are short only at its end."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._file.readinto(buffer)
+
+
 def expand(patterns: Iterable[str]) -> list[str]:
-    """The files that names, globs and folders stand for."""
-    files: list[str] = []
+    """The files that names, globs and folders stand for. One that several fit counts once."""
+    files: dict[str, str] = {}
     for pattern in patterns:
         if pattern == STANDARD_INPUT or os.path.exists(pattern):
             matches = [pattern]
         else:
             matches = sorted(glob.glob(os.path.expanduser(pattern), recursive=True))
-        # `**` matches both a folder and the files in it, which must count once.
-        found = dict.fromkeys(file for match in matches for file in _files_under(match))
+        found = [file for match in matches for file in _files_under(match)]
         if not found:
             raise FileError(f"No file matches {pattern}.")
-        files += found
-    return files
+        for file in found:
+            files.setdefault(os.path.realpath(file), file)
+    return list(files.values())
 
 
 def display_name(path: str) -> str:
@@ -72,6 +86,8 @@ def open_binary(path: str) -> Iterator[IO[bytes]]:
     try:
         with ExitStack() as stack:
             piped = path == STANDARD_INPUT
+            if piped and sys.stdin is None:
+                raise FileError("It is closed. Name a file.")
             yield sys.stdin.buffer if piped else stack.enter_context(open(path, "rb"))
     except UnicodeError as error:
         raise FileError(f"{name}: Its text cannot be decoded. {_ENCODING_ADVICE}") from error
@@ -100,7 +116,10 @@ def _files_under(path: str) -> list[str]:
     if path == STANDARD_INPUT or not os.path.isdir(path):
         return [path]
     # Spark and Hive keep their markers and checksums under names that start with _ or a dot.
-    children = sorted(child for child in Path(path).iterdir() if child.name[0] not in "._")
+    try:
+        children = sorted(child for child in Path(path).iterdir() if child.name[0] not in "._")
+    except OSError as error:
+        raise FileError(f"{path}: {error.strerror}.") from error
     return [file for child in children for file in _files_under(str(child))]
 
 
@@ -109,9 +128,18 @@ def _open(
 ) -> Table:
     if packed > 2:
         raise FileError("It is compressed more than twice over. Unpack it first.")
-    if not hasattr(file, "peek"):
+    if packed or not file.seekable():  # one read from a pipe may give too few bytes to tell by
+        file = io.BufferedReader(_FullReads(file))
+    elif not hasattr(file, "peek"):
         file = io.BufferedReader(file)
     start = file.peek(8)
+    if start.startswith(_ARROW) or start[_TAR_MARK].startswith((b"ustar\0", b"ustar  \0")):
+        kind = (
+            "an Arrow file. Save it as Parquet"
+            if start.startswith(_ARROW)
+            else "a tar archive. Unpack it"
+        )
+        raise FileError(f"It is {kind} first.")
     for magic, decompress in _DECOMPRESSORS.items():
         if start.startswith(magic):
             return _open(

@@ -98,7 +98,10 @@ def expanded(
     passed = {plain(name) for name in (*taken, *DECISION_NAMES[0], *LABEL_NAMES[0])}
     found = []
     for entry in wanted:
-        for part in [entry] if entry in names else filter(None, map(str.strip, entry.split(","))):
+        parts = [entry] if entry in names else [*filter(None, map(str.strip, entry.split(",")))]
+        if not any(parts):  # as an unset shell variable gives
+            raise ColumnError(f"{option} is empty. Give it a name or a position.")
+        for part in parts:
             if "*" not in part or part in names:
                 found.append(part)
                 continue

@@ -8,17 +8,25 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import reduce
 from typing import IO, Any
 
+import numpy as np
+import pyarrow.compute as pc
+
+from streammetrics.core.columns import as_column
 from streammetrics.core.errors import InputError, StreamMetricsError
 from streammetrics.io.files import display_name, open_binary, open_table
+from streammetrics.io.formats.partitions import with_partitions
 from streammetrics.io.formats.table import Chunk, FileError, ReadOptions, Table
 from streammetrics.io.job import Cleaned, Job
-from streammetrics.io.names import ColumnError, column_title, has_column, plain
+from streammetrics.io.names import DECISION_NAMES, ColumnError, column_title, has_column, plain
+from streammetrics.io.values import is_text, text_array
 
 # One thread cuts the chunks and counts them, and cannot keep more parsers than this busy.
 _MOST_THREADS = 4
 _MOST_FILES_NAMED = 3
+_DECISIONS = frozenset(map(plain, DECISION_NAMES[0]))
 _OTHER_WAYS = (
     {
         "y_true": " If the labels are in another file, give --labels; if nowhere, --unlabelled.",
@@ -68,6 +76,8 @@ class Reading:
                 if not table.names:
                     empty.append(path)
                     continue
+                named = ",".join(filter(None, (role.wanted for role in job.roles().values())))
+                table = with_partitions(table, path, named.split(","))
                 if not is_fitted:
                     job, is_fitted = fit(job, table.names), True
                 try:
@@ -116,6 +126,8 @@ class Reading:
         def clean(chunk: Chunk) -> tuple[int, Any, dict[str | None, Cleaned]]:
             parsed = dict(zip(indices, chunk.parse(), strict=True))
             columns = {field: parsed[index] for field, index in found.items()}
+            if "y_pred" in columns and job.has_classes:  # any word can be a class
+                _refuse_repeated_header(columns, titles)
             return len(parsed[indices[0]]), columns.get("time"), job.readings(columns)
 
         with closing(_work_ahead(clean, table.chunks(indices))) as cleaned:
@@ -178,6 +190,15 @@ def _work_ahead(
         yield from waiting
 
 
+def _refuse_repeated_header(columns: dict[str, Any], titles: dict[str, str]) -> None:
+    fields = [field for field in ("y_true", "y_pred") if field in columns]
+    if all(is_text(columns[field].type) for field in fields):
+        found = (pc.is_in(columns[field], text_array([titles[field]])) for field in fields)
+        rows = np.flatnonzero(as_column(reduce(pc.and_, found), "rows"))
+        if len(rows):
+            raise InputError("y_pred", titles["y_pred"], "the column's own name", int(rows[0]))
+
+
 def _other_ways(job: Job, header: Sequence[str]) -> str:
     """What else to try, where the file may lack a label or a score altogether."""
     ways = _OTHER_WAYS[job.feed == "labels"]
@@ -201,7 +222,8 @@ def _worded(error: InputError, titles: dict[str, str], chunk: Chunk, job: Job) -
         return message + " The header is repeated there: give the files one by one, not joined."
     if job.kind == "BinaryMetrics" and error.setting == "pos_label" and job.feed is None:
         return message + " For more classes, give --prediction, or a --score for each."
-    if job.kind == "BinaryMetrics" and error.field == "y_score" and not job.scores:
+    is_guessed = job.kind == "BinaryMetrics" and not job.scores
+    if is_guessed and error.field == "y_score" and plain(title or "") in _DECISIONS:
         return message + " If the column holds classes, give it as --prediction."
     return message
 

@@ -1,6 +1,7 @@
 """`compare`, and rules as a gate."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,7 @@ def test_compare_names_the_better_model(figures, rows, more):
     page = Path("p.html").read_text(encoding="utf-8")
     assert f"poor (AUC {poor:.4f})" in page
     assert f"good (AUC {good:.4f})" in page
-    assert figures("merge", "s", "s")["count"] == 8000
+    assert figures("merge", "s", shutil.copy("s", "t"))["count"] == 8000
 
 
 def test_compare_needs_two_models(run, rows):

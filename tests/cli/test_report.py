@@ -127,9 +127,40 @@ def test_globs_folders_and_saved_shards_give_the_whole(run, figures):
         assert_matches_scikit_learn(figures("report", pattern))
     run("report", "parts/a.csv.gz", "--save", "a.state")
     run("report", "parts/b.parquet", "--save", "b.state")
-    assert_matches_scikit_learn(figures("merge", "*.state", "--save", "a.state"))
+    for swept_up in (["*.state"], ["b.state", "a.state"]):
+        assert "could count twice" in run("merge", *swept_up, "--save", "a.state").err
+    assert_matches_scikit_learn(figures("merge", "a.state", "*.state", "--save", "a.state"))
     found = figures("merge", "a.state", "--threshold", 0.2)
     assert found["recall"] == pytest.approx(metrics.recall_score(CLICK, PCTR >= 0.2))
+
+
+def test_a_file_that_several_names_fit_counts_once(figures):
+    FRAME.to_csv("monday.csv")
+    os.symlink("monday.csv", "latest.csv")
+    assert figures("report", "*.csv", "./monday.csv")["count"] == len(FRAME)
+
+
+def test_partition_folders_are_columns(figures):
+    frame = FRAME.assign(site=["a/b", "c", None] * 200)
+    frame.to_parquet("parts", partition_cols=["site", "click"])
+    found = figures("report", "parts", "--by", "Site", "--label", "click")
+    assert_matches_scikit_learn(found)
+    rows = {row["key"]: row for row in found["slices"]}
+    for start, key in enumerate(("a/b", "c", None)):
+        assert_matches_scikit_learn(rows[key], CLICK[start::3], PCTR[start::3])
+
+
+def test_a_repeated_header_is_no_class(run):
+    Path("joined.csv").write_text("label,pred\na,a\nlabel,b\nlabel,pred\nb,b\n")
+    error = run("report", "joined.csv", "--prediction", "pred").err
+    assert "line 4" in error
+    assert "header is repeated" in error
+
+
+@pytest.mark.parametrize("option", ["--score", "--by"])
+def test_an_empty_name_is_not_passed_over(run, option):
+    FRAME.to_csv("feed.csv")
+    assert f"{option} is empty" in run("report", "feed.csv", option, "").err
 
 
 def test_merge_names_the_state_that_does_not_fit(run):

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -171,7 +172,7 @@ def test_every_kind_joins_slices_windows_merges_and_draws(run, figures, feed, co
     whole = figures(*options, "whole.csv")
     join = ("--labels", "labels.csv", "--on-timeout", "unknown")
     figures(*options, "shown.csv", *join, "--save", "s")
-    twice = figures("merge", "s", "s", "--html", "p.html")
+    twice = figures("merge", "s", shutil.copy("s", "t"), "--html", "p.html")
     name = "accuracy_difference" if "compare" in command else "accuracy"
     for part in ("slices", "windows"):
         expected = [(2 * row["count"], pytest.approx(row[name])) for row in whole[part]]

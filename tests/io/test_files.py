@@ -6,15 +6,17 @@ import io
 import json
 import lzma
 import zipfile
+from functools import partial
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from streammetrics.io.evaluate import evaluate_files
-from streammetrics.io.files import expand
+from streammetrics.io.files import expand, open_table
 from streammetrics.io.formats import blocks, parquet
 from streammetrics.io.formats.table import FileError, ReadOptions
 from streammetrics.io.job import Job
@@ -48,6 +50,11 @@ def zipped(*members):
     return file.getvalue()
 
 
+def saved_by(write):
+    write(file := io.BytesIO())
+    return file.getvalue()
+
+
 def json_lines(record):
     return "".join(json.dumps(record(i, *event)) + "\n" for i, event in enumerate(EVENTS)).encode()
 
@@ -76,6 +83,8 @@ SAVED = {
     "signs": table(labels=("-1", "+1")),
     "newlines in cells": table("note,label,score", '"a,\n""b""\n\n1,1\n",{y},{p}'),
     "stray quotes": table("note,label,score", '5" disk,{y},{p}'),
+    "R's row numbers": table('"label" "score"', '"{i}" {y} {p}'),
+    "quoted lines in TSV": table("note\tlabel\tscore", '"a\nb"\t{y}\t{p}'),
     "gzip": gzip.compress(table()[:99]) + gzip.compress(table()[99:]),
     "bzip2": bz2.compress(table()),
     "xz": lzma.compress(table()),
@@ -140,9 +149,45 @@ def test_numbered_column_names_are_not_taken_for_an_event(read):
     assert_holds_the_events(read(table("0,1"), Job(label="0", score="1"), header=True))
 
 
-def test_nested_json(read):
+def test_nested_fields(read):
     data = json_lines(lambda i, y, p: {"event": {"y": y, "model": {"p": p}}})
-    assert_holds_the_events(read(data, Job(label="event.y", score="event.model.p")))
+    as_parquet = pd.read_json(io.BytesIO(data), lines=True).to_parquet()
+    for saved in (data, as_parquet):
+        assert_holds_the_events(read(saved, Job(label="event.y", score="event.model.p")))
+
+
+@pytest.mark.parametrize(
+    ("separator", "last"), [(",", 'said "so'), ("\t", 'said "so'), ("\t", 'it ends"')]
+)
+def test_a_stray_quote_swallows_no_rows(read, separator, last):
+    notes = ['"It starts', "plain", last] * 10
+    rows = [("label", "score", "note"), *((*e, n) for e, n in zip(EVENTS, notes, strict=True))]
+    data = "".join(separator.join(map(str, row)) + "\n" for row in rows).encode()
+    with pytest.raises(FileError, match=r"lines 2 to 4.*--no-quotes"):
+        read(data)
+    assert_holds_the_events(read(data, quotes=False))
+    assert read(data, quotes=True).count == 10
+
+
+def test_a_pipe_that_gives_a_byte_at_a_time():
+    class Trickle(io.RawIOBase):
+        data = io.BytesIO(SAVED["xz"])
+
+        def readable(self):
+            return True
+
+        def readinto(self, buffer):
+            return self.data.readinto(buffer[:1])
+
+    with open_table(io.BufferedReader(Trickle()), ReadOptions()) as opened:
+        assert opened.names == ["label", "score"]
+
+
+def test_parquet_columns_of_one_name(read):
+    columns = pa.table([[1], [0.1], [0.9]], ["label", "score", "score"])
+    pq.write_table(columns, file := io.BytesIO())
+    with pytest.raises(FileError, match="Several columns are called 'score'"):
+        read(file.getvalue(), Job(score="3"))
 
 
 @pytest.mark.parametrize("encoding", ["gb18030", "utf-16"])
@@ -168,6 +213,9 @@ REFUSED = {
     "row 34, 'score' is 7": workbook(data=[[], [], *SHEET, (1, 7)]),
     "Line 32 has 3 cells": table() + b"1,0,5\n",
     "line 32 opens a quote": table("label,score,note") + b'1,0.5,"oops\n0,0.5,x\n',
+    "line 33 opens a quote": table("label,score,note") + b'1,1,5" disk\n1,1,"oops\n0,0,x\n',
+    "an Arrow file": saved_by(FRAME.to_feather),
+    "a tar archive": saved_by(partial(FRAME.to_csv, compression="tar")),
     "Line 31 is not one whole JSON": SAVED["JSON Lines"] + b'{"label": true, "sco',
     "JSON array": FRAME.to_json(orient="records").encode(),
     "damaged or cut short .Compressed": gzip.compress(table())[:-12],

@@ -13,6 +13,7 @@ from streammetrics.io.formats.table import FileError
 BLOCK_SIZE = 6 << 20
 LONGEST_ROW = 1 << 24
 TOO_LONG = f"is longer than the limit of {LONGEST_ROW:,} characters"
+QUOTE_ADVICE = "If quotes are only text in this file, give --no-quotes."
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,14 @@ def blocks(
             yield Block(data, first_line)
             first_line += count_byte(data, "\n")
         if len(carried) > LONGEST_ROW:
-            raise FileError(f"The row at line {first_line:,} {TOO_LONG}. Is a quote left open?")
+            raise FileError(f"The row at line {first_line:,} {TOO_LONG}. {QUOTE_ADVICE}")
         text = read_lines(stream)
     if carried:
-        raise FileError(f"The row at line {first_line:,} opens a quote that is never closed.")
+        raise open_quote(first_line)
+
+
+def open_quote(line: int) -> FileError:
+    return FileError(f"The row at line {line:,} opens a quote that is never closed. {QUOTE_ADVICE}")
 
 
 def count_byte(data: bytes, character: str) -> int:

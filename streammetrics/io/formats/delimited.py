@@ -14,7 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from streammetrics.io.formats.blocks import LONGEST_ROW, Block, blocks, count_byte
+from streammetrics.io.formats.blocks import (
+    LONGEST_ROW,
+    QUOTE_ADVICE,
+    Block,
+    blocks,
+    count_byte,
+    open_quote,
+)
 from streammetrics.io.formats.header import ROWS_TO_INSPECT, filled, find_header, named_row
 from streammetrics.io.formats.table import EMPTY, Chunk, FileError, ReadOptions, Table
 from streammetrics.io.values import text_array
@@ -34,18 +41,20 @@ def open_delimited(
 ) -> Table:
     """The table whose text is `head` and then `stream`."""
     csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_ROW))
-    separator = options.separator or _find_separator(head, expected)
+    separator = options.separator or _find_separator(head, expected, options.quotes)
     if len(separator.encode()) != 1 or separator in '"\r\n':
         raise FileError(f"--separator is {separator!r}, but must be one character, such as ';'.")
-    rows = list(islice(_rows(head, separator), ROWS_TO_INSPECT))
+    rows = list(islice(_rows(head, separator, options.quotes), ROWS_TO_INSPECT))
     if not rows:
         return EMPTY
     names, first = find_header([row.cells for row in rows], expected, options.header)
     if separator == " " and names[0] == "#":  # as numpy.savetxt writes its header
         del names[0]
+    elif separator != "," and _has_row_numbers(rows[first:], len(names)):
+        names.insert(0, "")
     lines_above = rows[first - 1].lines_through if first else 0
     body = "".join(head.split("\n", lines_above)[lines_above:])
-    parser = _Parser(separator, len(names))
+    parser = _Parser(separator, len(names), options.quotes)
 
     def chunks(indices: Sequence[int]) -> Iterator[Chunk]:
         for block in blocks(body, stream, lines_above + 1, parser.unfinished_row):
@@ -54,10 +63,18 @@ def open_delimited(
     return Table(names, chunks)
 
 
-def _rows(text: str, separator: str) -> Iterator[_Row]:
+def _has_row_numbers(rows: Sequence[_Row], names: int) -> bool:
+    """R's write.table puts a number before each row, and no cell for it in the header."""
+    numbers = {row.cells[0] for row in rows if len(row.cells) == names + 1}
+    is_numbered = len(numbers) == len(rows) and all(map(str.isdecimal, numbers))
+    return is_numbered and any(filled(row.cells[names:]) for row in rows)
+
+
+def _rows(text: str, separator: str, quotes: bool | None) -> Iterator[_Row]:
     """The rows that are not blank."""
     lines = (line[0] for line in re.finditer(r".*\n|.+", text))  # lazy, unlike a split
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    quote = None if quotes is False else '"'
+    reader = csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=True)
     lines_before = 0
     for cells in reader:
         if "".join(cells).strip():
@@ -65,11 +82,11 @@ def _rows(text: str, separator: str) -> Iterator[_Row]:
         lines_before = reader.line_num
 
 
-def _find_separator(head: str, expected: frozenset[str]) -> str:
+def _find_separator(head: str, expected: frozenset[str], quotes: bool | None) -> str:
     """The one that reveals the expected names, or else splits the most rows alike."""
 
     def merit(separator: str) -> tuple[bool, int]:
-        rows = [row.cells for row in islice(_rows(head, separator), ROWS_TO_INSPECT)]
+        rows = [row.cells for row in islice(_rows(head, separator, quotes), ROWS_TO_INSPECT)]
         widths = Counter(len(row) for row in rows if len(row) > 1)
         splits_most = 2 * widths.total() >= len(rows)
         named = separator != " " and named_row(rows, expected) is not None
@@ -81,7 +98,8 @@ def _find_separator(head: str, expected: frozenset[str]) -> str:
 
 
 class _Parser:
-    def __init__(self, separator: str, width: int) -> None:
+    def __init__(self, separator: str, width: int, quotes: bool | None) -> None:
+        self._quotes = quotes
         self._separator = separator
         self._width = width
         escaped = re.escape(separator).encode()
@@ -89,9 +107,16 @@ class _Parser:
         # A quote opens a cell only at the cell's start: the one in `5" disk` is text.
         cell = rb'(?: *+"(?:[^"]++|"")*+"|(?! *"))[^\n%b]*+' % escaped
         self._whole_rows = re.compile(rb"(?:%b(?:%b%b)*+(?:\n|\Z))*+" % (cell, escaped, cell))
+        row = rb"%b(?:%b%b)*+(?:\n|\Z)"
+        self._row = re.compile(row % (cell, escaped, cell))
+        short_cell = cell.replace(b'[^"]', rb'[^"\n]')
+        self._one_line_rows = re.compile(rb"(?:%b)*+" % (row % (short_cell, escaped, short_cell)))
+        # Only text that is all on one line may go on after its closing quote.
+        sound_cell = rb'(?: *+"(?:[^"]++|"")*+" *+(?![^\n%b])|%b)' % (escaped, short_cell)
+        self._sound_row = re.compile(row % (sound_cell, escaped, sound_cell))
 
     def unfinished_row(self, data: bytes) -> int:
-        if b'"' not in data or count_byte(data, '"') % 2 == 0:
+        if self._quotes is False or b'"' not in data or count_byte(data, '"') % 2 == 0:
             return len(data)
         whole = self._whole_rows.match(data)
         return whole.end() if whole else 0
@@ -102,12 +127,42 @@ class _Parser:
             if _may_hold_blank_rows(columns):
                 columns = self._parse_regular(self._blank_row.sub(b"", block.data), indices)
         except pa.ArrowInvalid:
+            self._check_quotes(block)
             return self._parse_ragged(block, indices)
+        if b'"' in block.data and len(columns[0]) < count_byte(block.data[:-1], "\n") + 1:
+            self._check_quotes(block)
         return columns
 
+    def _check_quotes(self, block: Block) -> None:
+        """Refuse a stray quote at the start of a cell, which would swallow the rows below it."""
+        data, start = block.data, 0
+        while self._quotes is not False and (skipped := self._one_line_rows.match(data, start)):
+            if (start := skipped.end()) == len(data):
+                return
+            row = self._row.match(data, start)
+            if row is None or (self._quotes is None and self._is_several_rows(row[0])):
+                line = block.first_line + data.count(b"\n", 0, start)
+                if row is None:
+                    raise open_quote(line)
+                last = line + row[0].count(b"\n", 0, -1)
+                raise FileError(
+                    f"A quote makes one row of lines {line:,} to {last:,}, which look like rows of "
+                    f"their own. {QUOTE_ADVICE} If they are one row, give --quotes."
+                )
+            start = row.end()
+
+    def _is_several_rows(self, row: bytes) -> bool:
+        # Many programs write tabs with no quoting, and text seldom holds a tab.
+        tabs = {line.count(b"\t") for line in row.split(b"\n") if line}
+        is_table = self._separator == "\t" and tabs == {self._width - 1}
+        return is_table or not self._sound_row.fullmatch(row)
+
     def place(self, block: Block, position: int) -> str:
-        row = next(islice(_rows(block.data.decode(), self._separator), position, None))
+        row = next(islice(self._rows(block), position, None))
         return f"line {block.first_line + row.lines_before:,}"
+
+    def _rows(self, block: Block) -> Iterator[_Row]:
+        return _rows(block.data.decode(), self._separator, self._quotes)
 
     def _parse_regular(self, data: bytes, indices: Sequence[int]) -> list[pa.ChunkedArray]:
         wanted = [str(i) for i in indices]
@@ -118,7 +173,11 @@ class _Parser:
                 use_threads=False,
                 block_size=len(data) + 1,
             ),
-            pyarrow.csv.ParseOptions(delimiter=self._separator, newlines_in_values=b'"' in data),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._separator,
+                quote_char=self._quotes is not False and '"',
+                newlines_in_values=b'"' in data,
+            ),
             pyarrow.csv.ConvertOptions(
                 include_columns=wanted,
                 column_types=dict.fromkeys(wanted, pa.string()),
@@ -129,7 +188,7 @@ class _Parser:
     def _parse_ragged(self, block: Block, indices: Sequence[int]) -> list[pa.Array]:
         """Rows may leave out empty cells at their end, or have some to spare."""
         rows = []
-        for cells, lines_before, _ in _rows(block.data.decode(), self._separator):
+        for cells, lines_before, _ in self._rows(block):
             if len(cells) > self._width and filled(cells[self._width :]):
                 raise FileError(
                     f"Line {block.first_line + lines_before:,} has {len(cells)} cells, but there "

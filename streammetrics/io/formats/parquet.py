@@ -1,35 +1,53 @@
-"""Parquet."""
+"""Parquet. A field of a struct is a column with a dotted name, such as `model.score`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import IO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet
 
-from streammetrics.io.formats.table import ROWS_PER_CHUNK, Chunk, Table
+from streammetrics.io.formats.table import ROWS_PER_CHUNK, Chunk, FileError, Table
+
+_Path = tuple[str, ...]
 
 
 def open_parquet(file: IO[bytes]) -> Table:
     """The table in a file that can seek."""
     # Reading through a small buffer keeps memory flat, however large the row groups are.
     parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
-    names = parquet.schema_arrow.names
+    paths = list(_paths(parquet.schema_arrow))
+    names = [".".join(path) for path in paths]
 
     def chunks(indices: Sequence[int]) -> Iterator[Chunk]:
-        wanted = [names[i] for i in indices]
+        wanted = [paths[i] for i in indices]
+        columns = [names[i] for i in indices]
+        if repeated := [name for name in columns if names.count(name) > 1]:
+            raise FileError(f"Several columns are called {repeated[0]!r}. Rename one.")
         rows_before = 0
-        for batch in parquet.iter_batches(ROWS_PER_CHUNK, columns=wanted, use_threads=False):
+        for batch in parquet.iter_batches(ROWS_PER_CHUNK, columns=columns, use_threads=False):
             yield Chunk(partial(_columns, batch, wanted), partial(_place, rows_before))
             rows_before += len(batch)
 
     return Table(names, chunks)
 
 
-def _columns(batch: pa.RecordBatch, names: Sequence[str]) -> list[pa.Array]:
-    return [batch.column(name) for name in names]
+def _paths(fields: Iterable[pa.Field], above: _Path = ()) -> Iterator[_Path]:
+    for field in fields:
+        if pa.types.is_struct(field.type):
+            yield from _paths(field.type, (*above, field.name))
+        else:
+            yield (*above, field.name)
+
+
+def _columns(batch: pa.RecordBatch, paths: Sequence[_Path]) -> list[pa.Array]:
+    return [
+        pc.struct_field(batch.column(name), inner) if inner else batch.column(name)
+        for name, *inner in paths
+    ]
 
 
 def _place(rows_before: int, position: int) -> str:

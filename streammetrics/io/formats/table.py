@@ -23,6 +23,7 @@ class ReadOptions:
     encoding: str = "utf-8"
     separator: str | None = None
     header: bool | None = None
+    quotes: bool | None = None  # False where a quote is a character like any other
     sheet: str | None = None
 
 
