@@ -48,7 +48,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="streammetrics")
     except (StreamMetricsError, MissingExtraError) as error:
+        from streammetrics.render.text import printable_lines
+
         # A configuration file spells settings as Python does.
         has_config = any(word.startswith("--config") for word in arguments or sys.argv)
-        print("Error:", error if has_config else as_options(str(error)), file=sys.stderr)
+        message = str(error) if has_config else as_options(str(error))
+        print("Error:", printable_lines(message), file=sys.stderr)
         sys.exit(1)

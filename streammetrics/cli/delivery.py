@@ -1,10 +1,15 @@
 """Sending a command's result where the output options say."""
 
+import io
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from streammetrics.cli import options
+from streammetrics.core.errors import StreamMetricsError
+
+_NOT_WRITTEN = ("xlsx", "xls", "parquet", "pdf", "png", "tsv", "jsonl", "gz", "zip")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +25,11 @@ class Delivery:
         """Fail now rather than after a long run. Only a state may be saved over one of `states`."""
         from streammetrics.io.output import check_destination
 
+        if self._kind() in _NOT_WRITTEN:
+            raise StreamMetricsError(
+                f"A report cannot be written as {self._kind()}. "
+                "End --output in .csv, .json, .html or .txt, or give --format."
+            )
         keep: list[Any] = list(inputs)
         if self.save:
             check_destination(self.save, keep)
@@ -34,22 +44,31 @@ class Delivery:
 
     def send(self, state: Any, report: Any) -> None:
         """Save the state, and give the report."""
-        from streammetrics.io.output import write_atomically
+        from streammetrics.io.output import write_atomically, writing
 
+        if self.save and (pending := report.details.get("join", {}).get("pending")):
+            report.notes.append(f"The saved state leaves out {pending:,} pending predictions.")
         report.notes = [options.as_options(note) for note in report.notes]
-        if self.save:
-            write_atomically(self.save, state.to_bytes())
+        files = {self.save: state.to_bytes()} if self.save else {}
         for path, kind in ((self.html, "html"), (self.output, self._kind())):
             if path:
-                write_atomically(path, _as_text(report, kind).encode(errors="replace"))
-        if self.output:
-            return
-        if self.format in (None, "table"):
-            from streammetrics.render.terminal import print_report
+                files[path] = _as_text(report, kind).encode(errors="replace")
+        write_atomically(files)
+        if not self.output:
+            with writing("standard output"):
+                self._print(report)
 
-            print_report(report)
-        else:
-            print(_as_text(report, self.format), end="")
+    def _print(self, report: Any) -> None:
+        from streammetrics.render.terminal import print_report
+        from streammetrics.render.text import printable_lines
+
+        is_table = self.format in (None, "table")
+        if isinstance(sys.stdout, io.TextIOWrapper):  # data is UTF-8, as it is in a file
+            sys.stdout.reconfigure(encoding=None if is_table else "utf-8", errors="replace")
+        if is_table:
+            return print_report(report)
+        text = _as_text(report, self.format)
+        print(printable_lines(text) if sys.stdout.isatty() else text, end="", flush=True)
 
     def _kind(self) -> str | None:
         return self.format or (self.output.suffix.lower().lstrip(".") if self.output else None)

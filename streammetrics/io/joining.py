@@ -107,6 +107,9 @@ def join_files(
     def make_report() -> Any:
         report = join.report()
         report.details["join"] |= {f"incomplete_{f}": joined.incomplete[f] for f in _FEEDS}
+        # Files have no limit on how early or late a label may be.
+        endless = f", and that labels come within {_FOREVER} of their predictions"
+        report.notes = [note.replace(endless, "") for note in report.notes]
         if not labels.waits:
             report.details["join"]["settings"]["timeout"] = report.details["join"]["clock"] = None
         if not (job.timed and label_job.timed):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import shutil
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from streammetrics.io.formats.table import FileError
@@ -13,37 +14,57 @@ from streammetrics.io.formats.table import FileError
 
 def check_destination(path: Path, keep: Iterable[str | Path] = ()) -> None:
     """Refuse, before a long run, a path that cannot be written or that is one of `keep`."""
-    target = path.resolve()
-    if any(target == Path(other).resolve() for other in keep):
+    target = _real(path)
+    if any(target == _real(other) for other in keep):
         raise FileError(
             f"Writing {path} would replace another file of this run. Choose a new name."
         )
-    if target.is_dir():
-        raise FileError(f"Cannot write {path}: it is a folder.")
-    if not path.exists() and not os.access(target.parent, os.W_OK):
-        raise FileError(f"Cannot write {path}: its folder is absent or read-only.")
+    with writing(path):
+        if target.is_dir():
+            raise FileError(f"Cannot write {path}: it is a folder.")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise FileError(f"Cannot write {path}: it is read-only.")
+        if not _is_device(path) and not os.access(target.parent, os.W_OK):
+            raise FileError(f"Cannot write {path}: its folder is absent or read-only.")
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """Replace the file at `path`, or leave it as it was."""
+@contextmanager
+def writing(place: object) -> Iterator[None]:
+    """Word any failure to write. A reader that has had enough, such as `head`, is none."""
     try:
-        if path.exists() and not path.is_file():  # a pipe or a device must stay what it is
-            path.write_bytes(data)
-        else:
-            _replace(path.resolve(), data)
+        yield
+    except BrokenPipeError:
+        raise
     except OSError as error:
-        raise FileError(f"Cannot write {path}: {error.strerror}.") from error
+        raise FileError(f"Cannot write {place}: {error.strerror}.") from error
 
 
-def _replace(target: Path, data: bytes) -> None:
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+def write_atomically(files: Mapping[Path, bytes]) -> None:
+    """Replace these files. If one cannot be written, all are left as they were."""
+    drafts = {}
+    with ExitStack() as stack:
+        for path, data in files.items():
+            with writing(path):
+                if _is_device(path):
+                    path.write_bytes(data)
+                    continue
+                drafts[path] = draft = _real(path).with_name(f".{uuid.uuid4().hex}.tmp")
+                with draft.open("xb") as file:
+                    stack.callback(draft.unlink, missing_ok=True)
+                    if path.exists():
+                        shutil.copymode(path, draft)
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+        for path, draft in drafts.items():
+            with writing(path):
+                draft.replace(_real(path))
+
+
+def _is_device(path: Path) -> bool:
+    """A pipe or a device must stay what it is."""
+    return path.exists() and not path.is_file()
+
+
+def _real(path: str | Path) -> Path:
+    return Path(os.path.realpath(path))  # `Path.resolve` raises on a loop of links

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import csv
-import io
 import json
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from ..accumulators.report import Report
@@ -28,13 +28,14 @@ def to_csv(report: Report) -> str:
     total |= {name: whole[name] for name in (*report.details, "intervals")}
     rows = [{"part": "total"} | _flat(total)]
     rows += [row for name in report.tables for row in _rows(name, whole[name], {})]
-    page = io.StringIO()
     columns = list(dict.fromkeys(name for row in rows for name in row))
     columns.sort(key=lambda name: name not in _LEADING)
-    writer = csv.writer(page, lineterminator="\n")
+    # Only with its own CRLF does the writer quote a CR, which would otherwise start a new row.
+    lines: list[str] = []
+    writer = csv.writer(SimpleNamespace(write=lines.append))
     writer.writerow(map(_inert, columns))
     writer.writerows([_inert(row.get(name)) for name in columns] for row in rows)
-    return page.getvalue()
+    return "".join(line.removesuffix("\r\n") + "\n" for line in lines)
 
 
 def _rows(part: str, rows: list[dict[str, Any]], place: dict[str, Any]) -> Iterator[dict[str, Any]]:
