@@ -30,6 +30,8 @@ class Delivery:
                 f"A report cannot be written as {self._kind()}. "
                 "End --output in .csv, .json, .html or .txt, or give --format."
             )
+        if sys.stdout is None and not self.output:
+            raise StreamMetricsError("Standard output is closed. Give --output.")
         keep: list[Any] = list(inputs)
         if self.save:
             check_destination(self.save, keep)

@@ -37,9 +37,11 @@ def test_names_that_cannot_be_written(run, name):
     assert (run(*write_sites("a"), "--output", name).code, os.listdir()) == (1, ["f"])
 
 
-def test_closed_standard_input(run, monkeypatch):
+def test_closed_standard_streams(run, monkeypatch):
     monkeypatch.setattr(sys, "stdin", None)
     assert (run("report").code, run("report", "-").code) == (2, 1)
+    monkeypatch.setattr(sys, "stdout", None)
+    assert "output is closed" in run(*write_sites("a")).err
 
 
 @pytest.mark.parametrize(("kind", "shown"), [("table", "??"), ("csv", "中文"), ("json", "中文")])

@@ -106,14 +106,16 @@ class _Parser:
         self._blank_row = re.compile(rb'^(?:[ \t%b]|"")++$' % escaped, re.MULTILINE)
         # A quote opens a cell only at the cell's start: the one in `5" disk` is text.
         cell = rb'(?: *+"(?:[^"]++|"")*+"|(?! *"))[^\n%b]*+' % escaped
-        self._whole_rows = re.compile(rb"(?:%b(?:%b%b)*+(?:\n|\Z))*+" % (cell, escaped, cell))
-        row = rb"%b(?:%b%b)*+(?:\n|\Z)"
-        self._row = re.compile(row % (cell, escaped, cell))
         short_cell = cell.replace(b'[^"]', rb'[^"\n]')
-        self._one_line_rows = re.compile(rb"(?:%b)*+" % (row % (short_cell, escaped, short_cell)))
         # Only text that is all on one line may go on after its closing quote.
         sound_cell = rb'(?: *+"(?:[^"]++|"")*+" *+(?![^\n%b])|%b)' % (escaped, short_cell)
-        self._sound_row = re.compile(row % (sound_cell, escaped, sound_cell))
+
+        def rows(cell: bytes, repeat: bytes = b"") -> re.Pattern[bytes]:
+            return re.compile(rb"(?:%b(?:%b%b)*+(?:\n|\Z))%b" % (cell, escaped, cell, repeat))
+
+        self._row, self._sound_row = rows(cell), rows(sound_cell)
+        self._whole_rows = rows(cell, b"*+")
+        self._sure_rows = rows(short_cell if separator == "\t" else sound_cell, b"*+")
 
     def unfinished_row(self, data: bytes) -> int:
         if self._quotes is False or b'"' not in data or count_byte(data, '"') % 2 == 0:
@@ -136,7 +138,7 @@ class _Parser:
     def _check_quotes(self, block: Block) -> None:
         """Refuse a stray quote at the start of a cell, which would swallow the rows below it."""
         data, start = block.data, 0
-        while self._quotes is not False and (skipped := self._one_line_rows.match(data, start)):
+        while self._quotes is not False and (skipped := self._sure_rows.match(data, start)):
             if (start := skipped.end()) == len(data):
                 return
             row = self._row.match(data, start)
