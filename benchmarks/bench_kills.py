@@ -36,4 +36,5 @@ def run():
         verdict = "equal to" if found == expected else "**unlike**"
         measured = f"{verdict} `report` on {found['count']:,} events"
         measured += f" (killed at {len(set(seen))} different counts)"
-        yield Row(f"{KILLS} kills, {title}", measured, "equal", found == expected)
+        is_met = found == expected and len(set(seen)) >= KILLS // 5  # or it mostly died idle
+        yield Row(f"{KILLS} kills, {title}", measured, "equal", is_met)

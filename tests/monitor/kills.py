@@ -47,6 +47,8 @@ def _post(client, events):
 def _feed(source, folder, client, broker):
     """The model's settings, and a function that sends some events."""
     events, labels = folder / "events.jsonl", folder / "labels.jsonl"
+    events.touch()
+    labels.touch()
     if source == "http":
         return {}, lambda some: _post(client, some)
     if source == "file":
@@ -109,6 +111,9 @@ def survive(source, folder, clicks, kills, broker=None, seed=0):
         process = context.Process(target=_serve, args=(config, folder / "log"))
         process.start()
         try:
+            is_early = life % 5 == 1
+            if not is_early:  # or a source that is slow to connect would always die idle
+                wait_until(lambda: (found := health()) and found["feeds"][0]["caught_up"], 60)
             allowed.release(10)
             if life == kills:
                 producer.join(120)
@@ -118,11 +123,8 @@ def survive(source, folder, clicks, kills, broker=None, seed=0):
                 windows = client.get("/api/report", params={"start": "2000-01-01"}).json()
                 assert windows["count"] == len(clicks)
                 return figures(client.get("/api/report").json()), seen
-            if life % 5 == 1:
-                time.sleep(chance.uniform(0, 0.15))
-            else:
-                wait_until(health, 120)
-                time.sleep(chance.uniform(0, 0.7))
+            time.sleep(chance.uniform(0, 0.6))
+            if not is_early:
                 seen.append(health()["counted"])
         finally:
             process.kill()
