@@ -27,6 +27,7 @@ class Backlog:
         self.waiting: list[Any] = []
         self.lock = threading.RLock()
         self.unwindowed = self.rejected = 0
+        self.is_stuck = False  # the monitor is out of reach, so only `max_bytes` bounds the state
         self._rejecting = threading.Lock()  # apart from `lock`, as the serving path may take it
         self._state, self._max_bytes = template.empty(), max_bytes
         self._by = settings_of(template).get("by")
@@ -57,7 +58,8 @@ class Backlog:
             except Exception:  # nothing was counted, and one bad event must not cost the others
                 for event in zip(*columns, strict=True):
                     self._count_one(*event)
-            self._drop_old_windows()
+            if self.is_stuck:
+                self._drop_old_windows()
 
     def take(self) -> tuple[int, list[bytes]]:
         """How many events there were, and their messages. The backlog is then empty."""
@@ -100,13 +102,17 @@ class Backlog:
     def _drop_old_windows(self) -> None:
         """Their events stay in the state's total, whose size is bounded."""
         panes = self._state._panes
-        surplus = self._state.nbytes + _WINDOW_BYTES * len(panes) - self._max_bytes
+        surplus = sum(map(_bytes_of, panes.values())) - self._max_bytes
         for pane in sorted(panes)[:-1]:
             if surplus <= 0:
                 break
             dropped = panes.pop(pane)
-            surplus -= getattr(dropped, "nbytes", 0) + _WINDOW_BYTES
+            surplus -= _bytes_of(dropped)
             self.unwindowed += dropped.count + dropped.skipped
+
+
+def _bytes_of(window: Any) -> int:
+    return getattr(window, "nbytes", 0) + _WINDOW_BYTES
 
 
 @functools.lru_cache(4096, typed=True)

@@ -19,7 +19,7 @@ from typing import Any, Self
 
 from streammetrics.core.columns import as_array
 from streammetrics.core.errors import StreamMetricsError
-from streammetrics.io import link
+from streammetrics.io import link, resolution
 from streammetrics.io.backlog import FIELDS, Backlog
 from streammetrics.streams.slice_keys import is_one_value
 from streammetrics.streams.stored import one_row
@@ -54,9 +54,9 @@ class Reporter:
         token: str | None = None,
         by: str | Sequence[str] | None = None,
         window: Any = "1m",
-        max_slices: int = link.MAX_SLICES,
-        window_bins: int = link.WINDOW_BINS,
-        slice_bins: int = link.SLICE_BINS,
+        max_slices: int = resolution.MAX_SLICES,
+        window_bins: int = resolution.WINDOW_BINS,
+        slice_bins: int = resolution.SLICE_BINS,
         interval: Any = "5s",
         name: str | None = None,
         max_bytes: int = 64 << 20,
@@ -227,13 +227,16 @@ class Reporter:
             while self._outbox:
                 is_last = last and len(self._outbox) == 1
                 self._link.send(self.sender, self._sequence, self._outbox[0], timeout, is_last)
+                self._backlog.is_stuck = False
                 self._outbox.popleft()
                 self._sequence += 1
         except link.UnreachableError as error:
             self._note(str(error))
+            self._backlog.is_stuck = True
             return False
         except link.RefusedError as error:
             self._note(str(error))
+            self._backlog.is_stuck = False
             self._outbox.clear()
             self._sequence += 1
             with self._backlog.lock:

@@ -17,10 +17,9 @@ from streammetrics.io import keys
 from streammetrics.io.job import Cleaned, Columns, Job
 from streammetrics.io.job_states import layers_of
 from streammetrics.io.mergeable import skipping
+from streammetrics.io.resolution import LIFETIME_BINS, MAX_SLICES, SLICE_BINS, WINDOW_BINS
 
-# The monitor's own limit and defaults.
-MOST_BYTES, MAX_SLICES, WINDOW_BINS, SLICE_BINS = 32 << 20, 1000, 2048, 256
-_LIFETIME_BINS = 4  # times as many as a window's slice has
+MOST_BYTES = 32 << 20  # that the monitor takes in a request
 TIMEOUT = 30.0
 _FEWEST_SLICE_BINS = 32
 _FINAL_STATUSES = (400, 409, 413)  # these judge the state; the others may mend with time
@@ -108,7 +107,7 @@ def sender_template(
             "Give a plain template, like BinaryMetrics(), and set `by` and `window` beside it."
         )
     if by:
-        template = sm.Sliced(template, max_slices, by=by, slice_bins=_LIFETIME_BINS * slice_bins)
+        template = sm.Sliced(template, max_slices, by=by, slice_bins=LIFETIME_BINS * slice_bins)
     return sm.Windowed(template, window, window_bins=window_bins)
 
 
@@ -133,7 +132,7 @@ def messages(state: Any) -> Iterator[bytes]:
     panes = sorted(state._panes.items())
     for _, part in panes:
         if isinstance(part, sm.Sliced):  # the monitor would keep no more
-            part._fit(bins=part.settings["slice_bins"] // _LIFETIME_BINS)
+            part._fit(bins=part.settings["slice_bins"] // LIFETIME_BINS)
     for start in range(max(len(panes), 1)):
         state._panes = dict(panes[start : start + 1])
         saved = state.to_bytes()

@@ -15,6 +15,7 @@ import msgspec
 
 from ..core.errors import StreamMetricsError
 from ..io.job import Job
+from ..io.resolution import MAX_SLICES, SLICE_BINS, WINDOW_BINS
 
 Length = str | float  # "5m", or seconds
 
@@ -122,7 +123,7 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     description: str = ""  # shown on the dashboard
     job: Any = msgspec.field(default_factory=Job)
     by: tuple[str, ...] = ()
-    max_slices: int = 1000
+    max_slices: int = MAX_SLICES
     time: str | None = None
     window: Length = "1m"
     lateness: Length = "1m"
@@ -132,8 +133,8 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     join: Join | None = None
     retention: Retention = msgspec.field(default_factory=Retention)
     alerts: list[Any] | None = None
-    window_bins: int = 4096
-    slice_bins: int = 512
+    window_bins: int = WINDOW_BINS
+    slice_bins: int = SLICE_BINS
 
     def __post_init__(self) -> None:
         from ..alerts import Alerts

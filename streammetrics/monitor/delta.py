@@ -8,13 +8,13 @@ from typing import Any
 from ..accumulators.scored import ScoredEvents
 from ..core.batch import Batch
 from ..core.errors import MergeError
+from ..io.resolution import LIFETIME_BINS
 from ..streams.sliced import Sliced
 from ..streams.times import spelt
 from ..streams.windowed import Windowed
 from ..streams.wrapper import Wrapper
 from .config import Model
 
-LIFETIME_BINS = 4  # times as many as a window's slice has
 MOST_WINDOWS = 2048
 _MOST_UNPACKED = 1 << 22  # bins, past which windows pack their slices as a `Windowed`'s do
 

@@ -15,15 +15,15 @@ import pytest
 import streammetrics as sm
 from streammetrics.io import client, link
 from streammetrics.io.generated import click_feed
-from streammetrics.monitor import delta, health
+from streammetrics.monitor import health
 from streammetrics.monitor.api.bodies import MOST_BODY
-from streammetrics.monitor.config import Config, Model
+from streammetrics.monitor.config import Config
 from streammetrics.monitor.engine import Monitor
 from tests.same import assert_same
 from tests.serving import eventually, serving
 
 TOKEN = "a-token-for-these-tests-only-0123"
-PLAIN = ["threads", "outage", "bad", "forks", "unlike", "idle", "backlog"]
+PLAIN = ["threads", "outage", "bad", "forks", "unlike", "idle", "backlog", "spread"]
 CONFIG = "".join(f"[models.{name}]\n" for name in PLAIN) + (
     '[models.sliced]\nby = ["site"]\n'
     '[models.large]\nby = ["site"]\n'
@@ -128,17 +128,24 @@ def test_a_restarted_monitor_knows_what_it_has_counted(tmp_path):
 def test_a_long_outage_takes_bounded_memory_and_keeps_the_total(monitor):
     times = np.datetime64("now") - np.arange(len(CLICK))[::-1] * np.timedelta64(100, "ms")
     with relaying(monitor, 503) as relay:
-        reporter = sm.Reporter(relay.url, model="backlog", interval="1h", max_bytes=2_000_000)
+        reporter = sm.Reporter(relay.url, model="backlog", interval="1h", max_bytes=1_000_000)
         assert not reporter.flush(0)
         for rows in np.split(np.arange(len(CLICK)), 20):
             reporter.update_many(CLICK[rows], PCTR[rows], time=times[rows])
             reporter._backlog.count()
-            assert reporter._backlog._state.nbytes < 2_000_000
+            assert sum(w.nbytes for w in reporter._backlog._state._panes.values()) < 1_000_000
         relay.mode = "pass"
         assert reporter.close(60)
     assert_same(held(monitor, "backlog"), alone())
     windowed = held(monitor, "backlog", start=str(times[0] - np.timedelta64(2, "h"))).count
     assert 1200 < windowed == len(CLICK) - reporter.stats["unwindowed"] < len(CLICK)
+
+
+def test_no_window_is_dropped_while_the_monitor_answers(monitor):
+    times = np.datetime64("now") - np.arange(5) * np.timedelta64(1, "m")
+    with reporter_for(monitor, "spread", max_bytes=1) as reporter:
+        reporter.update_many(CLICK[:5], PCTR[:5], time=times)
+    assert held(monitor, "spread", start=str(times[-1] - np.timedelta64(2, "h"))).count == 5
 
 
 def test_bad_events_raise_nothing_and_cost_no_others(monitor, caplog):
@@ -223,11 +230,8 @@ def test_only_a_sender_that_did_not_stop_goes_silent(tmp_path, monkeypatch):
     assert {s["name"]: s["silent"] for s in model["senders"]} == {"closed": False, "killed": True}
 
 
-def test_a_sender_has_the_defaults_of_a_monitor():
-    model = Model()
-    ours = link.MAX_SLICES, link.WINDOW_BINS, link.SLICE_BINS, link._LIFETIME_BINS, link.MOST_BYTES
-    theirs = model.max_slices, model.window_bins, model.slice_bins, delta.LIFETIME_BINS, MOST_BODY
-    assert ours == theirs
+def test_a_sender_knows_the_limit_of_a_monitor():
+    assert link.MOST_BYTES == MOST_BODY
 
 
 FORKING = """

@@ -11,7 +11,7 @@ from streammetrics.core.errors import StreamMetricsError
 from streammetrics.integrations.shards import Plan
 from streammetrics.integrations.spark.columns import header_of
 from streammetrics.integrations.spark.whole import run
-from streammetrics.io import link
+from streammetrics.io import link, resolution
 from streammetrics.io.mergeable import mergeable_job
 from streammetrics.streams.times import SECOND, duration
 
@@ -44,9 +44,9 @@ class MonitorSink:
         token: str | None = None,
         by: str | Sequence[str] | None = None,
         window: Any = "1m",
-        max_slices: int = link.MAX_SLICES,
-        window_bins: int = link.WINDOW_BINS,
-        slice_bins: int = link.SLICE_BINS,
+        max_slices: int = resolution.MAX_SLICES,
+        window_bins: int = resolution.WINDOW_BINS,
+        slice_bins: int = resolution.SLICE_BINS,
         patience: Any = "10m",
         sender: str | None = None,
         **columns: Any,
