@@ -153,6 +153,7 @@ def test_lines_arrays_and_gzip_count_once_and_bad_events_are_kept(server):
         "errors": [],
     }
     assert post(lines, **once).json()["duplicate"]
+    assert "no parameter 'modle'" in server.client.post("/api/events?modle=scratch").text
     assert post(lines * 2, **once).status_code == 409
     assert post(lines, **{"Idempotency-Key": "k" * 256}).status_code == 400
     assert post(json.dumps(EVENTS[:5])[:-9]).status_code == 400

@@ -4,8 +4,9 @@ import asyncio
 from typing import Annotated, Any, Literal
 
 import msgspec
-from fastapi import APIRouter, Header, HTTPException, Path, Query, Request
-from pydantic import Field
+from fastapi import APIRouter, HTTPException, Path, Query, Request
+from fastapi.exceptions import RequestValidationError
+from pydantic import Field, ValidationError
 
 from streammetrics.io.events import MAX_DEPTH, MAX_EVENT_BYTES
 from streammetrics.monitor.api.bodies import MIB, MOST_BODY
@@ -13,6 +14,7 @@ from streammetrics.monitor.api.selection import Json, OfModel, TheMonitor
 from streammetrics.monitor.repeats import Receipt
 
 MOST_KEY_LENGTH = 255
+_KEY = "Idempotency-Key"
 
 router = APIRouter(prefix="/api", tags=["Write"])
 
@@ -56,28 +58,44 @@ class FromSender(OfModel):
 @router.post(
     "/events",
     responses=_ANSWERS,
-    openapi_extra={"requestBody": {"required": True, "content": _EVENTS}},
+    openapi_extra={
+        "parameters": [
+            *(
+                {
+                    "name": name,
+                    "in": "query",
+                    "description": schema["description"],
+                    "schema": schema,
+                }
+                for name, schema in ToFeed.model_json_schema()["properties"].items()
+            ),
+            {
+                "name": _KEY,
+                "in": "header",
+                "description": "A retry with the same key and events counts once.",
+                "schema": {"type": "string", "maxLength": MOST_KEY_LENGTH},
+            },
+        ],
+        "requestBody": {"required": True, "content": _EVENTS},
+    },
     description=(
         "JSON Lines or a JSON array, with `Content-Encoding: gzip` if you like. An event that is "
         f"malformed, over {MAX_EVENT_BYTES:,} bytes or nested deeper than {MAX_DEPTH} levels "
         "becomes a dead letter, and the rest count."
     ),
 )
-async def post_events(
-    request: Request,
-    query: Annotated[ToFeed, Query()],
-    idempotency_key: Annotated[
-        str | None,
-        Header(
-            min_length=1,
-            max_length=MOST_KEY_LENGTH,
-            description="A retry with the same key and events counts once.",
-        ),
-    ] = None,
-) -> Json:
+async def post_events(request: Request) -> Json:
+    # Read by hand, since FastAPI's reading of parameters would double the cost of a request.
+    try:
+        query = ToFeed.model_validate(dict(request.query_params))
+    except ValidationError as error:
+        raise RequestValidationError(error.errors()) from None
+    key = request.headers.get(_KEY)
+    if key is not None and not 0 < len(key) <= MOST_KEY_LENGTH:
+        raise HTTPException(400, f"An {_KEY} is 1 to {MOST_KEY_LENGTH} characters.")
     service = request.app.state
     async with service.bodies.read(request) as body:
-        stored = service.monitor.submit(body, query.model, query.feed, idempotency_key)
+        stored = service.monitor.submit(body, query.model, query.feed, key)
         return Json(await asyncio.wrap_future(stored))
 
 
