@@ -120,7 +120,14 @@ class Reading:
         if table.sheet is not None:
             self._taken.setdefault("sheet", {})[table.sheet] = None
         for field, role in job.roles().items():
-            self._taken.setdefault(role.setting.replace("-", " "), {})[titles[field]] = None
+            taken, title = self._taken.setdefault(role.setting.replace("-", " "), {}), titles[field]
+            for earlier in taken if role.wanted is None else ():
+                if plain(earlier) != plain(title) and has_column(table.names, earlier):
+                    raise ColumnError(
+                        f"{title!r} is the obvious --{role.setting}, but an earlier file gave "
+                        f"{earlier!r}, which is here too. Give --{role.setting} a name."
+                    )
+            taken[title] = None
         indices = list(dict.fromkeys(found.values()))
 
         def clean(chunk: Chunk) -> tuple[int, Any, dict[str | None, Cleaned]]:

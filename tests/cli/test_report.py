@@ -140,6 +140,12 @@ def test_a_file_that_several_names_fit_counts_once(figures):
     assert figures("report", "*.csv", "./monday.csv")["count"] == len(FRAME)
 
 
+def test_files_must_agree_on_an_obvious_column(run):
+    Path("a.csv").write_text("label,score\n1,0.9\n")
+    Path("b.csv").write_text("label,score,proba\n1,0.9,0.1\n")
+    assert "Give --score a name" in run("report", "a.csv", "b.csv").err
+
+
 def test_partition_folders_are_columns(figures):
     frame = FRAME.assign(site=["a/b", "c", None] * 200)
     frame.to_parquet("parts", partition_cols=["site", "click"])

@@ -149,6 +149,15 @@ def test_numbered_column_names_are_not_taken_for_an_event(read):
     assert_holds_the_events(read(table("0,1"), Job(label="0", score="1"), header=True))
 
 
+def test_a_first_row_of_words_is_not_lost(read):
+    job = Job(label="1", prediction="2")
+    assert read(b"cat,dog\ndog,dog\ndog,cat\n", job).count == 3
+    rare = b"owl,dog\ndog,dog\n"
+    with pytest.raises(FileError, match="--header or --no-header"):
+        read(rare, job)
+    assert [read(rare, job, header=header).count for header in (True, False)] == [1, 2]
+
+
 def test_nested_fields(read):
     data = json_lines(lambda i, y, p: {"event": {"y": y, "model": {"p": p}}})
     as_parquet = pd.read_json(io.BytesIO(data), lines=True).to_parquet()

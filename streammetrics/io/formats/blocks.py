@@ -10,7 +10,7 @@ import numpy as np
 
 from streammetrics.io.formats.table import FileError
 
-BLOCK_SIZE = 6 << 20
+BLOCK_SIZE = 3 << 20
 LONGEST_ROW = 1 << 24
 TOO_LONG = f"is longer than the limit of {LONGEST_ROW:,} characters"
 QUOTE_ADVICE = "If quotes are only text in this file, give --no-quotes."

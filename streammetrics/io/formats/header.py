@@ -43,25 +43,40 @@ def find_header(
     if has_header is None:
         # One name will do, as in "label,0,1,2", but not one so short that it could be a class.
         is_named = any(len(name) > 4 for name in expected.intersection(map(plain, rows[top])))
-        has_header = is_named or _is_header(rows[top], rows[top + 1 :])
+        has_header = is_named or _is_header(rows[top], rows[top + 1 :], expected)
     if has_header:
         return list(rows[top]), top + 1
     first = next(i for i, row in enumerate(rows) if i == top or any(map(_is_value, row)))
     return [""] * max(map(len, rows[first:])), first
 
 
-def _is_header(row: Row, below: Sequence[Row]) -> bool:
+def _is_header(row: Row, below: Sequence[Row], expected: frozenset[str]) -> bool:
     cells = [cell.strip() for cell in row if cell.strip()]
     if len(cells) > 1 and cells == [str(i) for i in range(len(cells))]:
-        raise FileError(
-            f"The first row, {', '.join(cells[:5])}, could be data or numbered column names. "
-            "Give --header or --no-header."
-        )
+        raise _doubt(cells)
     numeric = {i for other in below for i, cell in enumerate(other) if _is_value(cell)}
     if not numeric:
-        return not any(map(_is_value, row))
+        return not any(map(_is_value, row)) and _names_words(row, below, expected)
     above_numbers = (cell for i, cell in enumerate(row) if i in numeric)
     return any(not _is_value(c) and c.strip().lower() not in MISSING for c in above_numbers)
+
+
+def _names_words(row: Row, below: Sequence[Row], expected: frozenset[str]) -> bool:
+    """Whether a row of words is the header of columns of words, such as classes or ids."""
+    if not below or expected.intersection(map(plain, row)):
+        return True
+    if {cell for other in below for cell in other}.issuperset(row):
+        return False
+    if not expected or len(row) == 1:  # otherwise a column is missing, which is the clearer error
+        raise _doubt(row)
+    return True
+
+
+def _doubt(row: Row) -> FileError:
+    shown = ", ".join(row[:5])[:80]
+    return FileError(
+        f"The first row, {shown}, could be data or column names. Give --header or --no-header."
+    )
 
 
 def _is_value(cell: str) -> bool:
