@@ -1,4 +1,4 @@
-"""The default histogram's AUC against scikit-learn's on 2 million generated events, and its size."""
+"""The default histogram against scikit-learn on 2 million generated events: AUC error and size."""
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
