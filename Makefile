@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test lint bench reference lock
 
 demo: .venv/.plain
 	$(BIN)/streammetrics demo
@@ -19,6 +19,9 @@ lint: .venv/.dev
 bench: .venv/.dev
 	$(UV) pip install --quiet --python $(BIN)/python --group bench --constraint requirements.lock
 	$(BIN)/python -m benchmarks $(ONLY)
+
+reference: .venv/.dev
+	$(BIN)/python docs/reference.py
 
 lock: $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --all-extras --group dev \

@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -31,3 +32,8 @@ def test_code_runs(page, tmp_path, monkeypatch):
 def test_links_lead_to_files(page):
     links = re.findall(r"\]\((?!https?:|#)([^)#\s]+)[^)]*\)", page.read_text("utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_reference_is_current():
+    generator = runpy.run_path(str(ROOT / "docs/reference.py"))
+    assert generator["PAGE"].read_text("utf-8") == "\n".join(generator["parts"]()), "make reference"
