@@ -13,14 +13,13 @@ import msgspec
 
 import streammetrics as sm
 from streammetrics.core.errors import StreamMetricsError
-from streammetrics.io import keys
-from streammetrics.io.job import Cleaned, Columns, Job
 from streammetrics.io.job_states import layers_of
 from streammetrics.io.mergeable import skipping
 from streammetrics.io.resolution import LIFETIME_BINS, MAX_SLICES, SLICE_BINS, WINDOW_BINS
 
 MOST_BYTES = 32 << 20  # that the monitor takes in a request
 TIMEOUT = 30.0
+LONGEST_WAIT = 15.0  # between tries: less than a monitor's `idle`, for which it waits for senders
 _FEWEST_SLICE_BINS = 32
 _FINAL_STATUSES = (400, 409, 413)  # these judge the state; the others may mend with time
 _MOST_ANSWER_BYTES = 1 << 16
@@ -36,6 +35,7 @@ class UnreachableError(ConnectionError):
 
 class _Answer(msgspec.Struct):
     accepted: int | None = None
+    duplicate: bool = False
     detail: str = ""
 
 
@@ -58,12 +58,13 @@ class Link:
         self._headers = {"Content-Type": "application/octet-stream"}
         self._headers |= {"Authorization": f"Bearer {token}"} if token else {}
         self._path, self._is_secure = parts.path.rstrip("/"), parts.scheme == "https"
+        self._address = f"The monitor at {parts.netloc}"
         self._model = {} if model is None else {"model": model}
 
     def send(
         self, sender: str, sequence: int, saved: bytes, timeout: float = TIMEOUT, last: bool = False
-    ) -> None:
-        """Return once the monitor has stored this state, now or on an earlier try."""
+    ) -> bool:
+        """Return once the monitor has stored this state. True if it had this sequence before."""
         if len(saved) > MOST_BYTES:
             raise RefusedError(
                 f"A state of {len(saved):,} bytes is too large for the monitor. "
@@ -80,7 +81,7 @@ class Link:
                 response = connection.getresponse()
                 body = response.read(_MOST_ANSWER_BYTES)
         except (OSError, http.client.HTTPException) as error:
-            raise UnreachableError(f"The monitor cannot be reached: {error}") from None
+            raise UnreachableError(f"{self._address} cannot be reached: {error}") from None
         try:
             answer = msgspec.json.decode(body, type=_Answer)
         except msgspec.DecodeError:
@@ -89,7 +90,8 @@ class Link:
             raise RefusedError(f"The monitor refused the state. {answer.detail}")
         if response.status != 200 or answer.accepted is None:
             reason = answer.detail or "That is not a monitor's receipt."
-            raise UnreachableError(f"The monitor's address answered {response.status}. {reason}")
+            raise UnreachableError(f"{self._address} answered {response.status}. {reason}")
+        return answer.duplicate
 
 
 def sender_template(
@@ -109,18 +111,6 @@ def sender_template(
     if by:
         template = sm.Sliced(template, max_slices, by=by, slice_bins=LIFETIME_BINS * slice_bins)
     return sm.Windowed(template, window, window_bins=window_bins)
-
-
-class SenderJob(Job):
-    """Its keys are text, as a monitor's are, although it has a template."""
-
-    def clean(self, columns: Columns) -> Cleaned:
-        spelt = {
-            field: keys.keys(column.combine_chunks(), field)
-            for field, column in columns.items()
-            if field.startswith("key")
-        }
-        return super().clean({**columns, **spelt})
 
 
 def messages(state: Any) -> Iterator[bytes]:

@@ -1,11 +1,15 @@
 """Every test here shares one Spark session, which is slow to start."""
 
+import json
+import re
 import runpy
+import shlex
 import signal
 import sys
-from datetime import date
+from datetime import date, timedelta
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
@@ -15,15 +19,20 @@ from pyspark.ml.linalg import Vectors
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as f
 from sklearn.metrics import roc_auc_score
+from typer.testing import CliRunner
 
 import streammetrics as sm
-from streammetrics.integrations.spark import MonitorSink, evaluate, evaluate_by, merge, merge_by
+from streammetrics.cli import app
+from streammetrics.integrations.spark import MonitorSink, evaluate, evaluate_by, merge, whole
 from tests.integrations.shards import COMPLETE, ROWS, TABLE, alone, alone_by_day_and_site, binary
 from tests.programs import find_program
 from tests.same import assert_same
 from tests.serving import ROOT, serving
 
 pytestmark = pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas")
+
+MANUAL = (ROOT / "docs/scaling.md").read_text("utf-8")
+*BATCH_CODE, STREAM_CODE = re.findall(r"^```py\n(.*?)^```", MANUAL, re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture(scope="module")
@@ -53,9 +62,9 @@ def events(spark):
     return spark.createDataFrame(TABLE).repartition(2).localCheckpoint()
 
 
-@pytest.mark.parametrize("partitions", [1, 5])
-def test_any_partitioning_gives_one_process_its_answer(events, partitions):
-    state = evaluate(events.repartition(partitions), binary(), label="click", score="pctr")
+def test_any_partitioning_gives_one_process_its_answer(events, monkeypatch):
+    monkeypatch.setattr(whole, "FAN_IN", 2)  # so that branches have several states to merge
+    state = evaluate(events.repartition(5), binary(), label="click", score="pctr")
     assert_same(state, alone())
     assert (state.count, state.skipped) == (len(COMPLETE), ROWS - len(COMPLETE))
     expected = roc_auc_score(COMPLETE["click"], COMPLETE["pctr"])
@@ -64,16 +73,13 @@ def test_any_partitioning_gives_one_process_its_answer(events, partitions):
 
 def test_empty_and_one_class_partitions(events):
     assert_same(evaluate(events.repartition(4, "click"), binary()), alone())
-    assert evaluate(events.where("cost > 2"), binary()).count == 0
+    assert evaluate(events.coalesce(1).where("cost > 2"), binary()).count == 0
 
 
-def test_slices_and_windows(events):
-    assert_same(evaluate(events, binary(), by="site", window="1d"), alone_by_day_and_site())
-
-
-def test_weights_and_awkward_names(events):
-    renamed = events.toDF("a.b", "p`q", "same", "same", "Cost (EUR)")
-    state = evaluate(renamed, binary(), label="a.b", score="p`q", weight="cost eur")
+def test_awkward_names_and_the_fields_of_structs(events):
+    nested = events.withColumn("pctr", f.struct(f.struct(f.col("pctr").alias("x.y")).alias("v2")))
+    renamed = nested.coalesce(1).toDF("a.b", "p`q", "same", "same", "Cost (EUR)")
+    state = evaluate(renamed, binary(), label="a.b", score="p`q.v2.x.y", weight="cost eur")
     assert_same(state, alone(sample_weight=TABLE["cost"]), exact=False)
 
 
@@ -88,34 +94,43 @@ def test_the_vectors_of_spark_ml(spark):
         evaluate(scored, pos_label=0)
 
 
-def test_daily_states_roll_up_without_the_events(spark, events, tmp_path):
-    dated = events.withColumn(
-        "day", f.date_from_unix_date((f.unix_seconds("ts") / 86400).cast("int"))
-    )
-    evaluate_by(dated, binary(), by=["day", "site"]).write.parquet(path := str(tmp_path / "daily"))
-    daily = spark.read.parquet(path)
-    rows = {(row.day, row.site): row for row in daily.collect()}
-    assert len(rows) == 5 * 4  # null is a key too
-    days = TABLE["ts"].cast("date32")
-    row = rows[date(2025, 2, 1), None]
-    expected = alone(TABLE.filter(pc.and_(pc.equal(days, row.day), TABLE["site"].is_null())))
+def test_the_manual_rolls_daily_states_up_without_the_events(spark, events, tmp_path, monkeypatch):
+    frame = events.withColumnsRenamed({"site": "campaign", "ts": "shown"})
+    names = {"spark": spark, "frame": frame, "folder": str(tmp_path)}
+    exec("".join(BATCH_CODE), names)
+    assert_same(names["state"], alone())
+    sliced = sm.Windowed(sm.Sliced(binary(missing="skip"), by="campaign"), "1d")
+    sliced.update_many(*TABLE.columns[:2], TABLE["cost"], key=TABLE["site"], time=TABLE["ts"])
+    assert_same(names["sliced"], sliced, exact=False)
+
+    days = pc.add(TABLE["ts"], pa.scalar(timedelta(hours=9))).cast("date32")  # in Tokyo
+    february = TABLE.filter(pc.greater_equal(days, date(2025, 2, 1)))
+    assert_same(names["week"], alone(february))
+    assert_same(names["same_week"], alone(february))
+    rows = {row.campaign: row for row in names["by_campaign"].collect()}
+    assert rows.keys() == {"a", "b", "c", None}
+    row, expected = rows[None], alone(february.filter(february["site"].is_null()))
     assert_same(sm.from_bytes(row.state_bytes), expected)
     assert (row["count"], row.skipped) == (expected.count, expected.skipped)
     assert row.roc_auc == expected.roc_auc()
 
-    months = merge_by(daily.withColumn("month", f.trunc("day", "MM")), "month", figures=["f1"])
-    assert months.columns == ["month", "count", "skipped", "f1", "state_bytes"]
-    [january] = months.where("month = '2025-01-01'").collect()
-    assert_same(
-        sm.from_bytes(january.state_bytes), alone(TABLE.filter(pc.equal(pc.month(days), 1)))
-    )
-    assert_same(merge(daily), alone())
+    monkeypatch.chdir(tmp_path)
+    command = shlex.split(re.search(r"^streammetrics (merge .*)", MANUAL, re.MULTILINE)[1])
+    report = json.loads(CliRunner().invoke(app, [*command, "--format", "json"]).stdout)
+    assert (report["count"], report["roc_auc"]) == (names["week"].count, names["week"].roc_auc())
 
 
-def test_an_undefined_figure_is_null(events):
-    by_label = evaluate_by(events, by="click", figures=["roc_auc", "accuracy"]).collect()
-    assert [row.roc_auc for row in by_label] == [None] * 3
-    assert {row.click for row in by_label if row.accuracy is not None} == {0, 1}
+def test_instants_as_keys_large_arrow_types_and_undefined_figures(spark):
+    spark = spark.newSession()
+    spark.conf.set("spark.sql.execution.arrow.useLargeVarTypes", "true")
+    frame = spark.createDataFrame(COMPLETE.drop_null()).coalesce(1)
+    frame = frame.withColumn("window", f.window("ts", "1 day"))
+    found = evaluate_by(frame, by=["window.start", "click"], figures=["roc_auc", "f1"]).toArrow()
+    assert found.column_names[2:] == ["count", "skipped", "roc_auc", "f1", "state_bytes"]
+    assert found["roc_auc"].null_count == len(found) == 4 * 2
+    midnights = pc.floor_temporal(TABLE["ts"].drop_null(), unit="day")
+    assert set(found["window.start"].to_pylist()) == set(midnights.unique().to_pylist())
+    assert evaluate(frame).count == pc.sum(found["count"]).as_py() == len(COMPLETE.drop_null())
 
 
 def test_refusals_come_before_any_task(spark, events):
@@ -152,7 +167,7 @@ def test_a_stream_counts_once_through_restarts_of_the_query_and_the_monitor(
         raise SystemError("the driver fell over before Spark could commit")
 
     with serving(tmp_path, *flags) as monitor:
-        sink = MonitorSink(monitor.url, binary(), by="site", window="1d", patience="1s")
+        sink = MonitorSink(monitor.url, binary(), by="site", window="1d", patience=0.3)
         with pytest.raises(StreamingQueryException, match="fell over"):
             stream(crashing)
         assert_same(held(monitor).total(), alone_by_day_and_site(TABLE[:25_000]).total().total())
@@ -170,16 +185,40 @@ def test_a_stream_counts_once_through_restarts_of_the_query_and_the_monitor(
         assert held(monitor).count == 2 * expected.count
 
 
-def test_the_example_joins_delayed_clicks(spark, tmp_path):
+@pytest.fixture(scope="module")
+def monitor(tmp_path_factory):
+    flags = ["--threshold", "0.05", "--by", "campaign", "--time", "shown", "--lateness", "45m"]
+    with serving(tmp_path_factory.mktemp("monitor"), *flags) as server:
+        yield server
+
+
+def test_the_example_joins_delayed_clicks_and_the_manual_streams(spark, monitor, tmp_path):
     example = runpy.run_path(str(ROOT / "examples/spark/delayed_clicks.py"))
     spark = spark.newSession()
     spark.conf.set("spark.sql.shuffle.partitions", "1")  # each has its own state stores
     expected = sm.BinaryMetrics(threshold=0.05, missing="skip")
     expected.update_many(*example["write_feeds"](tmp_path))
-    flags = ["--threshold", "0.05", "--by", "campaign", "--time", "shown", "--lateness", "45m"]
-    with serving(tmp_path, *flags) as monitor:
-        example["run"](spark, monitor.url, tmp_path)
-        assert_same(held(monitor).total(), expected)
+    example["run"](spark, monitor.url, tmp_path)
+    assert_same(held(monitor).total(), expected)
+
+    feed = spark.readStream.schema("campaign string, pctr double, shown timestamp")
+    events = feed.parquet(str(tmp_path / "impressions")).withColumn("click", f.lit(0))
+    names = {"sm": sm, "events": events, "url": monitor.url, "checkpoint": str(tmp_path / "other")}
+    exec(STREAM_CODE, names)
+    names["query"].processAllAvailable()
+    names["query"].stop()
+    assert held(monitor).count == 2 * expected.count
+
+
+def test_a_sender_that_is_used_twice_fails_the_query(spark, monitor):
+    batch = spark.sql("SELECT 1 click, 0.5D pctr, 'a' campaign, now() shown")
+    template = sm.BinaryMetrics(threshold=0.05)
+    options = {"by": "campaign", "time": "shown", "sender": "twice"}
+    first, second = (MonitorSink(monitor.url, template, **options) for _ in range(2))
+    first(batch, 1)
+    second(batch, 0)
+    with pytest.raises(sm.StreamMetricsError, match="already has a batch 1 from 'twice'"):
+        second(batch, 1)
 
 
 # Last, since a failure costs Spark a Python worker, which is slow to start again.

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from functools import reduce
+from operator import getitem
+from typing import Any, NamedTuple
 
 from streammetrics.core.errors import StreamMetricsError, import_extra
 from streammetrics.integrations.shards import Plan, check_frame
@@ -12,24 +14,41 @@ from streammetrics.io.job_states import settings_of
 STATE = "state_bytes"
 
 
+class Column(NamedTuple):
+    name: str
+    kind: Any
+    path: tuple[str, ...]
+
+
 def sql() -> Any:
     """Spark's column functions."""
     return import_extra("pyspark.sql.functions", "spark")
 
 
-def header_of(frame: Any) -> list[str]:
+def columns_of(frame: Any) -> list[Column]:
+    """A frame's columns, and after them the fields of its structs, as in `model.score`."""
     check_frame(frame, "mapInArrow", "a Spark data frame")
     if frame.isStreaming:
         raise StreamMetricsError(
             "This data frame is a stream. Pass a MonitorSink to writeStream.foreachBatch."
         )
-    return frame.columns
+    found = [Column(f.name, f.dataType, (f"c{at}",)) for at, f in enumerate(frame.schema)]
+    for name, kind, path in found:  # it grows, so this reaches structs within structs
+        if kind.typeName() == "struct":
+            found += [Column(f"{name}.{f.name}", f.dataType, (*path, f.name)) for f in kind]
+    return found
+
+
+def header_of(frame: Any) -> list[str]:
+    return [column.name for column in columns_of(frame)]
 
 
 def by_position(frame: Any, indices: Sequence[int], names: Sequence[str]) -> Any:
     """Some columns under new names. Their own may be repeated, or hold dots and backticks."""
+    columns = columns_of(frame)
     numbered = frame.toDF(*(f"c{index}" for index in range(len(frame.columns))))
-    return numbered.select(*(f"c{index}" for index in indices)).toDF(*names)
+    wanted = (reduce(getitem, columns[index].path, numbered) for index in indices)
+    return numbered.select(*wanted).toDF(*names)
 
 
 def selected(frame: Any, plan: Plan, keys: Sequence[int] = ()) -> Any:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,13 @@ import pyarrow as pa
 import streammetrics as sm
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.integrations.shards import Plan, chunks, merged
-from streammetrics.integrations.spark.columns import STATE, by_position, header_of, selected
+from streammetrics.integrations.spark.columns import (
+    STATE,
+    by_position,
+    columns_of,
+    header_of,
+    selected,
+)
 from streammetrics.integrations.spark.whole import Batches, state_column, states_in
 from streammetrics.io.names import ColumnError, find_column
 
@@ -35,7 +41,7 @@ def evaluate_by(
         evaluate_by(frame, BinaryMetrics(), by=["day", "campaign"]).write.parquet("daily")
     """
     plan = Plan.of(header_of(frame), template, options)
-    keys = _key_columns(frame, by)
+    keys, titles = _key_columns(frame, by)
     rows = selected(frame, plan, keys)
     schema = rows.schema[len(plan.found) :].add(STATE, "binary")
 
@@ -44,7 +50,6 @@ def evaluate_by(
             for chunk in chunks(batches):
                 yield from _states_by_key(plan, chunk)
 
-    titles = [frame.columns[index] for index in keys]
     names = list(plan.job.new_state().figures(figures))
     return _merged_by_key(rows.mapInArrow(count, schema), titles, names, plan.kinds)
 
@@ -62,29 +67,29 @@ def merge_by(
 
         merge_by(spark.read.parquet("daily").withColumn("month", trunc("day", "MM")), "month")
     """
-    column, keys = state_column(states), _key_columns(states, by)
+    column, (keys, titles) = state_column(states), _key_columns(states, by)
     rows = by_position(states, [*keys, column], [*(f"k{at}" for at in range(len(keys))), STATE])
     rows = rows.dropna(subset=STATE)
     first = rows.select(STATE).first()
     names = list(
         figures or () if first is None else sm.from_bytes(first[0], kinds).figures(figures)
     )
-    return _merged_by_key(rows, [states.columns[index] for index in keys], names, kinds)
+    return _merged_by_key(rows, titles, names, kinds)
 
 
-def _key_columns(frame: Any, by: str | Sequence[str]) -> list[int]:
+def _key_columns(frame: Any, by: str | Sequence[str]) -> tuple[list[int], list[str]]:
+    """Their positions and their names."""
     if not by:
         raise StreamMetricsError("`by` names no column. For one state, call evaluate or merge.")
-    keys = [
-        find_column(frame.columns, name, "by") for name in ([by] if isinstance(by, str) else by)
-    ]
-    for field in map(frame.schema.fields.__getitem__, keys):
-        if field.dataType.typeName() in ("array", "map", "struct"):
+    columns, header = columns_of(frame), header_of(frame)
+    keys = [find_column(header, name, "by") for name in ([by] if isinstance(by, str) else by)]
+    for name, kind, _ in map(columns.__getitem__, keys):
+        if kind.typeName() in ("array", "map", "struct"):
             raise ColumnError(
-                f"{field.name!r} has several values a row, so it cannot be a key. "
-                "Select a part of it, such as a window's start."
+                f"{name!r} has several values a row, so it cannot be a key. "
+                "Name a part of it, such as window.start."
             )
-    return keys
+    return keys, [header[index] for index in keys]
 
 
 def _states_by_key(plan: Plan, chunk: pa.Table) -> Iterator[pa.RecordBatch]:
@@ -114,17 +119,27 @@ def _merged_by_key(rows: Any, titles: list[str], figures: list[str], kinds: Sequ
     keys, schema = rows.columns[:-1], rows.schema[:-1]
     for name, kind in columns.items():
         schema = schema.add(name, kind)
-    types = {"long": pa.int64(), "double": pa.float64(), "binary": pa.binary()}
-    own = pa.struct([(name, types[kind]) for name, kind in columns.items()])
 
     # Spark reads these annotations, and then hands over a key's states a batch at a time.
     def add(
         key: tuple[pa.Scalar, ...], batches: Iterator[pa.RecordBatch]
     ) -> Iterator[pa.RecordBatch]:
-        state = merged(states_in(batches), kinds)
-        values = (None if math.isnan(x) else x for x in state.figures(figures).values())
-        row = pa.array([(state.count, state.skipped, *values, state.to_bytes())], own)
-        arrays = [*(pa.repeat(part, 1) for part in key), *row.flatten()]
+        first = next(batches)
+        state = merged(states_in(chain([first], batches)), kinds)
+        values = pa.array(list(state.figures(figures).values()), pa.float64(), from_pandas=True)
+        arrays = [
+            *map(_key_array, key),
+            pa.array([state.count]),
+            pa.array([state.skipped]),
+            *(values[at : at + 1] for at in range(len(values))),
+            pa.array([state.to_bytes()], first.column(STATE).type),
+        ]
         yield pa.record_batch(arrays, [*keys, *columns])
 
     return rows.groupBy(*keys).applyInArrow(add, schema).toDF(*titles, *columns)
+
+
+def _key_array(part: pa.Scalar) -> pa.Array:
+    """Spark gives instants in the session's time zone, but takes them back only in UTC."""
+    array = pa.repeat(part, 1)
+    return array.cast(pa.timestamp("us", "UTC")) if getattr(part.type, "tz", None) else array

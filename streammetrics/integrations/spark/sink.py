@@ -11,14 +11,27 @@ from streammetrics.core.errors import StreamMetricsError
 from streammetrics.integrations.shards import Plan
 from streammetrics.integrations.spark.columns import header_of
 from streammetrics.integrations.spark.whole import run
-from streammetrics.io import link, resolution
+from streammetrics.io import keys, link, resolution
+from streammetrics.io.job import Cleaned, Columns, Job
 from streammetrics.io.mergeable import mergeable_job
 from streammetrics.streams.times import SECOND, duration
 
 log = logging.getLogger("streammetrics")
 
-_FIRST_WAIT, _LONGEST_WAIT = 0.25, 15.0
+_FIRST_WAIT = 0.25
 _SEQUENCES_IN_BATCH = 1 << 32  # more than it can have windows. Running queries rely on this value.
+
+
+class _SenderJob(Job):
+    """Its keys are text, as a monitor's are, although it has a template."""
+
+    def clean(self, columns: Columns) -> Cleaned:
+        spelt = {
+            field: keys.keys(column.combine_chunks(), field)
+            for field, column in columns.items()
+            if field.startswith("key")
+        }
+        return super().clean({**columns, **spelt})
 
 
 class MonitorSink:
@@ -57,25 +70,38 @@ class MonitorSink:
         )
         self._patience = duration(patience, "patience") / SECOND
         self._sender, self._columns = sender, columns
+        self._previous: dict[str, tuple[int, int]] = {}  # a sender's last batch, and its events
         mergeable_job(self._template, columns)  # refuses a wrong option now, not in the query
 
     def __call__(self, batch: Any, batch_id: int) -> None:
         sender = self._sender or _query_name(batch)
-        state = run(batch, Plan.of(header_of(batch), self._template, self._columns, link.SenderJob))
+        state = run(batch, Plan.of(header_of(batch), self._template, self._columns, _SenderJob))
+        # Spark repeats one batch at most: the first after a restart.
+        this = batch_id, state.count + state.skipped
+        may_repeat = self._previous.get(sender, this) == this
+        previous, self._previous = self._previous, {sender: this}
         for number, saved in enumerate(link.messages(state)):
-            self._send(sender, batch_id * _SEQUENCES_IN_BATCH + number, saved)
+            is_repeat = self._send(sender, batch_id * _SEQUENCES_IN_BATCH + number, saved)
+            if is_repeat and not may_repeat:
+                self._previous = previous
+                raise StreamMetricsError(
+                    f"The monitor already has a batch {batch_id} from {sender!r}, so it did not "
+                    "count this one. Give a new `sender` to each new checkpoint, and to each "
+                    "further sink for one model in a query."
+                )
 
-    def _send(self, sender: str, sequence: int, saved: bytes) -> None:
+    def _send(self, sender: str, sequence: int, saved: bytes) -> bool:
+        """True if the monitor had this sequence before the first try."""
         deadline, wait = time.monotonic() + self._patience, _FIRST_WAIT
         while True:
             try:
-                return self._link.send(sender, sequence, saved)
+                return self._link.send(sender, sequence, saved) and wait == _FIRST_WAIT
             except link.UnreachableError as error:
                 if time.monotonic() + wait > deadline:
                     raise
                 log.warning("%s. Trying again in %g s.", str(error).rstrip("."), wait)
             time.sleep(wait)
-            wait = min(2 * wait, _LONGEST_WAIT)
+            wait = min(2 * wait, link.LONGEST_WAIT)
 
 
 def _query_name(batch: Any) -> str:

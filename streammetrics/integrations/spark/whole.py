@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -13,8 +14,9 @@ from streammetrics.integrations.shards import FAN_IN, Plan, merged, merged_bytes
 from streammetrics.integrations.spark.columns import STATE, by_position, header_of, selected, sql
 from streammetrics.io.names import ColumnError
 
-Batches = Iterable[pa.RecordBatch]
+Batches = Iterator[pa.RecordBatch]
 
+_SCHEMA = f"{STATE} binary"
 _OUR_ERROR = re.compile(r"^streammetrics\.[\w.]+\.(\w+Error): (.*)$", re.MULTILINE)
 
 
@@ -31,7 +33,10 @@ def evaluate(frame: Any, template: Any = None, **options: Any) -> Any:
 
 
 def run(frame: Any, plan: Plan) -> Any:
-    return plan.total(_roots(partition_states(frame, plan), plan.kinds))
+    def count(batches: Batches) -> Batches:
+        yield from _as_row(plan.count(batches), pa.binary())
+
+    return plan.total(_roots(selected(frame, plan).mapInArrow(count, _SCHEMA), plan.kinds))
 
 
 def merge(states: Any, kinds: Sequence[type] = ()) -> Any:
@@ -42,19 +47,10 @@ def merge(states: Any, kinds: Sequence[type] = ()) -> Any:
         merge(spark.read.parquet("daily").where("campaign = 7")).report()
     """
     saved = by_position(states, [state_column(states)], [STATE])
-    total = merged(_roots(_merged_in_partitions(saved, kinds), kinds), kinds)
+    total = merged(_roots(saved.mapInArrow(_adding(kinds), _SCHEMA), kinds), kinds)
     if total is None:
         raise errors.StreamMetricsError("There are no states to merge: the data frame is empty.")
     return total
-
-
-def partition_states(frame: Any, plan: Plan) -> Any:
-    """A row for each partition that has events. These are all that cross the network."""
-
-    def count(batches: Batches) -> Iterator[pa.RecordBatch]:
-        yield from _as_row(plan.count(batches))
-
-    return selected(frame, plan).mapInArrow(count, f"{STATE} binary")
 
 
 def state_column(states: Any) -> int:
@@ -63,30 +59,34 @@ def state_column(states: Any) -> int:
     return states.columns.index(STATE)
 
 
-def states_in(batches: Batches) -> Iterator[bytes | None]:
+def states_in(batches: Iterable[pa.RecordBatch]) -> Iterator[bytes | None]:
     return (value.as_py() for batch in batches for value in batch.column(STATE))
 
 
-def _as_row(saved: bytes | None) -> Iterator[pa.RecordBatch]:
+def _as_row(saved: bytes | None, binary: pa.DataType) -> Batches:
     if saved is not None:
-        yield pa.record_batch({STATE: pa.array([saved], pa.binary())})
+        yield pa.record_batch({STATE: pa.array([saved], binary)})
 
 
-def _merged_in_partitions(states: Any, kinds: Sequence[type]) -> Any:
-    def add(batches: Batches) -> Iterator[pa.RecordBatch]:
-        yield from _as_row(merged_bytes(states_in(batches), kinds))
+def _adding(kinds: Sequence[type]) -> Callable[[Batches], Batches]:
+    # Spark reads these annotations, and then hands over a group's states a batch at a time.
+    def add(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        if (first := next(batches, None)) is not None:
+            saved = merged_bytes(states_in(chain([first], batches)), kinds)
+            yield from _as_row(saved, first.column(STATE).type)
 
-    return states.mapInArrow(add, f"{STATE} binary")
+    return add
 
 
 def _roots(states: Any, kinds: Sequence[type]) -> list[bytes]:
     """At most FAN_IN states, which add up to these.
 
-    A state's branch follows from its partition, so a retried task sends it the same way. Spark's
-    adaptive execution joins branches that are small.
+    A state's branch follows from its partition, so a retried task sends it the same way. Unlike
+    `mapInArrow`, `applyInArrow` starts no Python for an empty partition, and a stateful stream,
+    which runs without adaptive execution, has hundreds of those.
     """
     branched = states.withColumn("branch", sql().spark_partition_id() % FAN_IN)
-    roots = _merged_in_partitions(branched.repartition("branch").select(STATE), kinds)
+    roots = branched.groupBy("branch").applyInArrow(_adding(kinds), _SCHEMA)
     try:
         return [bytes(row[0]) for row in roots.collect()]
     except errors.import_extra("pyspark.errors", "spark").PythonException as failure:
