@@ -96,7 +96,7 @@ def _count(plan: Plan, shard: Any) -> bytes | None:
 
 def _as_arrow(column: Any) -> Any:
     if column.ndim == 1:
-        return pa.array(column)
+        return pa.array(column, from_pandas=column.dtype == object)  # NaN among text is missing
     if column.shape[1] == 1:
         return pa.array(column[:, 0])
     return pa.FixedSizeListArray.from_arrays(pa.array(column.ravel()), column.shape[1])

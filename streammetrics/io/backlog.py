@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import logging
 import threading
 from collections.abc import Hashable
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from streammetrics.core.errors import StreamMetricsError
 from streammetrics.io import keys, link, values
 from streammetrics.io.job_states import layers_of, settings_of
 from streammetrics.streams.slice_keys import one_key
@@ -30,7 +30,7 @@ class Backlog:
         self.is_stuck = False  # the monitor is out of reach, so only `max_bytes` bounds the state
         self._rejecting = threading.Lock()  # apart from `lock`, as the serving path may take it
         self._state, self._max_bytes = template.empty(), max_bytes
-        self._by = settings_of(template).get("by")
+        self.by = settings_of(template).get("by") or ()
         self._takes_unlabelled = layers_of(template)[-1] == "ScoreHistogram"
 
     @property
@@ -66,14 +66,19 @@ class Backlog:
         with self.lock:
             self.count()
             state, self._state = self._state, self._state.empty()
-            return state.count + state.skipped, list(link.messages(state))
+            events = state.count + state.skipped
+            try:
+                return events, list(link.messages(state))
+            except StreamMetricsError as error:  # a class label that the byte format cannot hold
+                self.reject(error, events)
+                return 0, []
 
     def _count_together(self, *columns: list[Any]) -> None:
         labels, scores, weights, given_keys, times = columns
         options: dict[str, Any] = {"time": times}
         if weights.count(1.0) < len(weights):
             options["sample_weight"] = weights
-        if self._by or given_keys.count(None) < len(given_keys):
+        if self.by or given_keys.count(None) < len(given_keys):
             spelt = {key: self._as_text(key) for key in set(given_keys)}
             options["key"] = np.fromiter(map(spelt.__getitem__, given_keys), object, len(labels))
         if not (self._takes_unlabelled and None in labels):
@@ -85,7 +90,7 @@ class Backlog:
 
     def _count_one(self, label: Any, score: Any, weight: Any, key: Any, time: Any) -> None:
         try:
-            options = {} if key is None and not self._by else {"key": self._as_text(key)}
+            options = {} if key is None and not self.by else {"key": self._as_text(key)}
             if weight is not None and weight != 1.0:
                 options["sample_weight"] = weight
             self._state.update(label, score, time=time, **options)
@@ -94,9 +99,9 @@ class Backlog:
 
     def _as_text(self, key: Any) -> Hashable:
         """As the monitor spells the keys of posted events, so that both land in one slice."""
-        if not self._by:
+        if not self.by:
             raise TypeError("key= needs slices: give the reporter `by`.")
-        key = one_key(key, self._by)
+        key = one_key(key, self.by)
         return tuple(map(_spelt, key)) if isinstance(key, tuple) else _spelt(key)
 
     def _drop_old_windows(self) -> None:
@@ -115,6 +120,5 @@ def _bytes_of(window: Any) -> int:
     return getattr(window, "nbytes", 0) + _WINDOW_BYTES
 
 
-@functools.lru_cache(4096, typed=True)
 def _spelt(part: Hashable) -> str | None:
-    return keys.ids(values.text_array([values.spelling(part)]))[0].as_py()
+    return None if (text := values.spelling(part)) in keys._ABSENT else text

@@ -11,11 +11,13 @@ import socket
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain, repeat
 from time import monotonic, sleep
 from time import time as now
 from typing import Any, Self
+
+import numpy as np
 
 from streammetrics.core.columns import as_array
 from streammetrics.core.errors import StreamMetricsError
@@ -29,8 +31,7 @@ log = logging.getLogger("streammetrics")
 
 MOST_WAITING = 1_000_000  # events; past this the caller counts them itself, so that none is lost
 _COUNT_EVERY = 0.25
-_LONGEST_WAIT = 30.0
-_UNCHANGING = frozenset((str, int, bool, float, tuple, type(None)))
+_UNCHANGING = frozenset((str, int, bool, float, tuple, type(None), *np.sctypeDict.values()))
 
 
 class Reporter:
@@ -76,7 +77,7 @@ class Reporter:
 
     def _reset(self) -> None:
         """Become a new sender, which holds no events and has no threads."""
-        self.sender = f"{self._name}-{os.getpid()}-{secrets.token_hex(6)}"
+        self._suffix = secrets.token_hex(6)
         self.error: str | None = None  # why the last try to send failed
         self._backlog = Backlog(self._template, self._max_bytes)
         self._waiting = self._backlog.waiting
@@ -85,6 +86,11 @@ class Reporter:
         self._starting, self._sending = threading.Lock(), threading.Lock()
         self._outbox: deque[bytes] = deque()  # may have been counted, so it never changes
         self._sequence = self._in_outbox = self._sent = self._refused = 0
+
+    @property
+    def sender(self) -> str:
+        """Its name at the monitor. Workers differ even if forked with no hooks, as by uWSGI."""
+        return f"{self._name}-{os.getpid()}-{self._suffix}"
 
     def update(
         self,
@@ -97,7 +103,9 @@ class Reporter:
     ) -> None:
         """Record an event, as of now unless it has a `time`. It is checked later: see `stats`."""
         if not (
-            type(y_score) is float and type(y_true) in _UNCHANGING and type(key) in _UNCHANGING
+            type(y_score) in _UNCHANGING
+            and type(y_true) in _UNCHANGING
+            and (key is None or type(key) in _UNCHANGING)
         ):
             try:
                 y_true, y_score = one_row(y_true, "y_true"), one_row(y_score, "y_score")
@@ -118,14 +126,18 @@ class Reporter:
         key: Any = None,
         time: Any = None,
     ) -> None:
-        """`update`, for columns. A single value, or a tuple as the key, stands for every event."""
+        """`update`, for columns. A single value stands for every event."""
+        size = 1
         try:
             size = len(y_score)
-            given = (y_true, y_score, sample_weight, key, now() if time is None else time)
-            rows = zip(*(_listed(values, size, values is key) for values in given), strict=True)
+            if isinstance(key, Mapping):
+                key = tuple(key[name] for name in self._backlog.by)
+            given = (y_true, y_score, sample_weight, now() if time is None else time)
+            labels, scores, weights, times = (_listed(values, size) for values in given)
+            rows = zip(labels, scores, weights, _keys(key, size), times, strict=True)
             self._waiting.extend(list(chain.from_iterable(rows)))
         except Exception as error:
-            self._backlog.reject(error, len(y_score) if isinstance(y_score, Sized) else 1)
+            self._backlog.reject(error, size)
         if len(self._waiting) >= self._attend_at:
             self._attend()
 
@@ -195,9 +207,10 @@ class Reporter:
         while not stopping.wait(wait * random.uniform(0.8, 1.0)):  # replicas drift apart
             with self._sending:
                 is_through = stopping.is_set() or _quietly(lambda: self._send(link.TIMEOUT))
-            wait = self._interval if is_through else max(min(2 * wait, _LONGEST_WAIT), wait)
+            wait = self._interval if is_through else max(min(2 * wait, link.LONGEST_WAIT), wait)
 
     def _flush(self, timeout: float, last: bool) -> bool:
+        self._backlog.count()  # off the clock, since a first run waits here for the compiler
         deadline, refused = monotonic() + timeout, self._refused
         if not self._sending.acquire(timeout=timeout):
             return False
@@ -252,8 +265,15 @@ class Reporter:
         self.error = error
 
 
-def _listed(values: Any, size: int, is_key: bool) -> Any:
-    if is_one_value(values) or (is_key and isinstance(values, tuple)):
+def _keys(key: Any, size: int) -> Iterable[Any]:
+    """A tuple has a column, or one value, for each name in `by`."""
+    if isinstance(key, tuple):
+        return zip(*(_listed(part, size) for part in key), strict=True)
+    return _listed(key, size)
+
+
+def _listed(values: Any, size: int) -> Iterable[Any]:
+    if is_one_value(values):
         return repeat(values, size)
     if isinstance(values, list | tuple):
         return [row if type(row) in _UNCHANGING else one_row(row, "row") for row in values]

@@ -138,6 +138,12 @@ def test_every_kind_of_accumulator(kind, settings, arrays, options):
     assert_same(state, expected, exact=False)
 
 
+def test_nan_among_text_labels_is_skipped():
+    labels = da.from_array(np.array(["spam", "ham", np.nan], object), 3)
+    state = evaluate({"y_true": labels, "y_score": da.ones(3)}, binary(pos_label="spam"))
+    assert (state.count, state.skipped) == (2, 1)
+
+
 def test_a_bad_value_names_its_column(client):
     bad = dd.from_pandas(pd.DataFrame({"click": [0, 1], "pctr": [0.5, 1.2]}), npartitions=2)
     with pytest.raises(sm.InputError, match=r"A value of 'pctr' is 1\.2"):

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import streammetrics as sm
@@ -23,10 +24,11 @@ from tests.same import assert_same
 from tests.serving import eventually, serving
 
 TOKEN = "a-token-for-these-tests-only-0123"
-PLAIN = ["threads", "outage", "bad", "forks", "unlike", "idle", "backlog", "spread"]
+PLAIN = ["threads", "outage", "bad", "forks", "unlike", "idle", "backlog", "spread", "numpy"]
 CONFIG = "".join(f"[models.{name}]\n" for name in PLAIN) + (
     '[models.sliced]\nby = ["site"]\n'
     '[models.large]\nby = ["site"]\n'
+    '[models.pairs]\nby = ["site", "slot"]\n'
     "[models.unlabelled]\nunlabelled = true\n"
     '[models.classes]\nscore = ["a", "b"]\n'
 )
@@ -44,15 +46,16 @@ def monitor(tmp_path_factory):
 @contextmanager
 def relaying(monitor, mode):
     """`mode` is "pass", "lose the answer", or a status to answer with in the monitor's stead."""
-    relay = SimpleNamespace(mode=mode, requests=0)
+    relay = SimpleNamespace(mode=mode, paths=set())
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body, mode = self.rfile.read(int(self.headers["Content-Length"])), relay.mode
             answer = None if isinstance(mode, int) else monitor.client.post(self.path, content=body)
-            relay.requests += 1
+            relay.paths.add(self.path.partition("?")[0])
             if mode != "lose the answer":
                 self.send_response(answer.status_code if answer else mode)
+                self.send_header("Location", "/moved")
                 self.end_headers()
                 self.wfile.write(answer.content if answer else b"<html>")
 
@@ -104,13 +107,14 @@ def test_threads_and_coroutines_lose_nothing_while_states_are_being_sent(monitor
 def test_each_event_counts_once_through_lost_answers_and_outages(monitor):
     with relaying(monitor, "pass") as relay:
         reporter = sm.Reporter(relay.url, model="outage", interval="1h")
-        for part, relay.mode in enumerate(["lose the answer", 503, 200, 302, "lose the answer"]):
+        for part, relay.mode in enumerate(["lose the answer", 503, 200, 307, "lose the answer"]):
             reporter.update_many(CLICK[part::5], PCTR[part::5])
             assert not reporter.flush(0)
             assert reporter.error and reporter.stats["unsent"] == 8000 * (part + 1)
         relay.mode = "pass"
         assert reporter.close() and reporter.error is None
     assert_same(held(monitor, "outage"), alone())
+    assert relay.paths == {"/api/states"}  # the redirect was not followed
 
 
 def test_a_restarted_monitor_knows_what_it_has_counted(tmp_path):
@@ -156,21 +160,49 @@ def test_bad_events_raise_nothing_and_cost_no_others(monitor, caplog):
         reporter.update(1, 0.5, time="soon")
         reporter.update(1, 0.5, key="no slices here")
         reporter.update_many([0, 1], [0.5])
+        reporter.update_many(1, np.array(0.5))
         reporter.update(None, 0.5)
         reporter.update(True, 0.75, 2)
     state = held(monitor, "bad")
     assert (state.count, state.skipped, state.confusion_matrix().trace()) == (2, 1, 3)
-    assert (reporter.stats["sent"], reporter.stats["rejected"]) == (3, 9)
-    assert "1.5" in caplog.text and len(caplog.records) < 9
+    assert (reporter.stats["sent"], reporter.stats["rejected"]) == (3, 10)
+    assert "a third label" in caplog.text and len(caplog.records) == 4
 
 
 def test_keys_share_their_slices_with_posted_events(monitor):
-    monitor.post([{"label": 1, "score": 0.9, "site": 7}], model="sliced")
+    sites = [7, " uk", True, "NULL", "", "NA", "e\u0301"]
+    monitor.post([{"label": 1, "score": 0.9, "site": site} for site in sites], model="sliced")
     with reporter_for(monitor, "sliced", by="site") as reporter:
-        reporter.update(0, 0.1, key=7)
+        reporter.update_many(0, [0.1] * len(sites), key=sites)
         reporter.update_many([0, 0], [0.1, 0.2], key=np.array([7.0, np.nan]))
         reporter.update(0, 0.1)
-    assert {key: s.count for key, s in held(monitor, "sliced").items()} == {"7": 3, None: 2}
+    counts = {key: s.count for key, s in held(monitor, "sliced").items()}
+    assert counts == {"7": 3, "uk": 2, "true": 2, None: 6, "NA": 2, "\xe9": 2}
+
+
+def test_keys_of_several_columns_come_as_they_do_to_sliced(monitor):
+    columns = {"slot": [1, 2], "site": ["a", "a"]}
+    forms = [columns, pd.DataFrame(columns), (["a", "a"], np.array([1, 2])), [("a", 1), ("a", 2)]]
+    with reporter_for(monitor, "pairs", by=["site", "slot"]) as reporter:
+        for key in [*forms, ("a", 1)]:
+            reporter.update_many([0, 1], [0.1, 0.9], key=key)
+    counts = {key: s.count for key, s in held(monitor, "pairs").items()}
+    assert counts == {("a", "1"): 6, ("a", "2"): 4}
+
+
+def test_numpy_scalars_count_as_they_do_in_update(monitor):
+    expected = sm.BinaryMetrics(missing="skip")
+    with reporter_for(monitor, "numpy") as reporter:
+        for event in zip(CLICK[:500].astype(bool), PCTR[:500].astype(np.float32), strict=True):
+            reporter.update(*event)
+            expected.update(*event)
+    assert_same(held(monitor, "numpy"), expected)
+
+
+def test_a_state_that_cannot_be_saved_is_accounted_for(monitor):
+    with reporter_for(monitor, "unlike", sm.ConfusionMatrix()) as reporter:
+        reporter.update(range(2), range(2))
+    assert (reporter.stats["rejected"], reporter.stats["unsent"]) == (1, 0)
 
 
 def test_slices_give_up_bins_to_fit_a_request(monitor, monkeypatch):
@@ -235,25 +267,33 @@ def test_a_sender_knows_the_limit_of_a_monitor():
 
 
 FORKING = """
-import multiprocessing, os, sys
+import ctypes, multiprocessing, os, sys
 import streammetrics as sm
 
 reporter = sm.Reporter(sys.argv[1], model="forks", token=sys.argv[2], interval="1h")
+sm.BinaryMetrics().update_many([0], [0.1])  # loads Numba once for all the processes
+
+
+def in_child(fork):
+    if child := fork():
+        os.waitpid(child, 0)
+    else:
+        sys.exit(reporter.update(1, 0.3))
+
+
+in_child(ctypes.PyDLL(None).fork)  # as uWSGI forks, with none of Python's hooks
 reporter.update(0, 0.1)  # still unsent, and the children must not send it too
 worker = multiprocessing.get_context("fork").Process(target=reporter.update, args=(1, 0.2))
 worker.start()
 worker.join()
-if child := os.fork():
-    os.waitpid(child, 0)
-else:
-    reporter.update(1, 0.3)
+in_child(os.fork)
 """
 
 
 def test_forked_workers_are_senders_of_their_own_and_all_flush_at_exit(monitor):
     subprocess.run([sys.executable, "-c", FORKING, monitor.url, TOKEN], check=True, timeout=120)
-    assert held(monitor, "forks").count == 3
-    assert [(s["events"], s["stopped"]) for s in senders(monitor, "forks")] == [(1, True)] * 3
+    assert held(monitor, "forks").count == 4
+    assert [(s["events"], s["stopped"]) for s in senders(monitor, "forks")] == [(1, True)] * 4
 
 
 @pytest.mark.parametrize(
