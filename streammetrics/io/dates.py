@@ -103,7 +103,7 @@ def _cast(text: pa.Array, time_format: str | None) -> Readings | None:
     """ISO text and plain numbers, at Arrow's speed."""
     for kind in (pa.int64(), pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
         with suppress(pa.ArrowInvalid):
-            text[:16].cast(kind)  # a cast that fails still goes through every row
+            text[: values.FIRST_ROWS].cast(kind)  # a cast that fails still goes through every row
             return readings(text.cast(kind), time_format)
     return None
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import streammetrics
-from streammetrics.core.errors import MergeError
-from streammetrics.io.files import open_binary
+from streammetrics.io.files import PARQUET, open_binary
 from streammetrics.io.formats.table import FileError, ReadOptions
 from streammetrics.io.job import Job
 from streammetrics.io.reading import Progress, Reading, listed
@@ -64,17 +63,36 @@ def read_state(path: str) -> Any:
 
 def merge_files(paths: Sequence[str]) -> Evaluation:
     """Add up saved states, holding one at a time."""
-    total = read_state(paths[0])
-    if not hasattr(total, "report"):
-        raise FileError(f"{paths[0]}: It holds a {type(total).__name__}, which has no report.")
-    for path in paths[1:]:
-        try:
-            if not hasattr(total, "merge"):
-                raise MergeError(f"A {type(total).__name__} does not merge. Save its sink instead.")
-            total.merge(read_state(path))
-        except MergeError as error:
-            raise FileError(f"{listed([path])}: {error}") from error
+    total = None
+    for path in paths:
+        with open_binary(path) as file:
+            for state in map(streammetrics.from_bytes, _saved_states(file)):
+                total = _added(total, state)
+    if total is None:
+        raise FileError(f"{listed(paths)}: There are no states.")
     return Evaluation(total, named_files("state", paths))
+
+
+def _saved_states(file: Any) -> Iterator[bytes]:
+    """The one that `--save` wrote, or those in the Parquet that Spark's `evaluate_by` gives."""
+    if not file.peek(len(PARQUET)).startswith(PARQUET):
+        yield file.read()
+        return
+    from streammetrics.io.formats.parquet import binary_cells
+
+    yield from binary_cells(file, "state_bytes")
+
+
+def _added(total: Any, state: Any) -> Any:
+    kind = type(state).__name__
+    if not hasattr(state, "report"):
+        raise FileError(f"It holds a {kind}, which has no report.")
+    if total is None:
+        return state
+    if not hasattr(total, "merge"):
+        raise FileError(f"A {type(total).__name__} does not merge. Save its sink instead.")
+    total.merge(state)
+    return total
 
 
 def named_files(kind: str, paths: Sequence[str]) -> dict[str, str]:

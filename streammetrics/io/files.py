@@ -38,7 +38,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
     b"\x04\x22\x4d\x18": lambda file: pa.CompressedInputStream(file, "lz4"),
 }
-_PARQUET, _ZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+PARQUET, _ZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _ARROW, _TAR_MARK = b"ARROW1\0", slice(257, None)
 _JSON_START = re.compile(r'([#/`].*\n)*+\s*+(\[\s*+)?\{\s*["}]')
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
@@ -145,14 +145,14 @@ def _open(
             return _open(
                 stack.enter_context(decompress(file)), options, expected, stack, packed + 1
             )
-    if not start.startswith((_PARQUET, _ZIP, _OLD_EXCEL)):
+    if not start.startswith((PARQUET, _ZIP, _OLD_EXCEL)):
         return _open_text(file, options, expected, stack)
 
     if packed or not file.seekable():  # these formats keep their index at the end
         spooled = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         shutil.copyfileobj(file, spooled)
         file = spooled
-    if start.startswith(_PARQUET):
+    if start.startswith(PARQUET):
         from streammetrics.io.formats.parquet import open_parquet
 
         return open_parquet(file)

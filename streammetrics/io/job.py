@@ -264,11 +264,9 @@ class Job:
             cleaned[field] = column if self.template is not None else keys.keys(column, field)
         if "id" in arrays:
             cleaned["id"] = keys.ids(arrays.pop("id"))
-        decimal = self.decimal or values.decimal_mark(arrays.values())
-        for field, column in arrays.items():
-            is_row = self.template is not None and pa.types.is_nested(column.type)
-            cleaned[field] = column if is_row else values.numbers(column, field, decimal)
-        cleaned = self._gathered(cleaned)
+        if self.template is not None:  # it may take a row of scores from each cell
+            cleaned |= {f: arrays.pop(f) for f in [*arrays] if pa.types.is_nested(arrays[f].type)}
+        cleaned = self._gathered(cleaned | values.number_columns(arrays, self.decimal))
         if time is None:
             return {None: cleaned}
         from streammetrics.io import dates

@@ -6,10 +6,12 @@ import fnmatch
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 from streammetrics.core.errors import StreamMetricsError
 
 _MOST_NAMES_LISTED = 40
+_PUNCTUATION = re.compile(r"[\W_]+")
 
 # Groups of names, the surest first. A group is tried only if those before it match nothing.
 ObviousNames = Sequence[Sequence[str]]
@@ -46,6 +48,7 @@ class ColumnError(StreamMetricsError):
     """A column that is absent, or that could be any of several."""
 
 
+@lru_cache(1 << 10)  # each of many files has the same header
 def plain(name: str) -> str:
     """A name without the case, spacing and punctuation that people vary.
 
@@ -53,7 +56,7 @@ def plain(name: str) -> str:
     True
     """
     folded = unicodedata.normalize("NFKC", name).casefold()
-    return "".join(letter for letter in folded if letter.isalnum()) or folded.strip()
+    return _PUNCTUATION.sub("", folded) or folded.strip()
 
 
 def find_column(
@@ -75,7 +78,7 @@ def find_column(
     if matches:
         problem = f"Several columns could be {option}: {_listed(names, matches)}"
     else:
-        lack = "is an obvious choice" if wanted is None else f"is called {wanted!r}"
+        lack = f"is an obvious choice for {option}" if wanted is None else f"is called {wanted!r}"
         problem = f"No column {lack}. The columns are: {_listed(names, range(len(names)))}"
     raise ColumnError(f"{problem}. Give {option} a name or a position.")
 

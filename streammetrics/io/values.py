@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -38,7 +39,9 @@ _NUMBER = {
     rf"([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+|[{_GROUPING}]?%)?$"
     for mark, other in _OTHER_MARK.items()
 }
+_MARKS_SWAPPED = bytes.maketrans(b".,", b",.")
 _ROWS_THAT_SHOW_THE_MARK = 200
+FIRST_ROWS = 16
 
 
 def text_array(texts: Sequence[str]) -> pa.Array:
@@ -135,6 +138,17 @@ def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
     return proven.pop() if len(proven) == 1 else None
 
 
+def number_columns(
+    columns: Mapping[str, pa.Array], decimal: str | None
+) -> dict[str, NDArray[np.float64]]:
+    """Columns of one table, which share a decimal mark."""
+    if decimal is None:
+        with suppress(pa.ArrowInvalid):  # the usual case, where no mark need be sought
+            return {field: _plain_numbers(c, field, ".") for field, c in columns.items()}
+        decimal = decimal_mark(columns.values())
+    return {field: numbers(column, field, decimal) for field, column in columns.items()}
+
+
 def numbers(column: pa.Array, field: str, decimal: str | None = None) -> NDArray[np.float64]:
     """A column as floats, with NaN for a missing value.
 
@@ -143,21 +157,24 @@ def numbers(column: pa.Array, field: str, decimal: str | None = None) -> NDArray
     >>> numbers(text_array(["0.5", "0,25", "12%", "NA"]), "y_score").tolist()
     [0.5, 0.25, 0.12, nan]
     """
+    with suppress(pa.ArrowInvalid):
+        return _plain_numbers(column, field, decimal)
+    text = with_nulls(as_text(column, field))
+    with suppress(pa.ArrowInvalid):
+        return _plain_numbers(text, field, decimal)
+    return _formatted_numbers(text, field, decimal)
+
+
+def _plain_numbers(column: pa.Array, field: str, decimal: str | None) -> NDArray[np.float64]:
     if is_numeric(column.type):
         return _floats(column, field)
     text = as_text(column, field)
-    if decimal != ",":
-        try:
-            return _floats(text, field)
-        except pa.ArrowInvalid:
-            pass
-    text = with_nulls(text)
-    if decimal != ",":
-        try:
-            return _floats(text, field)
-        except pa.ArrowInvalid:
-            pass
-    return _formatted_numbers(text, field, decimal)
+    if decimal == ",":  # swapped, so that a point between thousands fails to cast
+        *layout, characters = text.buffers()
+        buffers = [*layout, pa.py_buffer(characters.to_pybytes().translate(_MARKS_SWAPPED))]
+        text = pa.Array.from_buffers(text.type, len(text), buffers, offset=text.offset)
+    _floats(text[:FIRST_ROWS], field)  # a cast that fails still goes through every row
+    return _floats(text, field)
 
 
 def _formatted_numbers(text: pa.Array, field: str, decimal: str | None) -> NDArray[np.float64]:

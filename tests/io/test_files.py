@@ -225,7 +225,7 @@ REFUSED = {
     "line 33 opens a quote": table("label,score,note") + b'1,1,5" disk\n1,1,"oops\n0,0,x\n',
     "an Arrow file": saved_by(FRAME.to_feather),
     "a tar archive": saved_by(partial(FRAME.to_csv, compression="tar")),
-    "Line 31 is not one whole JSON": SAVED["JSON Lines"] + b'{"label": true, "sco',
+    "line 31 cannot be read.*ends before": SAVED["JSON Lines"] + b'{"label": true, "sco',
     "JSON array": FRAME.to_json(orient="records").encode(),
     "damaged or cut short .Compressed": gzip.compress(table())[:-12],
     "damaged or cut short .Truncated": SAVED["zstd"][:-5],

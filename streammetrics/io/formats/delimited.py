@@ -85,16 +85,20 @@ def _rows(text: str, separator: str, quotes: bool | None) -> Iterator[_Row]:
 def _find_separator(head: str, expected: frozenset[str], quotes: bool | None) -> str:
     """The one that reveals the expected names, or else splits the most rows alike."""
 
-    def merit(separator: str) -> tuple[bool, int]:
-        rows = [row.cells for row in islice(_rows(head, separator, quotes), ROWS_TO_INSPECT)]
-        widths = Counter(len(row) for row in rows if len(row) > 1)
-        splits_most = 2 * widths.total() >= len(rows)
-        named = separator != " " and named_row(rows, expected) is not None
-        return named, max(widths.values(), default=0) if splits_most else 0
+    def top(separator: str) -> Iterator[list[str]]:
+        return (row.cells for row in islice(_rows(head, separator, quotes), ROWS_TO_INSPECT))
 
-    merits = {separator: merit(separator) for separator in _SEPARATORS}
-    best = max(merits, key=merits.__getitem__)
-    return best if any(merits[best]) or not any(merit(" ")) else " "
+    def rows_alike(separator: str) -> int:
+        rows = list(top(separator))
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        return max(widths.values(), default=0) if 2 * widths.total() >= len(rows) else 0
+
+    present = [separator for separator in _SEPARATORS if separator in head]
+    named = [separator for separator in present if named_row(top(separator), expected) is not None]
+    if len(named) == 1:
+        return named[0]
+    splitting = named or [*filter(rows_alike, present)] or [*filter(rows_alike, " ")]
+    return max(splitting, key=rows_alike, default=_SEPARATORS[0])
 
 
 class _Parser:

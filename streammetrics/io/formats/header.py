@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import median_high
 
 from streammetrics.io.formats.table import FileError
@@ -19,7 +19,7 @@ def filled(row: Row) -> int:
     return sum(1 for cell in row if cell.strip())
 
 
-def named_row(rows: Sequence[Row], expected: frozenset[str]) -> int | None:
+def named_row(rows: Iterable[Row], expected: frozenset[str]) -> int | None:
     """The first row that has two of the expected names."""
     return next((i for i, row in enumerate(rows) if len(expected & {*map(plain, row)}) > 1), None)
 

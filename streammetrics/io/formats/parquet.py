@@ -12,13 +12,14 @@ import pyarrow.parquet
 
 from streammetrics.io.formats.table import ROWS_PER_CHUNK, Chunk, FileError, Table
 
+_LARGE_CELLS_PER_BATCH = 64
+
 _Path = tuple[str, ...]
 
 
 def open_parquet(file: IO[bytes]) -> Table:
     """The table in a file that can seek."""
-    # Reading through a small buffer keeps memory flat, however large the row groups are.
-    parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
+    parquet = _open(file)
     paths = list(_paths(parquet.schema_arrow))
     names = [".".join(path) for path in paths]
 
@@ -33,6 +34,21 @@ def open_parquet(file: IO[bytes]) -> Table:
             rows_before += len(batch)
 
     return Table(names, chunks)
+
+
+def binary_cells(file: IO[bytes], name: str) -> Iterator[bytes]:
+    """The values of a column of bytes, which may be large."""
+    parquet = _open(file)
+    kinds = [field.type for field in parquet.schema_arrow if field.name == name]
+    if kinds not in ([pa.binary()], [pa.large_binary()], [pa.binary_view()]):
+        raise FileError(f"It has no column {name!r} of states. For events, run report, not merge.")
+    for batch in parquet.iter_batches(_LARGE_CELLS_PER_BATCH, columns=[name]):
+        yield from filter(None, batch.column(0).to_pylist())
+
+
+def _open(file: IO[bytes]) -> pyarrow.parquet.ParquetFile:
+    # Reading through a small buffer keeps memory flat, however large the row groups are.
+    return pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
 
 
 def _paths(fields: Iterable[pa.Field], above: _Path = ()) -> Iterator[_Path]:
