@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import sys
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -12,31 +12,34 @@ from ..core.bank import Bank, added, bins_each, probability_state, take_back_all
 from ..core.batch import Batch
 from ..core.checks import as_weight, as_weights, first, skipped_events
 from ..core.classes import MOST_CLASSES, as_label
-from ..core.columns import as_array, check_lengths, factorize, scalar
-from ..core.errors import InputError
+from ..core.columns import FLOAT_TYPES, as_array, check_lengths, factorize, scalar
+from ..core.errors import UNUSUAL, InputError, uncounted_error
 from ..core.histogram import fitted, merged, scaled
 from ..core.layout import Ints
 from ..core.packing import packed, unpacked
 from ..core.pairs import recoded
-from ..core.score_rows import as_rows, check_probabilities, column_labels, is_frame
+from ..core.score_rows import as_rows, check_probabilities, column_labels, is_frame, parts_of
 from ..core.state import check_max_bins, emptied, plain
 from ..core.tally import PART_BITS, Tally, packed_rows, unpacked_rows
-from ..core.threads import EVENTS_PER_THREAD, in_parallel, parts_for
-from ..core.waiting_rows import WaitingRows
+from ..core.threads import EVENTS_PER_THREAD, in_parallel
+from ..core.waiting_rows import HEAD, NO_DECISION, WaitingScores, pack_head
 from ..formulas.bins import Floats
-from ..formulas.rows import SLACK, judge
-from .decisions import Decisions, uncounted_error
+from ..formulas.rows import SLACK, judge, mark_doubtful
+from .decisions import Decisions
 
 MOST_PAIRED_CLASSES = 64
 CHUNK_SCORES = 1 << 23  # a batch is turned class by class this many scores at a time
 TOP, OWN = range(2)
 MOST_OWN_BINS = 1024  # they serve only the variance of the log loss
+_SIGNS = slice(7 if sys.byteorder == "little" else 0, None, 8)
 _LEAST_SUM, _MOST_SUM = 1.0 - SLACK, 1.0 + SLACK
-_NO_DECISION = -1
+SHORT_SCORES = 1 << 12  # a batch of no more scores waits with the single events
 
 
 class ClassScores(Decisions):
     """The decisions, the actual classes' ranks, and the histograms. Figures are in the subclass."""
+
+    _shows_unmet = True  # a class may have only scores
 
     def __init__(
         self, labels: Iterable[Hashable] | None, max_bins: int, missing: str, one_vs_one: bool
@@ -50,7 +53,7 @@ class ClassScores(Decisions):
         # binary log loss is the multiclass one.
         self._summaries = [probability_state(self._max_bins) for _ in (TOP, OWN)]
         self._summaries[OWN] = with_bins(self._summaries[OWN], MOST_OWN_BINS)
-        self._waiting = WaitingRows([], False)
+        self._waiting = WaitingScores([], False)
         self._code_of = self._classes.code_of
         self._fit_classes()
 
@@ -67,7 +70,7 @@ class ClassScores(Decisions):
         """The memory that the counts and the histograms take."""
         with self._lock:
             parts: Any = (self._cells, self._ranks, self._bank, *self._pairs, *self._summaries)
-            return sum(part.nbytes for part in parts) + self._waiting.nbytes
+            return sum(part.nbytes for part in parts) + len(self._waiting.rows)
 
     def _fit_classes(self) -> None:
         """Give each class its histograms, within the budget, and tell `update` the layout."""
@@ -78,12 +81,13 @@ class ClassScores(Decisions):
             self._pairs += [Bank(self._max_bins) for _ in range(count - len(self._pairs))]
             for bank in self._pairs:
                 bank.fit(count, bins_each(self._max_bins, count * count))
-        if self._waiting.width != count:
-            waiting, self._waiting = self._waiting, WaitingRows(names, self._classes.is_declared)
-            self._absorb_waiting(waiting.closed())
+        if self._waiting.classes != count:
+            waiting, self._waiting = self._waiting, WaitingScores(names, self._classes.is_declared)
+            waiting.heads.clear()
+            self._absorb_waiting(waiting)
 
     def _follow_classes(self) -> None:
-        if self._waiting.width != len(self._classes.names):
+        if self._waiting.classes != len(self._classes.names):
             self._fit_classes()
 
     def update(
@@ -92,54 +96,48 @@ class ClassScores(Decisions):
         """Count one event. `y_score` is a {label: probability} dict, or a row."""
         waiting = self._waiting
         try:
-            read = waiting.pick if type(y_score) is dict else waiting.as_row
-            row = read(y_score)
-            total = 0.0
-            for score in row:
-                if score < 0.0:
-                    raise ValueError
-                total += score
-            if not (total >= _LEAST_SUM and total <= _MOST_SUM and len(y_score) == waiting.width):
+            row = waiting.pick(y_score) if type(y_score) is dict else waiting.as_row(y_score)
+            scores, total, rows = waiting.pack_scores(*row), sum(row), waiting.rows
+            # Every eighth byte holds a score's sign, as its highest bit.
+            is_sound = scores[_SIGNS].isascii() and total >= _LEAST_SUM and total <= _MOST_SUM
+            if not (is_sound and len(y_score) == waiting.classes):
                 raise ValueError
-            if sample_weight == 1.0 and y_pred is ... and type(total) is float:
-                held = waiting.plain[y_true]
-                held += row
+            if sample_weight == 1.0 and y_pred is ...:
+                rows += waiting.heads[y_true] + scores
             else:
-                decision = _NO_DECISION if y_pred is ... else self._code_of[y_pred]
-                event = (self._code_of[y_true], decision, as_weight(sample_weight))
-                values = (*event, *map(float, row))
-                held = waiting.others[None]
-                held += values
-            if len(held) < waiting.most:
+                decision = NO_DECISION if y_pred is ... else self._code_of[y_pred]
+                head = pack_head(self._code_of[y_true], decision, as_weight(sample_weight))
+                rows += waiting.heads[y_true] and head + scores
+            if len(rows) < waiting.most:
                 return
-        except (LookupError, TypeError, ValueError, OverflowError):
-            held = None
-            if type(y_score) is dict and 0 < len(y_score) < waiting.width:
+        except UNUSUAL:
+            if type(y_score) is dict and 0 < len(y_score) < waiting.classes:
                 return self.update(y_true, waiting.zeros | y_score, sample_weight, y_pred)
+        else:
+            return self._flush_if_full()
+        self._update_carefully(y_true, y_score, sample_weight, y_pred)
+        self._flush_if_full()
+
+    def _flush_if_full(self) -> None:
         with self._lock:
-            if held is None:
-                held = self._update_carefully(y_true, y_score, sample_weight, y_pred)
-            if len(held) >= self._waiting.most:
+            if len(self._waiting.rows) >= self._waiting.most:
                 self._flush()
 
-    def _update_carefully(
-        self, y_true: Any, y_score: Any, sample_weight: Any, y_pred: Any
-    ) -> list[Any]:
+    def _update_carefully(self, y_true: Any, y_score: Any, sample_weight: Any, y_pred: Any) -> None:
         """An event with a new class, a missing value, an unusual type, or a fault."""
         weight = as_weight(sample_weight)
-        event = self._check_one(y_true, y_score, y_pred)
-        if event is None:
-            self._skipped += 1
-            return []
-        actual, scores, decision = event
-        for label in (*scores, actual, *decision):
-            self._classes.admit(label)
-        self._follow_classes()
-        row = [scores.get(label, 0.0) for label in self._classes.names]
-        predicted = self._code_of[decision[0]] if decision else _NO_DECISION
-        held = self._waiting.others[None]
-        held += (self._code_of[actual], predicted, weight, *row)
-        return held
+        with self._lock:
+            event = self._check_one(y_true, y_score, y_pred)
+            if event is None:
+                self._skipped += 1
+                return
+            actual, scores, decision = event
+            for label in (*scores, actual, *decision):
+                self._classes.admit(label)
+            self._follow_classes()
+            row = [scores.get(label, 0.0) for label in self._classes.names]
+            predicted = self._code_of[decision[0]] if decision else NO_DECISION
+            self._waiting.rows += self._waiting.pack(self._code_of[actual], predicted, weight, *row)
 
     def _check_one(
         self, y_true: Any, y_score: Any, y_pred: Any
@@ -171,16 +169,22 @@ class ClassScores(Decisions):
     def _flush(self) -> None:
         self._absorb_waiting(self._waiting)
 
-    def _absorb_waiting(self, waiting: WaitingRows) -> None:
-        for actual, rows, decisions, weights in waiting.drain():
-            self._absorb(actual, rows, np.arange(waiting.width), decisions, weights)
+    def _absorb_waiting(self, waiting: WaitingScores) -> None:
+        if waiting.rows:
+            events = waiting.drain()
+            actual, decisions = events[:, :2].T.astype(np.int64, order="C")
+            weights = plain(events[:, 2]) if np.count_nonzero(events[:, 2] != 1.0) else None
+            rows = plain(events[:, HEAD:])
+            self._absorb(actual, rows, np.arange(waiting.classes), decisions, weights)
 
     def _judged(self, actual: Ints, rows: np.ndarray, codes: Ints) -> tuple[Any, ...]:
         """The scores class by class, then the verdicts of `judge`."""
         order, events = self._classes.order(), len(rows)
         by_class = (np.empty if len(codes) == len(order) else np.zeros)((len(order), events))
-        verdicts, parts = np.empty((4, events)), len(parts_for(rows.size))
-        spans = list(itertools.pairwise(events * part // parts for part in range(parts + 1)))
+        verdicts, spans = (
+            np.empty((4, events)),
+            [(part.start, part.stop) for part in parts_of(rows)],
+        )
         in_parallel(lambda span: judge(rows, codes, actual, order, span, by_class, verdicts), spans)
         top, highest, own, ranks = verdicts
         return by_class, top.astype(np.int64), highest, own, ranks.astype(np.int64)
@@ -301,10 +305,26 @@ class ClassScores(Decisions):
         `y_score` is a matrix, a data frame, a list of dicts, or a dict of columns.
         """
         with self._lock:
-            self.add(self.check(y_true, y_score, sample_weight, y_pred=y_pred))
+            if not (sample_weight is y_pred is None and self._wait_if_short(y_true, y_score)):
+                self.add(self.check(y_true, y_score, sample_weight, y_pred=y_pred))
 
-    def _shown(self, is_met: np.ndarray) -> Ints:
-        return self._classes.order()
+    def _wait_if_short(self, y_true: Any, y_score: Any) -> bool:
+        """Put a small, sound matrix among the single events. False if nothing was done."""
+        waiting = self._waiting
+        is_matrix = type(y_score) is np.ndarray and y_score.dtype in FLOAT_TYPES
+        if not (is_matrix and waiting.is_positional and 0 < y_score.size <= SHORT_SCORES):
+            return False
+        actual = self._classes.keys(y_true)
+        if actual is None or y_score.shape != (len(actual), waiting.classes):
+            return False
+        mark_doubtful(plain(y_score, y_score.dtype), doubtful := np.empty(len(actual), bool))
+        if np.count_nonzero(doubtful):
+            return False
+        events = np.empty((len(actual), HEAD + waiting.classes))
+        events[:, 0], events[:, 1], events[:, 2], events[:, HEAD:] = actual, NO_DECISION, 1, y_score
+        waiting.rows += events.data
+        self._flush_if_full()
+        return True
 
     def scale(self, factor: float) -> None:
         factor = as_weight(factor)

@@ -10,11 +10,12 @@ import numpy as np
 
 from ..core.accumulator import Accumulator, check_confidence
 from ..core.batch import Batch
-from ..core.checks import check_scores, skipped_events
+from ..core.checks import MOST_WEIGHT, all_within, check_scores, score_range, skipped_events
 from ..core.columns import as_number, as_numbers, check_lengths
-from ..core.errors import InputError
+from ..core.errors import UNUSUAL, InputError
 from ..core.figures import NotApplicableError, figure
 from ..core.state import CHUNK, plain
+from ..core.waiting_rows import WaitingRows
 from ..formulas import paired
 from ..formulas.intervals import LEAST_OUTCOMES, Interval, Spread, effective, p_value, z_of
 from .binary import BinaryMetrics
@@ -23,9 +24,9 @@ from .comparison_report import Verdict, comparison_report, verdict_of
 from .difference import Difference, auc_difference_bounds
 from .joint import Joint, cells_of_events
 from .report import Report
-from .scored import MOST_WAITING
 
 A_MINUS_B = "A minus B"
+SHORT = 4096  # pairing takes a pass over the joint histogram, so a batch of no more events waits
 
 
 class Comparison(Accumulator):
@@ -57,7 +58,8 @@ class Comparison(Accumulator):
         self._b = self._a.empty()
         self._joint = Joint()
         self._sums = np.zeros(paired.SUM_COUNT)
-        self._waiting: list[tuple[bool, float, float, float]] = []  # not yet in the last two
+        self._waiting = WaitingRows(4)  # label, a, b and weight, not yet in the last two
+        self._range = score_range(score_type)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -85,16 +87,35 @@ class Comparison(Accumulator):
 
     def update(self, y_true: Any, score_a: Any, score_b: Any, sample_weight: Any = 1.0) -> None:
         """Count one event."""
+        low, high = self._range
         with self._lock:
-            label, a, weight = self._check_one(y_true, score_a, sample_weight, "score_a")
-            other, b, _ = self._check_one(y_true, score_b, sample_weight, "score_b")
-            is_whole = label is not None and other is not None
-            self._a.update(y_true, a if is_whole else None, weight)
-            self._b.update(y_true, b if is_whole else None, weight)
-            if is_whole:
-                self._waiting.append((label == self._a._labels.positive, a, b, weight))
-                if len(self._waiting) >= MOST_WAITING:
-                    self._flush()
+            try:
+                label = self._a._number_of(y_true)
+                event = self._waiting.pack(label, score_a, score_b, sample_weight)
+                is_plain = low <= score_a <= high and low <= score_b <= high
+                is_plain = is_plain and 0.0 <= sample_weight <= MOST_WEIGHT
+            except UNUSUAL:
+                is_plain = False
+            if not is_plain:
+                return self._update_carefully(y_true, score_a, score_b, sample_weight)
+            self._a.update(y_true, score_a, sample_weight)
+            self._b.update(y_true, score_b, sample_weight)
+            self._wait(event)
+
+    def _update_carefully(self, y_true: Any, score_a: Any, score_b: Any, weight: Any) -> None:
+        """An event with a new label, a missing value, an unusual type, or a fault."""
+        label, a, weight = self._check_one(y_true, score_a, weight, "score_a")
+        other, b, _ = self._check_one(y_true, score_b, weight, "score_b")
+        is_whole = label is not None and other is not None
+        self._a.update(y_true, a if is_whole else None, weight)
+        self._b.update(y_true, b if is_whole else None, weight)
+        if is_whole:
+            self._wait(self._waiting.pack(self._a._number_of(label), a, b, weight))
+
+    def _wait(self, events: bytes) -> None:
+        self._waiting.rows += events
+        if len(self._waiting.rows) >= self._waiting.most:
+            self._flush()
 
     def _check_one(self, y_true: Any, score: Any, weight: Any, field: str) -> tuple[Any, ...]:
         try:
@@ -108,27 +129,29 @@ class Comparison(Accumulator):
         scores = {"score_a": score_a, "score_b": score_b}
         scores = {field: as_numbers(values, field) for field, values in scores.items()}
         check_lengths(**scores)
-        for field, column in scores.items():
-            check_scores(column, self._a.score_type, field)
-        absent = {field: np.isnan(column) for field, column in scores.items()}
-        lacking = skipped_events(self._a._missing, **absent)
-        a, b = scores.values()
+        (a, b), lacking = scores.values(), None
+        if not (all_within(a, *self._range) and all_within(b, *self._range)):
+            for field, column in scores.items():
+                check_scores(column, self._a.score_type, field)
+            lacking = skipped_events(self._a._missing, score_a=np.isnan(a), score_b=np.isnan(b))
         batch = self._a.check(
             y_true, a if lacking is None else np.where(lacking, np.nan, a), sample_weight
         )
         return batch._replace(columns=(*batch.columns, b))
 
     def add(self, batch: Batch) -> None:
-        labels, a, b = batch.columns
+        (labels, a, b), *rest = batch
+        kept = batch.kept()[0]
         with self._lock:
-            self._a.add(batch._replace(columns=(labels, a)))
-            self._b.add(batch._replace(columns=(labels, b)))
-            kept = batch.kept()[0]
+            self._a.add(Batch((labels, a), *rest))
+            self._b.add(Batch((labels, b), *rest))
             for start in range(0, kept.size, CHUNK):
-                part = kept.take(slice(start, start + CHUNK))
-                self._pair(
-                    *part.columns, np.ones(part.size) if part.weights is None else part.weights
-                )
+                columns, weights, *_ = kept.take(slice(start, start + CHUNK))
+                columns += (np.ones(len(columns[0])) if weights is None else weights,)
+                if kept.size <= SHORT:
+                    self._wait(np.array(columns, np.float64).tobytes("F"))
+                else:
+                    self._pair(*columns)
 
     def update_many(
         self, y_true: Any, score_a: Any, score_b: Any, sample_weight: Any = None
@@ -147,9 +170,8 @@ class Comparison(Accumulator):
         self._joint = self._joint.joined(events, self._a.max_bins)
 
     def _flush(self) -> None:
-        if self._waiting:
-            self._pair(*np.array(self._waiting, np.float64).T)
-            self._waiting.clear()
+        if self._waiting.rows:
+            self._pair(*self._waiting.drain().T)
 
     def scale(self, factor: float) -> None:
         with self._lock:
@@ -258,6 +280,9 @@ class Comparison(Accumulator):
         cells = np.array(cells, np.int64).reshape(-1, 3)
         cells[:, 0] &= 1  # with more labels than two, no shift would make the cells fit
         moments = np.array(moments, np.float64).reshape(len(cells), paired.MOMENTS)
+        never_negative = moments[:, [paired.SQUARES, paired.VARIANCE_A, paired.VARIANCE_B]]
+        if not ((never_negative >= 0).all() and (self._sums[:2] >= 0).all()):
+            raise ValueError("its paired sums are malformed")
         self._joint = Joint(cells, moments, int(shift))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from array import array
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import repeat
 from operator import length_hint
@@ -12,18 +11,20 @@ from typing import Any
 import numpy as np
 
 from ..core.batch import Batch
-from ..core.checks import as_weight, as_weights, skipped_events
+from ..core.checks import MOST_WEIGHT, as_weight, as_weights, skipped_events
 from ..core.classes import as_label
-from ..core.columns import as_integers, check_lengths, factorize
-from ..core.errors import InputError
+from ..core.columns import as_floats, as_integers, check_lengths, factorize, size_of
+from ..core.errors import UNUSUAL, InputError, uncounted_error
 from ..core.layout import Ints
 from ..core.pairs import count_pairs
 from ..core.state import CHUNK, plain
 from ..core.tally import PART_BITS, counted_rows
-from .decisions import Decisions, uncounted_error
+from .decisions import Decisions
 from .scored import MOST_WAITING
 
 MOST_OPEN_CELLS = 1 << 14
+UNREAD = 32  # events in a row with no reading, after which it pays to open cells
+SHORT = 1 << 14  # events that are counted one by one sooner than a matrix is set up
 
 
 class _OpenCell:
@@ -61,35 +62,51 @@ class ConfusionMatrix(Decisions):
         # No other thread runs between finding a cell and adding to it, so `update` needs no lock.
         self._open: dict[Hashable, dict[Hashable, Iterator[None]]] = {}
         self._open_cells: dict[int, _OpenCell] = {}
-        self._weighted = array("d")  # key, weight, key, ...
+        self._keys: list[int] = []
+        self._weighted: list[float] = []  # key, weight, key, ...
+        self._code_of = self._classes.code_of
 
     @property
     def nbytes(self) -> int:
         """The memory that the counts take."""
-        return self._cells.nbytes + 8 * len(self._weighted) + 250 * len(self._open_cells)
+        waiting = len(self._keys) + len(self._weighted)
+        return self._cells.nbytes + 32 * waiting + 250 * len(self._open_cells)
 
     def update(self, y_true: Any, y_pred: Any, sample_weight: Any = 1.0) -> None:
         """Count one event."""
         try:
             if sample_weight == 1.0:
-                return next(self._open[y_true][y_pred])
-        except (KeyError, TypeError, ValueError):
+                for _ in self._open[y_true][y_pred]:  # `next`, without the cost of a call
+                    return
+            elif isinstance(sample_weight, float) and 0.0 <= sample_weight <= MOST_WEIGHT:
+                code_of, waiting = self._code_of, self._weighted
+                waiting += (code_of[y_true] << PART_BITS | code_of[y_pred], sample_weight)
+                if len(waiting) >= 2 * MOST_WAITING:
+                    with self._lock:
+                        self._flush()
+                return
+        except UNUSUAL:
             pass
-        weight = as_weight(sample_weight)
+        self._update_carefully(y_true, y_pred, as_weight(sample_weight))
+
+    def _update_carefully(self, y_true: Any, y_pred: Any, weight: float) -> None:
+        """An event of a cell that is not open, or with a missing value, an odd type, or a fault."""
         with self._lock:
             key = self._key(y_true, y_pred, admit=True)
             if key is None:
                 self._skipped += 1
-            elif weight == 1.0:
-                self._open_cell(key)
+            elif weight != 1.0:
+                self._weighted += (key, weight)
+            elif len(self._keys) < UNREAD:
+                self._keys.append(key)
             else:
-                self._weighted.extend((key, weight))
+                self._open_cell(key)
             if len(self._weighted) >= 2 * MOST_WAITING or len(self._open_cells) >= MOST_OPEN_CELLS:
                 self._flush()
 
     def _key(self, y_true: Any, y_pred: Any, admit: bool) -> int | None:
         """An event's cell: None if it is to be skipped, and negative if a class is not known."""
-        code_of = self._classes.code_of
+        code_of = self._code_of
         try:
             return code_of[y_true] << PART_BITS | code_of[y_pred]
         except (KeyError, TypeError):
@@ -115,10 +132,13 @@ class ConfusionMatrix(Decisions):
             cells = np.array([(key, cell.events) for key, cell in self._open_cells.items()])
             self._cells.add_rows(counted_rows(*cells.T))
             self._open_cells.clear()
+        if self._keys:
+            self._cells.add(np.array(self._keys, np.int64))
+            self._keys.clear()
         if self._weighted:
-            keys, weights = plain(np.frombuffer(self._weighted[:]).reshape(-1, 2).T)
-            self._cells.add(keys.astype(np.int64), weights)
-            del self._weighted[:]
+            keys, weights = as_floats(self._weighted).reshape(-1, 2).T
+            self._cells.add(keys.astype(np.int64), plain(weights))
+            del self._weighted[: 2 * len(keys)]
 
     def revert(self, y_true: Any, y_pred: Any, sample_weight: Any = 1.0) -> None:
         """Take back one event."""
@@ -173,26 +193,45 @@ class ConfusionMatrix(Decisions):
     def update_many(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         """Count a batch, whole or not at all: lists, NumPy, pandas, Polars, Arrow or tensors."""
         with self._lock:
-            if sample_weight is not None or not self._add_small_integers(y_true, y_pred):
-                self.add(self.check(y_true, y_pred, sample_weight))
+            weights = as_weights(sample_weight)
+            if not self._add_if_plain(y_true, y_pred, weights):
+                self.add(self.check(y_true, y_pred, weights))
 
-    def _add_small_integers(self, y_true: Any, y_pred: Any) -> bool:
-        """Such labels are their own codes, so one pass counts them. False if nothing was done."""
-        actual, predicted = as_integers(y_true), as_integers(y_pred)
-        if actual is None or predicted is None or not MOST_WAITING < len(actual) == len(predicted):
+    def _add_if_plain(self, y_true: Any, y_pred: Any, weights: np.ndarray | None) -> bool:
+        """Count labels that need no numbering first. False if nothing was done."""
+        events = size_of(y_true)
+        if events is None or (weights is not None and len(weights) != events):
             return False
+        if events > SHORT:
+            matrix, names = self._count_small_integers(y_true, y_pred)
+            if matrix is None:
+                return False
+            if weights is None:
+                self._add_matrix(matrix, names, names)
+                return True
+            self._admit_all([names[code] for code in _met(matrix)])
+        keys = self._classes.keys(y_true, y_pred)
+        if keys is not None:
+            self._cells.add(keys, None if weights is None else plain(weights))
+        return keys is not None
+
+    def _count_small_integers(self, y_true: Any, y_pred: Any) -> tuple[Ints | None, Sequence[Any]]:
+        """Such labels are their own codes, so one pass counts them. No matrix for any others."""
+        actual, predicted = as_integers(y_true), as_integers(y_pred)
+        if actual is None or predicted is None or len(actual) != len(predicted):
+            return None, ()
         sample = slice(None, None, len(actual) // 256)
         highest = int(max(actual[sample].max(), predicted[sample].max(), 15))
         matrix = count_pairs(actual, predicted, highest)
         if matrix is None:
-            return False
-        names: Sequence[Any] = (
-            (False, True) if actual.dtype == predicted.dtype == bool else range(len(matrix))
-        )
+            return None, ()
+        names = (False, True) if actual.dtype == predicted.dtype == bool else range(len(matrix))
         try:
-            met = np.flatnonzero(matrix.any(axis=0) | matrix.any(axis=1))
-            self._classes.check(label=[names[code] for code in met.tolist()])
+            self._classes.check(label=[names[code] for code in _met(matrix)])
         except InputError:  # `check` will find the position
-            return False
-        self._add_matrix(matrix, names, names)
-        return True
+            return None, ()
+        return matrix, names
+
+
+def _met(matrix: Ints) -> list[int]:
+    return np.flatnonzero(matrix.any(axis=0) | matrix.any(axis=1)).tolist()

@@ -12,14 +12,14 @@ from ..core.accumulator import Accumulator
 from ..core.checks import as_weight, check_missing_policy, missing_error
 from ..core.classes import MOST_CLASSES, Classes
 from ..core.codec import saved_count
-from ..core.errors import InputError, MergeError
+from ..core.errors import InputError, MergeError, uncounted_error
 from ..core.figures import figure
 from ..core.layout import Ints
 from ..core.pairs import PairTally, recoded
 from ..core.tally import SQUARES, WEIGHT, packed_rows, unpacked_rows
 from ..formulas import confusion
 from ..formulas.bins import Floats
-from ..formulas.classes import ClassCounts, one_vs_rest
+from ..formulas.classes import ClassCounts
 from ..formulas.intervals import Spread, share_of_events
 from .class_figures import DECISIONS, ClassFigures, check_choice
 from .class_report import class_report
@@ -30,6 +30,8 @@ _NORMALIZED_AXES = {"true": 1, "pred": 0, "all": None}
 
 class Decisions(Accumulator, ClassFigures):
     """The classes that have been met, and a tally of (actual, predicted) pairs."""
+
+    _shows_unmet = False  # so a class that was not declared goes with its last event
 
     def __init__(
         self, labels: Iterable[Hashable] | None, missing: str, most: int = MOST_CLASSES
@@ -72,37 +74,36 @@ class Decisions(Accumulator, ClassFigures):
     @property
     def labels(self) -> list[Any]:
         """The classes, in the order of every matrix and array: as declared, or else sorted."""
-        return self._snapshot()[0]
+        return self.class_counts().labels
 
-    def _shown(self, is_met: np.ndarray) -> Ints:
-        """The codes of `labels`. A class whose events were all reverted is gone."""
-        order = self._classes.order()
-        return order if self._classes.is_declared else order[is_met[order]]
-
-    def _snapshot(self, field: int = WEIGHT) -> tuple[list[Any], Ints, Ints, Floats]:
-        """The labels, then each occupied cell's row and column among them, and its sum."""
-        with self._lock:
-            self._flush()
-            (actual, predicted, sums), names = self._cells.cells(field), self._classes.names
-            is_met, place = np.zeros(len(names), bool), np.zeros(len(names), np.int64)
-            is_met[actual] = is_met[predicted] = True
-            shown = self._shown(is_met)
-        place[shown] = np.arange(len(shown))
-        return [names[code] for code in shown.tolist()], place[actual], place[predicted], sums
+    def _places(self, labels: list[Any]) -> Ints:
+        """Each code's place among the labels."""
+        place = np.zeros(len(self._classes.names), np.int64)
+        place[self._admit_all(labels)] = np.arange(len(labels))
+        return place
 
     def _labelled_rows(self) -> tuple[list[Any], Floats]:
         """The labels, and the tally's rows in terms of places among them."""
-        labels = self.labels
-        place = np.zeros(len(self._classes.names), np.int64)
-        place[self._admit_all(labels)] = np.arange(len(labels))
+        place = self._places(labels := self.labels)
         return labels, recoded(self._cells.rows(), place, place)
 
     def class_counts(self, squared: bool = False) -> ClassCounts:
         """Each class's counts against the rest. `squared` sums squared weights, for intervals."""
-        labels, actual, predicted, sums = self._snapshot(SQUARES if squared else WEIGHT)
-        averaged = np.full(len(labels), self._classes.is_declared)
-        averaged[actual] = averaged[predicted] = True
-        return ClassCounts(labels, *one_vs_rest(actual, predicted, sums, len(labels)), averaged)
+        with self._lock:
+            self._flush()
+            order, names = self._classes.order(), self._classes.names
+            lines = self._cells.one_vs_rest(order, SQUARES if squared else WEIGHT)
+        if self._classes.is_declared:
+            lines[4] = 1.0
+        elif not self._shows_unmet and np.count_nonzero(lines[4]) < len(order):
+            lines, order = lines[:, lines[4] > 0], order[lines[4] > 0]
+        return ClassCounts([names[code] for code in order.tolist()], *lines)
+
+    def _agreement(self, field: int = WEIGHT) -> tuple[float, float]:
+        """The sums of the wrong decisions, and of the right ones."""
+        with self._lock:
+            self._flush()
+            return self._cells.agreement(field)
 
     def confusion_matrix(
         self, normalize: str | None = None, *, squared: bool = False
@@ -114,10 +115,12 @@ class Decisions(Accumulator, ClassFigures):
         """
         check_choice("normalize", normalize, (*_NORMALIZED_AXES, None))
         with self._lock:
-            labels, actual, predicted, sums = self._snapshot(SQUARES if squared else WEIGHT)
+            place = self._places(labels := self.labels)
+            actual, predicted, sums = self._cells.cells(SQUARES if squared else WEIGHT)
             kind = np.float64 if self._cells.is_weighted else np.int64
         side = len(labels)
-        matrix = np.bincount(actual * side + predicted, sums, side * side).reshape(side, side)
+        matrix = np.bincount(place[actual] * side + place[predicted], sums, side * side)
+        matrix = matrix.reshape(side, side)
         if normalize is None:
             return matrix.astype(kind, copy=False)
         sums = matrix.sum(axis=_NORMALIZED_AXES[normalize], keepdims=True)
@@ -125,11 +128,12 @@ class Decisions(Accumulator, ClassFigures):
 
     @figure("Accuracy", DECISIONS)
     def accuracy(self) -> float:
-        return confusion.recall(*self.class_counts().pooled)
+        wrong, right = self._agreement()
+        return confusion.accuracy(0.0, 0.0, wrong, right)
 
     @figure("Error rate", DECISIONS, "lower")
     def error_rate(self) -> float:
-        _, _, wrong, right = self.class_counts().pooled
+        wrong, right = self._agreement()
         return confusion.error_rate(0.0, 0.0, wrong, right)
 
     @figure("Balanced accuracy", DECISIONS)
@@ -158,10 +162,9 @@ class Decisions(Accumulator, ClassFigures):
         return [classes.labels[place] for place in np.flatnonzero(classes.support == 0)]
 
     def spreads(self) -> dict[str, Spread]:
-        with self._lock:
-            wrong, right = self.class_counts().pooled[2:]
-            wrong_squares, right_squares = self.class_counts(squared=True).pooled[2:]
-            count = self.count
+        (wrong, right), (wrong_squares, right_squares), count = self._at_one_moment(
+            lambda state: (state._agreement(), state._agreement(SQUARES), state.count)
+        )
         return {
             "accuracy": share_of_events(right, wrong, right_squares, wrong_squares, count),
             "error_rate": share_of_events(wrong, right, wrong_squares, right_squares, count),
@@ -212,12 +215,10 @@ class Decisions(Accumulator, ClassFigures):
         return {"classes": labels, "cells": cells, "skipped": self._skipped}
 
     def _restore(self, fields: dict[str, Any]) -> None:
+        if self._classes.declared not in (None, fields["classes"]):
+            raise ValueError("its classes are not its labels")
         self._classes.check(label=fields["classes"])
         own = self._admit_all(fields["classes"])
         rows, is_weighted = unpacked_rows(fields["cells"])
         self._cells.add_rows(recoded(rows, own, own), is_weighted)
         self._skipped = saved_count(fields["skipped"])
-
-
-def uncounted_error(event: tuple[Any, ...]) -> InputError:
-    return InputError("The event", event, "not one that was counted")

@@ -78,11 +78,20 @@ class ScoreHistogram(RankingFigures, Accumulator):
 
     def update(self, y_true: Any = None, y_score: Any = None, sample_weight: Any = 1.0) -> None:
         """Count one score."""
+        if y_true is None:
+            self._unlabelled.update(0, y_score, sample_weight)
+        else:
+            self._labelled.update(y_true, y_score, sample_weight)
+
+    def update_many(
+        self, y_true: Any = None, y_score: Any = None, sample_weight: Any = None
+    ) -> None:
+        """Count a batch of scores, whole or not at all."""
         with self._lock:
-            if y_true is None:
-                self._unlabelled.update(0, y_score, sample_weight)
-            else:
-                self._labelled.update(y_true, y_score, sample_weight)
+            if y_true is not None:
+                return self._labelled.update_many(y_true, y_score, sample_weight)
+            scores = as_numbers(y_score, "y_score")
+            self._unlabelled.update_many(np.zeros(len(scores), np.uint8), scores, sample_weight)
 
     def revert(self, y_true: Any = None, y_score: Any = None, sample_weight: Any = 1.0) -> None:
         """Take back one score."""
@@ -126,6 +135,9 @@ class ScoreHistogram(RankingFigures, Accumulator):
 
     def bins(self) -> Bins:
         return self._labelled.bins()
+
+    def _roc_auc(self) -> float:
+        return self._labelled._roc_auc()
 
     def distribution(self) -> Bins:
         """The histogram of every score. Those without a label are among its `negatives`."""

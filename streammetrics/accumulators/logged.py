@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from typing import Any, Self
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
-from ..core.columns import as_numbers, check_lengths
-from ..core.errors import InputError
+from ..core.checks import as_weight
+from ..core.columns import as_column, as_numbers, check_lengths, scalar, size_of
+from ..core.errors import UNUSUAL, InputError
 from ..core.figures import THRESHOLD
 from ..formulas.intervals import Spread
 from .binary import BinaryMetrics
@@ -26,6 +28,10 @@ _CURVES = (
     "bins", "calibration_curve", "distribution", "gain_curve", "precision_recall_curve",
     "roc_auc_bounds", "roc_curve", "score_type",
 )  # fmt: skip
+
+
+def _sized(values: Any, field: str) -> Any:
+    return as_column(values, field) if size_of(values) is None else values
 
 
 class BinaryDecisions(Accumulator):
@@ -60,14 +66,26 @@ class BinaryDecisions(Accumulator):
     def skipped(self) -> int:
         return self._decisions.skipped
 
-    def update(self, *event: Any, **options: Any) -> None:
-        """Count one event, given as `check` takes columns of them."""
+    def update(self, y_true: Any, y_pred: Any, sample_weight: Any = 1.0) -> None:
+        """Count one event."""
         try:
-            self.update_many(*([x] for x in event), **{name: [x] for name, x in options.items()})
+            return self._decisions.update(y_true, self._decisions._number_of(y_pred), sample_weight)
+        except UNUSUAL:
+            pass
+        self._update_carefully(y_true, y_pred, sample_weight=sample_weight)
+
+    def _update_carefully(self, *event: Any, sample_weight: Any, **named: Any) -> None:
+        """An event with a new label, a missing value, an unusual type, or a fault."""
+        weight = as_weight(sample_weight)
+        columns = {name: [scalar(value)] for name, value in named.items()}
+        try:
+            weights = None if weight == 1.0 else [weight]
+            self.update_many(*([scalar(x)] for x in event), sample_weight=weights, **columns)
         except InputError as error:
             raise error.at(None) from None
 
     def check(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Batch:
+        y_true, y_pred = _sized(y_true, "y_true"), _sized(y_pred, "y_pred")
         check_lengths(y_true=y_true, y_pred=y_pred)
         batch = self._decisions.check(y_true, np.zeros(len(y_pred)), sample_weight)
         return self._with_decisions(batch._replace(columns=batch.columns[:1]), y_pred)
@@ -75,7 +93,7 @@ class BinaryDecisions(Accumulator):
     def _with_decisions(self, batch: Batch, y_pred: Any) -> Batch:
         try:
             decisions, lacking, labels = batch.context.read(
-                y_pred, np.zeros(batch.size), "probability", self.settings["missing"]
+                y_pred, np.zeros(batch.size), "probability", self._decisions._missing
             )
         except InputError as error:
             raise InputError("y_pred", *error.args[1:]) from None
@@ -171,11 +189,27 @@ class LoggedDecisions(BinaryDecisions):
         """A snapshot of the scores alone, at the default threshold."""
         return self._scores.copy()
 
+    def update(  # type: ignore[override]
+        self, y_true: Any, y_score: Any, sample_weight: Any = 1.0, *, y_pred: Any = None
+    ) -> None:
+        """Count one event."""
+        decisions = self._decisions
+        with self._lock:
+            try:
+                decision = decisions._number_of(y_pred)
+                # What is missing must be skipped by both. If the scores refuse, neither changes.
+                if y_true in decisions._buffer_of and not math.isnan(y_score):
+                    self._scores.update(y_true, y_score, sample_weight)
+                    return decisions.update(y_true, decision, sample_weight)
+            except UNUSUAL:
+                pass
+            self._update_carefully(y_true, y_score, sample_weight=sample_weight, y_pred=y_pred)
+
     def check(  # type: ignore[override]
         self, y_true: Any, y_score: Any, sample_weight: Any = None, *, y_pred: Any = None
     ) -> Batch:
         scores = as_numbers(y_score, "y_score")
-        y_pred = np.full(len(scores), np.nan) if y_pred is None else y_pred
+        y_pred = np.full(len(scores), np.nan) if y_pred is None else _sized(y_pred, "y_pred")
         check_lengths(y_score=scores, y_pred=y_pred)
         return self._with_decisions(self._scores.check(y_true, scores, sample_weight), y_pred)
 

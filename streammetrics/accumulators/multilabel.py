@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from typing import Any, Self
 
@@ -11,6 +13,7 @@ from ..core.accumulator import Accumulator
 from ..core.bank import bins_each, take_back_all
 from ..core.batch import Batch
 from ..core.checks import (
+    all_within,
     as_weight,
     as_weights,
     first,
@@ -22,11 +25,11 @@ from ..core.checks import (
 from ..core.classes import Classes
 from ..core.codec import saved_count
 from ..core.columns import as_array, check_lengths, scalar
-from ..core.errors import InputError, StreamMetricsError
+from ..core.errors import UNUSUAL, InputError, StreamMetricsError, uncounted_error
 from ..core.figures import PROBABILITIES, figure
 from ..core.layout import Ints, State
 from ..core.score_rows import as_rows, column_labels, is_frame
-from ..core.state import check_max_bins, plain
+from ..core.state import CHUNK, check_max_bins, plain
 from ..core.tally import (
     PART,
     PART_BITS,
@@ -37,6 +40,7 @@ from ..core.tally import (
     packed_rows,
     unpacked_rows,
 )
+from ..core.waiting_rows import WaitingRows
 from ..formulas import confusion
 from ..formulas.bins import Floats
 from ..formulas.classes import ClassCounts, weighted_mean
@@ -45,12 +49,10 @@ from .binary import BinaryMetrics
 from .class_figures import DECISIONS, ClassFigures, check_choice
 from .class_ranking import ClassRanking
 from .class_report import class_report
-from .class_scores import CHUNK_SCORES
-from .decisions import uncounted_error
+from .class_scores import CHUNK_SCORES, SHORT_SCORES
 from .report import Report
 
-_NUMBERS = (float, int, bool)
-_KEY_STEPS = ((0, 1 << 2 * PART_BITS), (1 << PART_BITS, 1))  # [[tn, fp], [fn, tp]]
+_TRUTHS, _ROWS = frozenset((0, 1)), (list, tuple)
 
 
 class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
@@ -89,6 +91,9 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
         self._parts = [like.empty() for _ in self._classes.names]
         self._outcomes = Tally()  # events by their numbers of false, missed and found labels
         self._skipped = 0
+        self._waiting = WaitingRows(1 + 2 * len(self._parts))  # the weight, truths and scores
+        self._range = score_range(score_type)
+        self._pick = operator.itemgetter(*self._classes.names)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -107,6 +112,7 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
     @property
     def count(self) -> int:
         with self._lock:
+            self._flush()
             return self._outcomes.count
 
     @property
@@ -115,19 +121,32 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
 
     @property
     def is_weighted(self) -> bool:
-        return self._outcomes.is_weighted
+        with self._lock:
+            self._flush()
+            return self._outcomes.is_weighted
 
     @property
     def total_weight(self) -> float:
         with self._lock:
+            self._flush()
             return self._parts[0].total_weight
 
     @property
     def nbytes(self) -> int:
-        return self._outcomes.nbytes + sum(part.nbytes for part in self._parts)
+        parts: Any = (self._outcomes, *self._parts)
+        return sum(part.nbytes for part in parts) + len(self._waiting.rows)
 
     def _as_row(self, item: Any, field: str, position: int | None = None) -> Any:
         """A dict or a collection of labels as a row. Any other row stays as it is."""
+        if type(item) is np.ndarray and item.dtype.kind in "biuf":
+            return item.tolist()
+        if type(item) is list and item and not isinstance(item[0], str):
+            return item
+        if type(item) is dict and len(item) == len(self._parts) > 1:
+            try:
+                return self._pick(item)
+            except KeyError:
+                pass
         if hasattr(item, "to_dict") and not self._classes.code_of.keys().isdisjoint(item.keys()):
             item = item.to_dict()  # a row of a pandas frame, whose columns may be in any order
         is_names = isinstance(item, list | tuple) and all(isinstance(name, str) for name in item)
@@ -145,6 +164,9 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
         return [values.get(label, 0.0) for label in self._classes.names]
 
     def _as_matrix(self, values: Any, field: str) -> np.ndarray:
+        is_matrix = type(values) is np.ndarray and values.shape[1:] == (len(self._parts),)
+        if is_matrix and values.dtype.kind in ("biuf" if field == "y_true" else "f"):
+            return values if field == "y_true" else as_rows(values, field)[0]
         if not (is_frame(values) or isinstance(values, Mapping) or hasattr(values, "toarray")):
             values = values if isinstance(values, list) else as_array(values, field)
             if isinstance(values, list) or (values.ndim == 1 and values.dtype == object):
@@ -165,34 +187,57 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
         truths, scores = self._as_matrix(y_true, "y_true"), self._as_matrix(y_score, "y_score")
         weights = as_weights(sample_weight)
         check_lengths(y_true=truths, y_score=scores, sample_weight=weights)
-        is_present, no_truth, no_score = truths == 1, np.isnan(truths), np.isnan(scores)
+        is_present = truths == 1
+        if np.count_nonzero(truths) == np.count_nonzero(is_present) and all_within(
+            scores.ravel(), *self._range
+        ):
+            return Batch((is_present, scores), weights)
+        no_truth, no_score = np.isnan(truths), np.isnan(scores)
         if (cell := first(~(is_present | (truths == 0) | no_truth))) is not None:
             remedy = "Pass a row of 0s and 1s, or a set of labels."
             position = cell // len(self._parts)
             raise InputError("y_true", float(truths.flat[cell]), "not 0 or 1", position, remedy)
-        if (cell := first(outside(scores, *score_range(self._score_type)) & ~no_score)) is not None:
+        if (cell := first(outside(scores, *self._range) & ~no_score)) is not None:
             raise score_error("y_score", float(scores.flat[cell]), cell // len(self._parts))
         skipped = skipped_events(self._missing, y_true=no_truth.any(1), y_score=no_score.any(1))
         return Batch((is_present, scores), weights, skipped)
 
-    def _keys(self, is_present: np.ndarray, scores: np.ndarray) -> Ints:
-        is_flagged = scores >= np.float64(self._threshold)
-        found = (is_present & is_flagged).sum(axis=1)
-        false, missed = is_flagged.sum(axis=1) - found, is_present.sum(axis=1) - found
-        return (false << PART_BITS | missed) << PART_BITS | found
+    def _by_label(self, is_present: np.ndarray, scores: np.ndarray) -> tuple[Any, Floats, Ints]:
+        """The truths and scores with a row for each label, and each event's key in the tally."""
+        is_present, scores = plain(is_present.T, bool), plain(scores.T)
+        is_flagged = scores >= self._threshold
+        false, missed, found = (
+            np.add.reduce(each, axis=0, dtype=np.uint16).astype(np.int64)
+            for each in (is_flagged > is_present, is_flagged < is_present, is_flagged & is_present)
+        )
+        return is_present.view(np.uint8), scores, (false << PART_BITS | missed) << PART_BITS | found
 
     def add(self, batch: Batch) -> None:
         kept, skipped = batch.kept()
-        step = CHUNK_SCORES // len(self._parts)
         with self._lock:
             self._skipped += skipped
-            for start in range(0, kept.size, step):
-                columns, weights, *_ = kept.take(slice(start, start + step))
-                weights = None if weights is None else plain(weights)
-                self._outcomes.add(self._keys(*columns), weights)
-                by_label = (np.ascontiguousarray(column.T) for column in columns)
-                for part, *pair in zip(self._parts, *by_label, strict=True):
-                    part.add(Batch(tuple(pair), weights, context=part._labels))
+            if kept.weights is not None or kept.columns[1].size > SHORT_SCORES:
+                return self._absorb(kept)
+            self._waiting.rows += np.hstack((np.ones((kept.size, 1)), *kept.columns)).tobytes()
+            if len(self._waiting.rows) >= self._waiting.most:
+                self._flush()
+
+    def _absorb(self, batch: Batch) -> None:
+        step = min(CHUNK_SCORES // len(self._parts), CHUNK)
+        for start in range(0, batch.size, step):
+            columns, weights, *_ = batch.take(slice(start, start + step))
+            weights = None if weights is None else plain(weights)
+            *by_label, keys = self._by_label(*columns)
+            self._outcomes.add(keys, weights)
+            for part, *pair in zip(self._parts, *by_label, strict=True):
+                part.add(Batch(tuple(pair), weights, context=part._labels))
+
+    def _flush(self) -> None:
+        """Count the events that wait. The caller holds the lock."""
+        if self._waiting.rows:
+            events, labels = self._waiting.drain(), len(self._parts)
+            weights = events[:, 0] if np.count_nonzero(events[:, 0] != 1.0) else None
+            self._absorb(Batch((events[:, 1 : 1 + labels], events[:, 1 + labels :]), weights))
 
     def update_many(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
         """Count a batch, whole or not at all: matrices, data frames, or lists of sets or dicts."""
@@ -207,27 +252,33 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
 
     def update(self, y_true: Any, y_score: Any, sample_weight: Any = 1.0) -> None:
         """Count one event."""
-        low, high = score_range(self._score_type)
-        truths, scores = self._as_row(y_true, "y_true"), self._as_row(y_score, "y_score")
-        is_plain = (
-            type(truths) is type(scores) is list
-            and len(truths) == len(scores) == len(self._parts)
-            and all(type(truth) in _NUMBERS and truth in (0, 1) for truth in truths)
-            and all(type(score) in _NUMBERS and low <= score <= high for score in scores)
-        )
-        if not is_plain:
+        (low, high), waiting = self._range, self._waiting
+        try:
+            truths, scores = self._as_row(y_true, "y_true"), self._as_row(y_score, "y_score")
+            is_plain = (
+                type(truths) in _ROWS
+                and type(scores) in _ROWS
+                and len(truths) == len(scores)
+                and _TRUTHS.issuperset(truths)
+                and low <= min(scores)
+                and max(scores) <= high
+                and not math.isnan(sum(scores))
+            )
+            event = is_plain and waiting.pack(as_weight(sample_weight), *truths, *scores)
+        except UNUSUAL:
+            event = False
+        if not event:
             return self.add(self._check_one(y_true, y_score, sample_weight))
-        weight, key = as_weight(sample_weight), 0
-        with self._lock:
-            for part, truth, score in zip(self._parts, truths, scores, strict=True):
-                part.update(truth, score, weight)
-                key += _KEY_STEPS[truth == 1][score >= self._threshold]
-            self._outcomes.add(np.array([key]), None if weight == 1.0 else np.array([weight]))
+        waiting.rows += event
+        if len(waiting.rows) >= waiting.most:
+            with self._lock:
+                self._flush()
 
     def revert(self, y_true: Any, y_score: Any, sample_weight: Any = 1.0) -> None:
         """Take back one event. Counts and bounds hold, but lost resolution does not return."""
         (is_present, scores), weights, skipped, *_ = self._check_one(y_true, y_score, sample_weight)
-        key, weight = self._keys(is_present, scores).item(), 1.0 if weights is None else weights[0]
+        key = self._by_label(is_present, scores)[2].item()
+        weight = 1.0 if weights is None else weights[0]
         with self._lock:
             if skipped is not None and self._skipped:
                 self._skipped -= 1
@@ -244,6 +295,7 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
 
     def class_counts(self) -> ClassCounts:
         with self._lock:
+            self._flush()
             counts = np.array([part._counts() for part in self._parts]).T
         tn, fp, fn, tp = counts
         return ClassCounts(self.labels, tn, fp, fn, tp, np.ones(len(tn), bool))
@@ -251,6 +303,7 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
     def _event_counts(self) -> tuple[tuple[Floats, ...], Floats]:
         """tn, fp, fn and tp over the labels of each kind of event, and that kind's weight."""
         with self._lock:
+            self._flush()
             rows = self._outcomes.rows()
         rows = rows[keys_of(rows).argsort()]
         fp, fn, tp = (1.0 * (keys_of(rows) >> part * PART_BITS & PART) for part in (2, 1, 0))
@@ -278,15 +331,18 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
     def log_loss(self) -> float:
         """The mean of the labels' binary log losses."""
         with self._lock:
+            self._flush()
             return confusion.mean_of_defined(part.log_loss() for part in self._parts)
 
     @figure("Brier score", PROBABILITIES, "lower")
     def brier_score(self) -> float:
         """The mean of the labels' Brier scores."""
         with self._lock:
+            self._flush()
             return confusion.mean_of_defined(part.brier_score() for part in self._parts)
 
     def _class_states(self) -> list[State]:
+        self._flush()
         return [part._fit() for part in self._parts]
 
     def one_vs_rest(self, label: Hashable) -> BinaryMetrics:
@@ -294,11 +350,12 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
         if label not in self._classes.code_of:
             check_choice("label", label, self.labels[:20])
         with self._lock:
+            self._flush()
             return self._parts[self._classes.code_of[label]].copy()
 
     def spreads(self) -> dict[str, Spread]:
         with self._lock:
-            rows, count = self._outcomes.rows(), self.count
+            count, rows = self.count, self._outcomes.rows()
         is_right = keys_of(rows) <= PART  # no label is false or missed
         right, wrong = rows[is_right].sum(axis=0), rows[~is_right].sum(axis=0)
         sums = right[WEIGHT], wrong[WEIGHT], right[SQUARES], wrong[SQUARES]
@@ -309,6 +366,7 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
 
     def scale(self, factor: float) -> None:
         with self._lock:
+            self._flush()
             for part in self._parts:
                 part.scale(factor)
             self._outcomes.scale(factor)
@@ -320,16 +378,18 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
                 part.limit_bins(max_bins)
 
     def _merge(self, other: Self) -> None:
+        other._flush()
         self._max_bins = min(self._max_bins, other._max_bins)
         for part, theirs in zip(self._parts, other._parts, strict=True):
             part._merge(theirs)
-        self._outcomes.add_rows(other._outcomes.rows(), other.is_weighted)
+        self._outcomes.add_rows(other._outcomes.rows(), other._outcomes.is_weighted)
         self._skipped += other._skipped
 
     def _dump(self) -> dict[str, Any]:
+        self._flush()
         return {
             "parts": [part._dump() for part in self._parts],
-            "outcomes": packed_rows(self._outcomes.rows(), self.is_weighted),
+            "outcomes": packed_rows(self._outcomes.rows(), self._outcomes.is_weighted),
             "skipped": self._skipped,
         }
 

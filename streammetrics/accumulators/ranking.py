@@ -26,6 +26,9 @@ class RankingFigures:
     def bins(self) -> Bins:
         """The histogram of the events that have a label."""
 
+    @abstractmethod
+    def _roc_auc(self) -> float: ...
+
     def distribution(self) -> Bins:
         """The histogram of every score."""
         return self.bins()
@@ -33,7 +36,7 @@ class RankingFigures:
     @figure("ROC AUC", RANKING)
     def roc_auc(self) -> float:
         """The chance that a positive outscores a negative, with ties as half."""
-        return ranking.roc_auc_with_bounds(self.bins())[0]
+        return self._roc_auc()
 
     def roc_auc_bounds(self) -> tuple[float, float]:
         """Two values that surely hold the exact AUC, and are equal where it is known exactly."""

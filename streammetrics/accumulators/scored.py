@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..core import layout as at
+from ..core import running_auc
 from ..core.absorb import SHORT, absorb, absorb_if_sound, absorb_one, take_back
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
@@ -27,8 +28,17 @@ from ..core.checks import (
     score_range,
     skipped_events,
 )
-from ..core.columns import FLOAT_TYPES, as_number, as_numbers, check_lengths, is_missing, scalar
-from ..core.errors import InputError
+from ..core.columns import (
+    FLOAT_TYPES,
+    as_floats,
+    as_number,
+    as_numbers,
+    check_lengths,
+    is_missing,
+    scalar,
+    size_of,
+)
+from ..core.errors import UNUSUAL, InputError, uncounted_error
 from ..core.histogram import fitted, merged, read_bins, scaled
 from ..core.labels import BinaryLabels
 from ..core.layout import State
@@ -43,11 +53,13 @@ from ..core.state import (
     entry_point,
     plain,
 )
-from ..formulas.bins import Bins
+from ..formulas.bins import Bins, Floats
+from ..formulas.ranking import roc_auc_with_bounds
 
 MOST_WAITING = 1024  # single events wait for the kernel in buffers of this many
 _SUMS: Any = struct.Struct(f"{8 * at.TN}x7d").unpack_from
-_ONE = 1.0
+MOST_FOLLOWED = 32  # events between readings of the AUC, up to which it is kept running
+_as_floats = as_floats
 _NUMBERS = frozenset((float, int, bool, np.float64, np.float32, np.int64, np.int32))
 _COMMON_TYPES = frozenset(product(map(np.dtype, "?bBiqfd"), FLOAT_TYPES))
 _BOTH_LABELS = np.array((0, 1), np.uint8)
@@ -59,12 +71,9 @@ def _absorb_one() -> Callable[[State, int, float], Any]:
     return entry_point(absorb_one, np.empty(1), 0, 0.0)
 
 
-def _as_floats(numbers: list[float]) -> np.ndarray:
-    """The numbers that are in the list now, twice as fast as NumPy converts them."""
-    now = numbers[:]
-    floats = np.empty(len(now))
-    struct.pack_into(f"{len(now)}d", floats.data, 0, *now)
-    return floats
+@functools.cache
+def _followed() -> Callable[[State, Floats, int, float, int], float]:
+    return entry_point(running_auc.followed, np.empty(1), np.empty((2, 2)), 0, 0.0, 0)
 
 
 class ScoredEvents(Accumulator):
@@ -80,7 +89,10 @@ class ScoredEvents(Accumulator):
         self._negatives: list[float] = []
         self._positives: list[float] = []
         self._weighted: list[float] = []  # label, score, weight, label, ...
-        self._recent_sums: tuple[float, ...] | None = None  # None once the state may have changed
+        # What the last reading found. Whoever changes the state sets these two to None.
+        self._recent_sums: tuple[float, ...] | None = None
+        self._memo: Floats | None = None
+        self._auc, self._count_at_auc = math.nan, 0
         self._set_labels(BinaryLabels(scalar(pos_label)))
 
     def _set_labels(self, labels: BinaryLabels) -> None:
@@ -89,6 +101,10 @@ class ScoredEvents(Accumulator):
         if labels.negative is not None:
             self._buffer_of[labels.negative] = self._negatives
         self._limits = labels.limits(self._score_type)
+
+    def _number_of(self, label: Hashable) -> float:
+        """1 for the positive label, 0 for the negative one, and KeyError for one not yet met."""
+        return 1.0 if self._buffer_of[label] is self._positives else 0.0
 
     def _field(self, field: int) -> int:
         return int(self._state.view(np.int64)[field])
@@ -120,21 +136,24 @@ class ScoredEvents(Accumulator):
     def nbytes(self) -> int:
         """The memory that the counts and the histogram take."""
         waiting = len(self._negatives) + len(self._positives) + len(self._weighted)
-        return self._state.nbytes + 32 * waiting
+        return self._state.nbytes + 32 * waiting + getattr(self._memo, "nbytes", 0)
 
-    def update(self, y_true: Any, y_score: Any, sample_weight: Any = _ONE) -> None:
+    def update(self, y_true: Any, y_score: Any, sample_weight: Any = 1.0) -> None:
         """Count one event."""
-        if sample_weight is _ONE and isinstance(y_score, float):
-            try:
+        try:
+            if (
+                isinstance(y_score, float)
+                and sample_weight == 1.0
+                and self._below < y_score  # two comparisons are quicker than a chain
+                and y_score < self._above
+            ):
                 waiting = self._buffer_of[y_true]
-            except (KeyError, TypeError):
-                pass
-            else:
-                if self._below < y_score and y_score < self._above:  # quicker than a chain
-                    waiting.append(y_score)
-                    if len(waiting) >= MOST_WAITING:
-                        self._flush()
-                    return
+                waiting.append(y_score)
+                if len(waiting) >= MOST_WAITING:
+                    self._flush()
+                return
+        except UNUSUAL:
+            pass
         self._update_any(y_true, y_score, sample_weight)
 
     def _update_any(self, y_true: Any, y_score: Any, sample_weight: Any) -> None:
@@ -143,7 +162,7 @@ class ScoredEvents(Accumulator):
             try:
                 waiting = self._buffer_of[y_true]
                 score, weight = float(y_score), float(sample_weight)
-            except (KeyError, TypeError, OverflowError):
+            except UNUSUAL:
                 pass
             else:
                 if self._below < score < self._above and 0.0 <= weight <= MOST_WEIGHT:
@@ -172,6 +191,13 @@ class ScoredEvents(Accumulator):
         self, y_true: Any, y_score: Any, sample_weight: Any
     ) -> tuple[Hashable, float, float, BinaryLabels]:
         """The label (None if the event is to be skipped), score and weight; the labels after it."""
+        is_plain = type(y_score) is type(sample_weight) is float and type(y_true) in (
+            bool,
+            int,
+            str,
+        )
+        if is_plain and y_true in self._buffer_of and self._below < y_score < self._above:
+            return y_true, y_score, as_weight(sample_weight), self._labels
         label, score = scalar(y_true), as_number(y_score, "y_score")
         weight = as_weight(sample_weight)
         if not isinstance(label, Hashable):
@@ -189,15 +215,15 @@ class ScoredEvents(Accumulator):
     def _flush(self) -> None:
         """Send the waiting events through the kernel."""
         with self._lock:
-            self._recent_sums = None
+            self._recent_sums = self._memo = None
             for label, waiting in enumerate((self._negatives, self._positives)):
                 if waiting:
-                    scores = _as_floats(waiting)
+                    scores = as_floats(waiting)
                     labels = np.full(len(scores), label, np.uint8)
                     self._state = absorb(self._state, labels, scores, NO_WEIGHTS, at.UNWEIGHTED)
                     del waiting[: len(scores)]
             if self._weighted:
-                events = _as_floats(self._weighted).reshape(-1, 3)
+                events = as_floats(self._weighted).reshape(-1, 3)
                 labels, scores, weights = plain(events[:, 0], np.uint8), *plain(events.T[1:])
                 self._state = absorb(self._state, labels, scores, weights, at.SAMPLED)
                 del self._weighted[: events.size]
@@ -207,18 +233,19 @@ class ScoredEvents(Accumulator):
         with self._lock:
             label, score, weight, labels = self._check_one(y_true, y_score, sample_weight)
             self._sums()  # the quick way to flush a single event
-            self._recent_sums = None
             if label is None and self.skipped:
                 self._state.view(np.int64)[at.SKIPPED] -= 1
                 return
-            is_positive = int(label == labels.positive)
-            if label is None or not take_back(self._state, is_positive, score, weight):
-                event = (scalar(y_true), score, weight)
-                raise InputError("The event", event, "not one that was counted")
+            self._recent_sums, is_positive = None, label == labels.positive
+            if label is None or not take_back(self._state, int(is_positive), score, weight):
+                raise uncounted_error((scalar(y_true), score, weight))
             ints = self._state.view(np.int64)
+            self._count_at_auc -= 1  # so that the next reading sees how many events came
             if not ints[at.NEGATIVE_COUNT] and not ints[at.POSITIVE_COUNT]:
-                self._state = emptied(self._state)  # sheds rounding error and coarseness
+                self._state, self._memo = emptied(self._state), None  # sheds error and coarseness
                 self._state.view(np.int64)[at.SKIPPED] = ints[at.SKIPPED]
+            elif self._memo is not None:
+                self._follow(self._memo, bool(is_positive), score, True)
 
     def check(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> Batch:
         scores = as_numbers(y_score, "y_score")
@@ -248,7 +275,7 @@ class ScoredEvents(Accumulator):
     def add(self, batch: Batch) -> None:
         ((labels, scores), weights, _, trials, seen), skipped = batch.kept()
         with self._lock:
-            self._recent_sums = None
+            self._recent_sums = self._memo = None
             if seen is not self._labels:
                 self._set_labels(self._labels.joined(seen))
             meaning = at.UNWEIGHTED if weights is None else at.SAMPLED
@@ -262,27 +289,38 @@ class ScoredEvents(Accumulator):
     def update_many(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
         """Count a batch, whole or not at all: lists, NumPy, pandas, Polars, Arrow or tensors."""
         with self._lock:
-            if (
-                sample_weight is None
-                and type(y_true) is type(y_score) is np.ndarray
-                and y_true.ndim == y_score.ndim == 1
-                and len(y_true) == len(y_score)
-                and (y_true.dtype, y_score.dtype) in _COMMON_TYPES
-            ):
-                # Sound arrays are checked and counted in one pass. Any others take the two halves.
-                self._recent_sums = None
-                if len(y_true) <= SHORT:
-                    sound, moved = absorb_if_sound(self._state, y_true, y_score, self._limits)
-                    if moved is not None:
-                        self._state = moved
-                else:
-                    sound = len(y_true) >= LONG and self._add_long_if_sound(y_true, y_score)
-                if sound:
-                    return
-            self.add(self.check(y_true, y_score, sample_weight))
+            if sample_weight is not None or not self._add_if_sound(y_true, y_score):
+                self.add(self.check(y_true, y_score, sample_weight))
+
+    def _add_if_sound(self, y_true: Any, y_score: Any) -> bool:
+        """Check and count in one pass. False, with nothing done, leaves it to the two halves."""
+        limits = self._limits
+        if not (
+            type(y_true) is type(y_score) is np.ndarray
+            and y_true.ndim == y_score.ndim == 1
+            and (y_true.dtype, y_score.dtype) in _COMMON_TYPES
+        ):
+            if not (events := size_of(y_true)) or events > SHORT or events != size_of(y_score):
+                return False
+            scores = as_numbers(y_score, "y_score")
+            labels, names = self._labels.numbered(y_true)
+            y_true, y_score = labels.astype(np.float64), plain(scores)
+            limits = limits if names is None else self._labels.limits(self._score_type, names)
+        if len(y_true) != len(y_score):
+            return False
+        self._recent_sums = self._memo = None
+        if len(y_true) > SHORT:
+            return len(y_true) >= LONG and self._add_long_if_sound(y_true, y_score)
+        sound, moved = absorb_if_sound(self._state, y_true, y_score, limits)
+        if moved is not None:
+            self._state = moved
+        return sound
 
     def _add_long_if_sound(self, y_true: np.ndarray, y_score: np.ndarray) -> bool:
-        labels = self.check(y_true[:SHORT], y_score[:SHORT]).context
+        try:
+            labels = self.check(y_true[:SHORT], y_score[:SHORT]).context
+        except InputError:  # the whole batch's check words it
+            return False
         limits = labels.limits(self._score_type)
         self._state, sound = add_long(self._state, y_true, y_score, None, at.UNWEIGHTED, limits)
         if sound:
@@ -324,13 +362,7 @@ class ScoredEvents(Accumulator):
         self._lock.acquire()  # a read after every event comes this way, and `with` costs more
         try:
             self._recent_sums = None
-            if len(waiting) == 1:
-                moved, sums = _absorb_one()(self._state, waiting is self._positives, waiting[0])
-                if moved is not None:
-                    self._state = moved
-                del waiting[0]
-            else:
-                sums = None
+            sums = self._absorb_first(waiting) if len(waiting) == 1 else None
             if sums is None or self._positives or self._weighted:
                 self._flush()
                 sums = _SUMS(self._state)
@@ -339,13 +371,52 @@ class ScoredEvents(Accumulator):
         finally:
             self._lock.release()
 
+    def _absorb_first(self, waiting: list[float]) -> tuple[float, ...]:
+        """Count the oldest event of one label, and return the sums. The caller holds the lock."""
+        label, score = waiting is self._positives, waiting[0]
+        moved, sums = _absorb_one()(self._state, label, score)
+        del waiting[0]
+        if moved is not None:
+            self._state, self._memo = moved, None
+        elif self._memo is not None:
+            self._follow(self._memo, label, score, False)
+        return sums
+
+    def _follow(self, memo: Floats, label: bool, score: float, went: bool) -> None:
+        self._auc = _followed()(self._state, memo, label, score, went)
+        if self._auc == running_auc.STALE:
+            self._memo = None
+
+    def _roc_auc(self) -> float:
+        """A full pass, unless the AUC is read so often that it pays to keep it running."""
+        with self._lock:
+            if self._memo is not None and not self._weighted:
+                negatives, positives = self._negatives, self._positives
+                if (events := len(negatives) + len(positives)) <= MOST_FOLLOWED:
+                    for _ in range(events):
+                        self._recent_sums = None
+                        self._recent_sums = self._absorb_first(negatives or positives)
+                    if self._memo is not None:
+                        return self._auc
+            before, self._count_at_auc = self._count_at_auc, self.count
+            is_frequent = (
+                before > MOST_FOLLOWED and 0 < self._count_at_auc - before <= MOST_FOLLOWED
+            )
+            state = self._fit()
+            if is_frequent and not self.is_weighted:
+                memo, self._auc = running_auc.started(state)
+                if self._auc != running_auc.STALE:
+                    self._memo = memo
+                    return self._auc
+            return roc_auc_with_bounds(Bins(*read_bins(state)))[0]
+
     def _check_merge(self, other: Any) -> None:
         super()._check_merge(other)
         self._labels.joined(other._labels)
 
     def _merge(self, other: Self) -> None:
         other._flush()
-        self._recent_sums = None
+        self._recent_sums = self._memo = None
         self._set_labels(self._labels.joined(other._labels))
         self._state = merged(self._state, other._state)
 
@@ -367,5 +438,5 @@ class ScoredEvents(Accumulator):
     def _restore(self, fields: dict[str, Any]) -> None:
         if fields["negative_label"] is not None:
             self._set_labels(self._labels.admitting(fields["negative_label"]))
-        self._recent_sums = None
+        self._recent_sums = self._memo = None
         self._state = unpacked(self._state, fields["events"])

@@ -94,8 +94,8 @@ def as_weights(sample_weight: Any) -> np.ndarray | None:
         return None
     weights = as_numbers(sample_weight, "sample_weight")
     if not all_within(weights, 0.0, MOST_WEIGHT):
-        position = first(outside(weights, 0.0, MOST_WEIGHT))
-        raise weight_error(float(weights[position]), position)
+        position = first(wrong := outside(weights, 0.0, MOST_WEIGHT))
+        raise weight_error(float(weights[position]), position).among(wrong)
     return weights
 
 
@@ -112,9 +112,9 @@ def skipped_events(missing: str, **absent: np.ndarray) -> np.ndarray | None:
 
 def check_scores(scores: np.ndarray, score_type: str, field: str = "y_score") -> None:
     """Every score that is not missing is in range."""
-    position = first(outside(scores, *score_range(score_type)) & ~np.isnan(scores))
+    position = first(wrong := outside(scores, *score_range(score_type)) & ~np.isnan(scores))
     if position is not None:
-        raise score_error(field, float(scores[position]), position)
+        raise score_error(field, float(scores[position]), position).among(wrong)
 
 
 def check_counts(positives: np.ndarray, trials: np.ndarray) -> None:

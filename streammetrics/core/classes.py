@@ -7,11 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from .columns import is_missing, scalar
-from .errors import InputError, StreamMetricsError
+from ..formulas.jit import kernel
+from .columns import FEW_VALUES, as_integers, is_missing, scalar
+from .errors import UNUSUAL, InputError, StreamMetricsError
 from .layout import Ints
+from .state import plain
+from .tally import PART_BITS
 
 MOST_CLASSES = 4096
+
+
+@kernel()
+def _append_codes(code_of: Ints, labels: Ints, keys: Ints) -> bool:
+    """Shift each label's code into its key. False if one has none."""
+    for i in range(len(labels)):
+        label = np.uint64(labels[i])
+        if label >= np.uint64(len(code_of)) or code_of[label] < 0:
+            return False
+        keys[i] = keys[i] << PART_BITS | code_of[label]
+    return True
 
 
 def as_label(value: Any, field: str) -> Hashable:
@@ -50,7 +64,7 @@ class Classes:
         self.most = most
         self.is_declared = declared is not None
         self._spelt: dict[str, Hashable] = {}
-        self._order = np.empty(0, np.int64)
+        self._order = self._code_of_integer = np.empty(0, np.int64)
         if declared is None:
             return
         if isinstance(declared, str | bytes | Set) or not isinstance(declared, Iterable):
@@ -81,7 +95,30 @@ class Classes:
             label = self._spelt[str(label)] = as_label(label, "label")
             self.names.append(label)
             self.code_of[label] = len(self.names) - 1
+            if isinstance(label, int) and 0 <= label < MOST_CLASSES:
+                if label >= len(codes := self._code_of_integer):
+                    self._code_of_integer = np.append(codes, np.full(label + 1, -1))
+                self._code_of_integer[int(label)] = self.code_of[label]
         return self.code_of[label]
+
+    def keys(self, *columns: Any) -> Ints | None:
+        """Each event's codes side by side. None unless all are known, and small integers or few."""
+        try:
+            keys = np.zeros(len(columns[0]), np.int64)
+            for column in columns:
+                if len(column) != len(keys):
+                    return None
+                if (integers := as_integers(column)) is not None:
+                    if not _append_codes(self._code_of_integer, plain(integers, np.int64), keys):
+                        return None
+                elif type(column) is list and len(keys) <= FEW_VALUES:
+                    codes = np.array([*map(self.code_of.__getitem__, column)], np.int64)
+                    keys = keys << PART_BITS | codes
+                else:
+                    return None
+        except UNUSUAL:
+            return None
+        return keys
 
     def check(self, **fields: Iterable[Hashable]) -> None:
         """Refuse the labels of these fields if they cannot all be admitted."""

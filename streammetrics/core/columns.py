@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import struct
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Set
 from typing import Any
@@ -15,6 +16,11 @@ from .errors import InputError, StreamMetricsError
 # The types that kernels read as they are. Other numbers are converted to float64.
 KERNEL_TYPES = frozenset(map(np.dtype, "?bBhHiIqQfd"))
 FLOAT_TYPES = frozenset(map(np.dtype, ("f4", "f8")))
+_INTEGER_TYPES = KERNEL_TYPES - FLOAT_TYPES
+_INTEGERS = [f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
+_POLARS_NUMBERS = frozenset((*_INTEGERS, "Float32", "Float64", "Boolean"))
+_ARROW_NUMBERS = {f"{name}Array": np.dtype(name.lower()) for name in (*_INTEGERS, "Double")}
+_ARROW_NUMBERS |= {"FloatArray": np.dtype("f4"), "HalfFloatArray": np.dtype("f2")}
 FEW_VALUES = 256  # a dict numbers this many as fast as a kernel starts
 
 
@@ -37,19 +43,39 @@ def scalar(value: Any) -> Any:
     return value
 
 
+def _library(values: Any) -> str:
+    """Asked first, since asking a pandas or Polars column for what it lacks takes microseconds."""
+    return type(values).__module__.partition(".")[0]
+
+
 def _holds_objects(values: Any) -> bool:
     """Polars' objects would reach Arrow as addresses, and pandas' intervals as dicts."""
     dtype = getattr(values, "dtype", None)
     kind = type(getattr(getattr(dtype, "categories", None), "dtype", dtype)).__name__
-    return kind in ("Object", "IntervalDtype", "SparseDtype")
+    return kind in ("Object", "Int128", "UInt128", "IntervalDtype", "SparseDtype")
+
+
+def as_native(values: Any) -> np.ndarray | None:
+    """The values, if their holder can hand them over as a NumPy array just as they are."""
+    if type(values) is np.ndarray:
+        return values
+    library, dtype = _library(values), getattr(values, "dtype", None)
+    if library == "pandas" and isinstance(dtype, np.dtype) and dtype.kind in "biufO":
+        return values.to_numpy()
+    if library == "polars" and type(dtype).__name__ in _POLARS_NUMBERS:
+        return None if values.null_count() else values.to_numpy()
+    if library == "pyarrow" and type(values).__name__ in _ARROW_NUMBERS:
+        return None if values.null_count else _view(values)
+    return None
 
 
 def as_arrow(values: Any) -> Any:
     """One Arrow array, if the column is held in Arrow's layout or a pandas extension type."""
-    if isinstance(getattr(values, "dtype", None), np.dtype) or hasattr(values, "columns"):
+    kind = type(values)
+    import_chunks = hasattr(kind, "__arrow_c_stream__")
+    if not (import_chunks or hasattr(kind, "__arrow_c_array__")) or hasattr(kind, "columns"):
         return None
-    import_chunks = hasattr(values, "__arrow_c_stream__")
-    if not (import_chunks or hasattr(values, "__arrow_c_array__")) or _holds_objects(values):
+    if isinstance(getattr(values, "dtype", None), np.dtype) or _holds_objects(values):
         return None
     import pyarrow as pa
 
@@ -76,10 +102,7 @@ def _from_arrow(array: Any) -> np.ndarray:
 
 def _view(array: Any) -> np.ndarray:
     """An Arrow array's numbers, whatever they are under its nulls."""
-    import pyarrow as pa
-
-    kind = "f" if pa.types.is_floating(array.type) else "i" if "u" not in str(array.type) else "u"
-    dtype = np.dtype(f"{kind}{array.type.byte_width}")
+    dtype = _ARROW_NUMBERS[type(array).__name__]
     if not len(array):
         return np.empty(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
@@ -87,20 +110,28 @@ def _view(array: Any) -> np.ndarray:
 
 def as_array(values: Any, field: str) -> np.ndarray:
     """An array of any shape, with no copy where there need be none."""
-    if type(values) is np.ndarray:
-        return values
+    if type(values) is list:
+        return _from_list(values, field)
+    if (native := as_native(values)) is not None:
+        return native
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.array(None), values.data)
-    if hasattr(values, "detach"):  # a tensor; NumPy has no 16-bit brain floats
+    if hasattr(type(values), "detach"):  # a tensor; NumPy has no 16-bit brain floats
         tensor = values.detach().cpu()
+        tensor = tensor.to_dense() if "sparse" in str(getattr(tensor, "layout", "")) else tensor
         return (tensor.float() if "bfloat" in str(tensor.dtype) else tensor).numpy()
     if (arrow := as_arrow(values)) is not None:
         return _from_arrow(arrow)
+    if _library(values) == "polars" and _holds_objects(values):
+        return np.fromiter(values.to_list(), dtype=object, count=len(values))
     if hasattr(values, "__array__"):
         return np.asarray(values)
     if isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
         raise InputError(field, values, "not a column", remedy="For one event, call update.")
-    values = values if isinstance(values, list | tuple) else list(values)
+    return _from_list(list(values), field)
+
+
+def _from_list(values: list[Any], field: str) -> np.ndarray:
     if values and hasattr(values[0], "detach"):
         values = [as_array(v, field) if hasattr(v, "detach") else v for v in values]
     try:
@@ -138,8 +169,19 @@ def as_number(value: Any, field: str, position: int | None = None) -> float:
     raise InputError(field, value, "not a number", position)
 
 
+def as_floats(numbers: list[Any]) -> np.ndarray:
+    """The numbers that are in the list now, twice as fast as NumPy converts them."""
+    now = numbers[:]
+    return np.frombuffer(bytearray(struct.Struct(f"{len(now)}d").pack(*now)))
+
+
 def as_numbers(values: Any, field: str) -> np.ndarray:
     """A float32 or float64 column, with NaN for what is missing."""
+    if type(values) is list and values and type(values[0]) is float:
+        try:
+            return as_floats(values)
+        except struct.error:  # something in it is missing, or no number
+            pass
     column = as_column(values, field)
     if column.dtype in FLOAT_TYPES:
         return column
@@ -151,12 +193,15 @@ def as_numbers(values: Any, field: str) -> np.ndarray:
 
 def as_integers(values: Any) -> np.ndarray | None:
     """The column, if it already lies in memory as integers or booleans with none missing."""
-    arrow = as_arrow(values) if hasattr(values, "null_count") else None
-    kind = str(getattr(values, "dtype", "") if arrow is None else arrow.type)
-    if not kind.removeprefix("torch.").startswith(("int", "uint", "bool")):
+    column = as_native(values)
+    if column is None and type(values) is not list:
+        arrow = as_arrow(values) if hasattr(type(values), "null_count") else None
+        kind = str(getattr(values, "dtype", "") if arrow is None else arrow.type)
+        if kind.removeprefix("torch.").startswith(("int", "uint", "bool")):
+            column = as_array(values if arrow is None else arrow, "values")
+    if column is None or column.ndim != 1 or column.dtype not in _INTEGER_TYPES:
         return None
-    column = as_array(values if arrow is None else arrow, "values")
-    return column if column.ndim == 1 and column.dtype in KERNEL_TYPES - FLOAT_TYPES else None
+    return column
 
 
 def _factorize_arrow(array: Any) -> tuple[np.ndarray, list[Hashable]]:
@@ -211,6 +256,14 @@ def factorize(values: Any, field: str) -> tuple[np.ndarray, list[Hashable]]:
     place = {name: code for code, name in enumerate(distinct)}
     recoded = [-1 if is_missing(name) else place[name] for name in names]
     return np.array([*recoded, -1], np.int32)[codes], distinct
+
+
+def size_of(values: Any) -> int | None:
+    """None for what has no length, such as an iterator, which must be read only once."""
+    try:
+        return len(values)
+    except TypeError:
+        return None
 
 
 def check_lengths(**columns: Any) -> None:

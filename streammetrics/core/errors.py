@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import struct
 from types import ModuleType
 from typing import Any
 
@@ -18,6 +19,8 @@ class InputError(StreamMetricsError):
     column names and options. `remedy` may hold `{setting}`, where `setting` is spelt in
     whichever way the caller knows it.
     """
+
+    rows: Any = None  # a mask of the batch's events with this same fault, where that is known
 
     def __init__(
         self,
@@ -40,6 +43,11 @@ class InputError(StreamMetricsError):
         """The same error, at another position."""
         return InputError(self.field, self.value, self.problem, position, self.remedy, self.setting)
 
+    def among(self, rows: Any) -> InputError:
+        """This error, marking every event of the batch that has the same fault."""
+        self.rows = rows
+        return self
+
     def worded(self, place: str, setting: str) -> str:
         """The message, for a caller with its own names for the place and the setting."""
         value = repr(self.value)
@@ -50,6 +58,14 @@ class InputError(StreamMetricsError):
     def __str__(self) -> str:
         place = self.field if self.position is None else f"{self.field}[{self.position}]"
         return self.worded(place, self.setting)
+
+
+# What a quick path meets in a new, unusual or faulty event, which a careful path then judges.
+UNUSUAL = (LookupError, TypeError, ValueError, OverflowError, RuntimeError, struct.error)
+
+
+def uncounted_error(event: tuple[Any, ...]) -> InputError:
+    return InputError("The event", event, "not one that was counted")
 
 
 class MergeError(StreamMetricsError):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .checks import check_scores, first, score_range, screen, skipped_events
-from .columns import KERNEL_TYPES, as_arrow, as_column, check_lengths, factorize, scalar
+from .columns import KERNEL_TYPES, as_arrow, as_column, as_native, check_lengths, factorize, scalar
 from .errors import InputError, MergeError
 from .threads import EVENTS_PER_THREAD, in_parallel, parts_for
 
@@ -54,13 +55,14 @@ class BinaryLabels(NamedTuple):
         self, y_true: Any, scores: np.ndarray, score_type: str, missing: str
     ) -> tuple[np.ndarray, np.ndarray | None, BinaryLabels]:
         """Check a batch. Returns 1 or 0 for each event, which to skip, and the labels after it."""
-        values, names = self._numbered(y_true)
+        values, names = self.numbered(y_true)
         if len(values) != len(scores):
             check_lengths(y_true=values, y_score=scores)
         is_positive = np.empty(len(values), np.uint8)
         labels = self
         if labels.negative is None:  # nearly always, the first few events settle it
-            labels = labels._learnt(values[:1024], names)
+            with suppress(InputError):  # it is raised below, where all the events are looked at
+                labels = labels._learnt(values[:1024], names)
         limits = labels.limits(score_type, names)
         if len(values) < EVENTS_PER_THREAD:
             sound = screen(values, scores, limits, is_positive)
@@ -82,10 +84,11 @@ class BinaryLabels(NamedTuple):
         """What `screen` checks a batch against."""
         return np.array((*self._numbers(names), *score_range(score_type)))
 
-    def _numbered(self, y_true: Any) -> tuple[np.ndarray, list[Hashable] | None]:
+    def numbered(self, y_true: Any) -> tuple[np.ndarray, list[Hashable] | None]:
         """Numeric labels as they are, or else codes and the labels that they stand for."""
         if self.pos_label is None or not math.isnan(_as_float(self.pos_label)):
-            arrow = None if type(y_true) is np.ndarray else as_arrow(y_true)
+            y_true = y_true if (native := as_native(y_true)) is None else native
+            arrow = as_arrow(y_true)
             if arrow is None or str(arrow.type).startswith(
                 ("bool", "int", "uint", "float", "double")
             ):
@@ -109,7 +112,14 @@ class BinaryLabels(NamedTuple):
         unknown = (values != np.float64(self._numbers(names)[0])) & ~_absent(values, names)
         while (position := first(unknown)) is not None:
             value = values[position]
-            labels = labels.admitting(scalar(value) if names is None else names[value], position)
+            try:
+                labels = labels.admitting(
+                    scalar(value) if names is None else names[value], position
+                )
+            except InputError as error:
+                for negative in (0, -1) if labels.negative is None else ():  # may be still to come
+                    unknown &= values != labels._replace(negative=negative)._numbers(names)[1]
+                raise error.among(unknown) from None
             unknown &= values != value
         return labels
 

@@ -8,9 +8,9 @@ import numpy as np
 from numba import carray, int64, uint32, uint64
 
 from ..formulas.bins import Floats
-from ..formulas.jit import kernel, stack
+from ..formulas.jit import kernel, stack, step
 from .layout import BLOCK, Ints
-from .tally import KEY, PART, PART_BITS, Tally, counted_rows, keys_of
+from .tally import COUNT, KEY, PART, PART_BITS, WEIGHT, Tally, counted_rows, keys_of
 from .threads import in_parallel, parts_for
 
 MOST_DENSE_CELLS = 1 << 22
@@ -58,6 +58,50 @@ def count_pairs(firsts: np.ndarray, seconds: np.ndarray, highest: int) -> Ints |
     return total if all(fits) else None
 
 
+@step(forceinline=True)
+def _add_cell(sums: Floats, actual: int, predicted: int, weight: float) -> None:
+    sums[3 if actual == predicted else 2, actual] += weight
+    sums[1, predicted] += 0.0 if actual == predicted else weight
+    sums[4, actual] = sums[4, predicted] = 1.0
+
+
+@kernel()
+def _one_vs_rest(rows: Floats, field: int, dense: Ints, order: Ints) -> Floats:
+    """For the classes in `order`: tn, fp, fn and tp, then 1 if any event has the class."""
+    sums, ordered = np.zeros((5, len(order))), np.zeros((5, len(order)))
+    for row in range(len(rows)):
+        if rows[row, COUNT]:
+            key = int64(rows[row, KEY])
+            _add_cell(sums, key >> PART_BITS, key & PART, rows[row, field])
+    for actual in range(len(dense)):
+        for predicted in range(len(dense)):
+            if dense[actual, predicted]:
+                _add_cell(sums, actual, predicted, float(dense[actual, predicted]))
+    # The others' weight is summed from both sides: taken from the total, it would lose its digits
+    # beside a class that has nearly all the weight.
+    before = after = 0.0
+    for place in range(len(order)):
+        for line in range(1, 5):
+            ordered[line, place] = sums[line, order[place]]
+        ordered[0, place] = before
+        before += ordered[2, place] + ordered[3, place]
+    for place in range(len(order) - 1, -1, -1):
+        ordered[0, place] = max(ordered[0, place] + after - ordered[1, place], 0.0)
+        after += ordered[2, place] + ordered[3, place]
+    return ordered
+
+
+@kernel(nogil=False)
+def _agreement(rows: Floats, field: int) -> tuple[float, float]:
+    wrong = right = 0.0
+    for row in range(len(rows)):
+        key = int64(rows[row, KEY])
+        is_right = key >> PART_BITS == key & PART
+        wrong += 0.0 if is_right else rows[row, field]
+        right += rows[row, field] if is_right else 0.0
+    return wrong, right
+
+
 def pairs_of(rows: Floats) -> tuple[Ints, Ints]:
     keys = keys_of(rows)
     return keys >> PART_BITS, keys & PART
@@ -102,11 +146,28 @@ class PairTally(Tally):
             self._dense = np.pad(self._dense, (0, side - len(self._dense)))
         self._dense[np.ix_(firsts, seconds)] += counts
 
+    def _in_summing_order(self) -> Floats:
+        """Weights go by key, so that their sums round alike however the table was filled."""
+        if not self.is_weighted:
+            return self._table
+        rows = self._table_rows()
+        return rows[rows[:, KEY].argsort()]
+
+    def one_vs_rest(self, order: Ints, field: int) -> Floats:
+        """Lines of tn, fp, fn, tp, and 1 if any event has the class. `order` lists every code."""
+        return _one_vs_rest(self._in_summing_order(), field, self._dense, order)
+
+    def agreement(self, field: int = WEIGHT) -> tuple[float, float]:
+        """The sums of the pairs whose halves differ, and of those whose halves are equal."""
+        wrong, right = _agreement(self._in_summing_order(), field)
+        if self._dense.size:
+            hits = int(self._dense.trace())
+            return wrong + (int(self._dense.sum()) - hits), right + hits
+        return wrong, right
+
     def cells(self, field: int) -> tuple[Ints, Ints, Floats]:
         """The pairs that hold events and one of their sums. A pair may come twice."""
         rows = self._table_rows()
-        if self.is_weighted:  # so that sums over cells round alike, however the table was filled
-            rows = rows[rows[:, KEY].argsort()]
         cells = (*pairs_of(rows), rows[:, field])
         if not self._dense.size:
             return cells

@@ -109,12 +109,16 @@ def column_labels(
     return classes.names if classes.is_declared else range(width)
 
 
+def parts_of(rows: np.ndarray) -> list[slice]:
+    """A run of rows for each thread that their scores are worth."""
+    width = max(rows.shape[1], 1)
+    return [slice(part.start // width, part.stop // width) for part in parts_for(len(rows) * width)]
+
+
 def check_probabilities(rows: np.ndarray, has_positions: bool = True) -> np.ndarray:
     """Refuse a row that is not probabilities. Returns which rows have a missing value."""
     doubtful = np.empty(len(rows), bool)
-    parts = len(parts_for(rows.size))
-    halves = zip(np.array_split(rows, parts), np.array_split(doubtful, parts), strict=True)
-    in_parallel(lambda part: mark_doubtful(*part), list(halves))
+    in_parallel(lambda part: mark_doubtful(rows[part], doubtful[part]), parts_of(rows))
     (positions,) = doubtful.nonzero()
     for start in range(0, len(positions), 1024):
         some = positions[start : start + 1024]

@@ -177,9 +177,10 @@ def unpacked_rows(fields: dict[str, np.ndarray]) -> tuple[Floats, bool]:
     if sums is not None:
         rows[:, WEIGHT:] = sums
     is_whole = keys.dtype.kind == counts.dtype.kind == "u" and (keys < 2**53).all()
-    is_possible = (rows[:, WEIGHT::2] >= 0).all() and (
-        abs(rows[:, WEIGHT:SQUARES]) <= MOST_TOTAL_WEIGHT
-    ).all()
-    if not (is_whole and is_possible and np.isfinite(rows).all()):
+    totals, errors = rows[:, WEIGHT::2], abs(rows[:, WEIGHT + 1 :: 2])
+    most = rows[:, COUNT] * (MOST_TOTAL_WEIGHT / 2**62)  # holds for a sum of states too
+    is_possible = (errors - 1e-300 <= 1e-12 * totals).all() and rows[:, COUNT].sum() < 2**61
+    is_possible &= (totals >= 0).all() and (totals <= np.column_stack((most, most * most))).all()
+    if not (is_whole and is_possible):
         raise ValueError("its counts are malformed")
     return rows, sums is not None

@@ -1,4 +1,4 @@
-"""From a confusion matrix to each class's counts, and from per-class figures to averages."""
+"""From each class's counts and figures to their averages."""
 
 from __future__ import annotations
 
@@ -34,24 +34,6 @@ class ClassCounts(NamedTuple):
         return [float(count.sum()) for count in self.counts]
 
 
-def one_vs_rest(
-    actual: np.ndarray, predicted: np.ndarray, weights: Floats, classes: int
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """tn, fp, fn and tp of each class, from the occupied cells of a matrix."""
-    hits = np.where(actual == predicted, weights, 0.0)
-    misses = weights - hits
-    tp, fn, fp = (
-        np.bincount(codes, part, classes).astype(np.float64)
-        for codes, part in ((actual, hits), (actual, misses), (predicted, misses))
-    )
-    # The others' weight is summed from both sides: taken from the total, it would lose its digits
-    # beside a class that has nearly all the weight.
-    support, others = tp + fn, np.zeros(classes)
-    others[1:] += support[:-1].cumsum()
-    others[:-1] += support[:0:-1].cumsum()[::-1]
-    return np.maximum(others - fp, 0.0), fp, fn, tp
-
-
 def weighted_mean(figures: Floats, weights: np.ndarray) -> float:
     """An undefined figure counts as 0, so that a missed class cannot raise the mean."""
     total = np.where(figures == figures, figures, 0.0) @ weights
@@ -60,9 +42,8 @@ def weighted_mean(figures: Floats, weights: np.ndarray) -> float:
 
 def averaged(formula: Callable[..., Any], classes: ClassCounts, average: str) -> float:
     """A confusion formula's "micro", "macro" or "weighted" average."""
-    pooled = classes.pooled
-    if average == "micro" or not any(pooled):
-        return formula(*pooled)
+    if average == "micro" or not (np.count_nonzero(classes.tp) or np.count_nonzero(classes.fn)):
+        return formula(*classes.pooled)
     weights = classes.averaged if average == "macro" else classes.support
     return weighted_mean(formula(*classes.counts), weights)
 

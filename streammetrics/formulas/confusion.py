@@ -17,6 +17,8 @@ Count = Any  # float, or an array of them
 def ratio(part: Count, whole: Count) -> Count:
     if type(whole) is float and type(part) is float:
         return part / whole if whole else math.nan
+    if whole.all() if type(whole) is np.ndarray else whole:  # as a rule, and far quicker
+        return part / whole
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(whole != 0, np.true_divide(part, whole), np.nan)[()]
 

@@ -9,7 +9,26 @@ import numpy as np
 
 from .bins import Bins, Floats
 from .confusion import magnified, ratio
-from .jit import kernel
+from .jit import kernel, step
+
+
+@step(forceinline=True)
+def pairs_inside(is_one_score: bool, pairs: float, lead: float) -> tuple[float, float, float]:
+    """Of one bin's pairs: half the tied ones, the unknown ones, and those likely in order.
+
+    Where scores are spread evenly over a bin, a place is a rank, and the AUC within the bin is
+    exactly one half plus `lead`, the gap between the classes' places.
+    """
+    unknown = 0.0 if is_one_score else pairs
+    return 0.5 * (pairs - unknown), unknown, unknown * (0.5 + min(max(lead, -0.5), 0.5))
+
+
+@step(forceinline=True)
+def add_unrounded(total: float, error: float, value: float) -> tuple[float, float]:
+    """A sum, and all that rounding has taken from it (Knuth)."""
+    after = total + value
+    seen = after - total
+    return after, error + ((total - (after - seen)) + (value - seen))
 
 
 @kernel()
@@ -22,19 +41,16 @@ def _pairs(
     positive_place: Floats,
 ) -> tuple[float, float, float, float]:
     """Weights of positive-negative pairs: surely in order, unknown, likely in order, and all."""
-    known = unknown = likely = negatives_below = all_positives = 0.0
+    known = unknown = likely = error = negatives_below = all_positives = 0.0
     for at in range(len(low)):
-        shared = positives[at] * negatives[at]
-        tied = shared if low[at] == high[at] else 0.0
-        known += positives[at] * negatives_below + 0.5 * tied
-        unknown += shared - tied
-        # Where scores are spread evenly over a bin, a place is a rank, and the AUC within the bin
-        # is exactly one half plus the gap between the classes' mean ranks.
-        lead = min(max(positive_place[at] - negative_place[at], -0.5), 0.5)
-        likely += (shared - tied) * (0.5 + lead)
+        lead = positive_place[at] - negative_place[at]
+        inside = pairs_inside(low[at] == high[at], positives[at] * negatives[at], lead)
+        known += positives[at] * negatives_below + inside[0]
+        unknown += inside[1]
+        likely, error = add_unrounded(likely, error, inside[2])
         negatives_below += negatives[at]
         all_positives += positives[at]
-    return known, unknown, likely, all_positives * negatives_below
+    return known, unknown, likely + error, all_positives * negatives_below
 
 
 def roc_auc_with_bounds(bins: Bins) -> tuple[float, float, float]:
@@ -68,16 +84,24 @@ class Sweep(NamedTuple):
 
 
 def sweep(bins: Bins) -> Sweep:
-    def running(weights: Floats) -> Floats:
-        return np.concatenate(([0.0], np.cumsum(weights)))
+    return Sweep(*_swept(bins.low, bins.negatives, bins.positives))
 
-    return Sweep(
-        np.concatenate(([np.inf], bins.low[::-1])),
-        tn=running(bins.negatives)[::-1],
-        fp=running(bins.negatives[::-1]),
-        fn=running(bins.positives)[::-1],
-        tp=running(bins.positives[::-1]),
-    )
+
+@kernel()
+def _swept(low: Floats, negatives: Floats, positives: Floats) -> Floats:
+    """Each count is summed from its own end, so a small one keeps its digits."""
+    size = len(low)
+    columns = np.empty((5, size + 1))
+    columns[0, 0] = np.inf
+    columns[1, size] = columns[2, 0] = columns[3, size] = columns[4, 0] = 0.0
+    tn = fp = fn = tp = 0.0
+    for up in range(size):
+        down = size - 1 - up
+        tn, fp = tn + negatives[up], fp + negatives[down]
+        fn, tp = fn + positives[up], tp + positives[down]
+        columns[0, up + 1], columns[2, up + 1], columns[4, up + 1] = low[down], fp, tp
+        columns[1, down], columns[3, down] = tn, fn
+    return columns
 
 
 def roc_curve(bins: Bins, drop_intermediate: bool) -> tuple[Floats, Floats, Floats]:

@@ -94,13 +94,13 @@ def test_metrics_merge_save_copy_and_clone(name):
 @pytest.mark.parametrize("window", [3, 40, 10_000])
 @pytest.mark.parametrize(
     ("name", "figure"),
-    [("ROCAUC", "roc_auc"), ("LogLoss", "log_loss"), ("MacroF1", "f1"), ("CohenKappa", "kappa")],
+    [("ROCAUC", "roc_auc"), ("MultiClassROCAUC", "roc_auc"), ("LogLoss", "log_loss"), ("MacroF1", "f1"), ("CohenKappa", "kappa")],
 )
 def test_reading_after_every_event_gives_the_states_figure(name, figure, window, monkeypatch):
     monkeypatch.setattr(running, "MOST_FOLLOWED", 50)
     rolling = utils.Rolling(getattr(ours, name), window_size=window)
     for turn, (y_true, y_pred, _) in enumerate(stream(rolling.obj, 150)):
-        if isinstance(y_pred, dict):
+        if isinstance(y_pred, dict) and True in y_pred:
             y_pred = {True: round(y_pred[True], 1)}  # ties, and scores of 0 and 1
         rolling.update(y_true, y_pred, w=2.5 if turn == 100 else 1.0)
         if turn == 70:
@@ -109,15 +109,16 @@ def test_reading_after_every_event_gives_the_states_figure(name, figure, window,
         assert rolling.get() == pytest.approx(expected, abs=1e-12)
 
 
-def test_frequent_readings_of_a_binned_auc_stay_close_and_seldom_touch_the_state(monkeypatch):
+@pytest.mark.parametrize("window", [2500, 5000])
+def test_frequent_readings_of_a_binned_auc_stay_close_and_seldom_build_a_state(window, monkeypatch):
     labels, scores = (column[:3000] for column in drifting(100_000, ties=False))
-    metric = fed(ours.ROCAUC(max_bins=2048), zip(labels[:2500], scores[:2500], strict=True))
-    metric.get()
-    monkeypatch.delattr(sm.BinaryMetrics.__mro__[1], "bins")
-    for event in zip(labels[2500:], scores[2500:], strict=True):
+    metric = utils.Rolling(ours.ROCAUC, window_size=window, max_bins=2048)
+    fed(metric, zip(labels[:2600], scores[:2600], strict=True)).get()
+    monkeypatch.delattr(events.Events, "_build")
+    for event in zip(labels[2600:], scores[2600:], strict=True):
         metric.update(*event)
         value = metric.get()
-    assert value == pytest.approx(sk.roc_auc_score(labels, scores), abs=2e-5)
+    assert value == pytest.approx(sk.roc_auc_score(labels[-window:], scores[-window:]), abs=2e-5)
 
 
 def logistic(rate=0.01):

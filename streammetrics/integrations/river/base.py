@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import abstractmethod
 from typing import Any, Self
 
@@ -29,9 +28,11 @@ class StateMetric(ClassificationMetric):
 
     @abstractmethod
     def _read(self, state: Any) -> float:
-        """The figure, from what `Events.reading` gives."""
+        """The figure, from what `Events` has for reading."""
 
     def get(self) -> float:
-        """As in river, an undefined figure is 0, so that models can always be compared."""
-        value = float(self._read(self._events.reading()))
-        return 0.0 if math.isnan(value) else value
+        """The figure, which is 0 where undefined, as in river, so that models always compare."""
+        events = self._events
+        events.unread = 0
+        value = self._read(events.reading or events.start_reading())
+        return value if value == value else 0.0

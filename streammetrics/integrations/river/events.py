@@ -11,6 +11,7 @@ from typing import Any
 from ...accumulators.binary import BinaryMetrics
 from ...accumulators.multiclass import MulticlassMetrics
 from ...core.errors import InputError
+from .running import RunningState
 
 Event = tuple[Any, Any, Any]  # label, prediction, weight; a dict is frozen as its items
 
@@ -25,7 +26,8 @@ class Events:
     as they are, and a reading builds a state from those still there. The earlier state empties as
     its own events are removed, which takes one turn of the window.
 
-    `running` makes one of the `running` module's figures from the state.
+    `running` makes one of the `running` module's figures from the state. `reading` is what to read
+    a figure from, or None until `start_reading`; whoever reads it sets `unread` to 0.
     """
 
     add: Callable[[Any, Any, Any], None]
@@ -37,24 +39,26 @@ class Events:
     def _count_with(self, count: Callable[[Any, Any, Any], None]) -> None:
         self.add = self._count = count
         self._running: Any = None
+        self.reading: Any = None
+        self.unread = 0
 
-    def reading(self) -> Any:
-        """What to read a figure from: the running one, or else the state."""
-        if self._running is None:
-            if self._new_running is None:
-                return self.state
-            self._running, self.add = self._new_running(self.state), self._add_and_follow
-        self._unread = 0
-        return self._running
+    def start_reading(self) -> Any:
+        if self._new_running is not None:
+            self.reading = self._running = self._new_running(self.state)
+        elif self._is_keeping:
+            self._running = RunningState(self.state)
+            self.reading = self._running.state
+        else:
+            self.reading = self._earlier
+            return self.reading
+        self.add = self._add_and_follow
+        return self.reading
 
     def _add_and_follow(self, label: Any, prediction: Any, weight: Any) -> None:
-        self._count(label, prediction, weight)
-        self._follow(label, prediction, weight, 1.0)
-
-    def _follow(self, label: Any, prediction: Any, weight: Any, sign: float) -> None:
-        self._unread += 1
-        is_wanted = self._running is not None and weight == 1.0 and self._unread <= MOST_UNREAD
-        if not (is_wanted and self._running.follow(label, prediction, sign)):
+        count, running = self._count, self._running
+        count(label, prediction, weight)
+        self.unread += 1
+        if self.unread > MOST_UNREAD or not running.follow(label, prediction, weight, 1.0):
             self._count_with(self._count)
 
     def _start(self, state: Any) -> None:
@@ -110,8 +114,8 @@ class Events:
         self._removed += 1
         if self._in_earlier:
             self._follow_turn(event if copies else None)
-        if self._running is not None:
-            self._follow(label, prediction, weight, -1.0)
+        if self._running is not None and not self._running.follow(label, prediction, weight, -1.0):
+            self._count_with(self._count)
 
     def _remove_earlier(self, event: Event) -> None:
         try:

@@ -55,7 +55,8 @@ class _OfOneClass(LabelMetric, BinaryMetric):
         self.pos_val = pos_val
 
     def _read(self, state: Any) -> float:
-        return self._formula(*state.of(self.pos_val))
+        tn, fp, fn, tp = state.of(self.pos_val)
+        return self._formula(tn, fp, fn, tp)
 
 
 class _OfAllClasses(LabelMetric, MultiClassMetric):
@@ -195,7 +196,7 @@ class MultiFBeta(LabelMetric, MultiClassMetric):
 
 class Accuracy(LabelMetric, MultiClassMetric):
     def _read(self, state: Any) -> float:
-        return confusion.ratio(state.right, state.right + state.wrong)
+        return state.right and state.right / (state.right + state.wrong)
 
 
 class BalancedAccuracy(LabelMetric, MultiClassMetric):

@@ -15,7 +15,7 @@ from ...accumulators.multiclass import MulticlassMetrics
 from ...core.errors import MergeError
 from .base import StateMetric
 from .events import Events
-from .running import RunningAUC, RunningLoss
+from .running import RunningLoss
 
 
 class _OfOneScore(StateMetric, BinaryMetric):
@@ -23,7 +23,7 @@ class _OfOneScore(StateMetric, BinaryMetric):
 
     requires_labels = False
     decimals: int | None = None
-    _running: ClassVar[type | None]
+    _running: ClassVar[type | None] = None
 
     def __init__(self, pos_val: Hashable, max_bins: int, score_type: str | None) -> None:
         self.pos_val, self.max_bins = pos_val, max_bins
@@ -80,8 +80,6 @@ class ROCAUC(_OfOneScore):
     ROCAUC: 75.00%
     """
 
-    _running: ClassVar[type | None] = RunningAUC
-
     def __init__(
         self,
         *,
@@ -103,8 +101,6 @@ class ROCAUC(_OfOneScore):
 
 class AveragePrecision(ROCAUC):
     """The area under the precision-recall curve, summed in steps as scikit-learn does."""
-
-    _running = None
 
     def _read(self, state: Any) -> float:
         return state.average_precision()

@@ -1,0 +1,121 @@
+"""The AUC of an unweighted state, kept up event by event for those who read it that often.
+
+A memo holds the weight below each bin as of its start, and the bins of the events since. An
+event's pairs with other bins are then one search and one short scan, and only its own bin is
+worked out again. No sum is rounded, so the result is that of a full pass, bit for bit.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numba import carray, int64
+
+from ..formulas.bins import Floats
+from ..formulas.jit import borrowed, kernel, stack, step
+from ..formulas.ranking import add_unrounded, pairs_inside
+from . import layout as at
+from .absorb import _measure
+from .histogram import find_slot, views
+from .layout import State
+
+# A memo's lines. BINS and BELOW go by rising score, TIED and LIKELY by the state's rows.
+# Add the label to reach a positive's BELOW.
+BINS, BELOW, TIED, LIKELY, HEAD, LINES = 0, 1, 3, 4, 5, 6
+# The HEAD line. It ends with four lists of the bins of recent events, whose lengths are at SINCE:
+# for each label, those that came and those that went.
+KNOWN, ALL_LIKELY, ERROR, ROWS, SINCE, RECENT = 0, 1, 2, 3, 4, 8
+MOST_RECENT = 1024
+MOST_PAIRS = 2.0**51  # float64 counts halves exactly to twice this
+STALE = -1.0
+
+
+@step(forceinline=True)
+def place_of(state: State, ints: np.ndarray, row: int, label: int) -> float:
+    low, unit = ints[row + at.LOW], float(1 << at.OFFSET_SHIFT)
+    start, width = (low & ~(-1 << ints[at.SHIFT])) / unit - 0.5, (ints[row + at.HIGH] - low) / unit
+    weight = state[row + at.WEIGHT + label]
+    place = (state[row + at.OFFSETS + label] - start * weight) / (width * weight)
+    return min(max(place, 0.0), 1.0) if (width >= 4.0) & (weight > 0.0) else 0.5
+
+
+@step(forceinline=True)
+def _recount(state: State, memo: Floats, row: int) -> None:
+    """Replace what the pairs inside one bin add to the sums."""
+    ints = state.view(np.int64)
+    tied, _, likely = pairs_inside(
+        ints[row + at.LOW] == ints[row + at.HIGH],
+        state[row + at.WEIGHT] * state[row + at.WEIGHT + 1],
+        place_of(state, ints, row, 1) - place_of(state, ints, row, 0),
+    )
+    place = (row - at.HEADER) // ints[at.ROW_WIDTH]
+    total, error = add_unrounded(memo[HEAD, ALL_LIKELY], memo[HEAD, ERROR], -memo[LIKELY, place])
+    memo[HEAD, ALL_LIKELY], memo[HEAD, ERROR] = add_unrounded(total, error, likely)
+    memo[HEAD, KNOWN] += tied - memo[TIED, place]
+    memo[TIED, place], memo[LIKELY, place] = tied, likely
+
+
+@step(forceinline=True)
+def _auc(state: State, memo: Floats) -> float:
+    pairs = (state[at.TN] + state[at.FP]) * (state[at.FN] + state[at.TP])
+    if pairs > MOST_PAIRS:
+        return STALE
+    in_order = memo[HEAD, KNOWN] + (memo[HEAD, ALL_LIKELY] + memo[HEAD, ERROR])
+    return min(in_order / pairs, 1.0) if pairs else math.nan
+
+
+@kernel()
+def started(state: State) -> tuple[Floats, float]:
+    """The memo of a fitted state, and its AUC or STALE."""
+    ints, order, _ = views(state)
+    owner = np.zeros((LINES, ints[at.CAPACITY] + 8 * RECENT))
+    state, memo = borrowed(state), borrowed(owner)
+    whole = memo.view(np.int64)
+    whole[HEAD, ROWS] = ints[at.SIZE]
+    for position in range(ints[at.SIZE]):
+        row = int64(order[position])
+        whole[BINS, position] = ints[row + at.LOW] >> ints[at.SHIFT]
+        for label in range(2):
+            below = memo[BELOW + label, position]
+            memo[BELOW + label, position + 1] = below + state[row + at.WEIGHT + label]
+        memo[HEAD, KNOWN] += state[row + at.WEIGHT + 1] * memo[BELOW, position]
+        if state[row + at.WEIGHT] * state[row + at.WEIGHT + 1]:
+            _recount(state, memo, row)
+    return owner, _auc(state, memo)
+
+
+@kernel(nogil=False)
+def followed(state: State, memo: Floats, label: int, score: float, went: int) -> float:
+    """The AUC once the state has taken this event in place, or given it back; or else STALE."""
+    state, memo = borrowed(state), borrowed(memo)
+    (ints, _, index), whole = views(state), memo.view(np.int64)
+    room, other, own_list = (
+        min((memo.shape[1] - RECENT) // 4, MOST_RECENT),
+        1 - label,
+        2 * label + went,
+    )
+    if ints[at.SIZE] > ints[at.MAX_BINS] or whole[HEAD, SINCE + own_list] == room:
+        return STALE
+    scores, keys = carray(stack(1, np.float64), 1), carray(stack(1, np.int64), 1)
+    scores[0] = score
+    _measure(state, scores, scores, keys)
+    # A positive is in order with the negatives below it, a negative with all but the positives
+    # up to its own bin.
+    own = keys[0] >> ints[at.SHIFT]
+    edge, low, high = own + other, 0, whole[HEAD, ROWS]
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if whole[BINS, middle] < edge else (low, middle)
+    below = memo[BELOW + other, low]
+    for gone in range(2):
+        recent, lately = whole[HEAD][RECENT + (2 * other + gone) * room :], 0
+        for i in range(whole[HEAD, SINCE + 2 * other + gone]):
+            lately += recent[i] < edge
+        below += -lately if gone else lately
+    in_order = below if label else state[at.FN] + state[at.TP] - below
+    memo[HEAD, KNOWN] += -in_order if went else in_order
+    whole[HEAD, RECENT + own_list * room + whole[HEAD, SINCE + own_list]] = own
+    whole[HEAD, SINCE + own_list] += 1
+    _recount(state, memo, int64(index[find_slot(ints, index, keys[0])]))
+    return _auc(state, memo)
