@@ -20,7 +20,7 @@ from ..streams.times import SECOND, as_datetime, duration, instant
 from .alert import Alert
 from .judge import stall_news
 from .rules import Change, Rule, RuleError, ScoreDrift, StalledLabels, VolumeFall, rules_of
-from .series import Dispersion, shared_dispersion
+from .series import Amount, Count, Dispersion, shared_dispersion
 from .states import Overall, check_applicable, classes, parts
 from .watch import Plan, Watch
 
@@ -281,8 +281,8 @@ class Alerts:
 
     def _restore(self, fields: dict[str, Any]) -> None:
         if fields["template"] is not None:
-            self._adopt(fields["template"])
-        progress = msgspec.convert(fields["progress"], tuple[int | None, float, int, int])
+            self._adopt(whole(fields["template"]))
+        progress = msgspec.convert(fields["progress"], tuple[int | None, Amount, Count, Count])
         self._start, self._looks, self._windows, self._unwatched = progress
         watches = (Watch.restored(dumped, self._template) for dumped in fields["watches"])
         self._watches |= {watch.key: watch for watch in watches}

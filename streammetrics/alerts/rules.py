@@ -217,12 +217,16 @@ def rule(source: Rule | str | Mapping[str, Any]) -> Rule:
     """
     if isinstance(source, Rule):
         return source
+    if not isinstance(source, str | Mapping):
+        raise RuleError(f"{source!r:.{MOST_RULE_TEXT}} is not a rule. {_EXAMPLES}")
     try:
         return msgspec.convert(_table_of(source) if isinstance(source, str) else source, Rule)
     except msgspec.ValidationError as error:
         kinds = ", ".join(kind.__struct_config__.tag for kind in get_args(Rule))
         hint = f" The kinds are: {kinds}." if "kind" in str(error) else ""
-        raise RuleError(f"In the rule {source!r}: {str(error).rstrip('.')}.{hint}") from None
+        raise RuleError(
+            f"In the rule {source!r:.200}: {str(error).rstrip('.'):.300}.{hint}"
+        ) from None
 
 
 def _table_of(text: str) -> dict[str, Any]:
@@ -240,7 +244,7 @@ def _table_of(text: str) -> dict[str, Any]:
                 if value is not None
             }
             return {"kind": kind, "slices": phrase == words, **fields}
-    raise RuleError(f"{text[:MOST_RULE_TEXT]!r} is not a rule. {_EXAMPLES}")
+    raise RuleError(f"{text!r:.{MOST_RULE_TEXT}} is not a rule. {_EXAMPLES}")
 
 
 def rules_of(sources: Any) -> list[Rule]:

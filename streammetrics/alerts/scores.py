@@ -9,7 +9,7 @@ import numpy as np
 
 from ..formulas import drift
 from ..formulas.bins import Bins, Floats
-from .series import HISTORY_BLOCKS, LEAST_BASELINE, PRIOR_FREEDOM, REFERENCE_BLOCKS
+from .series import HISTORY_BLOCKS, LEAST_BASELINE, PRIOR_FREEDOM, REFERENCE_BLOCKS, Amount, Count
 
 
 class Shift(NamedTuple):
@@ -27,6 +27,8 @@ class Shift(NamedTuple):
 
 def shift(baseline: Floats, counts: Floats) -> Shift:
     before, now = float(baseline.sum()), float(counts.sum())
+    if not (before and now):
+        return Shift(0.0, 0.0, 1)
     psi = drift.psi(baseline / before, counts / now, before, now)
     groups = int(np.count_nonzero(baseline + counts))
     return Shift(psi, psi / (1.0 / before + 1.0 / now) / max(groups - 1, 1), groups)
@@ -36,11 +38,15 @@ class Scores(msgspec.Struct, array_like=True):
     """Effective counts of events between `edges`, which are the first block's deciles."""
 
     edges: list[float]
-    reference: list[float]
-    history: list[float]
+    reference: list[Amount]
+    history: list[Amount]
     is_given: bool
-    blocks: int = 0
+    blocks: Count = 0
     dispersion: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not len(self.edges) + 1 == len(self.reference) == len(self.history):
+            raise ValueError("a history of scores is malformed")
 
     @classmethod
     def of(cls, bins: Bins, is_given: bool) -> Self:

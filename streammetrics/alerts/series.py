@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -24,21 +24,32 @@ SPANS = (2, 4, 8, 16, 32, 64)  # windows to a block, from which the dispersion i
 UNMEASURED_GROWTH = 0.4
 SERIAL_BLOCKS = 200  # over which the correlation of one block with the next is measured
 
+# These bounds are checked only when saved history is read.
+Amount = Annotated[float, msgspec.Meta(ge=0.0, le=1e40)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+Scale = Literal["angle", "root", "inverse root", "plain"]
+
 
 class Tally(msgspec.Struct, frozen=True, array_like=True):
     """Sums over blocks of size n whose figure is y, with a variance v if events are independent."""
 
-    blocks: float = 0.0
-    size: float = 0.0  # n
+    blocks: Amount = 0.0
+    size: Amount = 0.0  # n
     total: float = 0.0  # n y
     squares: float = 0.0  # n y^2
     unit: float = 0.0  # n v
     noise: float = 0.0  # n^2 v
-    events: float = 0.0
-    windows: float = 0.0
+    events: Amount = 0.0
+    windows: Amount = 0.0
 
     def __add__(self, other: Tally) -> Tally:
         return Tally(*map(float.__add__, _fields(self), _fields(other)))
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether it is empty, or blocks could have added up to it."""
+        is_filled = self.blocks >= 1.0 and self.size > 0.0
+        return self == Tally() or (is_filled and not (self.unit < 0.0 or self.noise < 0.0))
 
     def faded(self, factor: float) -> Tally:
         return Tally(*(factor * field for field in _fields(self)))
@@ -64,10 +75,16 @@ class Tally(msgspec.Struct, frozen=True, array_like=True):
 
 
 _fields = msgspec.structs.astuple
-_SCALES = {"share": "angle", "f1": "angle", "logit": "angle", "log": "root", "plain": "plain"}
+_SCALES: dict[str, Scale] = {
+    "share": "angle",
+    "f1": "angle",
+    "logit": "angle",
+    "log": "root",
+    "plain": "plain",
+}
 
 
-def scale_of(name: str, spreads: dict[str, Spread]) -> str:
+def scale_of(name: str, spreads: dict[str, Spread]) -> Scale:
     if name == "calibration_ratio":  # turned over, so that it stays finite with no positives
         return "inverse root"
     return _SCALES[spreads[name].scale] if name in spreads else "plain"
@@ -137,7 +154,7 @@ class Serial(msgspec.Struct, array_like=True):
     last: float = 0.0
     products: float = 0.0
     squares: float = 0.0
-    blocks: float = 0.0
+    blocks: Amount = 0.0
 
     def add(self, deviation: float) -> None:
         fade = 1.0 - 1.0 / SERIAL_BLOCKS
@@ -147,7 +164,7 @@ class Serial(msgspec.Struct, array_like=True):
 
     def growth(self, blocks: float) -> float:
         """How many times this raises the variance of a run of blocks."""
-        if not self.squares:
+        if not (self.squares > 0.0 and self.blocks):
             return 1.0
         # Less a standard error, and more at first, so that chance alone seldom dulls a rule.
         doubt = 1.0 / math.sqrt(self.blocks) + 3.0 / self.blocks
@@ -206,13 +223,18 @@ def tail(score: float, freedom: float) -> float:
 class Series(msgspec.Struct, array_like=True):
     """`recent` blocks retire into `history`, which fades, and at first into `reference` too."""
 
-    scale: str
+    scale: Scale
     is_given: bool = False
     reference: Tally = Tally()
     history: Tally = Tally()
     recent: list[Tally] = []
-    dispersion: tuple[float, float, float] | None = None
+    dispersion: tuple[float, Amount, Amount] | None = None
     serial: Serial = msgspec.field(default_factory=Serial)
+
+    def __post_init__(self) -> None:
+        tallies = (self.reference, self.history, *self.recent)
+        if not all(each.is_sound for each in tallies) or Tally() in self.recent:
+            raise ValueError("a figure's history is malformed")
 
     def add(self, block: Tally, is_held: bool) -> None:
         """While an alert is firing the baseline is held, or trouble would become the norm."""

@@ -6,7 +6,7 @@ import math
 
 import msgspec
 
-from .series import HISTORY_BLOCKS, tail
+from .series import HISTORY_BLOCKS, Count, tail
 
 DAY, WEEK = 24, 168  # hours
 UNKNOWN = -1
@@ -23,16 +23,20 @@ def chance_of_so_few(
 class Volume(msgspec.Struct, array_like=True):
     """`week` holds the smallest window of each of the last 168 hours, at `hour % 168`."""
 
-    last: list[int] = []
+    last: list[Count] = []
     week: list[int] = msgspec.field(default_factory=lambda: [UNKNOWN] * WEEK)
     hour: int | None = None
     lowest: int = 0
-    windows: int = 0
+    windows: Count = 0
     dispersion: float = 1.0
+
+    def __post_init__(self) -> None:
+        if len(self.week) != WEEK or len(self.last) > self.windows:
+            raise ValueError("a history of volume is malformed")
 
     def expected(self, hour: int) -> int:
         """The median of three windows, or less if this hour was quiet a day or a week ago."""
-        if self.windows < LEAST_WINDOWS:
+        if self.windows < LEAST_WINDOWS or not self.last:
             return 0
         expected = sorted(self.last)[len(self.last) // 2]
         for seen in self.week[(hour - DAY) % WEEK], self.week[hour % WEEK]:

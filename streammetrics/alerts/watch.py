@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from ..accumulators.ranking import RankingFigures
-from ..streams.slice_keys import Overflow
+from ..streams.slice_keys import Overflow, one_key
 from . import judge
 from .alert import Alert, News
 from .rules import Change, Detector, Limit, Rule, ScoreDrift, VolumeFall
 from .scores import Scores
-from .series import Dispersion, Series, reading, scale_of
+from .series import Amount, Count, Dispersion, Series, reading, scale_of
 from .states import Overall, classes, place_of
 from .volume import Volume
 
@@ -46,10 +46,10 @@ class Plan(NamedTuple):
 class Pending(msgspec.Struct, array_like=True):
     """The windows that wait to make a block."""
 
-    negatives: float = 0.0
-    positives: float = 0.0
-    events: int = 0
-    windows: int = 0
+    negatives: Amount = 0.0
+    positives: Amount = 0.0
+    events: Count = 0
+    windows: Count = 0
 
 
 class History(msgspec.Struct, array_like=True):
@@ -58,7 +58,7 @@ class History(msgspec.Struct, array_like=True):
     scores: Scores | None = None
     detections: dict[str, judge.Detection] = {}
     pending: Pending = msgspec.field(default_factory=Pending)
-    rate: float = 0.0  # the rarer class's share of recent blocks
+    rate: Amount = 0.0  # the rarer class's share of recent blocks
     heard: tuple[int, int] = (0, 0)  # the hour and the number of the last window with events
 
 
@@ -209,13 +209,18 @@ class Watch:
     @classmethod
     def restored(cls, dumped: list[Any], template: Any) -> Self:
         key, history, pool, active = dumped
-        watch = cls(key[0] if isinstance(key, list) else _MARKERS[key])
+        watch = cls(one_key(key[0], None) if isinstance(key, list) else _MARKERS[key])
         watch.history = msgspec.msgpack.decode(history, type=History)
         if pool is not None:
             watch._pool = _new_pool(template)
             watch._pool._restore(pool)
+        if not watch.history.series.keys() <= getattr(template, "FIGURES", {}).keys():
+            raise ValueError("its history is of figures that its states lack")
         for fields in active:
-            watch.active[fields["rule"]] = Alert(**fields | {"key": place_of(watch.key).key})
+            alert = msgspec.convert(fields | {"key": place_of(watch.key).key}, Alert)
+            if not (alert.time and alert.time.tzinfo and alert.since and alert.since.tzinfo):
+                raise ValueError("a firing alert has no time")
+            watch.active[alert.rule] = alert
         return watch
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import decimal
 import enum
-import math
+import re
 import struct
 import uuid
 import zlib
@@ -32,8 +32,15 @@ _SPELT: dict[str, tuple[type, Callable[[str], Any]]] = {
     "time": (datetime.time, datetime.time.fromisoformat),
     "decimal": (decimal.Decimal, decimal.Decimal),
     "uuid": (uuid.UUID, uuid.UUID),
+    "escaped": (str, lambda text: text.encode().decode("unicode_escape")),
 }
-_PLAIN = frozenset((type(None), bool, float, str, bytes))
+_PLAIN = frozenset((type(None), bool, float, bytes))
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def is_utf8(text: str) -> bool:
+    """False for lone surrogates, which JSON and file names can bring and UTF-8 cannot hold."""
+    return text.isascii() or not _SURROGATE.search(text)
 
 
 def _extension(code: int, *parts: Any) -> msgspec.msgpack.Ext:
@@ -44,10 +51,14 @@ def _packable(value: Any) -> Any:
     """The value in MessagePack's types, such that it comes back equal."""
     if type(value) in _PLAIN or (type(value) is int and -(2**63) <= value < 2**63):
         return value
+    if type(value) is str and is_utf8(value):
+        return value
+    if type(value) is str:
+        return _extension(SPELT, "escaped", value.encode("unicode_escape").decode())
     if isinstance(value, list):
         return [_packable(item) for item in value]
     if isinstance(value, dict):
-        if all(type(key) is str for key in value):
+        if all(type(key) is str and is_utf8(key) for key in value):
             return {key: _packable(item) for key, item in value.items()}
         return _extension(PAIRS, list(value), list(value.values()))
     if isinstance(value, tuple):
@@ -60,6 +71,8 @@ def _packable(value: Any) -> Any:
         return _packable(value.item())
     if isinstance(value, enum.Enum) and isinstance(value, int | str):
         return _packable(value.value)
+    if isinstance(value, str):  # of a subclass
+        return _packable(str.__str__(value))
     if hasattr(value, "_restore"):
         return _extension(STATE, type(value).__name__, *value.__getstate__())
     for name, (kind, _) in _SPELT.items():
@@ -96,7 +109,8 @@ def _unpack(body: memoryview, find_kind: Callable[[str], Any], depth: int) -> An
             return state
         if code == ARRAY and parts[0] in _ARRAY_TYPES:
             dtype, shape, raw = parts
-            return np.frombuffer(raw, dtype, math.prod(shape)).reshape(shape).copy()
+            array = np.frombuffer(raw, dtype).reshape(shape)
+            return array.view(np.uint8) != 0 if array.dtype == bool else array.copy()
         if code == TUPLE:
             return tuple(parts)
         if code == SPELT:
@@ -105,6 +119,8 @@ def _unpack(body: memoryview, find_kind: Callable[[str], Any], depth: int) -> An
             return dict(zip(*parts, strict=True))
         raise ValueError(f"unknown extension type {code}")
 
+    # A first pass builds nothing, so a list cannot claim more items than the bytes hold.
+    msgspec.msgpack.decode(body, type=msgspec.Raw)
     return msgspec.msgpack.decode(body, ext_hook=extension)
 
 
@@ -134,7 +150,7 @@ def decode(data: bytes, find_kind: Callable[[str], Any]) -> Any:
     except StateError:
         raise
     except Exception as error:  # the checksum held, so whatever fails is in the content
-        raise StateError(f"The state is corrupt: {error}") from error
+        raise StateError(f"The state is corrupt: {error!s:.300}") from error
     if not hasattr(state, "_restore"):
         raise StateError("The state is corrupt: it holds no accumulator.")
     return state

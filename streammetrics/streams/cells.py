@@ -14,10 +14,13 @@ from ..core import layout as at
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.layout import Ints, State
+from ..core.packing import packed
 from ..core.state import emptied
 from ..core.threads import EVENTS_PER_THREAD, in_parallel, parts_for
+from ..formulas.ranking import confusion_at
 from . import cell_kernels as kernels
 from .grouping import first_rows, runs, sorted_events
+from .wrapper import retuned
 
 MOST_SORTED = 1 << 24  # events sorted at a time, which bounds the scratch memory
 
@@ -62,9 +65,14 @@ class ObjectCells:
     def dump(self) -> Any:
         return [state.__getstate__()[1] for state in self.states]
 
-    def restore(self, dumped: Any) -> None:
-        for state, fields in zip(self.states, dumped, strict=True):
-            state._restore(fields)
+    def restore(self, dumped: Any, size: int, new: Callable[[], Accumulator]) -> None:
+        """Each is made only once its fields are at hand, so that few bytes claim little memory."""
+        for cell, fields in zip(range(size), dumped, strict=True):
+            self.grow(cell + 1, new)
+            self.states[cell]._restore(fields)
+
+    def retune(self, threshold: float, template: Any) -> None:
+        self.states = [retuned(state, threshold) for state in self.states]
 
 
 class Packed(NamedTuple):
@@ -88,6 +96,7 @@ class KernelCells:
         self._packed: Packed | None = None
         self._waiting: list[Batch] = []  # with each row's cell as a last column
         self._waiting_bytes = 0
+        self._is_recut = False  # some cell's threshold was moved to the edge of a bin
 
     def rest(self) -> None:
         if self._packed is None:
@@ -137,10 +146,23 @@ class KernelCells:
             self._pack(self._read())
 
     def snapshot(self, cell: int, total: Any) -> Any:
-        return total.with_state(kernels.fitted_copy(self._wake(), cell))
+        state = total.with_state(kernels.fitted_copy(self._wake(), cell))
+        if self._is_recut:
+            state._threshold_used = confusion_at(state.bins(), state.threshold)[0]
+        return state
+
+    def retune(self, threshold: float, template: Any) -> None:
+        cells = [
+            self.snapshot(cell, template).with_threshold(threshold) for cell in range(self._size)
+        ]
+        self._blank = emptied(cells[0]._state)
+        self._is_recut |= any(cell.threshold_is_approximate for cell in cells)
+        data = [packed(cell._state) for cell in cells]
+        self._unpack(b"".join(data), np.array([*map(len, data)]))
 
     def merge(self, targets: Ints, other: Self) -> None:
         kernels.merge_into(self._wake(), targets, other._read())
+        self._is_recut |= other._is_recut
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -168,18 +190,21 @@ class KernelCells:
         return self._packed.data.nbytes + self._packed.lengths.nbytes + self._waiting_bytes
 
     def dump(self) -> Any:
-        packed = self._packed
-        if packed and (self._waiting or packed.blank is not self._blank):
+        if self._packed and (self._waiting or self._packed.blank is not self._blank):
             self._pack(self._read())
         data, lengths = self._packed[1:] if self._packed else kernels.pack_all(self._states)
-        return [data.tobytes(), lengths.astype(np.uint32)]
+        return [data.tobytes(), lengths.astype(np.uint32), *[True] * self._is_recut]
 
-    def restore(self, dumped: Any) -> None:
-        data = np.frombuffer(bytearray(memoryview(dumped[0])), np.uint8)
-        lengths = dumped[1].astype(np.uint32).astype(np.int64)
-        if lengths.shape != (self._size,) or lengths.sum() != len(data):
+    def restore(self, dumped: Any, size: int, new: Callable[[], Accumulator]) -> None:
+        data, lengths, *marks = dumped
+        self._size, self._is_recut = size, any(marks)
+        self._unpack(data, lengths.astype(np.uint32))
+
+    def _unpack(self, data: bytes, lengths: np.ndarray) -> None:
+        if lengths.shape != (self._size,) or lengths.sum() != len(data) or not lengths.all():
             raise ValueError("its slices do not match its keys")
-        self._packed = Packed(self._blank, data, lengths)
+        array = np.frombuffer(bytearray(memoryview(data)), np.uint8)
+        self._packed = Packed(self._blank, array, lengths.astype(np.int64))
         self._wake()
 
 

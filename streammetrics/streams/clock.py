@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ..core.layout import Ints
 from ..core.state import plain
 from ..formulas.jit import kernel
-from .times import EARLIEST, LATEST, MISSING, SECOND
+from .times import LATEST, MISSING, SECOND
 
 NEVER, FOREVER = -(2**62), 2**62  # before and after every time, with room to add a duration
 WITNESSES = 3  # events in a row that make a leap believable
@@ -50,6 +52,20 @@ def _observe(words: Ints, times: Ints, pane: int, lateness: int, leap: int) -> n
         late[row] = time < closed
     words[NOW], words[SUSPECTS] = now, count
     return late
+
+
+def saved_time(time: Any) -> int:
+    """A field that must be a time, or a mark that is not set yet, less any length of time."""
+    if type(time) is not int or not NEVER - 2 * LATEST <= time <= 2 * LATEST:
+        raise ValueError("a time is off the calendar")
+    return time
+
+
+def saved_clock(dumped: Any) -> list[int]:
+    """A field that must be what `EventClock.dump` gives."""
+    if not 0 < len(dumped) <= WITNESSES:
+        raise ValueError("a clock is malformed")
+    return [*map(saved_time, dumped)]
 
 
 class EventClock:
@@ -106,8 +122,4 @@ class EventClock:
 
     def restore(self, dumped: list[int]) -> None:
         now, *suspects = dumped
-        # A zone can carry a time up to a day beyond the calendar.
-        is_sound = all(time == NEVER or 2 * EARLIEST < time < 2 * LATEST for time in dumped)
-        if not is_sound or len(suspects) >= WITNESSES:
-            raise ValueError("its clock is malformed")
         self._words[: FIRST_SUSPECT + len(suspects)] = now, len(suspects), *sorted(suspects)

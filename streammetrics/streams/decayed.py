@@ -12,10 +12,11 @@ from ..core.batch import Batch
 from ..core.checks import as_weight
 from ..core.columns import check_lengths
 from ..core.errors import StreamMetricsError
+from .clock import saved_time
 from .recent import Recent
 from .stored import all_settings, event_times
 from .times import MISSING, as_datetime, duration, instant, spelt
-from .wrapper import ABSENT, with_times
+from .wrapper import ABSENT, check_part, retuned, with_times
 
 # An event is stored with the weight that it will have at the end of its pane of time. So nothing
 # stored is ever rescaled, no weight overflows, and panes merge by their numbers.
@@ -61,7 +62,7 @@ class Decayed(Recent):
         self._width = PANE_HALF_LIVES * self._half_life
         self._missing = self._inner_settings.get("missing", "error")
         self._weight_at = self._arguments.index("sample_weight")
-        self._total = self._template.empty()
+        self._total: Any = self._template.empty()
         self._panes: dict[int, Accumulator] = {}
         self._newest: dict[int, int] = {}  # each pane's latest time
 
@@ -117,7 +118,12 @@ class Decayed(Recent):
                 pane.update(*event[: self._weight_at], **options)
 
     def check(self, *columns: Any, time: Any = ABSENT, **options: Any) -> Batch:
-        batch = self._total.check(*columns, **options)
+        return self._tag(self._total.check(*columns, **options), time)
+
+    def check_counts(self, *columns: Any, time: Any = ABSENT, **options: Any) -> Batch:
+        return self._tag(self._total.check_counts(*columns, **options), time)
+
+    def _tag(self, batch: Batch, time: Any) -> Batch:
         times = event_times(_given(time), batch.size, self._missing)
         check_lengths(**{self._arguments[1]: batch.columns[0]}, time=times)
         return with_times(batch, times)
@@ -141,7 +147,9 @@ class Decayed(Recent):
                 pane = self._pane(number, int(times.max()))
                 if pane is None:  # and so are all the older ones
                     break
-                pane.add(faded if is_newest.all() else faded.take(np.flatnonzero(is_newest)))
+                if is_newest.all():
+                    return self._add_weighted(pane, faded)
+                self._add_weighted(pane, faded.take(np.flatnonzero(is_newest)))
                 rest = np.flatnonzero(~is_newest)
                 faded, times, numbers = faded.take(rest), times[rest], numbers[rest]
 
@@ -180,8 +188,16 @@ class Decayed(Recent):
                 if numbers[0] - number < READ_PANES:
                     pane = self._panes[number].copy()
                     pane.scale(2.0 ** (((number + 1) * self._width - now) / self._half_life))
-                    state.merge(pane)
+                    state._merge(pane)
         return state
+
+    def with_threshold(self, threshold: float) -> Self:
+        """A copy at another threshold, which moves to a bin's nearer edge if it falls in one."""
+        with self._lock:
+            twin = type(self)(retuned(self._template, threshold), spelt(self._half_life))
+            panes = {number: retuned(pane, threshold) for number, pane in self._panes.items()}
+            twin._take(retuned(self._total, threshold), panes, self._newest)
+            return twin
 
     def _described(self) -> str:
         return f"with a half-life of {spelt(self._half_life)}"
@@ -218,10 +234,10 @@ class Decayed(Recent):
         self._take(other._total, other._panes, other._newest)
 
     def _take(self, total: Any, panes: dict[int, Any], newest: dict[int, int]) -> None:
-        self._total.merge(total)
+        self._total._merge(total)
         for number, theirs in panes.items():
             if (pane := self._pane(int(number), int(newest[number]))) is not None:
-                pane.merge(theirs)
+                pane._merge(theirs)
 
     def _dump(self) -> dict[str, Any]:
         if self._panes:
@@ -230,6 +246,10 @@ class Decayed(Recent):
         return {"total": self._total.copy(), "panes": panes, "newest": dict(self._newest)}
 
     def _restore(self, fields: dict[str, Any]) -> None:
-        if any(time // self._width != number for number, time in fields["newest"].items()):
+        if any(saved_time(at) // self._width != number for number, at in fields["newest"].items()):
             raise ValueError("its panes do not match their times")
+        self._total._check_merge(fields["total"])
+        for pane in fields["panes"].values():
+            self._total._check_merge(pane)
+            check_part(pane, fields["total"])
         self._take(**fields)

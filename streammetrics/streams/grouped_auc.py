@@ -15,12 +15,15 @@ from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.checks import MOST_WEIGHT, all_within, missing_error, skipped_events
 from ..core.columns import check_lengths, factorize, is_missing, scalar
-from ..core.errors import InputError, StreamMetricsError
+from ..core.errors import InputError, MergeError, StreamMetricsError
 from ..core.figures import RANKING, figure
+from ..core.state import plain
 from ..formulas.bins import Floats
 from ..formulas.confusion import ratio
 from ..formulas.grouped import EVENTS, NEGATIVES, POSITIVES, WINS, group_sums
+from .grouping import first_rows
 
+MOST_EVENTS = 2**31 - 1  # so that a group's number fits in 32 bits
 _TYPES = {"groups": np.int32, "labels": np.uint8, "scores": np.float64, "weights": np.float64}
 
 
@@ -29,7 +32,7 @@ class GroupedAUC(Accumulator):
 
     Groups with one class have no AUC and are left out. A group's events may be spread over any
     batches and shards. The price is that every event is kept: 13 bytes, or 21 with weights, and
-    about 150 bytes for each group. Inside `Rolling`, that is bounded.
+    about 150 bytes for each group. An update or a merge that would pass `max_events` is refused.
 
     >>> m = GroupedAUC()
     >>> m.update_many([0, 1, 0, 1], [0.1, 0.2, 0.8, 0.9], group=["ann", "ann", "bo", "bo"])
@@ -37,10 +40,15 @@ class GroupedAUC(Accumulator):
     (1.0, 0.75)
     """
 
-    KEEPS_EVENTS = True
-
-    def __init__(self, pos_label: Hashable = None, *, missing: str = "error") -> None:
+    def __init__(
+        self, pos_label: Hashable = None, *, missing: str = "error", max_events: int = 50_000_000
+    ) -> None:
         super().__init__()
+        if not isinstance(max_events, int | np.integer) or not 0 < max_events <= MOST_EVENTS:
+            raise StreamMetricsError(
+                f"max_events is {max_events!r}, not a whole number from 1 to {MOST_EVENTS:,}."
+            )
+        self._max_events = int(max_events)
         self._pooled = BinaryMetrics(None, pos_label, "rank", missing=missing)
         self._missing = missing
         self._code_of: dict[Hashable, int] = {}
@@ -52,7 +60,8 @@ class GroupedAUC(Accumulator):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"pos_label": self._pooled.settings["pos_label"], "missing": self._missing}
+        pos_label = self._pooled.settings["pos_label"]
+        return {"pos_label": pos_label, "missing": self._missing, "max_events": self._max_events}
 
     @property
     def count(self) -> int:
@@ -67,6 +76,14 @@ class GroupedAUC(Accumulator):
         """The memory that the events take, without the groups' names."""
         return self._pooled.nbytes + sum(len(c) * c.itemsize for c in self._columns.values())
 
+    def _check_room(self, to_come: int, error: type[Exception] = StreamMetricsError) -> None:
+        if self.count + to_come > self._max_events:
+            raise error(
+                f"GroupedAUC keeps every event. It holds {self.count:,}, and {to_come:,} more "
+                f"would pass max_events ({self._max_events:,}), so none were taken. Raise that, "
+                "take a sample of the groups, or wrap it in Rolling."
+            )
+
     def update(self, y_true: Any, y_score: Any, sample_weight: Any = 1.0, *, group: Any) -> None:
         """Count one event."""
         group = scalar(group)
@@ -79,6 +96,7 @@ class GroupedAUC(Accumulator):
             if label is None or is_missing(group):
                 self._pooled.update(y_true, None)
                 return
+            self._check_room(1)
             self._pooled.update(label, score, weight)
             groups, is_positive, scores, weights = self._columns.values()
             if weights or weight != 1.0:
@@ -96,6 +114,7 @@ class GroupedAUC(Accumulator):
         skipped = skipped_events(self._missing, group=codes < 0)
         if batch.skipped is not None:
             skipped = batch.skipped if skipped is None else skipped | batch.skipped
+        self._check_room(batch.size - (0 if skipped is None else int(skipped.sum())))
         return Batch((*batch.columns, codes), batch.weights, skipped, None, (batch.context, names))
 
     def update_many(
@@ -119,10 +138,10 @@ class GroupedAUC(Accumulator):
         self, names: list[Any], codes: np.ndarray, labels: Any, scores: Any, weights: Any
     ) -> None:
         # A wrapper hands over a few rows with the names of a whole batch, so look up only theirs.
-        used, codes = np.unique(codes, return_inverse=True)
-        code_of = self._code_of
-        ours = [code_of.setdefault(names[code], len(code_of)) for code in used.tolist()]
-        given = {"groups": np.array(ours, np.int32)[codes], "labels": labels, "scores": scores}
+        used = codes[first_rows(plain(codes, np.int32), len(names), False)]
+        code_of, ours = self._code_of, np.empty(len(names), np.int32)
+        ours[used] = [code_of.setdefault(names[code], len(code_of)) for code in used.tolist()]
+        given = {"groups": ours[codes], "labels": labels, "scores": scores}
         if weights is not None or self._columns["weights"]:
             self._fill_weights()
             given["weights"] = np.ones(len(codes)) if weights is None else weights
@@ -175,6 +194,7 @@ class GroupedAUC(Accumulator):
 
     @figure("Share of events in groups with an AUC", RANKING, None)
     def grouped_share(self) -> float:
+        """The share of the events that are in groups with both classes."""
         sums, aucs = self._by_group()
         return ratio(float(sums[~np.isnan(aucs), EVENTS].sum()), float(sums[:, EVENTS].sum()))
 
@@ -198,6 +218,7 @@ class GroupedAUC(Accumulator):
     def _check_merge(self, other: Any) -> None:
         super()._check_merge(other)
         self._pooled._check_merge(other._pooled)
+        self._check_room(other.count, MergeError)
 
     def _merge(self, other: Self) -> None:
         self._pooled._merge(other._pooled)
@@ -211,7 +232,9 @@ class GroupedAUC(Accumulator):
         self._pooled.merge(fields["pooled"])
         groups, labels, scores, weights = fields["events"]
         check_lengths(groups=groups, labels=labels, scores=scores, weights=weights)
-        is_sound = weights is None or all_within(weights, 0.0, MOST_WEIGHT)
+        is_sound = weights is None or all_within(weights.reshape(len(groups)), 0.0, MOST_WEIGHT)
+        is_sound &= ((groups >= 0) & (groups < len(fields["names"]))).all()  # kernels trust them
         if not (is_sound and np.isin(labels, (0, 1)).all() and groups.ndim == labels.ndim == 1):
             raise ValueError("its events are malformed")
+        self._check_room(len(groups))
         self._extend(fields["names"], groups, labels, scores.reshape(len(groups)), weights)

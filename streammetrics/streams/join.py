@@ -23,7 +23,7 @@ from .join_rules import Ledger
 from .join_sink import Outlet, at_position
 from .join_steps import JoinSteps
 from .join_store import JoinStore, MemoryStore
-from .stored import event_times, one_row
+from .stored import as_given, event_times, one_row
 from .times import SECOND, as_datetime, duration, instant, spelt
 
 MOST_PENDING = 2**29
@@ -178,9 +178,7 @@ class LabelJoin(JoinSteps):
             self._check_layout(columns)
 
             counts["predictions"] += len(times)
-            if ledger.prediction_clock[0] == NEVER:  # the very first time may be a wild one
-                ledger.first_time = min(*ledger.prediction_clock[1:], *times[:2].tolist(), FOREVER)
-            ledger.prediction_clock = rules.followed(ledger.prediction_clock, times, self._leap)
+            self._follow_predictions(times)
             # Its label, or its own first copy, may be among the rows that are no longer kept.
             if not (fresh := times > ledger.forgotten).all():
                 counts["stale_predictions"] += len(times) - int(fresh.sum())
@@ -215,7 +213,7 @@ class LabelJoin(JoinSteps):
             if len(alone):
                 self._store.park(prints[alone], times[alone], labels[alone])
                 ledger.counts["waiting_labels"] += len(alone)
-            ledger.label_clock = rules.followed(ledger.label_clock, times, self._leap)
+            self._follow_labels(times)
             self._settle()
 
     def advance(self, time: Any, *, close_windows: bool = True) -> None:
@@ -337,6 +335,20 @@ class LabelJoin(JoinSteps):
         self.resume(fields["checkpoint"])
         self._store = store = MemoryStore()
         store.restore(fields["rows"])
+        ledger, (pending, remembered, parked) = self._ledger, store.rows()
+        held = [ledger.counts[name] for name in ("pending", "remembered", "waiting_labels")]
+        labels = np.concatenate((pending[0].label, parked))
+        is_sound = held == [len(pending[0].time), remembered, len(parked)] and (parked >= 0).all()
+        if self._on_timeout == "negative":
+            is_sound = is_sound and ledger.labels[:1] == [self._negative_label]
+        if not is_sound or (labels >= len(ledger.labels)).any():
+            raise ValueError("the join's rows do not match its counts or its labels")
+        # The sink is asked about them now, as it was when they came, and not a timeout later.
+        self._outlet.check_labels(ledger.labels)
+        if held[0]:
+            marks, columns = pending
+            self._outlet.check_predictions(as_given(columns), marks.time, ledger.labels)
+            self._check_layout(columns)
 
     def __repr__(self) -> str:
         pending = self.counts["pending"]

@@ -5,12 +5,14 @@ from __future__ import annotations
 import secrets
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.codec import saved_count
 from ..core.layout import Ints
 from ..formulas.jit import bits_of, kernel
-from .clock import FOREVER, NEVER, WITNESSES, EventClock
+from .clock import FOREVER, NEVER, WITNESSES, EventClock, saved_clock, saved_time
 from .times import SECOND
 
 PENDING, RELEASED, UNOBSERVABLE = 1, 2, 3
@@ -128,6 +130,9 @@ class Ledger:
         self.both_advanced = NEVER  # and as far as windows go, the prediction feed too
         self.predictions_advanced = NEVER  # the prediction feed is, for every purpose
         self.forgotten = NEVER  # the newest time of a row that is no longer kept
+        self.oldest = NEVER  # of any prediction
+        # A feed may come newest first. Its clock counts only once it has run on to these times.
+        self.predictions_proven = self.labels_proven = NEVER
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
         return {}, vars(self)
@@ -144,5 +149,10 @@ class Ledger:
                 and (value.shape, value.dtype) != (blank.shape, blank.dtype)
             ):
                 raise ValueError(f"the join's {name} is malformed")
-            setattr(self, name, value.copy() if hasattr(value, "copy") else value)
-        self.counts = {name: int(self.counts[name]) for name in COUNTS}
+            setattr(self, name, saved_time(value) if type(value) is int else value.copy())
+        self.counts = {name: saved_count(self.counts[name]) for name in COUNTS}
+        self.columns = msgspec.convert(self.columns, list[str])
+        self.prediction_clock = saved_clock(self.prediction_clock)
+        self.label_clock = saved_clock(self.label_clock)
+        if len(set(self.labels)) < len(self.labels) or (self.delays >> 52).any():
+            raise ValueError("the join's labels or their delays are malformed")

@@ -9,7 +9,7 @@ import numpy as np
 from ..core.errors import StreamMetricsError
 from ..core.layout import Ints
 from . import join_rules as rules
-from .clock import FOREVER, NEVER
+from .clock import FOREVER, NEVER, WITNESSES
 from .join_sink import Outlet, label_column
 from .join_store import JoinStore, MemoryStore
 from .stored import Columns
@@ -71,6 +71,23 @@ class JoinSteps:
             rows, marks = self._store.find(prints[owners])
             self._judge(marks, rows, times, labels)
 
+    def _follow_predictions(self, times: Ints) -> None:
+        ledger, oldest = self._ledger, int(times.min())
+        ledger.oldest = oldest if ledger.oldest == NEVER else min(ledger.oldest, oldest)
+        if is_new := ledger.prediction_clock[0] == NEVER:  # the very first time may be a wild one
+            ledger.first_time = min(*ledger.prediction_clock[1:], *times[:2].tolist(), FOREVER)
+        ledger.prediction_clock = rules.followed(ledger.prediction_clock, times, self._leap)
+        if is_new:
+            ledger.predictions_proven = ledger.prediction_clock[0] + self._timeout
+
+    def _follow_labels(self, times: Ints) -> None:
+        ledger = self._ledger
+        is_first_batch = ledger.label_clock[0] == NEVER and len(times) > WITNESSES
+        ledger.label_clock = rules.followed(ledger.label_clock, times, self._leap)
+        # Labels that start after the first waits have ended say nothing of those waits.
+        if is_first_batch and NEVER < ledger.oldest < times.min() - self._timeout - self._leap:
+            ledger.labels_proven = ledger.label_clock[0] + self._timeout
+
     def _complete_to(self, newest: int) -> int:
         """More events may share the newest time, so a feed is complete to just before it."""
         return NEVER if self._lateness is None or newest == NEVER else newest - self._lateness - 1
@@ -80,6 +97,7 @@ class JoinSteps:
         newest, doubted = ledger.label_clock[0], ledger.label_clock[-1]
         if newest == NEVER and doubted <= ledger.first_time + self._timeout + self._leap:
             newest = doubted  # the only label so far, and the predictions bear it out
+        newest = newest if newest >= ledger.labels_proven else NEVER
         return max(self._complete_to(newest), ledger.advanced)
 
     def _settle(self) -> None:
@@ -93,7 +111,9 @@ class JoinSteps:
             for marks, columns in store.due(due):
                 self._release(marks, columns)
         # A feed that lags may yet bring the other half of a row, so both must have passed it.
-        passed = min(labels_to, predictions_to) - self._timeout
+        is_proven = ledger.prediction_clock[0] >= ledger.predictions_proven
+        passed = min(labels_to, predictions_to if is_proven else ledger.predictions_advanced)
+        passed -= self._timeout
         if counts["waiting_labels"]:
             self._drop("waiting_labels", store.drop_parked, passed)
         if counts["remembered"]:

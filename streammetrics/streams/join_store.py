@@ -7,12 +7,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ..core.columns import check_lengths
 from ..core.layout import Ints
 from ..formulas.jit import kernel
 from .clock import NEVER
 from .join_ids import Prints, enter_rows, find_rows
 from .join_rules import NO_LABEL, PENDING, RELEASED, UNOBSERVABLE, Marks
 from .stored import Columns, packed, unpacked
+from .times import EARLIEST, LATEST
 
 GONE = 0
 BLOCK = 4096  # rows that share one note of their earliest time
@@ -205,7 +207,11 @@ class _Table:
             raise ValueError("the join's rows lack a column")
         if not np.isin(own["stage"], (PENDING, RELEASED, UNOBSERVABLE)).all():
             raise ValueError("a row of the join is at an unknown stage")
-        self.append(ids, own, {name: unpacked(saved) for name, saved in fields["carried"].items()})
+        carried = {name: unpacked(saved) for name, saved in fields["carried"].items()}
+        check_lengths(id=ids, **own, **carried)
+        if not ((own["time"] >= EARLIEST) & (own["time"] <= LATEST)).all():
+            raise ValueError("a row of the join is off the calendar")
+        self.append(ids, own, carried)
 
 
 class MemoryStore:
@@ -238,8 +244,7 @@ class MemoryStore:
         due = due[np.argsort(table.own["time"][due], kind="stable")]
         for start in range(0, len(due), MOST_RELEASED):
             rows = due[start : start + MOST_RELEASED]
-            marks = Marks._make(column[rows] for column in self._marks())
-            yield marks, {name: column[rows] for name, column in table.carried.items()}
+            yield self._taken(rows)
             table.own["stage"][rows] = RELEASED
             table.note(rows)
 
@@ -266,6 +271,17 @@ class MemoryStore:
             + sum(column[: table.size].nbytes for column in (table.own | table.carried).values())
             for table in (self._predictions, self._parked)
         )
+
+    def rows(self) -> tuple[tuple[Marks, Columns], int, np.ndarray]:
+        """The pending predictions, how many others are remembered, and the parked labels."""
+        table, parked = self._predictions, self._parked
+        pending = self._taken(table.up_to(LATEST, pending=True))
+        labels = parked.own["label"][parked.up_to(LATEST, pending=True)]
+        return pending, len(table.up_to(LATEST, pending=False)), labels
+
+    def _taken(self, rows: Ints) -> tuple[Marks, Columns]:
+        marks = Marks._make(column[rows] for column in self._marks())
+        return marks, {name: column[rows] for name, column in self._predictions.carried.items()}
 
     def dump(self) -> dict[str, Any]:
         return {"predictions": self._predictions.dump(), "parked": self._parked.dump()}

@@ -6,10 +6,14 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from ..accumulators.report import Report
 from ..core.accumulator import Accumulator
+from ..core.batch import Batch
 from ..core.errors import StreamMetricsError
 from ..formulas.intervals import Spread
+from .grouping import runs
 from .stored import all_settings, layers, parameters, takes_time
 
 
@@ -30,7 +34,6 @@ class Recent(Accumulator):
         self._template = template.empty()
         self._arguments = parameters(nested[-1])
         self._inner_settings = all_settings(template)
-        self._keeps_events = getattr(nested[-1], "KEEPS_EVENTS", False)
         self.FIGURES = template.FIGURES  # type: ignore[misc]
 
     @abstractmethod
@@ -48,9 +51,30 @@ class Recent(Accumulator):
         return self.current().spreads()
 
     def report(self) -> Report:
+        """The report of the recent events."""
         report: Report = self.current().report()
         report.title += f", {self._described()}"
         return report
+
+    @abstractmethod
+    def check_counts(self, *columns: Any, **options: Any) -> Batch:
+        """`check`, for what `update_counts` takes."""
+
+    def update_counts(self, *columns: Any, **options: Any) -> None:
+        """Count pre-aggregated rows, as the template does."""
+        with self._lock:
+            self.add(self.check_counts(*columns, **options))
+
+    def _add_weighted(self, state: Any, batch: Batch) -> None:
+        """Pre-aggregated rows take no weights, so those of one weight are counted and scaled."""
+        if batch.trials is None or batch.weights is None:
+            return state.add(batch)
+        weights, codes = np.unique(batch.weights, return_inverse=True)
+        for code, rows in runs(codes):
+            part = self._template.empty()
+            part.add(batch.take(rows)._replace(weights=None))
+            part.scale(weights[code])
+            state._merge(part)
 
     def limit_bins(self, max_bins: int) -> None:
         with self._lock:

@@ -10,10 +10,13 @@ import numpy as np
 
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
-from ..core.checks import as_weight
+from ..core.checks import as_weight, as_weights
+from ..core.columns import check_lengths
 from ..core.errors import MergeError, StreamMetricsError
 from .recent import Recent
+from .slice_keys import is_one_value
 from .stored import Columns, as_given, as_stored, one_row, packed, unpacked
+from .wrapper import retuned
 
 MOST_SIZE = 2**31
 _UNCHANGING = frozenset((bool, int, float, str, type(None), np.float64, np.float32, np.int64))
@@ -57,7 +60,12 @@ class Rolling(Recent):
         # Appending is atomic, so `update` needs no lock. Only the lock's holder removes.
         self._singles: list[tuple[Any, ...]] = []
         self._most_singles = 2 * self._size + 1024
-        self._checker = self._template.empty()  # refuses what the template would, as it arrives
+        self._checker: Any = self._template.empty()  # refuses what the template would, at once
+        self._keeps_events = "max_events" in self._inner_settings
+        if self._keeps_events and 6 * self._size + 4096 > self._inner_settings["max_events"]:
+            raise StreamMetricsError(
+                f"A size of {size:,} needs max_events of at least {6 * self._size + 4096:,}."
+            )
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -87,7 +95,7 @@ class Rolling(Recent):
             with self._lock:
                 del singles[: max(len(singles) - self._size, 0)]
                 if self._keeps_events:
-                    self._checker = self.current()
+                    self._flush()
 
     def _flush(self) -> None:
         """Turn the single events into columns. The caller holds the lock."""
@@ -104,21 +112,33 @@ class Rolling(Recent):
                 part[name] = as_stored(list(values), name, len(values), self._inner_settings)
             self._append(part)
         del self._singles[:waiting]
+        if self._keeps_events and self._checker.count > self._most_singles:
+            self._checker = self._counted()
 
     def check(self, *columns: Any, **options: Any) -> Batch:
         batch = self._checker.check(*columns, **options)
-        given = dict(zip(self._arguments, columns, strict=False)) | options
+        return self._stored(batch, dict(zip(self._arguments, columns, strict=False)) | options)
+
+    def check_counts(self, *columns: Any, **options: Any) -> Batch:
+        batch = self._checker.check_counts(*columns, **options)
+        given = {"positives": batch.columns[0], "y_score": batch.columns[1]}
+        if "key" in options:
+            is_one_row = is_one_value(columns[0] if columns else options["positives"])
+            given["key"] = [options["key"]] if is_one_row else options["key"]
+        return self._stored(batch, given)
+
+    def _stored(self, batch: Batch, given: dict[str, Any]) -> Batch:
         stored = {
             name: as_stored(values, name, batch.size, self._inner_settings)
             for name, values in given.items()
             if name == "key" or (values is not None and name != "sample_weight")
         }
         context = (tuple(stored), batch.take(slice(0, 0)))
-        return Batch(tuple(stored.values()), batch.weights, batch.skipped, None, context)
+        return Batch(tuple(stored.values()), batch.weights, batch.skipped, batch.trials, context)
 
     def add(self, batch: Batch) -> None:
         names, no_rows = batch.context
-        last = batch.take(slice(-self._size, None))
+        last = batch.take(slice(-self._size, None)) if batch.trials is None else self._trials(batch)
         part = {name: column.copy() for name, column in zip(names, last.columns, strict=True)}
         if last.weights is not None:
             part["sample_weight"] = last.weights.astype(np.float64)
@@ -126,6 +146,21 @@ class Rolling(Recent):
             self._checker.add(no_rows)  # so that it learns the labels
             self._flush()
             self._append(part)
+
+    def _trials(self, batch: Batch) -> Batch:
+        """The last events of pre-aggregated rows. Each row's positives are spread evenly in it."""
+        trials: Any = batch.trials
+        trials = trials if batch.skipped is None else np.where(batch.skipped, 1.0, trials)
+        ends = trials.cumsum()
+        total = ends[-1] if len(ends) else 0.0
+        events = np.arange(max(total - self._size, 0.0), total)
+        rows = ends.searchsorted(events, "right")
+        last, to_come = batch.take(rows), ends[rows] - events
+        rate = last.columns[0] / trials[rows]
+        hits = np.rint(to_come * rate) - np.rint((to_come - 1.0) * rate)
+        if last.skipped is not None:
+            hits[last.skipped] = np.nan
+        return last._replace(columns=(hits, *last.columns[1:]))
 
     def _append(self, part: Columns) -> None:
         parts = self._parts
@@ -145,12 +180,27 @@ class Rolling(Recent):
 
     def current(self) -> Any:
         """A state like the template that holds the last `size` events. It is yours to keep."""
-        state = self._template.empty()
         with self._lock:
             self._flush()
-            for part in self._parts:
-                state.update_many(**as_given(part))
+            return self._counted()
+
+    def _counted(self) -> Any:
+        state: Any = self._template.empty()
+        for part in map(as_given, self._parts):
+            if "positives" not in part:
+                state.update_many(**part)
+                continue
+            weights = part.pop("sample_weight", None)
+            batch = state.check_counts(**part, trials=np.ones(len(part["positives"])))
+            self._add_weighted(state, batch._replace(weights=as_weights(weights)))
         return state
+
+    def with_threshold(self, threshold: float) -> Self:
+        """A copy at another threshold, which is exact since the events are kept."""
+        twin = type(self)(retuned(self._template, threshold), self._size)
+        with self._lock:
+            twin._merge(self)
+        return twin
 
     def _described(self) -> str:
         return f"last {self._size:,} events"
@@ -176,6 +226,7 @@ class Rolling(Recent):
 
     def _refill(self, parts: list[Columns]) -> None:
         for part in parts:
+            check_lengths(**part)
             self._append(part)
         self._checker = self.current()
 

@@ -39,7 +39,7 @@ def key_name(key: Hashable) -> str:
     """A key as people read it."""
     if isinstance(key, tuple):
         return " / ".join(map(key_name, key))
-    return "(missing)" if key is None else str(key)
+    return "(missing)" if key is None else str(key).encode(errors="backslashreplace").decode()
 
 
 def is_one_value(value: Any) -> bool:

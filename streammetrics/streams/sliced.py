@@ -26,7 +26,7 @@ from .slice_keys import (
     numbered_keys,
     one_key,
 )
-from .wrapper import ABSENT, Wrapper
+from .wrapper import ABSENT, Wrapper, check_part
 
 OVERFLOW_CELL = 0
 CROWD_TO_PACK = 4096  # slices by windows; fewer take too little memory to be worth packing
@@ -65,6 +65,8 @@ class Sliced(Wrapper):
             raise StreamMetricsError(f"max_slices is {max_slices!r}; it must be a whole number.")
         self._max_slices = int(max_slices)
         self._by = (by,) if isinstance(by, str) else tuple(by) if by else None
+        if not all(isinstance(name, str) for name in self._by or ()):
+            raise StreamMetricsError(f"by is {by!r}; it must be a column's name, or several.")
         pinned = [pinned] if isinstance(pinned, str) else pinned
         self._pinned = frozenset(one_key(key, self._by) for key in pinned)
         self._plain_keys = frozenset() if self._by and len(self._by) > 1 else PLAIN_KEYS
@@ -250,7 +252,7 @@ class Sliced(Wrapper):
         """
         with self._lock:
             self._flush()
-            self._check_merge(self)
+            self._template._check_merge(self._template)
             keys = [key if isinstance(key, tuple) else (key,) for key in self._cell_of]
             width = len(self._by) if self._by else min(map(len, keys), default=None)
             places = [self._place(column, width) for column in columns or [None]]
@@ -336,14 +338,22 @@ class Sliced(Wrapper):
 
     def _restore(self, fields: dict[str, Any]) -> None:
         super()._restore(fields)
-        keys = fields["keys"]
-        self._admit(keys)
-        if len(self._cell_of) != len(keys):
-            raise ValueError("its slices do not match its keys")
+        keys = [one_key(key, self._by) for key in fields["keys"]]
         self._cell_of = {key: cell for cell, key in enumerate(keys, 1)}
+        if len(self._cell_of) != len(keys) or len(set(keys) - self._pinned) > self._max_slices:
+            raise ValueError("its slices do not match its keys")
+        self._fit(len(keys))
         self._incomplete = {keys[cell - 1] for cell in fields["incomplete"]}
         self._has_overflow = bool(fields["has_overflow"])
-        self._cells.restore(fields["cells"])
+        self._cells.restore(fields["cells"], len(keys) + 1, self._new_part)
+        if self._binary is None:
+            for state in self._cells.states:
+                check_part(state, self._total)
+        elif sum(self._cells.counts()) != self._total.count:
+            raise ValueError("its slices do not add up to its total")
+
+    def _retune(self, threshold: float) -> None:
+        self._cells.retune(threshold, self._template)
 
 
 def _with_keys(batch: Batch, keys: Coded) -> Batch:

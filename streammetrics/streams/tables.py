@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import itertools
 import math
 from collections.abc import Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -53,6 +54,8 @@ def _figures_row(state: Any, intervals: bool) -> Row:
     row = {"count": state.count, "skipped": state.skipped, **state.figures()}
     if hasattr(state, "roc_auc_bounds"):
         row["roc_auc_bounds"] = state.roc_auc_bounds()
+    if getattr(state, "threshold_is_approximate", False):
+        row["threshold_used"] = state.threshold_used
     if intervals:
         row["intervals"] = state.intervals()
     return row
@@ -163,7 +166,12 @@ def _bounds_note(rows: list[Row], part: str) -> Iterator[str]:
     if widest > 0.01:
         yield (
             f"Scores share bins, so a {part}'s AUC may be up to {widest:.3f} from the exact one. "
-            f"More bins ({part}_bins and max_bins) narrow this."
+            f"More bins, or fewer {part}s, narrow this."
+        )
+    if moved := sum("threshold_used" in row for row in rows):
+        yield (
+            f"In {moved:,} of the {part}s the threshold falls inside a bin, so their confusion "
+            "figures are those of the bin's nearer edge."
         )
 
 
@@ -193,7 +201,7 @@ def windowed_report(windowed: Windowed) -> Report:
     if any(row["provisional"] for row in rows):
         report.notes.append("Windows marked * are provisional: some of their labels may yet come.")
     if any(_is_cut_short(row) for row in rows):
-        report.notes.append(f"Each window lists its {most:,} largest slices; to_frame gives all.")
+        report.notes.append(f"Each window lists its {most:,} largest slices.")
     report.notes += _bounds_note(rows, "window")
     return report
 
@@ -227,9 +235,11 @@ def as_frame(rows: list[Row], by: tuple[str, ...] | None, library: str) -> Any:
     if library not in ("pandas", "polars", "pyarrow"):
         raise StreamMetricsError(f"library is {library!r}, not 'pandas', 'polars' or 'pyarrow'.")
     flat = list(_flat(rows, by))
-    columns = {name: [row.get(name) for row in flat] for name in (flat[0] if flat else ())}
+    names = dict.fromkeys(itertools.chain.from_iterable(flat))
+    columns = {name: [row.get(name) for row in flat] for name in names}
     for name in by or ("key",):  # a column has one type
-        if len({type(key) for key in columns.get(name, ()) if key is not None}) > 1:
-            columns[name] = [None if key is None else str(key) for key in columns[name]]
+        keys = [key for key in columns.get(name, ()) if key is not None]
+        if len(set(map(type, keys))) > 1 or (keys and isinstance(keys[0], str)):
+            columns[name] = [None if key is None else key_name(key) for key in columns[name]]
     module = importlib.import_module(library)
     return module.table(columns) if library == "pyarrow" else module.DataFrame(columns)

@@ -12,21 +12,22 @@ import numpy as np
 
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
+from ..core.codec import saved_count
 from ..core.columns import check_lengths
 from ..core.errors import StreamMetricsError
 from ..core.layout import Ints
-from .clock import FOREVER, NEVER, WITNESSES, EventClock, default_leap
+from .clock import FOREVER, NEVER, WITNESSES, EventClock, default_leap, saved_clock, saved_time
 from .grouping import runs
-from .slice_keys import is_one_value
-from .times import MISSING, MOST_SECONDS, duration, instant, instants, spelt
-from .wrapper import ABSENT, Wrapper, with_times
+from .stored import event_times
+from .times import LATEST, MISSING, MOST_SECONDS, duration, instant, spelt
+from .wrapper import ABSENT, Wrapper, check_part, with_times
 
 MOST_PANES = 1_000_000
 MOST_PANES_IN_WINDOW = 100_000
 MOST_PANES_AHEAD = 1024  # of events that are set aside
 BUSY_PANES = 3  # kept ready for events; the others rest
-_OPTIONAL = ("_settled", "_handed")
-_MARKS = ("_late", "_lost_ahead", "_reach", "_horizon", "_dropped", *_OPTIONAL)
+_COUNTS, _OPTIONAL = ("_late", "_lost_ahead"), ("_settled", "_handed")
+_MARKS = (*_COUNTS, "_reach", "_horizon", "_dropped", *_OPTIONAL)
 
 
 class TimedEvents(Wrapper):
@@ -131,10 +132,7 @@ class TimedEvents(Wrapper):
                 )
 
     def _tag(self, batch: Batch, own: Any) -> Batch:
-        if is_one_value(own):
-            times = np.full(batch.size, instant(own, "time", self._missing))
-        else:
-            times = instants(own, "time", self._missing)
+        times = event_times(own, batch.size, self._missing)
         check_lengths(y_true=batch.columns[0], time=times)
         self._check_room(times)
         return with_times(batch, times)
@@ -348,13 +346,20 @@ class TimedEvents(Wrapper):
     def _restore(self, fields: dict[str, Any]) -> None:
         super()._restore(fields)
         for name in _MARKS:
-            mark = fields[name[1:]]
-            setattr(self, name, None if mark is None and name in _OPTIONAL else int(mark))
-        self._clock.restore(fields["clock"])
-        self._open([int(pane) for pane, _ in fields["panes"]])
+            mark, read = fields[name[1:]], saved_count if name in _COUNTS else saved_time
+            setattr(self, name, None if mark is None and name in _OPTIONAL else read(mark))
+        self._clock.restore(saved_clock(fields["clock"]))
+        self._fit(0 if self._retention else len(fields["panes"]))
+        # Each pane is made only once its fields are at hand, so that few bytes claim little memory.
         for pane, dumped in fields["panes"]:
+            if not self._open([saved_time(pane)]) or abs(pane * self._pane) > 2 * LATEST:
+                raise ValueError("a window is there twice, or off the calendar")
             self._panes[pane]._restore(dumped)
+            check_part(self._panes[pane], self._total)
             self._was_busy(pane)
+
+    def _retune(self, threshold: float) -> None:
+        self._panes = {pane: each.with_threshold(threshold) for pane, each in self._panes.items()}
 
 
 def _events_in(batch: Batch) -> int:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..core.checks import first, missing_error
-from ..core.columns import as_array, as_arrow, as_column, factorize, is_missing, scalar
+from ..core.columns import FEW_VALUES, as_array, as_arrow, as_column, factorize, is_missing, scalar
 from ..core.errors import InputError, StreamMetricsError
 from ..core.layout import Ints
 
@@ -72,8 +72,8 @@ def duration(value: Any, name: str = "The duration") -> int:
         )
     if not 0 <= length <= LATEST:
         raise StreamMetricsError(
-            f'{name} is {value!r}, not a length of time. Write it like "30s", "5m", "1h30m", "7d" '
-            'or "2w", or pass a timedelta or seconds. Months and years have no fixed length.'
+            f'{name} is {value!r:.80}, not a length of time. Write it like "30s", "5m", "1h30m", '
+            '"7d" or "2w", or pass a timedelta or seconds. Months and years have no fixed length.'
         )
     return round(length)
 
@@ -110,8 +110,11 @@ def _from_text(text: str, field: str, position: int | None) -> datetime | float 
         raise InputError(field, text, "not an ISO 8601 time", position, remedy) from None
 
 
-def _from_datetime(time: datetime) -> int:
-    return (time - (_NAIVE_EPOCH if time.tzinfo is None else EPOCH)) // _MICROSECOND
+def _from_datetime(time: datetime, field: str, position: int | None) -> int:
+    since = (time - (_NAIVE_EPOCH if time.utcoffset() is None else EPOCH)) // _MICROSECOND
+    if not EARLIEST <= since <= LATEST:  # its zone has carried it over the end
+        raise InputError(field, time.isoformat(), _OFF_THE_CALENDAR, position)
+    return since
 
 
 def _is_off_the_calendar(times: Any) -> Any:
@@ -135,7 +138,7 @@ def instant(
     if (kind is float or kind is int) and -MOST_SECONDS < value < MOST_SECONDS:
         return round(value * SECOND)
     if kind is datetime:
-        return _from_datetime(value)
+        return _from_datetime(value, field, position)
     if isinstance(value, str):
         value = _from_text(value, field, position)
     elif kind is np.datetime64:
@@ -144,17 +147,23 @@ def instant(
         value = value.astype("M8[us]").item()
     else:
         value = scalar(value)
+    if isinstance(value, date) and not isinstance(value, datetime):
+        value = datetime(value.year, value.month, value.day)
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if not (
+        is_number
+        or isinstance(value, datetime)
+        or value is None
+        or type(value).__name__ == "NAType"
+    ):
+        remedy = "Pass a datetime, ISO text, or seconds since 1970."
+        raise InputError(field, value, "not a time", position, remedy)
     if is_missing(value):
         if missing == "error":
             raise missing_error(field, position)
         return MISSING
-    if isinstance(value, datetime):
-        return _from_datetime(value)
-    if isinstance(value, date):
-        return _from_datetime(datetime(value.year, value.month, value.day))
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        remedy = "Pass a datetime, ISO text, or seconds since 1970."
-        raise InputError(field, value, "not a time", position, remedy)
+    if not is_number:
+        return _from_datetime(value, field, position)
     if not (scale := _SCALES[bisect_right(_EDGES, abs(value))]):
         raise _unit_error(field, value, position)
     return round(value * (scale // 1000)) if scale > 1 else int(value) // 1000
@@ -194,12 +203,23 @@ def _from_arrow(array: Any) -> np.ndarray | None:
     elif "string" in str(array.type) and not pa.types.is_dictionary(array.type):
         for zone in ("UTC", None):
             with contextlib.suppress(pa.ArrowException):
+                array[:64].cast(pa.timestamp("us", zone))  # a cast that fails is slow in each row
                 return _from_arrow(array.cast(pa.timestamp("us", zone)))
     if not pa.types.is_timestamp(array.type):
         return None
     ticks = array.cast(pa.int64())
     ticks = ticks.fill_null(MISSING) if ticks.null_count else ticks
     return as_array(ticks, "time").view(f"M8[{array.type.unit}]")
+
+
+def _through_arrow(column: np.ndarray) -> np.ndarray:
+    """ISO text as NumPy times. Any other column comes back as it is."""
+    import pyarrow as pa
+
+    with contextlib.suppress(pa.ArrowException, TypeError, UnicodeError):
+        if isinstance(column[0], str) and (times := _from_arrow(pa.array(column))) is not None:
+            return times
+    return column
 
 
 def _from_objects(values: Any, field: str) -> Ints:
@@ -226,6 +246,8 @@ def instants(values: Any, field: str = "time", missing: str = "error") -> Ints:
     column = None if arrow is None else _from_arrow(arrow)
     if column is None:
         column = as_column(values, field)
+        if arrow is None and len(column) > FEW_VALUES and column.dtype.kind in "OU":
+            column = _through_arrow(column)
     if not len(column):
         return np.empty(0, np.int64)
     if column.dtype.kind == "M":

@@ -10,15 +10,17 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ..accumulators.binary import BinaryMetrics
-from ..accumulators.scored import _as_floats
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.checks import MOST_WEIGHT
+from ..core.columns import as_floats
 from ..core.errors import StreamMetricsError
+from ..core.figures import NotApplicableError
 from ..core.layout import Ints
 from ..core.state import MOST_BINS, check_max_bins
 from ..formulas.intervals import Spread
 from .slice_keys import is_one_value
+from .stored import layers
 from .times import MISSING
 
 FEWEST_BINS = 256
@@ -29,9 +31,24 @@ ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "<required>"})()
 
 def innermost(state: Any) -> Any:
     """The plain accumulator inside a nest of templates."""
-    while "template" in (settings := state.settings):
-        state = settings["template"]
-    return state
+    return layers(state)[-1]
+
+
+def retuned(state: Any, threshold: float) -> Any:
+    """The state's `with_threshold`, or a refusal if it has none."""
+    if not hasattr(state, "with_threshold"):
+        raise NotApplicableError(f"A {type(state).__name__} has no threshold to change.")
+    return state.with_threshold(threshold)
+
+
+def check_part(part: Any, total: Any) -> None:
+    """Parts are merged unchecked, so a saved one must be such as its total could hold."""
+    while isinstance(part, Wrapper):
+        total, part = total._total, part._total
+    if not hasattr(part, "current"):  # else the total may have let its events go
+        if part.count > total.count or part.skipped > total.skipped:
+            raise ValueError("a part has more events than the total")
+        total._check_merge(part.empty() if "max_events" in part.settings else part)
 
 
 def with_times(batch: Batch, times: Ints) -> Batch:
@@ -56,17 +73,14 @@ class Wrapper(Accumulator):
             raise StreamMetricsError(
                 f"The template is {template!r}; it must be an accumulator, like BinaryMetrics()."
             )
-        inner = template
-        while isinstance(inner, Wrapper):
-            if inner.OWN == self.OWN:
-                raise StreamMetricsError(
-                    f"A {type(self).__name__} cannot hold another, since both would take "
-                    f"{self.OWN}=. For several slice columns, pass a tuple as the key."
-                )
-            inner = inner._template
+        if any(isinstance(inner, Wrapper) and inner.OWN == self.OWN for inner in layers(template)):
+            raise StreamMetricsError(
+                f"A {type(self).__name__} cannot hold another, since both would take "
+                f"{self.OWN}=. For several slice columns, pass a tuple as the key."
+            )
         self._template: Any = template.empty()  # never changed in place
         self._total: Any = template.empty()
-        settings = innermost(inner).settings
+        settings = innermost(template).settings
         self._missing = settings.get("missing", "error")
         self._max_bins = self._part_bins = settings.get("max_bins", MOST_BINS)
         self._fixed_bins = None if part_bins is None else check_max_bins(part_bins)
@@ -100,6 +114,10 @@ class Wrapper(Accumulator):
     def _thin_parts(self) -> None:
         """Bring every part down to `_part_bins`."""
 
+    @abstractmethod
+    def _retune(self, threshold: float) -> None:
+        """Move every part to another threshold. The template still has the old one."""
+
     def _find_binary(self) -> Any:
         """The total of everything, if events can wait: it checks them on their way in."""
         return self._total if type(self._total) is BinaryMetrics else None
@@ -127,6 +145,18 @@ class Wrapper(Accumulator):
         with self._lock:
             self._flush()
             return self._total.figures(names)
+
+    def with_threshold(self, threshold: float) -> Self:
+        """A copy in which the total and every part are at another threshold.
+
+        Where that falls inside a bin, a part is cut at the bin's nearer edge, and says so.
+        """
+        twin = self.copy()
+        template = retuned(twin._template, threshold)
+        twin._retune(threshold)
+        twin._template, twin._total = template, twin._total.with_threshold(threshold)
+        twin._binary = twin._find_binary()
+        return twin
 
     def spreads(self) -> dict[str, Spread]:
         with self._lock:
@@ -211,15 +241,15 @@ class Wrapper(Accumulator):
             fields = [self._waiting[field:end:FIELDS] for field in range(FIELDS)]
             del self._waiting[:end]
             labels, scores, weights, keys, times = fields
-            columns = np.frombuffer(bytearray(labels), np.uint8), _as_floats(scores)
+            columns = np.frombuffer(bytearray(labels), np.uint8), as_floats(scores)
             skipped = np.isnan(columns[1])
             batch = Batch(
                 columns,
-                None if weights.count(1.0) == len(weights) else _as_floats(weights),
+                None if weights.count(1.0) == len(weights) else as_floats(weights),
                 skipped if skipped.any() else None,
                 context=self._binary._labels,
             )
-            self._add(self._tag_waiting(batch, keys, np.rint(_as_floats(times)).astype(np.int64)))
+            self._add(self._tag_waiting(batch, keys, np.rint(as_floats(times)).astype(np.int64)))
 
     def _rest(self) -> None:
         """Few events are expected from now on, so memory matters more than speed."""

@@ -224,13 +224,34 @@ def test_a_replay_after_a_restart_counts_once():
 
 def test_events_beyond_the_lateness_are_counted_and_explained():
     join = clicks()
-    join.add_predictions(list("abcd"), [0.5] * 4, time=[0, *[99 * MINUTE] * 3])
+    join.add_predictions(list("az"), [0.5] * 2, time=[0, 0])
+    join.add_predictions(list("bcd"), [0.5] * 3, time=99 * MINUTE)
     join.advance(200 * MINUTE)
     join.add_prediction("a", 0.5, time=0)
     join.add_label("b", 1, time=100 * MINUTE)
-    assert join.sink.count == 4
+    assert join.sink.count == 5
     assert (join.counts["stale_predictions"], join.counts["missed_labels"]) == (1, 1)
     assert sum("longer lateness" in note for note in join.report().notes) == 2
+
+
+@pytest.mark.parametrize("order", ["newest first", "shuffled"])
+def test_predictions_in_any_order_meet_the_labels_that_came_before_them(order):
+    join, ids = clicks(), np.arange(600)
+    join.add_labels(ids[::3], 1, time=(ids[::3] + 5) * MINUTE)
+    ids = ids[::-1] if order == "newest first" else np.random.default_rng(0).permutation(ids)
+    for part in ids.reshape(6, -1):
+        join.add_predictions(part, np.full(100, 0.9), time=part * MINUTE)
+    join.advance(700 * MINUTE)
+    assert join.sink.confusion_matrix().tolist() == [[0, 400], [0, 200]]
+
+
+def test_labels_that_come_newest_first_make_no_false_negatives():
+    join, ids = clicks(), np.arange(600)
+    join.add_predictions(ids, np.full(600, 0.9), time=ids * MINUTE)
+    for part in ids[::-3].reshape(4, -1):
+        join.add_labels(part, 1, time=(part + 5) * MINUTE)
+    join.advance(700 * MINUTE)
+    assert join.sink.confusion_matrix().tolist() == [[0, 400], [0, 200]]
 
 
 def test_a_full_join_refuses_whole_batches_and_recovers():
