@@ -42,13 +42,13 @@ def retuned(state: Any, threshold: float) -> Any:
 
 
 def check_part(part: Any, total: Any) -> None:
-    """Parts are merged unchecked, so a saved one must be such as its total could hold."""
+    """Parts are merged unchecked, so a saved one must agree with its total on labels."""
     while isinstance(part, Wrapper):
         total, part = total._total, part._total
-    if not hasattr(part, "current"):  # else the total may have let its events go
-        if part.count > total.count or part.skipped > total.skipped:
-            raise ValueError("a part has more events than the total")
-        total._check_merge(part.empty() if "max_events" in part.settings else part)
+    if hasattr(part, "_pooled"):  # the events of a `GroupedAUC` must not count twice to its limit
+        total, part = total._pooled, part._pooled
+    if not hasattr(part, "current"):  # a `Rolling` does not merge
+        total._check_merge(part)
 
 
 def with_times(batch: Batch, times: Ints) -> Batch:
