@@ -138,6 +138,13 @@ def _measure(state: State, raw_scores: Floats, scores: Floats, keys: Ints) -> No
             keys[i] = key_of_probability(scores[i])
 
 
+@kernel()
+def keys_of(state: State, raw_scores: Floats) -> Ints:
+    keys = np.empty(len(raw_scores), np.int64)
+    _measure(state, raw_scores, np.empty(len(keys)), keys)
+    return keys
+
+
 @step()
 def _add_losses(
     state: State, labels: np.ndarray, scores: Floats, weights: Floats, meaning: int, sign: int
@@ -170,17 +177,21 @@ def _scatter(
     ints, order, index = views(state)
     shift, slot_bits = ints[at.SHIFT], ints[at.SLOT_BITS]
     keeps_squares = ints[at.ROW_WIDTH] == at.WEIGHTED_ROW
+    first, end = uint64(start), uint64(len(keys))
+    rows, offsets = carray(stack(BLOCK, np.uint32), BLOCK), carray(stack(BLOCK, np.float64), BLOCK)
+    for i in range(first, end):  # the arithmetic, in a loop that vectorises
+        rows[i] = slot_of(keys[i], shift, slot_bits)
+        offsets[i] = weights[i] * offset_of(keys[i], shift)
     # Looking rows up apart from adding to them lets the cache misses of many events overlap.
-    rows = carray(stack(BLOCK, np.uint32), len(keys))
-    for i in range(uint64(start), uint64(len(keys))):
-        rows[i] = index[slot_of(keys[i], shift, slot_bits)]
+    for i in range(first, end):
+        rows[i] = index[rows[i]]
         prefetch(ints, rows[i])
-    for i in range(uint64(start), uint64(len(keys))):
-        key, weight = keys[i], weights[i]
+    bin_width = uint64(1) << uint64(shift & 63)
+    for i in range(first, end):
+        key, weight, row = keys[i], weights[i], uint64(rows[i])
         if meaning != at.UNWEIGHTED and weight == 0.0:
             continue
-        row = uint64(rows[i])
-        if (not row) | ((ints[row] ^ key) >> (shift & 63) != 0):
+        if not row or uint64(ints[row] ^ key) >= bin_width:
             row = uint64(claim_row(ints, order, index, key, key))
             if not row:
                 return int64(i)
@@ -188,7 +199,7 @@ def _scatter(
         ints[row + uint64(at.HIGH)] = max(ints[row + uint64(at.HIGH)], key)
         row += uint64(labels[i])
         state[row + uint64(at.WEIGHT)] += weight
-        state[row + uint64(at.OFFSETS)] += weight * offset_of(key, shift)
+        state[row + uint64(at.OFFSETS)] += offsets[i]
         if keeps_squares:
             state[row + uint64(at.SQUARES)] += weight * weight if meaning == at.SAMPLED else weight
     return len(keys)

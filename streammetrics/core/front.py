@@ -21,17 +21,20 @@ LOW, SPAN, TALLY = 0, 1, 2
 COUNT_SHIFT = 41
 # Within these two limits, neither half of a tally overflows between drains.
 MOST_EVENTS, MOST_SHIFT = 1 << 21, 52
+SHIFT, HELD = -2, -1  # the cache's last words
+# Until a bin has had about a hundred events, whether the next one widens it cannot be predicted.
+YOUNG = 1 << 20
 NO_FRONT = np.empty(0, np.int64)
 
 
 def new_front(shift: int) -> Ints:
-    """An empty cache for bins of this shift, which it keeps in its last word."""
+    """An empty cache for bins of this shift."""
     if not 0 < shift <= MOST_SHIFT:
         return NO_FRONT
-    words = ENTRIES * ENTRY_WORDS + 1
+    words = ENTRIES * ENTRY_WORDS + 2
     space = np.zeros(words + ENTRY_WORDS, np.int64)
     front = space[-space.ctypes.data // 8 % ENTRY_WORDS :][:words]  # no entry spans two cache lines
-    front[-1] = shift
+    front[SHIFT] = shift
     return front
 
 
@@ -43,7 +46,8 @@ def hold(
 
     This loop leaves main memory idle, so it also fetches what follows `y_true` and `y_score`.
     """
-    shift = front[len(front) - 1] & 63
+    shift, is_young = front[SHIFT] & 63, front[HELD] < YOUNG
+    front[HELD] += len(keys)
     tallies = carray(stack(BLOCK, np.uint64), len(keys))
     increments = carray(stack(BLOCK, np.int64), len(keys))
     for i in range(len(keys)):  # the arithmetic, in a loop that vectorises
@@ -55,10 +59,11 @@ def hold(
     for i in range(len(keys)):
         key, tally = keys[i], tallies[i]
         entry = tally & uint64(-ENTRY_WORDS)
-        prefetch(y_true, BLOCK + i)
-        prefetch(y_score, BLOCK + i)
+        if not i & 7:  # once for each cache line
+            prefetch(y_true, BLOCK + i)
+            prefetch(y_score, BLOCK + i)
         low, span = front[entry], front[entry + uint64(SPAN)]
-        if uint64(key - low) >= uint64(span):
+        if is_young or uint64(key - low) >= uint64(span):
             if not span:
                 low = key
             elif (low ^ key) >> shift:
@@ -83,7 +88,7 @@ def _move(state: State, front: Ints, start: int) -> int:
         row = claim_row(ints, order, index, low, low + front[entry + SPAN] - 1)
         if not row:
             return slot
-        moved = offset_of(low, ints[at.SHIFT]) - offset_of(low, front[len(front) - 1])
+        moved = offset_of(low, ints[at.SHIFT]) - offset_of(low, front[SHIFT])
         for label in range(2):
             count = front[entry + TALLY + label] >> COUNT_SHIFT
             offsets = front[entry + TALLY + label] - (count << COUNT_SHIFT)

@@ -198,25 +198,30 @@ def _most_rows(ints: Ints) -> int:
 
 
 @kernel()
+def fitting_shift(rising_keys: Ints, max_bins: int) -> int:
+    """Two neighbours fall into one bin as soon as the shift passes their highest differing bit."""
+    joined_at = np.zeros(65, np.int64)
+    for i in range(1, len(rising_keys)):
+        joined_at[64 - leading_zeros(rising_keys[i] ^ rising_keys[i - 1])] += 1
+    shift, bins = 0, len(rising_keys) - joined_at[0]
+    while bins > max_bins:
+        shift += 1
+        bins -= joined_at[shift]
+    return shift
+
+
+@kernel()
 def fitted(state: State) -> State:
     """Sorted, and at the smallest shift at which the occupied bins fit MAX_BINS."""
     _sort(state)
     ints, order, _ = views(state)
     if ints[at.SIZE] <= ints[at.MAX_BINS]:
         return state
-    # Two neighbours fall into one bin as soon as the shift passes their highest differing bit.
-    joined_at = np.zeros(65, np.int64)
-    bins = previous = 0
+    keys, bins = np.empty(ints[at.SIZE], np.int64), 0
     for position in range(ints[at.SIZE]):
-        row = int64(order[position])
-        if is_occupied(state, row):
-            if bins:
-                joined_at[64 - leading_zeros(ints[row] ^ previous)] += 1
-            bins, previous = bins + 1, ints[row]
-    shift = ints[at.SHIFT]
-    while bins > ints[at.MAX_BINS]:
-        shift += 1
-        bins -= joined_at[shift]
+        keys[bins] = ints[order[position]]
+        bins += is_occupied(state, int64(order[position]))
+    shift = max(ints[at.SHIFT], fitting_shift(keys[:bins], ints[at.MAX_BINS]))
     return rebuilt(state, min(ints[at.CAPACITY], _most_rows(ints)), ints[at.ROW_WIDTH], shift)
 
 
@@ -260,6 +265,12 @@ def merged(state: State, other: State) -> State:
         add_to_sum(state, field, other[field + at.SUM_COUNT])
     row_width = max(ints[at.ROW_WIDTH], theirs[at.ROW_WIDTH])
     shift = max(ints[at.SHIFT], theirs[at.SHIFT])
+    ours = (ints[at.MAX_BINS], row_width, shift)
+    if not ints[at.SIZE] and ours == (theirs[at.MAX_BINS], theirs[at.ROW_WIDTH], theirs[at.SHIFT]):
+        twin = other.copy()  # far quicker than hashing each row
+        for word in range(at.SCORE_TYPE, at.HEADER):
+            twin.view(np.int64)[word] = ints[word]
+        return twin
     if row_width != ints[at.ROW_WIDTH] or shift != ints[at.SHIFT]:
         state = rebuilt(state, ints[at.CAPACITY], row_width, shift)
     done = _pour(state, other, int64(0))
@@ -285,6 +296,18 @@ def scaled(state: State, factor: float) -> State:
     return state
 
 
+@step(forceinline=True)
+def place_of(state: State, ints: Ints, row: int, label: int) -> float:
+    """Where the mean score of a row's class lies from its lowest score, 0, to its highest, 1."""
+    low, weight = ints[row + at.LOW], state[row + at.WEIGHT + label]
+    unit = float(1 << at.OFFSET_SHIFT)
+    start = (low & ~(-1 << ints[at.SHIFT])) / unit - 0.5
+    width = (ints[row + at.HIGH] - low) / unit
+    place = (state[row + at.OFFSETS + label] - start * weight) / (width * weight)
+    # A bin only a few units wide says nothing about where its scores lie.
+    return min(max(place, 0.0), 1.0) if (width >= 4.0) & (weight > 0.0) else 0.5
+
+
 @kernel()
 def read_bins(state: State) -> Floats:
     """The columns of `formulas.bins.Bins`, from a fitted state."""
@@ -294,9 +317,7 @@ def read_bins(state: State) -> Floats:
         size += is_occupied(state, int64(order[position]))
     columns = np.empty((8, size))
     is_probability = ints[at.SCORE_TYPE] == at.PROBABILITY
-    within_bin, squares = ~(-1 << ints[at.SHIFT]), squares_field(ints)
-    unit = float(1 << at.OFFSET_SHIFT)
-    out = 0
+    squares, out = squares_field(ints), 0
     for position in range(ints[at.SIZE]):
         row = int64(order[position])
         if not is_occupied(state, row):
@@ -304,14 +325,9 @@ def read_bins(state: State) -> Floats:
         low, high = ints[row + at.LOW], ints[row + at.HIGH]
         columns[0, out] = score_of(low, is_probability)
         columns[1, out] = score_of(high, is_probability)
-        start, width = (low & within_bin) / unit - 0.5, (high - low) / unit
         for label in range(2):
-            weight = state[row + at.WEIGHT + label]
-            place = (state[row + at.OFFSETS + label] - start * weight) / (width * weight)
-            # A bin only a few units wide says nothing about where its scores lie.
-            known = (width >= 4.0) & (weight > 0.0)
-            columns[2 + label, out] = weight
-            columns[4 + label, out] = min(max(place, 0.0), 1.0) if known else 0.5
+            columns[2 + label, out] = state[row + at.WEIGHT + label]
+            columns[4 + label, out] = place_of(state, ints, row, label)
             columns[6 + label, out] = state[row + squares + label]
         out += 1
     return columns

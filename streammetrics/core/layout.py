@@ -40,4 +40,4 @@ PROBABILITY, LOGIT, RANK = range(3)
 # What the weights of a batch mean: nothing, a sampling weight, or a number of like events.
 UNWEIGHTED, SAMPLED, REPEATED = range(3)
 
-BLOCK = 512  # events that the main kernel takes through its steps together
+BLOCK = 1024  # events that the main kernel takes through its steps together

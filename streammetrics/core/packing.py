@@ -128,12 +128,10 @@ def unpack(template: State, data: np.ndarray) -> tuple[State, bool]:
     sound = True
     for field in range(at.NEGATIVE_COUNT, at.SKIPPED + 1):
         ints[field], position = _get_varint(data, position)
-        sound &= ints[field] >= 0
+        sound &= 0 <= ints[field] < 1 << 61
     for field in range(at.SUMS, at.SUMS + 2 * at.SUM_COUNT):
         flipped, position = _get_varint(data, position)
         ints[field] = _reversed_bytes(flipped)
-    for field in range(at.TN, at.TP + 1):
-        sound &= 0.0 <= state[field] <= MOST_TOTAL_WEIGHT
     is_probability = ints[at.SCORE_TYPE] == at.PROBABILITY
     above, highest = (-1, 2 * HALF) if is_probability else (~_FINITE, _FINITE - 1)
     current, within_bin = 0, ~(-1 << shift)
@@ -164,7 +162,26 @@ def unpack(template: State, data: np.ndarray) -> tuple[State, bool]:
                 bits |= top_bytes[field] << 56
                 state[row + at.WEIGHT + field] = float_from(bits)
                 sound &= 0 <= bits < _FINITE
-    return state, sound and position == len(data)
+    return state, sound and position == len(data) and _adds_up(state)
+
+
+@step()
+def _adds_up(state: State) -> bool:
+    """Whether events could have left these sums. Each bound also holds for a sum of states."""
+    ints, order, _ = views(state)
+    count = float(ints[at.NEGATIVE_COUNT] + ints[at.POSITIVE_COUNT])
+    most, in_cells, in_bins, sound = count * (MOST_TOTAL_WEIGHT / 2.0**62), 0.0, 0.0, True
+    for field in range(at.SUMS, at.SUMS + at.SUM_COUNT):
+        size, error = abs(state[field]), abs(state[field + at.SUM_COUNT])
+        sound &= field == at.LOSS or error - 1e-300 <= 1e-12 * size <= most * most
+    for field in range(at.TN, at.TP + 1):
+        sound &= state[field] >= 0.0
+        in_cells += state[field]
+    for row in order[: ints[at.SIZE]]:
+        in_bins += state[row + at.WEIGHT] + state[row + at.WEIGHT + 1]
+    if ints[at.ROW_WIDTH] == at.WEIGHTED_ROW:
+        return sound and in_cells <= most and in_bins <= most
+    return sound and abs(in_cells - count) + abs(in_bins - count) <= 1e-9 * count
 
 
 def packed(state: State) -> bytes:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from functools import reduce
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from . import layout as at
-from .absorb import absorb, absorb_through
+from .absorb import absorb, absorb_through, keys_of
 from .errors import StreamMetricsError
-from .front import MOST_EVENTS, NO_FRONT, drained, new_front
-from .histogram import fitted, merged
+from .front import MOST_EVENTS, NO_FRONT, SHIFT, drained, new_front
+from .histogram import fitted, fitting_shift, merged
 from .layout import State
 from .threads import EVENTS_PER_THREAD, in_parallel, parts_for
 
@@ -60,7 +61,15 @@ def plain(column: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
     """Contiguous and writable, copied if need be, so that a kernel is compiled only once."""
     if column.dtype == dtype and column.flags.carray:
         return column
-    return np.array(column, dtype=dtype, order="C")
+    if column.size < CHUNK // 4 or not _is_plain(column, dtype):
+        return np.array(column, dtype=dtype, order="C")
+    # pandas, Polars and Arrow lend their memory read-only. No kernel writes to its input.
+    as_writable = column.__array_interface__ | {"data": (column.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(owner=column, __array_interface__=as_writable))
+
+
+def _is_plain(column: np.ndarray, dtype: Any) -> bool:
+    return column.dtype == dtype and column.flags.c_contiguous and column.flags.aligned
 
 
 def add_events(
@@ -85,16 +94,20 @@ def add_long(
 
     With `limits`, the events are screened on the way. If any fails, none is added: False.
     """
+    least_shift = _least_shift(state, scores, weights)
+    columns = [(labels, labels.dtype), (scores, np.float64), (weights, np.float64)]
+    needs_copies = not all(column is None or _is_plain(column, to) for column, to in columns)
+    chunk_size = CHUNK if needs_copies else MOST_EVENTS
 
     def add_apart(span: slice) -> tuple[State, bool]:
         part, front = emptied(state), NO_FRONT
-        part.view(np.int64)[at.SHIFT] = state.view(np.int64)[at.SHIFT]
+        part.view(np.int64)[at.SHIFT] = least_shift
         for stretch in _stretches(span):
             shift = part.view(np.int64)[at.SHIFT]
-            if weights is None and not (len(front) and front[-1] == shift):
+            if weights is None and not (len(front) and front[SHIFT] == shift):
                 front = new_front(shift)
-            for start in range(stretch.start, stretch.stop, CHUNK):
-                chunk = slice(start, min(start + CHUNK, stretch.stop))
+            for start in range(stretch.start, stretch.stop, chunk_size):
+                chunk = slice(start, min(start + chunk_size, stretch.stop))
                 chunk_weights = NO_WEIGHTS if weights is None else plain(weights[chunk])
                 events = plain(labels[chunk], labels.dtype), plain(scores[chunk]), chunk_weights
                 part, sound = absorb_through(front, part, *events, meaning, limits)
@@ -107,12 +120,22 @@ def add_long(
     return (reduce(merged, (*parts, state)), True) if all(sound) else (state, False)
 
 
+def _least_shift(state: State, scores: np.ndarray, weights: np.ndarray | None) -> int:
+    """A shift that the state must reach, by a sample. It spares a table the work of finding it."""
+    ints, sample = state.view(np.int64), scores[:CHUNK]
+    if ints[at.SHIFT]:
+        return ints[at.SHIFT]
+    keys = keys_of(state, plain(sample if weights is None else sample[weights[:CHUNK] > 0]))
+    keys.sort()
+    return fitting_shift(keys, ints[at.MAX_BINS])
+
+
 def _stretches(span: slice) -> Iterator[slice]:
-    """They start short and grow, since the first events are the ones that settle the shift."""
-    start, length = span.start, CHUNK // 2
+    """The first is short, since the first events are the ones that settle the shift."""
+    start, length = span.start, 4 * CHUNK
     while start < span.stop:
         yield slice(start, min(start + length, span.stop))
-        start, length = start + length, min(4 * length, MOST_EVENTS)
+        start, length = start + length, min(8 * length, MOST_EVENTS)
 
 
 def entry_point(function: Any, *example: Any) -> Callable[..., Any]:

@@ -22,7 +22,9 @@ def thread_count() -> int:
 
 
 def parts_for(events: int) -> list[slice]:
-    parts = max(min(thread_count(), events // EVENTS_PER_THREAD), 1)
+    if events < 2 * EVENTS_PER_THREAD:
+        return [slice(0, events)]
+    parts = min(thread_count(), events // EVENTS_PER_THREAD)
     return [slice(*ends) for ends in pairwise(events * part // parts for part in range(parts + 1))]
 
 

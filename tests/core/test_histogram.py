@@ -70,6 +70,15 @@ def test_long_batches_on_several_threads_equal_short_ones(name, order, monkeypat
     assert long.log_loss() == pytest.approx(short.log_loss(), rel=1e-13)
 
 
+def test_weightless_events_do_not_coarsen_a_long_read_only_batch():
+    y, scores = SHAPES["balanced"].draw(np.random.default_rng(3), 600_000)
+    weights = np.where(np.arange(len(y)) % 100, 0.0, 2.0)
+    scores.flags.writeable = weights.flags.writeable = False
+    m = sm.BinaryMetrics()
+    m.update_many(y, scores, weights)
+    assert m.bins().low.tolist() == sorted(scores[::100])
+
+
 @pytest.mark.parametrize("events_per_score", [4, 10**3, 10**5])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_a_full_state_keeps_to_its_size(events_per_score, weighted):
