@@ -1,14 +1,38 @@
-"""Run every benchmark, or those named: python -m benchmarks [NAME...]"""
+"""Run every benchmark, or those named. With --save, put the figures in docs/benchmarks.md."""
 
+import argparse
 import importlib
+import subprocess
 import sys
 from pathlib import Path
 
-names = sys.argv[1:] or sorted(
+from benchmarks import page
+
+NAMES = sorted(
     path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py")
 )
-for name in names:
+
+
+def run(name, save):
     module = importlib.import_module(f"benchmarks.bench_{name}")
-    print(f"\n### {name}\n\n| path | measured | target | |\n|---|---|---|---|")
+    print(f"\n## {name}\n\n{page.TABLE_HEAD}")
+    rows = []
     for row in module.run():
         print(row, flush=True)
+        rows.append(row)
+    if save:
+        page.save(name, module.__doc__, rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
+    parser.add_argument("--save", action="store_true")
+    options = parser.parse_args()
+    if unknown := set(options.names).difference(NAMES):
+        parser.error(f"no benchmark is called {min(unknown)}; choose from {', '.join(NAMES)}")
+    if len(options.names) == 1:
+        run(options.names[0], options.save)
+    else:  # a process each, so that one's threads and memory do not weigh on the next
+        command = [sys.executable, "-m", "benchmarks", *["--save"] * options.save]
+        sys.exit(max(subprocess.call([*command, name]) for name in options.names or NAMES))

@@ -47,7 +47,8 @@ def rate(events, seconds):
 def versus(path, events, ours, peer, theirs, target=None):
     """A row for our time against a peer's; `target` is the ratio to reach."""
     ratio = theirs / ours
-    measured = f"**{ratio:.1f}x** {peer} ({rate(events, ours)} to {rate(events, theirs)})"
+    shown = f"{ratio:,.1f}" if ratio >= 1 else f"{ratio:.2g}"
+    measured = f"**{shown}x** {peer} ({rate(events, ours)} to {rate(events, theirs)})"
     if target is None:
         return Row(path, measured)
     return Row(path, measured, f"{target:g}x", ratio >= target)
