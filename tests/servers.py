@@ -106,12 +106,13 @@ class Kafka:
             admin.create_topics([NewTopic(topic, partitions)])[topic].result()
         return topic
 
-    def send(self, topic, events, partition=None):
-        """Deliver to one partition, or to each in turn."""
+    def send(self, topic, events, partition=None, stamps=None):
+        """Deliver to one partition, or to each in turn. `stamps` are in milliseconds."""
         count = len(self._producer.list_topics(topic, timeout=30).topics[topic].partitions)
         for i, event in enumerate(events):
+            chosen = i % count if partition is None else partition
             self._producer.produce(
-                topic, event, partition=i % count if partition is None else partition
+                topic, event, partition=chosen, timestamp=stamps[i] if stamps else 0
             )
             if i % 50_000 == 49_999:
                 self._producer.flush(30)
@@ -159,11 +160,12 @@ class Redis:
     def new_topic(self):
         return f"events-{uuid.uuid4().hex[:8]}"
 
-    def send(self, stream, events):
+    def send(self, stream, events, stamps=None):
         """Add entries: bytes as one JSON field, and a dict as flat fields."""
         with self.client.pipeline(transaction=False) as pipeline:
-            for event in events:
-                pipeline.xadd(stream, event if isinstance(event, dict) else {"event": event})
+            for i, event in enumerate(events):
+                fields = event if isinstance(event, dict) else {"event": event}
+                pipeline.xadd(stream, fields, stamps[i] if stamps else "*")
             pipeline.execute()
 
     @contextlib.contextmanager

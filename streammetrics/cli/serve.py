@@ -29,7 +29,9 @@ Score = Annotated[
     list[str] | None,
     options.column("The model's score. Names such as pctr are found. For classes, list cat,dog."),
 ]
-Time = Annotated[str | None, option(_PARTS, "COLUMN", "Event times. By default, arrival times.")]
+Time = Annotated[
+    str | None, option(_PARTS, "COLUMN", "Event times. By default, the broker's or arrival.")
+]
 Window = Annotated[str, option(_PARTS, "LENGTH", "The finest stretch to keep and to judge.")]
 Lateness = Annotated[str, option(_PARTS, "LENGTH", "How long a window waits for its events.")]
 Rules = Annotated[

@@ -16,6 +16,7 @@ from streammetrics.core.errors import StreamMetricsError
 from streammetrics.io import json_kernels as kernels
 from streammetrics.io.json_kernels import MAX_DEPTH, MAX_EVENT_BYTES
 
+MAX_BODY_EVENTS = 2_000_000  # each takes a hundred bytes to count, however short it is
 _MAX_BATCH_BYTES = 2**31 - 1  # Arrow's offsets into text have 32 bits
 _REASONS = {
     kernels.EMPTY: "The event is empty.",
@@ -78,6 +79,10 @@ class Events:
         if not self.malformed_count:
             return list(indices)
         return np.searchsorted(self._sound, indices).tolist()
+
+    def of_rows(self, each: _Indices) -> _Indices:
+        """Of a value for each event, those of the rows."""
+        return each[self._sound] if self.malformed_count else each
 
     def raw(self, row: int) -> bytes:
         """The event that a row of `batch` came from."""
@@ -150,14 +155,16 @@ class EventParser:
         body = body.removeprefix(codecs.BOM_UTF8).lstrip()
         if body.startswith(b"["):
             return self._read_array(body.rstrip())
+        _check_count(body.count(b"\n"), "lines")
         lines = self.parse(body)
         if lines.malformed_count > 1 and not (whole := self.parse([body])).malformed_count:
             return whole
         return lines
 
     def _read_array(self, body: bytes) -> Events:
-        marks = np.empty(len(body), np.int64)
+        marks = np.empty(min(len(body), MAX_BODY_EVENTS + 2), np.int64)
         marks = marks[: kernels.array_marks(np.frombuffer(body, np.uint8), marks)].copy()
+        _check_count(len(marks) - 1, "items")
         if not len(marks) or body[marks[-1]] != ord("]"):
             raise BodyError("The JSON array is cut short, or its quotes or brackets do not pair.")
         if marks[-1] != len(body) - 1:
@@ -198,6 +205,11 @@ def is_event(raw: bytes) -> bool:
     (True, False)
     """
     return raw.rstrip().endswith(b"}") and not EventParser([]).parse([raw]).malformed_count
+
+
+def _check_count(count: int, what: str) -> None:
+    if count > MAX_BODY_EVENTS:
+        raise BodyError(f"A body may have {MAX_BODY_EVENTS:,} {what}. Split it among several.")
 
 
 def _is_utf8(data: bytes) -> bool:

@@ -271,7 +271,9 @@ def gather(data: Any, spans: Any, field: int) -> tuple[Any, Any, Any]:
     validity = np.empty((rows + 7) // 8, np.uint8)
     offsets, characters = np.empty(rows + 1, np.int32), np.empty(room, np.uint8)
     data, out = borrowed(data), borrowed(characters)
-    offsets[0] = size = bits = 0
+    offsets[0] = 0
+    size: Any = 0
+    bits: Any = 0
     for row in range(rows):
         at, end = np.int64(spans[row, field, 0]), np.int64(spans[row, field, 1])
         bits = (bits if row & 7 else 0) | (end > 0) << (row & 7)
@@ -292,7 +294,8 @@ def gather(data: Any, spans: Any, field: int) -> tuple[Any, Any, Any]:
 def array_marks(data: Any, marks: Any) -> int:
     """Note where an array's brackets and its own commas stand. Gives how many, or 0 if it is open.
 
-    Only quotes and brackets are followed: `scan` judges what lies between the marks.
+    Only quotes and brackets are followed: `scan` judges what lies between the marks. It stops
+    early if `marks` is full.
     """
     count = depth = at = 0
     quoted = False
@@ -308,7 +311,7 @@ def array_marks(data: Any, marks: Any) -> int:
             if depth == 1 and (opens or closes or byte == _COMMA):
                 marks[count] = at
                 count += 1
-                if closes:
+                if closes or count == len(marks):
                     return count
             depth -= closes
         at += 1

@@ -7,7 +7,9 @@ import time
 from ..core.layout import Ints
 from ..io.sources import Status
 from ..streams.clock import NEVER, EventClock
-from ..streams.times import EARLIEST, as_datetime
+from ..streams.times import as_datetime
+
+POSTS, SENDERS = "http", "senders"  # the partitions of posted events, and of posted states
 
 
 def wall_time() -> int:
@@ -16,7 +18,7 @@ def wall_time() -> int:
 
 def shown(time: int | None) -> str | None:
     """ISO text, or None for a time that has not come."""
-    return None if time is None or time < EARLIEST else as_datetime(time).isoformat()
+    return None if time is None or time < NEVER // 2 else as_datetime(time).isoformat()
 
 
 class FeedClock:
@@ -24,6 +26,9 @@ class FeedClock:
 
     A partition stops mattering when it has nothing to read and has been silent for `idle`. One
     that is behind, or whose source is down, is waited for however long that takes.
+
+    `POSTS` and `SENDERS` each stand for many clients. After an outage they come back one by one,
+    each with its backlog, so the first to do so moves the clock only once `idle` has passed.
     """
 
     def __init__(self, leap: int, idle: int, has_source: bool) -> None:
@@ -31,6 +36,7 @@ class FeedClock:
         self.status = Status() if has_source else Status(connected=True)
         self._leap, self._idle, self._started = leap, idle, wall_time()
         self._heard: dict[str, int] = {}
+        self._held: dict[str, tuple[int, int]] = {}  # at what time, and until when
 
     def _clock(self, partition: str) -> EventClock:
         clock = EventClock(pane=1, lateness=-NEVER // 2, leap=self._leap)
@@ -43,6 +49,9 @@ class FeedClock:
             times = times[times <= wall + self._leap]
         if len(times):
             clock = self._clock(partition)
+            is_back = clock.now > NEVER and wall - self._heard.get(partition, NEVER) >= self._idle
+            if is_back and partition in (POSTS, SENDERS):
+                self._held[partition] = clock.now, wall + self._idle
             clock.observe(times)
             self.dumps[partition], self._heard[partition] = clock.dump(), wall
 
@@ -77,7 +86,8 @@ class FeedClock:
             is_silent = wall - self._heard.get(name, self._started) >= self._idle
             is_over = self.status.ended and name in caught_up
             is_idle = is_over or (is_silent and caught_up.get(name, True))
-            found[name] = self.dumps.get(name, [NEVER])[0], is_idle
+            held, until = self._held.get(name, (NEVER, NEVER))
+            found[name] = held if wall < until else self.dumps.get(name, [NEVER])[0], is_idle
         return found
 
     def reached(self, wall: int, most_drift: int = 0) -> int:

@@ -110,9 +110,9 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     """One model under watch. `Model.of` takes the job's settings side by side with these.
 
     Events may always be posted; `source` is read as well. With no `time` field, events are placed
-    by when they arrive. A window closes once every partition is `lateness` past its end, leaving
-    out those with nothing to read for `idle`. `alerts` are rules as `Alerts` takes them: None for
-    the defaults, and an empty list for none.
+    by a broker's own stamps, or else by when they arrive. A window closes once every partition is
+    `lateness` past its end, leaving out those with nothing to read for `idle`. `alerts` are rules
+    as `Alerts` takes them: None for the defaults, and an empty list for none.
 
     >>> model = Model.of(name="ctr", label="clicked", threshold=0.1, by="campaign")
     >>> model.job.threshold, model.by, model.window
@@ -164,6 +164,11 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
         check_max_bins(self.slice_bins)
         if self.join and self.join.label_time and not self.time:
             raise ConfigError("The join has a label_time, so the model needs a time as well.")
+        if self.join and not self.time and any(map(_is_file, (self.source, self.join.source))):
+            raise ConfigError(
+                "A join that reads a file needs `time`, the field with each event's time. By "
+                "arrival, labels that were written while the monitor was down would seem late."
+            )
         if self.join and (self.job.trials or self.job.unlabelled):
             raise ConfigError("A join gives each prediction one label: no trials, nor unlabelled.")
         Alerts(self.alerts).validate(self.template())
@@ -198,6 +203,11 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
             name: Feed(source=part.source, settings=part.source_settings) if part.source else None
             for name, part in parts.items()
         }
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether events have times of their own: in a field, or from a broker."""
+        return bool(self.time) or any("://" in feed.source for feed in self.feeds.values() if feed)
 
     def __repr__(self) -> str:
         return f"Model(name={self.name!r}, job={self.job!r}, ...)"
@@ -238,22 +248,25 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
             if not isinstance(models, dict) or not all(type(m) is dict for m in models.values()):
                 raise ConfigError("Give each model a table of its own, headed [models.NAME].")
             table["models"] = [_model(name, each, path.parent) for name, each in models.items()]
-            table["state"] = path.parent / Path(str(table.get("state", cls().state))).expanduser()
+            table["state"] = path.parent / os.path.expanduser(str(table.get("state", cls().state)))
             return _convert(table, cls)
         except OSError as error:
             raise ConfigError(f"{path}: {error.strerror}.") from None
-        except (StreamMetricsError, tomllib.TOMLDecodeError, UnicodeError) as error:
+        except (ValueError, RecursionError) as error:
             raise ConfigError(f"{path}: {error}") from None
 
     def __repr__(self) -> str:
         return f"Config(state={str(self.state)!r}, models={self.models!r}, ...)"
 
 
+def _is_file(source: Any) -> bool:
+    return isinstance(source, str) and not re.search("^-?$|://", source)
+
+
 def _model(name: str, table: dict[str, Any], folder: Path) -> Model:
     for part in (table, table.get("join")):
-        source = part.get("source") if isinstance(part, dict) else None
-        if isinstance(part, dict) and isinstance(source, str) and not re.search("^-$|://", source):
-            part["source"] = str(folder / Path(source).expanduser())
+        if isinstance(part, dict) and _is_file(part.get("source")):
+            part["source"] = os.path.join(folder, os.path.expanduser(part["source"]))
     try:
         return Model.of(**table | {"name": name})
     except StreamMetricsError as error:

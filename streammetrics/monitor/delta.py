@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from ..accumulators.confusion import ConfusionMatrix
 from ..accumulators.scored import ScoredEvents
 from ..core.batch import Batch
 from ..core.errors import MergeError
@@ -20,32 +21,43 @@ _MOST_UNPACKED = 1 << 22  # bins, past which windows pack their slices as a `Win
 
 
 class Delta(Windowed):
-    """It is told the negative label that the model has met, so as to refuse a third.
+    """It is told the `labels` that the model has met, so as to refuse one too many.
 
     A sparse backlog touches many windows. So that they do not fill memory, `spill` takes them.
     """
+
+    MOST_SHORT = 0  # no batch waits in a buffer, since the windows are read directly
 
     def __init__(
         self,
         model: Model,
         template: Any,
-        negative_label: Any,
+        labels: list[Any],
         spill: Callable[[dict[int, Any]], None],
     ) -> None:
         super().__init__(template, model.window, window_bins=model.window_bins)
         self._slice_bins, self._spill = model.slice_bins, spill
         if isinstance(self._total, Sliced):
             self._total._fit(bins=LIFETIME_BINS * model.slice_bins)
-        if negative_label is not None:
-            self._plain._set_labels(self._plain._labels.admitting(negative_label))
+        plain = self._plain
+        for label in labels:
+            if isinstance(plain, ScoredEvents):
+                plain._set_labels(plain._labels.admitting(label))
+            else:
+                plain._classes.admit(label)
 
     @property
     def _plain(self) -> Any:
         return self._total._total if isinstance(self._total, Wrapper) else self._total
 
     @property
-    def negative_label(self) -> Any:
-        return self._plain._labels.negative if isinstance(self._plain, ScoredEvents) else None
+    def labels(self) -> list[Any]:
+        plain = self._plain
+        if isinstance(plain, ScoredEvents):
+            met = [plain._labels.negative]
+        else:
+            met = plain._classes.names if type(plain) is ConfusionMatrix else []
+        return [label for label in met if isinstance(label, str | int | float)]
 
     @property
     def lifetime(self) -> Any:

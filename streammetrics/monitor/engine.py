@@ -9,17 +9,16 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 
-import streammetrics as sm
-
 from ..alerts import Alert
 from ..core.accumulator import Accumulator
-from ..core.errors import MergeError, StreamMetricsError
+from ..core.errors import StreamMetricsError
+from ..io.events import BodyError
 from ..io.sources import open_source
 from . import health
 from .clocks import wall_time
@@ -29,11 +28,15 @@ from .inbox import Inbox, Posted, Pump, Work, results_of
 from .pipeline import Pipeline
 from .queries import Queries
 from .repeats import Post, Receipt
+from .states import read_sent
 from .store import Store, is_disk_full, one
 
 log = logging.getLogger("streammetrics")
 
 MOST_SENDER_NAME = 200
+MOST_STATE_EVENTS = 2**40  # so that no number of states can overflow a count in practice
+# The caller parses a body up to this size while the writer works. More would stall an event loop.
+MOST_PARSED_EARLY = 1 << 20
 RETRY_SECONDS = 1.0
 # A query gives up the GIL for each kernel and row. Python's own 5 ms to get it back would add up.
 SWITCH_SECONDS = 0.0005
@@ -59,13 +62,14 @@ class Monitor(Queries):
         self._pipelines: dict[str, Pipeline] = {}
         self._pumps: list[Pump] = []
         self._snapshots: dict[str, dict[str, Any]] = {}
+        self._problems = health.ProblemLog()
         self._is_stale = False  # true while memory may hold what the store does not
         self._failure: tuple[Unavailable, float] | None = None
         self._writer = threading.Thread(target=self._write, name="writer", daemon=True)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            self._store = Store(Path(self.config.state))
+            self._store = Store(Path(self.config.state), any(m.join for m in self.config.models))
             stack.callback(self._store.close)
             try:
                 self._open_models()
@@ -74,7 +78,7 @@ class Monitor(Queries):
             for pipeline in self._pipelines.values():
                 for name, feed in pipeline.model.feeds.items():
                     if feed is not None:
-                        source = open_source(feed.source, feed.settings)
+                        source = open_source(feed.source, feed.settings, not pipeline.model.time)
                         self._pumps.append(Pump(source, pipeline, name, self._inbox))
                         stack.callback(self._pumps[-1].close)
             stack.callback(sys.setswitchinterval, sys.getswitchinterval())
@@ -99,7 +103,7 @@ class Monitor(Queries):
                 self._pipelines[model.name] = pipeline
                 self._histories[model.name] = pipeline.history
             news = {name: each.finish() for name, each in self._pipelines.items()}
-        self._publish(news)
+        self._publish(news, self._snapshot())
 
     def submit(
         self,
@@ -118,7 +122,12 @@ class Monitor(Queries):
         if (chosen := feed or "events") not in pipeline.intakes:
             feeds = " or ".join(f"feed={name}" for name in pipeline.intakes)
             raise UnknownNameError(f"The model {pipeline.model.name!r} takes {feeds}.")
-        return self._ask(Posted(pipeline, chosen, Post(body, idempotency_key)), len(body))
+        intake, post = pipeline.intakes[chosen], Post(body, idempotency_key)
+        if intake.fields and len(body) <= MOST_PARSED_EARLY:
+            with suppress(BodyError):  # the writer meets it again
+                post.parsed = intake.parse_body(body)
+        size = post.parsed.events.nbytes if post.parsed else len(body)
+        return self._ask(Posted(pipeline, chosen, post), size)
 
     def submit_state(
         self,
@@ -131,7 +140,7 @@ class Monitor(Queries):
         """Queue a state of events that were counted elsewhere. Each sequence number counts once.
 
         It is like the model's `template()`, and then goes in the current window, or it is a
-        `Windowed` of such states. It is not copied. Bytes that hold no state raise `StateError`.
+        `Windowed` of such states. It is not copied. Bytes of another kind raise `StateError`.
         The future fails with `MergeError` for unlike settings, and otherwise as `submit`'s.
         `last` says that the sender is stopping, so that it is not shown as silent.
         """
@@ -140,9 +149,9 @@ class Monitor(Queries):
             raise StreamMetricsError(f"A sender's name is 1 to {MOST_SENDER_NAME} characters.")
         if not 0 <= sequence < 2**63 - 1:
             raise StreamMetricsError("A sequence is a whole number from 0, of up to 18 digits.")
-        sent = state if isinstance(state, Accumulator) else sm.from_bytes(state)
-        if not isinstance(sent, Accumulator):
-            raise MergeError(f"A {type(sent).__name__} is not a state that can be added up.")
+        sent = read_sent(state, pipeline.history.plain) if isinstance(state, bytes) else state
+        if sent.count + sent.skipped > MOST_STATE_EVENTS:
+            raise StreamMetricsError(f"A state may hold {MOST_STATE_EVENTS:,} events.")
         size = getattr(sent, "nbytes", 0)
         return self._ask(lambda: pipeline.take_state(sender, sequence, sent, last), size)
 
@@ -204,11 +213,12 @@ class Monitor(Queries):
                 pipeline.begin(wall)
             results = list(results_of(work))
             news = {name: pipeline.finish() for name, pipeline in pipelines.items()}
+            snapshots = self._snapshot()  # a fault after the commit would have the work done twice
         self._is_stale = False
         if work and self._failure:
             log.warning("The store can be written again.")
             self._failure = None
-        self._publish(news)
+        self._publish(news, snapshots)
         for each, result in zip(work, results, strict=True):
             if each.pump is not None and each.positions:
                 each.pump.stored = each.pump.stored | each.positions
@@ -217,8 +227,12 @@ class Monitor(Queries):
             elif each.future is not None:
                 each.future.set_result(result)
 
-    def _publish(self, news: Mapping[str, list[Alert]]) -> None:
-        self._snapshots = {name: health.snapshot(each) for name, each in self._pipelines.items()}
+    def _snapshot(self) -> dict[str, dict[str, Any]]:
+        return {name: health.snapshot(each) for name, each in self._pipelines.items()}
+
+    def _publish(self, news: Mapping[str, list[Alert]], snapshots: dict[str, Any]) -> None:
+        self._snapshots = snapshots
+        self._problems.note(snapshots)
         for name, alerts in news.items():
             for alert in alerts:
                 level = logging.WARNING if alert.status == "firing" else logging.INFO

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,9 +17,13 @@ from .inbox import Pump
 from .pipeline import Pipeline
 from .store import Database, one
 
+log = logging.getLogger("streammetrics")
+
 MOST_SENDERS_SHOWN = 200
 SENDERS_SHOWN_FOR = duration("1d")
 SILENT_AFTER = duration("2m")
+_RETOLD_AFTER = duration("10m")
+_FEW = 100  # events, which show nothing about a feed
 
 
 def snapshot(pipeline: Pipeline) -> dict[str, Any]:
@@ -32,6 +37,7 @@ def snapshot(pipeline: Pipeline) -> dict[str, Any]:
         "counted": ledger.counted,
         "skipped": ledger.skipped,
         "rejected": sum(feed["rejected"] for feed in feeds),
+        "rejection": pipeline.rejection,
         "late": ledger.late,
         "set_aside": ledger.ahead + ledger.lost_ahead,
         "from_states": ledger.from_states,
@@ -54,6 +60,7 @@ def _feed(pipeline: Pipeline, name: str) -> dict[str, Any]:
     return {
         "name": name,
         "fields": counts.fields,
+        "unseen": [counts.fields[role] for role in counts.unseen if counts.fields],
         "received": counts.received,
         "rejected": counts.rejected,
         "lost": counts.lost,
@@ -96,10 +103,39 @@ def problems_of(model: Mapping[str, Any]) -> Iterator[str]:
     for feed in model["feeds"]:
         if feed["error"]:
             yield f"{feed['source']}: {feed['error']}"
-    if model["set_aside"] > max(model["counted"] / 2, 100):
+    yield from _faults_in_events(model)
+
+
+def _faults_in_events(model: Mapping[str, Any]) -> Iterator[str]:
+    for feed in model["feeds"]:
+        if feed["rejected"] > max(feed["received"] / 2, _FEW):
+            yield f"Most {feed['name']} of {model['name']} are rejected. See the dead letters."
+        for field in feed["unseen"] if feed["received"] > _FEW else ():
+            yield f"No event of {model['name']} has had the field {field!r}. Check its spelling."
+    if model["set_aside"] > max(model["counted"] / 2, _FEW):
         yield f"Most events of {model['name']} are stamped in the future. Check their time zone."
     if model["join"] and model["join"]["stalled"]:
         yield f"The labels of {model['name']} are more than a timeout behind its predictions."
+
+
+class ProblemLog:
+    """Logs each fault in a model's events as it appears, and now and then why one was rejected."""
+
+    def __init__(self) -> None:
+        self._faults: set[str] = set()
+        self._told: dict[str, tuple[int, int]] = {}  # by model: how many were rejected, and when
+
+    def note(self, snapshots: Mapping[str, Mapping[str, Any]]) -> None:
+        faults = {fault for model in snapshots.values() for fault in _faults_in_events(model)}
+        for fault in sorted(faults - self._faults):
+            log.warning("%s", fault)
+        self._faults, now = faults, wall_time()
+        for name, model in snapshots.items():
+            told, then = self._told.get(name, (0, 0))
+            if model["rejection"] and model["rejected"] > told and now - then > _RETOLD_AFTER:
+                self._told[name] = model["rejected"], now
+                text = "%s has rejected %s events. The newest: %.500s"
+                log.warning(text, name, f"{model['rejected']:,}", model["rejection"])
 
 
 def overall(

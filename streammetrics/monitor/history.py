@@ -21,8 +21,8 @@ from .store import Database, numbers, one
 LIFETIME = 0  # the span of the rows that hold every event
 _SPANS = [duration(span) for span in ("10s", "1m", "10m", "1h", "6h", "1d", "7d", "28d")]
 _HOUR, _DAY = duration("1h"), duration("1d")
-_MOST_RECENT, _MOST_RECENT_BYTES = 32, 1 << 19
-_RUN = 5  # rows of like size that are worth compacting
+_MOST_RECENT, _MOST_RECENT_BYTES = 32, 1 << 20
+_RUN = 9  # rows of like size that are worth compacting
 _ROWS = "select id, start from states where model = ? and span = ? and start >= ? and start < ?"
 
 

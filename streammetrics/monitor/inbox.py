@@ -129,8 +129,7 @@ class Pump:
         self._inbox, self._stopping = inbox, threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"{feed} source", daemon=True)
         self._error: str | None = None
-        ledger = pipeline.ledger.feeds[feed]
-        self._read = dict(ledger.positions) if ledger.source == source.identity else {}
+        self._read = dict(pipeline.ledger.feeds[feed].positions.get(source.identity, {}))
 
     def start(self) -> None:
         self.source.open(dict(self._read))
@@ -167,26 +166,33 @@ class Pump:
                 self._error = f"Reading failed with {type(error).__name__}; the log has more."
                 self._stopping.wait(5)
 
+    def _log_change(self, known: Status, status: Status) -> None:
+        if status.error and not known.error:
+            log.warning("%s: %s", self.source.name, status.error)
+        elif known.error and not status.error:
+            log.info("%s can be read again.", self.source.name)
+        if status.gaps > known.gaps:
+            log.warning("%s", status.last_gap)
+
     def _poll(self, known: Status) -> Status:
         pieces, status = self.source.poll(0.1), self.source.status()
         if status.ended and not pieces:
             time.sleep(0.1)
         if not pieces and status == known:
             return known
+        self._log_change(known, status)
         pipeline, feed = self.pipeline, self.feed
         parse = pipeline.intakes[feed].parse
-        batches = [(names, cuts, parse(raw)) for names, cuts, raw in _batches(pieces)]
+        batches = [(names, cuts, parse(raw, at)) for names, cuts, raw, at in _batches(pieces)]
         lost = sum(piece.lost for piece in pieces)
         positions = {piece.partition: piece.position for piece in pieces}
 
         def apply() -> None:
             ledger = pipeline.ledger.feeds[feed]
-            if ledger.source != self.source.identity:
-                ledger.source, ledger.positions = self.source.identity, {}
             for partitions, cuts, parsed in batches:
                 pipeline.take_events(feed, partitions, parsed, cuts)
             ledger.lost += lost
-            ledger.positions |= positions
+            ledger.positions.setdefault(self.source.identity, {}).update(positions)
             # The status travels with the events, or a partition would look idle before they count.
             pipeline.clocks[feed].status = status
 
@@ -196,15 +202,16 @@ class Pump:
         return status
 
 
-def _batches(pieces: list[Piece]) -> Iterator[tuple[list[str], list[int], bytes | list[bytes]]]:
-    """The arguments of `take_events`. Lists are joined, since every batch has a fixed cost."""
-    names, starts, joined = [], [], list[bytes]()
+def _batches(pieces: list[Piece]) -> Iterator[tuple[list[str], list[int], Any, list[int]]]:
+    """Partitions, cuts, events and stamps. Lists are joined, since every batch has a fixed cost."""
+    names, starts, joined, stamps = [], [], list[bytes](), list[int]()
     for piece in pieces:
         if isinstance(piece.events, bytes):
-            yield [piece.partition], [], piece.events
+            yield [piece.partition], [], piece.events, []
         else:
             names.append(piece.partition)
             starts.append(len(joined))
             joined += piece.events
+            stamps += piece.stamps
     if joined:
-        yield names, starts[1:], joined
+        yield names, starts[1:], joined, stamps

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..core.columns import as_column
 from ..core.errors import InputError, StreamMetricsError
@@ -18,10 +19,12 @@ from ..io import names, values
 from ..io.dates import EPOCH
 from ..io.events import EventParser, Events
 from ..io.job import Cleaned, Job, Role
-from ..streams.times import instants
+from ..streams.times import LATEST, MISSING, instant
 from .config import Model
 from .notices import MOST_DEAD_LETTERS
 
+MOST_NAME = 1000  # characters
+_NAMES = ("key", "y_true", "y_pred")
 _SAMPLE = 100  # events whose fields are looked at together
 _OPTIONAL = ("by", "weight", "observable")  # an event may lack these, so they need not be seen
 _REFUSALS = (ValueError, TypeError, OverflowError, pa.ArrowException)
@@ -37,6 +40,7 @@ class Parsed(NamedTuple):
     fields: dict[str, str]
     cleaned: Cleaned | None = None  # unless that is still to do, or some event is bad
     problem: str = ""
+    stamps: Ints | None = None  # a broker's time for each row of the events' batch
 
 
 class Outcome(NamedTuple):
@@ -71,9 +75,21 @@ class Intake:
             self._roles["observable"] = Role("observable", model.join.observable)
         self._parser, self._finding = EventParser([*fields.values()]), threading.Lock()
 
-    def parse(self, events: bytes | list[bytes]) -> Parsed:
-        """The part of the work that is safe on any thread."""
-        return self._parsed(lambda: self._parser.parse(events), clean=True)
+    def unseen(self, parsed: Parsed, so_far: list[str] | None) -> list[str]:
+        """The optional roles that neither these events nor any before them had a value for."""
+        if so_far is None:
+            so_far = [
+                name for name, role in self._roles.items() if role.setting in ("by", "weight")
+            ]
+        batch = parsed.events.batch
+        return [name for name in so_far if batch[self.fields[name]].null_count == len(batch)]
+
+    def parse(self, events: bytes | list[bytes], stamps: Sequence[int] = ()) -> Parsed:
+        """The part of the work that is safe on any thread. `stamps` are a `Piece`'s."""
+        parsed = self._parsed(lambda: self._parser.parse(events), clean=True)
+        if not stamps:
+            return parsed
+        return parsed._replace(stamps=1000 * parsed.events.of_rows(np.array(stamps, np.int64)))
 
     def parse_body(self, body: bytes) -> Parsed:
         return self._parsed(lambda: self._parser.parse_body(body), clean=False)
@@ -100,10 +116,12 @@ class Intake:
                     self._parser, self.fields = EventParser([*fields.values()]), fields
                     return None
         problem = problem.replace("column", "field").replace(" or a position", "")
+        problem = problem.replace("Give label-", "Give label_")
         return problem or "There are no events."
 
     def _clean(self, batch: pa.RecordBatch) -> Cleaned:
         columns = {role: batch.column(name) for role, name in self.fields.items()}
+        columns |= {role: _cut(each) for role, each in columns.items() if role.startswith(_NAMES)}
         flags = columns.pop("observable", None)
         time = columns.pop("time", None)
         cleaned = self._job.clean(columns)
@@ -120,20 +138,23 @@ class Intake:
             if len(column) == 1 or self._job.time_format != EPOCH:
                 raise
         # A file spells its times one way, but a feed may have several producers.
+        times = np.array([*map(_standard_time, column.to_pylist())])
+        others = np.flatnonzero(times == MISSING)
         try:
-            return instants(column, missing="skip").view("M8[us]")
+            times[others] = self._job.clean({"time": column.take(others)})["time"].view(np.int64)
         except InputError as error:
-            position = error.position or 0
-        try:
-            self._times(column[position : position + 1])
-        except InputError as error:
-            raise error.at(position) from None
-        raise StreamMetricsError("The times are spelt in several ways.")  # so the rows are split
+            if len(others) > 1 and error.rows is None:
+                raise StreamMetricsError("The times are spelt in several ways.") from None
+            rows = np.zeros(len(times), bool)
+            rows[others] = True if error.rows is None else error.rows
+            raise error.at(int(others[error.position or 0])).among(rows) from None
+        return times.view("M8[us]")
 
-    def _add(self, cleaned: Cleaned, size: int, state: Any, wall: int) -> Ints:
-        stamps = cleaned["time"] if "time" in cleaned else np.full(size, wall, "M8[us]")
-        self._job.count(state, cleaned | {"time": stamps})
-        return stamps.view(np.int64)
+    def _add(self, cleaned: Cleaned, otherwise: Ints, state: Any) -> Ints:
+        """`otherwise` are the times of events that have no field for it."""
+        times = cleaned["time"] if "time" in cleaned else otherwise.view("M8[us]")
+        self._job.count(state, cleaned | {"time": times})
+        return times.view(np.int64)
 
     def count_together(self, several: list[Parsed], state: Any, wall: int) -> list[Outcome]:
         """`count` for each, but as one batch if all are sound: a batch has a fixed cost."""
@@ -141,7 +162,7 @@ class Intake:
             batches = [each.events.batch for each in several]
             with contextlib.suppress(*_REFUSALS):
                 whole = pa.concat_batches(batches)
-                times = self._add(self._clean(whole), len(whole), state, wall)
+                times = self._add(self._clean(whole), np.full(len(whole), wall), state)
                 parts = np.split(times, np.cumsum([*map(len, batches)])[:-1])
                 return [
                     self._outcome(each.events, own, [])
@@ -153,13 +174,16 @@ class Intake:
         """Add every event that the state takes."""
         events, times = parsed.events, [np.empty(0, np.int64)]
         size = len(events) - events.malformed_count
+        stamps = np.full(size, wall)
+        if parsed.stamps is not None:
+            np.copyto(stamps, parsed.stamps, where=(parsed.stamps > 0) & (parsed.stamps < LATEST))
 
         def add_rows(rows: Ints) -> None:
             if len(rows) < size:
                 cleaned = self._clean(events.batch.take(rows))
             else:
                 cleaned = parsed.cleaned or self._clean(events.batch)
-            times.append(self._add(cleaned, len(rows), state, wall))
+            times.append(self._add(cleaned, stamps[rows], state))
 
         refused: Refused
         if parsed.fields:
@@ -170,7 +194,7 @@ class Intake:
 
     def _outcome(self, events: Events, taken: Ints, refused: Refused) -> Outcome:
         letters = [
-            (events.index(row), self._reason(error), events.raw(row))
+            (events.index(row), self._reason(error, events.batch, row), events.raw(row))
             for row, error in refused[-MOST_DEAD_LETTERS:]
         ]
         letters += [(bad.index, bad.reason, bad.raw) for bad in events.malformed(MOST_DEAD_LETTERS)]
@@ -200,7 +224,9 @@ class Intake:
     def _alike(
         self, error: Exception, batch: pa.RecordBatch, rows: Ints, position: int
     ) -> np.ndarray:
-        """A refused row and those with the same text in its field: a broken feed has many."""
+        """A refused row and those with its fault, or its text: a broken feed has many."""
+        if (marked := getattr(error, "rows", None)) is not None and len(marked) == len(rows):
+            return marked
         alike = np.arange(len(rows)) == position
         field = getattr(error, "field", None)
         if field in self.fields and field not in ("positives", "trials"):  # judged as a pair
@@ -209,10 +235,27 @@ class Intake:
             alike = codes == codes[position]
         return alike
 
-    def _reason(self, error: Exception | str) -> str:
-        if isinstance(error, InputError):
-            return error.worded(repr(self.fields.get(error.field, error.field)), error.setting)
-        return str(error)
+    def _reason(self, error: Exception | str, batch: pa.RecordBatch, row: int) -> str:
+        if not isinstance(error, InputError):
+            return str(error)
+        if (field := self.fields.get(error.field)) and error.rows is not None:
+            text = batch[field][row].as_py()
+            error.value = text if isinstance(error.value, str) else values.parse_label(text)
+        return error.worded(repr(field or error.field), error.setting)
+
+
+def _cut(names: pa.Array) -> pa.Array:
+    """A slice's or a class's name is stored again in every window, so it must be short."""
+    ends = np.frombuffer(names.buffers()[1], np.int32, len(names) + 1, 4 * names.offset)
+    is_short = np.diff(ends).max(initial=0) <= MOST_NAME
+    return names if is_short else pc.utf8_slice_codeunits(names, 0, MOST_NAME)
+
+
+def _standard_time(text: str | None) -> int:
+    try:
+        return instant(text, missing="skip")
+    except InputError:
+        return MISSING
 
 
 def _field(role: Role, header: list[str]) -> str:

@@ -18,9 +18,9 @@ from .errors import StoreError
 
 class FeedLedger(msgspec.Struct):
     fields: dict[str, str] = {}  # the field that was found for each role
-    source: str | None = None  # the one that the positions are of
-    positions: dict[str, Any] = {}
+    positions: dict[str, dict[str, Any]] = {}  # by the identity of each source that it has read
     clocks: dict[str, list[int]] = {}  # by partition, as `EventClock` dumps them
+    unseen: list[str] = []  # optional roles whose field no event has had
     received: int = 0
     rejected: int = 0
     lost: int = 0
@@ -33,7 +33,7 @@ class Ledger(msgspec.Struct):
     named: dict[str, str] = {}  # what the job called the fields that give the figures their meaning
     reading: str = ""  # all the settings that say how events are read
     feeds: dict[str, FeedLedger] = {}
-    negative_label: Any = None
+    labels: list[Any] = []  # the negative label, or the classes, that it has met
     counted: int = 0
     skipped: int = 0
     late: int = 0
@@ -51,11 +51,11 @@ class Ledger(msgspec.Struct):
 
 def read_ledger(db: store.Database, model: int) -> Ledger:
     saved = store.load(db, model, "ledger")
-    return Ledger() if saved is None else msgspec.msgpack.decode(saved, type=Ledger)
+    return Ledger() if saved is None else msgspec.json.decode(saved, type=Ledger)
 
 
 def write_ledger(db: store.Database, model: int, ledger: Ledger) -> None:
-    store.save(db, model, "ledger", msgspec.msgpack.encode(ledger))
+    store.save(db, model, "ledger", msgspec.json.encode(ledger))
 
 
 def register(db: store.Database, model: Model) -> int:
@@ -82,8 +82,10 @@ def register(db: store.Database, model: Model) -> int:
     known = ledger.named | _found(ledger)
     ledger.named = {role: name or known.get(role, "") for role, name in named.items()}
     if ledger.reading != reading:
-        for each in ledger.feeds.values():
+        for name, each in ledger.feeds.items():
             each.fields = {}
+            if 0 < each.received == each.rejected:  # as above, but for one feed of a join
+                ledger.feeds[name] = FeedLedger()
     ledger.identity, ledger.reading = identity, reading
     for feed in model.feeds:
         ledger.feeds.setdefault(feed, FeedLedger())

@@ -20,7 +20,7 @@ from ..streams.join_rules import MOST_LEAP
 from ..streams.timed import MOST_PANES_AHEAD
 from ..streams.times import EARLIEST, as_datetime, duration
 from . import notices, repeats, store
-from .clocks import FeedClock
+from .clocks import POSTS, SENDERS, FeedClock
 from .config import Model
 from .delta import Delta
 from .errors import ConflictError
@@ -32,7 +32,6 @@ from .repeats import Post, Receipt
 
 log = logging.getLogger("streammetrics")
 
-SENDERS = "senders"  # the partition of the states that replicas and engines send
 SILENT_WINDOWS = 3  # that a silent feed closes: its last, and enough to show a fall in volume
 MOST_ERRORS = 10  # in a receipt
 _MOST_LATE_ROWS = 64  # that may wait for a roll-up
@@ -57,6 +56,7 @@ class Pipeline:
             for name, feed in model.feeds.items()
         }
         self._main = next(iter(self.clocks))
+        self.rejection: str | None = None  # why the newest dead letter is one
         self.reload()
         feeds = self.ledger.feeds
         self.intakes = {name: Intake(model, name, feeds[name].fields) for name in self.clocks}
@@ -85,7 +85,7 @@ class Pipeline:
 
     @functools.cached_property
     def _delta(self) -> Delta:
-        return Delta(self.model, self.history.template, self.ledger.negative_label, self._spill)
+        return Delta(self.model, self.history.template, self.ledger.labels, self._spill)
 
     @functools.cached_property
     def join(self) -> LabelJoin | None:
@@ -124,10 +124,13 @@ class Pipeline:
         times, rejected, letters, refused = outcome
         taken = [row - bisect_left(refused, row) for row in parsed.events.rows_before(cuts)]
         for partition, own in zip(partitions, np.split(times, taken), strict=True):
-            if self.model.time:
+            if self.model.is_timed:
                 self.clocks[feed].observe(partition, own, self._wall)
             elif len(own):
                 self.clocks[feed].advance(partition, self._wall)
+        if len(times):
+            is_first = counts.received == counts.rejected
+            counts.unseen = intake.unseen(parsed, None if is_first else counts.unseen)
         if len(times) or rejected:
             counts.received += len(times) + rejected
             counts.rejected += rejected
@@ -151,12 +154,12 @@ class Pipeline:
                     self.ledger.feeds[feed].repeated_requests += 1
                     answers[turn] = earlier
                 else:
-                    parsed[turn] = intake.parse_body(post.body)
+                    parsed[turn] = post.parsed or intake.parse_body(post.body)
             except (BodyError, ConflictError) as refusal:
                 answers[turn] = refusal
         outcomes = intake.count_together([*parsed.values()], self.join or self._delta, self._wall)
         for turn, outcome in zip(parsed, outcomes, strict=True):
-            answers[turn] = receipt = self._note(feed, ["http"], parsed[turn], outcome)
+            answers[turn] = receipt = self._note(feed, [POSTS], parsed[turn], outcome)
             if posts[turn].key is not None:
                 repeats.keep_receipt(*place, posts[turn], receipt, self._wall)
         return [answers[turn] for turn in range(len(posts))]
@@ -201,7 +204,7 @@ class Pipeline:
     def _reached(self, feed: str, most_drift: int = 0) -> int:
         """The time before which all of a feed's events should have come."""
         clock = self.clocks[feed]
-        if not self.model.time and SENDERS not in clock.dumps:
+        if not self.model.is_timed and SENDERS not in clock.dumps:
             return floor(self._wall, self._window)
         return clock.reached(self._wall, most_drift) - self._lateness
 
@@ -210,7 +213,7 @@ class Pipeline:
         closable = self._reached(self._main, self._lateness + SILENT_WINDOWS * self._window)
         leading = self.clocks[self._main].newest - self._lateness
         if self.join is not None:
-            labels = self._labels_reached(self.join)
+            labels = self._labels_reached()
             if (predictions := self._reached(self._main)) > EARLIEST:
                 self.join.advance_predictions(_moment(predictions - 1))
             if labels > EARLIEST:
@@ -218,9 +221,9 @@ class Pipeline:
             closable, leading = (min(each, labels - self._timeout) for each in (closable, leading))
         return floor(closable, self._window), floor(max(leading, closable), self._window)
 
-    def _labels_reached(self, join: LabelJoin) -> int:
+    def _labels_reached(self) -> int:
         """Silence never ends a wait while predictions flow: the label feed may have stalled."""
-        if self.model.time:
+        if self.model.is_timed:
             return self._reached("labels")
         predicted, labelled = (self.ledger.feeds[feed].heard for feed in self.clocks)
         is_over = self._wall - predicted > self._timeout and predicted - labelled <= self._timeout
@@ -235,7 +238,7 @@ class Pipeline:
             return self._placed(delta.by_start())  # a sender's windows may follow their total
         ledger.counted += delta.count
         ledger.skipped += delta.skipped
-        ledger.negative_label = delta.negative_label
+        ledger.labels = delta.labels
         self.history.add(self._db, LIFETIME, 0, delta.lifetime)
         return self._placed(delta.by_start())
 
@@ -301,6 +304,7 @@ class Pipeline:
         if self._news and self._has_outbox:
             self.ledger.dropped_alerts += notices.post_alerts(db, self.number, self._news)
         if self._letters:
+            self.rejection = self._letters[-1][3]
             notices.keep_dead_letters(db, self.number, self.ledger, self._letters)
 
     def accept(self, fired: Mapping[str, Any]) -> None:

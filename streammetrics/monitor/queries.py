@@ -174,7 +174,11 @@ class Queries:
         report = copy.copy(report)
         about = {"model": chosen, "slice": name, "start": shown(first), "end": shown(stop)}
         report.details, report.source = report.details | about, {"model": chosen}
-        report.tables, report.notes = dict(report.tables), list(report.notes)
+        report.tables = dict(report.tables)
+        # A monitor has its own names for how many bins are kept.
+        of_total = "max_bins" if first is None and stop is None else "window_bins"
+        setting = f"({of_total if name is None else 'slice_bins'})"
+        report.notes = [note.replace("(max_bins)", setting) for note in report.notes]
         return report
 
     def series(

@@ -10,6 +10,7 @@ import numpy as np
 import streammetrics as sm
 
 from ..core import codec
+from ..core.errors import StateError
 from ..streams.slice_keys import key_name
 from ..streams.sliced import Sliced
 
@@ -70,6 +71,18 @@ def read_slice(data: bytes, threshold: float | None, name: str) -> list[Any]:
     saved = _decoded(data)
     keys = enumerate([Sliced.OVERFLOW, *saved.fields["keys"]])
     return [_retuned(saved.cell(cell), threshold) for cell, key in keys if key_name(key) == name]
+
+
+def read_sent(data: bytes, plain: Any) -> Any:
+    """A sender's state. Kinds that the model cannot take are refused before they are built."""
+    kinds = {kind.__name__: kind for kind in (sm.Windowed, Sliced, type(plain))}
+
+    def find_kind(name: str) -> Any:
+        if name not in kinds:
+            raise StateError(f"The state holds a {name[:80]}; this model takes {', '.join(kinds)}.")
+        return kinds[name]
+
+    return codec.decode(data, find_kind)
 
 
 def summed(template: Any, states: Iterable[Any]) -> Any:

@@ -66,7 +66,7 @@ MODEL_TABLES = ("saved", "states", "predictions", "carried", "parked", "receipts
 class Store:
     """Holds a state folder for one monitor. Only the writer's thread may use `writer`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, has_join: bool) -> None:
         self.path = folder / "monitor.sqlite"
         self._open: list[Database] = []
         self._idle: list[Database] = []
@@ -76,6 +76,8 @@ class Store:
             lock = self._connect(folder / "lock", timeout=0)
             lock.executescript("pragma journal_mode = off; begin exclusive")
             self.writer = self._connect(self.path)
+            # States are quicker to write in large pages, but a join changes a page for each id.
+            self.writer.execute(f"pragma page_size = {4096 if has_join else 16384}")
             self._prepare(self.writer)
         except (OSError, sqlite3.Error, StoreError) as error:
             self.close()
@@ -102,7 +104,7 @@ class Store:
             )
         db.executescript(
             "pragma journal_mode = wal; pragma synchronous = full; pragma cache_size = -65536;"
-            "pragma journal_size_limit = 67108864; pragma wal_autocheckpoint = 4000;"
+            "pragma journal_size_limit = 67108864; pragma wal_autocheckpoint = 2000;"
             "pragma temp_store = memory; pragma secure_delete = off"
         )
         if is_new:

@@ -144,6 +144,14 @@ def test_a_broken_array_is_refused_whole(body):
         PARSER.parse_body(body)
 
 
+@pytest.mark.parametrize("body", [b"{}\n" * 6, b"[{},{},{},{},{},{}]", b"[" + b"," * 99])
+def test_a_body_of_too_many_events_is_refused(body, monkeypatch):
+    monkeypatch.setattr("streammetrics.io.events.MAX_BODY_EVENTS", 5)
+    assert len(PARSER.parse_body(b"[{},{},{},{},{}]")) == len(PARSER.parse_body(b"{}\n" * 5)) == 5
+    with pytest.raises(BodyError, match="may have 5"):
+        PARSER.parse_body(body)
+
+
 def test_mixed_types_are_cleaned_as_in_a_file():
     labels = [1, True, "1", "yes", 1.0, 0, False, "0", None, 1]
     scores = [0.9, "0.9", "90%", 1, 9e-1, 0, "0,1", 0.1, 0.5, float("nan")]

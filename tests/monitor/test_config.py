@@ -14,6 +14,7 @@ source = "kafka://127.0.0.1:9092/impressions"
 source_settings = { "sasl.password" = "${MONITOR_SECRET}" }
 score = "model.pctr"
 threshold = 0.05
+time = "ts"
 by = ["campaign", "device"]
 alerts = ["roc_auc falls 0.03", { kind = "limit", figure = "recall", below = 0.8 }]
 join = { source = "clicks.jsonl", timeout = "30m", on_timeout = "negative" }
@@ -66,6 +67,7 @@ def test_a_job_may_bring_the_slices_and_windows():
         ("[models.a]\nalerts = ['auc below 0.7']", "'auc' is not a figure"),
         ("[models.a.join]\ntimeout = '1h'", "Set on_timeout"),
         ("[models.a.join]\non_timeout = 'unknown'", "needs the setting `timeout`"),
+        ("[models.a.join]\ntimeout = 9\non_timeout = 'unknown'\nsource = 'a'", "needs `time`"),
         ("[models.a.retention]\nhours = '1h'", "at least as long as windows"),
         ("[models.'a b']", "cannot name a model"),
         ("token = '${NO_SUCH_VARIABLE}'", "NO_SUCH_VARIABLE is not set"),

@@ -7,10 +7,17 @@ import pytest
 from sklearn import metrics
 
 import streammetrics as sm
-from streammetrics.core.errors import MergeError
+from streammetrics.core.errors import MergeError, StateError
 from streammetrics.io.events import BodyError
-from streammetrics.monitor import inbox, notices, repeats
-from streammetrics.monitor.errors import ConflictError, DiskFull, Overloaded, StoreError
+from streammetrics.io.job import Job
+from streammetrics.monitor import health, inbox, intake, notices, repeats
+from streammetrics.monitor.errors import (
+    ConflictError,
+    DiskFull,
+    Overloaded,
+    StoreError,
+    Unavailable,
+)
 from tests.monitor.feeds import START, Clicks, model_health, monitor_of
 from tests.servers import wait_until
 
@@ -66,8 +73,8 @@ def test_bad_events_are_kept_with_reasons_and_the_rest_count(tmp_path):
         letters = monitor.dead_letters()[::-1]
         assert [json.loads(letter["event"]) for letter in letters] == events
         assert all(reason in each["reason"] for reason, each in zip(faults, letters, strict=False))
-        health = model_health(monitor)
-        assert (health["received"], health["counted"], health["rejected"]) == (809, 803, 6)
+        found = model_health(monitor)
+        assert (found["received"], found["counted"], found["rejected"]) == (809, 803, 6)
 
 
 def test_requests_that_share_a_commit_get_their_own_answers(tmp_path):
@@ -165,6 +172,72 @@ def test_a_mistyped_field_can_be_put_right_and_the_source_is_read_again(tmp_path
         wait_until(lambda: monitor.state().count == 400)
 
 
+def test_a_join_reads_its_labels_again_once_their_field_is_put_right(tmp_path, caplog):
+    (path := tmp_path / "clicks.jsonl").write_bytes(CLICKS.lines())
+    join = {"timeout": "1m", "on_timeout": "negative", "source": str(path)}
+    with monitor_of(tmp_path, join=join | {"label_time": "at"}) as monitor:
+        post(monitor, CLICKS, feed="predictions")
+        assert wait_until(lambda: "Most labels of default are rejected" in caplog.text)
+        assert not monitor.health()["ok"]
+    assert "No field is called 'at'" in caplog.text and "label_time" in caplog.text
+    with monitor_of(tmp_path, join=join) as monitor:
+        wait_until(lambda: model_health(monitor)["join"]["accepted_labels"] == 400)
+
+
+def test_a_slice_field_that_no_event_has_is_a_problem(tmp_path):
+    with monitor_of(tmp_path, by=["campaign", "devise"]) as monitor:
+        post(monitor, CLICKS)
+        assert ["'devise'" in problem for problem in monitor.health()["problems"]] == [True]
+        monitor.submit(
+            b'{"label": 1, "score": 1, "ts": 0, "devise": "%s"}' % (b"x" * 9000)
+        ).result()
+        assert monitor.health()["ok"]
+        assert (None, "x" * intake.MOST_NAME) in monitor.state().keys()  # noqa: SIM118
+
+
+def test_the_limit_on_classes_holds_across_commits(tmp_path):
+    def events(start):
+        return json.dumps([{"label": n, "guess": 0} for n in range(start, start + 2050)]).encode()
+
+    for start, rejected in ((0, 0), (2050, 4)):
+        with monitor_of(tmp_path, prediction="guess", time=None, by=None) as monitor:
+            assert monitor.submit(events(start)).result().rejected == rejected
+            assert monitor.total().count == start + 2050 - rejected
+
+
+def test_many_distinct_faults_are_found_together_and_keep_their_values(tmp_path, monkeypatch):
+    tries, count = [], Job.count
+    monkeypatch.setattr(Job, "count", lambda *given: tries.append(1) or count(*given))
+    scores = np.random.default_rng(0).normal(size=2000)
+    body = json.dumps([{"label": 1, "score": score, "ts": 0} for score in scores.tolist()])
+    with monitor_of(tmp_path) as monitor:
+        receipt = monitor.submit(body.encode()).result()
+        assert receipt.accepted == ((scores >= 0) & (scores <= 1)).sum() and len(tries) == 2
+        for letter in monitor.dead_letters():
+            assert f"is {json.loads(letter['event'])['score']}, outside" in letter["reason"]
+
+
+def test_a_fault_in_reporting_a_commit_counts_nothing_twice(tmp_path, monkeypatch):
+    def failing(pipeline):
+        if pipeline.ledger.counted and not failed:
+            failed.append(True)
+            raise RuntimeError
+        return snapshot(pipeline)
+
+    failed, snapshot = [], health.snapshot
+    monkeypatch.setattr(health, "snapshot", failing)
+    with monitor_of(tmp_path) as monitor:
+        assert isinstance(monitor.submit(CLICKS.lines()).exception(), Unavailable)
+        assert post(monitor, CLICKS).accepted == monitor.total().count == 400
+
+
+def test_a_note_on_bins_names_the_setting_that_would_help(tmp_path):
+    with monitor_of(tmp_path, max_bins=8, window_bins=4, slice_bins=2) as monitor:
+        post(monitor, CLICKS)
+        for query, name in (({}, "max"), ({"start": 0}, "window"), ({"slice": "c0001"}, "slice")):
+            assert f"({name}_bins)" in " ".join(monitor.report(**query).notes)
+
+
 def test_a_retuned_threshold_keeps_the_history(tmp_path):
     with monitor_of(tmp_path) as monitor:
         post(monitor, CLICKS[:200])
@@ -207,6 +280,8 @@ def test_unlike_states_are_refused_by_name(tmp_path):
         for name, value in {"threshold": 0.1, "size": "5m", "by": "site", "max_bins": 64}.items():
             with pytest.raises(MergeError, match=f"differ in {name}"):
                 monitor.submit_state(None, "replica", 0, sent(CLICKS, **{name: value})).result()
+        with pytest.raises(StateError, match="holds a Rolling"):
+            monitor.submit_state(None, "replica", 0, sm.Rolling(sm.BinaryMetrics(), 9).to_bytes())
         assert not monitor.submit_state(None, "replica", 0, sent(CLICKS)).result().duplicate
         assert monitor.state().count == 400
 

@@ -104,6 +104,28 @@ def test_five_messages_count_once_through_a_restart(carrier, tmp_path):
         assert_agrees(monitor.total(), labels * 2, scores * 2)
 
 
+def test_a_run_on_another_source_does_not_lose_the_place_in_this_one(carrier, tmp_path):
+    one, other = carrier.new_topic(), carrier.new_topic()
+    carrier.send(one, scored(*generated(5)))
+    carrier.send(other, scored(*generated(3)))
+    for topic, received in ((one, 5), (other, 8), (one, 8)):
+        with monitor_of(tmp_path, carrier.url(topic)) as monitor:
+            settled(monitor, received)
+    with monitor_of(tmp_path, None) as monitor:
+        assert monitor.total().count == 8
+
+
+def test_with_no_time_field_a_backlog_goes_by_the_brokers_stamps(broker, tmp_path):
+    topic = broker.new_topic()
+    events = [b"oops", *scored(*generated(11))]
+    broker.send(topic, events, stamps=[1000 * (START + 30 * n) for n in range(12)])
+    with monitor_of(tmp_path, broker.url(topic)) as monitor:
+        settled(monitor, 12)
+        points = monitor.series()["points"]
+    assert [point["count"] for point in points] == [1, 2, 2, 2, 2, 2]
+    assert points[0]["start"] == "2023-11-14T22:13:00+00:00"
+
+
 def test_predictions_and_labels_come_apart_with_a_restart_between(carrier, tmp_path):
     predictions, outcomes = carrier.new_topic(), carrier.new_topic()
     labels, scores = generated(200)
@@ -164,7 +186,7 @@ def test_each_partition_keeps_its_own_clock_and_dead_letters(kafka, tmp_path):
         assert letter["event"] == f"oops {number}" or f'"score": {2 + number}' in letter["event"]
 
 
-def test_an_outage_shows_in_the_health_and_loses_nothing(broker, tmp_path):
+def test_an_outage_shows_in_the_health_and_loses_nothing(broker, tmp_path, caplog):
     topic, (labels, scores) = broker.new_topic(), generated(40)
     events = scored(labels, scores)
     broker.send(topic, events[:20])
@@ -176,7 +198,7 @@ def test_an_outage_shows_in_the_health_and_loses_nothing(broker, tmp_path):
             assert monitor.total().count == 20
         broker.send(topic, events[20:])
         settled(monitor, 40)
-        assert monitor.health()["ok"]
+        assert monitor.health()["ok"] and f"{broker.url(topic)}: Cannot" in caplog.text
         assert_agrees(monitor.total(), labels, scores)
 
 

@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 import streammetrics as sm
 from streammetrics.io.sources import Status
 from streammetrics.monitor import delta
-from streammetrics.monitor.clocks import FeedClock, wall_time
+from streammetrics.monitor.clocks import POSTS, FeedClock, wall_time
 from streammetrics.streams.clock import NEVER
 from streammetrics.streams.times import SECOND, instant
 from tests.monitor.feeds import START, Clicks, model_health, monitor_of
@@ -111,6 +111,14 @@ def test_a_slow_partition_is_waited_for_and_an_idle_one_is_not():
     assert clock.reached(now + 10**6, most_drift=30) == 100
 
 
+def test_the_first_client_back_after_an_outage_closes_no_window_for_the_others():
+    clock, now = FeedClock(leap=100, idle=10, has_source=False), wall_time()
+    clock.observe(POSTS, np.array([10, 20]), now)
+    clock.observe(POSTS, np.array([60, 90]), now + 50)
+    clock.observe(POSTS, np.array([30, 95]), now + 55)
+    assert [clock.reached(now + after) for after in (59, 60)] == [20, 95]
+
+
 def test_a_silent_feed_closes_its_last_window(tmp_path, kafka):
     topic = kafka.new_topic()
     kafka.send(topic, Clicks.generate(100, seconds=1).lines().split(), partition=0)
@@ -145,7 +153,7 @@ def test_labels_find_predictions_90_days_and_a_restart_later(tmp_path, on_timeou
     oracle.add_predictions(payments.id, payments.score, time=payments.time, key=payments.campaign)
     oracle.add_labels(labels.id, labels.label, time=labels.time)
     oracle.advance(START + 200 * DAY)
-    settings = {"window": "1d", "join": {"timeout": "90d", "on_timeout": on_timeout}}
+    settings = {"window": "1d", "idle": 0, "join": {"timeout": "90d", "on_timeout": on_timeout}}
     with monitor_of(tmp_path, **settings) as monitor:
         post(monitor, labels[:100], "labels")  # before their predictions
         post(monitor, payments[np.r_[:600, :50]], "predictions", parts=7)
@@ -177,7 +185,7 @@ def test_a_stalled_label_feed_is_reported_and_is_no_click_rate_of_zero(tmp_path)
         assert_holds(monitor.total(), shown[: monitor.total().count])
         assert model_health(monitor)["join"]["pending"] > 2700
         post(monitor, clicked.during(600, HOUR), "labels")
-        assert monitor.total().count > 2600
+        wait_until(lambda: monitor.total().count > 2600)
         assert_holds(monitor.total(), shown[: monitor.total().count])
         assert not monitor.alerts(firing=True)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -22,13 +22,15 @@ class Piece:
 
     `events` is one buffer of whole JSON Lines, or a list with one event in each item. It may be
     empty, when only the position moved. `lost` counts events just before these that were deleted
-    before they could be read. Stored with the position, it is counted once.
+    before they could be read. Stored with the position, it is counted once. `stamps`, if they were
+    asked for, are when a broker got each event, in milliseconds since 1970.
     """
 
     partition: str
     events: bytes | list[bytes]
     position: Any
     lost: int = 0
+    stamps: Sequence[int] = ()
 
 
 @dataclass(frozen=True, slots=True)

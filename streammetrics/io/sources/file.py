@@ -24,8 +24,15 @@ _STAMP = r"\d[\d_.:T-]*"
 class _Position(msgspec.Struct):
     current: Mark | None = None  # None between two files
     finished: list[Mark] = []
+    lost: list[Mark] = []  # files that went missing, as when the path was mistyped for a run
     since: int | None = None  # rotated files last changed before this, in ns, are not ours to read
     naming: str | None = None  # how rotated files were seen to be named
+    name: str | None = None  # of the live file
+
+    def set_aside(self) -> None:
+        """Stop looking for the current file, but know it again if it comes back."""
+        if self.current:
+            self.lost, self.current = [*self.lost, self.current][-_MOST_MARKS:], None
 
 
 class _Entry(NamedTuple):
@@ -61,6 +68,9 @@ class FileSource:
     def open(self, positions: Positions) -> None:
         self._given = positions.get(_PARTITION, {})
         self._position = msgspec.convert(self._given, _Position)
+        if self._position.name != self._path.name:
+            self._position.set_aside()
+            self._position = _Position(lost=self._position.lost, name=self._path.name)
         self._gaps = Gaps()
         self._damaged: Path | None = None
         self._searched: list[_Entry] = []
@@ -157,7 +167,7 @@ class FileSource:
                 f"{self.name} was truncated or replaced, and no rotated copy was found beside it. "
                 f"Whatever followed byte {position.current.offset:,} of it is lost."
             )
-            position.current = None
+            position.set_aside()
         return file
 
     def _marked_file(self, mark: Mark, listing: list[_Entry]) -> LogFile | None:
@@ -196,7 +206,10 @@ class FileSource:
                 return file
             file.close()
         self._searched = listing
-        return LogFile(self._path, self._note_damage)
+        file = LogFile(self._path, self._note_damage)
+        if mark := next(filter(file.resume, reversed(self._position.lost)), None):
+            self._position.lost.remove(mark)
+        return file
 
     def _is_copy_of_live(self, file: LogFile) -> bool:
         """Whether the log has been copied to `file`, but is not truncated yet."""

@@ -56,6 +56,7 @@ class _Partition:
     cut_at: int | None = None  # where the log ended, when that was found to be before `offset`
     lost: int = 0
     events: list[bytes] = field(default_factory=list)
+    stamps: list[int] = field(default_factory=list)
     moved: bool = False
 
 
@@ -68,7 +69,7 @@ class KafkaSource:
 
     durable = True
 
-    def __init__(self, url: str, settings: Mapping[str, Any]) -> None:
+    def __init__(self, url: str, settings: Mapping[str, Any], stamped: bool) -> None:
         given = dict(_flattened(settings))
         address = _ADDRESS.fullmatch(url)
         servers = address and (address[1] or given.get("bootstrap.servers"))
@@ -77,7 +78,7 @@ class KafkaSource:
                 "A Kafka source is kafka://host:port/topic, with commas between several hosts. "
                 "A user name, a password and other options go in its settings."
             )
-        self._topic = address[2]
+        self._topic, self._stamped = address[2], stamped
         self.name = f"kafka://{servers}/{self._topic}"
         self.identity = f"kafka {self._topic}"
         self._from_latest = given.get("auto.offset.reset") in _LATEST
@@ -214,6 +215,8 @@ class KafkaSource:
         values = list(map(_Message.value, messages))
         values = values if all(values) else [value or b"" for value in values]
         partition.events += values
+        if self._stamped:
+            partition.stamps += [stamp for _, stamp in map(_Message.timestamp, messages)]
         self._bytes += sum(map(len, values))
         partition.offset, partition.time = messages[-1].offset() + 1, messages[-1].timestamp()[1]
         partition.at_end, partition.moved = False, True
@@ -266,8 +269,11 @@ class KafkaSource:
                     "time": partition.time,
                     "cluster": self._cluster,
                 }
-                yield Piece(str(number), partition.events, position, partition.lost)
-                partition.events, partition.lost, partition.moved = [], 0, False
+                yield Piece(
+                    str(number), partition.events, position, partition.lost, partition.stamps
+                )
+                partition.events, partition.stamps = [], []
+                partition.lost, partition.moved = 0, False
 
     def _measure(self, drained: bool) -> Status:
         caught_up, lags = {}, []

@@ -34,14 +34,14 @@ class RedisSource:
 
     durable = True
 
-    def __init__(self, url: str, settings: Mapping[str, Any]) -> None:
+    def __init__(self, url: str, settings: Mapping[str, Any], stamped: bool) -> None:
         try:
             parts = urlsplit(url)
             query = dict(parse_qsl(parts.query))
             port, db = parts.port or 6379, int(query.pop("db", 0))
         except ValueError:
             raise SourceError(_USAGE) from None
-        self._stream = unquote(parts.path[1:])
+        self._stream, self._stamped = unquote(parts.path[1:]), stamped
         # An unescaped / or # in a password would otherwise put the rest of it in the shown name.
         if not parts.hostname or not self._stream or query or "@" in parts.path + parts.fragment:
             raise SourceError(f"{_USAGE} Percent-encode @, /, ? and # in a password or a name.")
@@ -74,9 +74,9 @@ class RedisSource:
     def poll(self, timeout: float) -> list[Piece]:
         wait = min(timeout, _LONGEST_WAIT)
         try:
-            events, lost = self._read()
+            events, stamps, lost = self._read()
             if not events and not lost and wait >= 0.001 and self._arrives_within(wait):
-                events, lost = self._read()
+                events, stamps, lost = self._read()
         except (_redis.RedisError, OSError) as error:
             reason = f"Cannot read {self.name}: {self._text(error)}"
             self._status = self._gaps.status(reason, {_PARTITION: False}, None)
@@ -87,7 +87,7 @@ class RedisSource:
         if position == self._given:
             return []
         self._given = position
-        return [Piece(_PARTITION, events, position, lost)]
+        return [Piece(_PARTITION, events, position, lost, stamps)]
 
     def committed(self, positions: Positions) -> None:
         pass
@@ -106,8 +106,8 @@ class RedisSource:
         except _redis.RedisError:
             return False  # the next read meets the same fault, and shows it
 
-    def _read(self) -> tuple[list[bytes], int]:
-        """The next events, and how many were lost before them."""
+    def _read(self) -> tuple[list[bytes], list[int], int]:
+        """The next events, their stamps, and how many were lost before them."""
         # One transaction, so that no trim falls between the entries and the counts.
         with self._client.pipeline() as pipeline:
             pipeline.xrange(self._stream, f"({self._id}", "+", self._count)
@@ -126,7 +126,9 @@ class RedisSource:
             self._id = entries[-1][0].decode()
             fitting = READ_BYTES * len(events) // (1 + sum(map(len, events)))
             self._count = max(1, min(fitting, 8 * self._count, _MOST_ENTRIES))
-        return events, lost
+        # An ID starts with the server's time, unless the producer chose it, as a count perhaps.
+        starts = (int(entry.partition(b"-")[0]) for entry, _ in entries if self._stamped)
+        return events, [start if 10**12 < start < 10**13 else 0 for start in starts], lost
 
     def _account(self, info: Mapping[str, Any], entries: list[Any]) -> int:
         """Move the count of passed entries over `entries`. Gives how many were deleted unread."""

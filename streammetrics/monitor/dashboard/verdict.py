@@ -87,6 +87,4 @@ def _warnings(model: Model, health: Record) -> Iterator[str]:
     last = max(filter(None, arrivals), key=instant, default=None)
     if last and wall_time() - instant(last) > max(_SILENCE, 3 * duration(model.window)):
         yield f"The last event arrived {ago(last)}."
-    if health["rejected"] > health["received"] / 2:
-        yield "Most events were rejected. The reasons are under Feed."
     yield from (feed["last_gap"] for feed in health["feeds"] if feed["last_gap"])

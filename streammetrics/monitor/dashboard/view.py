@@ -77,7 +77,7 @@ def view(monitor: Monitor, health: Mapping[str, Any], choice: Choice) -> dict[st
         active = [each for each in shown if each["status"] == "firing"]
         series = {name: monitor.series(*stretch, key) for name, key in _drawn(choice, active)}
         found |= {
-            "notes": _notes(report, choice),
+            "notes": report.notes,
             "tiles": _tiles(report, active, choice.slice),
             "timeline": time_charts(report, series, shown, choice.figure),
             "charts": _score_charts(report, whole, choice.threshold),
@@ -105,13 +105,6 @@ def _drawn(choice: Choice, alerts: Sequence[Mapping[str, Any]]) -> list[tuple[st
 def _legend(slice: str) -> str:
     name = text.shortened(text.label(slice), 40)
     return f"{name} (slice)" if name == ALL_EVENTS else name
-
-
-def _notes(report: Report, choice: Choice) -> list[str]:
-    """A monitor has its own names for how many bins are kept."""
-    of_total = "max_bins" if choice.start is None and choice.end is None else "window_bins"
-    setting = of_total if choice.slice is None else "slice_bins"
-    return [note.replace("(max_bins)", f"({setting})") for note in report.notes]
 
 
 def _tiles(
