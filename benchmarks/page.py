@@ -27,18 +27,18 @@ def draw(bodies):
         (f"{name}: {path.replace('`', '')} ({peer})", float(ratio.replace(",", "")), goal, verdict)
         for name, body in bodies.items()
         for path, ratio, peer, goal, verdict in RATIO_ROW.findall(body)
-        if goal
+        if re.fullmatch(r"[\d.]+x", goal) or (not goal and ratio.startswith("0"))
     ]
     figure = Figure((11, 1.2 + 0.21 * len(bars)), layout="constrained")
     ax = figure.subplots()
     for place, (_, ratio, goal, verdict) in enumerate(bars):
-        ax.barh(place, ratio - 1, 0.7, 1, color=COLOURS[verdict])
-        ax.plot(target := float(goal.rstrip("x")), place, "k|", markersize=10)
+        ax.barh(place, ratio - 1, 0.7, 1, color="#c0392b" if ratio < 1 else COLOURS[verdict])
+        ax.plot(target := float(goal.rstrip("x") or 1), place, "k|", markersize=10)
         ax.text(1.06 * max(ratio, target), place, f"{ratio:,g}", va="center", size=8)
     ax.set_yticks(range(len(bars)), [bar[0] for bar in bars], size=8)
     ax.set(xscale="log", ylim=(len(bars), -1), xlabel="times the peer's speed")
     ax.xaxis.set_major_formatter("{x:,g}x")
     ax.axvline(1, color="black", linewidth=0.8)
     ax.spines[["top", "right"]].set_visible(False)
-    figure.suptitle("Speed against peers. A tick marks the target, and orange a miss.", size=11)
+    figure.suptitle("A tick marks the target. Orange misses it, and at red the peer wins.", size=11)
     figure.savefig(CHART, dpi=110)

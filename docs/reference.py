@@ -25,7 +25,9 @@ MODULES = {
     "integrations.dask": "evaluate",
     "integrations.prometheus": "MetricsCollector",
 }
-EVENT_METHODS = ("update", "update_many")
+# How the package's own parts talk to each other, which may change.
+PLUMBING = """bins check_counts checkpoint described distribution follow_clock last_window
+observe_gap resume spreads with_state""".split()  # noqa: SIM905
 
 
 def summary(thing):
@@ -41,7 +43,8 @@ def call(name, thing):
         return f"`{name}`"
     parameters = inspect.signature(thing).parameters.values()
     bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
-    return f"`{name}{inspect.Signature(bare)}`"
+    shown = re.sub(r"first=.*\*rest", "*event", str(inspect.Signature(bare)))  # a wrapper's update
+    return f"`{name}{shown.replace('=<required>', '')}`"
 
 
 def table(things):
@@ -49,15 +52,18 @@ def table(things):
     return "\n".join(("| name | what it is |", "|---|---|", *rows)) + "\n"
 
 
+def inherits(kind):
+    return kind is not sm.Accumulator and issubclass(kind, sm.Accumulator)
+
+
 def members(kind):
-    """Those that every accumulator has stand once, but for the ones whose arguments differ."""
-    is_shared = kind is not sm.Accumulator and issubclass(kind, sm.Accumulator)
-    shared = set(dir(sm.Accumulator)).difference(EVENT_METHODS) if is_shared else ()
+    """Those that every accumulator has stand once, but for the two whose arguments differ."""
+    shared = set(dir(sm.Accumulator)) - {"update", "update_many"} if inherits(kind) else set()
     return {
         name: member
         for name, member in inspect.getmembers(kind)
         if not name.startswith("_")
-        and name not in shared
+        and name not in shared.union(PLUMBING)
         and (inspect.isroutine(member) or isinstance(member, property))
     }
 
@@ -70,8 +76,10 @@ def parts():
         for name in names.split():
             rest.remove(name)
             kind = getattr(sm, name)
-            text = f"{call(f'sm.{name}', kind)}\n\n{summary(kind)}"
-            if kind is not sm.Accumulator and issubclass(kind, sm.Accumulator):
+            text = summary(kind)
+            if kind not in (sm.Accumulator, sm.Report):  # users make neither
+                text = f"{call(f'sm.{name}', kind)}\n\n{text}"
+            if inherits(kind):
                 text += " It also has the methods of [every accumulator](#accumulator)."
             yield f"### {name}\n\n{text}\n\n{table(members(kind))}"
     yield f"## Functions and errors\n\n{table({f'sm.{n}': getattr(sm, n) for n in rest})}"
