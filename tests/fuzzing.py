@@ -212,12 +212,12 @@ def try_state(seed):
         return False
     read(state)
     sound, feed = seeds()[name]
-    if isinstance(state, sm.Accumulator):
+    if isinstance(other := sm.from_bytes(sound), sm.Accumulator):
         with contextlib.suppress(sm.MergeError):
-            read(sm.from_bytes(sound).merge(state))
+            read(other.merge(state))
     sm.from_bytes(state.to_bytes())
     with contextlib.suppress(sm.StreamMetricsError):
-        if kinds(state) == kinds(sm.from_bytes(sound)):
+        if kinds(state) == kinds(other):
             feed(state, MORE)
     read(state)
     return True

@@ -13,7 +13,7 @@ from ..streams.times import SECOND, spelt
 
 @dataclass(frozen=True)
 class Alert:
-    """It prints as its `message`.
+    """A rule that fired or resolved, which prints as its one-sentence `message`.
 
     `key` is the slice's, unless the alert is `overall`. `value` was seen where `expected` was the
     baseline or the limit. `time` is the start of the window that brought the news, and `since`
@@ -36,7 +36,7 @@ class Alert:
         return self.message
 
     def to_dict(self) -> dict[str, Any]:
-        """JSON's types only."""
+        """The fields, in JSON's types."""
         return jsonable(vars(self))
 
 

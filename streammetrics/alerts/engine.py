@@ -79,7 +79,7 @@ class Alerts:
 
     @property
     def rules(self) -> list[Rule]:
-        """Those in force. Of the defaults, that depends on the kind of state, once one is seen."""
+        """The rules in force. Which defaults are depends on the kind of state that is seen."""
         return list(self._rules)
 
     @property

@@ -37,7 +37,7 @@ class _Rule(
 
 
 class Limit(_Rule, frozen=True, tag="limit"):
-    """Trouble is a figure `below` one value, or `above` another."""
+    """A rule that fires when a figure is `below` one value, or `above` another."""
 
     figure: str
     below: float | None = None
@@ -84,7 +84,7 @@ class _Move(_Rule, frozen=True):
 
 
 class Change(_Move, frozen=True, tag="change"):
-    """Trouble is a figure that moves by more than `by`: an amount, or a share such as "10%".
+    """A rule that fires when a figure moves by more than `by`, an amount or a share like "10%".
 
     `by` defaults to 0.02 for figures such as the AUC, and to "10%" for losses and calibration.
     The baseline is the slice's "reference" or its recent "history"; by default, its reference if
@@ -103,7 +103,7 @@ class Change(_Move, frozen=True, tag="change"):
 
 
 class Detector(_Move, frozen=True, tag="detector", kw_only=True):
-    """`Change`, with a detector of `river.drift` as the judge of noise: one, or its name."""
+    """A rule like `Change` in which a `river.drift` detector, given or named, judges noise."""
 
     detector: Any = "ADWIN"
     parameters: dict[str, Any] = {}
@@ -140,7 +140,7 @@ class Detector(_Move, frozen=True, tag="detector", kw_only=True):
 
 
 class ScoreDrift(_Rule, frozen=True, tag="drift"):
-    """Trouble is a distribution of scores whose PSI from its baseline is above `psi`."""
+    """A rule that fires when the scores' PSI from their baseline is above `psi`."""
 
     psi: float = 0.1
     against: Against | None = None
@@ -155,7 +155,7 @@ class ScoreDrift(_Rule, frozen=True, tag="drift"):
 
 
 class VolumeFall(_Rule, frozen=True, tag="volume"):
-    """Trouble is a window that lacks more than the share `by` of the events expected of it."""
+    """A rule that fires when a window lacks more than the share `by` of its expected events."""
 
     by: float | str = "50%"
 
@@ -172,7 +172,7 @@ class VolumeFall(_Rule, frozen=True, tag="volume"):
 
 
 class StalledLabels(_Rule, frozen=True, tag="stall"):
-    """Trouble is a label feed more than `after` behind the predictions; by default, the timeout."""
+    """A rule that fires when labels lag predictions by more than `after`, or else the timeout."""
 
     after: float | str | None = None
 

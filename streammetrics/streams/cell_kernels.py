@@ -8,14 +8,13 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import int64, uint64
-from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
+from numba import int64
 from numba.typed import List
 
 from ..core import layout as at
 from ..core.absorb import absorb
-from ..core.histogram import fitted, laid_out, merged, rebuilt, scaled, words_for
-from ..core.keys import key_of_probability, key_of_real
+from ..core.foresight import prepared
+from ..core.histogram import fitted, laid_out, merged, scaled, words_for
 from ..core.layout import Ints, State
 from ..core.packing import pack, unpack
 from ..formulas.bins import Floats
@@ -36,61 +35,6 @@ def new_states(first: State) -> States:
 def grow(states: States, blank: State, size: int) -> None:
     while len(states) < size:
         states.append(blank.copy())
-
-
-@step()
-def _least_shift(state: State, scores: Floats) -> tuple[int, int]:
-    """A shift that a state with these scores must reach (0 if they do not tell), and their bins.
-
-    The scores are marked in a bitmap 8 times finer than the histogram, and its set bits stand in
-    for the sorted rows from which `fitted` would find the shift.
-    """
-    ints = state.view(np.int64)
-    keys = np.empty(len(scores), np.int64)
-    low, high = (1 << 63) - 1, -(1 << 63)
-    is_probability, max_bins = ints[at.SCORE_TYPE] == at.PROBABILITY, ints[at.MAX_BINS]
-    for i in range(len(keys)):
-        keys[i] = key_of_probability(scores[i]) if is_probability else key_of_real(scores[i])
-        low, high = min(low, keys[i]), max(high, keys[i])
-    shift = 1
-    while (high >> shift) - (low >> shift) >= 8 * max_bins:
-        shift += 1
-    first = low >> shift
-    bitmap = np.zeros(((high >> shift) - first) // 64 + 1, np.int64)
-    for key in keys:
-        bit = uint64((key >> shift) - first)
-        bitmap[bit >> uint64(6)] |= 1 << (bit & uint64(63))
-    joined_at = np.zeros(130, np.int64)
-    bins, previous = 0, first
-    for word in range(len(bitmap)):
-        bits = bitmap[word]
-        while bits:
-            current = first + 64 * word + trailing_zeros(bits)
-            joined_at[shift + 64 - leading_zeros(current ^ previous)] += 1
-            bins, previous, bits = bins + 1, current, bits & (bits - 1)
-    if bins <= max_bins:
-        return 0, 0
-    while bins > max_bins:
-        shift += 1
-        bins -= joined_at[shift]
-    return shift, bins
-
-
-@step()
-def _prepared(state: State, scores: Floats) -> State:
-    """An exact state that these scores will overfill, coarsened at once, not in many steps."""
-    ints = state.view(np.int64)
-    max_bins = ints[at.MAX_BINS]
-    if ints[at.SHIFT] or len(scores) <= max_bins or state[at.SAMPLING_RATE] != 1.0:
-        return state
-    sample = scores[: 4 * max_bins]
-    shift, bins = _least_shift(state, sample)
-    if not shift:
-        return state
-    if not ints[at.SIZE] and ints[at.CAPACITY] >= bins:
-        ints[at.SHIFT] = shift
-        return state
-    return rebuilt(state, max(max_bins, ints[at.SIZE]), ints[at.ROW_WIDTH], shift)
 
 
 @step(forceinline=True)
@@ -136,11 +80,9 @@ def absorb_runs(
             capacity, row_width = _first_table(state, len(own), meaning)
             start, used = used, used + words_for(capacity, row_width)
             state = laid_out(block[start:used], state, capacity, row_width)
-        if meaning == at.UNWEIGHTED:  # an event with no weight would occupy no bin
-            state = _prepared(state, own)
-        states[cells[run]] = absorb(
-            state, borrowed(labels)[rows], own, borrowed(weights)[rows], meaning
-        )
+        own_weights = borrowed(weights)[rows]
+        state = prepared(state, own, own_weights)
+        states[cells[run]] = absorb(state, borrowed(labels)[rows], own, own_weights, meaning)
 
 
 @kernel()

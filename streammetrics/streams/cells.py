@@ -19,7 +19,7 @@ from ..core.state import emptied
 from ..core.threads import EVENTS_PER_THREAD, in_parallel, parts_for
 from ..formulas.ranking import confusion_at
 from . import cell_kernels as kernels
-from .grouping import first_rows, runs, sorted_events
+from .grouping import add_runs, first_rows, runs, sorted_events
 from .wrapper import retuned
 
 MOST_SORTED = 1 << 24  # events sorted at a time, which bounds the scratch memory
@@ -36,8 +36,8 @@ class ObjectCells:
 
     def add(self, batch: Batch, codes: np.ndarray, group_of: np.ndarray, cells: Ints) -> None:
         """Add each row to `cells[group_of[code + 1]]`. No two groups have the same cell."""
-        for group, rows in runs(group_of[codes + 1]):
-            self.states[cells[group]].add(batch.take(rows))
+        found = runs(group_of[codes + 1])
+        add_runs(batch, [(self.states[cells[group]], rows) for group, rows in found])
 
     def snapshot(self, cell: int, total: Any) -> Any:
         return self.states[cell].copy()

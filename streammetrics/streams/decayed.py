@@ -13,6 +13,7 @@ from ..core.checks import as_weight
 from ..core.columns import check_lengths
 from ..core.errors import StreamMetricsError
 from .clock import saved_time
+from .grouping import runs
 from .recent import Recent
 from .stored import all_settings, event_times
 from .times import MISSING, as_datetime, duration, instant, spelt
@@ -39,7 +40,7 @@ def _given(time: Any) -> Any:
 
 
 class Decayed(Recent):
-    """Every event, with a weight that halves each `half_life` of event time.
+    """The template's figures, with weights that halve each `half_life` of event time.
 
     The order of events makes no difference, and shards merge. A lone event stamped far ahead of a
     busy feed would wipe out all else, so it is set aside until another bears it out.
@@ -112,10 +113,14 @@ class Decayed(Recent):
         factor = 2.0 ** ((offset - self._width) / self._half_life)
         with self._lock:
             self._total.update(*event, **options)
-            given = event[self._weight_at :] or (options.get("sample_weight"),)
-            options["sample_weight"] = as_weight(given[0]) * factor
+            if options or len(event) > self._weight_at:
+                given = event[self._weight_at :] or (options.pop("sample_weight", None),)
+                event, factor = event[: self._weight_at], factor * as_weight(given[0])
             if (pane := self._pane(number, at)) is not None:
-                pane.update(*event[: self._weight_at], **options)
+                if options or len(event) < self._weight_at:
+                    pane.update(*event, sample_weight=factor, **options)
+                else:  # twice as quick as by name
+                    pane.update(*event, factor)
 
     def check(self, *columns: Any, time: Any = ABSENT, **options: Any) -> Batch:
         return self._tag(self._total.check(*columns, **options), time)
@@ -133,25 +138,17 @@ class Decayed(Recent):
         batch = whole = batch._replace(columns=batch.columns[:-1])
         if self._missing == "skip" and not (is_timed := times != MISSING).all():
             batch, times = batch.take(is_timed), times[is_timed]
-        numbers = times // self._width
-        factors = np.exp2((times - (numbers + 1) * self._width) / self._half_life)
-        faded = batch._replace(
-            weights=factors if batch.weights is None else factors * batch.weights
-        )
+        # Older panes than these would be dropped at once.
+        found = list(runs(times, self._width))[-MOST_PANES:]
         with self._lock:
             self._total.add(whole)
-            for _ in range(MOST_PANES):
-                if not len(numbers):
+            for number, rows in reversed(found):
+                own, part = times[rows], batch.take(rows)
+                if (pane := self._pane(number, int(own.max()))) is None:  # so are the older ones
                     break
-                is_newest = numbers == (number := int(numbers.max()))
-                pane = self._pane(number, int(times.max()))
-                if pane is None:  # and so are all the older ones
-                    break
-                if is_newest.all():
-                    return self._add_weighted(pane, faded)
-                self._add_weighted(pane, faded.take(np.flatnonzero(is_newest)))
-                rest = np.flatnonzero(~is_newest)
-                faded, times, numbers = faded.take(rest), times[rest], numbers[rest]
+                factors = np.exp2((own - (number + 1) * self._width) / self._half_life)
+                weights = factors if part.weights is None else factors * part.weights
+                self._add_weighted(pane, part._replace(weights=weights))
 
     def _believed(self) -> list[int]:
         """The panes' numbers, newest first, without those that hold only a wild event."""

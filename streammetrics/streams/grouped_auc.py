@@ -174,7 +174,7 @@ class GroupedAUC(Accumulator):
 
     @figure("Grouped AUC", RANKING)
     def grouped_auc(self, weight_by: str = "impressions") -> float:
-        """Each group counts by its "impressions" (its total weight), "positives", or "equal"."""
+        """The groups' mean AUC, each weighted by its "impressions", "positives", or "equal"."""
         sums, aucs = self._by_group()
         shares = {
             "impressions": sums[:, NEGATIVES] + sums[:, POSITIVES],
@@ -189,7 +189,7 @@ class GroupedAUC(Accumulator):
 
     @figure("ROC AUC", RANKING)
     def roc_auc(self) -> float:
-        """Of all the events together, which also rewards telling eager users from others."""
+        """The AUC of all the events together, which also rewards telling users apart."""
         return self._pooled.roc_auc()
 
     @figure("Share of events in groups with an AUC", RANKING, None)

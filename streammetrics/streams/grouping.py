@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numba import uint64
 
+from ..core.batch import Batch
 from ..core.layout import Ints
 from ..core.state import NO_WEIGHTS, plain
-from ..core.threads import in_parallel, parts_for
+from ..core.threads import in_parallel, parts_for, thread_count
 from ..formulas.bins import Floats
 from ..formulas.jit import kernel, prefetch
+
+LONG_RUN = 8192  # events, from which a part's time goes in kernels and not in Python
 
 
 @kernel()
@@ -31,19 +35,63 @@ def first_rows(codes: np.ndarray, size: int, has_missing: bool) -> Ints:
     return rows[:found]
 
 
-def runs(groups: np.ndarray) -> Iterator[tuple[int, np.ndarray | slice]]:
-    """Each group with its rows, in their order. Rows that are together already are not copied."""
-    if not len(groups):
-        return
-    order = None
-    if (groups[1:] < groups[:-1]).any():
-        lowest = groups.min()
-        is_narrow = groups.max() - lowest < 2**16  # NumPy sorts 16-bit keys in linear time
-        order = np.argsort((groups - lowest).astype("u2") if is_narrow else groups, kind="stable")
-        groups = groups[order]
-    edges = [0, *(np.flatnonzero(groups[1:] != groups[:-1]) + 1).tolist(), len(groups)]
-    for start, stop in pairwise(edges):
-        yield int(groups[start]), slice(start, stop) if order is None else order[start:stop]
+@kernel()
+def _edges(values: Ints, width: int) -> Ints:
+    """Where each run starts, and the last ends. Empty if the runs are not in rising order."""
+    edges, start, stop = [np.int64(0)], np.int64(0), np.int64(0)
+    for row in range(len(values)):
+        if not start <= values[row] < stop:  # so that few rows cost a division
+            if row and values[row] < start:
+                return np.empty(0, np.int64)
+            start = values[row] // width * width
+            stop = start + width
+            edges.append(row)
+    edges.append(len(values))
+    return np.array(edges[1:])
+
+
+@kernel()
+def _in_order(groups: Ints, lowest: int, highest: int) -> tuple[Ints, Ints]:
+    """A counting sort: the rows by group, and where each group ends."""
+    order, cursors = np.empty(len(groups), np.int64), np.zeros(highest - lowest + 2, np.int64)
+    for group in groups:
+        cursors[uint64(group - lowest + 1)] += 1
+    for group in range(1, len(cursors)):
+        cursors[group] += cursors[group - 1]
+    for row in range(len(groups)):
+        group = uint64(groups[row] - lowest)
+        order[uint64(cursors[group])] = row
+        cursors[group] += 1
+    return order, cursors
+
+
+def runs(values: np.ndarray, width: int = 1) -> Iterator[tuple[int, np.ndarray | slice]]:
+    """Each `value // width` with its rows, in their order. Sorted rows are not copied."""
+    values, order = plain(values, np.int64), None
+    if not len(edges := _edges(values, width)):
+        groups = values // width
+        lowest, highest = int(groups.min()), int(groups.max())
+        if highest - lowest <= 4 * len(groups):
+            order, ends = _in_order(groups, lowest, highest)
+            edges = np.unique(np.append(ends, 0))
+        else:
+            order = np.argsort(groups, kind="stable")
+            edges = _edges(groups[order], 1)
+    for start, stop in pairwise(edges.tolist()):
+        group = values.item(start if order is None else order[start]) // width
+        yield group, slice(start, stop) if order is None else order[start:stop]
+
+
+def add_runs(batch: Batch, parts: list[tuple[Any, np.ndarray | slice]]) -> None:
+    """Add to each of these different states its rows, on several cores if the runs are long."""
+    is_long = batch.size >= max(LONG_RUN * len(parts), 16 * LONG_RUN)
+    to_do = iter(parts)
+
+    def work(thread: int) -> None:
+        for state, rows in to_do:
+            state.add(batch.take(rows))
+
+    in_parallel(work, range(min(thread_count(), len(parts)) if is_long and parts else 1))
 
 
 @kernel()

@@ -20,10 +20,10 @@ from .clock import FOREVER, NEVER
 from .join_ids import fingerprints, is_plain_id
 from .join_report import join_report
 from .join_rules import Ledger
-from .join_sink import Outlet, at_position
+from .join_sink import Outlet
 from .join_steps import JoinSteps
 from .join_store import JoinStore, MemoryStore
-from .stored import as_given, event_times, one_row
+from .stored import as_given, event_times, objects, one_row
 from .times import SECOND, as_datetime, duration, instant, spelt
 
 MOST_PENDING = 2**29
@@ -91,10 +91,12 @@ class LabelJoin(JoinSteps):
 
     @property
     def sink(self) -> Any:
+        """The state in which events are counted once their wait has ended."""
         return self._outlet.sink
 
     @property
     def settings(self) -> dict[str, Any]:
+        """The constructor's arguments, without the sink and the store."""
         return {
             "timeout": spelt(self._timeout),
             "on_timeout": self._on_timeout,
@@ -114,9 +116,10 @@ class LabelJoin(JoinSteps):
         observable: bool = True,
         **keys: Any,
     ) -> None:
-        """One prediction. With `observable=False` its outcome cannot be seen, and is not scored.
+        """Hold one prediction until its wait ends.
 
-        `keys` are whatever else the sink takes, such as `key=` for slices.
+        With `observable=False` its outcome cannot be seen, and it is not scored. `keys` are
+        whatever else the sink takes, such as `key=` for slices.
         """
         at = instant(time)
         is_plain = sample_weight is None and observable is True and is_plain_id(id)
@@ -145,12 +148,15 @@ class LabelJoin(JoinSteps):
         with self._lock:
             if self._singles:
                 ids, scores, times, *keys = map(list, zip(*self._singles, strict=True))
-                self._singles, options = [], {"key": keys[0]} if keys else {}
-                self.add_predictions(ids, scores, time=np.array(times, "M8[us]"), **options)
+                columns = {"y_score": np.array(scores)} | (
+                    {"key": objects(keys[0])} if keys else {}
+                )
+                self._singles, prints = [], fingerprints(ids, self._ledger.secret)
+                self._admit(prints, np.array(times, np.int64), _stages(None, len(ids)), columns)
             yield
 
     def add_label(self, id: Any, y_true: Any, *, time: Any) -> None:
-        """One label. `time` is when the outcome happened or became known."""
+        """Give a prediction its label, stamped with when the outcome happened or became known."""
         _singly(self.add_labels, [id], [y_true], time=time)
 
     def add_predictions(
@@ -163,10 +169,10 @@ class LabelJoin(JoinSteps):
         observable: Any = None,
         **keys: Any,
     ) -> None:
-        """Columns of predictions, in any order: all of them, or none."""
+        """Hold a batch of predictions, in any order: all of them, or none."""
         given = {"y_score": y_score, "sample_weight": sample_weight, **keys}
         with self._up_to_date():
-            ledger, counts = self._ledger, self._ledger.counts
+            ledger = self._ledger
             prints = fingerprints(ids, ledger.secret)
             times, stages = event_times(time, len(prints)), _stages(observable, len(prints))
             check_lengths(id=prints, time=times, observable=stages)
@@ -176,27 +182,10 @@ class LabelJoin(JoinSteps):
             check_lengths(id=prints, **columns)
             self._check_room("pending", len(times))
             self._check_layout(columns)
-
-            counts["predictions"] += len(times)
-            self._follow_predictions(times)
-            # Its label, or its own first copy, may be among the rows that are no longer kept.
-            if not (fresh := times > ledger.forgotten).all():
-                counts["stale_predictions"] += len(times) - int(fresh.sum())
-                prints, times, stages = prints[fresh], times[fresh], stages[fresh]
-                columns = {name: column[fresh] for name, column in columns.items()}
-            is_new = self._store.insert(prints, times, stages, columns)
-            new = int(np.count_nonzero(is_new))
-            unobservable = int(np.count_nonzero(is_new & (stages == rules.UNOBSERVABLE)))
-            counts["duplicate_predictions"] += len(times) - new
-            counts["pending"] += new - unobservable
-            counts["unobservable"] += unobservable
-            counts["remembered"] += unobservable
-            if counts["waiting_labels"] and new:
-                self._claim_labels(prints if new == len(prints) else prints[is_new])
-            self._settle()
+            self._admit(prints, times, stages, columns)
 
     def add_labels(self, ids: Any, y_true: Any, *, time: Any) -> None:
-        """Columns of labels, in any order: all of them, or none. One label may stand for all."""
+        """Take a batch of labels, in any order: all of them, or none. One may stand for all."""
         with self._up_to_date():
             ledger = self._ledger
             prints = fingerprints(ids, ledger.secret)
@@ -242,7 +231,7 @@ class LabelJoin(JoinSteps):
 
     @property
     def counts(self) -> dict[str, int]:
-        """What became of every prediction and every label. docs/label-join.md defines the names."""
+        """What became of every prediction and every label, by the names in docs/label-join.md."""
         with self._up_to_date():
             counts = dict(self._ledger.counts)
         judged = sum(counts[name] for name in rules.LABEL_FATES)
@@ -369,4 +358,4 @@ def _singly(add: Callable[..., None], *columns: Any, **options: Any) -> None:
     try:
         add(*columns, **options)
     except InputError as error:
-        raise at_position(error, None) from None
+        raise error.at(None) from None

@@ -8,6 +8,7 @@ below 1e-20, and nobody without the secret can choose ids that collide or that c
 from __future__ import annotations
 
 import uuid
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from ..formulas.jit import borrowed, kernel, prefetch, step
 
 Prints = NDArray[np.uint64]  # two words a row
 AHEAD = 16  # how many ids before its turn a slot is asked for, so that cache misses overlap
+FEW_IDS = 48  # Python spells this many as fast as Arrow starts
 _REMEDY = "An id is text, bytes, a whole number or a UUID."
 
 
@@ -71,7 +73,7 @@ def siphash(text: np.ndarray, ends: Ints, secret: Prints, prints: Prints) -> Non
 
 def _spelling(value: Any, position: int | None = None) -> bytes:
     """7, 7.0 and "7" are one id, since two feeds often give the same id different types."""
-    value = value if type(value) is str else scalar(value)
+    value = value if type(value) is str or type(value) is int else scalar(value)
     if isinstance(value, float) and value.is_integer():
         if abs(value) >= 2**53:
             problem = "a float that may have lost digits"
@@ -121,16 +123,24 @@ def _as_binary(ids: Any) -> Any:
     return pa.array(spelt, pa.large_binary())
 
 
-def fingerprints(ids: Any, secret: Prints) -> Prints:
-    array = _as_binary(ids)
-    prints = np.empty((len(array), 2), np.uint64)
-    if not len(array):
-        return prints
-    _, ends, text = array.buffers()
-    ends = np.frombuffer(ends, np.int64, len(array) + 1, 8 * array.offset)
-    if (position := first(ends[1:] == ends[:-1])) is not None:
+def _spelt(ids: Any) -> tuple[np.ndarray, Ints]:
+    """The ids' bytes end to end, and the edges between them."""
+    if type(ids) is list and len(ids) <= FEW_IDS:
+        spellings = [*map(_spelling, ids, range(len(ids)))]
+        edges = np.array([0, *accumulate(map(len, spellings))], np.int64)
+        return np.frombuffer(b"".join(spellings), np.uint8), edges
+    if not len(array := _as_binary(ids)):
+        return _spelt([])
+    _, edges, text = array.buffers()
+    edges = np.frombuffer(edges, np.int64, len(array) + 1, 8 * array.offset)
+    if (position := first(edges[1:] == edges[:-1])) is not None:
         _spelling("", position)
-    text = np.frombuffer(text, np.uint8)
+    return np.frombuffer(text, np.uint8), edges
+
+
+def fingerprints(ids: Any, secret: Prints) -> Prints:
+    text, ends = _spelt(ids)
+    prints = np.empty((len(ends) - 1, 2), np.uint64)
     text.flags.writeable = ends.flags.writeable = False  # one signature, wherever they came from
     in_parallel(
         lambda part: siphash(text, ends[part.start : part.stop + 1], secret, prints[part]),

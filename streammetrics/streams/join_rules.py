@@ -105,6 +105,8 @@ def delay_edges() -> NDArray[np.float64]:
 
 def followed(dumped: list[int], times: Ints, leap: int) -> list[int]:
     """A feed's clock after these events: its newest believable time, then any that it doubts."""
+    if len(times) == len(dumped) == 1 and (time := times.item()) <= dumped[0] + leap:
+        return [max(dumped[0], time)]
     clock = EventClock(pane=1, lateness=FOREVER // 2, leap=leap)  # the join judges lateness itself
     clock.restore(dumped)
     clock.observe(times)

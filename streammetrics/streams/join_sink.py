@@ -98,6 +98,10 @@ class Outlet:
 
     def read_labels(self, y_true: Any, size: int, known: list[Any]) -> tuple[np.ndarray, list[Any]]:
         """Each label's position in the list of known labels, and that list with any new ones."""
+        if type(y_true) is list and size == len(y_true) == 1 and type(y_true[0]) in PLAIN_KEYS:
+            y_true = y_true[0]
+        if type(y_true) in PLAIN_KEYS and y_true in known:
+            return np.full(size, known.index(y_true), np.int32), known
         if is_one_value(y_true):
             codes, names = factorize([y_true], "y_true")
             codes = codes.repeat(size)
@@ -116,7 +120,7 @@ class Outlet:
             try:
                 self.check_labels(list(places))
             except InputError as error:
-                refused = at_position(error, first(recoded[codes] == error.position))
+                refused = error.at(first(recoded[codes] == error.position))
                 refused.remedy += " If timeouts are negatives, they have the join's negative_label."
                 raise refused from None
         return recoded[codes], list(places)
@@ -145,9 +149,3 @@ class Outlet:
         if self._follows and time > self._told:
             self.sink.advance(np.datetime64(time, "us"))
             self._told = time
-
-
-def at_position(error: InputError, position: int | None) -> InputError:
-    return InputError(
-        error.field, error.value, error.problem, position, error.remedy, error.setting
-    )

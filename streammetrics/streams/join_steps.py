@@ -57,6 +57,27 @@ class JoinSteps:
             )
         self._ledger.columns = layout
 
+    def _admit(self, prints: np.ndarray, times: Ints, stages: np.ndarray, columns: Columns) -> None:
+        """Take predictions that have passed their checks."""
+        counts = self._ledger.counts
+        counts["predictions"] += len(times)
+        self._follow_predictions(times)
+        # Its label, or its own first copy, may be among the rows that are no longer kept.
+        if not (fresh := times > self._ledger.forgotten).all():
+            counts["stale_predictions"] += len(times) - int(fresh.sum())
+            prints, times, stages = prints[fresh], times[fresh], stages[fresh]
+            columns = {name: column[fresh] for name, column in columns.items()}
+        is_new = self._store.insert(prints, times, stages, columns)
+        new = int(np.count_nonzero(is_new))
+        unobservable = int(np.count_nonzero(is_new & (stages == rules.UNOBSERVABLE)))
+        counts["duplicate_predictions"] += len(times) - new
+        counts["pending"] += new - unobservable
+        counts["unobservable"] += unobservable
+        counts["remembered"] += unobservable
+        if counts["waiting_labels"] and new:
+            self._claim_labels(prints if new == len(prints) else prints[is_new])
+        self._settle()
+
     def _judge(self, marks: rules.Marks, rows: Ints, times: Ints, labels: np.ndarray) -> None:
         ledger = self._ledger
         fates = rules.judge(marks, rows, times, labels, self._timeout, self._grace, ledger.delays)

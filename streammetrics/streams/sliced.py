@@ -26,10 +26,10 @@ from .slice_keys import (
     numbered_keys,
     one_key,
 )
-from .wrapper import ABSENT, Wrapper, check_part
+from .wrapper import ABSENT, FIELDS, KEY, Wrapper, check_part
 
 OVERFLOW_CELL = 0
-CROWD_TO_PACK = 4096  # slices by windows; fewer take too little memory to be worth packing
+BYTES_TO_PACK = 1 << 28  # in all the windows; less is not worth the time that packing takes
 
 
 class Sliced(Wrapper):
@@ -108,6 +108,11 @@ class Sliced(Wrapper):
     def _tag_waiting(self, batch: Batch, keys: list[Hashable], times: Ints) -> Batch:
         return _with_keys(batch, numbered_keys(keys))
 
+    def _untag(self, batch: Batch, waiting: list[Any]) -> Batch:
+        context, names = batch.context
+        waiting[KEY::FIELDS] = keys_at(names, batch.columns[-1])
+        return Batch(batch.columns[:-1], context=context)
+
     def _add(self, batch: Batch) -> None:
         codes, (context, names) = batch.columns[-1], batch.context
         batch = batch._replace(columns=batch.columns[:-1], context=context)
@@ -162,7 +167,7 @@ class Sliced(Wrapper):
             self._thin(state)
 
     def _rest(self) -> None:
-        if self._binary is not None and len(self._cell_of) * self._siblings >= CROWD_TO_PACK:
+        if self._binary is not None and self._cells.nbytes * self._siblings >= BYTES_TO_PACK:
             self._cells.rest()
 
     def _timed(self, method: str) -> list[Any]:
@@ -176,7 +181,7 @@ class Sliced(Wrapper):
                 state.advance(time)
 
     def follow_clock(self) -> None:
-        """See `Windowed.follow_clock`. Nothing happens if the template has no windows."""
+        """Let only `advance` move the clocks of the slices' windows, if they have any."""
         with self._lock:
             for state in self._timed("follow_clock"):
                 state.follow_clock()

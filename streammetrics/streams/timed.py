@@ -17,15 +17,16 @@ from ..core.columns import check_lengths
 from ..core.errors import StreamMetricsError
 from ..core.layout import Ints
 from .clock import FOREVER, NEVER, WITNESSES, EventClock, default_leap, saved_clock, saved_time
-from .grouping import runs
+from .grouping import add_runs, runs
 from .stored import event_times
 from .times import LATEST, MISSING, MOST_SECONDS, duration, instant, spelt
-from .wrapper import ABSENT, Wrapper, check_part, with_times
+from .wrapper import ABSENT, FIELDS, TIME, Wrapper, check_part, with_times
 
 MOST_PANES = 1_000_000
 MOST_PANES_IN_WINDOW = 100_000
 MOST_PANES_AHEAD = 1024  # of events that are set aside
 BUSY_PANES = 3  # kept ready for events; the others rest
+PANES_AT_ONCE = 16
 _COUNTS, _OPTIONAL = ("_late", "_lost_ahead"), ("_settled", "_handed")
 _MARKS = (*_COUNTS, "_reach", "_horizon", "_dropped", *_OPTIONAL)
 
@@ -124,7 +125,7 @@ class TimedEvents(Wrapper):
         if len(times) > room and len(times := times[times != MISSING]):
             if (times.max() - times.min()) // self._pane + 2 <= room:
                 return
-            panes = {pane for pane, _ in runs(times // self._pane)} - self._panes.keys()
+            panes = {pane for pane, _ in runs(times, self._pane)} - self._panes.keys()
             if len(panes) > max(room, 0):
                 raise StreamMetricsError(
                     f"These times need more than {MOST_PANES:,} windows, one each "
@@ -143,21 +144,29 @@ class TimedEvents(Wrapper):
             batch = self._total._tag_waiting(batch, keys, times)
         return batch._replace(columns=(*batch.columns, times))
 
+    def _untag(self, batch: Batch, waiting: list[Any]) -> Batch:
+        waiting[TIME::FIELDS] = batch.columns[-1].tolist()
+        batch = Batch(batch.columns[:-1], context=batch.context)
+        return self._total._untag(batch, waiting) if isinstance(self._total, Wrapper) else batch
+
     def _add(self, batch: Batch) -> None:
         times = batch.columns[-1]
         batch = batch._replace(columns=batch.columns[:-1])
         self._total.add(batch)
-        late = self._judge(times)
-        if late.any():
+        is_placed = times >= self._dropped
+        if self._lateness is not None and (late := self._judge(times)).any():
             self._late += _events_in(batch.take(late))
-        unplaced = late | (times < self._dropped)
-        if unplaced.any():
-            batch, times = batch.take(~unplaced), times[~unplaced]
-        found = list(runs(times // self._pane))
+            is_placed &= ~late
+        if not is_placed.all():
+            batch, times = batch.take(is_placed), times[is_placed]
+        found = list(runs(times, self._pane))
         has_new = self._open([pane for pane, _ in found])
-        for pane, rows in found:
-            self._panes[pane].add(batch.take(rows))
-            self._was_busy(pane)
+        # Panes rest a few at a time, so that a long batch never has them all unpacked.
+        for start in range(0, len(found), PANES_AT_ONCE):
+            some = found[start : start + PANES_AT_ONCE]
+            add_runs(batch, [(self._panes[pane], rows) for pane, rows in some])
+            for pane, _ in some:
+                self._was_busy(pane)
         if has_new:
             self._limit_ahead()
         self._expire()
@@ -182,9 +191,7 @@ class TimedEvents(Wrapper):
                 self._expire()
 
     def _judge(self, times: np.ndarray) -> np.ndarray:
-        """Move the clock, if events move it. True for each event that is late."""
-        if self._lateness is None:
-            return np.zeros(len(times), bool)
+        """With a lateness: move the clock, if events move it. True for each event that is late."""
         if self._settled is None:
             return self._clock.observe(times)
         return (times < self._clock.closed_until) & (times != MISSING)
@@ -278,7 +285,7 @@ class TimedEvents(Wrapper):
         self._expire()
 
     def follow_clock(self) -> None:
-        """From now on only `advance` moves the clock, and windows are provisional until it passes.
+        """Let only `advance` move the clock, with windows provisional until it passes them.
 
         `LabelJoin` calls this, since it knows when a window's last event has been released.
         """

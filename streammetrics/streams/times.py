@@ -230,9 +230,7 @@ def _from_objects(values: Any, field: str) -> Ints:
             times[code] = instant(value, field, "skip")
         except InputError as error:
             if (position := first(codes == code)) is not None:
-                raise InputError(
-                    field, error.value, error.problem, position, error.remedy
-                ) from None
+                raise error.at(position) from None
     return times[codes]
 
 

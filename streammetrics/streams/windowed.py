@@ -13,7 +13,7 @@ from .clock import FOREVER, MOST_LEAP, NEVER
 from .panes import joined, slide, window_starts
 from .timed import TimedEvents
 from .times import as_datetime, duration, instant
-from .wrapper import FIELDS
+from .wrapper import FIELDS, TIME
 
 BUSY_FEED = 100  # after this many events, a lone one far ahead is wild rather than the newest
 
@@ -38,7 +38,7 @@ class Windowed(TimedEvents):
 
     @property
     def closed_until(self) -> datetime | None:
-        """Windows that end by this time are closed. None if none can be yet."""
+        """The time by which a window must end to be closed, or None if none can be yet."""
         with self._lock:
             self._flush()
             return None if self._clock.now == NEVER else as_datetime(self._clock.closed_until)
@@ -83,7 +83,7 @@ class Windowed(TimedEvents):
             return [(as_datetime(start), state) for start, state in self._all_windows()]
 
     def panes(self) -> list[tuple[datetime, Any]]:
-        """The same for the pieces that windows are made of, which hold each event only once."""
+        """The start and a snapshot of each piece that windows are made of; no two overlap."""
         with self._lock:
             panes = sorted(self._shown().items())
             return [(as_datetime(pane * self._pane), state.copy()) for pane, state in panes]
@@ -104,7 +104,7 @@ class Windowed(TimedEvents):
 
     def _may_have_closed(self) -> bool:
         """Spares a caller who asks after every event the cost of a batch for each."""
-        times = self._waiting[self._looked_at + FIELDS - 1 :: FIELDS]
+        times = self._waiting[self._looked_at + TIME :: FIELDS]
         self._looked_at += FIELDS * len(times)
         return self._clock.closed_at(round(max(self._clock.dump() + times))) != self._handed
 

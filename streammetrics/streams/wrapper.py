@@ -24,7 +24,7 @@ from .stored import layers
 from .times import MISSING
 
 FEWEST_BINS = 256
-FIELDS = 5  # of a waiting event: label, score, weight, key, microseconds
+LABEL, SCORE, WEIGHT, KEY, TIME, FIELDS = range(6)  # of a waiting event; times are microseconds
 MOST_WAITING = 65536 * FIELDS  # shared among the wrappers that are parts of another
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "<required>"})()
 
@@ -66,6 +66,7 @@ class Wrapper(Accumulator):
 
     OWN: ClassVar[str]  # the argument that says which part an event belongs to
     BUDGET: ClassVar[int]  # bins for all the parts together
+    MOST_SHORT: ClassVar[int] = 256  # batches up to this long wait, as single events do
 
     def __init__(self, template: Accumulator, part_bins: int | None) -> None:
         super().__init__()
@@ -102,6 +103,10 @@ class Wrapper(Accumulator):
     @abstractmethod
     def _tag_waiting(self, batch: Batch, keys: list[Hashable], times: Ints) -> Batch:
         """The same for waiting events, through every level of the nest."""
+
+    @abstractmethod
+    def _untag(self, batch: Batch, waiting: list[Any]) -> Batch:
+        """The reverse: the batch without its keys or times, which go into these waiting events."""
 
     @abstractmethod
     def _add(self, batch: Batch) -> None: ...
@@ -205,6 +210,22 @@ class Wrapper(Accumulator):
         self._waiting.extend(self._read_event(key, self._read_time(time), *event, **options))
         if len(self._waiting) >= self._most_waiting:
             self._flush()
+
+    def update_many(self, *columns: Any, **options: Any) -> None:
+        """Count a batch, whole or not at all: the template's columns, with `key=` or `time=`."""
+        with self._lock:
+            batch = self.check(*columns, **options)
+            is_plain = batch.weights is None and batch.skipped is None
+            if self._binary is None or batch.size > self.MOST_SHORT or not is_plain:
+                return self.add(batch)
+            events = [0, 0.0, 1.0, None, 0] * batch.size
+            batch = self._untag(batch, events)
+            events[LABEL::FIELDS], events[SCORE::FIELDS] = (each.tolist() for each in batch.columns)
+            if batch.context is not self._binary._labels:
+                self._binary._set_labels(batch.context)
+            self._waiting.extend(events)
+            if len(self._waiting) >= self._most_waiting:
+                self._flush()
 
     def _read_key(self, key: Any) -> Hashable:
         raise TypeError("key= needs slices: wrap the template in Sliced.")

@@ -62,3 +62,24 @@ def test_an_event_costs_13_bytes():
         state.update_many(np.arange(1000) % 2, np.zeros(1000), group=np.arange(1000) % 7)
         sizes.append(state.nbytes)
     assert sizes[1] - sizes[0] == 13_000
+
+
+def test_events_past_the_limit_are_refused_whole():
+    state = sm.GroupedAUC(max_events=3)
+    state.update_many([0, 1, 1], [0.1, 0.2, 0.3], group=list("aab"))
+    before = state.to_bytes()
+    for refused in (
+        lambda: state.update(1, 0.5, group="a"),
+        lambda: state.update_many([1], [0.5], group=["a"]),
+        lambda: state.merge(state),
+    ):
+        with pytest.raises(sm.StreamMetricsError, match=r"max_events \(3\)"):
+            refused()
+    assert sm.from_bytes(before).to_bytes() == state.to_bytes() == before
+
+
+def test_a_rolling_one_that_is_read_often_never_reaches_the_limit():
+    state = sm.Rolling(sm.GroupedAUC(max_events=4200), 10)
+    for event in range(5000):
+        state.update(event % 2, 0.5, group="a")
+        assert event % 500 or state.current().count == min(event + 1, 10)

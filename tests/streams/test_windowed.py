@@ -272,7 +272,8 @@ def test_refusals_name_their_cause_and_change_nothing():
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
-def test_thousands_of_cells_at_rest_are_small_and_still_right(shuffled):
+def test_thousands_of_cells_at_rest_are_small_and_still_right(shuffled, monkeypatch):
+    monkeypatch.setattr("streammetrics.streams.sliced.BYTES_TO_PACK", 0)
     rng, y, p, times = events(5, size=40_000)
     key = rng.zipf(1.2, len(y)) % 2000
     p[rng.random(len(y)) < 0.01] = np.nan

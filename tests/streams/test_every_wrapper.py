@@ -1,0 +1,134 @@
+"""What all the wrappers do alike, against a plain state that is given the same events."""
+
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import streammetrics as sm
+from tests.same import assert_same
+
+WRAPPERS = {
+    "sliced": (sm.Sliced, "key"),
+    "windowed": (lambda m: sm.Windowed(m, "1m"), "time"),
+    "windowed-sliced": (lambda m: sm.Windowed(sm.Sliced(m), "2m", "1m"), "key time"),
+    "sliced-windowed": (lambda m: sm.Sliced(sm.Windowed(m, "1m")), "key time"),
+    "rolling": (lambda m: sm.Rolling(m, 5000), ""),
+    "rolling-sliced": (lambda m: sm.Rolling(sm.Sliced(m), 5000), "key"),
+    "sliced-rolling": (lambda m: sm.Sliced(sm.Rolling(m, 5000)), "key"),
+    "decayed": (lambda m: sm.Decayed(m, "10s"), "time"),
+    "decayed-sliced": (lambda m: sm.Decayed(sm.Sliced(m), "1m"), "key time"),
+    "sliced-decayed": (lambda m: sm.Sliced(sm.Decayed(m, "1m")), "key time"),
+}
+each_wrapper = pytest.mark.parametrize(("wrap", "names"), WRAPPERS.values(), ids=WRAPPERS)
+ROWS = np.arange(600)
+Y, P = ROWS * 7 % 11 < 4, (ROWS * 37 % 101 + 1) / 103
+
+
+def tags(names, rows):
+    given = {"key": np.array(list("abc"))[rows % 3], "time": rows * 53 % 240}
+    return {name: given[name] for name in names.split()}
+
+
+def filled(state, names, rows=ROWS):
+    state.update_many(Y[rows], P[rows], **tags(names, rows))
+    return state
+
+
+@each_wrapper
+def test_counts_are_as_that_many_events(wrap, names):
+    rows, positives, trials = ROWS[:40], ROWS[:40] % 3, ROWS[:40] % 3 + ROWS[:40] % 4
+    state, expected = wrap(sm.BinaryMetrics()), wrap(sm.BinaryMetrics())
+    state.update_counts(positives[1:], trials[1:], P[1:40], **tags(names, rows[1:]))
+    state.update_counts(2, 5, P[0], **tags(names, rows[0]))
+    positives[0], trials[0] = 2, 5
+    for label, repeats in ((1, positives), (0, trials - positives)):
+        events = rows.repeat(repeats)
+        expected.update_many([label] * len(events), P[events], **tags(names, events))
+    for each in (state, expected):
+        each.scale(0.5)
+    assert_same(sm.from_bytes(state.to_bytes()), expected, exact=False)
+
+
+def test_a_rolling_window_cuts_a_row_of_counts_at_its_own_rate():
+    state = sm.Rolling(sm.BinaryMetrics(missing="skip"), 111)
+    state.update_counts([10**14, None, 3], [10**15, 5, 10], [0.1, 0.1, 0.9])
+    assert (state.current().confusion_matrix().tolist(), state.skipped) == ([[90, 7], [10, 3]], 1)
+
+
+@each_wrapper
+def test_another_threshold_is_as_if_it_had_been_set_from_the_start(wrap, names):
+    state = filled(wrap(sm.BinaryMetrics()), names)
+    before, moved = state.to_bytes(), state.with_threshold(0.3)
+    expected = filled(wrap(sm.BinaryMetrics(0.3)), names)
+    assert_same(filled(moved, names), filled(expected, names), exact=False)
+    assert state.to_bytes() == before
+    with pytest.raises(sm.StreamMetricsError, match="ConfusionMatrix has no threshold"):
+        wrap(sm.ConfusionMatrix()).with_threshold(0.3)
+
+
+def test_a_slice_that_is_cut_at_the_edge_of_a_bin_says_so():
+    moved = filled(sm.Sliced(sm.BinaryMetrics(), slice_bins=4), "key").with_threshold(0.3)
+    moved = moved.empty() + sm.from_bytes(moved.to_bytes())
+    cut = moved["a"].threshold_used
+    assert cut != 0.3 and moved["a"].confusion_matrix()[:, 1].sum() == (P[::3] >= cut).sum()
+    assert any("In 3 of the slices" in note for note in moved.report().notes)
+
+
+@each_wrapper
+def test_threads_that_write_and_read_at_once_lose_nothing(wrap, names):
+    state = wrap(sm.BinaryMetrics())
+
+    def write(rows):
+        for part in rows.reshape(-1, 10):
+            filled(state, names, part[1:])
+            state.update(Y[part[0]], P[part[0]], **tags(names, part[0]))
+
+    hammer(write, [state.report, lambda: sm.from_bytes(state.to_bytes()).copy()])
+    assert_same(state, filled(wrap(sm.BinaryMetrics()), names), exact=False)
+
+
+def test_threads_that_feed_and_read_a_join_at_once_lose_nothing():
+    sink = WRAPPERS["windowed-sliced"][0](sm.BinaryMetrics())
+    join = sm.LabelJoin(sink, "1h", "negative")
+
+    def write(rows):
+        for row in rows.tolist():
+            given = {name: value.item() for name, value in tags("key time", np.int64(row)).items()}
+            if Y[row]:
+                join.add_label(row, 1, time=given["time"])
+            join.add_prediction(row, P[row], **given)
+
+    hammer(write, [join.report, lambda: sm.from_bytes(join.to_bytes())])
+    join.advance("1971-01-01")
+    assert_same(sink.total(), filled(sm.Sliced(sm.BinaryMetrics()), "key"))
+
+
+def hammer(write, reads):
+    """Three writers share the rows, while each read is repeated until they have finished."""
+    done, interval = threading.Event(), sys.getswitchinterval()
+
+    def repeat(read):
+        while not done.is_set():
+            read()
+
+    sys.setswitchinterval(1e-5)
+    with ThreadPoolExecutor(3 + len(reads)) as pool:
+        readers = [pool.submit(repeat, read) for read in reads]
+        try:
+            list(pool.map(write, ROWS.reshape(3, -1)))
+        finally:
+            done.set()
+            sys.setswitchinterval(interval)
+    assert [reader.result() for reader in readers] == [None] * len(reads)
+
+
+def test_a_key_that_utf8_cannot_hold_is_saved_and_shown():
+    state = sm.Sliced(sm.BinaryMetrics())
+    state.update_many([1, 0], [0.8, 0.1], key=["caf\udce9\\", "é"])
+    assert sm.from_bytes(state.to_bytes()).keys() == ["caf\udce9\\", "é"]
+    assert b"caf\\udce9" in str(state.report()).encode()
+    for library in ("pandas", "polars"):
+        assert list(state.to_frame(library)["key"]) == ["caf\\udce9\\", "é"]
