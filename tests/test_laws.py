@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import sys
+import threading
 from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
@@ -103,6 +105,7 @@ SUBJECTS = {
 }
 
 pytestmark = pytest.mark.parametrize("subject", SUBJECTS.values(), ids=SUBJECTS)
+ROUNDS = 4
 few = settings(max_examples=8)
 seeds = st.integers(0, 2**32)
 
@@ -193,6 +196,48 @@ def test_a_saved_state_goes_on_like_the_original(subject, seed, weighted):
     for restored in (sm.from_bytes(state.to_bytes()), pickle.loads(pickle.dumps(state))):
         assert_same(restored, state)
         assert_same(stream.feed(restored, late), stream.whole(), exact=not weighted)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_threads_lose_nothing_and_never_wait_on_each_other(subject, weighted):
+    stream = Stream(subject, seed=4, weighted=weighted)
+    columns = {name: column.tolist() for name, column in stream.events.items()}
+    state, other, shard, faults = subject.new(), stream.whole(), stream.whole(), []
+    assert stream.size == 60
+
+    def singly():
+        for row in range(stream.size):
+            state.update(**{name: column[row] for name, column in columns.items()})
+
+    def read():
+        for snapshot in (state.copy(), sm.from_bytes(state.to_bytes()), state + subject.new()):
+            assert snapshot.count <= state.count
+        state.figures()
+
+    def repeat(work):
+        try:
+            for _ in range(ROUNDS):
+                work()
+        except Exception as error:
+            faults.append(error)
+
+    writers = singly, singly, lambda: stream.feed(state), lambda: state.merge(shard)
+    crossed = lambda: other.merge(state), lambda: other + state, lambda: state + other
+    threads = [
+        threading.Thread(target=repeat, args=[work], daemon=True)
+        for work in (*writers, *crossed, read)
+    ]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join(120)
+    finally:
+        sys.setswitchinterval(interval)
+    assert not faults and not any(thread.is_alive() for thread in threads)
+    assert_same(state, sum([shard] * len(writers) * ROUNDS), exact=not weighted)
 
 
 def test_a_refused_batch_changes_nothing(subject):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from ..core.bank import Bank, added, bins_each, probability_state, take_back_all
 from ..core.batch import Batch
 from ..core.checks import as_weight, as_weights, first, skipped_events
 from ..core.classes import MOST_CLASSES, as_label
-from ..core.columns import FLOAT_TYPES, as_array, check_lengths, factorize, scalar
+from ..core.columns import FLOAT_TYPES, as_array, check_lengths, factorize, scalar, size_of
 from ..core.errors import UNUSUAL, InputError, uncounted_error
 from ..core.histogram import fitted, merged, scaled
 from ..core.layout import Ints
@@ -31,6 +31,7 @@ MOST_PAIRED_CLASSES = 64
 CHUNK_SCORES = 1 << 23  # a batch is turned class by class this many scores at a time
 TOP, OWN = range(2)
 MOST_OWN_BINS = 1024  # they serve only the variance of the log loss
+# The byte of each packed score whose highest bit is its sign: with all of them clear, it is ASCII.
 _SIGNS = slice(7 if sys.byteorder == "little" else 0, None, 8)
 _LEAST_SUM, _MOST_SUM = 1.0 - SLACK, 1.0 + SLACK
 SHORT_SCORES = 1 << 12  # a batch of no more scores waits with the single events
@@ -96,11 +97,19 @@ class ClassScores(Decisions):
         """Count one event. `y_score` is a {label: probability} dict, or a row."""
         waiting = self._waiting
         try:
-            row = waiting.pick(y_score) if type(y_score) is dict else waiting.as_row(y_score)
-            scores, total, rows = waiting.pack_scores(*row), sum(row), waiting.rows
-            # Every eighth byte holds a score's sign, as its highest bit.
-            is_sound = scores[_SIGNS].isascii() and total >= _LEAST_SUM and total <= _MOST_SUM
-            if not (is_sound and len(y_score) == waiting.classes):
+            # Python is slow to call an attribute that is no method, so each is fetched first.
+            read, pack = (
+                waiting.pick if type(y_score) is dict else waiting.as_row,
+                waiting.pack_scores,
+            )
+            row = read(y_score)
+            scores, total, rows = pack(*row), sum(row, 0.0), waiting.rows
+            if not (
+                total >= _LEAST_SUM
+                and total <= _MOST_SUM
+                and scores[_SIGNS].isascii()
+                and len(y_score) == waiting.classes
+            ):
                 raise ValueError
             if sample_weight == 1.0 and y_pred is ...:
                 rows += waiting.heads[y_true] + scores
@@ -153,10 +162,11 @@ class ClassScores(Decisions):
         is_plain = type(row) is list and all(type(p) is float and p >= 0.0 for p in row)
         is_absent = is_plain and not row
         if not (is_absent or (is_plain and _LEAST_SUM <= sum(row) <= _MOST_SUM)):
-            if not hasattr(row, "__len__") or isinstance(row, str) or np.ndim(row) != 1:
+            is_row = size_of(row) is not None and not isinstance(row, str | bytes | Set)
+            if not is_row or (row := as_array(row, "y_score")).ndim != 1:
                 remedy = "Pass a {label: probability} dict, or a row. For many, call update_many."
                 raise InputError("y_score", scalar(row), "not one event's scores", None, remedy)
-            rows, _ = as_rows(as_array(row, "y_score")[None], "y_score")
+            rows, _ = as_rows(np.asarray(row)[None], "y_score")
             row, is_absent = rows[0].tolist(), bool(check_probabilities(rows, False)[0])
         if self._skips(y_true=actual is None, y_score=is_absent, y_pred=None in decision):
             return None

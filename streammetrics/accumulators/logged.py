@@ -11,7 +11,7 @@ import numpy as np
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.checks import as_weight
-from ..core.columns import as_column, as_numbers, check_lengths, scalar, size_of
+from ..core.columns import as_column, as_integers, as_numbers, check_lengths, scalar, size_of
 from ..core.errors import UNUSUAL, InputError
 from ..core.figures import THRESHOLD
 from ..formulas.intervals import Spread
@@ -73,6 +73,17 @@ class BinaryDecisions(Accumulator):
         except UNUSUAL:
             pass
         self._update_carefully(y_true, y_pred, sample_weight=sample_weight)
+
+    def update_many(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        """Count a batch, whole or not at all."""
+        decisions, flags = self._decisions, as_integers(y_pred)
+        with self._lock, decisions._lock:
+            # With labels 0 and 1, the integers that pass for probabilities are just those two.
+            is_plain = (
+                flags is not None and sample_weight is None and decisions._labels == (None, 0)
+            )
+            if not (is_plain and decisions._add_if_sound(y_true, np.asarray(flags, np.float64))):
+                self.add(self.check(y_true, y_pred, sample_weight))
 
     def _update_carefully(self, *event: Any, sample_weight: Any, **named: Any) -> None:
         """An event with a new label, a missing value, an unusual type, or a fault."""
@@ -204,6 +215,13 @@ class LoggedDecisions(BinaryDecisions):
             except UNUSUAL:
                 pass
             self._update_carefully(y_true, y_score, sample_weight=sample_weight, y_pred=y_pred)
+
+    def update_many(  # type: ignore[override]
+        self, y_true: Any, y_score: Any, sample_weight: Any = None, *, y_pred: Any = None
+    ) -> None:
+        """Count a batch, whole or not at all."""
+        with self._lock:
+            self.add(self.check(y_true, y_score, sample_weight, y_pred=y_pred))
 
     def check(  # type: ignore[override]
         self, y_true: Any, y_score: Any, sample_weight: Any = None, *, y_pred: Any = None

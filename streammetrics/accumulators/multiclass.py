@@ -75,16 +75,19 @@ class MulticlassMetrics(ClassScores, ClassRanking):
             self._flush()
             return _as_binary(self._summaries[TOP])
 
-    def _mean(self, total: float) -> float:
+    def _mean(self, total: float, waiting_weight: float = 0.0) -> float:
         own = self._summaries[OWN]
-        return ratio(max(float(total), 0.0), own.item(at.FN) + own.item(at.TP))
+        return ratio(max(float(total), 0.0), own.item(at.FN) + own.item(at.TP) + waiting_weight)
 
     @figure("Log loss", PROBABILITIES, "lower")
     def log_loss(self) -> float:
-        """In nats."""
+        """The mean of minus the logarithm of the actual class's probability, in nats."""
         with self._lock:
-            self._flush()
-            return self._mean(self._summaries[OWN][at.LOSS])
+            # A reading after every event must not take each one through every class's histogram.
+            if (waiting := self._waiting.loss_and_weight()) is None:
+                self._flush()
+            loss, weight = waiting or (0.0, 0.0)
+            return self._mean(self._summaries[OWN].item(at.LOSS) + loss, weight)
 
     @figure("Brier score", PROBABILITIES, "lower")
     def brier_score(self, scale_by_half: bool | str = "auto") -> float:

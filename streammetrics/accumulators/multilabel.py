@@ -147,7 +147,10 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
                 return self._pick(item)
             except KeyError:
                 pass
-        if hasattr(item, "to_dict") and not self._classes.code_of.keys().isdisjoint(item.keys()):
+        if hasattr(item, "toarray"):  # a row of a sparse matrix
+            return item.toarray().ravel().tolist()
+        is_named = hasattr(item, "to_dict") and hasattr(item, "keys")
+        if is_named and not self._classes.code_of.keys().isdisjoint(item.keys()):
             item = item.to_dict()  # a row of a pandas frame, whose columns may be in any order
         is_names = isinstance(item, list | tuple) and all(isinstance(name, str) for name in item)
         if not (is_names or isinstance(item, Set | Mapping)):

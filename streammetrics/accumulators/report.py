@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import UserList
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -114,6 +115,6 @@ def jsonable(value: Any) -> Any:
         return jsonable(value.tolist())
     if isinstance(value, dict):
         return {str(key): jsonable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | UserList):
         return [jsonable(item) for item in value]
     return value.isoformat() if hasattr(value, "isoformat") else str(value)

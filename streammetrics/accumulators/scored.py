@@ -31,6 +31,7 @@ from ..core.checks import (
 from ..core.columns import (
     FLOAT_TYPES,
     as_floats,
+    as_hashable,
     as_number,
     as_numbers,
     check_lengths,
@@ -59,7 +60,6 @@ from ..formulas.ranking import roc_auc_with_bounds
 MOST_WAITING = 1024  # single events wait for the kernel in buffers of this many
 _SUMS: Any = struct.Struct(f"{8 * at.TN}x7d").unpack_from
 MOST_FOLLOWED = 32  # events between readings of the AUC, up to which it is kept running
-_as_floats = as_floats
 _NUMBERS = frozenset((float, int, bool, np.float64, np.float32, np.int64, np.int32))
 _COMMON_TYPES = frozenset(product(map(np.dtype, "?bBiqfd"), FLOAT_TYPES))
 _BOTH_LABELS = np.array((0, 1), np.uint8)
@@ -198,10 +198,8 @@ class ScoredEvents(Accumulator):
         )
         if is_plain and y_true in self._buffer_of and self._below < y_score < self._above:
             return y_true, y_score, as_weight(sample_weight), self._labels
-        label, score = scalar(y_true), as_number(y_score, "y_score")
+        score, label = as_number(y_score, "y_score"), as_hashable(y_true, "y_true")
         weight = as_weight(sample_weight)
-        if not isinstance(label, Hashable):
-            raise InputError("y_true", label, "not a label", remedy="For many, call update_many.")
         low, high = score_range(self._score_type)
         if score < low or score > high:
             raise score_error("y_score", score, None)

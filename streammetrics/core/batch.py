@@ -26,11 +26,16 @@ class Batch(NamedTuple):
         return len(self.columns[0])
 
     def take(self, rows: np.ndarray | slice) -> Batch:
-        weights, skipped, trials = (
-            None if array is None else array[rows]
-            for array in (self.weights, self.skipped, self.trials)
-        )
-        columns = tuple(column[rows] for column in self.columns)
+        by_position = type(rows) is np.ndarray and rows.dtype != bool
+
+        def taken(array: Any) -> Any:
+            if array is None:
+                return None
+            # On a matrix, `take` is several times as fast as indexing.
+            return array.take(rows, axis=0) if by_position and array.ndim > 1 else array[rows]
+
+        weights, skipped, trials = map(taken, (self.weights, self.skipped, self.trials))
+        columns = tuple(map(taken, self.columns))
         return Batch(columns, weights, skipped, trials, self.context)
 
     def kept(self) -> tuple[Batch, int]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..formulas.jit import kernel
-from .columns import FEW_VALUES, as_integers, is_missing, scalar
+from .columns import FEW_VALUES, as_hashable, as_integers, is_missing
 from .errors import UNUSUAL, InputError, StreamMetricsError
 from .layout import Ints
 from .state import plain
@@ -30,11 +30,7 @@ def _append_codes(code_of: Ints, labels: Ints, keys: Ints) -> bool:
 
 def as_label(value: Any, field: str) -> Hashable:
     """The value as a label, or None if it is missing."""
-    label = scalar(value)
-    try:
-        hash(label)
-    except TypeError:
-        raise InputError(field, label, "not a label", None, "For many, call update_many.") from None
+    label = as_hashable(value, field)
     if isinstance(label, float) and label.is_integer():  # as in a column of integers with a gap
         return int(label)
     return None if is_missing(label) else label

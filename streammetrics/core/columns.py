@@ -26,7 +26,21 @@ FEW_VALUES = 256  # a dict numbers this many as fast as a kernel starts
 
 def is_missing(value: Any) -> bool:
     """None, NaN, NaT or pandas' NA."""
-    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+    if value is None or type(value).__name__ == "NAType":
+        return True
+    return not hasattr(value, "__len__") and bool(value != value)
+
+
+def as_hashable(value: Any, field: str) -> Hashable:
+    """One label. Tensors hash, but are columns."""
+    label = scalar(value)
+    try:
+        hash(label)
+        if not hasattr(label, "shape"):
+            return label
+    except TypeError:
+        pass
+    raise InputError(field, label, "not a label", None, "For many, call update_many.")
 
 
 def _is_masked(value: Any) -> bool:
@@ -38,7 +52,7 @@ def scalar(value: Any) -> Any:
     """A NumPy, Arrow or tensor scalar as the Python value that it holds."""
     if hasattr(value, "as_py"):
         return value.as_py()
-    if hasattr(value, "item") and math.prod(value.shape) == 1:
+    if hasattr(value, "item") and math.prod(getattr(value, "shape", [0])) == 1:
         return None if _is_masked(value) else value.item()
     return value
 
@@ -49,10 +63,10 @@ def _library(values: Any) -> str:
 
 
 def _holds_objects(values: Any) -> bool:
-    """Polars' objects would reach Arrow as addresses, and pandas' intervals as dicts."""
+    """Arrow has no 128-bit integers, and would take objects as addresses, intervals as dicts."""
     dtype = getattr(values, "dtype", None)
     kind = type(getattr(getattr(dtype, "categories", None), "dtype", dtype)).__name__
-    return kind in ("Object", "Int128", "UInt128", "IntervalDtype", "SparseDtype")
+    return kind in ("Object", "Int128", "UInt128", "IntervalDtype", "PeriodDtype", "SparseDtype")
 
 
 def as_native(values: Any) -> np.ndarray | None:
@@ -89,7 +103,7 @@ def _from_arrow(array: Any) -> np.ndarray:
     """Numbers come with NaN for null. (`to_numpy` would import pandas, and slow the start.)"""
     import pyarrow as pa
 
-    if pa.types.is_dictionary(array.type):
+    if pa.types.is_dictionary(array.type) and pa.types.is_primitive(array.type.value_type):
         array = array.dictionary_decode()
     is_boolean = pa.types.is_boolean(array.type)
     if not (is_boolean or pa.types.is_integer(array.type) or pa.types.is_floating(array.type)):
@@ -116,10 +130,11 @@ def as_array(values: Any, field: str) -> np.ndarray:
         return native
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.array(None), values.data)
-    if hasattr(type(values), "detach"):  # a tensor; NumPy has no 16-bit brain floats
+    if hasattr(type(values), "detach"):  # a tensor; NumPy lacks most of its narrow floats
         tensor = values.detach().cpu()
         tensor = tensor.to_dense() if "sparse" in str(getattr(tensor, "layout", "")) else tensor
-        return (tensor.float() if "bfloat" in str(tensor.dtype) else tensor).numpy()
+        is_narrow = str(tensor.dtype).startswith(("torch.bfloat", "torch.float8"))
+        return (tensor.float() if is_narrow else tensor).numpy()
     if (arrow := as_arrow(values)) is not None:
         return _from_arrow(arrow)
     if _library(values) == "polars" and _holds_objects(values):
@@ -139,7 +154,7 @@ def _from_list(values: list[Any], field: str) -> np.ndarray:
             array = np.asarray(values)
             if array.dtype.kind not in "US":  # NumPy would turn [1, "a"] into two strings
                 return array
-    except ValueError:  # rows of different lengths
+    except Exception:  # rows of different lengths, or an object that the checks will name
         pass
     return np.fromiter(values, dtype=object, count=len(values))
 
@@ -164,7 +179,7 @@ def as_number(value: Any, field: str, position: int | None = None) -> float:
     try:
         if not isinstance(value, str | bytes):
             return math.nan if is_missing(value) else float(value)
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, ValueError, ArithmeticError, RuntimeError):
         pass
     raise InputError(field, value, "not a number", position)
 
@@ -204,8 +219,11 @@ def as_integers(values: Any) -> np.ndarray | None:
     return column
 
 
-def _factorize_arrow(array: Any) -> tuple[np.ndarray, list[Hashable]]:
-    encoded = array if hasattr(array, "dictionary") else array.dictionary_encode()
+def _factorize_arrow(array: Any, field: str) -> tuple[np.ndarray, list[Hashable]]:
+    try:
+        encoded = array if hasattr(array, "dictionary") else array.dictionary_encode()
+    except NotImplementedError:  # lists, structs and extension types
+        return _factorize_list(array.to_pylist(), field)
     codes = _view(encoded.indices).astype(np.int32, copy=False)
     if encoded.null_count:
         codes = np.where(_from_arrow(encoded.is_valid()), codes, np.int32(-1))
@@ -245,7 +263,7 @@ def factorize(values: Any, field: str) -> tuple[np.ndarray, list[Hashable]]:
     """
     arrow = as_arrow(values)
     if arrow is not None:
-        codes, names = _factorize_arrow(arrow)
+        codes, names = _factorize_arrow(arrow, field)
     elif isinstance(values, list) and values and isinstance(values[0], str | tuple):
         codes, names = _factorize_list(values, field)
     else:

@@ -117,7 +117,7 @@ class BinaryLabels(NamedTuple):
                     scalar(value) if names is None else names[value], position
                 )
             except InputError as error:
-                for negative in (0, -1) if labels.negative is None else ():  # may be still to come
+                for negative in (0, -1) if labels.negative is None else (labels.negative,):
                     unknown &= values != labels._replace(negative=negative)._numbers(names)[1]
                 raise error.among(unknown) from None
             unknown &= values != value

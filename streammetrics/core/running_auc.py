@@ -17,7 +17,7 @@ from ..formulas.jit import borrowed, kernel, stack, step
 from ..formulas.ranking import add_unrounded, pairs_inside
 from . import layout as at
 from .absorb import _measure
-from .histogram import find_slot, views
+from .histogram import find_slot, place_of, views
 from .layout import State
 
 # A memo's lines. BINS and BELOW go by rising score, TIED and LIKELY by the state's rows.
@@ -29,15 +29,6 @@ KNOWN, ALL_LIKELY, ERROR, ROWS, SINCE, RECENT = 0, 1, 2, 3, 4, 8
 MOST_RECENT = 1024
 MOST_PAIRS = 2.0**51  # float64 counts halves exactly to twice this
 STALE = -1.0
-
-
-@step(forceinline=True)
-def place_of(state: State, ints: np.ndarray, row: int, label: int) -> float:
-    low, unit = ints[row + at.LOW], float(1 << at.OFFSET_SHIFT)
-    start, width = (low & ~(-1 << ints[at.SHIFT])) / unit - 0.5, (ints[row + at.HIGH] - low) / unit
-    weight = state[row + at.WEIGHT + label]
-    place = (state[row + at.OFFSETS + label] - start * weight) / (width * weight)
-    return min(max(place, 0.0), 1.0) if (width >= 4.0) & (weight > 0.0) else 0.5
 
 
 @step(forceinline=True)

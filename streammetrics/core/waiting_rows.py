@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from ..formulas.bins import Floats
+from ..formulas.pointwise import loss_of
 
+MOST_UNSUMMED = 64
 NO_DECISION = -1
 HEAD = 3  # the actual class's code, the decision's, and the weight come before the scores
 pack_head = struct.Struct(f"{HEAD}d").pack
@@ -24,15 +26,15 @@ class WaitingRows:
 
     def __init__(self, width: int) -> None:
         self.rows = bytearray()
-        self.pack = struct.Struct(f"{width}d").pack
         self.most = min(8 * 8192 * width, 1 << 21)
-        self._width = width
+        self._row = struct.Struct(f"{width}d")
+        self.pack = self._row.pack
 
     def drain(self) -> Floats:
         """Remove the events, and return them as a matrix."""
         taken = self.rows[:]
         del self.rows[: len(taken)]
-        return np.frombuffer(taken).reshape(-1, self._width)
+        return np.frombuffer(taken).reshape(-1, self._row.size // 8)
 
 
 class WaitingScores(WaitingRows):
@@ -50,6 +52,23 @@ class WaitingScores(WaitingRows):
         self.zeros = dict.fromkeys(labels, 0.0)
         self.is_positional = is_declared or labels == list(range(len(labels)))
         self.heads = {label: pack_head(code, NO_DECISION, 1) for code, label in enumerate(labels)}
+        self._summed, self._loss, self._weight = 0, 0.0, 0.0
+
+    def drain(self) -> Floats:
+        self._summed, self._loss, self._weight = 0, 0.0, 0.0
+        return super().drain()
+
+    def loss_and_weight(self) -> tuple[float, float] | None:
+        """The sums of the events that wait, unless so many are new that counting is quicker."""
+        end, row = len(self.rows), self._row
+        if end - self._summed > MOST_UNSUMMED * row.size:
+            return None
+        for start in range(self._summed, end, row.size):
+            event = row.unpack_from(self.rows, start)
+            self._loss += event[2] * loss_of(event[HEAD + int(event[0])])
+            self._weight += event[2]
+        self._summed = end
+        return self._loss, self._weight
 
     def as_row(self, scores: Any) -> Any:
         """Scores that are not a dict, if they are plainly in the order of the classes."""

@@ -63,6 +63,12 @@ def clipped(probability: float) -> float:
     return above if above < 1.0 - EPSILON else 1.0 - EPSILON
 
 
+def loss_of(likelihood: float) -> float:
+    """One event's log loss, for Python, from the probability that was given to what happened."""
+    is_inside = EPSILON < likelihood < 1.0 - EPSILON
+    return -math.log(likelihood if is_inside else clipped.py_func(likelihood))
+
+
 @inlined
 def probability_and_loss_of_logit(logit: float, positive: bool) -> tuple[float, float]:
     """The sigmoid, and the log loss with no clipping."""

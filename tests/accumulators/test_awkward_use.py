@@ -46,6 +46,21 @@ class TensorWithGradients:
     detach = cpu = lambda self: self
 
 
+@pytest.mark.parametrize("negative", [0, -1])
+@pytest.mark.parametrize("known", [False, True])
+def test_an_error_marks_every_event_with_its_fault_and_no_other(negative, known):
+    m = sm.BinaryMetrics()
+    if known:
+        m.update(negative, 0.5)
+    good = np.tile([negative, 1], 600), np.full(1200, 0.5), np.ones(1200)
+    for column in range(3):
+        batch = [each.copy() for each in good]
+        batch[column][[0, 1100]] = -7
+        with pytest.raises(sm.InputError) as caught:
+            m.update_many(*batch)
+        assert np.flatnonzero(caught.value.rows).tolist() == [0, 1100]
+
+
 def test_a_list_of_tensors_with_gradients():
     m = sm.BinaryMetrics()
     m.update_many(Y, [TensorWithGradients(p) for p in P])

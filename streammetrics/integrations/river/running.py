@@ -16,10 +16,9 @@ from ...accumulators.binary import BinaryMetrics
 from ...accumulators.confusion import ConfusionMatrix
 from ...core.errors import InputError
 from ...formulas.confusion import ratio
-from ...formulas.pointwise import EPSILON
+from ...formulas.pointwise import loss_of
 
 MOST_FOLLOWED = 2048  # events between fresh starts, which bounds memory and rounding error
-_CERTAIN = 1.0 - EPSILON
 Counts = tuple[float, float, float, float]  # tn, fp, fn, tp
 
 
@@ -90,10 +89,7 @@ class RunningLoss:
         self._left = 0 if state.is_weighted else MOST_FOLLOWED
 
     def follow(self, label: bool, score: Any, weight: Any, sign: float) -> bool:
-        likelihood = float(score) if label else 1.0 - float(score)
-        if not EPSILON <= likelihood <= _CERTAIN:
-            likelihood = min(max(likelihood, EPSILON), _CERTAIN)
-        self._total -= sign * math.log(likelihood)
+        self._total += sign * loss_of(float(score) if label else 1.0 - float(score))
         self._weight += sign
         self._loss = self._total / self._weight if self._weight else math.nan
         self._left -= 1
