@@ -7,8 +7,8 @@ calls scikit-learn. Each side warms up on two small files, where the AUCs must a
 then timed once. Spark's evaluator is stopped after two minutes, and its time then says "over".
 
 Bytes moved are, for Spark, what its task metrics give as shuffled or sent to the driver. For Dask
-they are the sizes of what reaches the client. ROWS and PATIENCE (seconds) in the environment
-change the size and the limit.
+they are what its workers count as sent, to each other or to the client. ROWS and PATIENCE (seconds)
+in the environment change the size and the limit.
 """
 
 import os
@@ -117,31 +117,25 @@ def on_spark(small, large):
 
 
 def on_dask(small, large):
-    from unittest.mock import patch
-
     from dask.dataframe import read_parquet
     from distributed import Client, LocalCluster
     from sklearn.metrics import roc_auc_score
 
-    sizes, total = [], dask.Plan.total
-
-    def weighed_total(plan, saved):
-        sizes.extend(map(len, saved))
-        return total(plan, saved)
-
     def theirs(path):
         columns = read_parquet(path, columns=["click", "pctr"]).compute()
-        sizes.append(columns.memory_usage(index=False).sum())
         return roc_auc_score(columns["click"], columns["pctr"])
+
+    def moved():
+        sent = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
+        return sum(sent.values())
 
     local = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", **local) as cluster,
-        Client(cluster),
-        patch.object(dask.Plan, "total", weighed_total),
+        Client(cluster) as client,
     ):
-        we = Timed(lambda path: ours(dask, read_parquet(path)), small, large, lambda: sum(sizes))
-        they = Timed(theirs, small, large, lambda: sum(sizes))
+        we = Timed(lambda path: ours(dask, read_parquet(path)), small, large, moved)
+        they = Timed(theirs, small, large, moved)
     return compared("Dask", "collecting for scikit-learn", we, they, 1e-5)
 
 

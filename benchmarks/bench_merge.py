@@ -106,12 +106,13 @@ def against_sketches():
     return Row(f"merging {SHARDS:,} full states", measured, "2x", ratio >= 2)
 
 
-def sizing(slices, senders):
-    """What each of 1,000 senders has after five seconds of 10 million events a second."""
+def sizing(slices, senders, interval):
+    """What each of 1,000 senders has after an interval of 10 million events a second."""
+    events = 10_000 * interval
     by = "campaign" if slices else None
     state = link.sender_template(None, by, "1m")
-    keys = {"key": np.arange(50_000) % slices} if slices else {}
-    state.update_many(*click_feed(50_000), time=time.time(), **keys)
+    keys = {"key": np.arange(events) % slices} if slices else {}
+    state.update_many(*click_feed(events), time=time.time(), **keys)
     [saved], sequences = link.messages(state), itertools.count()
 
     def store():
@@ -119,7 +120,7 @@ def sizing(slices, senders):
         for start in range(0, senders, 10):  # ten requests at a time
             names = map(str, range(start, start + 10))
             for stored in [monitor.submit_state(None, name, sequence, saved) for name in names]:
-                assert stored.result().accepted == 50_000
+                assert stored.result().accepted == events
 
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -127,13 +128,13 @@ def sizing(slices, senders):
     ):
         seconds, _ = race({"store": store}, 2)
     return Row(
-        f"a sender's state of 50,000 events, {slices or 'no'} slices",
+        f"a sender's state of {events:,} events, {slices or 'no'} slices",
         f"{len(saved) / 1e3:.0f} kB; {seconds['store'] / senders * 1e3:.1f} ms to merge and store",
     )
 
 
 def reporting():
-    """With the background counting included, and no monitor: nothing is due to be sent."""
+    """With the background counting included. A reporter has windows, so its like is `Windowed`."""
     events = list(zip(*(column.tolist() for column in click_feed(200_000)), strict=True))
     reporter = sm.Reporter("http://127.0.0.1", interval="1d")
 
@@ -148,15 +149,23 @@ def reporting():
             state.update(click, pctr, time=now())
         return state.count
 
+    def update_plain():
+        state = sm.BinaryMetrics()
+        for click, pctr in events:
+            state.update(click, pctr)
+        return state.count
+
     reporter._attend_at = math.inf  # so that it starts no thread, and sends nothing at exit
-    seconds, counts = race({"report": report, "update": update})
-    assert counts["report"] == counts["update"] == len(events)
-    ours, theirs = seconds.values()
-    return versus("Reporter.update", len(events), ours, "our Windowed.update", theirs)
+    seconds, counts = race({"report": report, "Windowed": update, "BinaryMetrics": update_plain})
+    assert set(counts.values()) == {len(events)}
+    ours = seconds.pop("report")
+    for kind, theirs in seconds.items():
+        yield versus("Reporter.update", len(events), ours, f"our {kind}.update", theirs)
 
 
 def run():
     yield against_sketches()
-    yield sizing(0, 200)
-    yield sizing(100, 100)
-    yield reporting()
+    yield sizing(0, 200, interval=5)
+    yield sizing(100, 50, interval=5)
+    yield sizing(100, 50, interval=60)
+    yield from reporting()

@@ -51,20 +51,6 @@ def test_empty_and_one_class_partitions(client):
     assert evaluate(uneven[uneven.cost > 2], binary(), scheduler=client).count == 0
 
 
-def test_a_killed_worker_changes_nothing(client, tmp_path):
-    marker, doomed = tmp_path / "killed", EVENTS.index[ROWS // 2]
-
-    def dying_once(part):
-        if doomed in part.index and not marker.exists():
-            marker.write_text(str(os.getpid()))
-            os._exit(1)  # its finished states go with it
-        return part
-
-    state = evaluate(frame(20).map_partitions(dying_once, meta=EVENTS), binary(), scheduler=client)
-    assert_same(state, alone())
-    assert int(marker.read_text()) != os.getpid()
-
-
 @pytest.mark.parametrize("scheduler", ["sync", "threads"])
 def test_slices_and_windows(scheduler):
     state = evaluate(frame(), binary(), by="site", window="1d", scheduler=scheduler)
@@ -169,3 +155,18 @@ def test_refusals_come_before_any_task(template, options, message):
 def test_a_pandas_frame_is_sent_to_update_many():
     with pytest.raises(sm.StreamMetricsError, match="update_many"):
         evaluate(EVENTS)
+
+
+# Last, since a new worker is slow to start.
+def test_a_killed_worker_changes_nothing(client, tmp_path):
+    marker, doomed = tmp_path / "killed", EVENTS.index[ROWS // 2]
+
+    def dying_once(part):
+        if doomed in part.index and not marker.exists():
+            marker.write_text(str(os.getpid()))
+            os._exit(1)  # its finished states go with it
+        return part
+
+    state = evaluate(frame(20).map_partitions(dying_once, meta=EVENTS), binary(), scheduler=client)
+    assert_same(state, alone())
+    assert int(marker.read_text()) != os.getpid()

@@ -1,11 +1,13 @@
 """The reporter against a real monitor, which is reached through a relay that can misbehave."""
 
 import asyncio
+import re
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
@@ -21,7 +23,7 @@ from streammetrics.monitor.api.bodies import MOST_BODY
 from streammetrics.monitor.config import Config
 from streammetrics.monitor.engine import Monitor
 from tests.same import assert_same
-from tests.serving import eventually, serving
+from tests.serving import ROOT, eventually, serving
 
 TOKEN = "a-token-for-these-tests-only-0123"
 PLAIN = ["threads", "outage", "bad", "forks", "unlike", "idle", "backlog", "spread", "numpy"]
@@ -29,6 +31,7 @@ CONFIG = "".join(f"[models.{name}]\n" for name in PLAIN) + (
     '[models.sliced]\nby = ["site"]\n'
     '[models.large]\nby = ["site"]\n'
     '[models.pairs]\nby = ["site", "slot"]\n'
+    '[models.manual]\nby = ["campaign"]\nthreshold = 0.05\n'
     "[models.unlabelled]\nunlabelled = true\n"
     '[models.classes]\nscore = ["a", "b"]\n'
 )
@@ -260,6 +263,14 @@ def test_only_a_sender_that_did_not_stop_goes_silent(tmp_path, monkeypatch):
             monitor.submit_state(None, name, 0, alone(slice(5)), last=name == "closed").result()
         [model] = monitor.health()["models"]
     assert {s["name"]: s["silent"] for s in model["senders"]} == {"closed": False, "killed": True}
+
+
+def test_the_manual_runs(monitor, monkeypatch):
+    [code] = re.findall(r"```py\n(.*?)```", (ROOT / "docs/replicas.md").read_text("utf-8"), re.S)
+    code = re.sub(r'"http://.*?"', "url", code)
+    monkeypatch.setattr(sm, "Reporter", partial(sm.Reporter, model="manual", token=TOKEN))
+    exec(code, names := {"url": monitor.url, "clicked": True, "pctr": 0.07, "campaign": "spring"})
+    assert names["reporter"].close() and held(monitor, "manual")["spring"].recall() == 1
 
 
 def test_a_sender_knows_the_limit_of_a_monitor():
