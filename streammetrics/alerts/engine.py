@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from datetime import datetime
 from typing import Any
 
@@ -102,8 +103,8 @@ class Alerts:
     def retune(self, rules: Any) -> list[Alert]:
         """Put other rules in force, keeping all history. Returns the alerts that this resolves."""
         chosen = None if rules is None else rules_of(rules)
-        titles = [rule.title for rule in chosen or ()]
-        if twice := next((title for title in titles if titles.count(title) > 1), None):
+        titles = Counter(rule.title for rule in chosen or ())
+        if twice := next((title for title, count in titles.items() if count > 1), None):
             raise RuleError(f"Two rules are both called {twice!r}. Give one a `name`.")
         with self._lock:
             self._rules, self._chosen = _in_force(chosen, self._template), chosen

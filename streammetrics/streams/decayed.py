@@ -17,7 +17,7 @@ from .grouping import runs
 from .recent import Recent
 from .stored import all_settings, event_times
 from .times import MISSING, as_datetime, duration, instant, spelt
-from .wrapper import ABSENT, check_part, retuned, with_times
+from .wrapper import ABSENT, check_part, checked_counts, retuned, with_times
 
 # An event is stored with the weight that it will have at the end of its pane of time. So nothing
 # stored is ever rescaled, no weight overflows, and panes merge by their numbers.
@@ -126,7 +126,7 @@ class Decayed(Recent):
         return self._tag(self._total.check(*columns, **options), time)
 
     def check_counts(self, *columns: Any, time: Any = ABSENT, **options: Any) -> Batch:
-        return self._tag(self._total.check_counts(*columns, **options), time)
+        return self._tag(checked_counts(self._total, *columns, **options), time)
 
     def _tag(self, batch: Batch, time: Any) -> Batch:
         times = event_times(_given(time), batch.size, self._missing)

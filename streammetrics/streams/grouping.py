@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from ..core.batch import Batch
 from ..core.layout import Ints
@@ -38,7 +38,7 @@ def first_rows(codes: np.ndarray, size: int, has_missing: bool) -> Ints:
 @kernel()
 def _edges(values: Ints, width: int) -> Ints:
     """Where each run starts, and the last ends. Empty if the runs are not in rising order."""
-    edges, start, stop = [np.int64(0)], np.int64(0), np.int64(0)
+    edges, start, stop = [int64(0)], int64(0), int64(0)
     for row in range(len(values)):
         if not start <= values[row] < stop:  # so that few rows cost a division
             if row and values[row] < start:

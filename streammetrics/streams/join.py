@@ -327,10 +327,10 @@ class LabelJoin(JoinSteps):
         ledger, (pending, remembered, parked) = self._ledger, store.rows()
         held = [ledger.counts[name] for name in ("pending", "remembered", "waiting_labels")]
         labels = np.concatenate((pending[0].label, parked))
-        is_sound = held == [len(pending[0].time), remembered, len(parked)] and (parked >= 0).all()
+        is_sound = held == [len(pending[0].time), remembered, len(parked)]
         if self._on_timeout == "negative":
             is_sound = is_sound and ledger.labels[:1] == [self._negative_label]
-        if not is_sound or (labels >= len(ledger.labels)).any():
+        if not is_sound or (parked < 0).any() or (labels >= len(ledger.labels)).any():
             raise ValueError("the join's rows do not match its counts or its labels")
         # The sink is asked about them now, as it was when they came, and not a timeout later.
         self._outlet.check_labels(ledger.labels)

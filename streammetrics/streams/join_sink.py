@@ -127,7 +127,7 @@ class Outlet:
 
     def check_labels(self, labels: list[Any]) -> None:
         """The sink would take all of these labels. An error's position is one in the list."""
-        if self._probe is None:
+        if self._probe is None or not labels:
             return
         classes = self._settings.get("labels")
         if parameters(self._probe)[1] == "y_pred":
@@ -136,8 +136,8 @@ class Outlet:
             scores = np.zeros(len(labels))
         elif classes:
             scores = np.full((len(labels), len(classes)), 1 / len(classes))
-        else:
-            return
+        else:  # its classes are whichever come, up to its limit
+            scores = [{labels[0]: 1.0}] * len(labels)
         options = {name: scores for name in ("group", "score_b") if name in parameters(self._probe)}
         self._probe.check(labels, scores, **options)
 

@@ -58,7 +58,7 @@ class Recent(Accumulator):
 
     @abstractmethod
     def check_counts(self, *columns: Any, **options: Any) -> Batch:
-        """`check`, for what `update_counts` takes."""
+        """Refuse what `update_counts` would refuse, and change nothing."""
 
     def update_counts(self, *columns: Any, **options: Any) -> None:
         """Count pre-aggregated rows, as the template does."""

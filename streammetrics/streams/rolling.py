@@ -16,7 +16,7 @@ from ..core.errors import MergeError, StreamMetricsError
 from .recent import Recent
 from .slice_keys import is_one_value
 from .stored import Columns, as_given, as_stored, one_row, packed, unpacked
-from .wrapper import retuned
+from .wrapper import checked_counts, retuned
 
 MOST_SIZE = 2**31
 _UNCHANGING = frozenset((bool, int, float, str, type(None), np.float64, np.float32, np.int64))
@@ -120,8 +120,8 @@ class Rolling(Recent):
         return self._stored(batch, dict(zip(self._arguments, columns, strict=False)) | options)
 
     def check_counts(self, *columns: Any, **options: Any) -> Batch:
-        batch = self._checker.check_counts(*columns, **options)
-        given = {"positives": batch.columns[0], "y_score": batch.columns[1]}
+        batch = checked_counts(self._checker, *columns, **options)
+        given: dict[str, Any] = {"positives": batch.columns[0], "y_score": batch.columns[1]}
         if "key" in options:
             is_one_row = is_one_value(columns[0] if columns else options["positives"])
             given["key"] = [options["key"]] if is_one_row else options["key"]

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections import UserList
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from ..accumulators.report import Report, Table
@@ -39,6 +41,17 @@ SHOWN = {
     "accuracy_difference": "Accuracy, A - B",
 }
 MOST_SHOWN = 4
+
+
+class LazyRows(UserList[Row]):
+    """Rows within a row, worked out when first read, since most views of a report omit them."""
+
+    def __init__(self, rows: Callable[[], list[Row]] | list[Row]) -> None:
+        self._rows = rows
+
+    @functools.cached_property
+    def data(self) -> list[Row]:  # type: ignore[override]
+        return self._rows() if callable(self._rows) else self._rows
 
 
 def _plain(state: Any) -> Any:
@@ -108,15 +121,16 @@ def slice_rows(sliced: Sliced, intervals: bool = True, most: int | None = None) 
             row["excess_loss"] = _excess(row[loss], _weight(_plain(state)), *whole)
         row |= {"overflow": key is Overflow.KEY, "incomplete": is_incomplete}
         if isinstance(state, Wrapper):
-            row["windows"] = window_rows(state, intervals)  # type: ignore[arg-type]
+            row["windows"] = LazyRows(functools.partial(window_rows, state, intervals))  # type: ignore[arg-type]
         rows.append(row)
     return rows
 
 
 def window_rows(windowed: Windowed, intervals: bool = True, most: int | None = None) -> list[Row]:
     """Oldest first, each with its `most` largest slices. `windowed` is a snapshot."""
-    rows = []
-    for start, state in windowed._all_windows():
+    rows, is_tumbling = [], windowed._size == windowed._pane
+    panes = ((pane * windowed._pane, state) for pane, state in sorted(windowed._shown().items()))
+    for start, state in panes if is_tumbling else windowed._all_windows():
         end = start + windowed._size
         status = windowed._status(end)
         opening = as_datetime(start).replace(tzinfo=None)
@@ -125,9 +139,15 @@ def window_rows(windowed: Windowed, intervals: bool = True, most: int | None = N
         row = {"start": as_datetime(start), "end": as_datetime(end), "name": name}
         row |= _figures_row(state, intervals) | status
         if isinstance(state, Wrapper):
-            row["slices"] = slice_rows(state, intervals, most)  # type: ignore[arg-type]
+            # Sliding windows are not kept for later: together they are many times their panes.
+            slices = functools.partial(_slices_of_window, state, intervals, most)
+            row["slices"] = LazyRows(slices) if is_tumbling else slices()
         rows.append(row)
     return rows
+
+
+def _slices_of_window(window: Any, intervals: bool, most: int | None) -> list[Row]:
+    return slice_rows(window.copy(), intervals, most)  # reading unpacks, so the copy takes that
 
 
 def _columns(report: Report, heading: str) -> dict[str, str]:
@@ -200,14 +220,10 @@ def windowed_report(windowed: Windowed) -> Report:
     ]
     if any(row["provisional"] for row in rows):
         report.notes.append("Windows marked * are provisional: some of their labels may yet come.")
-    if any(_is_cut_short(row) for row in rows):
-        report.notes.append(f"Each window lists its {most:,} largest slices.")
+    if isinstance(windowed._total, Wrapper) and len(windowed._total) > most:  # type: ignore[arg-type]
+        report.notes.append(f"Each window lists at most its {most:,} largest slices.")
     report.notes += _bounds_note(rows, "window")
     return report
-
-
-def _is_cut_short(row: Row) -> bool:
-    return "slices" in row and sum(each["count"] for each in row["slices"]) < row["count"]
 
 
 def _flat(rows: list[Row], by: tuple[str, ...] | None) -> Iterator[Row]:

@@ -105,6 +105,11 @@ class TimedEvents(Wrapper):
         """Windows close by their own events, or by a join."""
         return self._lateness is not None or self._settled is not None
 
+    @property
+    def _keeps_few(self) -> bool:
+        """Retention alone bounds the panes, since none waits for `pop_closed`."""
+        return not self._has_clock and 0 < (self._retention or 0) < MOST_PANES * self._pane
+
     def _find_binary(self) -> Any:
         return self._total._binary if isinstance(self._total, Wrapper) else super()._find_binary()
 
@@ -122,7 +127,7 @@ class TimedEvents(Wrapper):
 
     def _check_room(self, times: np.ndarray) -> None:
         room = MOST_PANES - len(self._panes)
-        if len(times) > room and len(times := times[times != MISSING]):
+        if len(times) > room and not self._keeps_few and len(times := times[times != MISSING]):
             if (times.max() - times.min()) // self._pane + 2 <= room:
                 return
             panes = {pane for pane, _ in runs(times, self._pane)} - self._panes.keys()
@@ -160,6 +165,14 @@ class TimedEvents(Wrapper):
         if not is_placed.all():
             batch, times = batch.take(is_placed), times[is_placed]
         found = list(runs(times, self._pane))
+        if self._keeps_few and len(found) > PANES_AT_ONCE:
+            # The newest panes settle the horizon, so those behind it need never be made.
+            self._place(batch, found[-PANES_AT_ONCE:])
+            first = self._dropped // self._pane
+            found = [(pane, rows) for pane, rows in found[:-PANES_AT_ONCE] if pane >= first]
+        self._place(batch, found)
+
+    def _place(self, batch: Batch, found: list[tuple[int, Any]]) -> None:
         has_new = self._open([pane for pane, _ in found])
         # Panes rest a few at a time, so that a long batch never has them all unpacked.
         for start in range(0, len(found), PANES_AT_ONCE):

@@ -41,6 +41,13 @@ def retuned(state: Any, threshold: float) -> Any:
     return state.with_threshold(threshold)
 
 
+def checked_counts(state: Any, *columns: Any, **options: Any) -> Batch:
+    """The state's `check_counts`, or a refusal if it has none."""
+    if not hasattr(state, "check_counts"):
+        raise NotApplicableError(f"A {type(state).__name__} takes no pre-aggregated rows.")
+    return state.check_counts(*columns, **options)
+
+
 def check_part(part: Any, total: Any) -> None:
     """Parts are merged unchecked, so a saved one must agree with its total on labels."""
     while isinstance(part, Wrapper):
@@ -290,12 +297,12 @@ class Wrapper(Accumulator):
             return self._tag(self._total.check(*columns, **options), own)
 
     def check_counts(self, *columns: Any, **options: Any) -> Batch:
-        """`check`, for what `update_counts` takes."""
+        """Refuse what `update_counts` would refuse, and change nothing."""
         own = self._own(options)
         if is_one_value(columns[0] if columns else options.get("positives")):
             own = [own]
         with self._lock:
-            return self._tag(self._total.check_counts(*columns, **options), own)
+            return self._tag(checked_counts(self._total, *columns, **options), own)
 
     def add(self, batch: Batch) -> None:
         with self._lock:

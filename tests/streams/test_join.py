@@ -304,6 +304,12 @@ def test_bad_events_are_refused_as_they_arrive(method, ids, values, message):
     assert join.to_bytes() == before
 
 
+def test_more_classes_than_the_sink_takes_are_refused_as_they_arrive():
+    join = sm.LabelJoin(sm.MulticlassMetrics(one_vs_one=True), "1h", "unknown")
+    with pytest.raises(sm.InputError, match="limit of 64 classes"):
+        join.add_labels(range(65), range(65), time=0)
+
+
 def test_rows_that_the_sink_refuses_stay_pending():
     join = sm.LabelJoin(Recorder(), TIMEOUT, "negative")
     join.add_prediction("a", 0.5, time=0, key="k")

@@ -213,6 +213,12 @@ def test_a_following_clock_moves_only_by_advance(nest):
     assert nest == "windows outside" or state["new"].late == 1
 
 
+def test_a_batch_makes_no_windows_that_retention_would_drop_at_once(monkeypatch):
+    monkeypatch.setattr("streammetrics.streams.timed.MOST_PANES", 100)
+    state = tick(binary(retention="5m"), range(0, 60_000, 30))
+    assert ([each.count for _, each in state.windows()], state.expired) == ([2] * 6, 1988)
+
+
 def test_last_and_between():
     state = tick(binary(), range(150))
     assert [state.last(length).count for length in ("1m", "2m", "1h")] == [30, 90, 150]
