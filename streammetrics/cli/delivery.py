@@ -21,6 +21,11 @@ class Delivery:
     html: options.Html = None
     save: options.Save = None
 
+    @property
+    def tells_notes(self) -> bool:
+        """Whether the notes go to standard error: a file may go unread, and CSV has none."""
+        return self.output is not None or self.format == "csv"
+
     def check(self, inputs: Sequence[str], states: Sequence[str] = ()) -> None:
         """Fail now rather than after a long run. Only a state may be saved over one of `states`."""
         from streammetrics.io.output import check_destination
@@ -47,6 +52,7 @@ class Delivery:
     def send(self, state: Any, report: Any) -> None:
         """Save the state, and give the report."""
         from streammetrics.io.output import write_atomically, writing
+        from streammetrics.render.text import printable
 
         if self.save and (pending := report.details.get("join", {}).get("pending")):
             report.notes.append(f"The saved state leaves out {pending:,} pending predictions.")
@@ -54,11 +60,14 @@ class Delivery:
         files = {self.save: state.to_bytes()} if self.save else {}
         for path, kind in ((self.html, "html"), (self.output, self._kind())):
             if path:
-                files[path] = _as_text(report, kind).encode(errors="replace")
+                files[path] = _as_text(report, kind).encode(errors="backslashreplace")
         write_atomically(files)
         if not self.output:
             with writing("standard output"):
                 self._print(report)
+        if self.tells_notes:
+            for note in report.notes:
+                print("Note:", printable(note), file=sys.stderr)
 
     def _print(self, report: Any) -> None:
         from streammetrics.render.terminal import print_report
@@ -66,7 +75,8 @@ class Delivery:
 
         is_table = self.format in (None, "table")
         if isinstance(sys.stdout, io.TextIOWrapper):  # data is UTF-8, as it is in a file
-            sys.stdout.reconfigure(encoding=None if is_table else "utf-8", errors="replace")
+            encoding, errors = (None, "replace") if is_table else ("utf-8", "backslashreplace")
+            sys.stdout.reconfigure(encoding=encoding, errors=errors)
         if is_table:
             return print_report(report)
         text = _as_text(report, self.format)

@@ -80,6 +80,6 @@ class Gate:
         if failures:
             from streammetrics.render.text import printable
 
-            if delivery.output or delivery.format not in (None, "table") or not sys.stdout.isatty():
+            if not delivery.tells_notes and (delivery.format == "json" or not sys.stdout.isatty()):
                 print(*(printable(f"Failed: {x}") for x in failures), sep="\n", file=sys.stderr)
             raise typer.Exit(RULE_FAILED)

@@ -103,5 +103,6 @@ def evaluate(
             all_positive=join.all_positive,
             negative_label=join.negative_label,
             max_pending=join.max_pending,
+            is_final=delivery.save is not None,
         )
         return join_files(job, paths, labels, reading.read_options(), on_progress, new_state)

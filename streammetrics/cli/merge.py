@@ -17,7 +17,7 @@ from streammetrics.core.errors import StreamMetricsError
 def merge(
     states: Annotated[
         list[str],
-        typer.Argument(metavar="STATE...", help="Files written by --save, globs or folders."),
+        typer.Argument(metavar="STATE", help="Files written by --save, globs or folders."),
     ],
     threshold: options.Threshold = None,
     *,
@@ -40,10 +40,13 @@ def merge(
     load_numba()
     saved = shown = merge_files(paths)
     if threshold is not None:
-        if not hasattr(saved.state, "with_threshold"):
+        from streammetrics.accumulators.difference import whole
+
+        if not hasattr(whole(saved.state), "with_threshold"):
             raise StreamMetricsError(
-                "`threshold` cannot be changed in these states, only in those of one binary score "
-                "with no slices or windows. Give it to the runs that save them."
+                "`threshold` can be changed only in states of one binary score. "
+                "Give it to the runs that save these."
             )
         shown = replace(saved, state=saved.state.with_threshold(threshold))
-    gate.deliver(delivery, saved.state, shown.report(), gate.checked(shown.state))
+    report = shown.report(threshold is not None)
+    gate.deliver(delivery, saved.state, report, gate.checked(shown.state))

@@ -76,7 +76,7 @@ Threshold = Annotated[
 Paths = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="FILE...",
+        metavar="FILE",
         help="CSV, TSV, JSON Lines, Parquet or xlsx files, globs or folders. - reads a pipe.",
     ),
 ]

@@ -18,4 +18,4 @@ def report(
 ) -> None:
     """Measure the predictions in files of any size."""
     evaluation = evaluate(files, columns.job(id=join.id), reading, join, gate, delivery)
-    gate.deliver(delivery, evaluation.state, evaluation.report())
+    gate.deliver(delivery, evaluation.state, evaluation.report(columns.threshold is not None))

@@ -64,7 +64,7 @@ def readings(column: pa.Array, time_format: str | None = None) -> Readings:
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type) or not len(column):
         return {None: instants(column, missing="skip")}
     if time_format is not None and time_format not in NAMED_FORMATS:
-        return {None: _formatted(column, time_format)}
+        return {None: _formatted(column, time_format, len(column))}
     if values.is_numeric(column.type):
         return _from_numbers(as_column(column, "time"), time_format)
     text = values.as_text(column, "time")
@@ -139,18 +139,23 @@ def _from_excel(days: np.ndarray) -> Times:
     return instants(np.rint((days - float(_EXCEL_1970)) * 86_400), missing="skip")
 
 
-def _formatted(column: pa.Array | np.ndarray, pattern: str) -> Times:
+def _formatted(column: pa.Array | np.ndarray, pattern: str, most_failures: int = 1) -> Times:
+    """An error marks the rows of up to `most_failures` distinct values."""
     codes, distinct = factorize(column, "time")
     times = np.full(len(distinct) + 1, MISSING)
+    failed: list[int] = []
     for code, value in enumerate(distinct):
         text = values.spelling(value)
-        if text.lower() not in values.MISSING:
+        if text.lower() not in values.MISSING and len(failed) < most_failures:
             try:
                 times[code] = instant(datetime.strptime(text, pattern))
             except (ValueError, re.error):
-                problem = f"not a time of the form {pattern!r}"
-                position = first(codes == code)
-                raise InputError("time", value, problem, position, _REMEDY, "time_format") from None
+                failed.append(code)
+    if failed:
+        wrong = np.isin(codes, failed)
+        position, problem = int(wrong.argmax()), f"not a time of the form {pattern!r}"
+        value = distinct[codes[position]]
+        raise InputError("time", value, problem, position, _REMEDY, "time_format").among(wrong)
     return times[codes]
 
 
@@ -179,12 +184,13 @@ def _from_text(text: pa.Array, time_format: str | None) -> Readings:
 
 
 def _unreadable(text: pa.Array, unread: list[NDArray[np.bool_]]) -> InputError:
-    position = first(np.logical_and.reduce(unread))
-    problem, remedy = "not a time in a known form", _REMEDY
-    if position is None:
-        position = max(int(rows.argmax()) for rows in unread)
-        problem, remedy = "but rows above it have day and month the other way round", ""
-    return InputError("time", text[position].as_py(), problem, position, remedy, "time_format")
+    wrong = np.logical_and.reduce(unread)
+    if (position := first(wrong)) is not None:
+        value, problem = text[position].as_py(), "not a time in a known form"
+        return InputError("time", value, problem, position, _REMEDY, "time_format").among(wrong)
+    position = max(int(rows.argmax()) for rows in unread)
+    problem = "but rows above it have day and month the other way round"
+    return InputError("time", text[position].as_py(), problem, position)
 
 
 @lru_cache(1 << 16)

@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import streammetrics
+from streammetrics.core.codec import MAGIC
 from streammetrics.io.files import PARQUET, open_binary
 from streammetrics.io.formats.table import FileError, ReadOptions
 from streammetrics.io.job import Job
 from streammetrics.io.reading import Progress, Reading, listed
+
+_AT_THRESHOLD = ("precision", "recall")
 
 
 @dataclass
@@ -23,11 +26,24 @@ class Evaluation:
     titles: dict[str, str] = field(default_factory=dict)  # of the columns, by `Job.roles`
     make_report: Callable[[], Any] | None = None  # in place of the state's own
 
-    def report(self) -> Any:
+    def report(self, at_threshold: bool = False) -> Any:
+        """With `at_threshold`, slices and windows also show what depends on the threshold."""
         report = (self.make_report or self.state.report)()
+        names = [name for name in _AT_THRESHOLD if at_threshold and name in report.figures]
+        for part in report.tables.keys() & {"slices", "windows"}:
+            report.tables[part].columns.update({n: report.described[n].title for n in names})
         report.source.update(self.source)
         report.notes.extend(self.notes)
+        report.notes.extend(_lookalikes(report.matrix.labels if report.matrix else []))
         return report
+
+
+def _lookalikes(classes: Sequence[Any]) -> Iterator[str]:
+    seen: dict[str, str] = {}
+    for name in (name for name in classes if isinstance(name, str)):
+        if (twin := seen.setdefault(name.casefold().strip(".,;"), name)) != name:
+            yield f"The classes {twin!r} and {name!r} are spelt almost alike, and count as two."
+            return
 
 
 def evaluate_files(
@@ -58,7 +74,13 @@ def evaluate_files(
 def read_state(path: str) -> Any:
     """The state that was saved in a file."""
     with open_binary(path) as file:
-        return streammetrics.from_bytes(file.read())
+        return streammetrics.from_bytes(_state_bytes(file))
+
+
+def _state_bytes(file: Any) -> bytes:
+    """Only the start of a file that is no state, since it may be a huge one of events."""
+    start = file.read(len(MAGIC))
+    return start + file.read() if start == MAGIC else start
 
 
 def merge_files(paths: Sequence[str]) -> Evaluation:
@@ -76,7 +98,7 @@ def merge_files(paths: Sequence[str]) -> Evaluation:
 def _saved_states(file: Any) -> Iterator[bytes]:
     """The one that `--save` wrote, or those in the Parquet that Spark's `evaluate_by` gives."""
     if not file.peek(len(PARQUET)).startswith(PARQUET):
-        yield file.read()
+        yield _state_bytes(file)
         return
     from streammetrics.io.formats.parquet import binary_cells
 

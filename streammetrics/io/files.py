@@ -93,6 +93,8 @@ def open_binary(path: str) -> Iterator[IO[bytes]]:
         raise FileError(f"{name}: Its text cannot be decoded. {_ENCODING_ADVICE}") from error
     except StreamMetricsError as error:
         raise FileError(f"{name}: {error}") from error
+    except MemoryError as error:
+        raise FileError(f"{name}: There is not enough memory to read it.") from error
     except (OSError, *_DAMAGE) as error:
         cause = getattr(error, "strerror", None) or f"It is damaged or cut short ({error})"
         raise FileError(f"{name}: {cause}.") from error
@@ -112,15 +114,17 @@ def open_table(
         yield _open(file, options, expected, stack)
 
 
-def _files_under(path: str) -> list[str]:
+def _files_under(path: str, above: frozenset[str] = frozenset()) -> list[str]:
     if path == STANDARD_INPUT or not os.path.isdir(path):
         return [path]
+    if (real := os.path.realpath(path)) in above:  # a link back to a folder that holds it
+        return []
     # Spark and Hive keep their markers and checksums under names that start with _ or a dot.
     try:
         children = sorted(child for child in Path(path).iterdir() if child.name[0] not in "._")
     except OSError as error:
         raise FileError(f"{path}: {error.strerror}.") from error
-    return [file for child in children for file in _files_under(str(child))]
+    return [file for child in children for file in _files_under(str(child), above | {real})]
 
 
 def _open(

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 import streammetrics as sm
+from streammetrics.core.columns import as_column, factorize
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.io import classes as class_names
 from streammetrics.io import keys, names, values
@@ -266,7 +267,10 @@ class Job:
             cleaned["id"] = keys.ids(arrays.pop("id"))
         if self.template is not None:  # it may take a row of scores from each cell
             cleaned |= {f: arrays.pop(f) for f in [*arrays] if pa.types.is_nested(arrays[f].type)}
-        cleaned = self._gathered(cleaned | values.number_columns(arrays, self.decimal))
+        cleaned |= values.number_columns(arrays, self.decimal)
+        if "sample_weight" in cleaned and self.template is None:
+            cleaned["sample_weight"] = _weights(cleaned)
+        cleaned = self._gathered(cleaned)
         if time is None:
             return {None: cleaned}
         from streammetrics.io import dates
@@ -339,6 +343,17 @@ def _roles(
     if len(wanted) > 1:
         return {f"{field}[{i}]": Role(setting, name) for i, name in enumerate(wanted)}
     return {field: Role(setting, wanted[0] if wanted else None, obvious)}
+
+
+def _weights(cleaned: Cleaned) -> Any:
+    """A row that is skipped for lack of a label or a score may lack its weight too."""
+    weights = cleaned["sample_weight"]
+    if len(rows := np.flatnonzero(np.isnan(weights))):
+        weights = weights.copy()
+        for field in (field for field in cleaned if field.startswith(("y_", "score_"))):
+            codes, _ = factorize(as_column(cleaned[field], field)[rows], field)
+            weights[rows[codes < 0]] = 0.0
+    return weights
 
 
 def _taken(columns: dict[str, Any], *fields: str) -> dict[str, Any]:

@@ -33,7 +33,8 @@ class Labels:
 
     `id` and `time` name these files' columns, where they differ from the job's. The labels are
     taken to be complete `until` a time, by default that of the newest. With `all_positive`, each
-    row is a positive, as in a log of clicks.
+    row is a positive, as in a log of clicks. If the state `is_final`, as a saved one is, it may
+    leave out pending predictions only where `until` has drawn that line.
     """
 
     paths: Sequence[str]
@@ -45,6 +46,7 @@ class Labels:
     all_positive: bool = False
     negative_label: str = "0"
     max_pending: int = 50_000_000
+    is_final: bool = False
 
     @property
     def waits(self) -> bool:
@@ -97,7 +99,12 @@ def join_files(
         join.advance(_END_OF_TIME)
     elif until is not None or joined.newest_label > EARLIEST:
         join.advance(as_datetime(joined.newest_label if until is None else until))
-    if join.counts["pending"] and until is None:
+    if (pending := join.counts["pending"]) and until is None:
+        if labels.is_final:
+            raise StreamMetricsError(
+                f"A saved state would lose {pending:,} predictions whose wait ends after the "
+                "newest label. Add later labels, or say with `labels_until` when these end."
+            )
         notes.append("If the labels are complete past their newest, say so with `labels_until`.")
     notes += [
         f"{count:,} {feed} lack an id, a time or a label, and were left out."

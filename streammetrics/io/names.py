@@ -11,6 +11,7 @@ from functools import lru_cache
 from streammetrics.core.errors import StreamMetricsError
 
 _MOST_NAMES_LISTED = 40
+_POSITION = re.compile(r"\d{1,9}")
 _PUNCTUATION = re.compile(r"[\W_]+")
 
 # Groups of names, the surest first. A group is tried only if those before it match nothing.
@@ -71,7 +72,7 @@ def find_column(
         matches = next(filter(None, (_matches(names, group) for group in obvious)), [])
     else:
         matches = [i for i, name in enumerate(names) if name == wanted] or _matches(names, [wanted])
-        if not matches and wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+        if not matches and _POSITION.fullmatch(wanted) and 1 <= int(wanted) <= len(names):
             matches = [int(wanted) - 1]
     if len(matches) == 1:
         return matches[0]

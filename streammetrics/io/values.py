@@ -79,6 +79,7 @@ def spelling(value: Any) -> str:
     if isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")
     text = "" if value is None else unicodedata.normalize("NFC", str(value).strip(_SPACES))
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
     if text.lower() in ("true", "false"):
         return text.lower()
     if whole := _WHOLE_NUMBER.fullmatch(text):
@@ -209,7 +210,8 @@ def _refuse_first(
     if wrong.any():
         position = int(wrong.argmax())
         setting = "decimal" if remedy else ""
-        raise InputError(field, text[position].as_py(), problem, position, remedy, setting)
+        value = text[position].as_py()
+        raise InputError(field, value, problem, position, remedy, setting).among(wrong)
 
 
 def _floats(column: pa.Array, field: str) -> NDArray[np.float64]:

@@ -11,6 +11,7 @@ from itertools import zip_longest
 from ..accumulators.report import Matrix, Report
 from . import text
 from .sheets import Column, Sheet, confusions, matrix_cells, row_shares, sheet
+from .thresholds import tables
 
 MOST_NOTEBOOK_ROWS = 200
 MOST_NOTEBOOK_CLASSES = 30
@@ -29,9 +30,7 @@ def notebook_html(report: Report) -> str:
     if report.matrix is not None and report.matrix.labels:
         is_small = len(report.matrix.labels) <= MOST_NOTEBOOK_CLASSES
         parts.append(_matrix(report.matrix) if is_small else table(confusions(report.matrix)))
-    parts += [
-        table(sheet(each, MOST_NOTEBOOK_ROWS)) for each in report.tables.values() if each.rows
-    ]
+    parts += [table(sheet(each, MOST_NOTEBOOK_ROWS)) for each in tables(report)]
     return f'<style>{asset("tables.css")}</style><div class="sm-report">{"".join(parts)}</div>'
 
 

@@ -18,6 +18,7 @@ from . import markup, text
 from .curves import models_of
 from .sheets import confusions, sheet
 from .specs import Spec, matrix_spec, score_specs, time_specs
+from .thresholds import tables
 
 MOST_ROWS = 10_000
 MOST_TILES = 5
@@ -73,10 +74,9 @@ def to_html(report: Report) -> str:
         section("All figures", markup.figure_cards(report)),
         section("Mistakes", large_matrix),
     ]
-    for table in report.tables.values():
-        if table.rows:
-            shown = markup.table(sheet(table, MOST_ROWS), interactive=True, titled=False)
-            parts.append(section(table.title, [shown]))
+    for table in tables(report):
+        shown = markup.table(sheet(table, MOST_ROWS), interactive=True, titled=False)
+        parts.append(section(table.title, [shown]))
     settings = ", ".join(f"{name}={value!r}" for name, value in report.state.settings.items())
     footer = f"streammetrics {__version__} · {text.shortened(settings, 300)}"
     parts.append(f"<footer>{markup.safe(footer)}</footer>")

@@ -24,6 +24,7 @@ from .text import (
     shortened,
     span,
 )
+from .thresholds import tables
 
 MOST_ROWS = 50
 MOST_CLASSES = 40
@@ -71,9 +72,8 @@ def _parts(report: Report, width: int) -> Iterator[RenderableType]:
         yield Text(THIN_NOTE, style="dim")
     if report.matrix is not None and report.matrix.labels:
         yield from _matrix(report.matrix, width)
-    for table in report.tables.values():
-        if table.rows:
-            yield from _panels(sheet(table, MOST_ROWS), width)
+    for table in tables(report):
+        yield from _panels(sheet(table, MOST_ROWS), width)
     if report.notes:
         notes = Grid.grid(padding=(0, 1))
         notes.add_column(style="bold yellow")

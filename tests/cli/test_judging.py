@@ -87,4 +87,3 @@ def test_states_of_different_kinds_do_not_merge(run, figures, rows):
     assert (
         "plain: A Sliced cannot merge with a BinaryMetrics" in run("merge", "sliced", "plain").err
     )
-    assert "--threshold cannot" in run("merge", "sliced", "--threshold", 0.2).err

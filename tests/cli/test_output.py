@@ -65,16 +65,41 @@ def test_a_line_break_starts_no_new_csv_row(run):
 
 
 def test_wide_spaces_and_joiners_are_shown_and_line_up(run):
-    sites = ("東京\u3000支店", "a\xa0b", "\u0645\u06cc\u200c\u0631\u0648\u0645")
+    sites = ("東京\u3000支店", "a\u202fb", "\u0645\u06cc\u200c\u0631\u0648\u0645")
     lines = run(*write_sites(*sites)).out.splitlines()
     rows = [line for line in lines if line.startswith(sites)]
     assert len(rows) == 3
     assert len({cell_len(row) for row in rows}) == 1
 
 
-def test_what_a_join_says_of_its_limits(figures):
+def test_what_a_join_says_of_its_limits(run, figures):
     Path("p.csv").write_text("id,time,score\na,2024-01-01,0.5\nb,2024-01-09,0.5\n")
     Path("l.csv").write_text("id,time\nA,2024-01-05\n")
     join = ("report", "p.csv", "--labels", "l.csv", "--on-timeout", "negative", "--timeout")
-    assert "leaves out 1 pending" in figures(*join, "1d", "--save", "s")["notes"][-1]
+    assert "would lose 1 predictions" in run(*join, "1d", "--save", "s").err
+    assert not Path("s").exists()
+    saving = (*join, "1d", "--save", "s", "--labels-until")
+    assert "Note: The saved state leaves out 1 pending" in run(*saving, "2024-01-05", "-o", "o").err
+    assert figures(*saving, "2024-01-10")["count"] == figures("merge", "s")["count"] == 2
     assert figures(*join, "none")["notes"][0].endswith("spell ids alike.")
+
+
+def test_notes_reach_standard_error_where_the_output_hides_them(run):
+    Path("f.csv").write_text("label,pred\ncat,cat\ndog,Cat\n")
+    options = ("report", "f.csv", "--prediction", "pred")
+    note = "Note: The classes 'Cat' and 'cat' are spelt almost alike"
+    assert note in run(*options, "--format", "csv").err
+    assert note in run(*options, "--output", "o.json").err
+    assert not run(*options).err
+
+
+def test_slices_that_would_look_alike_are_one(figures):
+    report = figures(*write_sites("New York", "New\xa0York"))
+    assert [(row["key"], row["count"]) for row in report["slices"]] == [("New York", 2)]
+
+
+def test_merge_reads_a_column_of_states(run, figures):
+    figures(*write_sites("a", "b"), "--save", "s")
+    pd.DataFrame({"state_bytes": [Path("s").read_bytes(), None] * 2}).to_parquet("states")
+    assert figures("merge", "states", "s")["count"] == 6
+    assert "no column 'state_bytes'" in run("merge", "f").err

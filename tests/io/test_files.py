@@ -250,6 +250,32 @@ def test_an_endless_row_is_refused(read, monkeypatch):
             read(table() + tail)
 
 
+def test_data_below_endless_blank_rows_is_not_taken_for_nothing(read, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_SIZE", 97)
+    with pytest.raises(FileError, match="blank rows"):
+        read(b"\n" * 500 + table())
+
+
+def test_links_that_loop_give_each_file_once(tmp_path):
+    (file := tmp_path / "a.csv").touch()
+    for name in "xy":
+        (tmp_path / name).symlink_to(tmp_path)
+    assert expand([str(tmp_path)]) == [str(file)]
+
+
+def test_a_skipped_row_needs_no_weight(read):
+    data, job = table("label,score,w", "{y},{p},1"), Job(weight="w")
+    state = read(data + b",0.5,\n1,NA,\n", job)
+    assert (state.total_weight, state.skipped) == (len(EVENTS), 2)
+    with pytest.raises(FileError, match="line 33, 'w' is nan"):
+        read(data + b",0.5,\n1,0.5,\n", job)
+
+
+def test_a_point_among_decimal_commas_marks_thousands(read):
+    data = b"label;score;w\n1;0,5;1.500\n0;0,25;2,5\n"
+    assert read(data, Job(weight="w")).total_weight == 1502.5
+
+
 def test_a_recursive_glob_gives_each_file_once(tmp_path):
     (tmp_path / "day=1").mkdir()
     (file := tmp_path / "day=1/part[0].csv").touch()

@@ -21,6 +21,7 @@ from streammetrics.io.formats.blocks import (
     blocks,
     count_byte,
     open_quote,
+    read_lines,
 )
 from streammetrics.io.formats.header import ROWS_TO_INSPECT, filled, find_header, named_row
 from streammetrics.io.formats.table import EMPTY, Chunk, FileError, ReadOptions, Table
@@ -46,6 +47,8 @@ def open_delimited(
         raise FileError(f"--separator is {separator!r}, but must be one character, such as ';'.")
     rows = list(islice(_rows(head, separator, options.quotes), ROWS_TO_INSPECT))
     if not rows:
+        if read_lines(stream):
+            raise FileError("It starts with millions of blank rows or characters. Remove them.")
         return EMPTY
     names, first = find_header([row.cells for row in rows], expected, options.header)
     if separator == " " and names[0] == "#":  # as numpy.savetxt writes its header

@@ -66,8 +66,7 @@ def _rows(sheet: CalamineSheet) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not blank, each with the number that Excel shows beside it."""
     if sheet.start is not None:
         for number, row in enumerate(sheet.iter_rows(), 1):
-            cells = [_text(cell) for cell in row]
-            if filled(cells):
+            if row.count("") < len(row) and filled(cells := [_text(cell) for cell in row]):
                 yield number, cells
 
 
