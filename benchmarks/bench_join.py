@@ -42,6 +42,11 @@ class DictJoin:
                 held[id] = score
                 enqueue((at, id))
 
+    def add_prediction(self, id, score, time):
+        if id not in self.scores:
+            self.scores[id] = score
+            self.queue.append((time, id))
+
     def add_labels(self, ids, labels, time):
         self.clicked.update(id for id in ids if id in self.scores)
 

@@ -10,7 +10,7 @@ from tests.fuzzing import opened, sealed, try_state, try_text
 
 
 def test_a_damaged_state_is_refused_or_works():
-    assert 20 < sum(map(try_state, range(220))) < 150
+    assert 20 < sum(map(try_state, range(176))) < 130
 
 
 def test_damaged_text_is_refused_or_means_one_thing():

@@ -103,7 +103,7 @@ def restored(y: float, scale: str) -> float:
     if scale == "plain":
         return y
     if scale == "angle":
-        return math.sin(y) ** 2
+        return math.sin(min(abs(y), math.pi)) ** 2
     return y * y if scale == "root" else 1.0 / (y * y) if y * y else math.inf
 
 
