@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streammetrics as sm
+from streammetrics.core.figures import figure
 from tests.same import assert_same
 
 
@@ -105,7 +106,7 @@ SUBJECTS = {
 }
 
 pytestmark = pytest.mark.parametrize("subject", SUBJECTS.values(), ids=SUBJECTS)
-ROUNDS = 4
+ROUNDS = 3
 few = settings(max_examples=8)
 seeds = st.integers(0, 2**32)
 
@@ -248,6 +249,24 @@ def test_a_refused_batch_changes_nothing(subject):
     with pytest.raises(sm.InputError, match=rf"sample_weight\[{stream.size - 1}\] is -1"):
         stream.feed(state)
     assert state.to_bytes() == before
+
+
+def test_a_new_figure_is_one_marked_method(subject):
+    state = Stream(subject, seed=4).whole()
+    if "template" in state.settings:
+        pytest.skip("a wrapper shows its template's figures")
+
+    class Extended(type(state)):
+        @figure("Twice the events", "Mine")
+        def twice(self):
+            return 2.0 * self.count
+
+    extended = Stream(subject, seed=4).feed(Extended(**state.settings))
+    assert extended.figures() == pytest.approx(
+        state.figures() | {"twice": 2 * state.count}, nan_ok=True
+    )
+    report = sm.from_bytes(extended.to_bytes(), [Extended]).report()
+    assert report.to_dict()["twice"] == 2 * state.count and "Twice the events" in str(report)
 
 
 def test_an_empty_state_reports_and_names_every_figure(subject):

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..core import layout as at
+from ..core.checks import check_beta, check_choice
 from ..core.columns import as_number
 from ..core.errors import StreamMetricsError
 from ..core.figures import PROBABILITIES, THRESHOLD, NotApplicableError, figure
@@ -21,13 +22,13 @@ from .binary_report import binary_report
 from .binary_spreads import binary_spreads
 from .ranking import RankingFigures
 from .report import Report
-from .scored import ScoredEvents
+from .scored_batches import ScoredBatches
 
 DEFAULT_THRESHOLDS = {"probability": 0.5, "logit": 0.0}
 MOST_CALIBRATION_BINS = 1_000_000
 
 
-class BinaryMetrics(ScoredEvents, RankingFigures):
+class BinaryMetrics(ScoredBatches, RankingFigures):
     """Confusion counts, losses, calibration and ranking figures of a stream of scored events.
 
     A score at or above `threshold` is a positive prediction; it defaults to 0.5 for probabilities
@@ -80,6 +81,7 @@ class BinaryMetrics(ScoredEvents, RankingFigures):
 
     @property
     def threshold(self) -> float | None:
+        """The score from which an event is flagged as positive, or None for ranks without one."""
         return self._threshold
 
     @property
@@ -119,37 +121,44 @@ class BinaryMetrics(ScoredEvents, RankingFigures):
         return self._sums()[:4]
 
     def confusion_matrix(self) -> np.ndarray:
-        """[[tn, fp], [fn, tp]]: whole numbers, or sums of weights once any were given."""
+        """The counts [[tn, fp], [fn, tp]], or sums of weights once any were given."""
         with self._lock:
             matrix = np.array(self._counts()).reshape(2, 2)
             return matrix if self.is_weighted else matrix.astype(np.int64)
 
     @figure("Accuracy", THRESHOLD)
     def accuracy(self) -> float:
+        """The share of events that are classed rightly."""
         return confusion.accuracy(*self._counts())
 
     @figure("Error rate", THRESHOLD, "lower")
     def error_rate(self) -> float:
+        """The share of events that are classed wrongly."""
         return confusion.error_rate(*self._counts())
 
     @figure("Precision", THRESHOLD)
     def precision(self) -> float:
+        """The share of flagged events that are positive."""
         return confusion.precision(*self._counts())
 
     @figure("Recall", THRESHOLD)
     def recall(self) -> float:
+        """The share of positives that are flagged."""
         return confusion.recall(*self._counts())
 
     @figure("Specificity", THRESHOLD)
     def specificity(self) -> float:
+        """The share of negatives that are not flagged."""
         return confusion.specificity(*self._counts())
 
     @figure("False-positive rate", THRESHOLD, "lower")
     def false_positive_rate(self) -> float:
+        """The share of negatives that are flagged."""
         return confusion.false_positive_rate(*self._counts())
 
     @figure("F1", THRESHOLD)
     def f1(self) -> float:
+        """The harmonic mean of precision and recall."""
         tn, fp, fn, tp = self._counts()
         return confusion.fbeta(tn, fp, fn, tp)
 
@@ -174,10 +183,12 @@ class BinaryMetrics(ScoredEvents, RankingFigures):
 
     @figure("Cohen's kappa", THRESHOLD)
     def kappa(self) -> float:
+        """Cohen's kappa: the agreement with the labels beyond chance."""
         return confusion.kappa(*self._counts())
 
     @figure("Jaccard", THRESHOLD)
     def jaccard(self) -> float:
+        """The share of true positives among the events that are positive or flagged."""
         return confusion.jaccard(*self._counts())
 
     @figure("Geometric mean", THRESHOLD)
@@ -201,11 +212,12 @@ class BinaryMetrics(ScoredEvents, RankingFigures):
 
     @figure("Log loss", PROBABILITIES, "lower")
     def log_loss(self) -> float:
-        """In nats."""
+        """The mean of minus the logarithm of the actual label's probability, in nats."""
         return self._mean(at.LOSS)
 
     @figure("Brier score", PROBABILITIES, "lower")
     def brier_score(self) -> float:
+        """The mean squared error of the probabilities."""
         return self._mean(at.SQUARED_ERROR)
 
     @figure("Normalized entropy", PROBABILITIES, "lower")
@@ -232,7 +244,7 @@ class BinaryMetrics(ScoredEvents, RankingFigures):
 
     @figure("Predicted / actual", PROBABILITIES, None)
     def calibration_ratio(self) -> float:
-        """Above 1, the model predicts too many positives."""
+        """The predicted rate over the actual one: above 1, too many positives are predicted."""
         return self._at_one_moment(lambda m: ratio(m.predicted_rate(), m.actual_rate()))
 
     def calibration_table(
@@ -243,8 +255,7 @@ class BinaryMetrics(ScoredEvents, RankingFigures):
         Groups have equal mass ("quantile") or equal width ("uniform").
         """
         self._need_probabilities()
-        if strategy not in ("quantile", "uniform"):
-            raise StreamMetricsError(f"strategy is {strategy!r}, not 'quantile' or 'uniform'.")
+        check_choice("strategy", strategy, ("quantile", "uniform"))
         if not isinstance(n_bins, int | np.integer) or not 1 <= n_bins <= MOST_CALIBRATION_BINS:
             raise StreamMetricsError(
                 f"n_bins must be from 1 to {MOST_CALIBRATION_BINS:,}, and a whole number."
@@ -290,12 +301,6 @@ class BinaryMetrics(ScoredEvents, RankingFigures):
         super()._restore(fields)
         if self._threshold is not None:
             self._threshold_used = float(fields["threshold_used"])
-
-
-def check_beta(beta: float) -> float:
-    if not 0 <= beta < math.inf:
-        raise StreamMetricsError(f"beta is {beta!r}; it must be finite and not negative.")
-    return float(beta)
 
 
 def _check_threshold(threshold: Any, score_type: str) -> float:

@@ -4,27 +4,22 @@ from __future__ import annotations
 
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ..core.errors import StreamMetricsError
+from ..core.checks import check_beta, check_choice
 from ..core.figures import figure
 from ..formulas import confusion
 from ..formulas.classes import ClassCounts, averaged
-from .binary import check_beta
 from .class_report import DECISIONS, report_rows, report_text
 
 
-def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
-    if value not in choices:
-        told = ", ".join(map(repr, choices))
-        raise StreamMetricsError(f"{name} is {value!r}. Choose from: {told}.")
-
-
 class ClassFigures:
-    """`average` is "macro", "micro", "weighted", or None for an array in the order of `labels`.
+    """The figures at a threshold or of decisions, for each class or averaged.
+
+    `average` is "macro", "micro", "weighted", or None for an array in the order of `labels`.
 
     With "binary", the figure is that of `pos_label` against the rest.
     """
@@ -55,14 +50,17 @@ class ClassFigures:
 
     @figure("Macro precision", DECISIONS)
     def precision(self, average: str | None = "macro", *, pos_label: Hashable = 1) -> Any:
+        """The share of a class's predictions that are right, averaged or for each class."""
         return self._averaged(confusion.precision, average, pos_label)
 
     @figure("Macro recall", DECISIONS)
     def recall(self, average: str | None = "macro", *, pos_label: Hashable = 1) -> Any:
+        """The share of a class's events that are found, averaged or for each class."""
         return self._averaged(confusion.recall, average, pos_label)
 
     @figure("Macro F1", DECISIONS)
     def f1(self, average: str | None = "macro", *, pos_label: Hashable = 1) -> Any:
+        """The harmonic mean of precision and recall, averaged or for each class."""
         return self._averaged(confusion.fbeta, average, pos_label)
 
     def fbeta(self, beta: float, average: str | None = "macro", *, pos_label: Hashable = 1) -> Any:
@@ -72,9 +70,11 @@ class ClassFigures:
 
     @figure("Macro Jaccard", DECISIONS)
     def jaccard(self, average: str | None = "macro", *, pos_label: Hashable = 1) -> Any:
+        """A class's hits over its hits, misses and false alarms, averaged or for each class."""
         return self._averaged(confusion.jaccard, average, pos_label)
 
     def specificity(self, average: str | None = "macro", *, pos_label: Hashable = 1) -> Any:
+        """The share of other events that are not taken for a class, averaged or for each class."""
         return self._averaged(confusion.specificity, average, pos_label)
 
     def support(self) -> np.ndarray:
@@ -82,7 +82,7 @@ class ClassFigures:
         return self.class_counts().support
 
     def multilabel_confusion_matrix(self) -> np.ndarray:
-        """[[tn, fp], [fn, tp]] for each class against the rest."""
+        """The counts [[tn, fp], [fn, tp]] of each class against the rest."""
         return np.stack(self.class_counts().counts, axis=1).reshape(-1, 2, 2)
 
     def classification_report(
@@ -92,10 +92,11 @@ class ClassFigures:
 
         `target_names` is a list in the order of `labels`, or a mapping from label to name.
         """
+        check_choice("digits", digits, range(17))
         state = self.copy()
         classes, averages = report_rows(state, target_names)
         if output_dict:
             if "accuracy" in averages:
                 return classes | averages | {"accuracy": averages["accuracy"]["f1-score"]}
             return classes | averages
-        return report_text(classes, averages, digits, state.is_weighted)
+        return report_text(classes, averages, int(digits), state.is_weighted)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ..core.checks import check_choice
 from ..core.figures import RANKING, figure
 from ..core.histogram import fitted, merged, read_bins
 from ..core.layout import State
@@ -16,7 +17,6 @@ from ..formulas import ranking
 from ..formulas.bins import Bins, Floats
 from ..formulas.classes import mean_of_present
 from .binary import BinaryMetrics
-from .class_figures import check_choice
 
 
 def bins_of(*states: State) -> Bins:
@@ -28,7 +28,10 @@ def bins_of(*states: State) -> Bins:
 
 
 class ClassRanking:
-    """`average` is "macro", "weighted", "micro", or None for an array in the order of `labels`."""
+    """The ranking figures of each class against the rest.
+
+    `average` is "macro", "weighted", "micro", or None for an array in the order of `labels`.
+    """
 
     RANKING_AVERAGES: ClassVar[tuple[str, ...]] = ("micro", "macro", "weighted")
     _lock: Any
@@ -58,7 +61,7 @@ class ClassRanking:
 
     @figure("Macro ROC AUC", RANKING)
     def roc_auc(self, average: str | None = "macro") -> Any:
-        """Each class against the rest. An average leaves out `absent_classes`."""
+        """The AUC of a class against the rest, for each class or averaged over those present."""
         return self._ranked(ranking.roc_auc_with_bounds, 3, average)[0]
 
     def roc_auc_bounds(self, average: str | None = "macro") -> tuple[Any, Any]:
@@ -68,6 +71,7 @@ class ClassRanking:
 
     @figure("Macro average precision", RANKING)
     def average_precision(self, average: str | None = "macro") -> Any:
+        """The average precision of a class against the rest, averaged or for each class."""
         return self._ranked(ranking.average_precision, 1, average)[0]
 
     def roc_curve(

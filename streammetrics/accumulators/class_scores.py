@@ -12,7 +12,7 @@ from ..core.bank import Bank, added, bins_each, probability_state, take_back_all
 from ..core.batch import Batch
 from ..core.checks import as_weight, as_weights, first, skipped_events
 from ..core.classes import MOST_CLASSES, as_label
-from ..core.columns import FLOAT_TYPES, as_array, check_lengths, factorize, scalar, size_of
+from ..core.columns import FLOAT_TYPES, as_array, check_lengths, scalar, size_of
 from ..core.errors import UNUSUAL, InputError, uncounted_error
 from ..core.histogram import fitted, merged, scaled
 from ..core.layout import Ints
@@ -60,6 +60,7 @@ class ClassScores(Decisions):
 
     @property
     def max_bins(self) -> int:
+        """The most bins that a histogram keeps."""
         return self._max_bins
 
     @property
@@ -266,9 +267,9 @@ class ClassScores(Decisions):
     def check(
         self, y_true: Any, y_score: Any, sample_weight: Any = None, *, y_pred: Any = None
     ) -> Batch:
-        labelled = {"y_true": factorize(y_true, "y_true")}
+        labelled = {"y_true": self._classes.factorize(y_true, "y_true")}
         if y_pred is not None:
-            labelled["y_pred"] = factorize(y_pred, "y_pred")
+            labelled["y_pred"] = self._classes.factorize(y_pred, "y_pred")
         codes = {field: column for field, (column, _) in labelled.items()}
         rows, names = as_rows(y_score, "y_score")
         weights = as_weights(sample_weight)

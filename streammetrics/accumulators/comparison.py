@@ -10,7 +10,14 @@ import numpy as np
 
 from ..core.accumulator import Accumulator, check_confidence
 from ..core.batch import Batch
-from ..core.checks import MOST_WEIGHT, all_within, check_scores, score_range, skipped_events
+from ..core.checks import (
+    MOST_WEIGHT,
+    all_within,
+    as_weight,
+    check_scores,
+    score_range,
+    skipped_events,
+)
 from ..core.columns import as_number, as_numbers, check_lengths
 from ..core.errors import UNUSUAL, InputError
 from ..core.figures import NotApplicableError, figure
@@ -30,7 +37,7 @@ SHORT = 4096  # pairing takes a pass over the joint histogram, so a batch of no 
 
 
 class Comparison(Accumulator):
-    """Is model A better than model B? Give each event's label and both scores.
+    """Whether model A is better than model B, from each event's label and both scores.
 
     Differences are A's figure minus B's, and paired, so luck that both models share cancels out.
     The settings are as in `BinaryMetrics`, and apply to both. An event that lacks either score is
@@ -174,11 +181,12 @@ class Comparison(Accumulator):
             self._pair(*self._waiting.drain().T)
 
     def scale(self, factor: float) -> None:
+        factor = as_weight(factor)
         with self._lock:
             self._flush()
             self._a.scale(factor)
             self._b.scale(factor)
-            self._sums *= float(factor) ** paired.POWERS
+            self._sums *= factor**paired.POWERS
             self._joint = self._joint.scaled(factor)
 
     def limit_bins(self, max_bins: int) -> None:
@@ -213,19 +221,19 @@ class Comparison(Accumulator):
 
     @figure("ROC AUC", A_MINUS_B, None)
     def roc_auc_difference(self, confidence: float = 0.95) -> Difference:
-        """DeLong's paired test. Above zero, A ranks better."""
+        """A's AUC minus B's, with DeLong's paired test: above zero, A ranks better."""
         with self._lock:
             return _tested(self._auc_spread(), confidence)
 
     @figure("Log loss", A_MINUS_B, None)
     def log_loss_difference(self, confidence: float = 0.95) -> Difference:
-        """Below zero, A is better. To look more than once, use `verdict`."""
+        """A's log loss minus B's: below zero, A is better. For many looks, use `verdict`."""
         with self._lock:
             return _tested(self._loss_spread(), confidence)
 
     @figure("Accuracy", A_MINUS_B, None)
     def accuracy_difference(self, confidence: float = 0.95) -> Difference:
-        """Above zero, A is right more often."""
+        """A's accuracy minus B's: above zero, A is right more often."""
         with self._lock:
             return _tested(self._accuracy_spread(), confidence)
 
@@ -273,6 +281,7 @@ class Comparison(Accumulator):
     def _restore(self, fields: dict[str, Any]) -> None:
         self._a._restore(fields["a"])
         self._b._restore(fields["b"])
+        self._a._check_twin(self._b)
         self._sums = np.array(fields["sums"], np.float64).reshape(paired.SUM_COUNT)
         cells, moments, shift = fields["joint"]
         if not 0 <= shift < 64:

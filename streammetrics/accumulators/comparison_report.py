@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Verdict:
-    """`winner` is "a", "b", or None while either may be better. It prints as a sentence.
+    """Which of two models has the lower log loss.
+
+    `winner` is "a", "b", or None while either may be better. It prints as a sentence.
 
     `interval` holds A's log loss minus B's at every look at once.
     """
@@ -30,6 +32,7 @@ class Verdict:
     count: int
 
     def sentence(self, names: tuple[str, str] = ("A", "B")) -> str:
+        """The verdict in words, under the models' `names`."""
         events = f"{self.count:,} events"
         if self.interval.thin:
             return f"No verdict yet: {events} hold too few of one class to compare log loss."
@@ -81,7 +84,7 @@ def comparison_report(state: Comparison, names: tuple[str, str]) -> Report:
     return Report(
         state,
         "Comparison" if names == ("A", "B") else f"Comparison of {names[0]} (A) and {names[1]} (B)",
-        {name: difference.value for name, difference in differences.items()},
+        state.figures(),
         {name: difference.interval for name, difference in differences.items()},
         tables={"models": Table("Each model", {"title": "", "a": names[0], "b": names[1]}, rows)},
         details={

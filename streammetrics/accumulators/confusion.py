@@ -13,7 +13,7 @@ import numpy as np
 from ..core.batch import Batch
 from ..core.checks import MOST_WEIGHT, as_weight, as_weights, skipped_events
 from ..core.classes import as_label
-from ..core.columns import as_floats, as_integers, check_lengths, factorize, size_of
+from ..core.columns import as_floats, as_integers, check_lengths, size_of
 from ..core.errors import UNUSUAL, InputError, uncounted_error
 from ..core.layout import Ints
 from ..core.pairs import count_pairs
@@ -157,8 +157,8 @@ class ConfusionMatrix(Decisions):
             self._cells.take_back(key, weight)
 
     def check(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Batch:
-        actual, actual_names = factorize(y_true, "y_true")
-        predicted, predicted_names = factorize(y_pred, "y_pred")
+        actual, actual_names = self._classes.factorize(y_true, "y_true")
+        predicted, predicted_names = self._classes.factorize(y_pred, "y_pred")
         weights = as_weights(sample_weight)
         check_lengths(y_true=actual, y_pred=predicted, sample_weight=weights)
         skipped = None

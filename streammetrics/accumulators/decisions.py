@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..core.accumulator import Accumulator
-from ..core.checks import as_weight, check_missing_policy, missing_error
+from ..core.checks import as_weight, check_choice, check_missing_policy, missing_error
 from ..core.classes import MOST_CLASSES, Classes
 from ..core.codec import saved_count
 from ..core.errors import InputError, MergeError, uncounted_error
@@ -21,7 +21,7 @@ from ..formulas import confusion
 from ..formulas.bins import Floats
 from ..formulas.classes import ClassCounts
 from ..formulas.intervals import Spread, share_of_events
-from .class_figures import DECISIONS, ClassFigures, check_choice
+from .class_figures import DECISIONS, ClassFigures
 from .class_report import class_report
 from .report import Matrix, Report
 
@@ -62,6 +62,7 @@ class Decisions(Accumulator, ClassFigures):
 
     @property
     def is_weighted(self) -> bool:
+        """True once any event has come with a weight."""
         with self._lock:
             self._flush()
             return self._cells.is_weighted
@@ -128,11 +129,13 @@ class Decisions(Accumulator, ClassFigures):
 
     @figure("Accuracy", DECISIONS)
     def accuracy(self) -> float:
+        """The share of events that are classed rightly."""
         wrong, right = self._agreement()
         return confusion.accuracy(0.0, 0.0, wrong, right)
 
     @figure("Error rate", DECISIONS, "lower")
     def error_rate(self) -> float:
+        """The share of events that are classed wrongly."""
         wrong, right = self._agreement()
         return confusion.error_rate(0.0, 0.0, wrong, right)
 
@@ -148,6 +151,7 @@ class Decisions(Accumulator, ClassFigures):
 
     @figure("Cohen's kappa", DECISIONS)
     def kappa(self) -> float:
+        """Cohen's kappa: the agreement with the labels beyond chance."""
         return confusion.kappa(*self.class_counts().counts)
 
     def geometric_mean(self) -> float:

@@ -56,6 +56,7 @@ class ScoreHistogram(RankingFigures, Accumulator):
 
     @property
     def score_type(self) -> str:
+        """What the scores are: "probability", "logit" or "rank"."""
         return self._labelled.score_type
 
     @property
@@ -74,6 +75,7 @@ class ScoreHistogram(RankingFigures, Accumulator):
 
     @property
     def nbytes(self) -> int:
+        """The memory that the counts and the histograms take."""
         return self._labelled.nbytes + self._unlabelled.nbytes
 
     def update(self, y_true: Any = None, y_score: Any = None, sample_weight: Any = 1.0) -> None:
@@ -150,14 +152,17 @@ class ScoreHistogram(RankingFigures, Accumulator):
 
     @figure("5th percentile", SCORES, None)
     def low_score(self) -> float:
+        """The 5th percentile of the scores."""
         return self.quantile(0.05)
 
     @figure("Median", SCORES, None)
     def median_score(self) -> float:
+        """The median of the scores."""
         return self.quantile(0.5)
 
     @figure("95th percentile", SCORES, None)
     def high_score(self) -> float:
+        """The 95th percentile of the scores."""
         return self.quantile(0.95)
 
     def report(self) -> Report:

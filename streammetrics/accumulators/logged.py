@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Hashable
-from typing import Any, Self
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -13,17 +15,14 @@ from ..core.batch import Batch
 from ..core.checks import as_weight
 from ..core.columns import as_column, as_integers, as_numbers, check_lengths, scalar, size_of
 from ..core.errors import UNUSUAL, InputError
-from ..core.figures import THRESHOLD
+from ..core.figures import THRESHOLD, figures_of
 from ..formulas.intervals import Spread
 from .binary import BinaryMetrics
 from .binary_report import ranking_notes
+from .class_report import DECISIONS
 from .report import Report
 
-_DECIDED = {
-    name: about._replace(group="Decisions")
-    for name, about in BinaryMetrics.FIGURES.items()
-    if about.group == THRESHOLD
-}
+_DECIDED = [name for name, about in BinaryMetrics.FIGURES.items() if about.group == THRESHOLD]
 _CURVES = (
     "bins", "calibration_curve", "distribution", "gain_curve", "precision_recall_curve",
     "roc_auc_bounds", "roc_curve", "score_type",
@@ -49,10 +48,9 @@ class BinaryDecisions(Accumulator):
         super().__init__()
         self._decisions = BinaryMetrics(None, pos_label, missing=missing)  # as scores of 0 and 1
 
-    def __getattr__(self, name: str) -> Any:
-        if name in _DECIDED or name in ("confusion_matrix", "total_weight"):
-            return getattr(self._decisions, name)
-        raise AttributeError(f"A {type(self).__name__} has no {name!r}.")
+    if TYPE_CHECKING:  # `_borrow` adds the figures
+
+        def __getattr__(self, name: str) -> Any: ...
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -72,7 +70,7 @@ class BinaryDecisions(Accumulator):
             return self._decisions.update(y_true, self._decisions._number_of(y_pred), sample_weight)
         except UNUSUAL:
             pass
-        self._update_carefully(y_true, y_pred, sample_weight=sample_weight)
+        self._update_carefully(sample_weight, y_true=y_true, y_pred=y_pred)
 
     def update_many(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         """Count a batch, whole or not at all."""
@@ -85,13 +83,12 @@ class BinaryDecisions(Accumulator):
             if not (is_plain and decisions._add_if_sound(y_true, np.asarray(flags, np.float64))):
                 self.add(self.check(y_true, y_pred, sample_weight))
 
-    def _update_carefully(self, *event: Any, sample_weight: Any, **named: Any) -> None:
+    def _update_carefully(self, sample_weight: Any, **named: Any) -> None:
         """An event with a new label, a missing value, an unusual type, or a fault."""
         weight = as_weight(sample_weight)
-        columns = {name: [scalar(value)] for name, value in named.items()}
+        columns: Any = {name: [scalar(value)] for name, value in named.items()}
         try:
-            weights = None if weight == 1.0 else [weight]
-            self.update_many(*([scalar(x)] for x in event), sample_weight=weights, **columns)
+            self.update_many(**columns, sample_weight=None if weight == 1.0 else [weight])
         except InputError as error:
             raise error.at(None) from None
 
@@ -149,11 +146,12 @@ class BinaryDecisions(Accumulator):
             part.merge(other._parts()[name])
 
     def _dump(self) -> dict[str, Any]:
-        return {name: part._dump() for name, part in self._parts().items()}
+        return {name: part.__getstate__()[1] for name, part in self._parts().items()}
 
     def _restore(self, fields: dict[str, Any]) -> None:
         for name, part in self._parts().items():
             part._restore(fields[name])
+            self._decisions._check_twin(part)
 
 
 class LoggedDecisions(BinaryDecisions):
@@ -186,11 +184,6 @@ class LoggedDecisions(BinaryDecisions):
             negative_sampling_rate=negative_sampling_rate,
         )
 
-    def __getattr__(self, name: str) -> Any:
-        if name in _CURVES or (name in self.FIGURES and name not in _DECIDED):
-            return getattr(self._scores, name)
-        return super().__getattr__(name)
-
     @property
     def settings(self) -> dict[str, Any]:
         return {name: value for name, value in self._scores.settings.items() if name != "threshold"}
@@ -214,7 +207,7 @@ class LoggedDecisions(BinaryDecisions):
                     return decisions.update(y_true, decision, sample_weight)
             except UNUSUAL:
                 pass
-            self._update_carefully(y_true, y_score, sample_weight=sample_weight, y_pred=y_pred)
+            self._update_carefully(sample_weight, y_true=y_true, y_score=y_score, y_pred=y_pred)
 
     def update_many(  # type: ignore[override]
         self, y_true: Any, y_score: Any, sample_weight: Any = None, *, y_pred: Any = None
@@ -254,5 +247,23 @@ class LoggedDecisions(BinaryDecisions):
         return report
 
 
-BinaryDecisions.FIGURES = _DECIDED
-LoggedDecisions.FIGURES = BinaryMetrics.FIGURES | _DECIDED
+def _borrow(kind: type[Accumulator], part: str, name: str) -> None:
+    """Give `kind` the member of that name of the `BinaryMetrics` that it keeps as `part`."""
+    member, fetch = getattr(BinaryMetrics, name), attrgetter(f"{part}.{name}")
+    if isinstance(member, property):
+        return setattr(kind, name, property(lambda self: fetch(self), doc=member.__doc__))
+
+    @functools.wraps(member)
+    def method(self: Any, *arguments: Any, **options: Any) -> Any:
+        return fetch(self)(*arguments, **options)
+
+    if name in _DECIDED:
+        method.figure = member.figure._replace(group=DECISIONS)  # type: ignore[attr-defined]
+    setattr(kind, name, method)
+    kind.FIGURES = figures_of(kind)
+
+
+for _name in (*_DECIDED, "fbeta", "confusion_matrix", "total_weight"):
+    _borrow(BinaryDecisions, "_decisions", _name)
+for _name in (*BinaryMetrics.FIGURES, *_CURVES):
+    _borrow(LoggedDecisions, "_decisions" if _name in _DECIDED else "_scores", _name)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core import layout as at
+from ..core.checks import check_choice
 from ..core.errors import StreamMetricsError
 from ..core.figures import PROBABILITIES, RANKING, NotApplicableError, figure
 from ..core.histogram import fitted
@@ -23,7 +24,6 @@ from ..formulas.intervals import Spread
 from ..formulas.rows import UNRANKED
 from ..formulas.variances import class_loss_variance
 from .binary import BinaryMetrics
-from .class_figures import check_choice
 from .class_ranking import ClassRanking, bins_of
 from .class_scores import OWN, TOP, ClassScores
 from .report import Report
@@ -65,9 +65,7 @@ class MulticlassMetrics(ClassScores, ClassRanking):
         """A copy of one class's scores as a binary problem, with every binary figure and curve."""
         with self._lock:
             self._flush()
-            if label not in self._code_of:
-                check_choice("label", label, self.labels[:20])
-            return _as_binary(self._bank.states[self._code_of[label]])
+            return _as_binary(self._bank.states[self._classes.code(label)])
 
     def top_label(self) -> BinaryMetrics:
         """Each event's highest probability, against whether that class was right."""
@@ -91,7 +89,10 @@ class MulticlassMetrics(ClassScores, ClassRanking):
 
     @figure("Brier score", PROBABILITIES, "lower")
     def brier_score(self, scale_by_half: bool | str = "auto") -> float:
-        """Squared errors summed over the classes. "auto" halves that for two, as if binary."""
+        """The mean squared error of the probabilities, summed over the classes.
+
+        "auto" halves that for two classes, as if the problem were binary.
+        """
         check_choice("scale_by_half", scale_by_half, ("auto", True, False))
         with self._lock:
             self._flush()

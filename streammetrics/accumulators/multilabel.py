@@ -46,7 +46,7 @@ from ..formulas.bins import Floats
 from ..formulas.classes import ClassCounts, weighted_mean
 from ..formulas.intervals import Spread, share_of_events
 from .binary import BinaryMetrics
-from .class_figures import DECISIONS, ClassFigures, check_choice
+from .class_figures import DECISIONS, ClassFigures
 from .class_ranking import ClassRanking
 from .class_report import class_report
 from .class_scores import CHUNK_SCORES, SHORT_SCORES
@@ -107,6 +107,7 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
 
     @property
     def labels(self) -> list[Any]:
+        """The labels, in the order of every row and array."""
         return list(self._classes.names)
 
     @property
@@ -121,18 +122,21 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
 
     @property
     def is_weighted(self) -> bool:
+        """True once any event has come with a weight."""
         with self._lock:
             self._flush()
             return self._outcomes.is_weighted
 
     @property
     def total_weight(self) -> float:
+        """The sum of the events' weights, which is `count` if none were given."""
         with self._lock:
             self._flush()
             return self._parts[0].total_weight
 
     @property
     def nbytes(self) -> int:
+        """The memory that the counts and the histograms take."""
         parts: Any = (self._outcomes, *self._parts)
         return sum(part.nbytes for part in parts) + len(self._waiting.rows)
 
@@ -297,6 +301,7 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
             self._outcomes.take_back(key, float(weight))
 
     def class_counts(self) -> ClassCounts:
+        """A snapshot of each label's confusion counts."""
         with self._lock:
             self._flush()
             counts = np.array([part._counts() for part in self._parts]).T
@@ -350,11 +355,9 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
 
     def one_vs_rest(self, label: Hashable) -> BinaryMetrics:
         """A copy of one label's binary problem, with every binary figure and curve."""
-        if label not in self._classes.code_of:
-            check_choice("label", label, self.labels[:20])
         with self._lock:
             self._flush()
-            return self._parts[self._classes.code_of[label]].copy()
+            return self._parts[self._classes.code(label)].copy()
 
     def spreads(self) -> dict[str, Spread]:
         with self._lock:
@@ -368,6 +371,7 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
         return class_report(self.copy(), "Multilabel classification", "Label")
 
     def scale(self, factor: float) -> None:
+        factor = as_weight(factor)
         with self._lock:
             self._flush()
             for part in self._parts:

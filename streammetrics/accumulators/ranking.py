@@ -8,19 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import StreamMetricsError
+from ..core.checks import MOST_WEIGHT, as_within, check_beta
 from ..core.figures import RANKING, figure
 from ..formulas import confusion, ranking
 from ..formulas.bins import Bins, Floats, quantiles
 
 
-def check_share(name: str, share: Any) -> None:
-    if not np.all((np.asarray(share) >= 0) & (np.asarray(share) <= 1)):
-        raise StreamMetricsError(f"{name} is {share!r}; it must be from 0 to 1.")
-
-
 class RankingFigures:
-    """Exact while each bin holds one score. Past that, thresholds are the bins' lowest scores."""
+    """The figures and curves of how well scores order the two classes.
+
+    Exact while each bin holds one score. Past that, thresholds are the bins' lowest scores.
+    """
 
     @abstractmethod
     def bins(self) -> Bins:
@@ -71,7 +69,7 @@ class RankingFigures:
 
     def gain(self, share: float = 0.1) -> float:
         """The share of positives found among the top `share` of scores."""
-        check_share("share", share)
+        share = as_within("share", share, 1)
         flagged, found, _ = self.gain_curve()
         return float(np.interp(share, flagged, found))
 
@@ -82,9 +80,9 @@ class RankingFigures:
 
     def quantile(self, q: Any) -> Any:
         """The score below which a share `q` of events lie, for one share or several."""
-        check_share("q", q)
-        scores = quantiles(self.distribution(), q)
-        return scores if np.ndim(q) else float(scores)
+        shares = [as_within("q", share, 1) for share in np.asarray(q, object).flat]
+        scores = quantiles(self.distribution(), shares)
+        return scores.reshape(np.shape(q)) if np.ndim(q) else scores.item()
 
     def best_threshold(
         self, *, beta: float = 1.0, fp_cost: float | None = None, fn_cost: float | None = None
@@ -95,11 +93,10 @@ class RankingFigures:
         """
         points = ranking.sweep(self.bins())
         if fp_cost is None and fn_cost is None:
-            return _best(points.thresholds, confusion.fbeta(*points.counts, beta), points.tp[-1])
-        fp_cost, fn_cost = (1.0 if cost is None else cost for cost in (fp_cost, fn_cost))
-        if not (0 <= fp_cost < math.inf and 0 <= fn_cost < math.inf):
-            raise StreamMetricsError("fp_cost and fn_cost must be finite and not negative.")
-        cost = fp_cost * points.fp + fn_cost * points.fn
+            merits = confusion.fbeta(*points.counts, check_beta(beta))
+            return _best(points.thresholds, merits, points.tp[-1])
+        cost = points.fp * as_within("fp_cost", 1 if fp_cost is None else fp_cost, MOST_WEIGHT)
+        cost += points.fn * as_within("fn_cost", 1 if fn_cost is None else fn_cost, MOST_WEIGHT)
         return _best(points.thresholds, -cost, len(cost) > 1)
 
     def threshold_at_recall(self, recall: float) -> float:
@@ -119,13 +116,13 @@ class RankingFigures:
         return self._at_fpr(fpr)[1]
 
     def _at_recall(self, recall: float) -> tuple[float, float]:
-        check_share("recall", recall)
+        recall = as_within("recall", recall, 1)
         points = ranking.sweep(self.bins())
         allowed = confusion.recall(*points.counts) >= recall
         return _best_allowed(points.thresholds, confusion.precision(*points.counts), allowed)
 
     def _at_fpr(self, fpr: float) -> tuple[float, float]:
-        check_share("fpr", fpr)
+        fpr = as_within("fpr", fpr, 1)
         points = ranking.sweep(self.bins())
         allowed = confusion.false_positive_rate(*points.counts) <= fpr
         return _best_allowed(points.thresholds, confusion.recall(*points.counts), allowed)

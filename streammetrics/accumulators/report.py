@@ -36,7 +36,7 @@ class Table(NamedTuple):
 
 @dataclass(repr=False)
 class Report:
-    """Prints as a table, and `to_dict` gives the same as plain data.
+    """A state's figures as of one moment, which print as a table or convert to plain data.
 
     `state` is a snapshot of the events as a whole, which plots draw from. `details` holds what
     else belongs at the top level of the JSON, and `source` says where the events came from.
@@ -63,7 +63,7 @@ class Report:
         return [name for name, ends in self.intervals.items() if ends.thin and ends[0] <= ends[1]]
 
     def to_dict(self) -> dict[str, Any]:
-        """JSON's types only. A figure that is undefined, or does not apply, is None."""
+        """The report in JSON's types, with None for what is undefined or does not apply."""
         matrix = self.matrix and {
             "labels": self.matrix.labels,
             "confusion_matrix": self.matrix.counts,

@@ -1,4 +1,4 @@
-"""Taking in events that have a binary label and a score. Figures are in the subclasses."""
+"""The state of events with a binary label and a score, and taking them in one at a time."""
 
 from __future__ import annotations
 
@@ -6,49 +6,36 @@ import functools
 import math
 import struct
 from collections.abc import Callable, Hashable
-from itertools import product
 from typing import Any, Self
 
 import numpy as np
 
 from ..core import layout as at
 from ..core import running_auc
-from ..core.absorb import SHORT, absorb, absorb_if_sound, absorb_one, take_back
+from ..core.absorb import absorb, absorb_one, take_back
 from ..core.accumulator import Accumulator
-from ..core.batch import Batch
 from ..core.checks import (
     MOST_WEIGHT,
     as_weight,
-    as_weights,
-    check_counts,
     check_missing_policy,
-    check_scores,
     missing_error,
     score_error,
     score_range,
-    skipped_events,
 )
 from ..core.columns import (
-    FLOAT_TYPES,
     as_floats,
     as_hashable,
     as_number,
-    as_numbers,
-    check_lengths,
     is_missing,
     scalar,
-    size_of,
 )
-from ..core.errors import UNUSUAL, InputError, uncounted_error
+from ..core.errors import UNUSUAL, uncounted_error
 from ..core.histogram import fitted, merged, read_bins, scaled
 from ..core.labels import BinaryLabels
 from ..core.layout import State
 from ..core.packing import packed, unpacked
 from ..core.state import (
-    LONG,
     NO_WEIGHTS,
-    add_events,
-    add_long,
     check_max_bins,
     emptied,
     entry_point,
@@ -61,8 +48,6 @@ MOST_WAITING = 1024  # single events wait for the kernel in buffers of this many
 _SUMS: Any = struct.Struct(f"{8 * at.TN}x7d").unpack_from
 MOST_FOLLOWED = 32  # events between readings of the AUC, up to which it is kept running
 _NUMBERS = frozenset((float, int, bool, np.float64, np.float32, np.int64, np.int32))
-_COMMON_TYPES = frozenset(product(map(np.dtype, "?bBiqfd"), FLOAT_TYPES))
-_BOTH_LABELS = np.array((0, 1), np.uint8)
 _OPEN_RANGE = {"probability": (-5e-324, math.nextafter(1.0, 2.0))}
 
 
@@ -93,7 +78,7 @@ class ScoredEvents(Accumulator):
         self._recent_sums: tuple[float, ...] | None = None
         self._memo: Floats | None = None
         self._auc, self._count_at_auc = math.nan, 0
-        self._set_labels(BinaryLabels(scalar(pos_label)))
+        self._set_labels(BinaryLabels(as_hashable(pos_label, "pos_label")))
 
     def _set_labels(self, labels: BinaryLabels) -> None:
         self._labels = labels
@@ -111,10 +96,12 @@ class ScoredEvents(Accumulator):
 
     @property
     def score_type(self) -> str:
+        """What the scores are: "probability", "logit" or "rank"."""
         return self._score_type
 
     @property
     def max_bins(self) -> int:
+        """The most bins that a histogram keeps."""
         return self._field(at.MAX_BINS)
 
     @property
@@ -129,6 +116,7 @@ class ScoredEvents(Accumulator):
 
     @property
     def is_weighted(self) -> bool:
+        """True once any event has come with a weight."""
         with self._lock:
             return bool(self._weighted) or self._field(at.ROW_WIDTH) == at.WEIGHTED_ROW
 
@@ -245,91 +233,6 @@ class ScoredEvents(Accumulator):
             elif self._memo is not None:
                 self._follow(self._memo, bool(is_positive), score, True)
 
-    def check(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> Batch:
-        scores = as_numbers(y_score, "y_score")
-        weights = as_weights(sample_weight)
-        if weights is not None:
-            check_lengths(y_score=scores, sample_weight=weights)
-        is_positive, skipped, labels = self._labels.read(
-            y_true, scores, self._score_type, self._missing
-        )
-        return Batch((is_positive, scores), weights, skipped, None, labels)
-
-    def check_counts(self, positives: Any, trials: Any, y_score: Any) -> Batch:
-        """`check`, for what `update_counts` takes."""
-        given = {"positives": positives, "trials": trials, "y_score": y_score}
-        columns = {
-            field: as_numbers(values if np.ndim(values) else [scalar(values)], field)
-            for field, values in given.items()
-        }
-        check_lengths(**columns)
-        positives, trials, scores = columns.values()
-        check_counts(positives, trials)
-        check_scores(scores, self._score_type)
-        absent = {field: np.isnan(column) for field, column in columns.items()}
-        skipped = skipped_events(self._missing, **absent)
-        return Batch((plain(positives), scores), None, skipped, plain(trials), self._labels)
-
-    def add(self, batch: Batch) -> None:
-        ((labels, scores), weights, _, trials, seen), skipped = batch.kept()
-        with self._lock:
-            self._recent_sums = self._memo = None
-            if seen is not self._labels:
-                self._set_labels(self._labels.joined(seen))
-            meaning = at.UNWEIGHTED if weights is None else at.SAMPLED
-            if trials is not None:
-                weights, meaning = np.concatenate((trials - labels, labels)), at.REPEATED
-                labels, scores = np.repeat(_BOTH_LABELS, len(scores)), np.tile(scores, 2)
-            self._state = add_events(self._state, plain(labels, np.uint8), scores, weights, meaning)
-            if skipped:
-                self._state.view(np.int64)[at.SKIPPED] += skipped
-
-    def update_many(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
-        """Count a batch, whole or not at all: lists, NumPy, pandas, Polars, Arrow or tensors."""
-        with self._lock:
-            if sample_weight is not None or not self._add_if_sound(y_true, y_score):
-                self.add(self.check(y_true, y_score, sample_weight))
-
-    def _add_if_sound(self, y_true: Any, y_score: Any) -> bool:
-        """Check and count in one pass. False, with nothing done, leaves it to the two halves."""
-        limits = self._limits
-        if not (
-            type(y_true) is type(y_score) is np.ndarray
-            and y_true.ndim == y_score.ndim == 1
-            and (y_true.dtype, y_score.dtype) in _COMMON_TYPES
-        ):
-            if not (events := size_of(y_true)) or events > SHORT or events != size_of(y_score):
-                return False
-            scores = as_numbers(y_score, "y_score")
-            labels, names = self._labels.numbered(y_true)
-            y_true, y_score = labels.astype(np.float64), plain(scores)
-            limits = limits if names is None else self._labels.limits(self._score_type, names)
-        if len(y_true) != len(y_score):
-            return False
-        self._recent_sums = self._memo = None
-        if len(y_true) > SHORT:
-            return len(y_true) >= LONG and self._add_long_if_sound(y_true, y_score)
-        sound, moved = absorb_if_sound(self._state, y_true, y_score, limits)
-        if moved is not None:
-            self._state = moved
-        return sound
-
-    def _add_long_if_sound(self, y_true: np.ndarray, y_score: np.ndarray) -> bool:
-        try:
-            labels = self.check(y_true[:SHORT], y_score[:SHORT]).context
-        except InputError:  # the whole batch's check words it
-            return False
-        limits = labels.limits(self._score_type)
-        self._state, sound = add_long(self._state, y_true, y_score, None, at.UNWEIGHTED, limits)
-        if sound:
-            self._set_labels(labels)
-        return sound
-
-    def update_counts(self, positives: Any, trials: Any, y_score: Any) -> None:
-        """Count `positives` out of `trials` events at each score: one row, or columns of rows."""
-        with self._lock:
-            self.add(self.check_counts(positives, trials, y_score))
-
     def scale(self, factor: float) -> None:
         factor = as_weight(factor)
         with self._lock:
@@ -411,6 +314,11 @@ class ScoredEvents(Accumulator):
     def _check_merge(self, other: Any) -> None:
         super()._check_merge(other)
         self._labels.joined(other._labels)
+
+    def _check_twin(self, other: ScoredEvents) -> None:
+        """For restoring two states that must have counted the same events."""
+        if (self._labels, self.count, self.skipped) != (other._labels, other.count, other.skipped):
+            raise ValueError("its parts have counted different events")
 
     def _merge(self, other: Self) -> None:
         other._flush()

@@ -25,7 +25,9 @@ CAVEAT = (
 
 @dataclass(frozen=True)
 class Drift:
-    """`quantiles` maps a share of events to its score in the reference, and now.
+    """How far a distribution of scores has moved from a reference.
+
+    `quantiles` maps a share of events to its score in the reference, and now.
 
     `p_value` is the Kolmogorov-Smirnov test's. On many events it is tiny for shifts too small to
     matter, so judge by size: a PSI under 0.1 is commonly called stable.
@@ -40,6 +42,7 @@ class Drift:
     quantiles: dict[float, tuple[float, float]]
 
     def to_dict(self) -> dict[str, Any]:
+        """The same in JSON's types, with None for what is undefined."""
         return jsonable(asdict(self))
 
 
@@ -57,6 +60,7 @@ class Estimate:
     caveat: str = CAVEAT
 
     def to_dict(self) -> dict[str, Any]:
+        """The same in JSON's types, with None for what is undefined."""
         return jsonable(asdict(self))
 
     def __str__(self) -> str:

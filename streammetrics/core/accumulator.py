@@ -56,7 +56,7 @@ class Accumulator(ABC):
 
     @abstractmethod
     def check(self, *columns: Any, **options: Any) -> Batch:
-        """Take what `update_many` takes, and refuse what it would refuse. Changes nothing."""
+        """Check what `update_many` takes, and return it as a batch for `add`. Changes nothing."""
 
     @abstractmethod
     def add(self, batch: Batch) -> None:
@@ -95,6 +95,7 @@ class Accumulator(ABC):
         return type(self)(**self.settings)
 
     def copy(self) -> Self:
+        """A state with the same settings and events, which shares nothing with this one."""
         with self._lock:
             twin = self.empty()
             twin._merge(self)
@@ -163,12 +164,12 @@ class Accumulator(ABC):
         return {}
 
     def intervals(self, confidence: float = 0.95) -> dict[str, Interval]:
-        """`interval`, for every figure that has one."""
+        """The confidence interval of every figure that has one."""
         z = z_of(check_confidence(confidence))
         return {name: spread.interval(z) for name, spread in self.spreads().items()}
 
     def interval(self, name: str, confidence: float = 0.95, method: str | None = None) -> Interval:
-        """`(low, high)`: where the figure may lie for all the events that these are a sample of.
+        """The confidence interval `(low, high)` of a figure, taking the events as a sample.
 
         Events are taken to be independent. The result's `thin` is True if there are too few.
         `method="wald"`, or "delong" for the AUC, gives the textbook's symmetric interval.

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import sys
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,24 @@ def check_missing_policy(missing: str) -> str:
     if missing not in ("error", "skip"):
         raise StreamMetricsError(f"missing is {missing!r}; it must be 'error' or 'skip'.")
     return missing
+
+
+def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
+    if not isinstance(value, Hashable) or value not in choices:
+        told = ", ".join(map(repr, choices))
+        raise StreamMetricsError(f"{name} is {value!r}. Choose from: {told}.")
+
+
+def as_within(name: str, value: Any, highest: float) -> float:
+    """An argument that must be a number from 0 to `highest`."""
+    number = as_number(value, name)
+    if not 0.0 <= number <= highest:
+        raise StreamMetricsError(f"{name} is {value!r}; it must be from 0 to {highest:g}.")
+    return number
+
+
+def check_beta(beta: Any) -> float:
+    return as_within("beta", beta, math.sqrt(MOST_WEIGHT))
 
 
 def missing_error(field: str, position: int | None) -> InputError:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence, Set
+from collections import deque
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from ..formulas.jit import kernel
-from .columns import FEW_VALUES, as_hashable, as_integers, is_missing
+from .checks import check_choice
+from .columns import FEW_VALUES, as_hashable, as_integers, factorize, is_missing, size_of
 from .errors import UNUSUAL, InputError, StreamMetricsError
 from .layout import Ints
 from .state import plain
@@ -65,9 +68,10 @@ class Classes:
             return
         if isinstance(declared, str | bytes | Set) or not isinstance(declared, Iterable):
             raise StreamMetricsError(f"labels is {declared!r}; it must be a list, in order.")
-        labels = [as_label(label, "labels") for label in declared]
+        labels = [as_label(label, "labels") for label in islice(declared, most + 1)]
         if not 1 <= len(labels) <= most:
-            raise StreamMetricsError(f"labels has {len(labels):,} entries, not 1 to {most:,}.")
+            size = size_of(declared) or len(labels)
+            raise StreamMetricsError(f"labels has {size:,} entries, not 1 to {most:,}.")
         for position, label in enumerate(labels):
             if label is None or label in self.code_of or str(label) in self._spelt:
                 problem = "a missing value" if label is None else "there twice"
@@ -95,6 +99,12 @@ class Classes:
                 if label >= len(codes := self._code_of_integer):
                     self._code_of_integer = np.append(codes, np.full(label + 1, -1))
                 self._code_of_integer[int(label)] = self.code_of[label]
+        return self.code_of[label]
+
+    def code(self, label: Hashable) -> int:
+        """The code of a class that a caller asks about."""
+        if not isinstance(label, Hashable) or label not in self.code_of:
+            check_choice("label", label, self.names[:20])
         return self.code_of[label]
 
     def keys(self, *columns: Any) -> Ints | None:
@@ -139,6 +149,16 @@ class Classes:
                     problem = f"one more than the limit of {self.most:,} classes"
                     raise InputError(field, label, problem, None, "Is it an id or a score?")
                 new[label], spelt[text] = None, label
+
+    def factorize(self, values: Any, field: str) -> tuple[np.ndarray, list[Hashable]]:
+        """`columns.factorize`, which refuses a long column of ids from its first events."""
+        sample = 4 * MOST_CLASSES
+        is_long = (size_of(values) or 0) > 16 * sample
+        if is_long and hasattr(values, "__getitem__") and not isinstance(values, Mapping | deque):
+            codes, names = factorize(values[:sample], field)
+            if len(names) > self.most:
+                self.check_columns(codes < 0, **{field: (codes, names)})
+        return factorize(values, field)
 
     def check_columns(
         self, skipped: np.ndarray | None, **columns: tuple[np.ndarray | None, Sequence[Hashable]]

@@ -32,6 +32,7 @@ def as_rows(values: Any, field: str) -> tuple[np.ndarray, list[Hashable] | None]
         check_lengths(**columns)
         return np.column_stack(list(columns.values()) or [np.empty((0, 0))]), list(values)
     if hasattr(values, "toarray"):  # SciPy's sparse matrices
+        _check_width(values.shape[-1], field)
         values = values.toarray()
     rows = _even_lists(as_arrow(values))
     rows = as_array(values, field) if rows is None else rows
@@ -42,7 +43,13 @@ def as_rows(values: Any, field: str) -> tuple[np.ndarray, list[Hashable] | None]
             f"{field} has shape {rows.shape}, not a row for each event and a column for each "
             "class. For one event, call update."
         )
+    _check_width(rows.shape[1], field)
     return _as_floats(rows, field), None
+
+
+def _check_width(classes: int, field: str) -> None:
+    if classes > MOST_CLASSES:
+        raise StreamMetricsError(f"{field} has more than {MOST_CLASSES:,} classes, the limit.")
 
 
 def is_frame(values: Any) -> bool:
@@ -79,8 +86,7 @@ def _from_objects(items: list[Any], field: str) -> tuple[np.ndarray, list[Hashab
     if all(isinstance(items[position], Mapping) for position in given):
         given = [position for position in given if items[position]]
         names = list(dict.fromkeys(itertools.chain.from_iterable(items[at] for at in given)))
-        if len(names) > MOST_CLASSES:
-            raise StreamMetricsError(f"{field} has more than {MOST_CLASSES:,} classes, the limit.")
+        _check_width(len(names), field)
     width = len(items[given[0]]) if names is None else len(names)
     rows = np.full((len(items), max(width, 1)), np.nan, object)
     for position in given:

@@ -16,9 +16,9 @@ from .variances import placements, variance_of_mean
 MOMENTS = 6
 SQUARES, MEAN_A, MEAN_B, VARIANCE_A, VARIANCE_B, COVARIANCE = range(MOMENTS)
 
-# The running sums, with w a weight and d one event's difference. Each of LOSS and HITS starts
-# three: w d, w^2 d and w^2 d^2. STAKES is explained in `paired_sums`.
-WEIGHT, WEIGHT_SQUARES, LOSS, HITS, STAKES, SUM_COUNT = 0, 1, 2, 5, 8, 9
+# The running sums, with w a weight and d one event's difference. After w and w^2, each of LOSS
+# and HITS starts three: w d, w^2 d and w^2 d^2. STAKES is explained in `paired_sums`.
+LOSS, HITS, STAKES, SUM_COUNT = 2, 5, 8, 9
 POWERS = np.array((1, 2, 1, 2, 2, 1, 2, 2, 2))  # of the weight, in each sum
 
 # The confidence sequence is tightest at about ten times this many events, and loosens slowly.

@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
+from scipy import sparse
 
 import streammetrics as sm
 
@@ -23,6 +25,8 @@ def test_a_masked_value_is_missing_in_a_single_event(kind):
     "column",
     [
         pl.Series(["a", "a", "b"], dtype=pl.Object),
+        pl.Series([2**100, 2**100, 1], dtype=pl.Int128),
+        pd.Series(pd.period_range("2026-01", periods=3, freq="M")),
         pd.cut(pd.Series([0.1, 0.2, 0.9]), 2),
         pd.Series([0, 0, 1], dtype="Sparse[int]"),
     ],
@@ -59,6 +63,62 @@ def test_an_error_marks_every_event_with_its_fault_and_no_other(negative, known)
         with pytest.raises(sm.InputError) as caught:
             m.update_many(*batch)
         assert np.flatnonzero(caught.value.rows).tolist() == [0, 1100]
+
+
+class SparseTensor(TensorWithGradients):
+    layout = "torch.sparse_coo"
+
+    def numpy(self):
+        raise TypeError("can't convert Sparse layout tensor to numpy.")
+
+    def to_dense(self):
+        return TensorWithGradients(self.value)
+
+
+def test_a_sparse_tensor_and_128_bit_labels():
+    m = sm.BinaryMetrics()
+    m.update_many(pl.Series(Y, dtype=pl.Int128), SparseTensor(P))
+    assert m.roc_auc() == 0.75
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m: m.update_many(Y, pl.Series(list("abab"), dtype=pl.Categorical)), "not a number"),
+        (lambda m: m.update_many(pa.array([[y] for y in Y]), P), "hashable"),
+        (lambda m: m.update_many(Y, [0.5, "0.5", 0.5, 0.5]), "not a number"),
+        (lambda m: m.best_threshold(beta=float("nan")), "beta is nan"),
+        (lambda m: m.best_threshold(fp_cost=1e308), "fp_cost"),
+        (lambda m: m.quantile([0.5, "top"]), "q is 'top'"),
+        (lambda m: sm.BinaryMetrics(pos_label=[1]), "pos_label"),
+        (lambda m: sm.ConfusionMatrix(range(10**12)), "not 1 to 4,096"),
+        (lambda m: sm.MulticlassMetrics().update_many([0], sparse.csr_array((1, 10**12))), "limit"),
+    ],
+)
+def test_what_cannot_be_used_is_named(call, message):
+    with pytest.raises(sm.StreamMetricsError, match=message):
+        call(sm.BinaryMetrics())
+
+
+def test_a_column_of_ids_is_refused_from_its_first_events():
+    class Ids:
+        def __len__(self):
+            return 10**9
+
+        def __getitem__(self, rows):
+            assert rows.stop < 100_000
+            return np.arange(rows.stop)
+
+    with pytest.raises(sm.InputError, match=r"y_true\[4096\].*Is it an id"):
+        sm.ConfusionMatrix().update_many(Ids(), Ids())
+
+
+@pytest.mark.parametrize(("kind", "part"), [(sm.LoggedDecisions, "_scores"), (sm.Comparison, "_b")])
+def test_saved_parts_that_counted_different_events_are_refused(kind, part):
+    m = kind()
+    getattr(m, part).update(1, 0.5)
+    with pytest.raises(sm.StateError, match="different events"):
+        sm.from_bytes(m.to_bytes())
 
 
 def test_a_list_of_tensors_with_gradients():

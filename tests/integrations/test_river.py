@@ -94,7 +94,13 @@ def test_metrics_merge_save_copy_and_clone(name):
 @pytest.mark.parametrize("window", [3, 40, 10_000])
 @pytest.mark.parametrize(
     ("name", "figure"),
-    [("ROCAUC", "roc_auc"), ("MultiClassROCAUC", "roc_auc"), ("LogLoss", "log_loss"), ("MacroF1", "f1"), ("CohenKappa", "kappa")],
+    [
+        ("ROCAUC", "roc_auc"),
+        ("MultiClassROCAUC", "roc_auc"),
+        ("LogLoss", "log_loss"),
+        ("MacroF1", "f1"),
+        ("CohenKappa", "kappa"),
+    ],
 )
 def test_reading_after_every_event_gives_the_states_figure(name, figure, window, monkeypatch):
     monkeypatch.setattr(running, "MOST_FOLLOWED", 50)

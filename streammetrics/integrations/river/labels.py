@@ -11,8 +11,8 @@ import numpy as np
 from river.metrics.base import BinaryMetric, MultiClassMetric
 
 from ...accumulators import confusion as matrices
-from ...accumulators.binary import check_beta
 from ...accumulators.report import Matrix
+from ...core.checks import check_beta
 from ...core.errors import StreamMetricsError
 from ...formulas import confusion
 from ...formulas.classes import weighted_mean
@@ -25,7 +25,10 @@ NO_PREDICTION = "(no prediction)"  # a model that has learnt nothing says None, 
 
 
 class LabelMetric(StateMetric):
-    """Given another of these metrics as `cm`, the two share their counts: update only one."""
+    """A metric of hard predictions.
+
+    Given another of these metrics as `cm`, the two share their counts: update only one.
+    """
 
     cm: Any = None  # what a clone is given, since it starts afresh
 
@@ -39,9 +42,11 @@ class LabelMetric(StateMetric):
         super().__init__(events)
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+        """Count one event."""
         self._events.add(y_true, NO_PREDICTION if y_pred is None else y_pred, w)
 
     def revert(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+        """Take back one event."""
         self._events.remove(y_true, NO_PREDICTION if y_pred is None else y_pred, w)
 
 
@@ -68,18 +73,26 @@ class _OfAllClasses(LabelMetric, MultiClassMetric):
 
 
 class Precision(_OfOneClass):
+    """The share of predictions of `pos_val` that are right."""
+
     _formula = staticmethod(confusion.precision)
 
 
 class Recall(_OfOneClass):
+    """The share of the events of `pos_val` that are found."""
+
     _formula = staticmethod(confusion.recall)
 
 
 class Jaccard(_OfOneClass):
+    """The hits of `pos_val` over its hits, misses and false alarms."""
+
     _formula = staticmethod(confusion.jaccard)
 
 
 class MCC(_OfOneClass):
+    """Matthews' correlation coefficient, of `pos_val` against the rest."""
+
     _formula, _fmt = staticmethod(confusion.mcc), ""
 
 
@@ -97,6 +110,8 @@ class F1(_OfOneClass):
 
 
 class FBeta(_OfOneClass):
+    """The F score in which recall matters `beta` times as much as precision."""
+
     def __init__(
         self, beta: float, cm: LabelMetric | None = None, pos_val: Hashable = True
     ) -> None:
@@ -108,54 +123,80 @@ class FBeta(_OfOneClass):
 
 
 class MacroPrecision(_OfAllClasses):
+    """The mean of each class's precision."""
+
     _formula, _average = staticmethod(confusion.precision), "macro"
 
 
 class MicroPrecision(MacroPrecision):
+    """The precision of all the classes' counts together."""
+
     _average = "micro"
 
 
 class WeightedPrecision(MacroPrecision):
+    """The mean of each class's precision, weighted by its events."""
+
     _average = "weighted"
 
 
 class MacroRecall(_OfAllClasses):
+    """The mean of each class's recall."""
+
     _formula, _average = staticmethod(confusion.recall), "macro"
 
 
 class MicroRecall(MacroRecall):
+    """The recall of all the classes' counts together."""
+
     _average = "micro"
 
 
 class WeightedRecall(MacroRecall):
+    """The mean of each class's recall, weighted by its events."""
+
     _average = "weighted"
 
 
 class MacroJaccard(_OfAllClasses):
+    """The mean of each class's Jaccard index."""
+
     _formula, _average = staticmethod(confusion.jaccard), "macro"
 
 
 class MicroJaccard(MacroJaccard):
+    """The Jaccard index of all the classes' counts together."""
+
     _average = "micro"
 
 
 class WeightedJaccard(MacroJaccard):
+    """The mean of each class's Jaccard index, weighted by its events."""
+
     _average = "weighted"
 
 
 class MacroF1(_OfAllClasses):
+    """The mean of each class's F1."""
+
     _formula, _average = staticmethod(confusion.fbeta), "macro"
 
 
 class MicroF1(MacroF1):
+    """The F1 of all the classes' counts together."""
+
     _average = "micro"
 
 
 class WeightedF1(MacroF1):
+    """The mean of each class's F1, weighted by its events."""
+
     _average = "weighted"
 
 
 class MacroFBeta(_OfAllClasses):
+    """The mean of each class's F-beta."""
+
     _average = "macro"
 
     def __init__(self, beta: float, cm: LabelMetric | None = None) -> None:
@@ -167,10 +208,14 @@ class MacroFBeta(_OfAllClasses):
 
 
 class MicroFBeta(MacroFBeta):
+    """The F-beta of all the classes' counts together."""
+
     _average = "micro"
 
 
 class WeightedFBeta(MacroFBeta):
+    """The mean of each class's F-beta, weighted by its events."""
+
     _average = "weighted"
 
 
@@ -195,31 +240,40 @@ class MultiFBeta(LabelMetric, MultiClassMetric):
 
 
 class Accuracy(LabelMetric, MultiClassMetric):
+    """The share of predictions that are right."""
+
     def _read(self, state: Any) -> float:
         return state.right and state.right / (state.right + state.wrong)
 
 
 class BalancedAccuracy(LabelMetric, MultiClassMetric):
+    """The mean recall of the classes that are present."""
+
     def _read(self, state: Any) -> float:
         return confusion.mean_of_defined(starmap(confusion.recall, state.of_each()))
 
 
 class CohenKappa(LabelMetric, MultiClassMetric):
+    """The agreement with the labels beyond chance."""
+
     def _read(self, state: Any) -> float:
         return confusion.kappa(*np.reshape(state.of_each(), (-1, 4)).T)
 
 
 class GeometricMean(LabelMetric, MultiClassMetric):
+    """The geometric mean of the classes' recalls."""
+
     def _read(self, state: Any) -> float:
         recalls = list(starmap(confusion.recall, state.of_each()))
         return confusion.geometric_mean(recalls) if recalls else 0.0
 
 
 class ConfusionMatrix(Accuracy):
-    """Prints as a matrix, and `metric[actual][predicted]` is a cell. Its value is the accuracy."""
+    """A matrix in which `metric[actual][predicted]` is a cell. Its value is the accuracy."""
 
     @property
     def classes(self) -> list[Any]:
+        """The classes that have been met, sorted."""
         return self.state.labels
 
     def __getitem__(self, actual: Hashable) -> Mapping[Any, float]:
@@ -235,7 +289,7 @@ class ConfusionMatrix(Accuracy):
 
 
 class ClassificationReport(Accuracy):
-    """Prints as scikit-learn's classification report. Its value is the accuracy."""
+    """A metric that prints as scikit-learn's classification report. Its value is the accuracy."""
 
     def __init__(self, decimals: int = 2, cm: LabelMetric | None = None) -> None:
         super().__init__(cm)

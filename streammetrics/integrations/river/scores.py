@@ -10,8 +10,8 @@ from river.base.estimator import unwrap_estimator
 from river.metrics.base import BinaryMetric, MultiClassMetric
 
 from ...accumulators.binary import BinaryMetrics
-from ...accumulators.class_figures import check_choice
 from ...accumulators.multiclass import MulticlassMetrics
+from ...core.checks import check_choice
 from ...core.errors import MergeError
 from .base import StateMetric
 from .events import Events
@@ -40,6 +40,7 @@ class _OfOneScore(StateMetric, BinaryMetric):
         self._is_typed = True
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+        """Count one event."""
         if isinstance(y_pred, dict):
             y_pred = y_pred.get(self.pos_val, 0.0)
         elif not self._is_typed:  # a bare number, such as an anomaly score, may be any number
@@ -49,6 +50,7 @@ class _OfOneScore(StateMetric, BinaryMetric):
         self._events.add(y_true == self.pos_val, y_pred, w)
 
     def revert(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+        """Take back one event."""
         if isinstance(y_pred, dict):
             y_pred = y_pred.get(self.pos_val, 0.0)
         if self.decimals is not None:
@@ -131,11 +133,13 @@ class CrossEntropy(StateMetric, MultiClassMetric):
         super().__init__(Events(BinaryMetrics(max_bins=1024), RunningLoss))
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+        """Count one event."""
         own = y_pred.get(y_true, 0.0)
         if own or _is_prediction(y_pred):
             self._events.add(True, own, w)
 
     def revert(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+        """Take back one event."""
         own = y_pred.get(y_true, 0.0)
         if own or _is_prediction(y_pred):
             self._events.remove(True, own, w)
@@ -162,10 +166,12 @@ class MultiClassROCAUC(StateMetric, MultiClassMetric):
         self.average, self.max_bins = average, max_bins
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+        """Count one event."""
         if _is_prediction(y_pred):
             self._events.add(y_true, y_pred, w)
 
     def revert(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+        """Take back one event."""
         if _is_prediction(y_pred):
             self._events.remove(y_true, y_pred, w)
 

@@ -1,0 +1,130 @@
+"""Taking in batches of events that have a binary label and a score."""
+
+from __future__ import annotations
+
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from ..core import layout as at
+from ..core.absorb import SHORT, absorb_if_sound
+from ..core.batch import Batch
+from ..core.checks import (
+    as_weights,
+    check_counts,
+    check_scores,
+    skipped_events,
+)
+from ..core.columns import (
+    FLOAT_TYPES,
+    as_native,
+    as_numbers,
+    check_lengths,
+    scalar,
+    size_of,
+)
+from ..core.errors import InputError
+from ..core.state import (
+    LONG,
+    add_events,
+    add_long,
+    plain,
+)
+from .scored import ScoredEvents
+
+_COMMON_TYPES = frozenset(product(map(np.dtype, "?bBiqfd"), FLOAT_TYPES))
+_BOTH_LABELS = np.array((0, 1), np.uint8)
+
+
+class ScoredBatches(ScoredEvents):
+    """The ways in for columns: in two halves, or in one pass where they turn out sound."""
+
+    def check(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> Batch:
+        scores = as_numbers(y_score, "y_score")
+        weights = as_weights(sample_weight)
+        if weights is not None:
+            check_lengths(y_score=scores, sample_weight=weights)
+        is_positive, skipped, labels = self._labels.read(
+            y_true, scores, self._score_type, self._missing
+        )
+        return Batch((is_positive, scores), weights, skipped, None, labels)
+
+    def check_counts(self, positives: Any, trials: Any, y_score: Any) -> Batch:
+        """`check`, for what `update_counts` takes."""
+        given = {"positives": positives, "trials": trials, "y_score": y_score}
+        columns = {
+            field: as_numbers(values if np.ndim(values) else [scalar(values)], field)
+            for field, values in given.items()
+        }
+        check_lengths(**columns)
+        positives, trials, scores = columns.values()
+        check_counts(positives, trials)
+        check_scores(scores, self._score_type)
+        absent = {field: np.isnan(column) for field, column in columns.items()}
+        skipped = skipped_events(self._missing, **absent)
+        return Batch((plain(positives), scores), None, skipped, plain(trials), self._labels)
+
+    def add(self, batch: Batch) -> None:
+        ((labels, scores), weights, _, trials, seen), skipped = batch.kept()
+        with self._lock:
+            self._recent_sums = self._memo = None
+            if seen is not self._labels:
+                self._set_labels(self._labels.joined(seen))
+            meaning = at.UNWEIGHTED if weights is None else at.SAMPLED
+            if trials is not None:
+                weights, meaning = np.concatenate((trials - labels, labels)), at.REPEATED
+                labels, scores = np.repeat(_BOTH_LABELS, len(scores)), np.tile(scores, 2)
+            self._state = add_events(self._state, plain(labels, np.uint8), scores, weights, meaning)
+            if skipped:
+                self._state.view(np.int64)[at.SKIPPED] += skipped
+
+    def update_many(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
+        """Count a batch, whole or not at all: lists, NumPy, pandas, Polars, Arrow or tensors."""
+        with self._lock:
+            if sample_weight is not None or not self._add_if_sound(y_true, y_score):
+                self.add(self.check(y_true, y_score, sample_weight))
+
+    def _add_if_sound(self, y_true: Any, y_score: Any) -> bool:
+        """Check and count in one pass. False, with nothing done, leaves it to the two halves."""
+        limits = self._limits
+        if not (
+            type(y_true) is type(y_score) is np.ndarray
+            and y_true.ndim == y_score.ndim == 1
+            and (y_true.dtype, y_score.dtype) in _COMMON_TYPES
+        ):
+            if not (events := size_of(y_true)) or events != size_of(y_score):
+                return False
+            if events > SHORT:
+                columns = as_native(y_true), as_native(y_score)
+                is_new = columns[0] is not y_true or columns[1] is not y_score
+                return is_new and self._add_if_sound(*columns)
+            scores = as_numbers(y_score, "y_score")
+            labels, names = self._labels.numbered(y_true)
+            y_true, y_score = labels.astype(np.float64), plain(scores)
+            limits = limits if names is None else self._labels.limits(self._score_type, names)
+        if len(y_true) != len(y_score):
+            return False
+        self._recent_sums = self._memo = None
+        if len(y_true) > SHORT:
+            return len(y_true) >= LONG and self._add_long_if_sound(y_true, y_score)
+        sound, moved = absorb_if_sound(self._state, y_true, y_score, limits)
+        if moved is not None:
+            self._state = moved
+        return sound
+
+    def _add_long_if_sound(self, y_true: np.ndarray, y_score: np.ndarray) -> bool:
+        try:
+            labels = self.check(y_true[:SHORT], y_score[:SHORT]).context
+        except InputError:  # the whole batch's check words it
+            return False
+        limits = labels.limits(self._score_type)
+        self._state, sound = add_long(self._state, y_true, y_score, None, at.UNWEIGHTED, limits)
+        if sound:
+            self._set_labels(labels)
+        return sound
+
+    def update_counts(self, positives: Any, trials: Any, y_score: Any) -> None:
+        """Count `positives` out of `trials` events at each score: one row, or columns of rows."""
+        with self._lock:
+            self.add(self.check_counts(positives, trials, y_score))
