@@ -40,7 +40,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 }
 PARQUET, _ZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _ARROW, _TAR_MARK = b"ARROW1\0", slice(257, None)
-_JSON_START = re.compile(r'([#/`].*\n)*+\s*+(\[\s*+)?\{\s*["}]')
+_JSON_START = re.compile(rb'([#/`].*\n)*+\s*+(\[\s*+)?\{\s*["}]')
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 _ENCODING_ADVICE = "Give its encoding, such as --encoding cp1252, utf-16 or gb18030."
 
@@ -191,8 +191,8 @@ def _open_text(
     except LookupError:
         raise FileError(f"{options.encoding!r} is no encoding. {_ENCODING_ADVICE}") from None
     stack.callback(stream.detach)  # the file is the caller's to close
-    head = read_lines(stream).removeprefix(codecs.BOM_UTF8.decode())
-    if head.count("\0", 0, 100) > 2:
+    head = read_lines(stream).removeprefix(codecs.BOM_UTF8)
+    if head.count(b"\0", 0, 100) > 2:
         raise FileError(f"It is not {options.encoding} text, Parquet or xlsx. {_ENCODING_ADVICE}")
     if _JSON_START.match(head):
         from streammetrics.io.formats.json_lines import open_json_lines

@@ -216,6 +216,7 @@ class Job:
             roles |= _roles("key", "by", self.slice_columns)
         return roles
 
+    @cached_property
     def expected_names(self) -> frozenset[str]:
         """The `plain` names by which a header can be told from a title above it."""
         expected: set[str] = set()

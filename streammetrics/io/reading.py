@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import reduce
 from typing import IO, Any
 
@@ -24,7 +24,7 @@ from streammetrics.io.names import DECISION_NAMES, ColumnError, column_title, ha
 from streammetrics.io.values import is_text, text_array
 
 # One thread cuts the chunks and counts them, and cannot keep more parsers than this busy.
-_MOST_THREADS = 4
+_THREADS = min(os.cpu_count() or 1, 4)
 _MOST_FILES_NAMED = 3
 _DECISIONS = frozenset(map(plain, DECISION_NAMES[0]))
 _OTHER_WAYS = (
@@ -60,6 +60,7 @@ class Reading:
         self._doubt = ""
         self._taken: dict[str, dict[str, None]] = {}  # the values are ordered sets
         self._bytes = self._rows = 0
+        self._pool = ThreadPoolExecutor(_THREADS)  # its threads end when it is dropped
 
     def read(
         self,
@@ -72,7 +73,7 @@ class Reading:
         for path in paths:
             with ExitStack() as stack:
                 file = stack.enter_context(open_binary(path))
-                table = stack.enter_context(open_table(file, self._options, job.expected_names()))
+                table = stack.enter_context(open_table(file, self._options, job.expected_names))
                 if not table.names:
                     empty.append(path)
                     continue
@@ -137,19 +138,18 @@ class Reading:
                 _refuse_repeated_header(columns, titles)
             return len(parsed[indices[0]]), columns.get("time"), job.readings(columns)
 
-        with closing(_work_ahead(clean, table.chunks(indices))) as cleaned:
-            for chunk, result in cleaned:
-                try:
-                    size, times, readings = result.result()
-                    if doubt := self._follow(readings, times):
-                        self._doubt = f"{display_name(path)}: {_worded(doubt, titles, chunk, job)}"
-                    for name, state in self._states.items():
-                        self._count(job, state, readings.get(None) or readings[name])
-                except InputError as error:
-                    raise FileError(_worded(error, titles, chunk, job)) from error
-                self._rows += size
-                if self._on_progress:
-                    self._on_progress(self._bytes + _position(file), self._rows)
+        for chunk, result in _work_ahead(self._pool, clean, table.chunks(indices)):
+            try:
+                size, times, readings = result.result()
+                if doubt := self._follow(readings, times):
+                    self._doubt = f"{display_name(path)}: {_worded(doubt, titles, chunk, job)}"
+                for name, state in self._states.items():
+                    self._count(job, state, readings.get(None) or readings[name])
+            except InputError as error:
+                raise FileError(_worded(error, titles, chunk, job)) from error
+            self._rows += size
+            if self._on_progress:
+                self._on_progress(self._bytes + _position(file), self._rows)
         self._bytes += _position(file)
 
     def _follow(self, readings: dict[str | None, Cleaned], times: Any) -> InputError | None:
@@ -184,17 +184,15 @@ def _ranged(titles: Sequence[str]) -> str:
 
 
 def _work_ahead(
-    work: Callable[[Chunk], Any], chunks: Iterable[Chunk]
-) -> Generator[tuple[Chunk, Future[Any]], None, None]:
+    pool: Executor, work: Callable[[Chunk], Any], chunks: Iterable[Chunk]
+) -> Iterator[tuple[Chunk, Future[Any]]]:
     """Each chunk in order, while threads work on the next few. `Executor.map` would read all."""
-    threads = min(os.cpu_count() or 1, _MOST_THREADS)
     waiting: deque[tuple[Chunk, Future[Any]]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for chunk in chunks:
-            waiting.append((chunk, pool.submit(work, chunk)))
-            if len(waiting) > threads + 1:
-                yield waiting.popleft()
-        yield from waiting
+    for chunk in chunks:
+        waiting.append((chunk, pool.submit(work, chunk)))
+        if len(waiting) > _THREADS + 1:
+            yield waiting.popleft()
+    yield from waiting
 
 
 def _refuse_repeated_header(columns: dict[str, Any], titles: dict[str, str]) -> None:

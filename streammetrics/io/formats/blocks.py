@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import TextIO
 
 import numpy as np
@@ -11,6 +13,7 @@ import numpy as np
 from streammetrics.io.formats.table import FileError
 
 BLOCK_SIZE = 3 << 20
+_PIECES = 32
 LONGEST_ROW = 1 << 24
 TOO_LONG = f"is longer than the limit of {LONGEST_ROW:,} characters"
 QUOTE_ADVICE = "If quotes are only text in this file, give --no-quotes."
@@ -24,17 +27,19 @@ class Block:
     first_line: int
 
 
-def read_lines(stream: TextIO) -> str:
-    """About `BLOCK_SIZE` characters, up to the end of a line."""
-    text = stream.read(BLOCK_SIZE)
+def read_lines(stream: TextIO) -> bytes:
+    """About `BLOCK_SIZE` characters, up to the end of a line, in UTF-8."""
+    # Decoding copies text several times over, which is cheap only while it fits the CPU's cache.
+    pieces = islice(iter(partial(stream.read, BLOCK_SIZE // _PIECES), ""), _PIECES)
+    encoded = [piece.encode() for piece in pieces]
     rest = stream.readline(LONGEST_ROW)
     if len(rest) == LONGEST_ROW:
         raise FileError(f"A line {TOO_LONG}.")
-    return text + rest
+    return b"".join([*encoded, rest.encode()])
 
 
 def blocks(
-    head: str,
+    head: bytes,
     stream: TextIO,
     first_line: int = 1,
     unfinished_row: Callable[[bytes], int] = len,
@@ -46,7 +51,7 @@ def blocks(
     carried = b""
     text = head or read_lines(stream)
     while text:
-        data = carried + text.encode()
+        data = carried + text
         end = unfinished_row(data)
         data, carried = data[:end], data[end:]
         if data:

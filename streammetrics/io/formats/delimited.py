@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -38,12 +39,12 @@ class _Row(NamedTuple):
 
 
 def open_delimited(
-    head: str, stream: TextIO, options: ReadOptions, expected: frozenset[str]
+    head: bytes, stream: TextIO, options: ReadOptions, expected: frozenset[str]
 ) -> Table:
     """The table whose text is `head` and then `stream`."""
     csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_ROW))
     separator = options.separator or _find_separator(head, expected, options.quotes)
-    if len(separator.encode()) != 1 or separator in '"\r\n':
+    if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
         raise FileError(f"--separator is {separator!r}, but must be one character, such as ';'.")
     rows = list(islice(_rows(head, separator, options.quotes), ROWS_TO_INSPECT))
     if not rows:
@@ -56,7 +57,7 @@ def open_delimited(
     elif separator != "," and _has_row_numbers(rows[first:], len(names)):
         names.insert(0, "")
     lines_above = rows[first - 1].lines_through if first else 0
-    body = "".join(head.split("\n", lines_above)[lines_above:])
+    body = b"".join(head.split(b"\n", lines_above)[lines_above:])
     parser = _Parser(separator, len(names), options.quotes)
 
     def chunks(indices: Sequence[int]) -> Iterator[Chunk]:
@@ -73,9 +74,9 @@ def _has_row_numbers(rows: Sequence[_Row], names: int) -> bool:
     return is_numbered and any(filled(row.cells[names:]) for row in rows)
 
 
-def _rows(text: str, separator: str, quotes: bool | None) -> Iterator[_Row]:
+def _rows(text: bytes, separator: str, quotes: bool | None) -> Iterator[_Row]:
     """The rows that are not blank."""
-    lines = (line[0] for line in re.finditer(r".*\n|.+", text))  # lazy, unlike a split
+    lines = map(bytes.decode, io.BytesIO(text))
     quote = None if quotes is False else '"'
     reader = csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=True)
     lines_before = 0
@@ -85,7 +86,7 @@ def _rows(text: str, separator: str, quotes: bool | None) -> Iterator[_Row]:
         lines_before = reader.line_num
 
 
-def _find_separator(head: str, expected: frozenset[str], quotes: bool | None) -> str:
+def _find_separator(head: bytes, expected: frozenset[str], quotes: bool | None) -> str:
     """The one that reveals the expected names, or else splits the most rows alike."""
 
     def top(separator: str) -> Iterator[list[str]]:
@@ -96,7 +97,7 @@ def _find_separator(head: str, expected: frozenset[str], quotes: bool | None) ->
         widths = Counter(len(row) for row in rows if len(row) > 1)
         return max(widths.values(), default=0) if 2 * widths.total() >= len(rows) else 0
 
-    present = [separator for separator in _SEPARATORS if separator in head]
+    present = [separator for separator in _SEPARATORS if ord(separator) in head]
     named = [separator for separator in present if named_row(top(separator), expected) is not None]
     if len(named) == 1:
         return named[0]
@@ -171,7 +172,7 @@ class _Parser:
         return f"line {block.first_line + row.lines_before:,}"
 
     def _rows(self, block: Block) -> Iterator[_Row]:
-        return _rows(block.data.decode(), self._separator, self._quotes)
+        return _rows(block.data, self._separator, self._quotes)
 
     def _parse_regular(self, data: bytes, indices: Sequence[int]) -> list[pa.ChunkedArray]:
         wanted = [str(i) for i in indices]

@@ -20,9 +20,9 @@ from streammetrics.io.formats.table import Chunk, FileError, Table
 _RECORDS_THAT_NAME_COLUMNS = 5000
 
 
-def open_json_lines(head: str, stream: TextIO) -> Table:
+def open_json_lines(head: bytes, stream: TextIO) -> Table:
     """The table whose text is `head` and then `stream`."""
-    first = _events(EventParser([]), Block(head.encode(), 1))
+    first = _events(EventParser([]), Block(head, 1))
     names = first.field_names(_RECORDS_THAT_NAME_COLUMNS)
     if not names:
         raise FileError("Its first records have no fields.")
