@@ -138,7 +138,7 @@ def _measure(state: State, raw_scores: Floats, scores: Floats, keys: Ints) -> No
             keys[i] = key_of_probability(scores[i])
 
 
-@kernel()
+@step()
 def keys_of(state: State, raw_scores: Floats) -> Ints:
     keys = np.empty(len(raw_scores), np.int64)
     _measure(state, raw_scores, np.empty(len(keys)), keys)

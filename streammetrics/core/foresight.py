@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 from numba import uint64
-from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ..formulas.bins import Floats
 from ..formulas.jit import kernel, step
 from . import layout as at
-from .histogram import rebuilt
-from .keys import key_of_probability, key_of_real
+from .absorb import keys_of
+from .histogram import fitting_shift, rebuilt
 from .layout import State
 
 
@@ -21,12 +21,9 @@ def _least_shift(state: State, scores: Floats) -> tuple[int, int]:
     The scores are marked in a bitmap 8 times finer than the histogram, and its set bits stand in
     for the sorted rows from which `fitted` would find the shift.
     """
-    ints = state.view(np.int64)
-    keys = np.empty(len(scores), np.int64)
-    low, high = (1 << 63) - 1, -(1 << 63)
-    is_probability, max_bins = ints[at.SCORE_TYPE] == at.PROBABILITY, ints[at.MAX_BINS]
+    keys, max_bins = keys_of(state, scores), state.view(np.int64)[at.MAX_BINS]
+    low = high = keys[0]
     for i in range(len(keys)):
-        keys[i] = key_of_probability(scores[i]) if is_probability else key_of_real(scores[i])
         low, high = min(low, keys[i]), max(high, keys[i])
     shift = 1
     while (high >> shift) - (low >> shift) >= 8 * max_bins:
@@ -36,20 +33,13 @@ def _least_shift(state: State, scores: Floats) -> tuple[int, int]:
     for key in keys:
         bit = uint64((key >> shift) - first)
         bitmap[bit >> uint64(6)] |= 1 << (bit & uint64(63))
-    joined_at = np.zeros(130, np.int64)
-    bins, previous = 0, first
+    marked = 0
     for word in range(len(bitmap)):
         bits = bitmap[word]
         while bits:
-            current = first + 64 * word + trailing_zeros(bits)
-            joined_at[shift + 64 - leading_zeros(current ^ previous)] += 1
-            bins, previous, bits = bins + 1, current, bits & (bits - 1)
-    if bins <= max_bins:
-        return 0, 0
-    while bins > max_bins:
-        shift += 1
-        bins -= joined_at[shift]
-    return shift, bins
+            keys[marked] = (first + 64 * word + trailing_zeros(bits)) << shift
+            marked, bits = marked + 1, bits & (bits - 1)
+    return fitting_shift(keys[:marked], max_bins)
 
 
 @kernel()
@@ -57,7 +47,7 @@ def prepared(state: State, scores: Floats, weights: Floats) -> State:
     """An exact state that these events will overfill, coarsened at once. Weights may be empty."""
     ints = state.view(np.int64)
     max_bins = ints[at.MAX_BINS]
-    if ints[at.SHIFT] or len(scores) <= max_bins or state[at.SAMPLING_RATE] != 1.0:
+    if ints[at.SHIFT] or len(scores) <= max_bins:
         return state
     for weight in weights[: 4 * max_bins]:
         if not weight:  # its event will occupy no bin

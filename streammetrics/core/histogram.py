@@ -197,9 +197,10 @@ def _most_rows(ints: Ints) -> int:
     return ints[at.MAX_BINS] + ints[at.MAX_BINS] // 2
 
 
-@kernel()
-def fitting_shift(rising_keys: Ints, max_bins: int) -> int:
-    """Two neighbours fall into one bin as soon as the shift passes their highest differing bit."""
+@step()
+def fitting_shift(rising_keys: Ints, max_bins: int) -> tuple[int, int]:
+    """The smallest shift at which the keys fit, and how many bins they then take."""
+    # Two neighbours fall into one bin as soon as the shift passes their highest differing bit.
     joined_at = np.zeros(65, np.int64)
     for i in range(1, len(rising_keys)):
         joined_at[64 - leading_zeros(rising_keys[i] ^ rising_keys[i - 1])] += 1
@@ -207,7 +208,7 @@ def fitting_shift(rising_keys: Ints, max_bins: int) -> int:
     while bins > max_bins:
         shift += 1
         bins -= joined_at[shift]
-    return shift
+    return shift, bins
 
 
 @kernel()
@@ -221,7 +222,7 @@ def fitted(state: State) -> State:
     for position in range(ints[at.SIZE]):
         keys[bins] = ints[order[position]]
         bins += is_occupied(state, int64(order[position]))
-    shift = max(ints[at.SHIFT], fitting_shift(keys[:bins], ints[at.MAX_BINS]))
+    shift = max(ints[at.SHIFT], fitting_shift(keys[:bins], ints[at.MAX_BINS])[0])
     return rebuilt(state, min(ints[at.CAPACITY], _most_rows(ints)), ints[at.ROW_WIDTH], shift)
 
 

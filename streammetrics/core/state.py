@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from . import layout as at
-from .absorb import absorb, absorb_through, keys_of
+from .absorb import SHORT, absorb, absorb_through
 from .errors import StreamMetricsError
+from .foresight import prepared
 from .front import MOST_EVENTS, NO_FRONT, SHIFT, drained, new_front
-from .histogram import fitted, fitting_shift, merged
+from .histogram import fitted, merged
 from .layout import State
 from .threads import EVENTS_PER_THREAD, in_parallel, parts_for
 
@@ -79,7 +80,10 @@ def add_events(
     if len(labels) >= LONG:
         return add_long(state, labels, scores, weights, meaning)[0]
     weights = NO_WEIGHTS if weights is None else plain(weights)
-    return absorb(state, labels, plain(scores), weights, meaning)
+    scores = plain(scores)
+    if len(scores) > SHORT:
+        state = prepared(state, scores, weights)
+    return absorb(state, labels, scores, weights, meaning)
 
 
 def add_long(
@@ -94,15 +98,18 @@ def add_long(
 
     With `limits`, the events are screened on the way. If any fails, none is added: False.
     """
-    least_shift = _least_shift(state, scores, weights)
+    blank = emptied(state)
+    blank.view(np.int64)[at.SHIFT] = state.view(np.int64)[at.SHIFT]
+    head_weights = NO_WEIGHTS if weights is None else plain(weights[:CHUNK])
+    blank = prepared(blank, plain(scores[:CHUNK]), head_weights)
+    first_stretch = 4 * CHUNK if blank.view(np.int64)[at.SHIFT] else CHUNK // 2
     columns = [(labels, labels.dtype), (scores, np.float64), (weights, np.float64)]
     needs_copies = not all(column is None or _is_plain(column, to) for column, to in columns)
     chunk_size = CHUNK if needs_copies else MOST_EVENTS
 
     def add_apart(span: slice) -> tuple[State, bool]:
-        part, front = emptied(state), NO_FRONT
-        part.view(np.int64)[at.SHIFT] = least_shift
-        for stretch in _stretches(span):
+        part, front = blank.copy(), NO_FRONT
+        for stretch in _stretches(span, first_stretch):
             shift = part.view(np.int64)[at.SHIFT]
             if weights is None and not (len(front) and front[SHIFT] == shift):
                 front = new_front(shift)
@@ -120,19 +127,9 @@ def add_long(
     return (reduce(merged, (*parts, state)), True) if all(sound) else (state, False)
 
 
-def _least_shift(state: State, scores: np.ndarray, weights: np.ndarray | None) -> int:
-    """A shift that the state must reach, by a sample. It spares a table the work of finding it."""
-    ints, sample = state.view(np.int64), scores[:CHUNK]
-    if ints[at.SHIFT]:
-        return ints[at.SHIFT]
-    keys = keys_of(state, plain(sample if weights is None else sample[weights[:CHUNK] > 0]))
-    keys.sort()
-    return fitting_shift(keys, ints[at.MAX_BINS])
-
-
-def _stretches(span: slice) -> Iterator[slice]:
-    """The first is short, since the first events are the ones that settle the shift."""
-    start, length = span.start, 4 * CHUNK
+def _stretches(span: slice, length: int) -> Iterator[slice]:
+    """They start short and grow, since the first events are the ones that settle the shift."""
+    start = span.start
     while start < span.stop:
         yield slice(start, min(start + length, span.stop))
         start, length = start + length, min(8 * length, MOST_EVENTS)
