@@ -5,7 +5,7 @@ and an AUC for each of 20 campaigns in each minute. The monitor also keeps total
 default alerts and commits to disk, and its time runs from opening a new store to closing it. The
 peer is `json.loads` and river, in memory. It is tuned: methods are looked up once for each window
 and key, the garbage collector is off, and Kafka is read in batches, with the monitor's own fetch
-settings and no group to join.
+settings and no group to join. The label join has no peer.
 
 The broker is librdkafka's mock in this process, unless STREAMMETRICS_TEST_KAFKA names a real one.
 The mock keeps 5 MiB of a partition, which is why there are so many.
@@ -23,7 +23,7 @@ import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 from river import metrics
 
-from benchmarks.harness import race, versus
+from benchmarks.harness import Row, race, rate, versus
 from streammetrics.io.generated import click_feed
 from streammetrics.monitor.config import Config, Model
 from streammetrics.monitor.engine import Monitor
@@ -47,8 +47,8 @@ def generated_events(count):
     ]
 
 
-def config_of(folder, source=None):
-    model = Model.of(source=source, by="campaign", time="time", threshold=THRESHOLD)
+def config_of(folder, source=None, join=None):
+    model = Model.of(source=source, by="campaign", time="time", threshold=THRESHOLD, join=join)
     return Config(state=folder, models=(model,))
 
 
@@ -119,13 +119,30 @@ def compared(path, source, batches, folder, count):
     return versus(path, count, seconds["ours"], "json.loads + river", seconds["river"], 5)
 
 
+def joined(events, folder):
+    """The same events as impressions, with their clicks in a file of their own."""
+    clicks = [event for event in events if event.endswith(b'"click":1}')]
+    later = [b'{"id": "later", "time": %d}' % (START + 10**5)] * 3  # which ends every wait
+    paths = Path(folder, "impressions.jsonl"), Path(folder, "clicks.jsonl")
+    for path, lines in zip(paths, (events, clicks + later), strict=True):
+        path.write_bytes(b"\n".join(lines) + b"\n")
+    join = {"timeout": "1m", "on_timeout": "negative", "positives_only": True}
+    config = config_of(Path(folder, "join"), str(paths[0]), join | {"source": str(paths[1])})
+    began = time.perf_counter()
+    with Monitor(config) as monitor:
+        while monitor.health()["models"][0]["counted"] < len(events):
+            time.sleep(0.02)
+        assert monitor.total().confusion_matrix()[1].sum() == len(clicks)
+    return Row("monitor, with a label join on disk", rate(len(events), time.perf_counter() - began))
+
+
 def run(count=EVENTS):
     events = generated_events(count)
     with tempfile.TemporaryDirectory() as folder, kafka_cluster() as kafka:
         log, topic = Path(folder, "events.jsonl"), kafka.new_topic(PARTITIONS)
         log.write_bytes(b"\n".join(events) + b"\n")
         kafka.send(topic, events)
-        del events
+        events = events[: count // 4]
         yield compared("monitor, from a file", str(log), lambda: file_lines(log), folder, count)
         yield compared(
             "monitor, from Kafka",
@@ -134,3 +151,4 @@ def run(count=EVENTS):
             folder,
             count,
         )
+        yield joined(events, folder)

@@ -98,9 +98,10 @@ class Events:
 
     def field_names(self, rows: int = 100) -> list[str]:
         """The dotted name of every field in the first `rows`, for `Job.find_columns` to choose."""
-        records = (
-            json.loads(self.raw(row), parse_int=str) for row in range(min(rows, len(self._sound)))
+        raw = (
+            self.raw(row).removeprefix(codecs.BOM_UTF8) for row in range(len(self._sound))[:rows]
         )
+        records = json.loads(b"[%b]" % b",".join(raw), parse_int=str)
         return list(dict.fromkeys(name for record in records for name in _names(record)))
 
     def _raw(self, index: int) -> bytes:

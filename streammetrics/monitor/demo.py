@@ -106,11 +106,11 @@ def run(port: int, threshold: float | None = None) -> None:
         server.run(Config(state=Path(folder), port=port, models=(model,)), _feeding, _greeting)
 
 
-def _send(monitor: Monitor, feed: ClickFeed, until: int) -> None:
+def _send(monitor: Monitor, feed: ClickFeed, until: int, step: int) -> None:
     encode = msgspec.json.Encoder().encode_lines
     stored: list[Any] = []
     while feed.now < until:
-        bodies = [encode(events) for events in feed.take(min(until - feed.now, _AT_ONCE))]
+        bodies = [encode(events) for events in feed.take(min(until - feed.now, step))]
         for each in stored:  # the next part was made while these were being stored
             each.result()
         parts = zip(bodies, ("predictions", "labels"), strict=True)
@@ -121,17 +121,18 @@ def _send(monitor: Monitor, feed: ClickFeed, until: int) -> None:
 
 @contextmanager
 def _feeding(monitor: Monitor) -> Iterator[None]:
-    note = f"Generating {HISTORY // 60} minutes of history. The first run also has to compile."
+    note = f"Generating {HISTORY // 60} minutes of history. A first run also compiles its kernels."
     print(note, file=sys.stderr, flush=True)
     now = int(time.time())
     feed, stopping = ClickFeed(now - now % WINDOW - HISTORY), threading.Event()
-    _send(monitor, feed, feed.start + HISTORY)
+    _send(monitor, feed, feed.start + HISTORY, _AT_ONCE)
 
     def keep_up() -> None:
         while not stopping.wait(1 - time.time() % 1):
             with suppress(Unavailable):  # the dashboard says why
                 # After a laptop's sleep there is much to make up, and Ctrl-C must not wait for it.
-                _send(monitor, feed, min(int(time.time()), feed.now + _AT_ONCE))
+                # Steps of a timeout or more would look like a stall in the clicks.
+                _send(monitor, feed, min(int(time.time()), feed.now + _AT_ONCE), TIMEOUT // 2)
 
     thread = threading.Thread(target=keep_up, name="demo feed", daemon=True)
     thread.start()

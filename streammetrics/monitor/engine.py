@@ -20,6 +20,7 @@ from ..core.accumulator import Accumulator
 from ..core.errors import StreamMetricsError
 from ..io.events import BodyError
 from ..io.sources import open_source
+from ..streams.windowed import Windowed
 from . import health
 from .clocks import wall_time
 from .config import Config
@@ -150,8 +151,9 @@ class Monitor(Queries):
         if not 0 <= sequence < 2**63 - 1:
             raise StreamMetricsError("A sequence is a whole number from 0, of up to 18 digits.")
         sent = read_sent(state, pipeline.history.plain) if isinstance(state, bytes) else state
-        if sent.count + sent.skipped > MOST_STATE_EVENTS:
-            raise StreamMetricsError(f"A state may hold {MOST_STATE_EVENTS:,} events.")
+        parts = [sent, *(sent._panes.values() if isinstance(sent, Windowed) else ())]
+        if sum(part.count + part.skipped for part in parts) > MOST_STATE_EVENTS:
+            raise StreamMetricsError("The state claims more events than a sender can count.")
         size = getattr(sent, "nbytes", 0)
         return self._ask(lambda: pipeline.take_state(sender, sequence, sent, last), size)
 

@@ -37,7 +37,7 @@ def snapshot(pipeline: Pipeline) -> dict[str, Any]:
         "counted": ledger.counted,
         "skipped": ledger.skipped,
         "rejected": sum(feed["rejected"] for feed in feeds),
-        "rejection": pipeline.rejection,
+        "last_rejection": pipeline.rejection,
         "late": ledger.late,
         "set_aside": ledger.ahead + ledger.lost_ahead,
         "from_states": ledger.from_states,
@@ -63,6 +63,7 @@ def _feed(pipeline: Pipeline, name: str) -> dict[str, Any]:
         "unseen": [counts.fields[role] for role in counts.unseen if counts.fields],
         "received": counts.received,
         "rejected": counts.rejected,
+        "rejected_share": counts.rejected_share,
         "lost": counts.lost,
         "repeated_requests": counts.repeated_requests,
         "last_event": shown(counts.heard),
@@ -104,18 +105,18 @@ def problems_of(model: Mapping[str, Any]) -> Iterator[str]:
         if feed["error"]:
             yield f"{feed['source']}: {feed['error']}"
     yield from _faults_in_events(model)
+    if model["join"] and model["join"]["stalled"]:
+        yield f"The labels of {model['name']} are more than a timeout behind its predictions."
 
 
 def _faults_in_events(model: Mapping[str, Any]) -> Iterator[str]:
     for feed in model["feeds"]:
-        if feed["rejected"] > max(feed["received"] / 2, _FEW):
+        if feed["rejected_share"] > 0.5:
             yield f"Most {feed['name']} of {model['name']} are rejected. See the dead letters."
         for field in feed["unseen"] if feed["received"] > _FEW else ():
             yield f"No event of {model['name']} has had the field {field!r}. Check its spelling."
     if model["set_aside"] > max(model["counted"] / 2, _FEW):
         yield f"Most events of {model['name']} are stamped in the future. Check their time zone."
-    if model["join"] and model["join"]["stalled"]:
-        yield f"The labels of {model['name']} are more than a timeout behind its predictions."
 
 
 class ProblemLog:
@@ -132,10 +133,10 @@ class ProblemLog:
         self._faults, now = faults, wall_time()
         for name, model in snapshots.items():
             told, then = self._told.get(name, (0, 0))
-            if model["rejection"] and model["rejected"] > told and now - then > _RETOLD_AFTER:
+            if model["last_rejection"] and model["rejected"] > told and now - then > _RETOLD_AFTER:
                 self._told[name] = model["rejected"], now
                 text = "%s has rejected %s events. The newest: %.500s"
-                log.warning(text, name, f"{model['rejected']:,}", model["rejection"])
+                log.warning(text, name, f"{model['rejected']:,}", model["last_rejection"])
 
 
 def overall(

@@ -104,7 +104,7 @@ class History:
         query = "select * from states where model = ? and span = ? and start = ? and rolled = ?"
         run, total = list[int](), 0
         found = numbers(db, "id, size", query, self.number, span, start, rolled)
-        for row, size in sorted(found, reverse=True):
+        for row, size in sorted(zip(*found, strict=True), reverse=True):
             if run and size > 4 * total:
                 break
             run.append(row)
@@ -116,10 +116,13 @@ class History:
 
     def rows(
         self, db: Database, span: int, start: int, end: int, unrolled: bool = False
-    ) -> list[list[int]]:
+    ) -> list[tuple[int, int]]:
         """The number and start of each row of one span that starts in a stretch of time."""
         query = _ROWS + " and rolled = 0" * unrolled
-        return numbers(db, "id, start", query, self.number, span, start, end) if start < end else []
+        found = (
+            numbers(db, "id, start", query, self.number, span, start, end) if start < end else []
+        )
+        return [*zip(*found, strict=True)]
 
     def windows(
         self, db: Database, start: int, end: int, fresh: dict[int, Any]
@@ -127,8 +130,8 @@ class History:
         """Each window of a stretch that has closed, stored as one row with its `fresh` part."""
         query = "select * from states where model = ? and span = ? and start >= ? and start < ?"
         stored: dict[int, tuple[list[int], list[int]]] = {}
-        values = self.number, self.window, start, end
-        for row, at, is_rolled in numbers(db, "id, start, rolled", query, *values):
+        found = numbers(db, "id, start, rolled", query, self.number, self.window, start, end)
+        for row, at, is_rolled in zip(*found, strict=True):
             stored.setdefault(at, ([], []))[is_rolled].append(row)
         for at in sorted(stored.keys() | {at for at in fresh if start <= at < end}):
             unrolled, rolled = stored.get(at, ([], []))

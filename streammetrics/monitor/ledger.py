@@ -15,6 +15,8 @@ from . import store
 from .config import Model
 from .errors import StoreError
 
+RECENT_EVENTS = 1000
+
 
 class FeedLedger(msgspec.Struct):
     fields: dict[str, str] = {}  # the field that was found for each role
@@ -26,6 +28,14 @@ class FeedLedger(msgspec.Struct):
     lost: int = 0
     repeated_requests: int = 0
     heard: int = NEVER  # when its last event arrived
+    rejected_share: float = 0.0  # of about its last `RECENT_EVENTS`
+
+    def note(self, received: int, rejected: int, wall: int) -> None:
+        earlier = min(self.received, RECENT_EVENTS)
+        self.rejected_share = (earlier * self.rejected_share + rejected) / (earlier + received)
+        self.received += received
+        self.rejected += rejected
+        self.heard = wall
 
 
 class Ledger(msgspec.Struct):
@@ -76,9 +86,9 @@ def register(db: store.Database, model: Model) -> int:
             )
     elif (ledger.identity, ledger.reading) != (identity, reading):
         # Nothing was counted, as after a mistyped field. Start afresh, and read the source again.
-        for table in store.MODEL_TABLES:
+        for table in (*store.MODEL_TABLES, "dead_letters"):
             db.execute(f"delete from {table} where model = ?", (number,))
-        ledger = Ledger(dead_letters=ledger.dead_letters)
+        ledger = Ledger()
     known = ledger.named | _found(ledger)
     ledger.named = {role: name or known.get(role, "") for role, name in named.items()}
     if ledger.reading != reading:
@@ -86,6 +96,7 @@ def register(db: store.Database, model: Model) -> int:
             each.fields = {}
             if 0 < each.received == each.rejected:  # as above, but for one feed of a join
                 ledger.feeds[name] = FeedLedger()
+                db.execute("delete from dead_letters where model = ? and feed = ?", (number, name))
     ledger.identity, ledger.reading = identity, reading
     for feed in model.feeds:
         ledger.feeds.setdefault(feed, FeedLedger())

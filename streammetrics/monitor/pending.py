@@ -73,13 +73,16 @@ class StoredRows:
         self._by_id = _BY_ID.format(model=model)
         self._found = np.empty((0, 6), np.int64)
 
+    def _rows(self, columns: str, query: str, *values: int) -> Ints:
+        return np.array(numbers(self._db, columns, query, *values), np.int64).T
+
     def _look_up(self, table: str, columns: str, ids: Prints, positions: Ints) -> Ints:
         """For each match of the ids at these positions: the position, then the columns."""
-        found = []
+        found = [np.empty((0, columns.count(",") + 2), np.int64)]
         for rows, values in _statements(positions, ids[positions].view(np.int64)):
             query = f"select column1, {columns} from ({rows}) cross join {table} on {self._by_id}"
-            found += numbers(self._db, f"column1, {columns}", query, *values)
-        return np.array(found, np.int64).reshape(-1, columns.count(",") + 2)
+            found.append(self._rows(f"column1, {columns}", query, *values))
+        return np.concatenate(found)
 
     def insert(self, ids: Prints, times: Ints, stages: np.ndarray, columns: Columns) -> np.ndarray:
         firsts, _ = _distinct(ids)
@@ -122,8 +125,7 @@ class StoredRows:
         pending = f"model = {self._model} and stage = {PENDING}"
         query = f"select * from predictions where {pending} and time <= ? order by time, serial"
         query += f" limit {_MOST_RELEASED}"
-        while found := numbers(self._db, f"{_MARKS}, serial", query, until):
-            rows = np.array(found, np.int64)
+        while len(rows := self._rows(f"{_MARKS}, serial", query, until)):
             rows = rows[np.lexsort((rows[:, 4], rows[:, 0]))]
             columns, taken = self._carried(rows[:, 4])
             yield _marks(rows), columns

@@ -132,9 +132,8 @@ class Pipeline:
             is_first = counts.received == counts.rejected
             counts.unseen = intake.unseen(parsed, None if is_first else counts.unseen)
         if len(times) or rejected:
-            counts.received += len(times) + rejected
-            counts.rejected += rejected
-            counts.heard, counts.fields = self._wall, intake.fields
+            counts.note(len(times) + rejected, rejected, self._wall)
+            counts.fields = intake.fields
         self._letters += [
             (self._wall, feed, partitions[bisect_right(cuts, place)], reason, event)
             for place, reason, event in letters

@@ -165,13 +165,14 @@ def one(db: Database, query: str, *values: Any) -> Any:
 
 
 def numbers(db: Database, columns: str, query: str, *values: Any) -> list[list[int]]:
-    """Whole-number `columns` of a query's rows, in no promised order.
+    """Whole-number `columns` of a query, as a list for each, with the rows in no promised order.
 
-    They come as one value, because Python gives up the GIL for every row that it fetches, and on
+    They come as one row, because Python gives up the GIL for every row that it fetches, and on
     a busy monitor getting it back costs more than the row.
     """
-    text = one(db, f"select json_group_array(json_array({columns})) from ({query})", *values)
-    return msgspec.json.decode(text)
+    lists = ", ".join(f"json_group_array({name})" for name in columns.split(","))
+    [found] = db.execute(f"select {lists} from ({query})", values)
+    return [*map(msgspec.json.decode, found)]
 
 
 def load(db: Database, model: int, name: str) -> bytes | None:

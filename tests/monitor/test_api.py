@@ -7,13 +7,13 @@ import pickle
 import re
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
 import numpy as np
 import pytest
 import yaml
-from playwright.sync_api import sync_playwright
 from sklearn import metrics
 
 import streammetrics as sm
@@ -45,6 +45,9 @@ by = "site"
 time = "time"
 source = "predictions.jsonl"
 join = { timeout = "1m", on_timeout = "unknown" }
+
+[models.crowded]
+time = "time"
 
 [models.scratch]
 [models.replicas]
@@ -165,6 +168,26 @@ def test_lines_arrays_and_gzip_count_once_and_bad_events_are_kept(server):
     assert server.get("/api/report", model="scratch")["count"] == 25
 
 
+def test_clients_that_post_retry_and_read_at_once_are_each_counted_once(server):
+    def client(number):
+        counts = []
+        for turn in range(12):  # two clients send each batch, and a count never falls
+            batch = 12 * (number // 2) + turn
+            request = {"content": json_lines(EVENTS[100 * batch :][:100])}
+            request["headers"] = {"Idempotency-Key": str(batch)}
+            receipt = server.client.post("/api/events?model=crowded", **request).json()
+            fresh.append(not receipt["duplicate"])
+            counts.append(server.get("/api/report", model="crowded", start=0)["count"])
+            assert counts == sorted(counts) and counts[-1] >= 100 * (turn + 1)
+
+    fresh = []
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(client, range(6)))
+    report = server.get("/api/report", model="crowded")
+    assert (sum(fresh), report["count"]) == (36, 3600)
+    assert report["roc_auc"] == pytest.approx(metrics.roc_auc_score(Y, P), abs=1e-12)
+
+
 def test_states_count_once_and_nothing_is_unpickled(server):
     def post(body, sequence):
         query = {"model": "replicas", "sender": "pod-1", "sequence": sequence}
@@ -196,12 +219,11 @@ def test_headers_past_the_limit_are_refused(server):
         assert b" 400 " in connection.recv(100)
 
 
-def test_a_browser_signs_in_and_uses_the_docs_but_another_site_cannot(server):
+def test_a_browser_signs_in_and_uses_the_docs_but_another_site_cannot(server, browser):
     credentials, faults = {"username": "me", "password": TOKEN}, []
     target = f"{server.url}/api/events?model=empty"
-    with sync_playwright() as playwright, receiving() as other_site:
-        browser = playwright.chromium.launch(executable_path=find_program("chromium"))
-        page = browser.new_context(http_credentials=credentials).new_page()
+    with browser.new_context(http_credentials=credentials) as context, receiving() as other_site:
+        page = context.new_page()
         page.on("console", lambda said: said.type == "error" and faults.append(said.text))
         page.on("request", lambda r: r.url.startswith(server.url) or faults.append(r.url))
         page.goto(f"{server.url}/docs")
@@ -230,7 +252,7 @@ def test_promtool_accepts_the_metrics_and_the_rules(server):
         assert result.returncode == 0, result.stdout + result.stderr
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="module", autouse=True)  # it takes seconds to scrape, so it starts early
 def prometheus(server, tmp_path_factory):
     """Asks a real Prometheus, which scrapes the server as deploy/prometheus.yml says."""
     folder = tmp_path_factory.mktemp("prometheus")
@@ -249,13 +271,16 @@ def prometheus(server, tmp_path_factory):
             address = eventually(lambda: listening.search(log.read_text()))[1]
             with httpx.Client(base_url=f"http://{address}", trust_env=False) as client:
 
-                def ask(query):
+                def result(query):
                     answer = client.get("/api/v1/query", params={"query": query})
                     assert answer.status_code == 200, answer.text
                     return answer.json()["data"]["result"]
 
+                def ask(query):
+                    eventually(lambda: result("sum_over_time(up[1m]) >= 2"))
+                    return result(query)
+
                 eventually(lambda: client.get("/-/ready").is_success)
-                eventually(lambda: ask("sum_over_time(up[1m]) >= 2"))
                 yield ask
         finally:
             process.kill()

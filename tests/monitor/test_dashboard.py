@@ -25,6 +25,7 @@ threshold = 0.3
 alerts = ["roc_auc below 0.6"]
 
 [models.fresh]
+[models.silent]
 
 [models.pets]
 label = "pet"
@@ -66,6 +67,11 @@ def opened(browser, url, password=TOKEN):
     finally:
         context.close()
     assert faults == []
+
+
+def poll(page):
+    """Refresh now, as on coming back to the tab."""
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
 
 def expect_figures(page, events):
@@ -139,7 +145,7 @@ def test_it_says_since_when_and_where_and_the_url_keeps_the_view(browser, server
 
 def test_empty_and_wrong_views_say_what_to_do_and_fill_in_live(browser, server):
     with opened(browser, f"{server.url}/?model=gone") as page:
-        expect(page.locator("#trouble")).to_contain_text("The models are: ctr, fresh, pets")
+        expect(page.locator("#trouble")).to_contain_text("The models are: ctr, fresh, silent, pets")
         page.get_by_role("link", name="Start again").click()
         page.get_by_label("Model").select_option("fresh")
         empty = page.locator("#empty")
@@ -147,6 +153,7 @@ def test_empty_and_wrong_views_say_what_to_do_and_fill_in_live(browser, server):
         assert TOKEN not in page.content()
 
         server.post([{"label": 1, "score": "<b>high</b>"}], model="fresh")
+        poll(page)
         expect(empty).to_contain_text("The newest was rejected")
         expect(page.locator(".letters")).to_contain_text("<b>high</b>")
         server.post([{"label": 1, "score": 0.9}, {"label": 0, "score": 0.4}], model="fresh")
@@ -162,17 +169,19 @@ def test_empty_and_wrong_views_say_what_to_do_and_fill_in_live(browser, server):
         expect(empty).to_contain_text("No events for this slice")
 
 
-def test_the_token_is_asked_for_and_a_lost_server_is_found_again(browser, tmp_path):
-    with serving(tmp_path, token=TOKEN) as first:
-        with opened(browser, first.url, password="not-the-token") as page:
-            expect(page.locator("body")).to_contain_text("Send the token")
-        with opened(browser, first.url) as page:
-            expect(page.locator("#empty")).to_contain_text("No events yet")
-            first.stop()
-            expect(page.locator("#trouble")).to_contain_text("cannot be reached")
-            expect(page.locator(".pulse")).to_have_text("Offline")
-            with serving(tmp_path, "--port", first.port, token=TOKEN):
-                expect(page.locator("#trouble")).to_be_empty()
-                expect(page.locator(".pulse")).to_have_text("Live")
-                page.route("**/api/dashboard*", lambda route: route.fulfill(status=401))
-                expect(page.locator("#trouble")).to_contain_text("needs its token")
+def test_the_token_is_asked_for_and_a_lost_server_is_found_again(browser, server):
+    url, polled = f"{server.url}/?model=silent", "**/api/dashboard*"
+    with opened(browser, url, password="not-the-token") as page:
+        expect(page.locator("body")).to_contain_text("Send the token")
+    with opened(browser, url) as page:
+        expect(page.locator("#empty")).to_contain_text("No events yet")
+        page.route(polled, lambda route: route.abort("connectionrefused"))
+        poll(page)
+        expect(page.locator("#trouble")).to_contain_text("cannot be reached")
+        expect(page.locator(".pulse")).to_have_text("Offline")
+        page.unroute(polled)  # it asks again by itself
+        expect(page.locator("#trouble")).to_be_empty()
+        expect(page.locator(".pulse")).to_have_text("Live")
+        page.route(polled, lambda route: route.fulfill(status=401))
+        poll(page)
+        expect(page.locator("#trouble")).to_contain_text("needs its token")

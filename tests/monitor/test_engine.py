@@ -184,6 +184,14 @@ def test_a_join_reads_its_labels_again_once_their_field_is_put_right(tmp_path, c
         wait_until(lambda: model_health(monitor)["join"]["accepted_labels"] == 400)
 
 
+def test_a_feed_that_breaks_is_a_problem_however_long_it_was_sound(tmp_path):
+    with monitor_of(tmp_path) as monitor:
+        sound = CLICKS.lines() * 20
+        for body, is_ok in ((sound, True), (b"x\n" * 1500, False), (sound, True)):
+            monitor.submit(body).result()
+            assert monitor.health()["ok"] == is_ok
+
+
 def test_a_slice_field_that_no_event_has_is_a_problem(tmp_path):
     with monitor_of(tmp_path, by=["campaign", "devise"]) as monitor:
         post(monitor, CLICKS)

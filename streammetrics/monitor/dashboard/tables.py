@@ -114,7 +114,7 @@ def _sources(health: Record) -> Iterator[list[str]]:
         for each in partitions[:MOST_PARTITIONS]:
             reached = each["event_time"] and f"at {moment(each['event_time'])}"
             state = "idle" if each["idle"] else reached or "waiting"
-            yield [f"  {text.printable(each['name'])}", state, "", ""]
+            yield [f"  partition {text.printable(each['name'])}", state, "", ""]
     for each in health["senders"]:
         state = "silent" if each["silent"] else "stopped" if each["stopped"] else "sending"
         yield [f"states, from {each['name']}", state, f"{each['events']:,}", ago(each["last_seen"])]
@@ -137,5 +137,5 @@ def dead_letters(letters: Sequence[Record]) -> Any:
         [moment(each["time"]), each["reason"], text.shortened(text.printable(each["event"]), 200)]
         for each in letters
     ]
-    caption = "GET /api/dead-letters has more, and has them whole."
+    caption = "GET /api/dead-letters has more."
     return _table("Newest rejected events", ["When", "Why", "Event"], rows, 3, caption)
