@@ -2,7 +2,8 @@
 
 Events are a million generated clicks over an hour, in 1,000 skewed slices, unless a row says
 otherwise. A batch's peer is the faster of DuckDB and Polars, keeping counts and log loss by group
-and 1,024 uniform bins. Merging and saving are of that table, in Polars. A frame's peer is Polars on
+and 1,024 uniform bins. Merging and saving are of that table, in Polars, which has far fewer rows
+than our cells do. A frame's peer is Polars on
 the events, with AUC by ranks: two figures to our twenty. Short batches and single events go
 against river and plain Python. The last row is the worst growth in the cost of an event, from one
 million to ten.
@@ -28,6 +29,7 @@ from .harness import Row, race, versus
 
 EVENTS, FEW = 1_000_000, 32_000
 LOSS = -pl.when(pl.col("y") == 1).then("p").otherwise(1 - pl.col("p")).log()
+ISO = pl.col("time").dt.to_string("%Y-%m-%dT%H:%M:%S%.3f")
 HITS = pl.sum("y").cast(pl.Float64)
 AUC = ((pl.col("p").rank() * pl.col("y")).sum() / HITS - (HITS + 1) / 2) / (pl.len() - HITS)
 
@@ -118,16 +120,13 @@ def batch(path, new, frame, form, keys=(), timed=False, weighted=False):
 
 def batches(frame):
     shuffled = frame.sample(fraction=1, shuffle=True, seed=0)
-    text = frame.with_columns(pl.col("time").dt.to_string("%Y-%m-%dT%H:%M:%S%.3f"))
     nest = partial(windowed, sliced())
     yield batch("`Sliced`, weighted", sliced, frame, "Arrow", ["code"], weighted=True)
     yield batch("`Sliced`, sorted by text key", sliced, frame.sort("name"), "pandas", ["name"])
-    yield batch("`Sliced`, text keys", sliced, frame, "lists", ["name"])
     yield batch("`Sliced`, two key columns", sliced, frame, "Polars", ["name", "device"])
     yield batch("`Windowed`, in order", windowed, frame, "pandas", timed=True)
     yield batch("`Windowed`, shuffled", windowed, shuffled, "Polars", timed=True)
-    yield batch("`Windowed`, ISO text", windowed, text, "Arrow", timed=True)
-    yield batch("`Windowed`, ISO text", windowed, text[:200_000], "lists", timed=True)
+    yield batch("`Windowed`, ISO text", windowed, frame.with_columns(ISO), "Arrow", timed=True)
     yield batch("`Windowed(Sliced)`, shuffled", nest, shuffled, "Arrow", ["code"], timed=True)
 
     fade = 0.5 ** ((pl.max("time") - pl.col("time")).dt.total_microseconds() / 6e8)
@@ -147,6 +146,11 @@ def batches(frame):
         float,
         lambda found: np.average(found["auc"], weights=found["len"]),
     )
+
+
+def lists(frame):
+    yield batch("`Sliced`, text keys", sliced, frame, "lists", ["name"])
+    yield batch("`Windowed`, ISO text", windowed, frame[::5].with_columns(ISO), "lists", timed=True)
 
 
 def classes(frame, count=5):
@@ -277,9 +281,8 @@ def short(frame):
 def growth(small, large):
     ratios = {}
     for case, larger in zip(batches(small), batches(large), strict=True):
-        if "lists" not in case.path:
-            seconds, _ = race({"small": case.ours, "large": larger.ours}, rounds=1)
-            ratios[case.path] = seconds["large"] / seconds["small"] * case.events / larger.events
+        seconds, _ = race({"small": case.ours, "large": larger.ours}, rounds=2)
+        ratios[case.path] = seconds["large"] / seconds["small"] * case.events / larger.events
     worst = max(ratios, key=ratios.get)
     return Row(
         "Ten times the events", f"at worst **{ratios[worst]:.1f}x** the cost of each: {worst}"
@@ -298,6 +301,6 @@ def measured(case):
 
 def run():
     frame = feed(EVENTS)
-    cases = (*batches(frame), classes(frame), *states(frame), *short(frame))
+    cases = (*batches(frame), *lists(frame), classes(frame), *states(frame), *short(frame))
     yield from (row for _, row in sorted(map(measured, cases), key=lambda pair: pair[0]))
     yield growth(frame, feed(10 * EVENTS))

@@ -120,7 +120,9 @@ def packed(column: np.ndarray) -> Any:
 def unpacked(saved: Any) -> np.ndarray:
     if isinstance(saved, list):
         return objects([set(row["set"]) if "set" in row else row["row"] for row in saved])
-    column = named(*saved) if isinstance(saved, tuple) else saved
-    if not (column.ndim and column.size >= len(column)):  # rows of no width would cost no bytes
+    if isinstance(saved, tuple):
+        codes, names = saved
+        return named(codes.reshape(len(codes)), list(dict.fromkeys(names)))
+    if saved.size < len(saved):  # rows of no width would cost no bytes
         raise ValueError("a column is malformed")
-    return column
+    return saved
