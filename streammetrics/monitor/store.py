@@ -79,7 +79,7 @@ class Store:
             # States are quicker to write in large pages, but a join changes a page for each id.
             self.writer.execute(f"pragma page_size = {4096 if has_join else 16384}")
             self._prepare(self.writer)
-        except (OSError, sqlite3.Error, StoreError) as error:
+        except (OSError, sqlite3.Error, ValueError) as error:
             self.close()
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
                 raise StoreError(

@@ -9,7 +9,8 @@ import pytest
 
 from streammetrics.cli.serve import OneModel
 from streammetrics.io.generated import click_feed
-from tests.serving import eventually, receiving, serving
+from tests.servers import wait_until
+from tests.serving import receiving, serving
 
 
 def test_a_first_run_says_what_to_do_and_alerts_outlive_a_restart(tmp_path):
@@ -21,9 +22,9 @@ def test_a_first_run_says_what_to_do_and_alerts_outlive_a_restart(tmp_path):
         flags += ["--alert", "roc_auc below 0.99 overall", "--webhook", f"{hook.url}/s3cret"]
         hook.status = 500
         with serving(tmp_path, *flags) as first:
-            _, url, _, example = shlex.split(eventually(lambda: re.search("curl.*", first.log))[0])
+            _, url, _, example = shlex.split(wait_until(lambda: re.search("curl.*", first.log))[0])
             first.post(events)
-            eventually(lambda: hook.attempts and not first.get("/api/health")["ok"])
+            wait_until(lambda: hook.attempts and not first.get("/api/health")["ok"])
             assert first.client.post(url, content=example).json()["accepted"] == 1
             assert json.loads(example).keys() == events[0].keys()
             assert first.client.get("/api/models", headers={"Host": "a.example"}).status_code == 403
@@ -33,7 +34,7 @@ def test_a_first_run_says_what_to_do_and_alerts_outlive_a_restart(tmp_path):
 
         hook.status = 200
         with serving(tmp_path, *flags) as second:
-            eventually(lambda: not second.get("/api/health")["unsent_alerts"])
+            wait_until(lambda: not second.get("/api/health")["unsent_alerts"])
             (alert,) = second.get("/api/alerts", firing=True)
             assert hook.accepted[0]["text"] == f"[FIRING] ctr: {alert['message']}"
             accept = f"/api/alerts/{alert['id']}/accept"

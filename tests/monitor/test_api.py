@@ -20,7 +20,8 @@ import streammetrics as sm
 from streammetrics.cli import main
 from streammetrics.io.generated import click_feed
 from tests.programs import find_program
-from tests.serving import eventually, json_lines, receiving, serving
+from tests.servers import wait_until
+from tests.serving import json_lines, receiving, serving
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 TOKEN = "a-token-for-the-tests"
@@ -66,7 +67,7 @@ def server(tmp_path_factory):
         with serving(folder, "--config", "monitor.toml", **options) as server:
             server.post(EVENTS, model="ctr")
             server.post(numbered, model="joined", feed="labels")
-            eventually(lambda: server.get("/api/report", model="joined")["count"] > 3000)
+            wait_until(lambda: server.get("/api/report", model="joined")["count"] > 3000)
             yield server
     assert TOKEN not in server.log
     assert "s3cret" not in server.log
@@ -268,7 +269,7 @@ def prometheus(server, tmp_path_factory):
     with log.open("wb") as errors, subprocess.Popen(command, cwd=folder, stderr=errors) as process:
         try:
             listening = re.compile(r"Listening on.*(127\.0\.0\.1:\d+)")
-            address = eventually(lambda: listening.search(log.read_text()))[1]
+            address = wait_until(lambda: listening.search(log.read_text()))[1]
             with httpx.Client(base_url=f"http://{address}", trust_env=False) as client:
 
                 def result(query):
@@ -277,10 +278,10 @@ def prometheus(server, tmp_path_factory):
                     return answer.json()["data"]["result"]
 
                 def ask(query):
-                    eventually(lambda: result("sum_over_time(up[1m]) >= 2"))
+                    wait_until(lambda: result("sum_over_time(up[1m]) >= 2"))
                     return result(query)
 
-                eventually(lambda: client.get("/-/ready").is_success)
+                wait_until(lambda: client.get("/-/ready").is_success)
                 yield ask
         finally:
             process.kill()
@@ -291,7 +292,7 @@ def test_prometheus_has_the_recent_figures(prometheus):
     assert float(found["value"][1]) == pytest.approx(metrics.log_loss(Y[-900:], P[-900:]))
     slices = prometheus('streammetrics_slice_roc_auc{model="ctr"}')
     assert {each["metric"]["slice"] for each in slices} == {"a", "b", ODD_NAME.strip()}
-    assert eventually(lambda: prometheus('ALERTS{alertname="StreammetricsModelAlert",model="ctr"}'))
+    assert wait_until(lambda: prometheus('ALERTS{alertname="StreammetricsModelAlert",model="ctr"}'))
 
 
 def test_every_grafana_query_returns_data(prometheus):

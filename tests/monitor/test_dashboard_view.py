@@ -8,7 +8,8 @@ from sklearn.metrics import confusion_matrix
 from streammetrics.monitor.config import Config, Model
 from streammetrics.monitor.dashboard.view import Choice, view
 from streammetrics.monitor.engine import Monitor
-from tests.serving import eventually, json_lines
+from tests.servers import wait_until
+from tests.serving import json_lines
 
 LABELS = [0, 1, 0, 1]
 
@@ -80,7 +81,7 @@ def test_all_is_called_well_only_when_rules_have_judged(tmp_path, times, setting
 def test_a_failing_source_troubles_only_its_own_model(tmp_path):
     models = Model.of(name="posted"), Model.of(name="read", source=str(tmp_path / "absent.jsonl"))
     with Monitor(Config(state=tmp_path / "state", models=models)) as monitor:
-        eventually(lambda: monitor.health()["problems"])
+        wait_until(lambda: monitor.health()["problems"])
         posted, read = (
             view(monitor, monitor.health(), Choice(model.name, *[None] * 5))["verdict"]
             for model in models

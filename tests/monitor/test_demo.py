@@ -3,7 +3,8 @@ import signal
 import pytest
 
 from streammetrics.cli import main
-from tests.serving import eventually, serving
+from tests.servers import wait_until
+from tests.serving import serving
 
 
 def test_the_default_rules_find_the_campaign_and_nothing_is_left(tmp_path):
@@ -18,7 +19,7 @@ def test_the_default_rules_find_the_campaign_and_nothing_is_left(tmp_path):
         def health():
             return demo.get("/api/health")["models"][0]
 
-        eventually(lambda: health()["counted"] > view["counted"])
+        wait_until(lambda: health()["counted"] > view["counted"])
         join = health()["join"]
         assert join["pending"] and join["accepted_labels"] == join["labels"]
         assert any(temporary.iterdir())

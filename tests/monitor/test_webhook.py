@@ -3,7 +3,8 @@ import pytest
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.monitor import webhook
 from streammetrics.monitor.webhook import Webhook, check_webhook
-from tests.serving import eventually, receiving
+from tests.servers import wait_until
+from tests.serving import receiving
 
 
 class Outbox:
@@ -25,7 +26,7 @@ class Outbox:
 
     def drain(self, url):
         with Webhook(url, self.take, self.mark_sent, pace=0.005) as sender:
-            eventually(lambda: not self.waiting)
+            wait_until(lambda: not self.waiting)
         return sender
 
 
@@ -58,7 +59,7 @@ def test_retry_after_is_honoured_up_to_a_limit(caplog, monkeypatch):
         receiving(429, retry_after=9999) as receiver,
         Webhook(receiver.url, outbox.take, outbox.mark_sent),
     ):
-        eventually(lambda: "Trying again in 70 s" in caplog.text)
+        wait_until(lambda: "Trying again in 70 s" in caplog.text)
     assert len(outbox.waiting) == 1
 
 
