@@ -44,7 +44,11 @@ def binary_report(state: BinaryMetrics) -> Report:
 def _threshold_notes(state: BinaryMetrics, best: float, best_f1: float) -> Iterator[str]:
     if not state.total_weight:
         return
-    advice = "" if math.isnan(best) else f" F1 is best, {best_f1:.4f}, at {_cut(state, best)}."
+    advice = (
+        ""
+        if math.isnan(best)
+        else f" F1 is best, {best_f1:.4f}, at {typed_threshold(state, best)}."
+    )
     if state.threshold is None:
         yield f"Ranks have no default threshold, so there are no confusion figures.{advice}"
         return
@@ -62,7 +66,7 @@ def _threshold_notes(state: BinaryMetrics, best: float, best_f1: float) -> Itera
         )
 
 
-def _cut(state: BinaryMetrics, threshold: float) -> str:
+def typed_threshold(state: BinaryMetrics, threshold: float) -> str:
     """The shortest decimal that flags the same events, so that a reader can type it back in."""
     highs = state.bins().high
     below = highs[highs < threshold].max(initial=-math.inf)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..accumulators.binary import BinaryMetrics
-from ..accumulators.binary_report import _cut
+from ..accumulators.binary_report import typed_threshold
 from ..accumulators.report import Report, Table
 from ..formulas import confusion, ranking
 
@@ -35,7 +35,7 @@ def _thresholds(state: BinaryMetrics) -> Table:
             _, fp, _, tp = counts = ranking.confusion_at(bins, threshold)[1]
             row = {
                 "Aim": aim,
-                "Threshold": _cut(state, threshold),
+                "Threshold": typed_threshold(state, threshold),
                 "Flagged": (fp + tp) / sum(counts),
             }
             rows.append(row | {name: float(figure(*counts)) for name, figure in _FIGURES.items()})
