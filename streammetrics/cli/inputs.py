@@ -93,16 +93,6 @@ def evaluate(
             return evaluate_files(job, paths, reading.read_options(), on_progress, new_state)
         from streammetrics.io.joining import Labels, join_files
 
-        labels = Labels(
-            paths=label_paths,
-            on_timeout=str(join.on_timeout),
-            timeout=join.timeout,
-            id=join.label_id,
-            time=join.label_time,
-            until=join.labels_until,
-            all_positive=join.all_positive,
-            negative_label=join.negative_label,
-            max_pending=join.max_pending,
-            is_final=delivery.save is not None,
-        )
+        settings = {name: x for name, x in vars(join).items() if name not in ("labels", "id")}
+        labels = Labels(paths=label_paths, is_final=delivery.save is not None, **settings)
         return join_files(job, paths, labels, reading.read_options(), on_progress, new_state)

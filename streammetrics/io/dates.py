@@ -101,7 +101,8 @@ def conflict(column: pa.Array, earlier: Sequence[str | None]) -> InputError:
 
 def _cast(text: pa.Array, time_format: str | None) -> Readings | None:
     """ISO text and plain numbers, at Arrow's speed."""
-    for kind in (pa.int64(), pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
+    stamps = (pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC"))
+    for kind in (pa.int64(), pa.float64(), *stamps):
         with suppress(pa.ArrowInvalid):
             text[: values.FIRST_ROWS].cast(kind)  # a cast that fails still goes through every row
             return readings(text.cast(kind), time_format)

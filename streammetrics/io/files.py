@@ -22,6 +22,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from streammetrics.core.codec import MAGIC
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.io.formats.blocks import read_lines
 from streammetrics.io.formats.delimited import open_delimited
@@ -39,7 +40,12 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x04\x22\x4d\x18": lambda file: pa.CompressedInputStream(file, "lz4"),
 }
 PARQUET, _ZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-_ARROW, _TAR_MARK = b"ARROW1\0", slice(257, None)
+_UNREAD = {
+    rb"ARROW1\0": "an Arrow file. Save it as Parquet first",
+    rb"\x93NUMPY": "a NumPy array. Save it as CSV first, or pass it to update_many in Python",
+    rb"(?s).{257}ustar(  )?\0": "a tar archive. Unpack it first",
+    MAGIC + rb"[\0-\x08]": "a saved state. Run merge on it, not report",
+}
 _JSON_START = re.compile(rb'([#/`].*\n)*+\s*+(\[\s*+)?\{\s*["}]')
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 _ENCODING_ADVICE = "Give its encoding, such as --encoding cp1252, utf-16 or gb18030."
@@ -106,7 +112,8 @@ def open_table(
 ) -> Iterator[Table]:
     """The table in a file. `expected` names help to find its header below any titles.
 
-    >>> with open_table(io.BytesIO(b"Results\\nwon;chance\\n1;0,7\\n"), ReadOptions()) as table:
+    >>> file = io.BufferedReader(io.BytesIO(b"Results\\nwon;chance\\n1;0,7\\n"))
+    >>> with open_table(file, ReadOptions()) as table:
     ...     table.names, [chunk.parse()[0].to_pylist() for chunk in table.chunks([1])]
     (['won', 'chance'], [['0,7']])
     """
@@ -134,16 +141,10 @@ def _open(
         raise FileError("It is compressed more than twice over. Unpack it first.")
     if packed or not file.seekable():  # one read from a pipe may give too few bytes to tell by
         file = io.BufferedReader(_FullReads(file))
-    elif not hasattr(file, "peek"):
-        file = io.BufferedReader(file)
     start = file.peek(8)
-    if start.startswith(_ARROW) or start[_TAR_MARK].startswith((b"ustar\0", b"ustar  \0")):
-        kind = (
-            "an Arrow file. Save it as Parquet"
-            if start.startswith(_ARROW)
-            else "a tar archive. Unpack it"
-        )
-        raise FileError(f"It is {kind} first.")
+    for magic, kind in _UNREAD.items():
+        if re.match(magic, start):
+            raise FileError(f"It is {kind}.")
     for magic, decompress in _DECOMPRESSORS.items():
         if start.startswith(magic):
             return _open(

@@ -31,18 +31,18 @@ _FOREVER, _END_OF_TIME = "365000d", "9000-01-01"
 class Labels:
     """Where the labels are, and how long a prediction waits for one.
 
-    `id` and `time` name these files' columns, where they differ from the job's. The labels are
-    taken to be complete `until` a time, by default that of the newest. With `all_positive`, each
-    row is a positive, as in a log of clicks. If the state `is_final`, as a saved one is, it may
-    leave out pending predictions only where `until` has drawn that line.
+    `label_id` and `label_time` name these files' columns, where they differ from the job's. The
+    labels are complete up to `labels_until`, by default their newest. With `all_positive`, each row
+    is a positive, as in a log of clicks. A state that `is_final`, as a saved one is, may leave out
+    pending predictions only where `labels_until` has drawn that line.
     """
 
     paths: Sequence[str]
     on_timeout: str
     timeout: str | None = None
-    id: str | None = None
-    time: str | None = None
-    until: str | None = None
+    label_id: str | None = None
+    label_time: str | None = None
+    labels_until: str | None = None
     all_positive: bool = False
     negative_label: str = "0"
     max_pending: int = 50_000_000
@@ -72,7 +72,7 @@ def join_files(
     """All the predictions are held until all the labels are in, so any order of rows will do."""
     if job.trials is not None or job.unlabelled:
         raise StreamMetricsError("`labels` does not go with `trials` or `unlabelled`.")
-    until = None if labels.until is None else instant(labels.until, "`labels_until`")
+    until = None if labels.labels_until is None else instant(labels.labels_until, "`labels_until`")
 
     def new_join(job: Job) -> _Joined:
         parse = parse_class if job.has_classes else values.parse_label
@@ -89,7 +89,9 @@ def join_files(
 
     reading = Reading(new_join, _count, options, on_progress)
     job = reading.read(replace(job, feed="predictions"), paths, partial(_predictions, labels))
-    label_job = replace(job, feed="labels", id=labels.id or job.id, time=labels.time or job.time)
+    label_job = replace(
+        job, feed="labels", id=labels.label_id or job.id, time=labels.label_time or job.time
+    )
     label_job = reading.read(label_job, labels.paths, partial(_labels, labels))
     joined = reading.state()
     join, notes = joined.join, reading.notes
@@ -134,7 +136,7 @@ def _predictions(labels: Labels, job: Job, header: Sequence[str]) -> Job:
 
 def _labels(labels: Labels, job: Job, header: Sequence[str]) -> Job:
     """Label files may call their time something else, have none, and hold only positives."""
-    time = job.time if labels.time or names.has_column(header, job.time) else None
+    time = job.time if labels.label_time or names.has_column(header, job.time) else None
     has_time = time is not None or names.has_column(header, None, names.TIME_NAMES)
     if has_time and labels.timeout is None:
         raise StreamMetricsError(

@@ -30,6 +30,7 @@ from streammetrics.io.values import text_array
 
 # The comma comes last, and so loses ties, because it is also a decimal mark.
 _SEPARATORS = "\t;|,"
+_MOST_CELLS = 1 << 22  # in a block whose short rows are padded
 
 
 class _Row(NamedTuple):
@@ -111,7 +112,7 @@ class _Parser:
         self._separator = separator
         self._width = width
         escaped = re.escape(separator).encode()
-        self._blank_row = re.compile(rb'^(?:[ \t%b]|"")++$' % escaped, re.MULTILINE)
+        self._blank_row = re.compile(rb'\n(?:[ \t%b]|"")++(?![^\n])' % escaped)
         # A quote opens a cell only at the cell's start: the one in `5" disk` is text.
         cell = rb'(?: *+"(?:[^"]++|"")*+"|(?! *"))[^\n%b]*+' % escaped
         short_cell = cell.replace(b'[^"]', rb'[^"\n]')
@@ -135,7 +136,8 @@ class _Parser:
         try:
             columns = self._parse_regular(block.data, indices)
             if _may_hold_blank_rows(columns):
-                columns = self._parse_regular(self._blank_row.sub(b"", block.data), indices)
+                data, blanks = self._blank_row.subn(b"\n", b"\n" + block.data)
+                columns = self._parse_regular(data, indices) if blanks else columns
         except pa.ArrowInvalid:
             self._check_quotes(block)
             return self._parse_ragged(block, indices)
@@ -146,7 +148,8 @@ class _Parser:
     def _check_quotes(self, block: Block) -> None:
         """Refuse a stray quote at the start of a cell, which would swallow the rows below it."""
         data, start = block.data, 0
-        while self._quotes is not False and (skipped := self._sure_rows.match(data, start)):
+        is_quoted = self._quotes is not False and b'"' in data
+        while is_quoted and (skipped := self._sure_rows.match(data, start)):
             if (start := skipped.end()) == len(data):
                 return
             row = self._row.match(data, start)
@@ -197,6 +200,13 @@ class _Parser:
 
     def _parse_ragged(self, block: Block, indices: Sequence[int]) -> list[pa.Array]:
         """Rows may leave out empty cells at their end, or have some to spare."""
+        is_plain = b'"' not in block.data and self._separator != " "
+        if is_plain and count_byte(block.data, "\n") * self._width < _MOST_CELLS:
+            *columns, spare = _split(
+                block.data, self._separator, self._width, [*indices, self._width]
+            )
+            if not len(_filled_lines(spare, self._separator)):
+                return columns
         rows = []
         for cells, lines_before, _ in self._rows(block):
             if len(cells) > self._width and filled(cells[self._width :]):
@@ -207,6 +217,18 @@ class _Parser:
                 )
             rows.append([cells[i] if i < len(cells) else "" for i in indices])
         return [text_array([row[i] for row in rows]) for i in range(len(indices))]
+
+
+def _split(data: bytes, separator: str, width: int, indices: Sequence[int]) -> list[pa.Array]:
+    """Columns of unquoted rows of any length. The one at `width` holds the rest of each."""
+    padded = data.replace(b"\n", separator.encode() * width + b"\n") + separator.encode() * width
+    lines = pc.split_pattern(text_array([padded.decode()]), "\n").flatten()
+    cells = pc.split_pattern(_filled_lines(lines, separator), separator, max_splits=width)
+    return [pc.list_slice(cells, i, i + 1).flatten() for i in indices]
+
+
+def _filled_lines(lines: pa.Array, separator: str) -> pa.Array:
+    return lines.filter(pc.binary_length(pc.utf8_trim(lines, " \t" + separator)).cast(pa.bool_()))
 
 
 def _may_hold_blank_rows(columns: Sequence[pa.ChunkedArray]) -> bool:
