@@ -23,7 +23,8 @@ from streammetrics.monitor.api.bodies import MOST_BODY
 from streammetrics.monitor.config import Config
 from streammetrics.monitor.engine import Monitor
 from tests.same import assert_same
-from tests.serving import ROOT, eventually, serving
+from tests.servers import wait_until
+from tests.serving import ROOT, serving
 
 TOKEN = "a-token-for-these-tests-only-0123"
 PLAIN = ["threads", "outage", "bad", "forks", "unlike", "idle", "backlog", "spread", "numpy"]
@@ -250,7 +251,7 @@ def test_a_wrong_token_keeps_the_events_and_stays_out_of_the_log(monitor, caplog
 
 def test_an_idle_replica_is_heard_and_a_closed_one_has_stopped(monitor):
     with reporter_for(monitor, "idle", interval=0.05, name="web-1") as reporter:
-        [sender] = eventually(lambda: senders(monitor, "idle"))
+        [sender] = wait_until(lambda: senders(monitor, "idle"))
         assert sender["name"] == reporter.sender and sender["name"].startswith("web-1")
         assert not sender["stopped"]
     assert senders(monitor, "idle")[0]["stopped"]
