@@ -5,7 +5,7 @@ import pickle
 import sys
 import threading
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -223,7 +223,9 @@ def test_threads_lose_nothing_and_never_wait_on_each_other(subject, weighted):
             faults.append(error)
 
     writers = singly, singly, lambda: stream.feed(state), lambda: state.merge(shard)
-    crossed = lambda: other.merge(state), lambda: other + state, lambda: state + other
+    left, right = subject.new(), subject.new()  # empty, or merging both ways would explode them
+    crossed = [partial(left.merge, right), partial(right.merge, left), partial(other.merge, state)]
+    crossed += [lambda: other + state, lambda: state + other]
     threads = [
         threading.Thread(target=repeat, args=[work], daemon=True)
         for work in (*writers, *crossed, read)

@@ -204,12 +204,11 @@ class ConfusionMatrix(Decisions):
             return False
         if events > SHORT:
             matrix, names = self._count_small_integers(y_true, y_pred)
-            if matrix is None:
-                return False
-            if weights is None:
+            if matrix is not None and weights is None:
                 self._add_matrix(matrix, names, names)
                 return True
-            self._admit_all([names[code] for code in _met(matrix)])
+            if matrix is not None:
+                self._admit_all([names[code] for code in _met(matrix)])
         keys = self._classes.keys(y_true, y_pred)
         if keys is not None:
             self._cells.add(keys, None if weights is None else plain(weights))
