@@ -4,7 +4,7 @@ Both sides read the same 30 million generated clicks from 30 Parquet files, on t
 `local[2]` with 6 GB, and Dask as two worker processes. Spark's peer is its own
 `BinaryClassificationEvaluator`, with Kryo for its shuffle. Dask's collects the two columns and
 calls scikit-learn. Each side warms up on two such files, where the AUCs must agree too, and is
-then timed once. Spark's evaluator is stopped after 90 seconds, and its time then says "over".
+then timed once. Spark's evaluator is stopped after a minute, and its time then says "over".
 
 Bytes moved are, for Spark, what its task metrics give as shuffled or sent to the driver. For Dask
 they are what its workers count as sent, to each other or to the client. ROWS and PATIENCE (seconds)
@@ -28,7 +28,7 @@ from streammetrics.io.generated import click_feed
 
 ROWS, FILES = int(os.environ.get("ROWS", 30_000_000)), 30
 SMALL_ROWS = 2 * ROWS // FILES  # in files of the same length, so as to compile the same kernels
-TARGET, PATIENCE = 3, float(os.environ.get("PATIENCE", 90))
+TARGET, PATIENCE = 3, float(os.environ.get("PATIENCE", 60))
 
 
 def write(folder, files, rows):
