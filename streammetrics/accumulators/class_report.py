@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import StreamMetricsError
+from ..formulas.classes import mean_of_present
 from .binary_report import WIDE_BOUNDS
 from .report import Report, Table
 
@@ -77,12 +78,19 @@ def class_report(state: Any, title: str, noun: str = "Class") -> Report:
         **{name: getattr(state, name)(None).tolist() for name in columns},
     }
     if "roc_auc" in columns:
-        values["roc_auc_bounds"] = np.column_stack(state.roc_auc_bounds(None)).tolist()
+        bounds = state.roc_auc_bounds(None)
+        values["roc_auc_bounds"] = np.column_stack(bounds).tolist()
     rows = [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
+
+    def mean(name: str, average: str) -> float:
+        if name in _AVERAGED or average == "micro":
+            return getattr(state, name)(average)
+        return mean_of_present(np.array(values[name]), classes.support, average)  # spares a pass
+
     averages = [
         {"average": average}
         | {
-            name: getattr(state, name)(average)
+            name: mean(name, average)
             for name in columns
             if name in _AVERAGED or average in state.RANKING_AVERAGES
         }
@@ -100,7 +108,8 @@ def class_report(state: Any, title: str, noun: str = "Class") -> Report:
     absent = [row["label"] for row in rows if not row["support"]]
     report.details = {"total_weight": state.total_weight, "absent_classes": absent}
     if "roc_auc" in columns:
-        report.details["roc_auc_bounds"] = state.roc_auc_bounds()
+        ends = (mean_of_present(end, classes.support, "macro") for end in bounds)
+        report.details["roc_auc_bounds"] = tuple(ends)
     report.notes = list(_notes(report, rows))
     return report
 

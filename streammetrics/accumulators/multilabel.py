@@ -24,7 +24,7 @@ from ..core.checks import (
 )
 from ..core.classes import Classes
 from ..core.codec import saved_count
-from ..core.columns import as_array, check_lengths, scalar
+from ..core.columns import FLOAT_TYPES, KERNEL_TYPES, as_array, check_lengths, scalar
 from ..core.errors import UNUSUAL, InputError, StreamMetricsError, uncounted_error
 from ..core.figures import PROBABILITIES, figure
 from ..core.layout import Ints, State
@@ -172,8 +172,8 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
 
     def _as_matrix(self, values: Any, field: str) -> np.ndarray:
         is_matrix = type(values) is np.ndarray and values.shape[1:] == (len(self._parts),)
-        if is_matrix and values.dtype.kind in ("biuf" if field == "y_true" else "f"):
-            return values if field == "y_true" else as_rows(values, field)[0]
+        if is_matrix and values.dtype in (KERNEL_TYPES if field == "y_true" else FLOAT_TYPES):
+            return values
         if not (is_frame(values) or isinstance(values, Mapping) or hasattr(values, "toarray")):
             values = values if isinstance(values, list) else as_array(values, field)
             if isinstance(values, list) or (values.ndim == 1 and values.dtype == object):
@@ -225,7 +225,9 @@ class MultilabelMetrics(Accumulator, ClassFigures, ClassRanking):
             self._skipped += skipped
             if kept.weights is not None or kept.columns[1].size > SHORT_SCORES:
                 return self._absorb(kept)
-            self._waiting.rows += np.hstack((np.ones((kept.size, 1)), *kept.columns)).tobytes()
+            self._waiting.rows += np.concatenate(
+                (np.ones((kept.size, 1)), *kept.columns), 1
+            ).tobytes()
             if len(self._waiting.rows) >= self._waiting.most:
                 self._flush()
 
