@@ -76,11 +76,9 @@ class Intake:
         self._parser, self._finding = EventParser([*fields.values()]), threading.Lock()
 
     def unseen(self, parsed: Parsed, so_far: list[str] | None) -> list[str]:
-        """The optional roles that neither these events nor any before them had a value for."""
+        """The slice roles that neither these events nor any before them had a value for."""
         if so_far is None:
-            so_far = [
-                name for name, role in self._roles.items() if role.setting in ("by", "weight")
-            ]
+            so_far = [name for name, role in self._roles.items() if role.setting == "by"]
         batch = parsed.events.batch
         return [name for name in so_far if batch[self.fields[name]].null_count == len(batch)]
 
@@ -239,8 +237,9 @@ class Intake:
         if not isinstance(error, InputError):
             return str(error)
         if (field := self.fields.get(error.field)) and error.rows is not None:
-            text = batch[field][row].as_py()
-            error.value = text if isinstance(error.value, str) else values.parse_label(text)
+            text, error = batch[field][row].as_py(), error.at(None)  # its value is another row's
+            is_parsed = text is not None and not isinstance(error.value, str)
+            error.value = values.parse_label(text) if is_parsed else text
         return error.worded(repr(field or error.field), error.setting)
 
 

@@ -22,7 +22,7 @@ class FeedLedger(msgspec.Struct):
     fields: dict[str, str] = {}  # the field that was found for each role
     positions: dict[str, dict[str, Any]] = {}  # by the identity of each source that it has read
     clocks: dict[str, list[int]] = {}  # by partition, as `EventClock` dumps them
-    unseen: list[str] = []  # optional roles whose field no event has had
+    unseen: list[str] = []  # slice roles whose field no event has had
     received: int = 0
     rejected: int = 0
     lost: int = 0

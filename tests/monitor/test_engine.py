@@ -225,6 +225,13 @@ def test_many_distinct_faults_are_found_together_and_keep_their_values(tmp_path,
             assert f"is {json.loads(letter['event'])['score']}, outside" in letter["reason"]
 
 
+def test_an_absent_weight_is_rejected_along_with_a_negative_one(tmp_path):
+    events = [{"label": 1, "score": 1, "ts": 0, "w": weight} for weight in (-1, None, 2)]
+    with monitor_of(tmp_path, weight="w") as monitor:
+        errors = monitor.submit(json.dumps(events).encode()).result().errors
+    assert [error.partition(",")[0] for error in errors] == ["'w' is -1", "'w' is None"]
+
+
 def test_a_fault_in_reporting_a_commit_counts_nothing_twice(tmp_path, monkeypatch):
     def failing(pipeline):
         if pipeline.ledger.counted and not failed:

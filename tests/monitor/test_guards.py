@@ -101,6 +101,7 @@ def test_gzip_may_have_several_members_but_must_be_whole():
     packed = gzip.compress(b"one\n") + gzip.compress(b"two\n")
     assert ask(GZIP, content=packed).content == b"one\ntwo\n"
     assert ask(GZIP, content=packed[:-3]).status_code == 400
+    assert ask(GZIP, content=packed * 5001).status_code == 413
     assert ask(GZIP, content=b"plain").status_code == 400
     assert "Content-Encoding: gzip" in ask({}, content=packed).text
     assert ask({"Content-Encoding": "br"}).status_code == 415

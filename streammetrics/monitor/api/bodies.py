@@ -15,6 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 MIB = 1 << 20
 MOST_BODY = 32 * MIB  # as sent, and again once decompressed
 MOST_HELD = 128 * MIB  # by all requests that have not been answered yet
+MOST_MEMBERS = 10_000
 MOST_SECONDS = 60.0
 RETRY_SOON = {"Retry-After": "1"}
 
@@ -71,6 +72,8 @@ async def _received(request: Request, hold: Callable[[int], None]) -> bytes:
 
 
 def _inflated(body: bytes) -> bytes:
+    if body.count(b"\x1f\x8b\x08") > MOST_MEMBERS:  # each takes time, even if it holds nothing
+        raise HTTPException(413, f"A gzipped body may have {MOST_MEMBERS:,} members.")
     try:
         whole = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MOST_BODY + 1)
     except (OSError, EOFError, zlib.error) as error:
