@@ -15,16 +15,9 @@ from types import SimpleNamespace
 
 import httpx
 
+from tests.servers import wait_until
+
 ROOT = Path(__file__).parents[1]
-
-
-def eventually(probe, seconds=60):
-    """The first true value that `probe` gives."""
-    deadline = time.monotonic() + seconds
-    while not (value := probe()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.05)
-    return value
 
 
 def json_lines(events):
@@ -65,7 +58,7 @@ class Server:
             assert self.process.poll() is None, self.log
             return re.search(r"http://127\.0\.0\.1:(\d+)", self.log)
 
-        found = eventually(address, 180)
+        found = wait_until(address, 180)
         self.url, self.port = found[0], int(found[1])
         self.client.base_url = self.url
 
