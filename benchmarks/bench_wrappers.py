@@ -3,10 +3,9 @@
 Events are a million generated clicks over an hour, in 1,000 skewed slices, unless a row says
 otherwise. A batch's peer is the faster of DuckDB and Polars, keeping counts and log loss by group
 and 1,024 uniform bins. Merging and saving are of that table, in Polars, which has far fewer rows
-than our cells do. A frame's peer is Polars on
-the events, with AUC by ranks: two figures to our twenty. Short batches and single events go
-against river and plain Python. The last row is the worst growth in the cost of an event, from one
-million to ten.
+than our cells do. A frame's peer is Polars on the events, with AUC by ranks: two figures to our
+twenty. Short batches and single events go against river and plain Python. The last row is the worst
+growth in the cost of an event, from one million to ten.
 """
 
 import io
@@ -162,7 +161,7 @@ def classes(frame, count=5):
         each = ({"y": actual == k, "p": scores[:, k], "key": key} for k in range(count))
         return pl.concat(polars_bins(columns, "key") for columns in each)
 
-    return Case(
+    yield Case(
         "`Sliced(MulticlassMetrics)`, 5 classes, 100 slices (NumPy)",
         len(frame),
         partial(filled, new, actual, scores, key=key),
@@ -301,6 +300,6 @@ def measured(case):
 
 def run():
     frame = feed(EVENTS)
-    cases = (*batches(frame), *lists(frame), classes(frame), *states(frame), *short(frame))
+    cases = (case for kind in (batches, lists, classes, states, short) for case in kind(frame))
     yield from (row for _, row in sorted(map(measured, cases), key=lambda pair: pair[0]))
     yield growth(frame, feed(10 * EVENTS))

@@ -29,7 +29,7 @@ from .slice_keys import (
 from .wrapper import ABSENT, FIELDS, KEY, Wrapper, check_part
 
 OVERFLOW_CELL = 0
-BYTES_TO_PACK = 1 << 28  # in all the windows; less is not worth the time that packing takes
+BYTES_TO_PACK = 1 << 27  # in all the windows; less is not worth the time that packing takes
 
 
 class Sliced(Wrapper):
