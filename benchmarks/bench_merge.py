@@ -117,8 +117,8 @@ def sizing(slices, senders, interval):
 
     def store():
         sequence = next(sequences)
-        for start in range(0, senders, 10):  # ten requests at a time
-            names = map(str, range(start, start + 10))
+        for start in range(0, senders, 5):  # five requests at a time
+            names = map(str, range(start, start + 5))
             for stored in [monitor.submit_state(None, name, sequence, saved) for name in names]:
                 assert stored.result().accepted == events
 
