@@ -26,6 +26,7 @@ from .scored_batches import ScoredBatches
 
 DEFAULT_THRESHOLDS = {"probability": 0.5, "logit": 0.0}
 MOST_CALIBRATION_BINS = 1_000_000
+_LOSS, _SQUARED_ERROR, _PREDICTED = range(4, 7)  # among the sums, after the confusion counts
 
 
 class BinaryMetrics(ScoredBatches, RankingFigures):
@@ -118,7 +119,8 @@ class BinaryMetrics(ScoredBatches, RankingFigures):
     def _counts(self) -> tuple[float, ...]:
         if self._threshold is None:
             raise NotApplicableError("Ranks have no default threshold. Call with_threshold first.")
-        return self._sums()[:4]
+        tn, fp, fn, tp, _, _, _ = self._sums()  # quicker than a slice
+        return tn, fp, fn, tp
 
     def confusion_matrix(self) -> np.ndarray:
         """The counts [[tn, fp], [fn, tp]], or sums of weights once any were given."""
@@ -159,8 +161,8 @@ class BinaryMetrics(ScoredBatches, RankingFigures):
     @figure("F1", THRESHOLD)
     def f1(self) -> float:
         """The harmonic mean of precision and recall."""
-        tn, fp, fn, tp = self._counts()
-        return confusion.fbeta(tn, fp, fn, tp)
+        sums = self._counts() if self._threshold is None else self._sums()  # spares a call
+        return confusion.fbeta(sums[0], sums[1], sums[2], sums[3])
 
     def fbeta(self, beta: float) -> float:
         """The F score in which recall matters `beta` times as much as precision."""
@@ -202,23 +204,23 @@ class BinaryMetrics(ScoredBatches, RankingFigures):
                 "Ranks have no loss or calibration. These need score_type probability or logit."
             )
 
-    def _mean(self, field: int) -> float:
+    def _mean(self, place: int) -> float:
         if self._score_type == "rank":
             self._need_probabilities()
         sums = self._sums()
-        total = sums[field - at.SUMS]  # reverts can leave it a rounding error below zero
+        total = sums[place]  # reverts can leave it a rounding error below zero
         weight = sums[0] + sums[1] + sums[2] + sums[3]
         return (total if total > 0.0 else 0.0) / weight if weight else math.nan
 
     @figure("Log loss", PROBABILITIES, "lower")
     def log_loss(self) -> float:
         """The mean of minus the logarithm of the actual label's probability, in nats."""
-        return self._mean(at.LOSS)
+        return self._mean(_LOSS)
 
     @figure("Brier score", PROBABILITIES, "lower")
     def brier_score(self) -> float:
         """The mean squared error of the probabilities."""
-        return self._mean(at.SQUARED_ERROR)
+        return self._mean(_SQUARED_ERROR)
 
     @figure("Normalized entropy", PROBABILITIES, "lower")
     def normalized_entropy(self) -> float:
@@ -240,7 +242,7 @@ class BinaryMetrics(ScoredBatches, RankingFigures):
     @figure("Predicted rate", PROBABILITIES, None)
     def predicted_rate(self) -> float:
         """The mean probability."""
-        return self._mean(at.PREDICTED)
+        return self._mean(_PREDICTED)
 
     @figure("Predicted / actual", PROBABILITIES, None)
     def calibration_ratio(self) -> float:

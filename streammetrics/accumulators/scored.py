@@ -257,58 +257,53 @@ class ScoredEvents(Accumulator):
 
     def _sums(self) -> tuple[float, ...]:
         """tn, fp, fn, tp, then the sums of log loss, squared error and probability."""
-        waiting = self._negatives or self._positives
-        if not (waiting or self._weighted) and (sums := self._recent_sums):
+        if not (self._negatives or self._positives or self._weighted) and (
+            sums := self._recent_sums
+        ):
             return sums
         self._lock.acquire()  # a read after every event comes this way, and `with` costs more
         try:
-            self._recent_sums = None
-            sums = self._absorb_first(waiting) if len(waiting) == 1 else None
-            if sums is None or self._positives or self._weighted:
+            self._recent_sums = sums = None
+            few = 1 if self._memo is None else MOST_FOLLOWED  # these are sooner counted one by one
+            while (waiting := self._negatives or self._positives) and len(waiting) <= few:
+                label, score = waiting is self._positives, waiting[0]
+                moved, sums = _absorb_one()(self._state, label, score)
+                del waiting[0]
+                if moved is not None:
+                    self._state, self._memo = moved, None
+                elif self._memo is not None:
+                    self._follow(self._memo, label, score, False)
+                few -= 1
+            if waiting or self._weighted:
                 self._flush()
-                sums = _SUMS(self._state)
-            self._recent_sums = sums
+                sums = None
+            self._recent_sums = sums = sums or _SUMS(self._state)
             return sums
         finally:
             self._lock.release()
 
-    def _absorb_first(self, waiting: list[float]) -> tuple[float, ...]:
-        """Count the oldest event of one label, and return the sums. The caller holds the lock."""
-        label, score = waiting is self._positives, waiting[0]
-        moved, sums = _absorb_one()(self._state, label, score)
-        del waiting[0]
-        if moved is not None:
-            self._state, self._memo = moved, None
-        elif self._memo is not None:
-            self._follow(self._memo, label, score, False)
-        return sums
-
     def _follow(self, memo: Floats, label: bool, score: float, went: bool) -> None:
-        self._auc = _followed()(self._state, memo, label, score, went)
-        if self._auc == running_auc.STALE:
+        auc = _followed()(self._state, memo, label, score, went)
+        if auc == running_auc.STALE:
             self._memo = None
+        else:
+            self._auc = auc
 
     def _roc_auc(self) -> float:
         """A full pass, unless the AUC is read so often that it pays to keep it running."""
+        self._sums()
+        if self._memo is not None:
+            return self._auc
         with self._lock:
-            if self._memo is not None and not self._weighted:
-                negatives, positives = self._negatives, self._positives
-                if (events := len(negatives) + len(positives)) <= MOST_FOLLOWED:
-                    for _ in range(events):
-                        self._recent_sums = None
-                        self._recent_sums = self._absorb_first(negatives or positives)
-                    if self._memo is not None:
-                        return self._auc
             before, self._count_at_auc = self._count_at_auc, self.count
-            is_frequent = (
-                before > MOST_FOLLOWED and 0 < self._count_at_auc - before <= MOST_FOLLOWED
-            )
+            since = self._count_at_auc - before
+            is_frequent = before > MOST_FOLLOWED and 0 < since <= MOST_FOLLOWED
             state = self._fit()
             if is_frequent and not self.is_weighted:
-                memo, self._auc = running_auc.started(state)
-                if self._auc != running_auc.STALE:
-                    self._memo = memo
-                    return self._auc
+                memo, auc = running_auc.started(state)
+                if auc != running_auc.STALE:
+                    self._auc, self._memo = auc, memo
+                    return auc
             return roc_auc_with_bounds(Bins(*read_bins(state)))[0]
 
     def _check_merge(self, other: Any) -> None:

@@ -49,7 +49,8 @@ def false_positive_rate(tn: Count, fp: Count, fn: Count, tp: Count) -> Count:
 
 def fbeta(tn: Count, fp: Count, fn: Count, tp: Count, beta: float = 1.0) -> Count:
     hits = (1.0 + beta * beta) * tp
-    return ratio(hits, hits + beta * beta * fn + fp)
+    whole = hits + beta * beta * fn + fp
+    return hits / whole if type(whole) is float and whole else ratio(hits, whole)  # spares a call
 
 
 def jaccard(tn: Count, fp: Count, fn: Count, tp: Count) -> Count:
