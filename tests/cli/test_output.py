@@ -103,3 +103,8 @@ def test_merge_reads_a_column_of_states(run, figures):
     pd.DataFrame({"state_bytes": [Path("s").read_bytes(), None] * 2}).to_parquet("states")
     assert figures("merge", "states", "s")["count"] == 6
     assert "no column 'state_bytes'" in run("merge", "f").err
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/zero"), reason="no /dev/zero")
+def test_merge_reads_only_the_start_of_a_file_that_is_no_state(run):
+    assert "not a streammetrics state" in run("merge", "/dev/zero").err

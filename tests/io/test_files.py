@@ -284,3 +284,8 @@ def test_a_recursive_glob_gives_each_file_once(tmp_path):
     (tmp_path / "day=1").mkdir()
     (file := tmp_path / "day=1/part[0].csv").touch()
     assert expand([f"{tmp_path}/**"]) == expand([str(file)]) == [str(file)]
+
+
+def test_a_number_too_long_to_be_a_position(read):
+    with pytest.raises(FileError, match="No column is called"):
+        read(table(), Job(score="9" * 5000))
