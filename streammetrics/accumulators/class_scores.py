@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from typing import Any, Self
 
@@ -22,7 +21,7 @@ from ..core.score_rows import as_rows, check_probabilities, column_labels, is_fr
 from ..core.state import check_max_bins, emptied, plain
 from ..core.tally import PART_BITS, Tally, packed_rows, unpacked_rows
 from ..core.threads import EVENTS_PER_THREAD, in_parallel
-from ..core.waiting_rows import HEAD, NO_DECISION, WaitingScores, pack_head
+from ..core.waiting_rows import HEAD, NO_DECISION, WaitingScores
 from ..formulas.bins import Floats
 from ..formulas.rows import SLACK, judge, mark_doubtful
 from .decisions import Decisions
@@ -31,8 +30,6 @@ MOST_PAIRED_CLASSES = 64
 CHUNK_SCORES = 1 << 23  # a batch is turned class by class this many scores at a time
 TOP, OWN = range(2)
 MOST_OWN_BINS = 1024  # they serve only the variance of the log loss
-# The byte of each packed score whose highest bit is its sign: with all of them clear, it is ASCII.
-_SIGNS = slice(7 if sys.byteorder == "little" else 0, None, 8)
 _LEAST_SUM, _MOST_SUM = 1.0 - SLACK, 1.0 + SLACK
 SHORT_SCORES = 1 << 12  # a batch of no more scores waits with the single events
 
@@ -72,7 +69,7 @@ class ClassScores(Decisions):
         """The memory that the counts and the histograms take."""
         with self._lock:
             parts: Any = (self._cells, self._ranks, self._bank, *self._pairs, *self._summaries)
-            return sum(part.nbytes for part in parts) + len(self._waiting.rows)
+            return sum(part.nbytes for part in parts) + self._waiting.nbytes
 
     def _fit_classes(self) -> None:
         """Give each class its histograms, within the budget, and tell `update` the layout."""
@@ -85,7 +82,7 @@ class ClassScores(Decisions):
                 bank.fit(count, bins_each(self._max_bins, count * count))
         if self._waiting.classes != count:
             waiting, self._waiting = self._waiting, WaitingScores(names, self._classes.is_declared)
-            waiting.heads.clear()
+            waiting.plain.clear()
             self._absorb_waiting(waiting)
 
     def _follow_classes(self) -> None:
@@ -98,33 +95,36 @@ class ClassScores(Decisions):
         """Count one event. `y_score` is a {label: probability} dict, or a row."""
         waiting = self._waiting
         try:
-            # Python is slow to call an attribute that is no method, so each is fetched first.
-            read, pack = (
-                waiting.pick if type(y_score) is dict else waiting.as_row,
-                waiting.pack_scores,
-            )
+            read = waiting.pick if type(y_score) is dict else waiting.as_row
             row = read(y_score)
-            scores, total, rows = pack(*row), sum(row, 0.0), waiting.rows
-            if not (
-                total >= _LEAST_SUM
-                and total <= _MOST_SUM
-                and scores[_SIGNS].isascii()
-                and len(y_score) == waiting.classes
-            ):
+            total = 0.0
+            for score in row:
+                if score < 0.0:
+                    raise ValueError
+                total += score
+            if not (total >= _LEAST_SUM and total <= _MOST_SUM and len(y_score) == waiting.classes):
                 raise ValueError
-            if sample_weight == 1.0 and y_pred is ...:
-                rows += waiting.heads[y_true] + scores
+            if sample_weight == 1.0 and y_pred is ... and type(total) is float:
+                held = waiting.plain[y_true]
+                held += row
+                if len(held) < waiting.most_listed:
+                    return
             else:
                 decision = NO_DECISION if y_pred is ... else self._code_of[y_pred]
-                head = pack_head(self._code_of[y_true], decision, as_weight(sample_weight))
-                rows += waiting.heads[y_true] and head + scores
-            if len(rows) < waiting.most:
-                return
+                event = waiting.pack(
+                    self._code_of[y_true], decision, as_weight(sample_weight), *row
+                )
+                if y_true not in waiting.plain:
+                    raise KeyError
+                waiting.rows += event
+                if len(waiting.rows) < waiting.most:
+                    return
         except UNUSUAL:
             if type(y_score) is dict and 0 < len(y_score) < waiting.classes:
                 return self.update(y_true, waiting.zeros | y_score, sample_weight, y_pred)
         else:
-            return self._flush_if_full()
+            with self._lock:
+                return self._flush()
         self._update_carefully(y_true, y_score, sample_weight, y_pred)
         self._flush_if_full()
 
@@ -181,6 +181,7 @@ class ClassScores(Decisions):
         self._absorb_waiting(self._waiting)
 
     def _absorb_waiting(self, waiting: WaitingScores) -> None:
+        waiting.gather()
         if waiting.rows:
             events = waiting.drain()
             actual, decisions = events[:, :2].T.astype(np.int64, order="C")
@@ -331,9 +332,7 @@ class ClassScores(Decisions):
         mark_doubtful(plain(y_score, y_score.dtype), doubtful := np.empty(len(actual), bool))
         if np.count_nonzero(doubtful):
             return False
-        events = np.empty((len(actual), HEAD + waiting.classes))
-        events[:, 0], events[:, 1], events[:, 2], events[:, HEAD:] = actual, NO_DECISION, 1, y_score
-        waiting.rows += events.data
+        waiting.extend(actual, y_score)
         self._flush_if_full()
         return True
 

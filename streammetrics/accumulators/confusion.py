@@ -76,18 +76,20 @@ class ConfusionMatrix(Decisions):
         """Count one event."""
         try:
             if sample_weight == 1.0:
-                for _ in self._open[y_true][y_pred]:  # `next`, without the cost of a call
-                    return
-            elif isinstance(sample_weight, float) and 0.0 <= sample_weight <= MOST_WEIGHT:
-                code_of, waiting = self._code_of, self._weighted
-                waiting += (code_of[y_true] << PART_BITS | code_of[y_pred], sample_weight)
-                if len(waiting) >= 2 * MOST_WAITING:
-                    with self._lock:
-                        self._flush()
-                return
+                return next(self._open[y_true][y_pred])
+            if isinstance(sample_weight, float) and 0.0 <= sample_weight <= MOST_WEIGHT:
+                return self._wait(
+                    self._code_of[y_true] << PART_BITS | self._code_of[y_pred], sample_weight
+                )
         except UNUSUAL:
             pass
         self._update_carefully(y_true, y_pred, as_weight(sample_weight))
+
+    def _wait(self, key: int, weight: float) -> None:
+        self._weighted += (key, weight)
+        if len(self._weighted) >= 2 * MOST_WAITING:
+            with self._lock:
+                self._flush()
 
     def _update_carefully(self, y_true: Any, y_pred: Any, weight: float) -> None:
         """An event of a cell that is not open, or with a missing value, an odd type, or a fault."""
@@ -96,12 +98,12 @@ class ConfusionMatrix(Decisions):
             if key is None:
                 self._skipped += 1
             elif weight != 1.0:
-                self._weighted += (key, weight)
+                self._wait(key, weight)
             elif len(self._keys) < UNREAD:
                 self._keys.append(key)
             else:
                 self._open_cell(key)
-            if len(self._weighted) >= 2 * MOST_WAITING or len(self._open_cells) >= MOST_OPEN_CELLS:
+            if len(self._open_cells) >= MOST_OPEN_CELLS:
                 self._flush()
 
     def _key(self, y_true: Any, y_pred: Any, admit: bool) -> int | None:

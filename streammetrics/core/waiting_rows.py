@@ -14,11 +14,12 @@ import numpy as np
 
 from ..formulas.bins import Floats
 from ..formulas.pointwise import loss_of
+from .columns import as_floats
 
 MOST_UNSUMMED = 64
 NO_DECISION = -1
 HEAD = 3  # the actual class's code, the decision's, and the weight come before the scores
-pack_head = struct.Struct(f"{HEAD}d").pack
+MOST_LISTED_SCORES = 1 << 16
 
 
 class WaitingRows:
@@ -40,19 +41,42 @@ class WaitingRows:
 class WaitingScores(WaitingRows):
     """Rows of scores over one set of classes. A new class starts a new object.
 
-    No other thread runs between looking up a head and extending `rows`, so emptying `heads` shuts
-    out the writers that still have this object.
+    Events with no weight or decision go first to `plain`, which has a flat list of scores for each
+    actual class. No other thread runs between looking a class up there and adding an event, so
+    emptying `plain` shuts out the writers that still have this object.
     """
 
     def __init__(self, labels: Sequence[Hashable], is_declared: bool) -> None:
         super().__init__(HEAD + len(labels))
         self.classes = len(labels)
-        self.pack_scores = struct.Struct(f"{len(labels)}d").pack
+        self.most_listed = MOST_LISTED_SCORES // max(self.classes, 1) + 4 * self.classes
         self.pick: Any = operator.itemgetter(*labels or [None])
         self.zeros = dict.fromkeys(labels, 0.0)
         self.is_positional = is_declared or labels == list(range(len(labels)))
-        self.heads = {label: pack_head(code, NO_DECISION, 1) for code, label in enumerate(labels)}
+        self.plain: dict[Hashable, list[float]] = {label: [] for label in labels}
+        self._lists = list(self.plain.values())
         self._summed, self._loss, self._weight = 0, 0.0, 0.0
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.rows) + 32 * sum(map(len, self._lists))
+
+    def extend(self, actual: Any, scores: np.ndarray) -> None:
+        """Add events with no weight or decision: their classes' codes, and a matrix."""
+        events = np.empty((len(scores), HEAD + self.classes))
+        events[:, 0], events[:, 1], events[:, 2], events[:, HEAD:] = actual, NO_DECISION, 1, scores
+        self.rows += events.data
+
+    def gather(self) -> None:
+        """Move the listed events to `rows`."""
+        for code, held in enumerate(self._lists):
+            if held:
+                scores = held[:]
+                del held[: len(scores)]
+                if len(scores) == self.classes:  # as when each event is followed by a reading
+                    self.rows += self.pack(code, NO_DECISION, 1, *scores)
+                else:
+                    self.extend(code, as_floats(scores).reshape(-1, self.classes))
 
     def drain(self) -> Floats:
         self._summed, self._loss, self._weight = 0, 0.0, 0.0
@@ -60,6 +84,7 @@ class WaitingScores(WaitingRows):
 
     def loss_and_weight(self) -> tuple[float, float] | None:
         """The sums of the events that wait, unless so many are new that counting is quicker."""
+        self.gather()
         end, row = len(self.rows), self._row
         if end - self._summed > MOST_UNSUMMED * row.size:
             return None
