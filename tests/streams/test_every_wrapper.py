@@ -1,7 +1,6 @@
 """What all the wrappers do alike, against a plain state that is given the same events."""
 
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -107,11 +106,11 @@ def test_threads_that_feed_and_read_a_join_at_once_lose_nothing():
 
 
 def hammer(write, reads):
-    """Three writers share the rows, while each read is repeated until they have finished."""
-    done, interval = threading.Event(), sys.getswitchinterval()
+    """Three writers share the rows, while each read is repeated beside them."""
+    interval = sys.getswitchinterval()
 
     def repeat(read):
-        while not done.is_set():
+        for _ in range(8):  # locks are not fair, so endless readers could starve the writers
             read()
 
     sys.setswitchinterval(1e-5)
@@ -120,7 +119,6 @@ def hammer(write, reads):
         try:
             list(pool.map(write, ROWS.reshape(3, -1)))
         finally:
-            done.set()
             sys.setswitchinterval(interval)
     assert [reader.result() for reader in readers] == [None] * len(reads)
 
