@@ -80,7 +80,12 @@ class BinaryDecisions(Accumulator):
             is_plain = (
                 flags is not None and sample_weight is None and decisions._labels == (None, 0)
             )
-            if not (is_plain and decisions._add_if_sound(y_true, np.asarray(flags, np.float64))):
+            if not (
+                is_plain
+                and decisions._add_if_sound(
+                    y_true, np.asarray(flags, np.float64), decisions._limits
+                )
+            ):
                 self.add(self.check(y_true, y_pred, sample_weight))
 
     def _update_carefully(self, sample_weight: Any, **named: Any) -> None:

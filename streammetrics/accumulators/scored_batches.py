@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,7 @@ from ..core.state import (
 )
 from .scored import ScoredEvents
 
-_COMMON_TYPES = frozenset(product(map(np.dtype, "?bBiqfd"), FLOAT_TYPES))
+_ARRAY, _LABEL_TYPES = np.ndarray, frozenset(map(np.dtype, "?bBiqfd"))
 _BOTH_LABELS = np.array((0, 1), np.uint8)
 
 
@@ -81,37 +80,46 @@ class ScoredBatches(ScoredEvents):
 
     def update_many(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
         """Count a batch, whole or not at all: lists, NumPy, pandas, Polars, Arrow or tensors."""
-        with self._lock:
-            if sample_weight is not None or not self._add_if_sound(y_true, y_score):
+        self._lock.acquire()  # `with` would be a twentieth of a short batch's time
+        try:
+            if sample_weight is not None or not self._add_if_sound(y_true, y_score, self._limits):
                 self.add(self.check(y_true, y_score, sample_weight))
+        finally:
+            self._lock.release()
 
-    def _add_if_sound(self, y_true: Any, y_score: Any) -> bool:
+    def _add_if_sound(self, y_true: Any, y_score: Any, limits: np.ndarray) -> bool:
         """Check and count in one pass. False, with nothing done, leaves it to the two halves."""
-        limits = self._limits
         if not (
-            type(y_true) is type(y_score) is np.ndarray
-            and y_true.ndim == y_score.ndim == 1
-            and (y_true.dtype, y_score.dtype) in _COMMON_TYPES
+            type(y_true) is _ARRAY
+            and type(y_score) is _ARRAY
+            and y_true.dtype in _LABEL_TYPES
+            and y_score.dtype in FLOAT_TYPES
+            and y_true.ndim == 1
+            and y_score.ndim == 1
         ):
-            if not (events := size_of(y_true)) or events != size_of(y_score):
-                return False
-            if events > SHORT:
-                columns = as_native(y_true), as_native(y_score)
-                is_new = columns[0] is not y_true or columns[1] is not y_score
-                return is_new and self._add_if_sound(*columns)
-            scores = as_numbers(y_score, "y_score")
-            labels, names = self._labels.numbered(y_true)
-            y_true, y_score = labels.astype(np.float64), plain(scores)
-            limits = limits if names is None else self._labels.limits(self._score_type, names)
-        if len(y_true) != len(y_score):
+            return self._convert_and_add_if_sound(y_true, y_score)
+        events = len(y_true)
+        if events != len(y_score):
             return False
         self._recent_sums = self._memo = None
-        if len(y_true) > SHORT:
-            return len(y_true) >= LONG and self._add_long_if_sound(y_true, y_score)
+        if events > SHORT:
+            return events >= LONG and self._add_long_if_sound(y_true, y_score)
         sound, moved = absorb_if_sound(self._state, y_true, y_score, limits)
         if moved is not None:
             self._state = moved
         return sound
+
+    def _convert_and_add_if_sound(self, y_true: Any, y_score: Any) -> bool:
+        if not (events := size_of(y_true)) or events != size_of(y_score):
+            return False
+        if events > SHORT:
+            labels, scores = as_native(y_true), as_native(y_score)
+            is_new = labels is not y_true or scores is not y_score
+            return is_new and self._add_if_sound(labels, scores, self._limits)
+        scores = plain(as_numbers(y_score, "y_score"))
+        labels, names = self._labels.numbered(y_true)
+        limits = self._limits if names is None else self._labels.limits(self._score_type, names)
+        return self._add_if_sound(labels.astype(np.float64), scores, limits)
 
     def _add_long_if_sound(self, y_true: np.ndarray, y_score: np.ndarray) -> bool:
         try:
