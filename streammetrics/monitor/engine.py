@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,7 +18,6 @@ import msgspec
 from ..alerts import Alert
 from ..core.accumulator import Accumulator
 from ..core.errors import StreamMetricsError
-from ..io.events import BodyError
 from ..io.sources import open_source
 from ..streams.windowed import Windowed
 from . import health
@@ -36,8 +35,6 @@ log = logging.getLogger("streammetrics")
 
 MOST_SENDER_NAME = 200
 MOST_STATE_EVENTS = 2**40  # so that no number of states can overflow a count in practice
-# The caller parses a body up to this size while the writer works. More would stall an event loop.
-MOST_PARSED_EARLY = 1 << 20
 RETRY_SECONDS = 1.0
 # A query gives up the GIL for each kernel and row. Python's own 5 ms to get it back would add up.
 SWITCH_SECONDS = 0.0005
@@ -123,12 +120,7 @@ class Monitor(Queries):
         if (chosen := feed or "events") not in pipeline.intakes:
             feeds = " or ".join(f"feed={name}" for name in pipeline.intakes)
             raise UnknownNameError(f"The model {pipeline.model.name!r} takes {feeds}.")
-        intake, post = pipeline.intakes[chosen], Post(body, idempotency_key)
-        if intake.fields and len(body) <= MOST_PARSED_EARLY:
-            with suppress(BodyError):  # the writer meets it again
-                post.parsed = intake.parse_body(body)
-        size = post.parsed.events.nbytes if post.parsed else len(body)
-        return self._ask(Posted(pipeline, chosen, post), size)
+        return self._ask(Posted(pipeline, chosen, Post(body, idempotency_key)), len(body))
 
     def submit_state(
         self,

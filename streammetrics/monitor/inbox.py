@@ -23,6 +23,7 @@ MOST_POSTED = 128 << 20  # bytes of requests, waiting or being stored
 MOST_READ = 48 << 20  # the same for each source
 OVERHEAD = 16 << 10  # what anything weighs besides its bytes, which bounds their number too
 LINGER = 0.25  # seconds for which a source's events wait for more, since commits have a fixed cost
+GATHER = 0.008  # and for which requests wait for the clients that were just answered
 TICK = 0.5  # seconds between looks at the clocks, when nothing arrives
 
 
@@ -67,6 +68,10 @@ def results_of(work: list[Work]) -> Iterator[Any]:
                 yield refusal
 
 
+def _requests(work: list[Work]) -> int:
+    return sum(each.future is not None for each in work)
+
+
 class Inbox:
     """A queue that is bounded for each source, and for all requests together."""
 
@@ -76,6 +81,7 @@ class Inbox:
         self._waiting: list[Work] = []
         self._held: Counter[Pump | None] = Counter()
         self._is_urgent = False
+        self._clients = 0  # requests that were in progress at the last commit
 
     @property
     def nbytes(self) -> int:
@@ -105,11 +111,13 @@ class Inbox:
         with self._changed:
             if self._changed.wait_for(lambda: self._waiting or self.is_closed, TICK):
                 self._changed.wait_for(lambda: self._is_urgent or self.is_closed, LINGER)
+                self._changed.wait_for(lambda: _requests(self._waiting) >= self._clients, GATHER)
             taken, self._waiting, self._is_urgent = self._waiting, [], False
             return taken
 
     def release(self, done: list[Work]) -> None:
         with self._changed:
+            self._clients = _requests(done) + _requests(self._waiting)
             for work in done:
                 self._held[work.pump] -= work.size + OVERHEAD
             self._changed.notify_all()

@@ -153,7 +153,7 @@ class Pipeline:
                     self.ledger.feeds[feed].repeated_requests += 1
                     answers[turn] = earlier
                 else:
-                    parsed[turn] = post.parsed or intake.parse_body(post.body)
+                    parsed[turn] = intake.parse_body(post.body)
             except (BodyError, ConflictError) as refusal:
                 answers[turn] = refusal
         outcomes = intake.count_together([*parsed.values()], self.join or self._delta, self._wall)

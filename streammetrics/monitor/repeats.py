@@ -7,7 +7,6 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import msgspec
 
@@ -40,7 +39,6 @@ class Post:
 
     body: bytes
     key: str | None
-    parsed: Any = None  # if that has been done already
 
     @cached_property
     def digests(self) -> tuple[bytes, bytes]:
