@@ -8,7 +8,9 @@ from matplotlib.figure import Figure
 PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
 CHART = PAGE.parent / "images/benchmarks.png"
 TABLE_HEAD = "| path | measured | target | |\n|---|---|---|---|"
-RATIO_ROW = re.compile(r"^\| (.*?) \| \*\*([\d.,]+)x\*\* (.*?) \(.*\| (.*?) \| (.*?) \|$", re.M)
+RATIO_ROW = re.compile(
+    r"^\| (.*?) \| \*\*(?:over )?([\d.,]+)x\*\* (.*?) \(.*\| (.*?) \| (.*?) \|$", re.M
+)
 COLOURS = {"met": "#2a6fbb", "**missed**": "#e08a1e"}
 
 

@@ -13,6 +13,7 @@ from numba.cpython.unsafe.numbers import leading_zeros
 
 from ..formulas.bins import Floats
 from ..formulas.jit import borrowed, kernel, step
+from ..formulas.ranking import add_unrounded
 from . import layout as at
 from .keys import score_of
 from .layout import Ints, State
@@ -241,10 +242,8 @@ def with_room(state: State, to_come: int) -> State:
 
 @step(forceinline=True)
 def two_sum(before: float, error: float, value: float) -> tuple[float, float]:
-    """A sum and its rounding error after an addition (Knuth), so that long sums do not drift."""
-    total = before + value
-    seen = total - before
-    error += (before - (total - seen)) + (value - seen)
+    """A sum and its rounding error after an addition, so that long sums do not drift."""
+    total, error = add_unrounded(before, error, value)
     return total + error, error - ((total + error) - total)
 
 

@@ -62,7 +62,9 @@ borrowed: Any = _borrowed
 def _stack(typing_context: Any, length: Any, dtype: Any) -> Any:
     def generate(context: Any, builder: Any, *_: Any) -> Any:
         item = context.get_data_type(dtype.dtype)
-        return cgutils.alloca_once(builder, item, size=length.literal_value)
+        space = cgutils.alloca_once(builder, item, size=length.literal_value)
+        space.align = 64  # no vector spans two cache lines
+        return space
 
     return types.CPointer(dtype.dtype)(length, dtype), generate
 
