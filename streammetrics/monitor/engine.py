@@ -213,6 +213,7 @@ class Monitor(Queries):
             log.warning("The store can be written again.")
             self._failure = None
         self._publish(news, snapshots)
+        self._inbox.count_clients(work)
         for each, result in zip(work, results, strict=True):
             if each.pump is not None and each.positions:
                 each.pump.stored = each.pump.stored | each.positions

@@ -115,9 +115,13 @@ class Inbox:
             taken, self._waiting, self._is_urgent = self._waiting, [], False
             return taken
 
+    def count_clients(self, stored: list[Work]) -> None:
+        """Call this before they are answered, or one that is quick to return would count twice."""
+        with self._changed:
+            self._clients = _requests(stored) + _requests(self._waiting)
+
     def release(self, done: list[Work]) -> None:
         with self._changed:
-            self._clients = _requests(done) + _requests(self._waiting)
             for work in done:
                 self._held[work.pump] -= work.size + OVERHEAD
             self._changed.notify_all()
