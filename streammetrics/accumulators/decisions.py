@@ -117,13 +117,9 @@ class Decisions(Accumulator, ClassFigures):
         check_choice("normalize", normalize, (*_NORMALIZED_AXES, None))
         with self._lock:
             place = self._places(labels := self.labels)
-            actual, predicted, sums = self._cells.cells(SQUARES if squared else WEIGHT)
-            kind = np.float64 if self._cells.is_weighted else np.int64
-        side = len(labels)
-        matrix = np.bincount(place[actual] * side + place[predicted], sums, side * side)
-        matrix = matrix.reshape(side, side)
+            matrix = self._cells.matrix(place, len(labels), SQUARES if squared else WEIGHT)
         if normalize is None:
-            return matrix.astype(kind, copy=False)
+            return matrix
         sums = matrix.sum(axis=_NORMALIZED_AXES[normalize], keepdims=True)
         return matrix / np.where(sums, sums, 1)
 

@@ -22,8 +22,8 @@ COUNT_SHIFT = 41
 # Within these two limits, neither half of a tally overflows between drains.
 MOST_EVENTS, MOST_SHIFT = 1 << 21, 52
 SHIFT, HELD = -2, -1  # the cache's last words
-# Until a bin has had about a hundred events, whether the next one widens it cannot be predicted.
-YOUNG = 1 << 20
+# Until a bin has had some dozens of events, whether the next one widens it cannot be predicted.
+YOUNG = 1 << 19
 NO_FRONT = np.empty(0, np.int64)
 
 

@@ -235,7 +235,7 @@ def with_room(state: State, to_come: int) -> State:
     if size >= _most_rows(ints):
         return fitted(state)
     # Many small states live side by side, so their growth follows what is known to be coming.
-    least = size // 4 + 4 if size < 1024 else size
+    least = size // 4 + 4 if size < 1024 else size * (1 if size < 2048 else 3)
     capacity = size + max(min(to_come, 3 * size + 2048), least)
     return rebuilt(state, min(capacity, _most_rows(ints)), ints[at.ROW_WIDTH], ints[at.SHIFT])
 

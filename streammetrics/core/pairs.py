@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numba import carray, int64, uint32, uint64
 
@@ -120,6 +118,14 @@ def _occupied(matrix: Ints) -> tuple[Ints, Ints, Ints]:
     return firsts, seconds, matrix[is_occupied]
 
 
+@kernel()
+def _add_at(matrix: np.ndarray, rows: Ints, columns: Ints, counts: Ints) -> None:
+    """`matrix[np.ix_(rows, columns)] += counts`, ten times as fast."""
+    for row in range(counts.shape[0]):
+        for column in range(counts.shape[1]):
+            matrix[rows[row], columns[column]] += counts[row, column]
+
+
 class PairTally(Tally):
     """A tally of pairs. Large and well-filled matrices of counts stay dense while they can."""
 
@@ -144,7 +150,7 @@ class PairTally(Tally):
             return
         if side > len(self._dense):
             self._dense = np.pad(self._dense, (0, side - len(self._dense)))
-        self._dense[np.ix_(firsts, seconds)] += counts
+        _add_at(self._dense, firsts, seconds, counts)
 
     def _in_summing_order(self) -> Floats:
         """Weights go by key, so that their sums round alike however the table was filled."""
@@ -165,15 +171,14 @@ class PairTally(Tally):
             return wrong + (int(self._dense.sum()) - hits), right + hits
         return wrong, right
 
-    def cells(self, field: int) -> tuple[Ints, Ints, Floats]:
-        """The pairs that hold events and one of their sums. A pair may come twice."""
+    def matrix(self, places: Ints, side: int, field: int) -> np.ndarray:
+        """One of the pairs' sums, as a square in which each code has its place."""
         rows = self._table_rows()
-        cells = (*pairs_of(rows), rows[:, field])
-        if not self._dense.size:
-            return cells
-        both: Any = zip(cells, _occupied(self._dense), strict=True)
-        firsts, seconds, sums = map(np.concatenate, both)
-        return firsts, seconds, sums
+        matrix = np.zeros((side, side), np.float64 if self.is_weighted else np.int64)
+        matrix[tuple(places[codes] for codes in pairs_of(rows))] = rows[:, field]
+        if self._dense.size:
+            _add_at(matrix, places, places, self._dense)
+        return matrix
 
     def _settle(self) -> None:
         if self._dense.size:
