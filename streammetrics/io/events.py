@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -135,7 +136,7 @@ class EventParser:
         self._names = kernels.name_automaton(self.fields)
         self._schema = pa.schema([(field, pa.string()) for field in self.fields])
 
-    def parse(self, events: bytes | Sequence[bytes]) -> Events:
+    def parse(self, events: bytes | list[bytes]) -> Events:
         """Read a buffer of JSON Lines, whose blank lines are no events, or a list of events."""
         if isinstance(events, bytes):
             breaks = np.flatnonzero(np.frombuffer(events, np.uint8) == ord("\n"))
@@ -144,9 +145,11 @@ class EventParser:
             if events.endswith(b"\n"):
                 marks = marks[:-1]
             return self._read(events, marks[:-1] + 1, marks[1:], skip_blank=True)
-        lengths = np.fromiter(map(len, events), np.int64, len(events))
-        ends = np.cumsum(lengths + 1) - 1
-        return self._read(b"\n".join(events), ends - lengths, ends)
+        # MessagePack gathers the bytes and their lengths far faster than `join` and `len`.
+        packed, (starts, ends) = bytearray(), np.empty((2, len(events)), np.int64)
+        msgspec.msgpack.Encoder().encode_into(events, packed)
+        kernels.item_spans(np.frombuffer(packed, np.uint8), starts, ends)
+        return self._read(bytes(packed), starts, ends)
 
     def parse_body(self, body: bytes) -> Events:
         """Read JSON Lines, a JSON array of events, or one event spread over several lines.

@@ -22,12 +22,14 @@ SOUND, EMPTY, TOO_LONG, TOO_DEEP, NOT_OBJECT, NOT_JSON, TRAILING, NOT_SCALAR, NO
 
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _DOT, _MINUS, _PLUS, _ZERO = b'"\\,:.-+0'
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_LIST, _CLOSE_LIST = b"{}[]"
-_E, _U, _N = b"eun"
+_E, _U, _N, _NEWLINE = b"eun\n"
+_LIST_16, _BYTES_8 = 0xDC, 0xC4  # MessagePack's tags, each followed by the tags of wider lengths
 _LOWER = 0x20  # the bit that makes an ASCII letter small
 _END = -1  # what is read past an event's end
 
 # Python writes the last three for floats, and files that hold them are read too.
 _WORDS = np.frombuffer(b"null true false NaN Infinity -Infinity ", np.uint8)
+_MARKS = np.isin(np.arange(256), list(b"{}[],"))
 _UNESCAPED = np.zeros(256, np.uint8)
 _UNESCAPED[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
 
@@ -297,18 +299,20 @@ def array_marks(data: Any, marks: Any) -> int:
     Only quotes and brackets are followed: `scan` judges what lies between the marks. It stops
     early if `marks` is full.
     """
+    end = len(data)
     count = depth = at = 0
-    quoted = False
-    while at < len(data):
+    while at < end:
         byte = data[np.uint64(at)]
-        if quoted:
-            at += byte == _BACKSLASH
-            quoted = byte != _QUOTE
-        else:
-            quoted = byte == _QUOTE
+        if byte == _QUOTE:
+            at += 1
+            while at < end and data[np.uint64(at)] != _QUOTE:
+                if data[np.uint64(at)] == _BACKSLASH:
+                    at += 1
+                at += 1
+        elif _MARKS[byte]:
             opens, closes = byte | _LOWER == _OPEN_OBJECT, byte | _LOWER == _CLOSE_OBJECT
             depth += opens
-            if depth == 1 and (opens or closes or byte == _COMMA):
+            if depth == 1:
                 marks[count] = at
                 count += 1
                 if closes or count == len(marks):
@@ -316,3 +320,21 @@ def array_marks(data: Any, marks: Any) -> int:
             depth -= closes
         at += 1
     return 0
+
+
+@kernel()
+def item_spans(data: Any, starts: Any, ends: Any) -> None:
+    """Note where each item lies in a MessagePack list of bytes, and blank out what is between."""
+    at = 1 if data[0] < _LIST_16 else 3 if data[0] == _LIST_16 else 5
+    data[:at] = _NEWLINE
+    for item in range(len(starts)):
+        width = np.int64(data[at]) - _BYTES_8
+        if not 0 <= width <= 2:
+            raise TypeError("An event must be bytes.")
+        start, length = at + 1 + (1 << width), 0
+        data[at] = _NEWLINE
+        for i in range(at + 1, start):
+            length = length << 8 | data[i]
+            data[i] = _NEWLINE
+        starts[item] = start
+        ends[item] = at = start + length

@@ -18,7 +18,7 @@ import msgspec
 from ..alerts import Alert
 from ..core.accumulator import Accumulator
 from ..core.errors import StreamMetricsError
-from ..io.sources import open_source
+from ..io.sources import Status, open_source
 from ..streams.windowed import Windowed
 from . import health
 from .clocks import wall_time
@@ -63,6 +63,8 @@ class Monitor(Queries):
         self._problems = health.ProblemLog()
         self._is_stale = False  # true while memory may hold what the store does not
         self._failure: tuple[Unavailable, float] | None = None
+        self._apart: dict[Pump, list[Work]] = {}  # sources' work that failed, in its order
+        self._next_try = 0.0
         self._writer = threading.Thread(target=self._write, name="writer", daemon=True)
 
     def __enter__(self) -> Self:
@@ -185,16 +187,60 @@ class Monitor(Queries):
         is_last = False
         while not is_last:
             is_last = self._inbox.is_closed
-            work, unstored = unstored + self._inbox.take(), []
+            work, unstored = self._not_behind(unstored + self._inbox.take()), []
             try:
                 self._commit(work)
             except Exception as error:  # nothing was stored, and the monitor must go on
                 self._fail(error, work)
                 unstored = [each for each in work if each.pump]
                 work = [each for each in work if not each.pump]
-                time.sleep(0 if is_last or work else RETRY_SECONDS)
+                if unstored and not isinstance(error, sqlite3.Error):
+                    self._set_apart(unstored)
+                    unstored = []
+                else:
+                    time.sleep(0 if is_last or work else RETRY_SECONDS)
             self._inbox.release(work)
             del work  # or the last events would stay in memory until others came
+            if is_last or time.monotonic() >= self._next_try:
+                self._try_apart()
+
+    def _set_apart(self, work: list[Work]) -> None:
+        """One of these sources may be at fault, so each is tried in a transaction of its own."""
+        self._apart |= {each.pump: [] for each in work if each.pump}
+        self._not_behind(work)
+        self._next_try = 0.0
+
+    def _not_behind(self, work: list[Work]) -> list[Work]:
+        """Queue a source's work behind any of its own that is set apart, and return the rest."""
+        rest: list[Work] = []
+        for each in work:
+            (self._apart.get(each.pump, rest) if each.pump else rest).append(each)
+        return rest
+
+    def _try_apart(self) -> None:
+        """What still fails keeps its room in the inbox, which in time pauses its source."""
+        for pump, work in [*self._apart.items()]:
+            self._hold_clocks()
+            try:
+                self._commit(work)
+            except sqlite3.Error as error:
+                self._fail(error, work)
+            except Exception as error:
+                fault = f"Counting failed with {type(error).__name__}; the log has more."
+                if fault != pump.fault:
+                    log.exception("The events of %s cannot be counted.", pump.source.name)
+                    self._failure = None  # the fault is this feed's, not the store's
+                pump.fault = fault
+            else:
+                pump.fault = None
+                self._inbox.release(self._apart.pop(pump))
+            self._next_try = time.monotonic() + RETRY_SECONDS
+        self._hold_clocks()
+
+    def _hold_clocks(self) -> None:
+        """A feed that is set apart is waited for, as one whose broker is down."""
+        for pump in self._apart:
+            pump.pipeline.clocks[pump.feed].status = Status()
 
     def _commit(self, work: list[Work]) -> None:
         pipelines, is_stale = self._pipelines, self._is_stale

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ OVERHEAD = 16 << 10  # what anything weighs besides its bytes, which bounds thei
 LINGER = 0.25  # seconds for which a source's events wait for more, since commits have a fixed cost
 GATHER = 0.008  # and for which requests wait for the clients that were just answered
 TICK = 0.5  # seconds between looks at the clocks, when nothing arrives
+REOPEN = 5  # seconds before a source that failed is opened again
 
 
 class Posted(NamedTuple):
@@ -133,13 +134,16 @@ class Inbox:
 
 
 class Pump:
-    """Polls one source while the inbox has room, and parses what it gets, on its own thread."""
+    """Polls one source while the inbox has room, on its own thread. Another parses meanwhile."""
 
     def __init__(self, source: Source, pipeline: Pipeline, feed: str, inbox: Inbox) -> None:
         self.source, self.pipeline, self.feed = source, pipeline, feed
         self.stored: dict[str, Any] = {}  # the writer replaces it after each commit
+        self.fault: str | None = None  # why the writer cannot count what was read
         self._inbox, self._stopping = inbox, threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"{feed} source", daemon=True)
+        self._parser = ThreadPoolExecutor(1, f"{feed} parser")
+        self._parsing: Future[None] | None = None
         self._error: str | None = None
         self._read = dict(pipeline.ledger.feeds[feed].positions.get(source.identity, {}))
 
@@ -151,6 +155,7 @@ class Pump:
         self._stopping.set()
         if self._thread.is_alive():
             self._thread.join()
+        self._parser.shutdown()
 
     def close(self) -> None:
         if self.stored and not self._error:
@@ -159,13 +164,17 @@ class Pump:
 
     def status(self) -> Status:
         status = self.source.status()
-        return replace(status, connected=False, error=self._error) if self._error else status
+        if self._error:
+            return replace(status, connected=False, error=self._error)
+        return replace(status, error=fault) if (fault := self.fault) else status
 
     def _run(self) -> None:
         told, known = self.stored, Status()
         while not self._stopping.is_set():
             try:
                 if self._error:
+                    known = Status()
+                    self._await_parser()
                     self.source.close()
                     self.source.open(dict(self._read))
                     self._error = None
@@ -176,7 +185,7 @@ class Pump:
             except Exception as error:  # a source must not fall silent, whatever went wrong
                 log.exception("Reading %s failed. Trying again.", self.source.name)
                 self._error = f"Reading failed with {type(error).__name__}; the log has more."
-                self._stopping.wait(5)
+                self._stopping.wait(REOPEN)
 
     def _log_change(self, known: Status, status: Status) -> None:
         if status.error and not known.error:
@@ -188,11 +197,21 @@ class Pump:
 
     def _poll(self, known: Status) -> Status:
         pieces, status = self.source.poll(0.1), self.source.status()
+        self._await_parser()  # if it failed, these pieces must not pass the ones that it dropped
         if status.ended and not pieces:
             time.sleep(0.1)
         if not pieces and status == known:
             return known
         self._log_change(known, status)
+        self._parsing = self._parser.submit(self._hand_over, pieces, status)
+        return status
+
+    def _await_parser(self) -> None:
+        parsing, self._parsing = self._parsing, None
+        if parsing:
+            parsing.result()
+
+    def _hand_over(self, pieces: list[Piece], status: Status) -> None:
         pipeline, feed = self.pipeline, self.feed
         parse = pipeline.intakes[feed].parse
         batches = [(names, cuts, parse(raw, at)) for names, cuts, raw, at in _batches(pieces)]
@@ -211,7 +230,6 @@ class Pump:
         size = sum(parsed.events.nbytes for *_, parsed in batches)
         self._inbox.put(Work(apply, size, pump=self, positions=positions))
         self._read |= positions
-        return status
 
 
 def _batches(pieces: list[Piece]) -> Iterator[tuple[list[str], list[int], Any, list[int]]]:

@@ -165,3 +165,13 @@ def test_mixed_types_are_cleaned_as_in_a_file():
     state = job.new_state()
     job.update(state, EventParser(names).parse(raw).batch)
     assert (state.confusion_matrix().tolist(), state.skipped) == ([[3, 0], [0, 5]], 2)
+
+
+@pytest.mark.parametrize("count", [0, 15, 16, 65_535, 65_536])
+def test_a_list_is_cut_rightly_whatever_its_length_and_its_events(count):
+    texts = ["é" * length for length in (0, 123, 124, 32_763, 32_764)][:count]
+    texts += ["x"] * (count - len(texts))
+    raw = [b'{"a":"%b"}' % text.encode() for text in texts]
+    assert EventParser(["a"]).parse(raw).batch["a"].to_pylist() == texts
+    with pytest.raises(TypeError, match="must be bytes"):
+        EventParser(["a"]).parse([*raw, "{}"])

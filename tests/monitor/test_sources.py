@@ -9,8 +9,11 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
+from streammetrics.monitor import engine, inbox
 from streammetrics.monitor.config import Config, Model
 from streammetrics.monitor.engine import Monitor
+from streammetrics.monitor.intake import Intake
+from streammetrics.monitor.pipeline import Pipeline
 from tests.servers import wait_until
 
 START = 1_700_000_000
@@ -243,3 +246,58 @@ def test_standard_input_is_stored_to_its_last_line(tmp_path):
     subprocess.run([sys.executable, "-c", program, tmp_path], input=piped, check=True, timeout=120)
     with monitor_of(tmp_path, None) as monitor:
         assert_agrees(monitor.total(), labels, scores)
+
+
+def positives(*scores):
+    return [b'{"label": 1, "score": %g}' % score for score in scores]
+
+
+@pytest.mark.parametrize("step", ["_note", "finish"])
+def test_a_fault_in_counting_stays_with_its_feed(tmp_path, file, monkeypatch, step):
+    def failing(pipeline, *given):
+        result = sound(pipeline, *given)
+        if pipeline.model.name == "bad" and pipeline.ledger.feeds["events"].received in fatal:
+            raise ZeroDivisionError
+        return result
+
+    def counts():
+        return [model["counted"] for model in monitor.health()["models"]]
+
+    fatal, sound = {2, 3}, getattr(Pipeline, step)
+    monkeypatch.setattr(Pipeline, step, failing)
+    monkeypatch.setattr(engine, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(inbox, "LINGER", 0.01)
+    monkeypatch.setattr(inbox, "TICK", 0.02)
+    bad, good = file.new_topic(), file.new_topic()
+    for log in (bad, good):
+        file.send(log, positives(0.1, 0.2))
+    models = Model.of(name="bad", source=str(bad)), Model.of(name="good", source=str(good))
+    with Monitor(Config(state=tmp_path, models=models)) as monitor:
+        wait_until(lambda: counts() == [0, 2] and "Counting" in str(monitor.health()["problems"]))
+        for log in (bad, good):
+            file.send(log, positives(0.9))
+        assert monitor.submit(*positives(0.8), "good").result().accepted == 1
+        wait_until(lambda: counts() == [0, 4])
+        health = monitor.health()
+        [problem] = health["problems"]
+        assert health["writable"] and bad.name in problem and "ZeroDivisionError" in problem
+        fatal.clear()
+        wait_until(lambda: counts() == [3, 4] and monitor.health()["ok"])
+        assert monitor.total("bad").confusion_matrix()[1].tolist() == [2, 1]
+
+
+def test_events_whose_parsing_failed_are_read_again(tmp_path, file, monkeypatch):
+    def failing(*given):
+        if not failed:
+            failed.append(True)
+            file.send(log, positives(0.9))
+            raise MemoryError
+        return parse(*given)
+
+    failed, parse, log = [], Intake.parse, file.new_topic()
+    monkeypatch.setattr(Intake, "parse", failing)
+    monkeypatch.setattr(inbox, "REOPEN", 0)
+    file.send(log, positives(0.1, 0.2))
+    with Monitor(Config(state=tmp_path, models=(Model.of(source=str(log)),))) as monitor:
+        wait_until(lambda: monitor.total().count)
+        assert monitor.total().confusion_matrix()[1].tolist() == [2, 1]
