@@ -46,12 +46,13 @@ def quantiles(bins: Bins, shares: ArrayLike) -> Floats:
     mass = bins.mass
     if not len(mass):
         return np.full(shares.shape, np.nan)
-    through = np.cumsum(mass)
+    through = mass.cumsum()
     before = through - mass
-    if np.array_equal(mass, bins.negative_squares + bins.positive_squares):
+    if (mass == bins.negative_squares + bins.positive_squares).all():
         # Each bin's first and last event have a known rank; the others lie evenly between.
-        ranks = np.column_stack((before, through - 1)).ravel()
-        scores = np.column_stack((bins.low, bins.high)).ravel()
+        ranks, scores = np.empty(2 * len(mass)), np.empty(2 * len(mass))
+        ranks[::2], ranks[1::2] = before, through - 1
+        scores[::2], scores[1::2] = bins.low, bins.high
         return np.interp(shares * (through[-1] - 1), ranks, scores)
     wanted = shares * through[-1]
     at = np.searchsorted(through, wanted)

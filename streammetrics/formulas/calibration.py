@@ -36,15 +36,15 @@ class Calibration(NamedTuple):
 
 
 def calibration(bins: Bins, groups: int, equal_mass: bool) -> Calibration:
-    edges = np.linspace(0, 1, groups + 1)[1:-1]
+    edges = np.arange(1, groups) * (1.0 / groups)
     if equal_mass:
         edges = quantiles(bins, edges)
-    means = bins.means()
-    group = np.searchsorted(edges, means)
-    mass = np.asarray(np.bincount(group, bins.mass), np.float64)
+    means, weights = bins.means(), bins.mass
+    group = edges.searchsorted(means)
+    mass = np.asarray(np.bincount(group, weights), np.float64)
     held = mass > 0
     positives = np.bincount(group, bins.positives)[held]
-    predicted = np.bincount(group, bins.mass * means)[held]
+    predicted = np.bincount(group, weights * means)[held]
     return Calibration(positives / mass[held], predicted / mass[held], mass[held])
 
 

@@ -106,8 +106,9 @@ def _swept(low: Floats, negatives: Floats, positives: Floats) -> Floats:
 
 def roc_curve(bins: Bins, drop_intermediate: bool) -> tuple[Floats, Floats, Floats]:
     thresholds, _, fp, _, tp = sweep(bins)
-    keep = np.ones(len(tp), dtype=bool)
+    keep: np.ndarray | slice = slice(None)
     if drop_intermediate:
+        keep = np.ones(len(tp), dtype=bool)
         keep[2:-1] = (np.diff(fp[1:], 2) != 0) | (np.diff(tp[1:], 2) != 0)
     return ratio(fp[keep], fp[-1]), ratio(tp[keep], tp[-1]), thresholds[keep]
 
@@ -119,22 +120,37 @@ def precision_recall_curve(bins: Bins) -> tuple[Floats, Floats, Floats]:
 
 
 def average_precision(bins: Bins) -> float:
-    positives, mass = bins.positives[::-1], bins.mass[::-1]
-    found, flagged = np.cumsum(positives), np.cumsum(mass)
-    # Tied events are flagged together. In a bin of several scores they are flagged one by one, so
-    # its average positive is met when part of the bin is still to come.
-    to_come = np.where(bins.low < bins.high, bins.positive_place, 0.0)[::-1]
-    squares = (bins.negative_squares + bins.positive_squares)[::-1]
-    own = np.minimum(squares / mass, positives)
-    # Extreme weights can round what is flagged by then down to nothing.
-    flagged = np.maximum(flagged - to_come * (mass - own), np.finfo(np.float64).tiny)
-    precision = np.minimum(found - to_come * (positives - own), flagged) / flagged
-    return ratio(float(np.sum(positives * precision)), float(np.sum(positives)))
+    return ratio(*_precisions(*bins[:4], *bins[5:]))
+
+
+@kernel()
+def _precisions(
+    low: Floats,
+    high: Floats,
+    negatives: Floats,
+    positives: Floats,
+    positive_place: Floats,
+    negative_squares: Floats,
+    positive_squares: Floats,
+) -> tuple[float, float]:
+    """The sum of the precisions at which the positives are found, and their weight."""
+    total = found = flagged = 0.0
+    for at in range(len(low) - 1, -1, -1):
+        hits, mass = positives[at], negatives[at] + positives[at]
+        found, flagged = found + hits, flagged + mass
+        # Tied events are flagged together. In a bin of several scores they are flagged one by one,
+        # so its average positive is met when part of the bin is still to come.
+        to_come = positive_place[at] if low[at] < high[at] else 0.0
+        own = min((negative_squares[at] + positive_squares[at]) / mass, hits)
+        # Extreme weights can round what is flagged by then down to nothing.
+        by_then = max(flagged - to_come * (mass - own), np.finfo(np.float64).tiny)
+        total += hits * (min(found - to_come * (hits - own), by_then) / by_then)
+    return total, found
 
 
 def ks(bins: Bins) -> float:
     false_positive_rate, true_positive_rate, _ = roc_curve(bins, drop_intermediate=False)
-    return float(np.max(np.abs(true_positive_rate - false_positive_rate)))
+    return float(np.abs(true_positive_rate - false_positive_rate).max())
 
 
 def gain_curve(bins: Bins) -> tuple[Floats, Floats, Floats]:

@@ -146,11 +146,12 @@ def pack_all(states: States) -> tuple[np.ndarray, Ints]:
         states[cell] = fitted(states[cell])
         own = pack(states[cell])
         if end + len(own) > len(data):
-            old, data = data, np.empty(2 * (end + len(own)), np.uint8)
-            for byte in range(end):
+            old, data = data[:end], np.empty(2 * (end + len(own)), np.uint8)
+            for byte in range(len(old)):
                 data[byte] = old[byte]
+        room = data[end:]  # an index that counts from 0 lets the copy vectorise
         for byte in range(len(own)):
-            data[end + byte] = own[byte]
+            room[byte] = own[byte]
         lengths[cell] = len(own)
         end += len(own)
     return data[:end], lengths
