@@ -325,7 +325,7 @@ def array_marks(data: Any, marks: Any) -> int:
 @kernel()
 def item_spans(data: Any, starts: Any, ends: Any) -> None:
     """Note where each item lies in a MessagePack list of bytes, and blank out what is between."""
-    at = 1 if data[0] < _LIST_16 else 3 if data[0] == _LIST_16 else 5
+    at: Any = 1 if data[0] < _LIST_16 else 3 if data[0] == _LIST_16 else 5
     data[:at] = _NEWLINE
     for item in range(len(starts)):
         width = np.int64(data[at]) - _BYTES_8

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -203,6 +203,9 @@ class Monitor(Queries):
             del work  # or the last events would stay in memory until others came
             if is_last or time.monotonic() >= self._next_try:
                 self._try_apart()
+            for history in self._histories.values():  # while clients send their next requests
+                with suppress(Exception):  # compaction meets it again, in a transaction
+                    history.sum_ahead()
 
     def _set_apart(self, work: list[Work]) -> None:
         """One of these sources may be at fault, so each is tried in a transaction of its own."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..streams.clock import FOREVER, NEVER
 from ..streams.sliced import Sliced
@@ -34,6 +34,14 @@ def ceiling(time: int, span: int) -> int:
     return -floor(-time, span)
 
 
+class _Recent(NamedTuple):
+    """The sum of some rows. `place` is their span and start, if later ones may be added to it."""
+
+    rows: list[int]
+    state: Any
+    place: tuple[int, int] | None
+
+
 class History:
     """`spans` rise from the window's, each a multiple of the last, so any range is a few rows."""
 
@@ -47,7 +55,7 @@ class History:
             if span > self.spans[-1] and not span % self.spans[-1]:
                 self.spans.append(span)
         self._retention = model.retention
-        self.recent: dict[int, Any] = {}  # the writer's last rows, which spares it decoding them
+        self.recent: dict[int, _Recent] = {}  # by first row; it spares the writer decoding them
 
     def horizon(self, span: int, now: int) -> int:
         """From when rows of this span are kept."""
@@ -71,20 +79,41 @@ class History:
 
     def _taken(self, db: Database, rows: Sequence[int], more: Any = None) -> Any:
         """`merged`, for the writer."""
+        left = set(rows)
         for row in sorted(rows):
-            if (state := self.recent.pop(row, None)) is None:
+            if (known := self.recent.pop(row, None)) and left.issuperset(known.rows):
+                left.difference_update(known.rows)
+                if more is None:
+                    more = known.state
+                else:
+                    more._merge(known.state)
+            elif row in left:
                 more = self.merged(db, [row], more)
-            elif more is None:
-                more = state
-            else:
-                more._merge(state)
         return self.template.empty() if more is None else more
 
+    def sum_ahead(self) -> None:
+        """Do in memory, between commits, the merging that compaction will need."""
+        recent, self.recent = self.recent, {}  # so that a failure leaves no half-made sum
+        sums: dict[Any, _Recent] = {}
+        for row, each in recent.items():
+            if (first := sums.setdefault(each.place or row, each)) is not each:
+                first.state._merge(each.state)
+                first.rows.extend(each.rows)
+        self.recent = {each.rows[0]: each for each in sums.values()}
+
     def add(self, db: Database, span: int, start: int, state: Any) -> None:
-        self._insert(db, span, start, state)
+        self._insert(db, span, start, state, is_delta=span <= self.window)
         self._compact(db, span, start, rolled=False)
 
-    def _insert(self, db: Database, span: int, start: int, state: Any, rolled: int = 0) -> None:
+    def _insert(
+        self,
+        db: Database,
+        span: int,
+        start: int,
+        state: Any,
+        rolled: int = 0,
+        is_delta: bool = False,
+    ) -> None:
         # The total is kept apart as well, so that most queries never read the slices.
         is_sliced = isinstance(state, Sliced)
         slices = state.to_bytes() if is_sliced else None
@@ -92,7 +121,8 @@ class History:
         row = self.number, span, start, rolled, state.count, len(slices or total), total, slices
         added = db.execute("insert into states values (null, ?, ?, ?, ?, ?, ?, ?, ?)", row)
         if added.lastrowid and len(slices or total) <= _MOST_RECENT_BYTES:
-            self.recent[added.lastrowid] = state
+            place = (span, start) if is_delta else None
+            self.recent[added.lastrowid] = _Recent([added.lastrowid], state, place)
             if len(self.recent) > _MOST_RECENT:
                 del self.recent[next(iter(self.recent))]
 

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +16,10 @@ import pyarrow.compute as pc
 from ..core.columns import as_column
 from ..core.errors import InputError, StreamMetricsError
 from ..core.layout import Ints
+from ..core.threads import in_parallel, thread_count
 from ..io import names, values
 from ..io.dates import EPOCH
-from ..io.events import EventParser, Events
+from ..io.events import BodyError, EventParser, Events
 from ..io.job import Cleaned, Job, Role
 from ..streams.times import LATEST, MISSING, instant
 from .config import Model
@@ -29,6 +31,7 @@ _SAMPLE = 100  # events whose fields are looked at together
 _OPTIONAL = ("by", "weight", "observable")  # an event may lack these, so they need not be seen
 _REFUSALS = (ValueError, TypeError, OverflowError, pa.ArrowException)
 _TRIES, _PARTS = 3, 16
+_BYTES_PER_THREAD = 1 << 19
 
 Refused = Sequence[tuple[int, Exception | str]]  # rows, each with its fault
 
@@ -89,8 +92,19 @@ class Intake:
             return parsed
         return parsed._replace(stamps=1000 * parsed.events.of_rows(np.array(stamps, np.int64)))
 
-    def parse_body(self, body: bytes) -> Parsed:
-        return self._parsed(lambda: self._parser.parse_body(body), clean=False)
+    def parse_bodies(self, bodies: list[bytes]) -> list[Parsed | BodyError]:
+        """Their clients are all waiting, so the cores are free. The first events go in order."""
+        worth = sum(map(len, bodies)) // _BYTES_PER_THREAD if self.fields else 1
+        count = max(1, min(worth, len(bodies), thread_count()))
+        ends = [len(bodies) * part // count for part in range(count + 1)]
+        parts = [bodies[start:end] for start, end in pairwise(ends)]
+        return [*chain(*in_parallel(lambda part: [*map(self._parse_body, part)], parts))]
+
+    def _parse_body(self, body: bytes) -> Parsed | BodyError:
+        try:
+            return self._parsed(lambda: self._parser.parse_body(body), clean=False)
+        except BodyError as refusal:
+            return refusal
 
     def _parsed(self, parse: Callable[[], Events], clean: bool) -> Parsed:
         with self._finding:

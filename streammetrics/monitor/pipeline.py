@@ -146,16 +146,19 @@ class Pipeline:
         """An answer for each request. No two may have the same key."""
         intake, place = self.intakes[feed], (self._db, self.number, feed)
         answers: dict[int, Receipt | Exception] = {}
-        parsed: dict[int, Parsed] = {}
+        bodies: dict[int, bytes] = {}
         for turn, post in enumerate(posts):
             try:
                 if post.key is not None and (earlier := repeats.earlier_receipt(*place, post)):
                     self.ledger.feeds[feed].repeated_requests += 1
                     answers[turn] = earlier
                 else:
-                    parsed[turn] = intake.parse_body(post.body)
-            except (BodyError, ConflictError) as refusal:
+                    bodies[turn] = post.body
+            except ConflictError as refusal:
                 answers[turn] = refusal
+        found = dict(zip(bodies, intake.parse_bodies([*bodies.values()]), strict=True))
+        parsed = {turn: each for turn, each in found.items() if isinstance(each, Parsed)}
+        answers |= {turn: each for turn, each in found.items() if isinstance(each, BodyError)}
         outcomes = intake.count_together([*parsed.values()], self.join or self._delta, self._wall)
         for turn, outcome in zip(parsed, outcomes, strict=True):
             answers[turn] = receipt = self._note(feed, [POSTS], parsed[turn], outcome)

@@ -1,3 +1,4 @@
+import itertools
 import json
 import sqlite3
 import threading
@@ -337,3 +338,28 @@ def test_other_kinds_of_model_are_watched_too(tmp_path):
             monitor.submit(json.dumps(events).encode()).result()
         assert monitor.report(slice="a").figures["accuracy"] == pytest.approx(2 / 3)
         assert monitor.series()["points"][0]["count"] == 27
+
+
+def test_bodies_parsed_on_several_threads_keep_their_own_answers(tmp_path, monkeypatch):
+    monkeypatch.setattr(intake, "_BYTES_PER_THREAD", 1)
+    monkeypatch.setenv("STREAMMETRICS_THREADS", "3")
+    with monitor_of(tmp_path) as monitor:
+        post(monitor, CLICKS[:1])
+        busy, free = threading.Event(), threading.Event()
+        monitor._ask(lambda: (busy.set(), free.wait(30)))
+        busy.wait(30)
+        answers = [monitor.submit(CLICKS[:n].lines() if n != 4 else b"[{") for n in range(1, 8)]
+        free.set()
+        assert "cut short" in str(answers.pop(3).exception())
+        assert [each.result().accepted for each in answers] == [1, 2, 3, 5, 6, 7]
+        assert monitor.total().count == 25
+
+
+def test_rows_summed_ahead_count_once_when_only_some_are_compacted(tmp_path):
+    ends = [0, 380, *range(381, 401)]  # the first row is too large to be merged with the next nine
+    with monitor_of(tmp_path) as monitor:
+        for start, end in itertools.pairwise(ends):
+            post(monitor, CLICKS[start:end])
+        expected = metrics.confusion_matrix(CLICKS.label, CLICKS.score >= 0.5).tolist()
+        for state in (monitor.total(), monitor.total(start=0)):
+            assert state.confusion_matrix().tolist() == expected
