@@ -41,13 +41,15 @@ def race(contenders: dict[str, Callable], rounds=5):
 
 def rate(events, seconds):
     per_second = events / seconds
+    if per_second >= 1e8:
+        return f"{per_second / 1e6:,.0f}M/s"
     return f"{per_second / 1e6:.3g}M/s" if per_second >= 1e5 else f"{per_second:,.0f}/s"
 
 
 def versus(path, events, ours, peer, theirs, target=None):
     """A row for our time against a peer's; `target` is the ratio to reach."""
     ratio = theirs / ours
-    shown = f"{ratio:,.1f}" if ratio >= 1 else f"{ratio:.2g}"
+    shown = f"{int(10 * ratio) / 10:,}" if ratio >= 1 else f"{ratio:.2g}"  # no miss rounds up
     measured = f"**{shown}x** {peer} ({rate(events, ours)} to {rate(events, theirs)})"
     if target is None:
         return Row(path, measured)
