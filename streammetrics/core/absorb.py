@@ -361,4 +361,7 @@ def take_back(state: State, label: int, score: float, weight: float) -> bool:
     if state[at.TN + cell] <= rounding:
         for field in (at.TN + cell, at.CONFUSION_SQUARES + cell):
             state[field] = state[field + at.SUM_COUNT] = 0.0
+    if not ints[at.NEGATIVE_COUNT] + ints[at.POSITIVE_COUNT]:  # any sum left is rounding error
+        for field in range(at.SUMS, at.SUMS + 2 * at.SUM_COUNT):
+            state[field] = 0.0
     return True
