@@ -99,9 +99,21 @@ def batches():
     yield versus(path, EVENTS, seconds["ours"], "polars-ds", seconds["polars-ds"], 5)
 
 
+def river_cells(events):
+    """river's three metrics for each key in each five minutes."""
+    from river import metrics
+
+    cells = defaultdict(lambda: (metrics.ConfusionMatrix(), metrics.LogLoss(), metrics.ROCAUC()))
+    for label, score, key, time in events:
+        confusion, loss, auc = cells[time // 300, key]
+        confusion.update(label, score >= 0.5)
+        loss.update(label, score)
+        auc.update(label, score)
+    return cells
+
+
 def single_events(size=300_000):
     """An hour in windows of five minutes, by 100 keys."""
-    from river import metrics
 
     rng = np.random.default_rng(1)
     y, p = clicks(rng, size)
@@ -116,18 +128,7 @@ def single_events(size=300_000):
         assert state.count == size
         return state
 
-    def river():
-        cells = defaultdict(
-            lambda: (metrics.ConfusionMatrix(), metrics.LogLoss(), metrics.ROCAUC())
-        )
-        for label, score, key, time in events:
-            confusion, loss, auc = cells[time // 300, key]
-            confusion.update(label, score >= 0.5)
-            loss.update(label, score)
-            auc.update(label, score)
-        return cells
-
-    seconds, results = race({"ours": ours, "river": river}, rounds=3)
+    seconds, results = race({"ours": ours, "river": lambda: river_cells(events)}, rounds=3)
     for start, window in results["ours"].windows():
         for key, cell in window.items():
             confusion, loss, _ = results["river"][start.timestamp() // 300, key]

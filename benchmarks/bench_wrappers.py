@@ -10,7 +10,6 @@ growth in the cost of an event, from one million to ten.
 
 import io
 import math
-from collections import defaultdict
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,9 +17,9 @@ import duckdb
 import numpy as np
 import polars as pl
 import pyarrow as pa
-from river import metrics
 
 import streammetrics as sm
+from benchmarks.bench_slices import river_cells
 
 from .bench_join import DictJoin
 from .bench_slices import START, clicks, skewed
@@ -217,16 +216,7 @@ def short(frame):
         for part in frame["y", "p", "small", "time"].iter_slices(32)
     ]
 
-    def river():
-        cells = defaultdict(
-            lambda: (metrics.ConfusionMatrix(), metrics.LogLoss(), metrics.ROCAUC())
-        )
-        for y, p, key, time in rows:
-            confusion, loss, auc = cells[time // 300, key]
-            confusion.update(y, p >= 0.5)
-            loss.update(y, p)
-            auc.update(y, p)
-        return cells
+    river = partial(river_cells, rows)
 
     def in_batches(new, *names):
         state = new()

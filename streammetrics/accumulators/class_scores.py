@@ -193,10 +193,8 @@ class ClassScores(Decisions):
         """The scores class by class, then the verdicts of `judge`."""
         order, events = self._classes.order(), len(rows)
         by_class = (np.empty if len(codes) == len(order) else np.zeros)((len(order), events))
-        verdicts, spans = (
-            np.empty((4, events)),
-            [(part.start, part.stop) for part in parts_of(rows)],
-        )
+        verdicts = np.empty((4, events))
+        spans = [(part.start, part.stop) for part in parts_of(rows)]
         in_parallel(lambda span: judge(rows, codes, actual, order, span, by_class, verdicts), spans)
         top, highest, own, ranks = verdicts
         return by_class, top.astype(np.int64), highest, own, ranks.astype(np.int64)

@@ -139,7 +139,7 @@ def _measure(state: State, raw_scores: Floats, scores: Floats, keys: Ints) -> No
 
 
 @step()
-def keys_of(state: State, raw_scores: Floats) -> Ints:
+def score_keys(state: State, raw_scores: Floats) -> Ints:
     keys = np.empty(len(raw_scores), np.int64)
     _measure(state, raw_scores, np.empty(len(keys)), keys)
     return keys

@@ -8,13 +8,15 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
 from ..formulas.jit import kernel
 from .columns import as_number, as_numbers
 from .errors import InputError, StreamMetricsError
 
 MOST_WEIGHT = 1e100  # products of weights must not overflow
-MOST_TOTAL_WEIGHT = 1e150  # more than any number of events can weigh
+# Bounds on a saved state. Scaling may take an event's weight well past MOST_WEIGHT.
+MOST_COUNT, MOST_MEAN_WEIGHT = 1 << 61, 1e150 / 2**62
 MOST_TRIALS = 2**53  # the last whole number that float64 counts to
 
 
@@ -89,6 +91,12 @@ def screen(
         sound &= (label == positive) | (label == negative)
         sound &= (low <= scores[i]) & (scores[i] <= high)
     return sound
+
+
+@register_jitable
+def is_rounding_error(error: Any, total: Any) -> Any:
+    """Whether a saved sum of this size could carry this error."""
+    return abs(error) - 1e-300 <= 1e-12 * total
 
 
 def outside(values: np.ndarray, low: float, high: float) -> np.ndarray:

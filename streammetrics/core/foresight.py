@@ -9,7 +9,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from ..formulas.bins import Floats
 from ..formulas.jit import kernel, step
 from . import layout as at
-from .absorb import keys_of
+from .absorb import score_keys
 from .histogram import fitting_shift, rebuilt
 from .layout import State
 
@@ -21,7 +21,7 @@ def _least_shift(state: State, scores: Floats) -> tuple[int, int]:
     The scores are marked in a bitmap 8 times finer than the histogram, and its set bits stand in
     for the sorted rows from which `fitted` would find the shift.
     """
-    keys, max_bins = keys_of(state, scores), state.view(np.int64)[at.MAX_BINS]
+    keys, max_bins = score_keys(state, scores), state.view(np.int64)[at.MAX_BINS]
     low = high = keys[0]
     for i in range(len(keys)):
         low, high = min(low, keys[i]), max(high, keys[i])

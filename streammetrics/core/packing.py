@@ -7,7 +7,7 @@ from numba import int64, uint64
 
 from ..formulas.jit import bits_of, borrowed, float_from, kernel, step
 from . import layout as at
-from .checks import MOST_TOTAL_WEIGHT
+from .checks import MOST_COUNT, MOST_MEAN_WEIGHT, is_rounding_error
 from .histogram import blank_like, claim_row, fitted, is_occupied, views
 from .keys import HALF, MAGNITUDE
 from .layout import State
@@ -128,7 +128,7 @@ def unpack(template: State, data: np.ndarray) -> tuple[State, bool]:
     sound = True
     for field in range(at.NEGATIVE_COUNT, at.SKIPPED + 1):
         ints[field], position = _get_varint(data, position)
-        sound &= 0 <= ints[field] < 1 << 61
+        sound &= 0 <= ints[field] < MOST_COUNT
     for field in range(at.SUMS, at.SUMS + 2 * at.SUM_COUNT):
         flipped, position = _get_varint(data, position)
         ints[field] = _reversed_bytes(flipped)
@@ -170,10 +170,12 @@ def _adds_up(state: State) -> bool:
     """Whether events could have left these sums. Each bound also holds for a sum of states."""
     ints, order, _ = views(state)
     count = float(ints[at.NEGATIVE_COUNT] + ints[at.POSITIVE_COUNT])
-    most, in_cells, in_bins, sound = count * (MOST_TOTAL_WEIGHT / 2.0**62), 0.0, 0.0, True
+    most, in_cells, in_bins, sound = count * MOST_MEAN_WEIGHT, 0.0, 0.0, True
     for field in range(at.SUMS, at.SUMS + at.SUM_COUNT):
-        size, error = abs(state[field]), abs(state[field + at.SUM_COUNT])
-        sound &= field == at.LOSS or error - 1e-300 <= 1e-12 * size <= most * most
+        size, error = abs(state[field]), state[field + at.SUM_COUNT]
+        sound &= field == at.LOSS or (
+            is_rounding_error(error, size) and 1e-12 * size <= most * most
+        )
     for field in range(at.TN, at.TP + 1):
         sound &= state[field] >= 0.0
         in_cells += state[field]

@@ -24,8 +24,11 @@ def thread_count() -> int:
 def parts_for(events: int) -> list[slice]:
     if events < 2 * EVENTS_PER_THREAD:
         return [slice(0, events)]
-    parts = min(thread_count(), events // EVENTS_PER_THREAD)
-    return [slice(*ends) for ends in pairwise(events * part // parts for part in range(parts + 1))]
+    return even_parts(events, min(thread_count(), events // EVENTS_PER_THREAD))
+
+
+def even_parts(size: int, parts: int) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(size * part // parts for part in range(parts + 1))]
 
 
 def in_parallel(work: Callable[[Part], Result], parts: Sequence[Part]) -> list[Result]:

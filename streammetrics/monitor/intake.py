@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from ..core.columns import as_column
 from ..core.errors import InputError, StreamMetricsError
 from ..core.layout import Ints
-from ..core.threads import in_parallel, thread_count
+from ..core.threads import even_parts, in_parallel, thread_count
 from ..io import names, values
 from ..io.dates import EPOCH
 from ..io.events import BodyError, EventParser, Events
@@ -96,8 +96,7 @@ class Intake:
         """Their clients are all waiting, so the cores are free. The first events go in order."""
         worth = sum(map(len, bodies)) // _BYTES_PER_THREAD if self.fields else 1
         count = max(1, min(worth, len(bodies), thread_count()))
-        ends = [len(bodies) * part // count for part in range(count + 1)]
-        parts = [bodies[start:end] for start, end in pairwise(ends)]
+        parts = [bodies[part] for part in even_parts(len(bodies), count)]
         return [*chain(*in_parallel(lambda part: [*map(self._parse_body, part)], parts))]
 
     def _parse_body(self, body: bytes) -> Parsed | BodyError:
