@@ -8,9 +8,8 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
-from ..formulas.jit import kernel
+from ..formulas.jit import jitable, kernel
 from .columns import as_number, as_numbers
 from .errors import InputError, StreamMetricsError
 
@@ -93,7 +92,7 @@ def screen(
     return sound
 
 
-@register_jitable
+@jitable()
 def is_rounding_error(error: Any, total: Any) -> Any:
     """Whether a saved sum of this size could carry this error."""
     return abs(error) - 1e-300 <= 1e-12 * total

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
+
+from .kernel_cache import KernelCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -20,8 +24,8 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
     def compiled(function: Callable[..., Any]) -> Any:
         dispatcher = numba.njit(**options)(function)
-        with contextlib.suppress(RuntimeError):  # no writable folder: compile in each process
-            dispatcher.enable_caching()
+        with contextlib.suppress(RuntimeError, OSError):  # no usable folder: compile each time
+            dispatcher._cache = KernelCache(dispatcher)
         return dispatcher
 
     return compiled
@@ -30,6 +34,16 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 def step(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """A part of a kernel. Python cannot call it, which spares compiling a wrapper."""
     return kernel(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
+
+
+def jitable(**options: Any) -> Callable[[Function], Function]:
+    """A plain Python function that kernels can call too."""
+
+    def registered(function: Any) -> Any:
+        function.jit_options = options  # for the cache's stamp, which cannot see Numba's copy
+        return register_jitable(**options)(function) if options else register_jitable(function)
+
+    return registered
 
 
 def _bitcast(source: Any, target: Any) -> Any:

@@ -10,9 +10,8 @@ import math
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
-from .jit import bits_of, float_from, step
+from .jit import bits_of, float_from, jitable, step
 
 EPSILON = float(np.finfo(np.float64).eps)
 LN2 = math.log(2)
@@ -85,7 +84,7 @@ def probability_and_loss_of_logit(logit: float, positive: bool) -> tuple[float, 
     )
 
 
-@register_jitable(error_model="numpy", fastmath=False)
+@jitable(error_model="numpy", fastmath=False)
 def correct_downsampling(probability: Any, negative_sampling_rate: float) -> Any:
     """The true probability behind a score of a model that trained on a share of the negatives.
 

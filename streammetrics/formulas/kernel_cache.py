@@ -1,0 +1,159 @@
+"""The disk cache of compiled kernels.
+
+Numba's own cache stamps a kernel by its file alone, although the machine code also holds callees
+and constants from other files. It also writes its index before the code, so a failed write leaves
+a fresh index that points at stale code. Here each signature has one file, replaced atomically,
+whose checksum covers both the code and everything that it was compiled from.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import pickle
+import sys
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.dispatcher import Dispatcher
+from numba.core.serialize import dumps
+from numba.extending import _Intrinsic
+
+# Code from these packages is identified by its name and their versions.
+LIBRARIES = frozenset({"llvmlite", "numba", "numpy", *sys.stdlib_module_names})
+VERSIONS = (sys.version, llvmlite.__version__, numba.__version__, np.__version__)
+CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+class KernelCache(FunctionCache):
+    """Numba still chooses the folder and serializes the code. Any failure is a cache miss."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        super().__init__(dispatcher.py_func)
+        self._options = dispatcher.targetoptions
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        try:
+            content = self._path(signature, context.codegen()).read_bytes()
+        except OSError:
+            return None
+        checksum, payload = content[:CHECKSUM_BYTES], content[CHECKSUM_BYTES:]
+        if checksum != self._checksum(signature, payload):  # stale or damaged
+            return None
+        try:
+            saved_signature, code = pickle.loads(payload)
+        except Exception:  # such as a class that has moved to another module
+            return None
+        return self._impl.rebuild(context, code) if saved_signature == signature else None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if not self._impl.check_cachable(result):
+            return
+        payload = dumps((signature, self._impl.reduce(result)))
+        path = self._path(signature, result.codegen)
+        temporary = path.with_suffix(f".{uuid.uuid4().hex[:16]}")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            temporary.write_bytes(self._checksum(signature, payload) + payload)
+            os.replace(temporary, path)
+        except OSError:  # a full or read-only disk: the next process compiles again
+            with contextlib.suppress(OSError):
+                temporary.unlink()
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        variant = hashlib.sha256(repr((signature, codegen.magic_tuple())).encode()).hexdigest()
+        return Path(self.cache_path, f"{self._impl.filename_base}.{variant[:16]}.nbc")
+
+    def _checksum(self, signature: Any, payload: bytes) -> bytes:
+        return hashlib.sha256(stamp(self._py_func, self._options, signature) + payload).digest()
+
+
+def stamp(*values: Any) -> bytes:
+    """A hash of these values, and of all the code and constants that they refer to.
+
+    It reads the loaded objects and not their files, which may have changed since the import.
+    """
+    words = list(VERSIONS)
+    _describe(values, words, {})
+    return hashlib.sha256("\0".join(words).encode()).digest()
+
+
+def _describe(value: Any, words: list[str], seen: dict[Any, int]) -> None:
+    """Append words that identify the value, and are the same in every process."""
+    if value is None or isinstance(value, (int, float, str, bytes)):
+        words.append(repr(value))
+    elif isinstance(value, FunctionType) and not _is_library(value.__module__):
+        if value in seen:
+            words.append(f"function {seen[value]}")
+        else:
+            seen[value] = len(seen)
+            _describe(list(_function_parts(value)), words, seen)
+    elif isinstance(value, (tuple, list)):
+        words.append(f"{len(value)} of {getattr(value, '_fields', None)}")
+        for item in value:
+            _describe(item, words, seen)
+    else:
+        words.append(type(value).__name__)
+        _describe(_parts(value), words, seen)
+
+
+def _parts(value: Any) -> Any:
+    """What matters to the compiler about an object, as simpler values."""
+    if isinstance(value, Dispatcher):
+        return value.py_func, value.targetoptions
+    if isinstance(value, CodeType):
+        names = repr((value.co_names, value.co_varnames, value.co_freevars, value.co_argcount))
+        return value.co_code.hex(), value.co_exceptiontable, names, value.co_consts
+    if isinstance(value, _Intrinsic):
+        return value._defn, value._ctor_kwargs
+    if isinstance(value, ModuleType):
+        return value.__name__
+    if isinstance(value, dict):
+        return list(value.items())
+    if isinstance(value, (set, frozenset)):
+        return sorted(value, key=repr)
+    if isinstance(value, np.ndarray):
+        return str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()
+    if isinstance(value, numba.types.BaseTuple):  # its name omits a named tuple's fields
+        return value.name, getattr(value, "fields", None), value.types
+    if isinstance(value, (type, FunctionType)):
+        members = [repr(item) for item in getattr(value, "__members__", {}).values()]  # an enum
+        fields = getattr(value, "_fields", None), getattr(value, "_field_defaults", None)
+        return value.__module__, value.__qualname__, members, fields
+    return repr(value)  # if this holds an address, the kernel is compiled again, which is safe
+
+
+def _function_parts(function: FunctionType) -> Iterator[Any]:
+    yield function.__code__
+    yield function.__defaults__
+    yield function.__dict__.get("jit_options")
+    names = dict.fromkeys(_names(function.__code__))
+    values = [cell.cell_contents for cell in function.__closure__ or ()]
+    values += [function.__globals__[name] for name in names if name in function.__globals__]
+    searched = set()
+    for value in values:  # the list grows on the way
+        yield value
+        if isinstance(value, ModuleType) and not (value in searched or _is_library(value.__name__)):
+            # `layout.COUNT` leaves two separate names in the code, so try each on the module.
+            searched.add(value)
+            values += [vars(value)[name] for name in names if name in vars(value)]
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _is_library(module: str | None) -> bool:
+    return (module or "").partition(".")[0] in LIBRARIES
