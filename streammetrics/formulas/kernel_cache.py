@@ -9,6 +9,7 @@ whose checksum covers both the code and everything that it was compiled from.
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import pickle
@@ -58,6 +59,7 @@ class KernelCache(FunctionCache):
     def save_overload(self, signature: Any, result: Any) -> None:
         if not self._impl.check_cachable(result):
             return
+        _summarize_function.cache_clear()  # a constant may have been patched since it was read
         payload = dumps((signature, self._impl.reduce(result)))
         path = self._path(signature, result.codegen)
         temporary = path.with_suffix(f".{uuid.uuid4().hex[:16]}")
@@ -82,28 +84,40 @@ def stamp(*values: Any) -> bytes:
 
     It reads the loaded objects and not their files, which may have changed since the import.
     """
-    words = list(VERSIONS)
-    _describe(values, words, {})
-    return hashlib.sha256("\0".join(words).encode()).digest()
+    digest, functions = _summarize((VERSIONS, values))
+    digests, queue, seen = [digest], list(functions), dict[FunctionType, int]()
+    for function in queue:  # the queue grows on the way
+        if function not in seen:
+            seen[function] = len(seen)
+            digest, callees = _summarize_function(function)
+            digests.append(digest)
+            queue += callees
+    calls = repr([seen[function] for function in queue])  # which function each callee is
+    return hashlib.sha256(b"".join(digests) + calls.encode()).digest()
 
 
-def _describe(value: Any, words: list[str], seen: dict[Any, int]) -> None:
-    """Append words that identify the value, and are the same in every process."""
-    if value is None or isinstance(value, (int, float, str, bytes)):
-        words.append(repr(value))
-    elif isinstance(value, FunctionType) and not _is_library(value.__module__):
-        if value in seen:
-            words.append(f"function {seen[value]}")
+@functools.cache  # kernels share most of their steps
+def _summarize_function(function: FunctionType) -> tuple[bytes, list[FunctionType]]:
+    return _summarize(list(_function_parts(function)))
+
+
+def _summarize(value: Any) -> tuple[bytes, list[FunctionType]]:
+    """A hash that is the same in every process, and the functions that it leaves to be hashed."""
+    words, functions, stack = [], [], [value]
+    while stack:
+        value = stack.pop()
+        if value is None or isinstance(value, (int, float, str, bytes)):
+            words.append(repr(value))
+        elif isinstance(value, (tuple, list)):
+            words.append(f"{len(value)} of {getattr(value, '_fields', None)}")
+            stack += value
+        elif isinstance(value, FunctionType) and not _is_library(value.__module__):
+            words.append("callee")
+            functions.append(value)
         else:
-            seen[value] = len(seen)
-            _describe(list(_function_parts(value)), words, seen)
-    elif isinstance(value, (tuple, list)):
-        words.append(f"{len(value)} of {getattr(value, '_fields', None)}")
-        for item in value:
-            _describe(item, words, seen)
-    else:
-        words.append(type(value).__name__)
-        _describe(_parts(value), words, seen)
+            words.append(type(value).__name__)
+            stack.append(_parts(value))
+    return hashlib.sha256("\0".join(words).encode()).digest(), functions
 
 
 def _parts(value: Any) -> Any:
