@@ -23,8 +23,8 @@ from datasketches import kll_floats_sketch
 import streammetrics as sm
 from benchmarks.harness import Row, race, versus
 from streammetrics.integrations.shards import merged
-from streammetrics.io import link
 from streammetrics.io.generated import click_feed
+from streammetrics.io.sending import link
 from streammetrics.monitor.config import Config, Model
 from streammetrics.monitor.engine import Monitor
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from .core.errors import StateError as StateError
     from .core.errors import StreamMetricsError as StreamMetricsError
     from .formulas.pointwise import correct_downsampling as correct_downsampling
-    from .io.client import Reporter as Reporter
+    from .io.sending.reporter import Reporter as Reporter
     from .streams.decayed import Decayed as Decayed
     from .streams.grouped_auc import GroupedAUC as GroupedAUC
     from .streams.join import LabelJoin as LabelJoin
@@ -56,7 +56,7 @@ _MODULES = {
     "MulticlassMetrics": "accumulators.multiclass",
     "MultilabelMetrics": "accumulators.multilabel",
     "Report": "accumulators.report",
-    "Reporter": "io.client",
+    "Reporter": "io.sending.reporter",
     "Rolling": "streams.rolling",
     "ScoreHistogram": "accumulators.histogram",
     "Sliced": "streams.sliced",

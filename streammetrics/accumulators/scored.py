@@ -12,7 +12,7 @@ import numpy as np
 
 from ..core import layout as at
 from ..core import running_auc
-from ..core.absorb import absorb, absorb_one, take_back
+from ..core.accumulate import absorb, absorb_one, take_back
 from ..core.accumulator import Accumulator
 from ..core.checks import (
     MOST_WEIGHT,

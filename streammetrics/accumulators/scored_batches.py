@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core import layout as at
-from ..core.absorb import SHORT, absorb_if_sound
+from ..core.accumulate import SHORT, absorb_if_sound
 from ..core.batch import Batch
 from ..core.checks import (
     as_weights,

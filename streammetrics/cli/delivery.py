@@ -28,7 +28,7 @@ class Delivery:
 
     def check(self, inputs: Sequence[str], states: Sequence[str] = ()) -> None:
         """Fail now rather than after a long run. Only a state may be saved over one of `states`."""
-        from streammetrics.io.output import check_destination
+        from streammetrics.io.files.output import check_destination
 
         if self._kind() in _NOT_WRITTEN:
             raise StreamMetricsError(
@@ -51,7 +51,7 @@ class Delivery:
 
     def send(self, state: Any, report: Any) -> None:
         """Save the state, and give the report."""
-        from streammetrics.io.output import write_atomically, writing
+        from streammetrics.io.files.output import write_atomically, writing
         from streammetrics.render.text import printable
 
         if self.save and (pending := report.details.get("join", {}).get("pending")):

@@ -77,7 +77,7 @@ def evaluate(
 ) -> "Evaluation":
     """Check all that can be checked, and then read."""
     from streammetrics.io.evaluate import evaluate_files
-    from streammetrics.io.files import STANDARD_INPUT, expand
+    from streammetrics.io.files.opening import STANDARD_INPUT, expand
 
     if not files and (sys.stdin is None or sys.stdin.isatty()):
         raise typer.BadParameter("Name a file, or pipe one in. No file? Try: streammetrics demo")

@@ -26,7 +26,7 @@ def merge(
 ) -> None:
     """Add up saved states, and report as if their events had been read in one run."""
     from streammetrics.io.evaluate import merge_files
-    from streammetrics.io.files import expand
+    from streammetrics.io.files.opening import expand
 
     paths = expand(states)
     # A total that a glob swept up would count its events twice when the command is run again.

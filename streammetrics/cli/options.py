@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 if TYPE_CHECKING:
-    from streammetrics.io.formats.table import ReadOptions
+    from streammetrics.io.files.table import ReadOptions
     from streammetrics.io.job import Job
 
 
@@ -186,7 +186,7 @@ class Files:
     sheet: Annotated[str | None, option(_FILES, "NAME", "The sheet of a workbook.")] = None
 
     def read_options(self) -> "ReadOptions":
-        from streammetrics.io.formats.table import ReadOptions
+        from streammetrics.io.files.table import ReadOptions
 
         separator = "\t" if self.separator in ("\\t", "tab") else self.separator
         return dataclasses.replace(ReadOptions(**vars(self)), separator=separator)

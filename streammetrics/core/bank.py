@@ -8,7 +8,7 @@ import numpy as np
 
 from ..formulas.bins import Floats
 from . import layout as at
-from .absorb import absorb, take_back
+from .accumulate import absorb, take_back
 from .histogram import fitted, merged, scaled
 from .layout import State
 from .packing import packed, unpacked

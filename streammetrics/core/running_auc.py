@@ -16,7 +16,7 @@ from ..formulas.bins import Floats
 from ..formulas.jit import borrowed, kernel, stack, step
 from ..formulas.ranking import add_unrounded, pairs_inside
 from . import layout as at
-from .absorb import _measure
+from .accumulate import _measure
 from .histogram import find_slot, place_of, views
 from .layout import State
 

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from . import layout as at
-from .absorb import SHORT, absorb, absorb_through
+from .accumulate import SHORT, absorb, absorb_through
 from .errors import StreamMetricsError
-from .foresight import prepared
-from .front import MOST_EVENTS, NO_FRONT, SHIFT, drained, new_front
 from .histogram import fitted, merged
 from .layout import State
+from .shift_estimate import prepared
 from .threads import EVENTS_PER_THREAD, in_parallel, parts_for
+from .write_cache import MOST_EVENTS, NO_FRONT, SHIFT, drained, new_front
 
 MOST_BINS = 1 << 24
 CHUNK = 1 << 16  # events converted to float64 at a time: they stay in cache, and memory stays flat

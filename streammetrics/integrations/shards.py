@@ -12,9 +12,9 @@ import pyarrow as pa
 import streammetrics as sm
 from streammetrics.core.errors import InputError, StreamMetricsError
 from streammetrics.core.threads import EVENTS_PER_THREAD
+from streammetrics.io.columns.names import column_title
 from streammetrics.io.job import Job
-from streammetrics.io.mergeable import mergeable_job
-from streammetrics.io.names import column_title
+from streammetrics.io.job.mergeable import mergeable_job
 from streammetrics.streams.stored import layers
 
 FAN_IN = 32  # states that one task of a tree merges

@@ -8,10 +8,10 @@ from typing import Any
 
 import streammetrics
 from streammetrics.core.codec import MAGIC
-from streammetrics.io.files import PARQUET, open_binary
-from streammetrics.io.formats.table import FileError, ReadOptions
+from streammetrics.io.files.opening import PARQUET, open_binary
+from streammetrics.io.files.reading import Progress, Reading, listed
+from streammetrics.io.files.table import FileError, ReadOptions
 from streammetrics.io.job import Job
-from streammetrics.io.reading import Progress, Reading, listed
 
 _AT_THRESHOLD = ("precision", "recall")
 
@@ -100,7 +100,7 @@ def _saved_states(file: Any) -> Iterator[bytes]:
     if not file.peek(len(PARQUET)).startswith(PARQUET):
         yield _state_bytes(file)
         return
-    from streammetrics.io.formats.parquet import binary_cells
+    from streammetrics.io.files.parquet import binary_cells
 
     yield from binary_cells(file, "state_bytes")
 

@@ -13,12 +13,12 @@ import numpy as np
 import streammetrics as sm
 from streammetrics.core.columns import as_column, factorize
 from streammetrics.core.errors import InputError, StreamMetricsError
-from streammetrics.io import names, values
-from streammetrics.io.classes import parse_class
+from streammetrics.io.columns import names, values
+from streammetrics.io.columns.classes import parse_class
 from streammetrics.io.evaluate import Evaluation, named_files
-from streammetrics.io.formats.table import FileError, ReadOptions
+from streammetrics.io.files.reading import Progress, Reading, listed
+from streammetrics.io.files.table import FileError, ReadOptions
 from streammetrics.io.job import Cleaned, Job
-from streammetrics.io.reading import Progress, Reading, listed
 from streammetrics.streams.join import LabelJoin
 from streammetrics.streams.times import EARLIEST, as_datetime, instant
 

@@ -6,8 +6,8 @@ import time
 
 from ..core.layout import Ints
 from ..io.sources import Status
-from ..streams.clock import NEVER, EventClock
 from ..streams.times import as_datetime
+from ..streams.watermark import NEVER, EventClock
 
 POSTS, SENDERS = "http", "senders"  # the partitions of posted events, and of posted states
 

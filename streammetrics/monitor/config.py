@@ -15,7 +15,7 @@ import msgspec
 
 from ..core.errors import StreamMetricsError
 from ..io.job import Job
-from ..io.resolution import MAX_SLICES, SLICE_BINS, WINDOW_BINS
+from ..io.sending.resolution import MAX_SLICES, SLICE_BINS, WINDOW_BINS
 
 Length = str | float  # "5m", or seconds
 

@@ -9,7 +9,7 @@ from ..accumulators.confusion import ConfusionMatrix
 from ..accumulators.scored import ScoredEvents
 from ..core.batch import Batch
 from ..core.errors import MergeError
-from ..io.resolution import LIFETIME_BINS
+from ..io.sending.resolution import LIFETIME_BINS
 from ..streams.sliced import Sliced
 from ..streams.times import spelt
 from ..streams.windowed import Windowed

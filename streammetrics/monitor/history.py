@@ -10,9 +10,9 @@ from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from ..streams.clock import FOREVER, NEVER
 from ..streams.sliced import Sliced
 from ..streams.times import duration
+from ..streams.watermark import FOREVER, NEVER
 from ..streams.wrapper import innermost
 from .config import Model
 from .states import read_state, summed

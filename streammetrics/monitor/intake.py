@@ -17,8 +17,8 @@ from ..core.columns import as_column
 from ..core.errors import InputError, StreamMetricsError
 from ..core.layout import Ints
 from ..core.threads import even_parts, in_parallel, thread_count
-from ..io import names, values
-from ..io.dates import EPOCH
+from ..io.columns import names, values
+from ..io.columns.dates import EPOCH
 from ..io.events import BodyError, EventParser, Events
 from ..io.job import Cleaned, Job, Role
 from ..streams.times import LATEST, MISSING, instant

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from ..accumulators.report import jsonable
-from ..io.names import plain
-from ..streams.clock import NEVER
+from ..io.columns.names import plain
 from ..streams.times import duration, spelt
+from ..streams.watermark import NEVER
 from ..streams.wrapper import innermost
 from . import store
 from .config import Model

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..core import codec
 from ..core.layout import Ints
-from ..streams.clock import NEVER
 from ..streams.join_ids import Prints
 from ..streams.join_rules import NO_LABEL, PENDING, RELEASED, UNOBSERVABLE, Marks
 from ..streams.stored import Columns, packed, unpacked
+from ..streams.watermark import NEVER
 from .ledger import Ledger
 from .store import Database, numbers, one
 

@@ -14,11 +14,11 @@ import streammetrics as sm
 
 from ..alerts import Alert, Alerts
 from ..io.events import BodyError
-from ..streams.clock import NEVER, WITNESSES, default_leap
 from ..streams.join import MOST_PENDING, LabelJoin
 from ..streams.join_rules import MOST_LEAP
 from ..streams.timed import MOST_PANES_AHEAD
 from ..streams.times import EARLIEST, as_datetime, duration
+from ..streams.watermark import NEVER, WITNESSES, default_leap
 from . import notices, repeats, store
 from .clocks import POSTS, SENDERS, FeedClock
 from .config import Model

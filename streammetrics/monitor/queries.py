@@ -12,9 +12,9 @@ import msgspec
 
 from ..accumulators.report import Report, jsonable
 from ..core.errors import StreamMetricsError
-from ..streams.clock import FOREVER
 from ..streams.slice_keys import key_name
 from ..streams.times import EARLIEST, LATEST, duration, instant, spelt
+from ..streams.watermark import FOREVER
 from .clocks import shown
 from .config import Config, Model
 from .errors import UnknownNameError

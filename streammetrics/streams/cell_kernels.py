@@ -12,11 +12,11 @@ from numba import int64
 from numba.typed import List
 
 from ..core import layout as at
-from ..core.absorb import absorb
-from ..core.foresight import prepared
+from ..core.accumulate import absorb
 from ..core.histogram import fitted, laid_out, merged, scaled, words_for
 from ..core.layout import Ints, State
 from ..core.packing import pack, unpack
+from ..core.shift_estimate import prepared
 from ..formulas.bins import Floats
 from ..formulas.jit import borrowed, kernel, step
 

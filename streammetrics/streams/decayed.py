@@ -12,11 +12,11 @@ from ..core.batch import Batch
 from ..core.checks import as_weight
 from ..core.columns import check_lengths
 from ..core.errors import StreamMetricsError
-from .clock import saved_time
 from .grouping import runs
 from .recent import Recent
 from .stored import all_settings, event_times
 from .times import MISSING, as_datetime, duration, instant, spelt
+from .watermark import saved_time
 from .wrapper import ABSENT, check_part, checked_counts, retuned, with_times
 
 # An event is stored with the weight that it will have at the end of its pane of time. So nothing

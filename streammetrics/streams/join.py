@@ -16,7 +16,6 @@ from ..core.checks import first
 from ..core.columns import as_numbers, check_lengths, scalar
 from ..core.errors import InputError, StreamMetricsError
 from . import join_rules as rules
-from .clock import FOREVER, NEVER
 from .join_ids import fingerprints, is_plain_id
 from .join_report import join_report
 from .join_rules import Ledger
@@ -25,6 +24,7 @@ from .join_steps import JoinSteps
 from .join_store import JoinStore, MemoryStore
 from .stored import as_given, event_times, objects, one_row
 from .times import SECOND, as_datetime, duration, instant, spelt
+from .watermark import FOREVER, NEVER
 
 MOST_PENDING = 2**29
 MOST_SINGLES = 4096

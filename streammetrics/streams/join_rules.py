@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from ..core.codec import saved_count
 from ..core.layout import Ints
 from ..formulas.jit import bits_of, kernel
-from .clock import FOREVER, NEVER, WITNESSES, EventClock, saved_clock, saved_time
 from .times import SECOND
+from .watermark import FOREVER, NEVER, WITNESSES, EventClock, saved_clock, saved_time
 
 PENDING, RELEASED, UNOBSERVABLE = 1, 2, 3
 NO_LABEL, ONLY_LATE = -1, -2

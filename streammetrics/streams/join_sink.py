@@ -12,7 +12,6 @@ from ..core.checks import first
 from ..core.columns import factorize
 from ..core.errors import InputError, StreamMetricsError
 from ..core.layout import Ints
-from .clock import NEVER
 from .slice_keys import PLAIN_KEYS, is_one_value
 from .stored import (
     Columns,
@@ -24,6 +23,7 @@ from .stored import (
     parameters,
     takes_time,
 )
+from .watermark import NEVER
 
 MOST_LABELS = 100_000  # distinct values
 

@@ -9,11 +9,11 @@ import numpy as np
 from ..core.errors import StreamMetricsError
 from ..core.layout import Ints
 from . import join_rules as rules
-from .clock import FOREVER, NEVER, WITNESSES
 from .join_sink import Outlet, label_column
 from .join_store import JoinStore, MemoryStore
 from .stored import Columns
 from .times import EARLIEST
+from .watermark import FOREVER, NEVER, WITNESSES
 
 
 class JoinFullError(StreamMetricsError):

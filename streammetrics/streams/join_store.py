@@ -10,11 +10,11 @@ import numpy as np
 from ..core.columns import check_lengths
 from ..core.layout import Ints
 from ..formulas.jit import kernel
-from .clock import NEVER
 from .join_ids import Prints, enter_rows, find_rows
 from .join_rules import NO_LABEL, PENDING, RELEASED, UNOBSERVABLE, Marks
 from .stored import Columns, packed, unpacked
 from .times import EARLIEST, LATEST
+from .watermark import NEVER
 
 GONE = 0
 BLOCK = 4096  # rows that share one note of their earliest time

@@ -16,10 +16,10 @@ from ..core.codec import saved_count
 from ..core.columns import check_lengths
 from ..core.errors import StreamMetricsError
 from ..core.layout import Ints
-from .clock import FOREVER, NEVER, WITNESSES, EventClock, default_leap, saved_clock, saved_time
 from .grouping import add_runs, runs
 from .stored import event_times
 from .times import LATEST, MISSING, MOST_SECONDS, duration, instant, spelt
+from .watermark import FOREVER, NEVER, WITNESSES, EventClock, default_leap, saved_clock, saved_time
 from .wrapper import ABSENT, FIELDS, TIME, Wrapper, check_part, with_times
 
 MOST_PANES = 1_000_000

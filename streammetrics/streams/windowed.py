@@ -9,10 +9,10 @@ from typing import Any
 from ..accumulators.report import Report
 from ..core.errors import StreamMetricsError
 from . import tables
-from .clock import FOREVER, MOST_LEAP, NEVER
 from .panes import joined, slide, window_starts
 from .timed import TimedEvents
 from .times import as_datetime, duration, instant
+from .watermark import FOREVER, MOST_LEAP, NEVER
 from .wrapper import FIELDS, TIME
 
 BUSY_FEED = 100  # after this many events, a lone one far ahead is wild rather than the newest

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from streammetrics.io.formats import blocks
+from streammetrics.io.files import blocks
 
 JOIN = ("report", "shown.csv", "--labels", "clicks.csv")
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 import streammetrics as sm
-from streammetrics.io.dates import readings
+from streammetrics.io.columns.dates import readings
 
 
 @pytest.mark.parametrize(("hour", "pattern"), [(2014102113, "%Y%m%d%H"), (14102113, "%y%m%d%H")])

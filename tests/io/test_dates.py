@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from streammetrics.core.errors import InputError
-from streammetrics.io import dates
+from streammetrics.io.columns import dates
 from streammetrics.io.job import Job
 
 

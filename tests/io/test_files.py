@@ -16,9 +16,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from streammetrics.io.evaluate import evaluate_files
-from streammetrics.io.files import expand, open_table
-from streammetrics.io.formats import blocks, parquet
-from streammetrics.io.formats.table import FileError, ReadOptions
+from streammetrics.io.files import blocks, parquet
+from streammetrics.io.files.opening import expand, open_table
+from streammetrics.io.files.table import FileError, ReadOptions
 from streammetrics.io.job import Job
 
 EVENTS = [(0, 0.125), (1, 0.75), (0, 0.5), (1, 0.375), (1, 1.0), (0, 0.0)] * 5

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 import streammetrics as sm
 from streammetrics.core.errors import InputError
-from streammetrics.io import values
+from streammetrics.io.columns import values
+from streammetrics.io.columns.names import ColumnError
 from streammetrics.io.job import Job
-from streammetrics.io.names import ColumnError
 
 
 def parsed(*texts, decimal=None):

@@ -11,8 +11,8 @@ import streammetrics as sm
 from streammetrics.io.sources import Status
 from streammetrics.monitor import delta
 from streammetrics.monitor.clocks import POSTS, FeedClock, wall_time
-from streammetrics.streams.clock import NEVER
 from streammetrics.streams.times import SECOND, instant
+from streammetrics.streams.watermark import NEVER
 from tests.monitor.feeds import START, Clicks, model_health, monitor_of
 from tests.servers import wait_until
 

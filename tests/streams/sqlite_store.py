@@ -5,8 +5,8 @@ import sqlite3
 
 import numpy as np
 
-from streammetrics.streams.clock import NEVER
 from streammetrics.streams.join_rules import NO_LABEL, PENDING, RELEASED, Marks
+from streammetrics.streams.watermark import NEVER
 
 MARKS = "time, stage, label, label_time"
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from streammetrics.core.errors import StreamMetricsError, import_extra
 from streammetrics.integrations.shards import Plan, check_frame
-from streammetrics.io.job_states import settings_of
+from streammetrics.io.job.states import settings_of
 
 STATE = "state_bytes"
 

@@ -20,7 +20,7 @@ from streammetrics.integrations.spark.columns import (
     selected,
 )
 from streammetrics.integrations.spark.whole import Batches, state_column, states_in
-from streammetrics.io.names import ColumnError, find_column
+from streammetrics.io.columns.names import ColumnError, find_column
 
 _STATES_IN_BATCH = 1024
 

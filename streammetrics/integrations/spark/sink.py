@@ -11,9 +11,10 @@ from streammetrics.core.errors import StreamMetricsError
 from streammetrics.integrations.shards import Plan
 from streammetrics.integrations.spark.columns import header_of
 from streammetrics.integrations.spark.whole import run
-from streammetrics.io import keys, link, resolution
+from streammetrics.io.columns import keys
 from streammetrics.io.job import Cleaned, Columns, Job
-from streammetrics.io.mergeable import mergeable_job
+from streammetrics.io.job.mergeable import mergeable_job
+from streammetrics.io.sending import link, resolution
 from streammetrics.streams.times import SECOND, duration
 
 log = logging.getLogger("streammetrics")

@@ -12,7 +12,7 @@ import pyarrow as pa
 from streammetrics.core import errors
 from streammetrics.integrations.shards import FAN_IN, Plan, merged, merged_bytes
 from streammetrics.integrations.spark.columns import STATE, by_position, header_of, selected, sql
-from streammetrics.io.names import ColumnError
+from streammetrics.io.columns.names import ColumnError
 
 Batches = Iterator[pa.RecordBatch]
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import FiniteFloat
 
-from streammetrics.monitor.api.greeting import curl_command
+from streammetrics.monitor.api.banner import curl_command
 from streammetrics.monitor.api.selection import Json, Selection, TheMonitor
 from streammetrics.monitor.api.status import health_of
 from streammetrics.monitor.dashboard.view import Choice, usual_range, view

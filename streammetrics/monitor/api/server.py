@@ -17,7 +17,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.monitor.api.app import create_app
-from streammetrics.monitor.api.greeting import greeting
+from streammetrics.monitor.api.banner import greeting
 from streammetrics.monitor.api.guards import check_exposure
 from streammetrics.monitor.config import Config
 from streammetrics.monitor.engine import Monitor

@@ -16,8 +16,8 @@ import pandas as pd
 import pytest
 
 import streammetrics as sm
-from streammetrics.io import client, link
 from streammetrics.io.generated import click_feed
+from streammetrics.io.sending import link
 from streammetrics.monitor import health
 from streammetrics.monitor.api.bodies import MOST_BODY
 from streammetrics.monitor.config import Config
@@ -95,7 +95,8 @@ def alone(rows=slice(None)):
 
 
 def test_threads_and_coroutines_lose_nothing_while_states_are_being_sent(monitor, monkeypatch):
-    monkeypatch.setattr(client, "MOST_WAITING", 500)  # so that callers count, too
+    # So that callers count, too.
+    monkeypatch.setattr("streammetrics.io.sending.reporter.MOST_WAITING", 500)
 
     async def serve(rows):
         for y, p in zip(CLICK[rows::4].tolist(), PCTR[rows::4].tolist(), strict=True):

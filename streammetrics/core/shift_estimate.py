@@ -9,7 +9,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from ..formulas.bins import Floats
 from ..formulas.jit import kernel, step
 from . import layout as at
-from .absorb import score_keys
+from .accumulate import score_keys
 from .histogram import fitting_shift, rebuilt
 from .layout import State
 

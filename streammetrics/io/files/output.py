@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from streammetrics.io.formats.table import FileError
+from streammetrics.io.files.table import FileError
 
 
 def check_destination(path: Path, keep: Iterable[str | Path] = ()) -> None:

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from streammetrics.core.checks import first
 from streammetrics.core.columns import as_column, factorize
 from streammetrics.core.errors import InputError
-from streammetrics.io import values
+from streammetrics.io.columns import values
 from streammetrics.streams.times import MISSING, SECOND, instant, instants
 
 Times = NDArray[np.int64]  # microseconds since 1970, UTC

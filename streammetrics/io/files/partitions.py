@@ -10,9 +10,9 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from streammetrics.io.formats.table import Chunk, Table
-from streammetrics.io.names import has_column
-from streammetrics.io.values import text_array
+from streammetrics.io.columns.names import has_column
+from streammetrics.io.columns.values import text_array
+from streammetrics.io.files.table import Chunk, Table
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 

@@ -10,7 +10,7 @@ from typing import TextIO
 
 import numpy as np
 
-from streammetrics.io.formats.table import FileError
+from streammetrics.io.files.table import FileError
 
 BLOCK_SIZE = 3 << 20
 _PIECES = 32

@@ -14,8 +14,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from streammetrics.core.errors import StreamMetricsError
-from streammetrics.io import json_kernels as kernels
-from streammetrics.io.json_kernels import MAX_DEPTH, MAX_EVENT_BYTES
+from streammetrics.io.events import json_kernels as kernels
+from streammetrics.io.events.json_kernels import MAX_DEPTH, MAX_EVENT_BYTES
 
 MAX_BODY_EVENTS = 2_000_000  # each takes a hundred bytes to count, however short it is
 _MAX_BATCH_BYTES = 2**31 - 1  # Arrow's offsets into text have 32 bits

@@ -16,12 +16,18 @@ import pyarrow.compute as pc
 
 from streammetrics.core.columns import as_column
 from streammetrics.core.errors import InputError, StreamMetricsError
-from streammetrics.io.files import display_name, open_binary, open_table
-from streammetrics.io.formats.partitions import with_partitions
-from streammetrics.io.formats.table import Chunk, FileError, ReadOptions, Table
+from streammetrics.io.columns.names import (
+    DECISION_NAMES,
+    ColumnError,
+    column_title,
+    has_column,
+    plain,
+)
+from streammetrics.io.columns.values import is_text, text_array
+from streammetrics.io.files.opening import display_name, open_binary, open_table
+from streammetrics.io.files.partitions import with_partitions
+from streammetrics.io.files.table import Chunk, FileError, ReadOptions, Table
 from streammetrics.io.job import Cleaned, Job
-from streammetrics.io.names import DECISION_NAMES, ColumnError, column_title, has_column, plain
-from streammetrics.io.values import is_text, text_array
 
 # One thread cuts the chunks and counts them, and cannot keep more parsers than this busy.
 _THREADS = min(os.cpu_count() or 1, 4)
@@ -156,7 +162,7 @@ class Reading:
         """Keep a state for each time format that still fits. Returns any doubt that begins here."""
         if None in readings:
             return None
-        from streammetrics.io import dates
+        from streammetrics.io.columns import dates
 
         if None not in self._states:
             if not (kept := {name: s for name, s in self._states.items() if name in readings}):

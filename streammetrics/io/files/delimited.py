@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from streammetrics.io.formats.blocks import (
+from streammetrics.io.columns.values import text_array
+from streammetrics.io.files.blocks import (
     LONGEST_ROW,
     QUOTE_ADVICE,
     Block,
@@ -24,9 +25,8 @@ from streammetrics.io.formats.blocks import (
     open_quote,
     read_lines,
 )
-from streammetrics.io.formats.header import ROWS_TO_INSPECT, filled, find_header, named_row
-from streammetrics.io.formats.table import EMPTY, Chunk, FileError, ReadOptions, Table
-from streammetrics.io.values import text_array
+from streammetrics.io.files.header import ROWS_TO_INSPECT, filled, find_header, named_row
+from streammetrics.io.files.table import EMPTY, Chunk, FileError, ReadOptions, Table
 
 # The comma comes last, and so loses ties, because it is also a decimal mark.
 _SEPARATORS = "\t;|,"

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from streammetrics.core.errors import StreamMetricsError
-from streammetrics.io import keys, link, values
-from streammetrics.io.job_states import layers_of, settings_of
+from streammetrics.io.columns import keys, values
+from streammetrics.io.job.states import layers_of, settings_of
+from streammetrics.io.sending import link
 from streammetrics.streams.slice_keys import one_key
 
 log = logging.getLogger("streammetrics")

@@ -13,9 +13,9 @@ import msgspec
 
 import streammetrics as sm
 from streammetrics.core.errors import StreamMetricsError
-from streammetrics.io.job_states import layers_of
-from streammetrics.io.mergeable import skipping
-from streammetrics.io.resolution import LIFETIME_BINS, MAX_SLICES, SLICE_BINS, WINDOW_BINS
+from streammetrics.io.job.mergeable import skipping
+from streammetrics.io.job.states import layers_of
+from streammetrics.io.sending.resolution import LIFETIME_BINS, MAX_SLICES, SLICE_BINS, WINDOW_BINS
 
 MOST_BYTES = 32 << 20  # that the monitor takes in a request
 TIMEOUT = 30.0

@@ -14,8 +14,8 @@ from typing import TextIO
 import pyarrow as pa
 
 from streammetrics.io.events import EventParser, Events
-from streammetrics.io.formats.blocks import Block, blocks
-from streammetrics.io.formats.table import Chunk, FileError, Table
+from streammetrics.io.files.blocks import Block, blocks
+from streammetrics.io.files.table import Chunk, FileError, Table
 
 _RECORDS_THAT_NAME_COLUMNS = 5000
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from streammetrics.core.columns import factorize
-from streammetrics.io import values
+from streammetrics.io.columns import values
 
 _SCORE_WORDS = re.compile(
     r"(?:[\W_]*(?:probabilit(?:y|ies)|prob[as]?|pred(?:ict(?:ed|ion)?)?|scores?|conf(?:idence)?"

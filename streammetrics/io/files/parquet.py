@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from streammetrics.io.formats.table import ROWS_PER_CHUNK, Chunk, FileError, Table
+from streammetrics.io.files.table import ROWS_PER_CHUNK, Chunk, FileError, Table
 
 _LARGE_CELLS_PER_BATCH = 64
 

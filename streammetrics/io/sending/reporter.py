@@ -21,8 +21,8 @@ import numpy as np
 
 from streammetrics.core.columns import as_array
 from streammetrics.core.errors import StreamMetricsError
-from streammetrics.io import link, resolution
-from streammetrics.io.backlog import FIELDS, Backlog
+from streammetrics.io.sending import link, resolution
+from streammetrics.io.sending.backlog import FIELDS, Backlog
 from streammetrics.streams.slice_keys import is_one_value
 from streammetrics.streams.stored import one_row
 from streammetrics.streams.times import SECOND, duration

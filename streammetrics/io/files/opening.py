@@ -24,9 +24,9 @@ import pyarrow as pa
 
 from streammetrics.core.codec import MAGIC
 from streammetrics.core.errors import StreamMetricsError
-from streammetrics.io.formats.blocks import read_lines
-from streammetrics.io.formats.delimited import open_delimited
-from streammetrics.io.formats.table import FileError, ReadOptions, Table
+from streammetrics.io.files.blocks import read_lines
+from streammetrics.io.files.delimited import open_delimited
+from streammetrics.io.files.table import FileError, ReadOptions, Table
 
 STANDARD_INPUT = "-"
 LARGEST_WORKBOOK = 1 << 30  # unpacked: a sheet, unlike the other formats, is held in memory
@@ -158,7 +158,7 @@ def _open(
         shutil.copyfileobj(file, spooled)
         file = spooled
     if start.startswith(PARQUET):
-        from streammetrics.io.formats.parquet import open_parquet
+        from streammetrics.io.files.parquet import open_parquet
 
         return open_parquet(file)
     if start.startswith(_ZIP):
@@ -168,7 +168,7 @@ def _open(
             return _open(member, options, expected, stack, packed + 1)
         if sum(member.file_size for member in archive.infolist()) > LARGEST_WORKBOOK:
             raise FileError("It unpacks to more than a workbook's limit of 1 GiB. Save it as CSV.")
-    from streammetrics.io.formats.workbook import open_workbook
+    from streammetrics.io.files.workbook import open_workbook
 
     file.seek(0)
     return open_workbook(file, options, expected)
@@ -196,7 +196,7 @@ def _open_text(
     if head.count(b"\0", 0, 100) > 2:
         raise FileError(f"It is not {options.encoding} text, Parquet or xlsx. {_ENCODING_ADVICE}")
     if _JSON_START.match(head):
-        from streammetrics.io.formats.json_lines import open_json_lines
+        from streammetrics.io.files.json_lines import open_json_lines
 
         return open_json_lines(head, stream)
     return open_delimited(head, stream, options, expected)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streammetrics.io import values
+from streammetrics.io.columns import values
 
 # "NA" and "None" are not among these: they are a country and a common category.
 _ABSENT = ("", "NULL", "null", "NaN", "nan", "\\N", "<NA>", "#N/A")

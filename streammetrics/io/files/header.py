@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from statistics import median_high
 
-from streammetrics.io.formats.table import FileError
-from streammetrics.io.names import plain
-from streammetrics.io.values import MISSING, is_number, parse_label
+from streammetrics.io.columns.names import plain
+from streammetrics.io.columns.values import MISSING, is_number, parse_label
+from streammetrics.io.files.table import FileError
 
 ROWS_TO_INSPECT = 100
 

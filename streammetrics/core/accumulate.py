@@ -25,7 +25,6 @@ from ..formulas.pointwise import (
 )
 from . import layout as at
 from .checks import screen
-from .front import hold
 from .histogram import (
     add_to_sum,
     claim_row,
@@ -38,6 +37,7 @@ from .histogram import (
 )
 from .keys import key_of_probability, key_of_real
 from .layout import BLOCK, Ints, State
+from .write_cache import hold
 
 SHORT = 4096  # the longest batch that is checked and added in one call
 

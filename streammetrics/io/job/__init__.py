@@ -13,9 +13,9 @@ import pyarrow as pa
 import streammetrics as sm
 from streammetrics.core.columns import as_column, factorize
 from streammetrics.core.errors import StreamMetricsError
-from streammetrics.io import classes as class_names
-from streammetrics.io import keys, names, values
-from streammetrics.io.job_states import kind_of, layers_of, new_state, settings_of
+from streammetrics.io.columns import classes as class_names
+from streammetrics.io.columns import keys, names, values
+from streammetrics.io.job.states import kind_of, layers_of, new_state, settings_of
 
 Columns = Mapping[str, pa.Array | pa.ChunkedArray]
 Cleaned = dict[str, Any]
@@ -99,7 +99,7 @@ class Job:
             kinds = ", ".join(names.SCORE_NAMES)
             raise StreamMetricsError(f"`score_type` is {self.score_type!r}. Use one of {kinds}.")
         if self.time_format is not None and "%" not in self.time_format:
-            from streammetrics.io.dates import NAMED_FORMATS
+            from streammetrics.io.columns.dates import NAMED_FORMATS
 
             if self.time_format not in NAMED_FORMATS:
                 raise StreamMetricsError(
@@ -252,7 +252,7 @@ class Job:
         if "epoch" in found:  # only a whole file can show that numbers are Excel's dates
             return found["epoch"]
         if len(found) > 1:
-            from streammetrics.io.dates import ambiguity
+            from streammetrics.io.columns.dates import ambiguity
 
             raise ambiguity(columns["time"], {name: c["time"] for name, c in found.items()})
         return found.popitem()[1]
@@ -274,7 +274,7 @@ class Job:
         cleaned = self._gathered(cleaned)
         if time is None:
             return {None: cleaned}
-        from streammetrics.io import dates
+        from streammetrics.io.columns import dates
 
         found = dates.readings(time, self.time_format)
         return {name: cleaned | {"time": times.view("M8[us]")} for name, times in found.items()}

@@ -10,17 +10,10 @@ from typing import IO
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
-from streammetrics.io.formats.header import ROWS_TO_INSPECT, filled, find_header, named_row
-from streammetrics.io.formats.table import (
-    EMPTY,
-    ROWS_PER_CHUNK,
-    Chunk,
-    FileError,
-    ReadOptions,
-    Table,
-)
-from streammetrics.io.names import plain
-from streammetrics.io.values import text_array
+from streammetrics.io.columns.names import plain
+from streammetrics.io.columns.values import text_array
+from streammetrics.io.files.header import ROWS_TO_INSPECT, filled, find_header, named_row
+from streammetrics.io.files.table import EMPTY, ROWS_PER_CHUNK, Chunk, FileError, ReadOptions, Table
 
 
 def open_workbook(file: IO[bytes], options: ReadOptions, expected: frozenset[str]) -> Table:

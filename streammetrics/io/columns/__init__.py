@@ -1,0 +1,1 @@
+"""Columns as people name and write them, turned into labels, numbers, keys and times."""

@@ -1,0 +1,1 @@
+"""Sending states from a model server or a Spark job to a monitor."""
