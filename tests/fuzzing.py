@@ -27,7 +27,7 @@ import streammetrics as sm
 from streammetrics.alerts import rule
 from streammetrics.core import codec
 from streammetrics.streams.stored import layers
-from streammetrics.streams.times import as_datetime, duration, instant, instants, spelt
+from streammetrics.streams.times import as_datetime, duration, format_duration, instant, instants
 from tests.test_golden import GOLDEN, KINDS, MORE, SAVED, binary, keys, scored, times, update
 
 WHOLE = (0, 1, -1, 2, 3, 63, 64, 255, 4096, 2**16, 2**24, 2**31, 2**53, 2**62, -(2**62), 2**63 - 1)
@@ -211,8 +211,8 @@ def try_state(seed):
     except sm.StateError:
         return False
     read(state)
-    sound, feed = seeds()[name]
-    if isinstance(other := sm.from_bytes(sound), sm.Accumulator):
+    valid, feed = seeds()[name]
+    if isinstance(other := sm.from_bytes(valid), sm.Accumulator):
         with contextlib.suppress(sm.MergeError):
             read(other.merge(state))
     sm.from_bytes(state.to_bytes())
@@ -265,7 +265,7 @@ def try_text(seed):
     """True if the damaged text reads as a length, a time or a rule. It must then mean one thing."""
     text = damaged_text(seed)
     if (length := refused_or(duration, text)) is not None:
-        assert duration(spelt(length)) == length
+        assert duration(format_duration(length)) == length
     if (time := refused_or(instant, text)) is not None:
         assert instant(as_datetime(time)) == time
     if isinstance(text, str) and len(text) < 100:

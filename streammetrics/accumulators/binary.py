@@ -20,16 +20,16 @@ from ..formulas.confusion import ratio
 from ..formulas.intervals import Spread
 from .binary_report import binary_report
 from .binary_spreads import binary_spreads
-from .ranking import RankingFigures
+from .ranking import RankingMetrics
 from .report import Report
 from .scored_batches import ScoredBatches
 
 DEFAULT_THRESHOLDS = {"probability": 0.5, "logit": 0.0}
-MOST_CALIBRATION_BINS = 1_000_000
+MAX_CALIBRATION_BINS = 1_000_000
 _LOSS, _SQUARED_ERROR, _PREDICTED = range(4, 7)  # among the sums, after the confusion counts
 
 
-class BinaryMetrics(ScoredBatches, RankingFigures):
+class BinaryMetrics(ScoredBatches, RankingMetrics):
     """Confusion counts, losses, calibration and ranking figures of a stream of scored events.
 
     A score at or above `threshold` is a positive prediction; it defaults to 0.5 for probabilities
@@ -258,9 +258,9 @@ class BinaryMetrics(ScoredBatches, RankingFigures):
         """
         self._need_probabilities()
         check_choice("strategy", strategy, ("quantile", "uniform"))
-        if not isinstance(n_bins, int | np.integer) or not 1 <= n_bins <= MOST_CALIBRATION_BINS:
+        if not isinstance(n_bins, int | np.integer) or not 1 <= n_bins <= MAX_CALIBRATION_BINS:
             raise StreamMetricsError(
-                f"n_bins must be from 1 to {MOST_CALIBRATION_BINS:,}, and a whole number."
+                f"n_bins must be from 1 to {MAX_CALIBRATION_BINS:,}, and a whole number."
             )
         bins = self.bins()
         if self._score_type == "logit":

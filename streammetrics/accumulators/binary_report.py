@@ -12,7 +12,7 @@ from .report import Matrix, Report
 
 if TYPE_CHECKING:
     from .binary import BinaryMetrics
-    from .ranking import RankingFigures
+    from .ranking import RankingMetrics
 
 WIDE_BOUNDS = 0.001
 
@@ -78,7 +78,7 @@ def typed_threshold(state: BinaryMetrics, threshold: float) -> str:
     return repr(threshold)
 
 
-def ranking_notes(state: RankingFigures) -> Iterator[str]:
+def ranking_notes(state: RankingMetrics) -> Iterator[str]:
     bins = state.bins()
     if not len(bins.low):
         yield "No events with a label and a weight above 0 were counted, so no figure is defined."

@@ -16,7 +16,7 @@ from ..formulas.classes import ClassCounts, averaged
 from .class_report import DECISIONS, report_rows, report_text
 
 
-class ClassFigures:
+class ClassMetrics:
     """The figures at a threshold or of decisions, for each class or averaged.
 
     `average` is "macro", "micro", "weighted", or None for an array in the order of `labels`.

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.checks import check_choice
 from ..core.figures import RANKING, figure
-from ..core.histogram import fitted, merged, read_bins
+from ..core.histogram import fit_to_budget, merged, read_bins
 from ..core.layout import State
 from ..core.state import emptied
 from ..formulas import ranking
@@ -24,7 +24,7 @@ def bins_of(*states: State) -> Bins:
     total = emptied(states[0])
     for state in states:
         total = merged(total, state)
-    return Bins(*read_bins(fitted(total)))
+    return Bins(*read_bins(fit_to_budget(total)))
 
 
 class ClassRanking:

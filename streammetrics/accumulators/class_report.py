@@ -17,7 +17,7 @@ Rows = dict[str, dict[str, float]]
 _SCIKIT_COLUMNS = ("precision", "recall", "f1-score", "support")
 _AVERAGED = {"precision": "Precision", "recall": "Recall", "f1": "F1", "jaccard": "Jaccard"}
 _RANKED = {"roc_auc": "ROC AUC", "average_precision": "Avg. precision"}
-MOST_NAMED = 10
+MAX_NAMED = 10
 
 
 def report_rows(state: Any, target_names: Any) -> tuple[Rows, Rows]:
@@ -115,8 +115,8 @@ def class_report(state: Any, title: str, noun: str = "Class") -> Report:
 
 
 def _named(labels: list[Any]) -> str:
-    more = f" and {len(labels) - MOST_NAMED:,} more" if len(labels) > MOST_NAMED else ""
-    return ", ".join(map(str, labels[:MOST_NAMED])) + more
+    more = f" and {len(labels) - MAX_NAMED:,} more" if len(labels) > MAX_NAMED else ""
+    return ", ".join(map(str, labels[:MAX_NAMED])) + more
 
 
 def _notes(report: Report, rows: list[dict[str, Any]]) -> Iterator[str]:

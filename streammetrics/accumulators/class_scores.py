@@ -10,15 +10,15 @@ import numpy as np
 from ..core.bank import Bank, added, bins_each, probability_state, take_back_all, with_bins
 from ..core.batch import Batch
 from ..core.checks import as_weight, as_weights, first, skipped_events
-from ..core.classes import MOST_CLASSES, as_label
+from ..core.classes import MAX_CLASSES, as_label
 from ..core.columns import FLOAT_TYPES, as_array, check_lengths, scalar, size_of
 from ..core.errors import UNUSUAL, InputError, uncounted_error
-from ..core.histogram import fitted, merged, scaled
+from ..core.histogram import fit_to_budget, merged, scaled
 from ..core.layout import Ints
 from ..core.packing import packed, unpacked
 from ..core.pairs import recoded
 from ..core.score_rows import as_rows, check_probabilities, column_labels, is_frame, parts_of
-from ..core.state import check_max_bins, emptied, plain
+from ..core.state import check_max_bins, contiguous, emptied
 from ..core.tally import PART_BITS, Tally, packed_rows, unpacked_rows
 from ..core.threads import EVENTS_PER_THREAD, in_parallel
 from ..core.waiting_rows import HEAD, NO_DECISION, WaitingScores
@@ -26,11 +26,11 @@ from ..formulas.bins import Floats
 from ..formulas.rows import SLACK, judge, mark_doubtful
 from .decisions import Decisions
 
-MOST_PAIRED_CLASSES = 64
+MAX_PAIRED_CLASSES = 64
 CHUNK_SCORES = 1 << 23  # a batch is turned class by class this many scores at a time
 TOP, OWN = range(2)
-MOST_OWN_BINS = 1024  # they serve only the variance of the log loss
-_LEAST_SUM, _MOST_SUM = 1.0 - SLACK, 1.0 + SLACK
+MAX_OWN_BINS = 1024  # they serve only the variance of the log loss
+_MIN_SUM, _MAX_SUM = 1.0 - SLACK, 1.0 + SLACK
 SHORT_SCORES = 1 << 12  # a batch of no more scores waits with the single events
 
 
@@ -42,7 +42,7 @@ class ClassScores(Decisions):
     def __init__(
         self, labels: Iterable[Hashable] | None, max_bins: int, missing: str, one_vs_one: bool
     ) -> None:
-        super().__init__(labels, missing, MOST_PAIRED_CLASSES if one_vs_one else MOST_CLASSES)
+        super().__init__(labels, missing, MAX_PAIRED_CLASSES if one_vs_one else MAX_CLASSES)
         self._max_bins, self._one_vs_one = check_max_bins(max_bins), bool(one_vs_one)
         self._ranks = Tally()
         self._bank = Bank(self._max_bins)
@@ -50,7 +50,7 @@ class ClassScores(Decisions):
         # TOP has the top probability, and whether it was right. OWN has the actual class's, whose
         # binary log loss is the multiclass one.
         self._summaries = [probability_state(self._max_bins) for _ in (TOP, OWN)]
-        self._summaries[OWN] = with_bins(self._summaries[OWN], MOST_OWN_BINS)
+        self._summaries[OWN] = with_bins(self._summaries[OWN], MAX_OWN_BINS)
         self._waiting = WaitingScores([], False)
         self._code_of = self._classes.code_of
         self._fit_classes()
@@ -83,7 +83,7 @@ class ClassScores(Decisions):
         if self._waiting.classes != count:
             waiting, self._waiting = self._waiting, WaitingScores(names, self._classes.is_declared)
             waiting.plain.clear()
-            self._absorb_waiting(waiting)
+            self._accumulate_waiting(waiting)
 
     def _follow_classes(self) -> None:
         if self._waiting.classes != len(self._classes.names):
@@ -102,7 +102,7 @@ class ClassScores(Decisions):
                 if score < 0.0:
                     raise ValueError
                 total += score
-            if not (total >= _LEAST_SUM and total <= _MOST_SUM and len(y_score) == waiting.classes):
+            if not (total >= _MIN_SUM and total <= _MAX_SUM and len(y_score) == waiting.classes):
                 raise ValueError
             if sample_weight == 1.0 and y_pred is ... and type(total) is float:
                 held = waiting.plain[y_true]
@@ -162,7 +162,7 @@ class ClassScores(Decisions):
         # Plain probabilities skip the cost of an array.
         is_plain = type(row) is list and all(type(p) is float and p >= 0.0 for p in row)
         is_absent = is_plain and not row
-        if not (is_absent or (is_plain and _LEAST_SUM <= sum(row) <= _MOST_SUM)):
+        if not (is_absent or (is_plain and _MIN_SUM <= sum(row) <= _MAX_SUM)):
             is_row = size_of(row) is not None and not isinstance(row, str | bytes | Set)
             if not is_row or (row := as_array(row, "y_score")).ndim != 1:
                 remedy = "Pass a {label: probability} dict, or a row. For many, call update_many."
@@ -178,16 +178,16 @@ class ClassScores(Decisions):
         return actual, dict(zip(labels, row, strict=True)), decision
 
     def _flush(self) -> None:
-        self._absorb_waiting(self._waiting)
+        self._accumulate_waiting(self._waiting)
 
-    def _absorb_waiting(self, waiting: WaitingScores) -> None:
+    def _accumulate_waiting(self, waiting: WaitingScores) -> None:
         waiting.gather()
         if waiting.rows:
             events = waiting.drain()
             actual, decisions = events[:, :2].T.astype(np.int64, order="C")
-            weights = plain(events[:, 2]) if np.count_nonzero(events[:, 2] != 1.0) else None
-            rows = plain(events[:, HEAD:])
-            self._absorb(actual, rows, np.arange(waiting.classes), decisions, weights)
+            weights = contiguous(events[:, 2]) if np.count_nonzero(events[:, 2] != 1.0) else None
+            rows = contiguous(events[:, HEAD:])
+            self._accumulate(actual, rows, np.arange(waiting.classes), decisions, weights)
 
     def _judged(self, actual: Ints, rows: np.ndarray, codes: Ints) -> tuple[Any, ...]:
         """The scores class by class, then the verdicts of `judge`."""
@@ -199,7 +199,7 @@ class ClassScores(Decisions):
         top, highest, own, ranks = verdicts
         return by_class, top.astype(np.int64), highest, own, ranks.astype(np.int64)
 
-    def _absorb(
+    def _accumulate(
         self,
         actual: Ints,
         rows: np.ndarray,
@@ -299,12 +299,12 @@ class ClassScores(Decisions):
             step = min(CHUNK_SCORES // len(self._classes.names), EVENTS_PER_THREAD)
             for start in range(0, len(rows), step):
                 chunk = slice(start, start + step)
-                self._absorb(
+                self._accumulate(
                     actual[chunk],
-                    plain(rows[chunk], rows.dtype.type),
+                    contiguous(rows[chunk], rows.dtype.type),
                     codes,
                     decisions[0][chunk] if decisions else None,
-                    None if weights is None else plain(weights[chunk]),
+                    None if weights is None else contiguous(weights[chunk]),
                 )
 
     def update_many(
@@ -327,7 +327,7 @@ class ClassScores(Decisions):
         actual = self._classes.keys(y_true)
         if actual is None or y_score.shape != (len(actual), waiting.classes):
             return False
-        mark_doubtful(plain(y_score, y_score.dtype), doubtful := np.empty(len(actual), bool))
+        mark_doubtful(contiguous(y_score, y_score.dtype), doubtful := np.empty(len(actual), bool))
         if np.count_nonzero(doubtful):
             return False
         waiting.extend(actual, y_score)
@@ -363,7 +363,7 @@ class ClassScores(Decisions):
     def _dump(self) -> dict[str, Any]:
         fields = super()._dump()
         order = self._classes.order()
-        self._summaries = [fitted(state) for state in self._summaries]
+        self._summaries = [fit_to_budget(state) for state in self._summaries]
         ranks = recoded(self._ranks.rows(), order.argsort())
         return fields | {
             "ranks": packed_rows(ranks, self._ranks.is_weighted),

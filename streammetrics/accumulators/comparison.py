@@ -11,7 +11,7 @@ import numpy as np
 from ..core.accumulator import Accumulator, check_confidence
 from ..core.batch import Batch
 from ..core.checks import (
-    MOST_WEIGHT,
+    MAX_WEIGHT,
     all_within,
     as_weight,
     check_scores,
@@ -21,10 +21,10 @@ from ..core.checks import (
 from ..core.columns import as_number, as_numbers, check_lengths
 from ..core.errors import UNUSUAL, InputError
 from ..core.figures import NotApplicableError, figure
-from ..core.state import CHUNK, plain
+from ..core.state import CHUNK, contiguous
 from ..core.waiting_rows import WaitingRows
 from ..formulas import paired
-from ..formulas.intervals import LEAST_OUTCOMES, Interval, Spread, effective, p_value, z_of
+from ..formulas.intervals import MIN_OUTCOMES, Interval, Spread, effective, p_value, z_of
 from .binary import BinaryMetrics
 from .binary_spreads import has_thin_class
 from .comparison_report import Verdict, comparison_report, verdict_of
@@ -100,7 +100,7 @@ class Comparison(Accumulator):
                 label = self._a._number_of(y_true)
                 event = self._waiting.pack(label, score_a, score_b, sample_weight)
                 is_plain = low <= score_a <= high and low <= score_b <= high
-                is_plain = is_plain and 0.0 <= sample_weight <= MOST_WEIGHT
+                is_plain = is_plain and 0.0 <= sample_weight <= MAX_WEIGHT
             except UNUSUAL:
                 is_plain = False
             if not is_plain:
@@ -167,7 +167,7 @@ class Comparison(Accumulator):
         super().update_many(y_true, score_a, score_b, sample_weight)
 
     def _pair(self, *columns: np.ndarray) -> None:
-        labels, (a, b, weights) = plain(columns[0], np.uint8), map(plain, columns[1:])
+        labels, (a, b, weights) = contiguous(columns[0], np.uint8), map(contiguous, columns[1:])
         score_type, squares = self._a.score_type, weights * weights
         threshold = math.inf if self._a.threshold is None else self._a.threshold
         self._sums += paired.paired_sums(
@@ -217,7 +217,7 @@ class Comparison(Accumulator):
         # Only the events on which the models disagree say anything.
         weight, squares = self._sums[:2].tolist()
         disputed = squares and effective(weight, squares) * self._sums[paired.HITS + 2] / squares
-        return Spread(gap, variance, "plain", disputed < 2 * LEAST_OUTCOMES)
+        return Spread(gap, variance, "plain", disputed < 2 * MIN_OUTCOMES)
 
     @figure("ROC AUC", A_MINUS_B, None)
     def roc_auc_difference(self, confidence: float = 0.95) -> Difference:

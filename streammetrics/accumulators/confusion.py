@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 
 from ..core.batch import Batch
-from ..core.checks import MOST_WEIGHT, as_weight, as_weights, skipped_events
+from ..core.checks import MAX_WEIGHT, as_weight, as_weights, skipped_events
 from ..core.classes import as_label
 from ..core.columns import as_floats, as_integers, check_lengths, size_of
 from ..core.errors import UNUSUAL, InputError, uncounted_error
 from ..core.layout import Ints
 from ..core.pairs import count_pairs
-from ..core.state import CHUNK, plain
+from ..core.state import CHUNK, contiguous
 from ..core.tally import PART_BITS, counted_rows
 from .decisions import Decisions
-from .scored import MOST_WAITING
+from .scored import MAX_WAITING
 
-MOST_OPEN_CELLS = 1 << 14
+MAX_OPEN_CELLS = 1 << 14
 UNREAD = 32  # events in a row with no reading, after which it pays to open cells
 SHORT = 1 << 14  # events that are counted one by one sooner than a matrix is set up
 
@@ -77,7 +77,7 @@ class ConfusionMatrix(Decisions):
         try:
             if sample_weight == 1.0:
                 return next(self._open[y_true][y_pred])
-            if isinstance(sample_weight, float) and 0.0 <= sample_weight <= MOST_WEIGHT:
+            if isinstance(sample_weight, float) and 0.0 <= sample_weight <= MAX_WEIGHT:
                 return self._wait(
                     self._code_of[y_true] << PART_BITS | self._code_of[y_pred], sample_weight
                 )
@@ -87,7 +87,7 @@ class ConfusionMatrix(Decisions):
 
     def _wait(self, key: int, weight: float) -> None:
         self._weighted += (key, weight)
-        if len(self._weighted) >= 2 * MOST_WAITING:
+        if len(self._weighted) >= 2 * MAX_WAITING:
             with self._lock:
                 self._flush()
 
@@ -103,7 +103,7 @@ class ConfusionMatrix(Decisions):
                 self._keys.append(key)
             else:
                 self._open_cell(key)
-            if len(self._open_cells) >= MOST_OPEN_CELLS:
+            if len(self._open_cells) >= MAX_OPEN_CELLS:
                 self._flush()
 
     def _key(self, y_true: Any, y_pred: Any, admit: bool) -> int | None:
@@ -139,7 +139,7 @@ class ConfusionMatrix(Decisions):
             self._keys.clear()
         if self._weighted:
             keys, weights = as_floats(self._weighted).reshape(-1, 2).T
-            self._cells.add(keys.astype(np.int64), plain(weights))
+            self._cells.add(keys.astype(np.int64), contiguous(weights))
             del self._weighted[: 2 * len(keys)]
 
     def revert(self, y_true: Any, y_pred: Any, sample_weight: Any = 1.0) -> None:
@@ -175,7 +175,7 @@ class ConfusionMatrix(Decisions):
     def add(self, batch: Batch) -> None:
         ((actual, predicted), weights, _, _, names), skipped = batch.kept()
         matrix, recode = None, self._classes.recode
-        if weights is None and len(actual) > MOST_WAITING:
+        if weights is None and len(actual) > MAX_WAITING:
             matrix = count_pairs(actual, predicted, max(map(len, names)) - 1)
         with self._lock:
             self._skipped += skipped
@@ -184,7 +184,7 @@ class ConfusionMatrix(Decisions):
             for start in range(0, len(actual), CHUNK):
                 chunk = slice(start, start + CHUNK)
                 rows, columns = map(recode, (actual[chunk], predicted[chunk]), names)
-                some = None if weights is None else plain(weights[chunk])
+                some = None if weights is None else contiguous(weights[chunk])
                 self._cells.add(rows << PART_BITS | columns, some)
 
     def _add_matrix(self, matrix: Ints, *names: Sequence[Hashable]) -> None:
@@ -213,7 +213,7 @@ class ConfusionMatrix(Decisions):
                 self._admit_all([names[code] for code in _met(matrix)])
         keys = self._classes.keys(y_true, y_pred)
         if keys is not None:
-            self._cells.add(keys, None if weights is None else plain(weights))
+            self._cells.add(keys, None if weights is None else contiguous(weights))
         return keys is not None
 
     def _count_small_integers(self, y_true: Any, y_pred: Any) -> tuple[Ints | None, Sequence[Any]]:

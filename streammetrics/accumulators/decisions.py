@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.accumulator import Accumulator
 from ..core.checks import as_weight, check_choice, check_missing_policy, missing_error
-from ..core.classes import MOST_CLASSES, Classes
+from ..core.classes import MAX_CLASSES, Classes
 from ..core.codec import saved_count
 from ..core.errors import InputError, MergeError, uncounted_error
 from ..core.figures import figure
@@ -21,20 +21,20 @@ from ..formulas import confusion
 from ..formulas.bins import Floats
 from ..formulas.classes import ClassCounts
 from ..formulas.intervals import Spread, share_of_events
-from .class_figures import DECISIONS, ClassFigures
+from .class_figures import DECISIONS, ClassMetrics
 from .class_report import class_report
 from .report import Matrix, Report
 
 _NORMALIZED_AXES = {"true": 1, "pred": 0, "all": None}
 
 
-class Decisions(Accumulator, ClassFigures):
+class Decisions(Accumulator, ClassMetrics):
     """The classes that have been met, and a tally of (actual, predicted) pairs."""
 
     _shows_unmet = False  # so a class that was not declared goes with its last event
 
     def __init__(
-        self, labels: Iterable[Hashable] | None, missing: str, most: int = MOST_CLASSES
+        self, labels: Iterable[Hashable] | None, missing: str, most: int = MAX_CLASSES
     ) -> None:
         super().__init__()
         self._classes = Classes(labels, most)

@@ -11,19 +11,19 @@ from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.columns import as_numbers
 from ..core.figures import figure
-from ..core.histogram import fitted, merged, read_bins
+from ..core.histogram import fit_to_budget, merged, read_bins
 from ..formulas.bins import Bins
 from ..formulas.intervals import Spread
 from .binary import BinaryMetrics
 from .binary_report import ranking_notes
-from .ranking import RankingFigures
+from .ranking import RankingMetrics
 from .report import Report, Table
 
 SCORES = "Scores"
 REPORTED_QUANTILES = (0.0, 0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99, 1.0)
 
 
-class ScoreHistogram(RankingFigures, Accumulator):
+class ScoreHistogram(RankingMetrics, Accumulator):
     """The distribution of scores, and the ranking figures of those that come with a label.
 
     Leave `y_true` out for scores whose outcome is not known. The settings are as in
@@ -145,7 +145,7 @@ class ScoreHistogram(RankingFigures, Accumulator):
         """The histogram of every score. Those without a label are among its `negatives`."""
         with self._lock, self._labelled._lock, self._unlabelled._lock:
             both = merged(self._labelled._fit().copy(), self._unlabelled._fit())
-        return Bins(*read_bins(fitted(both)))
+        return Bins(*read_bins(fit_to_budget(both)))
 
     def spreads(self) -> dict[str, Spread]:
         return {"roc_auc": self._labelled.spreads()["roc_auc"]}

@@ -18,7 +18,7 @@ from ..formulas.bins import Floats
 from ..formulas.jit import kernel
 from ..formulas.paired import COVARIANCE, MEAN_A, MEAN_B, MOMENTS, SQUARES, VARIANCE_A, VARIANCE_B
 
-LEAST_CELLS = 8  # two labels by two signs of each score, which no shift joins
+MIN_CELLS = 8  # two labels by two signs of each score, which no shift joins
 _LARGEST_SCORE = 1e150  # its square is finite
 
 
@@ -33,7 +33,7 @@ class Joint(NamedTuple):
         cells = np.concatenate((self.cells, other.cells))
         moments = np.concatenate((self.moments, other.moments))
         shift = max(self.shift, other.shift)
-        return Joint(*_pooled(cells, moments, shift, max(max_cells, LEAST_CELLS)))
+        return Joint(*_pooled(cells, moments, shift, max(max_cells, MIN_CELLS)))
 
     def scaled(self, factor: float) -> Joint:
         moments = self.moments.copy()

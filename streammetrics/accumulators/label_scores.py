@@ -28,7 +28,7 @@ from ..core.columns import FLOAT_TYPES, KERNEL_TYPES, as_array, check_lengths, s
 from ..core.errors import UNUSUAL, InputError, StreamMetricsError, uncounted_error
 from ..core.layout import Ints, State
 from ..core.score_rows import as_rows, column_labels, is_frame
-from ..core.state import CHUNK, check_max_bins, plain
+from ..core.state import CHUNK, check_max_bins, contiguous
 from ..core.tally import (
     PART_BITS,
     Tally,
@@ -186,7 +186,7 @@ class LabelScores(Accumulator):
 
     def _by_label(self, is_present: np.ndarray, scores: np.ndarray) -> tuple[Any, Floats, Ints]:
         """The truths and scores with a row for each label, and each event's key in the tally."""
-        is_present, scores = plain(is_present.T, bool), plain(scores.T)
+        is_present, scores = contiguous(is_present.T, bool), contiguous(scores.T)
         is_flagged = scores >= self._threshold
         false, missed, found = (
             np.add.reduce(each, axis=0, dtype=np.uint16).astype(np.int64)
@@ -199,18 +199,18 @@ class LabelScores(Accumulator):
         with self._lock:
             self._skipped += skipped
             if kept.weights is not None or kept.columns[1].size > SHORT_SCORES:
-                return self._absorb(kept)
+                return self._accumulate(kept)
             self._waiting.rows += np.concatenate(
                 (np.ones((kept.size, 1)), *kept.columns), 1
             ).tobytes()
             if len(self._waiting.rows) >= self._waiting.most:
                 self._flush()
 
-    def _absorb(self, batch: Batch) -> None:
+    def _accumulate(self, batch: Batch) -> None:
         step = min(CHUNK_SCORES // len(self._parts), CHUNK)
         for start in range(0, batch.size, step):
             columns, weights, *_ = batch.take(slice(start, start + step))
-            weights = None if weights is None else plain(weights)
+            weights = None if weights is None else contiguous(weights)
             *by_label, keys = self._by_label(*columns)
             self._outcomes.add(keys, weights)
             for part, *pair in zip(self._parts, *by_label, strict=True):
@@ -221,7 +221,7 @@ class LabelScores(Accumulator):
         if self._waiting.rows:
             events, labels = self._waiting.drain(), len(self._parts)
             weights = events[:, 0] if np.count_nonzero(events[:, 0] != 1.0) else None
-            self._absorb(Batch((events[:, 1 : 1 + labels], events[:, 1 + labels :]), weights))
+            self._accumulate(Batch((events[:, 1 : 1 + labels], events[:, 1 + labels :]), weights))
 
     def update_many(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
         """Count a batch, whole or not at all: matrices, data frames, or lists of sets or dicts."""

@@ -82,7 +82,7 @@ class BinaryDecisions(Accumulator):
             )
             if not (
                 is_plain
-                and decisions._add_if_sound(
+                and decisions._add_if_valid(
                     y_true, np.asarray(flags, np.float64), decisions._limits
                 )
             ):

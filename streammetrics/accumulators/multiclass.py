@@ -13,7 +13,7 @@ from ..core import layout as at
 from ..core.checks import check_choice
 from ..core.errors import StreamMetricsError
 from ..core.figures import PROBABILITIES, RANKING, NotApplicableError, figure
-from ..core.histogram import fitted
+from ..core.histogram import fit_to_budget
 from ..core.layout import State
 from ..core.tally import PART, WEIGHT, keys_of
 from ..formulas import ranking
@@ -58,7 +58,7 @@ class MulticlassMetrics(ClassScores, ClassRanking):
 
     def _class_states(self) -> list[State]:
         self._flush()
-        states = self._bank.states = [fitted(state) for state in self._bank.states]
+        states = self._bank.states = [fit_to_budget(state) for state in self._bank.states]
         return [states[code] for code in self._classes.order()]
 
     def one_vs_rest(self, label: Hashable) -> BinaryMetrics:

@@ -20,14 +20,14 @@ from ..formulas.bins import Floats
 from ..formulas.classes import ClassCounts, weighted_mean
 from ..formulas.intervals import Spread, share_of_events
 from .binary import BinaryMetrics
-from .class_figures import DECISIONS, ClassFigures
+from .class_figures import DECISIONS, ClassMetrics
 from .class_ranking import ClassRanking
 from .class_report import class_report
 from .label_scores import LabelScores
 from .report import Report
 
 
-class MultilabelMetrics(LabelScores, ClassFigures, ClassRanking):
+class MultilabelMetrics(LabelScores, ClassMetrics, ClassRanking):
     """A binary problem for each label, and the figures of whole events.
 
     An event's labels are a set, a {label: 0 or 1} dict, or a row of 0s and 1s in the order of

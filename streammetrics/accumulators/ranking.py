@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core.checks import MOST_WEIGHT, as_within, check_beta
+from ..core.checks import MAX_WEIGHT, as_within, check_beta
 from ..core.figures import RANKING, figure
 from ..formulas import confusion, ranking
 from ..formulas.bins import Bins, Floats, quantiles
 
 
-class RankingFigures:
+class RankingMetrics:
     """The figures and curves of how well scores order the two classes.
 
     Exact while each bin holds one score. Past that, thresholds are the bins' lowest scores.
@@ -95,8 +95,8 @@ class RankingFigures:
         if fp_cost is None and fn_cost is None:
             merits = confusion.fbeta(*points.counts, check_beta(beta))
             return _best(points.thresholds, merits, points.tp[-1])
-        cost = points.fp * as_within("fp_cost", 1 if fp_cost is None else fp_cost, MOST_WEIGHT)
-        cost += points.fn * as_within("fn_cost", 1 if fn_cost is None else fn_cost, MOST_WEIGHT)
+        cost = points.fp * as_within("fp_cost", 1 if fp_cost is None else fp_cost, MAX_WEIGHT)
+        cost += points.fn * as_within("fn_cost", 1 if fn_cost is None else fn_cost, MAX_WEIGHT)
         return _best(points.thresholds, -cost, len(cost) > 1)
 
     def threshold_at_recall(self, recall: float) -> float:

@@ -12,10 +12,10 @@ import numpy as np
 
 from ..core import layout as at
 from ..core import running_auc
-from ..core.accumulate import absorb, absorb_one, take_back
+from ..core.accumulate import accumulate, accumulate_one, take_back
 from ..core.accumulator import Accumulator
 from ..core.checks import (
-    MOST_WEIGHT,
+    MAX_WEIGHT,
     as_weight,
     check_missing_policy,
     missing_error,
@@ -30,30 +30,30 @@ from ..core.columns import (
     scalar,
 )
 from ..core.errors import UNUSUAL, uncounted_error
-from ..core.histogram import fitted, merged, read_bins, scaled
+from ..core.histogram import fit_to_budget, merged, read_bins, scaled
 from ..core.labels import BinaryLabels
 from ..core.layout import State
 from ..core.packing import packed, unpacked
 from ..core.state import (
     NO_WEIGHTS,
     check_max_bins,
+    contiguous,
     emptied,
     entry_point,
-    plain,
 )
 from ..formulas.bins import Bins, Floats
 from ..formulas.ranking import roc_auc_with_bounds
 
-MOST_WAITING = 1024  # single events wait for the kernel in buffers of this many
+MAX_WAITING = 1024  # single events wait for the kernel in buffers of this many
 _SUMS: Any = struct.Struct(f"{8 * at.TN}x7d").unpack_from
-MOST_FOLLOWED = 32  # events between readings of the AUC, up to which it is kept running
+MAX_FOLLOWED = 32  # events between readings of the AUC, up to which it is kept running
 _NUMBERS = frozenset((float, int, bool, np.float64, np.float32, np.int64, np.int32))
 _OPEN_RANGE = {"probability": (-5e-324, math.nextafter(1.0, 2.0))}
 
 
 @functools.cache
-def _absorb_one() -> Callable[[State, int, float], Any]:
-    return entry_point(absorb_one, np.empty(1), 0, 0.0)
+def _accumulate_one() -> Callable[[State, int, float], Any]:
+    return entry_point(accumulate_one, np.empty(1), 0, 0.0)
 
 
 @functools.cache
@@ -137,7 +137,7 @@ class ScoredEvents(Accumulator):
             ):
                 waiting = self._buffer_of[y_true]
                 waiting.append(y_score)
-                if len(waiting) >= MOST_WAITING:
+                if len(waiting) >= MAX_WAITING:
                     self._flush()
                 return
         except UNUSUAL:
@@ -153,14 +153,14 @@ class ScoredEvents(Accumulator):
             except UNUSUAL:
                 pass
             else:
-                if self._below < score < self._above and 0.0 <= weight <= MOST_WEIGHT:
+                if self._below < score < self._above and 0.0 <= weight <= MAX_WEIGHT:
                     if weight == 1.0:
                         waiting.append(score)
                     else:
                         event = (waiting is self._positives, score, weight)
                         waiting = self._weighted
                         waiting.extend(event)
-                    if len(waiting) >= MOST_WAITING:
+                    if len(waiting) >= MAX_WAITING:
                         self._flush()
                     return
         self._update_carefully(y_true, y_score, sample_weight)
@@ -206,12 +206,15 @@ class ScoredEvents(Accumulator):
                 if waiting:
                     scores = as_floats(waiting)
                     labels = np.full(len(scores), label, np.uint8)
-                    self._state = absorb(self._state, labels, scores, NO_WEIGHTS, at.UNWEIGHTED)
+                    self._state = accumulate(self._state, labels, scores, NO_WEIGHTS, at.UNWEIGHTED)
                     del waiting[: len(scores)]
             if self._weighted:
                 events = as_floats(self._weighted).reshape(-1, 3)
-                labels, scores, weights = plain(events[:, 0], np.uint8), *plain(events.T[1:])
-                self._state = absorb(self._state, labels, scores, weights, at.SAMPLED)
+                labels, scores, weights = (
+                    contiguous(events[:, 0], np.uint8),
+                    *contiguous(events.T[1:]),
+                )
+                self._state = accumulate(self._state, labels, scores, weights, at.SAMPLED)
                 del self._weighted[: events.size]
 
     def revert(self, y_true: Any, y_score: Any, sample_weight: Any = 1.0) -> None:
@@ -247,7 +250,7 @@ class ScoredEvents(Accumulator):
     def _fit(self) -> State:
         """The kernel state with every event in it, sorted and fitted. The caller holds the lock."""
         self._flush()
-        self._state = fitted(self._state)
+        self._state = fit_to_budget(self._state)
         return self._state
 
     def bins(self) -> Bins:
@@ -264,10 +267,10 @@ class ScoredEvents(Accumulator):
         self._lock.acquire()  # a read after every event comes this way, and `with` costs more
         try:
             self._recent_sums = sums = None
-            few = 1 if self._memo is None else MOST_FOLLOWED  # these are sooner counted one by one
+            few = 1 if self._memo is None else MAX_FOLLOWED  # these are sooner counted one by one
             while (waiting := self._negatives or self._positives) and len(waiting) <= few:
                 label, score = waiting is self._positives, waiting[0]
-                moved, sums = _absorb_one()(self._state, label, score)
+                moved, sums = _accumulate_one()(self._state, label, score)
                 del waiting[0]
                 if moved is not None:
                     self._state, self._memo = moved, None
@@ -297,7 +300,7 @@ class ScoredEvents(Accumulator):
         with self._lock:
             before, self._count_at_auc = self._count_at_auc, self.count
             since = self._count_at_auc - before
-            is_frequent = before > MOST_FOLLOWED and 0 < since <= MOST_FOLLOWED
+            is_frequent = before > MAX_FOLLOWED and 0 < since <= MAX_FOLLOWED
             state = self._fit()
             if is_frequent and not self.is_weighted:
                 memo, auc = running_auc.started(state)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core import layout as at
-from ..core.accumulate import SHORT, absorb_if_sound
+from ..core.accumulate import SHORT, accumulate_if_valid
 from ..core.batch import Batch
 from ..core.checks import (
     as_weights,
@@ -28,7 +28,7 @@ from ..core.state import (
     LONG,
     add_events,
     add_long,
-    plain,
+    contiguous,
 )
 from .scored import ScoredEvents
 
@@ -62,7 +62,9 @@ class ScoredBatches(ScoredEvents):
         check_scores(scores, self._score_type)
         absent = {field: np.isnan(column) for field, column in columns.items()}
         skipped = skipped_events(self._missing, **absent)
-        return Batch((plain(positives), scores), None, skipped, plain(trials), self._labels)
+        return Batch(
+            (contiguous(positives), scores), None, skipped, contiguous(trials), self._labels
+        )
 
     def add(self, batch: Batch) -> None:
         ((labels, scores), weights, _, trials, seen), skipped = batch.kept()
@@ -74,7 +76,9 @@ class ScoredBatches(ScoredEvents):
             if trials is not None:
                 weights, meaning = np.concatenate((trials - labels, labels)), at.REPEATED
                 labels, scores = np.repeat(_BOTH_LABELS, len(scores)), np.tile(scores, 2)
-            self._state = add_events(self._state, plain(labels, np.uint8), scores, weights, meaning)
+            self._state = add_events(
+                self._state, contiguous(labels, np.uint8), scores, weights, meaning
+            )
             if skipped:
                 self._state.view(np.int64)[at.SKIPPED] += skipped
 
@@ -82,12 +86,12 @@ class ScoredBatches(ScoredEvents):
         """Count a batch, whole or not at all: lists, NumPy, pandas, Polars, Arrow or tensors."""
         self._lock.acquire()  # `with` would be a twentieth of a short batch's time
         try:
-            if sample_weight is not None or not self._add_if_sound(y_true, y_score, self._limits):
+            if sample_weight is not None or not self._add_if_valid(y_true, y_score, self._limits):
                 self.add(self.check(y_true, y_score, sample_weight))
         finally:
             self._lock.release()
 
-    def _add_if_sound(self, y_true: Any, y_score: Any, limits: np.ndarray) -> bool:
+    def _add_if_valid(self, y_true: Any, y_score: Any, limits: np.ndarray) -> bool:
         """Check and count in one pass. False, with nothing done, leaves it to the two halves."""
         if not (
             type(y_true) is _ARRAY
@@ -97,40 +101,40 @@ class ScoredBatches(ScoredEvents):
             and y_true.ndim == 1
             and y_score.ndim == 1
         ):
-            return self._convert_and_add_if_sound(y_true, y_score)
+            return self._convert_and_add_if_valid(y_true, y_score)
         events = len(y_true)
         if events != len(y_score):
             return False
         self._recent_sums = self._memo = None
         if events > SHORT:
-            return events >= LONG and self._add_long_if_sound(y_true, y_score)
-        sound, moved = absorb_if_sound(self._state, y_true, y_score, limits)
+            return events >= LONG and self._add_long_if_valid(y_true, y_score)
+        valid, moved = accumulate_if_valid(self._state, y_true, y_score, limits)
         if moved is not None:
             self._state = moved
-        return sound
+        return valid
 
-    def _convert_and_add_if_sound(self, y_true: Any, y_score: Any) -> bool:
+    def _convert_and_add_if_valid(self, y_true: Any, y_score: Any) -> bool:
         if not (events := size_of(y_true)) or events != size_of(y_score):
             return False
         if events > SHORT:
             labels, scores = as_native(y_true), as_native(y_score)
             is_new = labels is not y_true or scores is not y_score
-            return is_new and self._add_if_sound(labels, scores, self._limits)
-        scores = plain(as_numbers(y_score, "y_score"))
+            return is_new and self._add_if_valid(labels, scores, self._limits)
+        scores = contiguous(as_numbers(y_score, "y_score"))
         labels, names = self._labels.numbered(y_true)
         limits = self._limits if names is None else self._labels.limits(self._score_type, names)
-        return self._add_if_sound(labels.astype(np.float64), scores, limits)
+        return self._add_if_valid(labels.astype(np.float64), scores, limits)
 
-    def _add_long_if_sound(self, y_true: np.ndarray, y_score: np.ndarray) -> bool:
+    def _add_long_if_valid(self, y_true: np.ndarray, y_score: np.ndarray) -> bool:
         try:
             labels = self.check(y_true[:SHORT], y_score[:SHORT]).context
         except InputError:  # the whole batch's check words it
             return False
         limits = labels.limits(self._score_type)
-        self._state, sound = add_long(self._state, y_true, y_score, None, at.UNWEIGHTED, limits)
-        if sound:
+        self._state, valid = add_long(self._state, y_true, y_score, None, at.UNWEIGHTED, limits)
+        if valid:
             self._set_labels(labels)
-        return sound
+        return valid
 
     def update_counts(self, positives: Any, trials: Any, y_score: Any) -> None:
         """Count `positives` out of `trials` events at each score: one row, or columns of rows."""

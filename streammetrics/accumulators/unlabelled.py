@@ -14,7 +14,7 @@ from ..formulas.bins import Bins, quantiles
 from .binary import DEFAULT_THRESHOLDS, _check_threshold
 from .difference import whole
 from .histogram import REPORTED_QUANTILES
-from .ranking import RankingFigures
+from .ranking import RankingMetrics
 from .report import jsonable
 
 CAVEAT = (
@@ -84,7 +84,7 @@ def scored(*states: Any) -> list[Any]:
     """Snapshots of states that have a histogram, all of one kind of score."""
     plain: list[Any] = [whole(state).copy() for state in states]
     for state in plain:
-        if not isinstance(state, RankingFigures):
+        if not isinstance(state, RankingMetrics):
             raise StreamMetricsError(
                 f"A {type(state).__name__} has no single distribution of scores. "
                 "Use a ScoreHistogram or a BinaryMetrics."

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from ..accumulators.report import jsonable
-from ..streams.times import SECOND, spelt
+from ..streams.times import SECOND, format_duration
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Alert:
         return jsonable(vars(self))
 
 
-class News(NamedTuple):
+class Transition(NamedTuple):
     """What a rule found. `words` has `{where}` in place of the slice."""
 
     is_trouble: bool
@@ -111,7 +111,7 @@ def thinned(count: int, expected: int, is_trouble: bool) -> str:
 
 
 def stalled(lag: float, pending: int, is_trouble: bool) -> str:
-    behind = spelt(round(lag if lag < 120 else lag - lag % 60) * SECOND)
+    behind = format_duration(round(lag if lag < 120 else lag - lag % 60) * SECOND)
     if not is_trouble:
         return f"The label feed is moving again, {behind} behind the predictions"
     return (

@@ -11,11 +11,11 @@ import msgspec
 
 from ..accumulators.class_figures import DECISIONS
 from ..accumulators.difference import whole
-from ..accumulators.ranking import RankingFigures
+from ..accumulators.ranking import RankingMetrics
 from ..core import codec
 from ..core.errors import StreamMetricsError
 from ..core.figures import THRESHOLD
-from ..formulas.intervals import LEAST_OF_A_CLASS
+from ..formulas.intervals import MIN_CLASS_COUNT
 from ..streams.sliced import Sliced
 from ..streams.times import SECOND, as_datetime, duration, instant
 from .alert import Alert
@@ -35,7 +35,7 @@ DEFAULT_RULES: tuple[Rule, ...] = (
 )
 PER_WINDOWS = 1000  # that `false_alerts` is counted over
 SILENT_HOURS, SILENT_WINDOWS = 8 * 24, 30  # past both, a slice with no events is forgotten
-MOST_EMPTY_WINDOWS = 200  # that `watch` fills in for one gap
+MAX_EMPTY_WINDOWS = 200  # that `watch` fills in for one gap
 _HOUR = 3600 * SECOND
 
 
@@ -124,15 +124,15 @@ class Alerts:
     def set_reference(self, state: Any) -> None:
         """Compare with these events from now on. A slice with too few of them uses its history."""
         found = parts(state)
-        if min(classes(found[Overall])) < LEAST_OF_A_CLASS:
+        if min(classes(found[Overall])) < MIN_CLASS_COUNT:
             raise StreamMetricsError(
                 f"The reference's {state.count:,} events are too few to compare with. It needs "
-                f"{LEAST_OF_A_CLASS} of each class."
+                f"{MIN_CLASS_COUNT} of each class."
             )
         with self._lock:
             self._adopt(found[Overall])
             for key, part in found.items():
-                if min(classes(part)) >= LEAST_OF_A_CLASS and (watch := self._watch(key)):
+                if min(classes(part)) >= MIN_CLASS_COUNT and (watch := self._watch(key)):
                     watch.set_reference(part, Plan.of(self._rules))
 
     def accept(self, alert: Alert) -> list[Alert]:
@@ -219,7 +219,7 @@ class Alerts:
             if self._start is None:
                 return []
             gap = range(self._start + microseconds, instant(until), microseconds)
-            starts = map(as_datetime, gap[:MOST_EMPTY_WINDOWS])
+            starts = map(as_datetime, gap[:MAX_EMPTY_WINDOWS])
             return [alert for start in starts for alert in self.observe(start, empty)]
 
     def observe_join(self, time: Any, join: Any) -> list[Alert]:
@@ -306,5 +306,5 @@ def _in_force(chosen: list[Rule] | None, state: Any) -> list[Rule]:
         rule
         for rule in DEFAULT_RULES
         if (not isinstance(rule, Change) or rule.figure in known)
-        and (not isinstance(rule, ScoreDrift) or isinstance(state, RankingFigures))
+        and (not isinstance(rule, ScoreDrift) or isinstance(state, RankingMetrics))
     ]

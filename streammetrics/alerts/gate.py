@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from ..accumulators.unlabelled import scored
-from .alert import Alert, News, drifted, limited, thinned
+from .alert import Alert, Transition, drifted, limited, thinned
 from .judge import figure_fires
 from .rules import (
     Change,
@@ -25,7 +25,7 @@ from .states import Overall, check_applicable, classes, parts, place_of
 from .volume import chance_of_so_few
 
 WRONG_FAILURES = 0.05  # for each rule, over all slices
-_LEAST_POSITIVES = 10  # in a slice, to trust its variance
+_MIN_POSITIVES = 10  # in a slice, to trust its variance
 _ENOUGH_POSITIVES = 200  # to take at its word a slice's figure that has no interval
 
 
@@ -70,12 +70,12 @@ def _check_reference(rule: Rule, state: Any, reference: Any) -> None:
         raise RuleError(f"The reference's {rule.figure} is undefined, so nothing compares with it.")
 
 
-def _news(rule: Any, is_overall: bool, state: Any, reference: Any, looks: int) -> News | None:
+def _news(rule: Any, is_overall: bool, state: Any, reference: Any, looks: int) -> Transition | None:
     chance, count = WRONG_FAILURES / looks, state.count
     if isinstance(rule, VolumeFall):
         expected = reference.count
         if count < (1.0 - rule.share) * expected and chance_of_so_few(count, expected) < chance:
-            return News(True, "count", count, expected, count, thinned(count, expected, True))
+            return Transition(True, "count", count, expected, count, thinned(count, expected, True))
         return None
     if isinstance(rule, ScoreDrift):
         before, now = reference.distribution(), state.distribution()
@@ -84,26 +84,32 @@ def _news(rule: Any, is_overall: bool, state: Any, reference: Any, looks: int) -
         scores = Scores.of(before, is_given=False)
         found = shift(scores.counts(before), scores.counts(now))
         if found.psi > rule.psi and found.chance() < chance:
-            return News(True, "psi", found.psi, rule.psi, count, drifted(found.psi, rule.psi, True))
+            return Transition(
+                True, "psi", found.psi, rule.psi, count, drifted(found.psi, rule.psi, True)
+            )
         return None
     return _figure_news(rule, is_overall, state, reference, chance)
 
 
 def _figure_news(
     rule: Limit | Change, is_overall: bool, state: Any, reference: Any, chance: float
-) -> News | None:
+) -> Transition | None:
     name, about = rule.figure, state.FIGURES[rule.figure]
     value, spreads = state.figures([name])[name], state.spreads()
     if isinstance(rule, Limit) and is_overall:
         low, high = rule.ends
         limit = high if value > high or rule.below is None else low
         words = limited(about.title, value, limit, True)
-        return None if low <= value <= high else News(True, name, value, limit, state.count, words)
+        return (
+            None
+            if low <= value <= high
+            else Transition(True, name, value, limit, state.count, words)
+        )
     if is_overall and math.isnan(value):
         words = f"{about.title} {{where}} is undefined, so it cannot be compared with the reference"
-        return News(True, name, value, reference.figures([name])[name], state.count, words)
+        return Transition(True, name, value, reference.figures([name])[name], state.count, words)
     sides = [state] if isinstance(rule, Limit) else [state, reference]
-    least = _LEAST_POSITIVES if name in spreads else _ENOUGH_POSITIVES
+    least = _MIN_POSITIVES if name in spreads else _ENOUGH_POSITIVES
     if not is_overall and any(min(classes(side)) < least for side in sides):
         return None
     blocks = [reading(side, name, side.spreads()) for side in sides]

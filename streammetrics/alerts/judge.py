@@ -15,13 +15,13 @@ import msgspec
 from ..core.figures import Figure
 from ..formulas.bins import Floats
 from ..streams.times import SECOND, duration
-from .alert import News, drifted, limited, moved, stalled, thinned
+from .alert import Transition, drifted, limited, moved, stalled, thinned
 from .rules import Change, Detector, Limit, ScoreDrift, StalledLabels, VolumeFall
 from .scores import Scores
 from .series import CALM, HORIZONS, Dispersion, Finding, Series, restored
 from .volume import Volume
 
-MOST_REPLAYED = 500  # values that a river detector is fed again after a restart
+MAX_REPLAYED = 500  # values that a river detector is fed again after a restart
 
 
 def _find(
@@ -39,11 +39,11 @@ def _excess(rule: Change | Detector | Limit, about: Figure, value: float, usual:
     return max(sign * (value - usual) for sign in rule.signs(about))
 
 
-def _news(rule: Change | Limit, about: Figure, found: Finding, is_trouble: bool) -> News:
+def _news(rule: Change | Limit, about: Figure, found: Finding, is_trouble: bool) -> Transition:
     say = limited if isinstance(rule, Limit) else moved
     words = say(about.title, found.value, found.expected, is_trouble)
     events, windows = found.tested.events, found.tested.windows
-    return News(is_trouble, rule.figure, found.value, found.expected, events, words, windows)
+    return Transition(is_trouble, rule.figure, found.value, found.expected, events, words, windows)
 
 
 def figure_fires(
@@ -53,7 +53,7 @@ def figure_fires(
     shared: Dispersion,
     chance: float,
     is_held: bool = False,
-) -> News | None:
+) -> Transition | None:
     """`chance` is how often this look may be wrong."""
     horizons = [horizon for horizon in HORIZONS if horizon <= len(series.recent)]
     sides = 1 if isinstance(rule, Limit) else len(rule.signs(about))
@@ -80,7 +80,7 @@ def lacks_baseline(rule: Change | Limit, series: Series) -> bool:
 
 def figure_resolves(
     rule: Change | Limit, about: Figure, series: Series, shared: Dispersion
-) -> News | None:
+) -> Transition | None:
     if len(series.recent) < CALM:
         return None
     short, long = (_find(rule, series, blocks, shared, True) for blocks in (CALM, HORIZONS[-1]))
@@ -100,7 +100,7 @@ def figure_resolves(
 
 def drift_news(
     rule: ScoreDrift, scores: Scores, counts: Floats, events: int, is_firing: bool, chance: float
-) -> News | None:
+) -> Transition | None:
     found = scores.test(counts, rule.against)
     if found is None:
         return None
@@ -109,12 +109,12 @@ def drift_news(
     if not is_firing and not (found.psi > rule.psi and scores.chance(found) < chance):
         return None
     words = drifted(found.psi, rule.psi, not is_firing)
-    return News(not is_firing, "psi", found.psi, rule.psi, events, words)
+    return Transition(not is_firing, "psi", found.psi, rule.psi, events, words)
 
 
 def volume_news(
     rule: VolumeFall, volume: Volume, count: int, hour: int, is_firing: bool, chance: float
-) -> News | None:
+) -> Transition | None:
     expected = volume.expected(hour)
     if is_firing and count < max((1.0 - rule.share / 2) * expected, 1):
         return None
@@ -123,16 +123,16 @@ def volume_news(
     ):
         return None
     words = thinned(count, expected, not is_firing)
-    return News(not is_firing, "count", count, expected, count, words)
+    return Transition(not is_firing, "count", count, expected, count, words)
 
 
-def stall_news(rule: StalledLabels, join: Any, is_firing: bool) -> News | None:
+def stall_news(rule: StalledLabels, join: Any, is_firing: bool) -> Transition | None:
     limit = duration(join.settings["timeout"] if rule.after is None else rule.after) / SECOND
     lag, pending = join.label_lag, join.counts["pending"]
     if lag > limit / 2 if is_firing else lag <= limit:
         return None
     words = stalled(lag, pending, not is_firing)
-    return News(not is_firing, "label_lag", lag, limit, pending, words)
+    return Transition(not is_firing, "label_lag", lag, limit, pending, words)
 
 
 class Detection(msgspec.Struct, array_like=True, dict=True):
@@ -141,14 +141,16 @@ class Detection(msgspec.Struct, array_like=True, dict=True):
     values: list[float] = []
     usual: float = 0.0  # the level before the change that is being reported
 
-    def news(self, rule: Detector, about: Figure, series: Series, is_firing: bool) -> News | None:
+    def news(
+        self, rule: Detector, about: Figure, series: Series, is_firing: bool
+    ) -> Transition | None:
         if getattr(self, "rule", None) != rule:
             vars(self).update(rule=rule, detector=rule.new())
             for value in self.values:
                 vars(self)["detector"].update(value)
         detector: Any = vars(self)["detector"]
         self.values.append(restored(series.recent[-1].mean, series.scale))
-        del self.values[:-MOST_REPLAYED]
+        del self.values[:-MAX_REPLAYED]
         detector.update(self.values[-1])
         latest = sum(series.recent[-CALM:-1], series.recent[-1])
         value = restored(latest.mean, series.scale)
@@ -163,6 +165,6 @@ class Detection(msgspec.Struct, array_like=True, dict=True):
             self.values.clear()
             vars(self).clear()
         words = moved(about.title, value, self.usual, not is_firing)
-        return News(
+        return Transition(
             not is_firing, rule.figure, value, self.usual, latest.events, words, latest.windows
         )

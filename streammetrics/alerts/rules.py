@@ -202,7 +202,7 @@ _EXAMPLES = (
     '"roc_auc falls 0.02", "calibration_ratio changes 10%", "scores drift 0.1", '
     '"volume falls 50%" or "labels stall 30m".'
 )
-MOST_RULE_TEXT = 200
+MAX_RULE_TEXT = 200
 
 
 def rule(source: Rule | str | Mapping[str, Any]) -> Rule:
@@ -218,7 +218,7 @@ def rule(source: Rule | str | Mapping[str, Any]) -> Rule:
     if isinstance(source, Rule):
         return source
     if not isinstance(source, str | Mapping):
-        raise RuleError(f"{source!r:.{MOST_RULE_TEXT}} is not a rule. {_EXAMPLES}")
+        raise RuleError(f"{source!r:.{MAX_RULE_TEXT}} is not a rule. {_EXAMPLES}")
     try:
         return msgspec.convert(_table_of(source) if isinstance(source, str) else source, Rule)
     except msgspec.ValidationError as error:
@@ -235,7 +235,7 @@ def _table_of(text: str) -> dict[str, Any]:
     for kind, pattern in _PHRASES.items():
         if (
             " " in phrase
-            and len(phrase) <= MOST_RULE_TEXT
+            and len(phrase) <= MAX_RULE_TEXT
             and (said := re.fullmatch(pattern, phrase))
         ):
             fields = {
@@ -244,7 +244,7 @@ def _table_of(text: str) -> dict[str, Any]:
                 if value is not None
             }
             return {"kind": kind, "slices": phrase == words, **fields}
-    raise RuleError(f"{text!r:.{MOST_RULE_TEXT}} is not a rule. {_EXAMPLES}")
+    raise RuleError(f"{text!r:.{MAX_RULE_TEXT}} is not a rule. {_EXAMPLES}")
 
 
 def rules_of(sources: Any) -> list[Rule]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..formulas import drift
 from ..formulas.bins import Bins, Floats
-from .series import HISTORY_BLOCKS, LEAST_BASELINE, PRIOR_FREEDOM, REFERENCE_BLOCKS, Amount, Count
+from .series import HISTORY_BLOCKS, MIN_BASELINE, PRIOR_FREEDOM, REFERENCE_BLOCKS, Amount, Count
 
 
 class Shift(NamedTuple):
@@ -60,7 +60,7 @@ class Scores(msgspec.Struct, array_like=True):
         return drift.group_shares(bins, np.array(self.edges)) * drift.effective_events(bins)
 
     def has_baseline(self, against: str | None) -> bool:
-        return (self.is_given and against != "history") or self.blocks >= LEAST_BASELINE
+        return (self.is_given and against != "history") or self.blocks >= MIN_BASELINE
 
     def test(self, counts: Floats, against: str | None) -> Shift | None:
         if not self.has_baseline(against):
@@ -77,7 +77,7 @@ class Scores(msgspec.Struct, array_like=True):
         history = np.array(self.history)
         if self.blocks:
             ratio = shift(history, counts).ratio
-            if self.blocks > LEAST_BASELINE:  # a shift too slight to fire is still not noise
+            if self.blocks > MIN_BASELINE:  # a shift too slight to fire is still not noise
                 ratio = min(ratio, 4.0 * max(self.dispersion, 1.0))
             self.dispersion += (ratio - self.dispersion) / min(self.blocks, HISTORY_BLOCKS)
         self.blocks += 1

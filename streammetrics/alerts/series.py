@@ -18,8 +18,8 @@ from ..formulas.intervals import Spread
 
 HORIZONS = (1, 3, 8)  # blocks tested together: few for a sharp change, more for a slight one
 CALM = 3  # blocks that must look well before an alert resolves
-REFERENCE_BLOCKS, HISTORY_BLOCKS, LEAST_BASELINE = 20, 40, 3
-PRIOR_FREEDOM, MOST_BORROWED_FREEDOM = 6.0, 60.0
+REFERENCE_BLOCKS, HISTORY_BLOCKS, MIN_BASELINE = 20, 40, 3
+PRIOR_FREEDOM, MAX_BORROWED_FREEDOM = 6.0, 60.0
 SPANS = (2, 4, 8, 16, 32, 64)  # windows to a block, from which the dispersion is measured apart
 UNMEASURED_GROWTH = 0.4
 SERIAL_BLOCKS = 200  # over which the correlation of one block with the next is measured
@@ -46,7 +46,7 @@ class Tally(msgspec.Struct, frozen=True, array_like=True):
         return Tally(*map(float.__add__, _fields(self), _fields(other)))
 
     @property
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         """Whether it is empty, or blocks could have added up to it."""
         is_filled = self.blocks >= 1.0 and self.size > 0.0
         return self == Tally() or (is_filled and not (self.unit < 0.0 or self.noise < 0.0))
@@ -90,7 +90,7 @@ def scale_of(name: str, spreads: dict[str, Spread]) -> Scale:
     return _SCALES[spreads[name].scale] if name in spreads else "plain"
 
 
-def steadied(value: float, scale: str) -> float:
+def stabilize_variance(value: float, scale: str) -> float:
     if scale == "plain":
         return value
     root = math.sqrt(max(value, 0.0))
@@ -126,7 +126,7 @@ def reading(state: Any, name: str, spreads: dict[str, Spread], windows: int = 1)
         variance = variance / (4.0 * value * (1.0 - value)) if has_variance else 0.25 / max(size, 1)
     elif scale == "root" and value > 0.0:
         variance /= 4.0 * value
-    y = steadied(value, scale)
+    y = stabilize_variance(value, scale)
     if not math.isfinite(y + variance) or math.isnan(value):
         return None
     sums = (size, size * y, size * y * y, size * variance, size * size * variance)
@@ -194,8 +194,8 @@ def shared_dispersion(measured: list[tuple[float, float, float]]) -> Dispersion:
     for span in SPANS:
         # Until it is measured, an excess over a few windows is taken to go on growing.
         prior = by_span[-1] + max(by_span[-1] - 1.0, 0.0) * (UNMEASURED_GROWTH if span > 2 else 0.0)
-        by_span.append(pooled(span, prior, MOST_BORROWED_FREEDOM))
-    freedom = min(PRIOR_FREEDOM + float(freedoms.sum() - freedoms.max()), MOST_BORROWED_FREEDOM)
+        by_span.append(pooled(span, prior, MAX_BORROWED_FREEDOM))
+    freedom = min(PRIOR_FREEDOM + float(freedoms.sum() - freedoms.max()), MAX_BORROWED_FREEDOM)
     return Dispersion(by_span[0], freedom, tuple(by_span[1:]))
 
 
@@ -233,7 +233,7 @@ class Series(msgspec.Struct, array_like=True):
 
     def __post_init__(self) -> None:
         tallies = (self.reference, self.history, *self.recent)
-        if not all(each.is_sound for each in tallies) or Tally() in self.recent:
+        if not all(each.is_valid for each in tallies) or Tally() in self.recent:
             raise ValueError("a figure's history is malformed")
 
     def add(self, block: Tally, is_held: bool) -> None:
@@ -248,7 +248,7 @@ class Series(msgspec.Struct, array_like=True):
         for block in self.recent[:-count] if retire else ():
             if not self.is_given and self.reference.blocks < REFERENCE_BLOCKS:
                 self.reference += block
-            if self.history.blocks >= LEAST_BASELINE:
+            if self.history.blocks >= MIN_BASELINE:
                 self.serial.add((block.mean - self.history.mean) * math.sqrt(block.size))
             self.history += block
             if self.history.blocks > HISTORY_BLOCKS:
@@ -273,7 +273,7 @@ class Series(msgspec.Struct, array_like=True):
         self, horizon: int, against: str | None, shared: Dispersion, is_held: bool = False
     ) -> Finding | None:
         tested, past, baseline = self._split(horizon, against, is_held)
-        if baseline.blocks < (1 if self.is_given and against != "history" else LEAST_BASELINE):
+        if baseline.blocks < (1 if self.is_given and against != "history" else MIN_BASELINE):
             return None
         factor, wobble, freedom = _noise(past, shared, tested.unit > 0.0)
         variance = factor * _sampling(tested, baseline) * self._growth(tested, shared)
@@ -288,7 +288,7 @@ class Series(msgspec.Struct, array_like=True):
         limit = low if high == math.inf or value - low < high - value else high
         factor, wobble, freedom = _noise(past, shared, tested.unit > 0.0)
         variance = factor * _sampling(tested, past) * self._growth(tested, shared) + wobble
-        finding = self._finding(tested, steadied(limit, self.scale), variance, freedom)
+        finding = self._finding(tested, stabilize_variance(limit, self.scale), variance, freedom)
         return finding._replace(expected=limit)
 
     def _growth(self, run: Tally, shared: Dispersion) -> float:
@@ -312,7 +312,7 @@ def _noise(past: Tally, shared: Dispersion, has_variance: bool) -> tuple[float, 
     """A factor for the sampling variance, a variance that no pooling removes, and their freedom."""
     freedom = max(past.blocks - 1.0, 0.0)
     if not (has_variance or past.unit):  # the spread between blocks is all there is to go by
-        if past.blocks < LEAST_BASELINE:
+        if past.blocks < MIN_BASELINE:
             return 0.0, 0.0 if shared is INDEPENDENT else math.inf, 1.0
         return 0.0, past.scatter * past.blocks / past.size, freedom
     common = shared.over(past.span if past.blocks else 1.0)

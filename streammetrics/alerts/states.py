@@ -10,7 +10,7 @@ from ..accumulators.binary_spreads import effective_classes
 from ..accumulators.comparison import Comparison
 from ..accumulators.difference import inside, whole
 from ..accumulators.histogram import ScoreHistogram
-from ..accumulators.ranking import RankingFigures
+from ..accumulators.ranking import RankingMetrics
 from ..core.errors import StreamMetricsError
 from ..streams.slice_keys import key_name
 from ..streams.sliced import Sliced
@@ -18,7 +18,7 @@ from .alert import Place
 from .rules import Change, Detector, Limit, Rule, RuleError, ScoreDrift
 
 EVENTS_TO_A_POSITIVE = 5  # where there are no two classes, this many events count as one
-MOST_KEY_TEXT = 100
+MAX_KEY_TEXT = 100
 
 
 class Overall:
@@ -40,7 +40,7 @@ def parts(state: Any) -> dict[Any, Any]:
 def place_of(key: Any) -> Place:
     if key is Overall:
         return Place()
-    name = key_name(key)[:MOST_KEY_TEXT]
+    name = key_name(key)[:MAX_KEY_TEXT]
     is_marker = key is None or key is Sliced.OVERFLOW
     return Place(False, key, f"in slice {name if is_marker else repr(name)}")
 
@@ -60,7 +60,7 @@ def classes(state: Any) -> tuple[float, float]:
 def check_applicable(rules: Iterable[Rule], state: Any) -> None:
     """`state` is a plain one."""
     for rule in rules:
-        if isinstance(rule, ScoreDrift) and not isinstance(state, RankingFigures):
+        if isinstance(rule, ScoreDrift) and not isinstance(state, RankingMetrics):
             raise RuleError(f"A {type(state).__name__} has no single distribution of scores.")
         if isinstance(rule, Limit | Change | Detector):
             try:

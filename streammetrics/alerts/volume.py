@@ -10,7 +10,7 @@ from .series import HISTORY_BLOCKS, Count, tail
 
 DAY, WEEK = 24, 168  # hours
 UNKNOWN = -1
-LEAST_WINDOWS = 6
+MIN_WINDOWS = 6
 
 
 def chance_of_so_few(
@@ -36,7 +36,7 @@ class Volume(msgspec.Struct, array_like=True):
 
     def expected(self, hour: int) -> int:
         """The median of three windows, or less if this hour was quiet a day or a week ago."""
-        if self.windows < LEAST_WINDOWS or not self.last:
+        if self.windows < MIN_WINDOWS or not self.last:
             return 0
         expected = sorted(self.last)[len(self.last) // 2]
         for seen in self.week[(hour - DAY) % WEEK], self.week[hour % WEEK]:
@@ -67,7 +67,7 @@ class Volume(msgspec.Struct, array_like=True):
         if len(last) >= 2:  # a second difference is blind to the slope of a daily cycle
             bend = math.sqrt(count) - 2.0 * math.sqrt(last[-1]) + math.sqrt(last[-2])
             seen = bend * bend / 1.5
-            if self.windows > LEAST_WINDOWS:
+            if self.windows > MIN_WINDOWS:
                 seen = min(seen, 16.0 * max(self.dispersion, 1.0))
             self.dispersion += (seen - self.dispersion) / min(self.windows - 2, HISTORY_BLOCKS)
         last.append(count)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self
 
 import msgspec
 
-from ..accumulators.ranking import RankingFigures
+from ..accumulators.ranking import RankingMetrics
 from ..streams.slice_keys import Overflow, one_key
 from . import judge
-from .alert import Alert, News
+from .alert import Alert, Transition
 from .rules import Change, Detector, Limit, Rule, ScoreDrift, VolumeFall
 from .scores import Scores
 from .series import Amount, Count, Dispersion, Series, reading, scale_of
@@ -76,7 +76,7 @@ class Watch:
             if block := reading(state, name, spreads):
                 series = self.history.series.setdefault(name, Series(scale_of(name, spreads)))
                 series.reference, series.is_given = block, True
-        if isinstance(state, RankingFigures):
+        if isinstance(state, RankingMetrics):
             self.history.scores = Scores.of(state.distribution(), is_given=True)
 
     def pooled(self, state: Any, count: int, least: int) -> tuple[Any, int] | None:
@@ -173,7 +173,7 @@ class Watch:
     def _is_held(self, rules: list[Any]) -> bool:
         return bool(self.active) and any(rule.title in self.active for rule in rules)
 
-    def tell(self, rule: Rule, news: News | None, time: datetime) -> list[Alert]:
+    def tell(self, rule: Rule, news: Transition | None, time: datetime) -> list[Alert]:
         if news is None:
             return []
         since = time if news.is_trouble else self.active.pop(rule.title).since

@@ -24,7 +24,7 @@ from ..formulas.pointwise import (
     probability_and_loss_of_logit,
 )
 from . import layout as at
-from .checks import screen
+from .checks import validate_events
 from .histogram import (
     add_to_sum,
     claim_row,
@@ -222,8 +222,8 @@ def _add_sums(
 
 
 @kernel()
-def absorb_through(
-    front: Ints,
+def accumulate_cached(
+    cache: Ints,
     state: State,
     labels: np.ndarray,
     raw_scores: Floats,
@@ -231,7 +231,7 @@ def absorb_through(
     meaning: int,
     limits: Floats | None,
 ) -> tuple[State, bool]:
-    """`absorb`, with a cache in front of the table unless `front` is empty. Drain it afterwards.
+    """`accumulate`, through a write-back cache unless `cache` is empty. Flush it afterwards.
 
     With `limits`, the events are unchecked: each block is screened while it is at hand, which saves
     a pass over memory. The first that fails ends the work half done, and False is returned.
@@ -248,7 +248,7 @@ def absorb_through(
         if limits is None:
             for i in range(size):
                 block[i] = given[i]
-        elif not screen(given, raw, borrowed(limits), block):
+        elif not validate_events(given, raw, borrowed(limits), block):
             return state, False
         if meaning != at.UNWEIGHTED:
             for i in range(size):
@@ -257,8 +257,8 @@ def absorb_through(
             for i in range(size):
                 weights[i] = 1.0
         _add_sums(borrowed(state), block, raw, weights, meaning, scores, keys)
-        if len(front):
-            size = hold(front, block, keys, given, raw)
+        if len(cache):
+            size = hold(cache, block, keys, given, raw)
             keys = carray(key_space, size)
         done = _scatter(borrowed(state), block, keys, weights, meaning, int64(0))
         while done < size:
@@ -268,12 +268,12 @@ def absorb_through(
 
 
 @kernel()
-def absorb(
+def accumulate(
     state: State, labels: np.ndarray, scores: Floats, weights: Floats, meaning: int
 ) -> State:
     """`state` with the events added, in place if there is room. UNWEIGHTED reads no weights."""
     no_front = carray(stack(1, np.int64), 0)
-    return absorb_through(no_front, state, labels, scores, weights, meaning, None)[0]
+    return accumulate_cached(no_front, state, labels, scores, weights, meaning, None)[0]
 
 
 @step(inline="always")
@@ -289,7 +289,9 @@ def _block_of_one(label: int, score: float, weight: float) -> tuple[np.ndarray, 
 
 
 @kernel(nogil=False)
-def absorb_one(state: State, label: int, score: float) -> tuple[State | None, tuple[float, ...]]:
+def accumulate_one(
+    state: State, label: int, score: float
+) -> tuple[State | None, tuple[float, ...]]:
     """Also returns the sums from TN to PREDICTED."""
     labels, scores, weights = _block_of_one(label, score, 1.0)
     keys, meaning = carray(stack(1, np.int64), 1), int64(at.UNWEIGHTED)
@@ -303,7 +305,7 @@ def absorb_one(state: State, label: int, score: float) -> tuple[State | None, tu
 
 
 @kernel(nogil=False)
-def absorb_if_sound(
+def accumulate_if_valid(
     state: State, y_true: np.ndarray, y_score: np.ndarray, limits: Floats
 ) -> tuple[bool, State | None]:
     """Screen a batch of at most SHORT events, and add it if it passes."""
@@ -311,9 +313,9 @@ def absorb_if_sound(
     scores = carray(stack(SHORT, np.float64), len(y_true))
     for i in range(len(scores)):
         scores[i] = y_score[i]
-    sound = screen(y_true, scores, limits, labels)
-    after = absorb(state, labels, scores, scores, int64(at.UNWEIGHTED)) if sound else state
-    return sound, None if after.ctypes.data == state.ctypes.data else after
+    valid = validate_events(y_true, scores, limits, labels)
+    after = accumulate(state, labels, scores, scores, int64(at.UNWEIGHTED)) if valid else state
+    return valid, None if after.ctypes.data == state.ctypes.data else after
 
 
 @step()

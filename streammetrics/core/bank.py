@@ -8,8 +8,8 @@ import numpy as np
 
 from ..formulas.bins import Floats
 from . import layout as at
-from .accumulate import absorb, take_back
-from .histogram import fitted, merged, scaled
+from .accumulate import accumulate, take_back
+from .histogram import fit_to_budget, merged, scaled
 from .layout import State
 from .packing import packed, unpacked
 from .state import NO_WEIGHTS, add_events, emptied, new_state
@@ -28,7 +28,7 @@ def with_bins(state: State, max_bins: int) -> State:
     if ints[at.MAX_BINS] <= max_bins:
         return state
     ints[at.MAX_BINS] = max_bins
-    return fitted(state)
+    return fit_to_budget(state)
 
 
 def probability_state(max_bins: int) -> State:
@@ -48,7 +48,7 @@ def take_back_all(entries: Sequence[tuple[list[State], int, bool, float]], weigh
             weights = NO_WEIGHTS if weight == 1.0 else np.array([weight])
             for states, position, label, score in entries[:done]:
                 event = np.array([label], np.uint8), np.array([score]), weights
-                states[position] = absorb(states[position], *event, meaning)
+                states[position] = accumulate(states[position], *event, meaning)
             return False
     return True
 
@@ -98,7 +98,7 @@ class Bank:
         self.states = [emptied(state) for state in self.states]
 
     def dump(self, order: list[int]) -> list[bytes]:
-        self.states = [fitted(state) for state in self.states]
+        self.states = [fit_to_budget(state) for state in self.states]
         return [packed(self.states[code]) for code in (*order, -1)]
 
     def restore(self, saved: list[bytes], order: list[int]) -> None:

@@ -13,10 +13,10 @@ from ..formulas.jit import jitable, kernel
 from .columns import as_number, as_numbers
 from .errors import InputError, StreamMetricsError
 
-MOST_WEIGHT = 1e100  # products of weights must not overflow
-# Bounds on a saved state. Scaling may take an event's weight well past MOST_WEIGHT.
-MOST_COUNT, MOST_MEAN_WEIGHT = 1 << 61, 1e150 / 2**62
-MOST_TRIALS = 2**53  # the last whole number that float64 counts to
+MAX_WEIGHT = 1e100  # products of weights must not overflow
+# Bounds on a saved state. Scaling may take an event's weight well past MAX_WEIGHT.
+MAX_COUNT, MAX_MEAN_WEIGHT = 1 << 61, 1e150 / 2**62
+MAX_TRIALS = 2**53  # the last whole number that float64 counts to
 
 
 def score_range(score_type: str) -> tuple[float, float]:
@@ -44,7 +44,7 @@ def as_within(name: str, value: Any, highest: float) -> float:
 
 
 def check_beta(beta: Any) -> float:
-    return as_within("beta", beta, math.sqrt(MOST_WEIGHT))
+    return as_within("beta", beta, math.sqrt(MAX_WEIGHT))
 
 
 def missing_error(field: str, position: int | None) -> InputError:
@@ -62,7 +62,7 @@ def score_error(field: str, score: float, position: int | None) -> InputError:
 
 
 def weight_error(weight: float, position: int | None) -> InputError:
-    return InputError("sample_weight", weight, f"not a weight from 0 to {MOST_WEIGHT:g}", position)
+    return InputError("sample_weight", weight, f"not a weight from 0 to {MAX_WEIGHT:g}", position)
 
 
 @kernel()
@@ -75,7 +75,7 @@ def all_within(values: np.ndarray, low: float, high: float) -> bool:
 
 
 @kernel()
-def screen(
+def validate_events(
     labels: np.ndarray, scores: np.ndarray, limits: np.ndarray, is_positive: np.ndarray
 ) -> bool:
     """Mark the positives. True if every label is one of the two and every score is in range.
@@ -83,13 +83,13 @@ def screen(
     `limits` holds the positive label, the negative one, and the lowest and highest score.
     """
     positive, negative, low, high = limits[0], limits[1], limits[2], limits[3]
-    sound = True
+    valid = True
     for i in range(len(labels)):
         label = np.float64(labels[i])
         is_positive[i] = label == positive
-        sound &= (label == positive) | (label == negative)
-        sound &= (low <= scores[i]) & (scores[i] <= high)
-    return sound
+        valid &= (label == positive) | (label == negative)
+        valid &= (low <= scores[i]) & (scores[i] <= high)
+    return valid
 
 
 @jitable()
@@ -111,7 +111,7 @@ def as_weight(sample_weight: Any) -> float:
     """One event's weight."""
     if type(sample_weight) is not float:
         sample_weight = 1.0 if sample_weight is None else as_number(sample_weight, "sample_weight")
-    if not 0.0 <= sample_weight <= MOST_WEIGHT:
+    if not 0.0 <= sample_weight <= MAX_WEIGHT:
         raise weight_error(sample_weight, None)
     return sample_weight
 
@@ -120,8 +120,8 @@ def as_weights(sample_weight: Any) -> np.ndarray | None:
     if sample_weight is None:
         return None
     weights = as_numbers(sample_weight, "sample_weight")
-    if not all_within(weights, 0.0, MOST_WEIGHT):
-        position = first(wrong := outside(weights, 0.0, MOST_WEIGHT))
+    if not all_within(weights, 0.0, MAX_WEIGHT):
+        position = first(wrong := outside(weights, 0.0, MAX_WEIGHT))
         raise weight_error(float(weights[position]), position).among(wrong)
     return weights
 
@@ -146,11 +146,11 @@ def check_scores(scores: np.ndarray, score_type: str, field: str = "y_score") ->
 
 def check_counts(positives: np.ndarray, trials: np.ndarray) -> None:
     for field, counts in (("positives", positives), ("trials", trials)):
-        wrong = outside(counts, 0, MOST_TRIALS) | (counts != np.floor(counts))
+        wrong = outside(counts, 0, MAX_TRIALS) | (counts != np.floor(counts))
         if (position := first(wrong & ~np.isnan(counts))) is not None:
             raise InputError(field, float(counts[position]), "not a count of events", position)
     if (position := first(positives > trials)) is not None:
         problem = f"more than its {int(trials[position]):,} trials"
         raise InputError("positives", int(positives[position]), problem, position)
-    if np.nansum(trials, dtype=np.float64) > MOST_TRIALS:
-        raise StreamMetricsError(f"The trials add up to more than the limit of {MOST_TRIALS:,}.")
+    if np.nansum(trials, dtype=np.float64) > MAX_TRIALS:
+        raise StreamMetricsError(f"The trials add up to more than the limit of {MAX_TRIALS:,}.")

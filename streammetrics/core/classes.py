@@ -14,10 +14,10 @@ from .checks import check_choice
 from .columns import FEW_VALUES, as_hashable, as_integers, factorize, is_missing, size_of
 from .errors import UNUSUAL, InputError, StreamMetricsError
 from .layout import Ints
-from .state import plain
+from .state import contiguous
 from .tally import PART_BITS
 
-MOST_CLASSES = 4096
+MAX_CLASSES = 4096
 
 
 @kernel()
@@ -57,7 +57,7 @@ def in_order(labels: Iterable[Any]) -> list[Any]:
 class Classes:
     """Labels, numbered as they were met. A code never changes, so it may wait in a buffer."""
 
-    def __init__(self, declared: Iterable[Hashable] | None, most: int = MOST_CLASSES) -> None:
+    def __init__(self, declared: Iterable[Hashable] | None, most: int = MAX_CLASSES) -> None:
         self.names: list[Any] = []
         self.code_of: dict[Any, int] = {}
         self.most = most
@@ -95,7 +95,7 @@ class Classes:
             label = self._spelt[str(label)] = as_label(label, "label")
             self.names.append(label)
             self.code_of[label] = len(self.names) - 1
-            if isinstance(label, int) and 0 <= label < MOST_CLASSES:
+            if isinstance(label, int) and 0 <= label < MAX_CLASSES:
                 if label >= len(codes := self._code_of_integer):
                     self._code_of_integer = np.append(codes, np.full(label + 1, -1))
                 self._code_of_integer[int(label)] = self.code_of[label]
@@ -115,7 +115,9 @@ class Classes:
                 if len(column) != len(keys):
                     return None
                 if (integers := as_integers(column)) is not None:
-                    if not _append_codes(self._code_of_integer, plain(integers, np.int64), keys):
+                    if not _append_codes(
+                        self._code_of_integer, contiguous(integers, np.int64), keys
+                    ):
                         return None
                 elif type(column) is list and len(keys) <= FEW_VALUES:
                     codes = np.array([*map(self.code_of.__getitem__, column)], np.int64)
@@ -152,7 +154,7 @@ class Classes:
 
     def factorize(self, values: Any, field: str) -> tuple[np.ndarray, list[Hashable]]:
         """`columns.factorize`, which refuses a long column of ids from its first events."""
-        sample = 4 * MOST_CLASSES
+        sample = 4 * MAX_CLASSES
         is_long = (size_of(values) or 0) > 16 * sample
         if is_long and hasattr(values, "__getitem__") and not isinstance(values, Mapping | deque):
             codes, names = factorize(values[:sample], field)

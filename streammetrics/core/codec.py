@@ -19,7 +19,7 @@ from .errors import StateError, StreamMetricsError
 
 MAGIC, VERSION = b"SMST", 1
 _HEAD, _CHECKSUM = struct.Struct("<4sHQ"), struct.Struct("<I")
-MOST_DEPTH = 32
+MAX_DEPTH = 32
 
 STATE, ARRAY, TUPLE, SPELT, PAIRS = range(1, 6)  # MessagePack extension types
 _ARRAY_TYPES = frozenset(np.dtype(code).newbyteorder("<").str for code in "?bBhHiIqQfd")
@@ -99,8 +99,8 @@ def encode(state: Any) -> bytes:
 
 def _unpack(body: memoryview, find_kind: Callable[[str], Any], depth: int) -> Any:
     def extension(code: int, data: memoryview) -> Any:
-        if depth > MOST_DEPTH:
-            raise ValueError(f"it nests deeper than {MOST_DEPTH} levels")
+        if depth > MAX_DEPTH:
+            raise ValueError(f"it nests deeper than {MAX_DEPTH} levels")
         parts = _unpack(data, find_kind, depth + 1)
         if code == STATE:
             name, settings, fields = parts

@@ -213,7 +213,7 @@ def fitting_shift(rising_keys: Ints, max_bins: int) -> tuple[int, int]:
 
 
 @kernel()
-def fitted(state: State) -> State:
+def fit_to_budget(state: State) -> State:
     """Sorted, and at the smallest shift at which the occupied bins fit MAX_BINS."""
     _sort(state)
     ints, order, _ = views(state)
@@ -233,7 +233,7 @@ def with_room(state: State, to_come: int) -> State:
     ints = state.view(np.int64)
     size = ints[at.SIZE]
     if size >= _most_rows(ints):
-        return fitted(state)
+        return fit_to_budget(state)
     # Many small states live side by side, so their growth follows what is known to be coming.
     least = size // 4 + 4 if size < 1024 else size * (1 if size < 2048 else 3)
     capacity = size + max(min(to_come, 3 * size + 2048), least)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .checks import check_scores, first, score_range, screen, skipped_events
+from .checks import check_scores, first, score_range, skipped_events, validate_events
 from .columns import KERNEL_TYPES, as_arrow, as_column, as_native, check_lengths, factorize, scalar
 from .errors import InputError, MergeError
 from .threads import EVENTS_PER_THREAD, in_parallel, parts_for
@@ -65,15 +65,17 @@ class BinaryLabels(NamedTuple):
                 labels = labels._learnt(values[:1024], names)
         limits = labels.limits(score_type, names)
         if len(values) < EVENTS_PER_THREAD:
-            sound = screen(values, scores, limits, is_positive)
+            valid = validate_events(values, scores, limits, is_positive)
         else:
-            sound = all(
+            valid = all(
                 in_parallel(
-                    lambda part: screen(values[part], scores[part], limits, is_positive[part]),
+                    lambda part: validate_events(
+                        values[part], scores[part], limits, is_positive[part]
+                    ),
                     parts_for(len(values)),
                 )
             )
-        if sound:
+        if valid:
             return is_positive, None, labels
         check_scores(scores, score_type)
         labels = labels._learnt(values, names)
@@ -81,7 +83,7 @@ class BinaryLabels(NamedTuple):
         return is_positive, skipped, labels
 
     def limits(self, score_type: str, names: list[Hashable] | None = None) -> np.ndarray:
-        """What `screen` checks a batch against."""
+        """What `validate_events` checks a batch against."""
         return np.array((*self._numbers(names), *score_range(score_type)))
 
     def numbered(self, y_true: Any) -> tuple[np.ndarray, list[Hashable] | None]:

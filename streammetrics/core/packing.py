@@ -7,14 +7,14 @@ from numba import int64, uint64
 
 from ..formulas.jit import bits_of, borrowed, float_from, kernel, step
 from . import layout as at
-from .checks import MOST_COUNT, MOST_MEAN_WEIGHT, is_rounding_error
-from .histogram import blank_like, claim_row, fitted, is_occupied, views
+from .checks import MAX_COUNT, MAX_MEAN_WEIGHT, is_rounding_error
+from .histogram import blank_like, claim_row, fit_to_budget, is_occupied, views
 from .keys import HALF, MAGNITUDE
 from .layout import State
 
 _FINITE = 0x7FF0000000000000  # the bits of infinity: every real score's key lies within them
-_MOST_ROW_BYTES = 80
-_MOST_HEAD_BYTES = 64 + 16 * at.SUM_COUNT
+_MAX_ROW_BYTES = 80
+_MAX_HEAD_BYTES = 64 + 16 * at.SUM_COUNT
 
 
 @step(forceinline=True)
@@ -64,7 +64,7 @@ def pack(state: State) -> np.ndarray:
     """A fitted state's bytes, without its settings."""
     ints, order, _ = views(state)
     shift, is_weighted = ints[at.SHIFT], ints[at.ROW_WIDTH] == at.WEIGHTED_ROW
-    data = np.empty(_MOST_HEAD_BYTES + _MOST_ROW_BYTES * ints[at.SIZE], np.uint8)
+    data = np.empty(_MAX_HEAD_BYTES + _MAX_ROW_BYTES * ints[at.SIZE], np.uint8)
     rows = 0
     for position in range(ints[at.SIZE]):
         rows += is_occupied(state, int64(order[position]))
@@ -125,10 +125,10 @@ def unpack(template: State, data: np.ndarray) -> tuple[State, bool]:
     state = blank_like(template, rows, int64(at.WEIGHTED_ROW if is_weighted else at.PLAIN_ROW))
     ints, order, index = views(state)
     ints[at.SHIFT] = shift
-    sound = True
+    valid = True
     for field in range(at.NEGATIVE_COUNT, at.SKIPPED + 1):
         ints[field], position = _get_varint(data, position)
-        sound &= 0 <= ints[field] < MOST_COUNT
+        valid &= 0 <= ints[field] < MAX_COUNT
     for field in range(at.SUMS, at.SUMS + 2 * at.SUM_COUNT):
         flipped, position = _get_varint(data, position)
         ints[field] = _reversed_bytes(flipped)
@@ -161,8 +161,8 @@ def unpack(template: State, data: np.ndarray) -> tuple[State, bool]:
                     top_bytes[field] = bits >> 56
                 bits |= top_bytes[field] << 56
                 state[row + at.WEIGHT + field] = float_from(bits)
-                sound &= 0 <= bits < _FINITE
-    return state, sound and position == len(data) and _adds_up(state)
+                valid &= 0 <= bits < _FINITE
+    return state, valid and position == len(data) and _adds_up(state)
 
 
 @step()
@@ -170,28 +170,28 @@ def _adds_up(state: State) -> bool:
     """Whether events could have left these sums. Each bound also holds for a sum of states."""
     ints, order, _ = views(state)
     count = float(ints[at.NEGATIVE_COUNT] + ints[at.POSITIVE_COUNT])
-    most, in_cells, in_bins, sound = count * MOST_MEAN_WEIGHT, 0.0, 0.0, True
+    most, in_cells, in_bins, valid = count * MAX_MEAN_WEIGHT, 0.0, 0.0, True
     for field in range(at.SUMS, at.SUMS + at.SUM_COUNT):
         size, error = abs(state[field]), state[field + at.SUM_COUNT]
-        sound &= field == at.LOSS or (
+        valid &= field == at.LOSS or (
             is_rounding_error(error, size) and 1e-12 * size <= most * most
         )
     for field in range(at.TN, at.TP + 1):
-        sound &= state[field] >= 0.0
+        valid &= state[field] >= 0.0
         in_cells += state[field]
     for row in order[: ints[at.SIZE]]:
         in_bins += state[row + at.WEIGHT] + state[row + at.WEIGHT + 1]
     if ints[at.ROW_WIDTH] == at.WEIGHTED_ROW:
-        return sound and in_cells <= most and in_bins <= most
-    return sound and abs(in_cells - count) + abs(in_bins - count) <= 1e-9 * count
+        return valid and in_cells <= most and in_bins <= most
+    return valid and abs(in_cells - count) + abs(in_bins - count) <= 1e-9 * count
 
 
 def packed(state: State) -> bytes:
-    return pack(fitted(state)).tobytes()
+    return pack(fit_to_budget(state)).tobytes()
 
 
 def unpacked(template: State, data: bytes) -> State:
-    state, sound = unpack(template, np.frombuffer(data, np.uint8))
-    if not sound:
+    state, valid = unpack(template, np.frombuffer(data, np.uint8))
+    if not valid:
         raise ValueError("its histogram is malformed")
     return state

@@ -11,7 +11,7 @@ from .layout import BLOCK, Ints
 from .tally import COUNT, KEY, PART, PART_BITS, WEIGHT, Tally, counted_rows, keys_of
 from .threads import in_parallel, parts_for
 
-MOST_DENSE_CELLS = 1 << 22
+MAX_DENSE_CELLS = 1 << 22
 FEW_CELLS = 1 << 12
 
 
@@ -42,7 +42,7 @@ def count_pairs(firsts: np.ndarray, seconds: np.ndarray, highest: int) -> Ints |
     """
     bits = highest.bit_length()
     copies = 4 if bits <= 5 else 1
-    if copies << 2 * bits > min(4 * len(firsts), MOST_DENSE_CELLS):
+    if copies << 2 * bits > min(4 * len(firsts), MAX_DENSE_CELLS):
         return None
 
     def count(part: slice) -> tuple[bool, Ints]:

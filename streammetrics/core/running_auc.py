@@ -26,8 +26,8 @@ BINS, BELOW, TIED, LIKELY, HEAD, LINES = 0, 1, 3, 4, 5, 6
 # The HEAD line. It ends with four lists of the bins of recent events, whose lengths are at SINCE:
 # for each label, those that came and those that went.
 KNOWN, ALL_LIKELY, ERROR, ROWS, SINCE, RECENT = 0, 1, 2, 3, 4, 8
-MOST_RECENT = 1024
-MOST_PAIRS = 2.0**51  # float64 counts halves exactly to twice this
+MAX_RECENT = 1024
+MAX_PAIRS = 2.0**51  # float64 counts halves exactly to twice this
 STALE = -1.0
 
 
@@ -50,7 +50,7 @@ def _recount(state: State, memo: Floats, row: int) -> None:
 @step(forceinline=True)
 def _auc(state: State, memo: Floats) -> float:
     pairs = (state[at.TN] + state[at.FP]) * (state[at.FN] + state[at.TP])
-    if pairs > MOST_PAIRS:
+    if pairs > MAX_PAIRS:
         return STALE
     in_order = memo[HEAD, KNOWN] + (memo[HEAD, ALL_LIKELY] + memo[HEAD, ERROR])
     return min(in_order / pairs, 1.0) if pairs else math.nan
@@ -82,7 +82,7 @@ def followed(state: State, memo: Floats, label: int, score: float, went: int) ->
     state, memo = borrowed(state), borrowed(memo)
     (ints, _, index), whole = views(state), memo.view(np.int64)
     room, other, own_list = (
-        min((memo.shape[1] - RECENT) // 4, MOST_RECENT),
+        min((memo.shape[1] - RECENT) // 4, MAX_RECENT),
         1 - label,
         2 * label + went,
     )

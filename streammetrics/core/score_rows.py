@@ -10,7 +10,7 @@ import numpy as np
 
 from ..formulas.rows import mark_doubtful, sums_to_one
 from .checks import first
-from .classes import MOST_CLASSES, Classes
+from .classes import MAX_CLASSES, Classes
 from .columns import FLOAT_TYPES, as_array, as_arrow, as_number, as_numbers, check_lengths
 from .errors import InputError, StreamMetricsError
 from .threads import in_parallel, parts_for
@@ -48,8 +48,8 @@ def as_rows(values: Any, field: str) -> tuple[np.ndarray, list[Hashable] | None]
 
 
 def _check_width(classes: int, field: str) -> None:
-    if classes > MOST_CLASSES:
-        raise StreamMetricsError(f"{field} has more than {MOST_CLASSES:,} classes, the limit.")
+    if classes > MAX_CLASSES:
+        raise StreamMetricsError(f"{field} has more than {MAX_CLASSES:,} classes, the limit.")
 
 
 def is_frame(values: Any) -> bool:

@@ -19,7 +19,7 @@ def _least_shift(state: State, scores: Floats) -> tuple[int, int]:
     """A shift that a state with these scores must reach (0 if they do not tell), and their bins.
 
     The scores are marked in a bitmap 8 times finer than the histogram, and its set bits stand in
-    for the sorted rows from which `fitted` would find the shift.
+    for the sorted rows from which `fit_to_budget` would find the shift.
     """
     keys, max_bins = score_keys(state, scores), state.view(np.int64)[at.MAX_BINS]
     low = high = keys[0]
@@ -43,7 +43,7 @@ def _least_shift(state: State, scores: Floats) -> tuple[int, int]:
 
 
 @kernel()
-def prepared(state: State, scores: Floats, weights: Floats) -> State:
+def with_estimated_shift(state: State, scores: Floats, weights: Floats) -> State:
     """An exact state that these events will overfill, coarsened at once. Weights may be empty."""
     ints = state.view(np.int64)
     max_bins = ints[at.MAX_BINS]

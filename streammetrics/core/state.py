@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from . import layout as at
-from .accumulate import SHORT, absorb, absorb_through
+from .accumulate import SHORT, accumulate, accumulate_cached
 from .errors import StreamMetricsError
-from .histogram import fitted, merged
+from .histogram import fit_to_budget, merged
 from .layout import State
-from .shift_estimate import prepared
+from .shift_estimate import with_estimated_shift
 from .threads import EVENTS_PER_THREAD, in_parallel, parts_for
-from .write_cache import MOST_EVENTS, NO_FRONT, SHIFT, drained, new_front
+from .write_cache import MAX_EVENTS, NO_CACHE, SHIFT, flush_cache, new_cache
 
-MOST_BINS = 1 << 24
+BIN_LIMIT = 1 << 24
 CHUNK = 1 << 16  # events converted to float64 at a time: they stay in cache, and memory stays flat
 LONG = EVENTS_PER_THREAD
 NO_WEIGHTS = np.empty(0)
@@ -27,9 +27,9 @@ _NO_ROWS = at.HEADER + 1  # the words of a state whose index has two empty slots
 
 
 def check_max_bins(max_bins: Any) -> int:
-    if not isinstance(max_bins, int | np.integer) or not 2 <= max_bins <= MOST_BINS:
+    if not isinstance(max_bins, int | np.integer) or not 2 <= max_bins <= BIN_LIMIT:
         raise StreamMetricsError(
-            f"max_bins is {max_bins!r}; it must be a whole number from 2 to {MOST_BINS:,}."
+            f"max_bins is {max_bins!r}; it must be a whole number from 2 to {BIN_LIMIT:,}."
         )
     return int(max_bins)
 
@@ -58,7 +58,7 @@ def emptied(state: State) -> State:
     return new_state(ints[at.MAX_BINS], score_type, state[at.THRESHOLD], state[at.SAMPLING_RATE])
 
 
-def plain(column: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
+def contiguous(column: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
     """Contiguous and writable, copied if need be, so that a kernel is compiled only once."""
     if column.dtype == dtype and column.flags.carray:
         return column
@@ -79,11 +79,11 @@ def add_events(
     """`state` with checked events added."""
     if len(labels) >= LONG:
         return add_long(state, labels, scores, weights, meaning)[0]
-    weights = NO_WEIGHTS if weights is None else plain(weights)
-    scores = plain(scores)
+    weights = NO_WEIGHTS if weights is None else contiguous(weights)
+    scores = contiguous(scores)
     if len(scores) > SHORT:
-        state = prepared(state, scores, weights)
-    return absorb(state, labels, scores, weights, meaning)
+        state = with_estimated_shift(state, scores, weights)
+    return accumulate(state, labels, scores, weights, meaning)
 
 
 def add_long(
@@ -100,31 +100,35 @@ def add_long(
     """
     blank = emptied(state)
     blank.view(np.int64)[at.SHIFT] = state.view(np.int64)[at.SHIFT]
-    head_weights = NO_WEIGHTS if weights is None else plain(weights[:CHUNK])
-    blank = prepared(blank, plain(scores[:CHUNK]), head_weights)
+    head_weights = NO_WEIGHTS if weights is None else contiguous(weights[:CHUNK])
+    blank = with_estimated_shift(blank, contiguous(scores[:CHUNK]), head_weights)
     first_stretch = 4 * CHUNK if blank.view(np.int64)[at.SHIFT] else CHUNK // 2
     columns = [(labels, labels.dtype), (scores, np.float64), (weights, np.float64)]
     needs_copies = not all(column is None or _is_plain(column, to) for column, to in columns)
-    chunk_size = CHUNK if needs_copies else MOST_EVENTS
+    chunk_size = CHUNK if needs_copies else MAX_EVENTS
 
     def add_apart(span: slice) -> tuple[State, bool]:
-        part, front = blank.copy(), NO_FRONT
+        part, cache = blank.copy(), NO_CACHE
         for stretch in _stretches(span, first_stretch):
             shift = part.view(np.int64)[at.SHIFT]
-            if weights is None and not (len(front) and front[SHIFT] == shift):
-                front = new_front(shift)
+            if weights is None and not (len(cache) and cache[SHIFT] == shift):
+                cache = new_cache(shift)
             for start in range(stretch.start, stretch.stop, chunk_size):
                 chunk = slice(start, min(start + chunk_size, stretch.stop))
-                chunk_weights = NO_WEIGHTS if weights is None else plain(weights[chunk])
-                events = plain(labels[chunk], labels.dtype), plain(scores[chunk]), chunk_weights
-                part, sound = absorb_through(front, part, *events, meaning, limits)
-                if not sound:
+                chunk_weights = NO_WEIGHTS if weights is None else contiguous(weights[chunk])
+                events = (
+                    contiguous(labels[chunk], labels.dtype),
+                    contiguous(scores[chunk]),
+                    chunk_weights,
+                )
+                part, valid = accumulate_cached(cache, part, *events, meaning, limits)
+                if not valid:
                     return part, False
-            part = fitted(drained(part, front) if len(front) else part)
+            part = fit_to_budget(flush_cache(part, cache) if len(cache) else part)
         return part, True
 
-    parts, sound = zip(*in_parallel(add_apart, parts_for(len(labels))), strict=True)
-    return (reduce(merged, (*parts, state)), True) if all(sound) else (state, False)
+    parts, valid = zip(*in_parallel(add_apart, parts_for(len(labels))), strict=True)
+    return (reduce(merged, (*parts, state)), True) if all(valid) else (state, False)
 
 
 def _stretches(span: slice, length: int) -> Iterator[slice]:
@@ -132,7 +136,7 @@ def _stretches(span: slice, length: int) -> Iterator[slice]:
     start = span.start
     while start < span.stop:
         yield slice(start, min(start + length, span.stop))
-        start, length = start + length, min(8 * length, MOST_EVENTS)
+        start, length = start + length, min(8 * length, MAX_EVENTS)
 
 
 def entry_point(function: Any, *example: Any) -> Callable[..., Any]:

@@ -7,7 +7,7 @@ from numba import int64, uint64
 
 from ..formulas.bins import Floats
 from ..formulas.jit import kernel, step
-from .checks import MOST_COUNT, MOST_MEAN_WEIGHT, is_rounding_error
+from .checks import MAX_COUNT, MAX_MEAN_WEIGHT, is_rounding_error
 from .histogram import GOLDEN, two_sum
 from .layout import Ints
 from .state import NO_WEIGHTS
@@ -178,8 +178,8 @@ def unpacked_rows(fields: dict[str, np.ndarray]) -> tuple[Floats, bool]:
         rows[:, WEIGHT:] = sums
     is_whole = keys.dtype.kind == counts.dtype.kind == "u" and (keys < 2**53).all()
     totals, errors = rows[:, WEIGHT::2], rows[:, WEIGHT + 1 :: 2]
-    most = rows[:, COUNT] * MOST_MEAN_WEIGHT  # holds for a sum of states too
-    is_possible = is_rounding_error(errors, totals).all() and rows[:, COUNT].sum() < MOST_COUNT
+    most = rows[:, COUNT] * MAX_MEAN_WEIGHT  # holds for a sum of states too
+    is_possible = is_rounding_error(errors, totals).all() and rows[:, COUNT].sum() < MAX_COUNT
     is_possible &= (totals >= 0).all() and (totals <= np.column_stack((most, most * most))).all()
     if not (is_whole and is_possible):
         raise ValueError("its counts are malformed")

@@ -16,10 +16,10 @@ from ..formulas.bins import Floats
 from ..formulas.pointwise import loss_of
 from .columns import as_floats
 
-MOST_UNSUMMED = 64
+MAX_UNSUMMED = 64
 NO_DECISION = -1
 HEAD = 3  # the actual class's code, the decision's, and the weight come before the scores
-MOST_LISTED_SCORES = 1 << 16
+MAX_LISTED_SCORES = 1 << 16
 
 
 class WaitingRows:
@@ -49,7 +49,7 @@ class WaitingScores(WaitingRows):
     def __init__(self, labels: Sequence[Hashable], is_declared: bool) -> None:
         super().__init__(HEAD + len(labels))
         self.classes = len(labels)
-        self.most_listed = MOST_LISTED_SCORES // max(self.classes, 1) + 4 * self.classes
+        self.most_listed = MAX_LISTED_SCORES // max(self.classes, 1) + 4 * self.classes
         self.pick: Any = operator.itemgetter(*labels or [None])
         self.zeros = dict.fromkeys(labels, 0.0)
         self.is_positional = is_declared or labels == list(range(len(labels)))
@@ -86,7 +86,7 @@ class WaitingScores(WaitingRows):
         """The sums of the events that wait, unless so many are new that counting is quicker."""
         self.gather()
         end, row = len(self.rows), self._row
-        if end - self._summed > MOST_UNSUMMED * row.size:
+        if end - self._summed > MAX_UNSUMMED * row.size:
             return None
         for start in range(self._summed, end, row.size):
             event = row.unpack_from(self.rows, start)

@@ -20,34 +20,34 @@ ENTRIES, ENTRY_WORDS = 1 << 15, 4
 LOW, SPAN, TALLY = 0, 1, 2
 COUNT_SHIFT = 41
 # Within these two limits, neither half of a tally overflows between drains.
-MOST_EVENTS, MOST_SHIFT = 1 << 21, 52
+MAX_EVENTS, MAX_SHIFT = 1 << 21, 52
 SHIFT, HELD = -2, -1  # the cache's last words
 # Until a bin has had some dozens of events, whether the next one widens it cannot be predicted.
 YOUNG = 1 << 19
-NO_FRONT = np.empty(0, np.int64)
+NO_CACHE = np.empty(0, np.int64)
 
 
-def new_front(shift: int) -> Ints:
+def new_cache(shift: int) -> Ints:
     """An empty cache for bins of this shift."""
-    if not 0 < shift <= MOST_SHIFT:
-        return NO_FRONT
+    if not 0 < shift <= MAX_SHIFT:
+        return NO_CACHE
     words = ENTRIES * ENTRY_WORDS + 2
     space = np.zeros(words + ENTRY_WORDS, np.int64)
-    front = space[-space.ctypes.data // 8 % ENTRY_WORDS :][:words]  # no entry spans two cache lines
-    front[SHIFT] = shift
-    return front
+    cache = space[-space.ctypes.data // 8 % ENTRY_WORDS :][:words]  # no entry spans two cache lines
+    cache[SHIFT] = shift
+    return cache
 
 
 @step()
 def hold(
-    front: Ints, labels: np.ndarray, keys: Ints, y_true: np.ndarray, y_score: np.ndarray
+    cache: Ints, labels: np.ndarray, keys: Ints, y_true: np.ndarray, y_score: np.ndarray
 ) -> int:
     """Tally a block. Events whose entry another bin has taken move to its start; says how many.
 
     This loop leaves main memory idle, so it also fetches what follows `y_true` and `y_score`.
     """
-    shift, is_young = front[SHIFT] & 63, front[HELD] < YOUNG
-    front[HELD] += len(keys)
+    shift, is_young = cache[SHIFT] & 63, cache[HELD] < YOUNG
+    cache[HELD] += len(keys)
     tallies = carray(stack(BLOCK, np.uint64), len(keys))
     increments = carray(stack(BLOCK, np.int64), len(keys))
     for i in range(len(keys)):  # the arithmetic, in a loop that vectorises
@@ -62,7 +62,7 @@ def hold(
         if not i & 7:  # once for each cache line
             prefetch(y_true, BLOCK + i)
             prefetch(y_score, BLOCK + i)
-        low, span = front[entry], front[entry + uint64(SPAN)]
+        low, span = cache[entry], cache[entry + uint64(SPAN)]
         if is_young or uint64(key - low) >= uint64(span):
             if not span:
                 low = key
@@ -70,39 +70,39 @@ def hold(
                 labels[left], keys[left] = labels[i], key
                 left += uint64(1)
                 continue
-            front[entry] = min(low, key)
-            front[entry + uint64(SPAN)] = max(low + span, key + 1) - min(low, key)
-        front[tally] += increments[i]
+            cache[entry] = min(low, key)
+            cache[entry + uint64(SPAN)] = max(low + span, key + 1) - min(low, key)
+        cache[tally] += increments[i]
     return int64(left)
 
 
 @step()
-def _move(state: State, front: Ints, start: int) -> int:
+def _move(state: State, cache: Ints, start: int) -> int:
     """Move tallies to the table. Returns the entry at which room ran out, or ENTRIES."""
     ints, order, index = views(state)
     for slot in range(start, ENTRIES):
         entry = slot * ENTRY_WORDS
-        if not front[entry + TALLY] | front[entry + TALLY + 1]:
+        if not cache[entry + TALLY] | cache[entry + TALLY + 1]:
             continue
-        low = front[entry + LOW]
-        row = claim_row(ints, order, index, low, low + front[entry + SPAN] - 1)
+        low = cache[entry + LOW]
+        row = claim_row(ints, order, index, low, low + cache[entry + SPAN] - 1)
         if not row:
             return slot
-        moved = offset_of(low, ints[at.SHIFT]) - offset_of(low, front[SHIFT])
+        moved = offset_of(low, ints[at.SHIFT]) - offset_of(low, cache[SHIFT])
         for label in range(2):
-            count = front[entry + TALLY + label] >> COUNT_SHIFT
-            offsets = front[entry + TALLY + label] - (count << COUNT_SHIFT)
+            count = cache[entry + TALLY + label] >> COUNT_SHIFT
+            offsets = cache[entry + TALLY + label] - (count << COUNT_SHIFT)
             state[row + at.WEIGHT + label] += count
             state[row + at.OFFSETS + label] += offsets + count * moved
-            front[entry + TALLY + label] = 0
+            cache[entry + TALLY + label] = 0
     return ENTRIES
 
 
 @kernel()
-def drained(state: State, front: Ints) -> State:
+def flush_cache(state: State, cache: Ints) -> State:
     """An unweighted `state` with the cache's events. The cache keeps its ranges, so stays warm."""
-    done = _move(state, front, int64(0))
+    done = _move(state, cache, int64(0))
     while done < ENTRIES:
         state = with_room(state, ENTRIES - done)
-        done = _move(state, front, done)
+        done = _move(state, cache, done)
     return state

@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple, Self
 from .confusion import ratio
 
 # Below these counts an interval is marked thin: its coverage was not shown to hold there.
-LEAST_OUTCOMES = 10  # successes, and failures, of a proportion
-LEAST_OF_A_CLASS, LEAST_OF_A_WEIGHTED_CLASS = 50, 200
+MIN_OUTCOMES = 10  # successes, and failures, of a proportion
+MIN_CLASS_COUNT, MIN_WEIGHTED_CLASS_COUNT = 50, 200
 
 
 class Interval(tuple[float, float]):
@@ -123,8 +123,8 @@ def proportion(
     fewest = min(effective(hits, hit_squares), effective(misses, miss_squares))
     # A small sample tends to lack the rare large weights, and so to overrate itself. The 6 comes
     # from simulation.
-    trials /= 1.0 + 6.0 * uneven / max(fewest, LEAST_OUTCOMES)
-    return Spread(share, variance, "share", fewest < LEAST_OUTCOMES - 1e-6, trials)
+    trials /= 1.0 + 6.0 * uneven / max(fewest, MIN_OUTCOMES)
+    return Spread(share, variance, "share", fewest < MIN_OUTCOMES - 1e-6, trials)
 
 
 def confusion_spreads(
@@ -150,7 +150,7 @@ def confusion_spreads(
 def is_thin(effective_count: float, count: float) -> bool:
     """Whether a class has too few events for a figure that is a mean over them."""
     has_equal_weights = unevenness(effective_count, count) < 0.001
-    least = LEAST_OF_A_CLASS if has_equal_weights else LEAST_OF_A_WEIGHTED_CLASS
+    least = MIN_CLASS_COUNT if has_equal_weights else MIN_WEIGHTED_CLASS_COUNT
     return effective_count < least - 1e-6
 
 

@@ -9,7 +9,7 @@ from .bins import Floats
 from .jit import bits_of, float_from, kernel, stack, step
 
 SLACK = 0.0100001  # how far a row's sum may always be from 1: three times 0.33 passes
-MOST_ROUNDING = 0.05
+MAX_ROUNDING = 0.05
 UNRANKED = 1 << 15
 STRIP = 256
 
@@ -30,7 +30,7 @@ def sums_to_one(rows: Floats) -> np.ndarray:
     allowed = np.full(len(rows), SLACK)
     for unit in (1e-4, 1e-3, 1e-2):
         is_rounded = (np.abs(rows - np.round(rows / unit) * unit) < 1e-7).all(axis=1)
-        allowed[is_rounded] = min(max(rows.shape[1] * unit / 2, SLACK), MOST_ROUNDING) + 1e-7
+        allowed[is_rounded] = min(max(rows.shape[1] * unit / 2, SLACK), MAX_ROUNDING) + 1e-7
     return np.abs(rows.sum(axis=1) - 1.0) <= allowed
 
 

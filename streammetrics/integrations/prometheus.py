@@ -16,8 +16,8 @@ from ..streams.windowed import Windowed
 
 _core = import_extra("prometheus_client.core", "prometheus")
 
-MOST_SLICES = 50
-MOST_LABEL_LENGTH = 200
+MAX_LISTED_SLICES = 50
+MAX_LABEL_LENGTH = 200
 SLICE_FIGURES = ("roc_auc", "log_loss", "calibration_ratio", "actual_rate", "accuracy", "f1")
 _PREDICTION_FATES = {
     "matched": "matched",
@@ -58,7 +58,7 @@ class Families:
         self._families[name].add_metric(list(labels.values()), float(value))
 
     def add_figures(
-        self, model: str, state: Any, last: Any = None, max_slices: int = MOST_SLICES
+        self, model: str, state: Any, last: Any = None, max_slices: int = MAX_LISTED_SLICES
     ) -> None:
         """A snapshot's figures with their intervals, and a few for each of its largest slices."""
         whole = _unwrapped(state, last)
@@ -133,7 +133,7 @@ class MetricsCollector:
         states: Any,
         *,
         last: Any = "15m",
-        max_slices: int = MOST_SLICES,
+        max_slices: int = MAX_LISTED_SLICES,
         namespace: str = "streammetrics",
     ) -> None:
         duration(last, "last")
@@ -177,7 +177,7 @@ def _slice_labels(keys: Iterable[Hashable]) -> dict[str, Hashable]:
     """A label for each key. Keys that read alike, as 1 and "1" do, must not share a series."""
     labelled: dict[str, Hashable] = {}
     for key in sorted(keys, key=repr):  # so that a label does not move as slices change in size
-        name = key_name(key)[:MOST_LABEL_LENGTH].encode(errors="replace").decode()
+        name = key_name(key)[:MAX_LABEL_LENGTH].encode(errors="replace").decode()
         label, twins = name, 1
         while label in labelled:
             twins += 1

@@ -7,7 +7,7 @@ from typing import Any
 from streammetrics.accumulators.difference import compare, whole
 from streammetrics.accumulators.histogram import ScoreHistogram
 from streammetrics.accumulators.logged import LoggedDecisions
-from streammetrics.accumulators.ranking import RankingFigures
+from streammetrics.accumulators.ranking import RankingMetrics
 from streammetrics.accumulators.report import Report, Table
 from streammetrics.accumulators.unlabelled import estimate, score_drift
 from streammetrics.core.errors import StreamMetricsError
@@ -51,7 +51,7 @@ def add_reference(report: Report, reference: Any) -> None:
 
 def _scores(state: Any) -> Any:
     state = state.scores if isinstance(state, LoggedDecisions) else state
-    return state if isinstance(state, RankingFigures) else None
+    return state if isinstance(state, RankingMetrics) else None
 
 
 def _add_changes(report: Report, now: Any, before: Any) -> None:

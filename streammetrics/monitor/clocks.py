@@ -7,7 +7,7 @@ import time
 from ..core.layout import Ints
 from ..io.sources import Status
 from ..streams.times import as_datetime
-from ..streams.watermark import NEVER, EventClock
+from ..streams.watermark import NEVER, Watermark
 
 POSTS, SENDERS = "http", "senders"  # the partitions of posted events, and of posted states
 
@@ -22,7 +22,7 @@ def shown(time: int | None) -> str | None:
 
 
 class FeedClock:
-    """One `EventClock` for each partition, kept in `dumps`. The slowest one that matters decides.
+    """One `Watermark` for each partition, kept in `dumps`. The slowest one that matters decides.
 
     A partition stops mattering when it has nothing to read and has been silent for `idle`. One
     that is behind, or whose source is down, is waited for however long that takes.
@@ -38,8 +38,8 @@ class FeedClock:
         self._heard: dict[str, int] = {}
         self._held: dict[str, tuple[int, int]] = {}  # at what time, and until when
 
-    def _clock(self, partition: str) -> EventClock:
-        clock = EventClock(pane=1, lateness=-NEVER // 2, leap=self._leap)
+    def _clock(self, partition: str) -> Watermark:
+        clock = Watermark(pane=1, lateness=-NEVER // 2, leap=self._leap)
         clock.restore(self.dumps.get(partition, [NEVER]))
         return clock
 

@@ -11,13 +11,13 @@ from ..core.batch import Batch
 from ..core.errors import MergeError
 from ..io.sending.resolution import LIFETIME_BINS
 from ..streams.sliced import Sliced
-from ..streams.times import spelt
+from ..streams.times import format_duration
 from ..streams.windowed import Windowed
 from ..streams.wrapper import Wrapper
 from .config import Model
 
-MOST_WINDOWS = 2048
-_MOST_UNPACKED = 1 << 22  # bins, past which windows pack their slices as a `Windowed`'s do
+MAX_WINDOWS = 2048
+_MAX_UNPACKED = 1 << 22  # bins, past which windows pack their slices as a `Windowed`'s do
 
 
 class Delta(Windowed):
@@ -26,7 +26,7 @@ class Delta(Windowed):
     A sparse backlog touches many windows. So that they do not fill memory, `spill` takes them.
     """
 
-    MOST_SHORT = 0  # no batch waits in a buffer, since the windows are read directly
+    MAX_SHORT = 0  # no batch waits in a buffer, since the windows are read directly
 
     def __init__(
         self,
@@ -69,11 +69,11 @@ class Delta(Windowed):
 
     def _add(self, batch: Batch) -> None:
         times = batch.columns[-1]
-        is_wide = batch.size and int(times.max()) - int(times.min()) > MOST_WINDOWS * self._pane
-        step = MOST_WINDOWS if is_wide else max(batch.size, 1)
+        is_wide = batch.size and int(times.max()) - int(times.min()) > MAX_WINDOWS * self._pane
+        step = MAX_WINDOWS if is_wide else max(batch.size, 1)
         for start in range(0, batch.size, step):
             super()._add(batch.take(slice(start, start + step)))
-            if len(self._panes) > MOST_WINDOWS:
+            if len(self._panes) > MAX_WINDOWS:
                 self._spill(self.by_start())
                 self._panes = {}
 
@@ -87,7 +87,7 @@ class Delta(Windowed):
     def _was_busy(self, pane: int) -> None:
         """Windows are about to be read, so packing them pays only where memory is at stake."""
         slices = len(self._total) if isinstance(self._total, Sliced) else 0
-        if len(self._panes) * slices * self._slice_bins > _MOST_UNPACKED:
+        if len(self._panes) * slices * self._slice_bins > _MAX_UNPACKED:
             super()._was_busy(pane)
 
     def add_state(self, state: Any, now: int) -> dict[int, Any]:
@@ -96,7 +96,8 @@ class Delta(Windowed):
         if isinstance(state, Windowed):
             if self._pane % state._pane:
                 raise MergeError(
-                    f"The states differ in size: {spelt(self._pane)!r} and {spelt(state._pane)!r}. "
+                    f"The states differ in size: {format_duration(self._pane)!r} and "
+                    f"{format_duration(state._pane)!r}. "
                     "A sender's windows must divide the monitor's."
                 )
             state._flush()

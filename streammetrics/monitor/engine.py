@@ -33,8 +33,8 @@ from .store import Store, is_disk_full, one
 
 log = logging.getLogger("streammetrics")
 
-MOST_SENDER_NAME = 200
-MOST_STATE_EVENTS = 2**40  # so that no number of states can overflow a count in practice
+MAX_SENDER_NAME = 200
+MAX_STATE_EVENTS = 2**40  # so that no number of states can overflow a count in practice
 RETRY_SECONDS = 1.0
 # A query gives up the GIL for each kernel and row. Python's own 5 ms to get it back would add up.
 SWITCH_SECONDS = 0.0005
@@ -140,13 +140,13 @@ class Monitor(Queries):
         `last` says that the sender is stopping, so that it is not shown as silent.
         """
         pipeline = self._pipelines[self.model(model).name]
-        if not (0 < len(sender) <= MOST_SENDER_NAME and sender.isprintable()):
-            raise StreamMetricsError(f"A sender's name is 1 to {MOST_SENDER_NAME} characters.")
+        if not (0 < len(sender) <= MAX_SENDER_NAME and sender.isprintable()):
+            raise StreamMetricsError(f"A sender's name is 1 to {MAX_SENDER_NAME} characters.")
         if not 0 <= sequence < 2**63 - 1:
             raise StreamMetricsError("A sequence is a whole number from 0, of up to 18 digits.")
         sent = read_sent(state, pipeline.history.plain) if isinstance(state, bytes) else state
         parts = [sent, *(sent._panes.values() if isinstance(sent, Windowed) else ())]
-        if sum(part.count + part.skipped for part in parts) > MOST_STATE_EVENTS:
+        if sum(part.count + part.skipped for part in parts) > MAX_STATE_EVENTS:
             raise StreamMetricsError("The state claims more events than a sender can count.")
         size = getattr(sent, "nbytes", 0)
         return self._ask(lambda: pipeline.take_state(sender, sequence, sent, last), size)

@@ -19,7 +19,7 @@ from .store import Database, one
 
 log = logging.getLogger("streammetrics")
 
-MOST_SENDERS_SHOWN = 200
+MAX_SENDERS_SHOWN = 200
 SENDERS_SHOWN_FOR = duration("1d")
 SILENT_AFTER = duration("2m")
 _RETOLD_AFTER = duration("10m")
@@ -91,7 +91,7 @@ def _senders(db: Database, model: int) -> list[dict[str, Any]]:
     now = wall_time()
     recent = "select * from senders where model = ? and time > ? order by time desc limit ?"
     query = f"select json_group_array(json_array(name, time, events, stopped)) from ({recent})"
-    found = one(db, query, model, now - SENDERS_SHOWN_FOR, MOST_SENDERS_SHOWN)
+    found = one(db, query, model, now - SENDERS_SHOWN_FOR, MAX_SENDERS_SHOWN)
     return [
         {"name": name, "last_seen": shown(time), "events": events, "stopped": bool(stopped)}
         | {"silent_seconds": (now - time) / SECOND}

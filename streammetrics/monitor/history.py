@@ -21,7 +21,7 @@ from .store import Database, numbers, one
 LIFETIME = 0  # the span of the rows that hold every event
 _SPANS = [duration(span) for span in ("10s", "1m", "10m", "1h", "6h", "1d", "7d", "28d")]
 _HOUR, _DAY = duration("1h"), duration("1d")
-_MOST_RECENT, _MOST_RECENT_BYTES = 32, 1 << 20
+_MAX_RECENT, _MAX_RECENT_BYTES = 32, 1 << 20
 _RUN = 9  # rows of like size that are worth compacting
 _ROWS = "select id, start from states where model = ? and span = ? and start >= ? and start < ?"
 
@@ -120,10 +120,10 @@ class History:
         total = (state._total if is_sliced else state).to_bytes()
         row = self.number, span, start, rolled, state.count, len(slices or total), total, slices
         added = db.execute("insert into states values (null, ?, ?, ?, ?, ?, ?, ?, ?)", row)
-        if added.lastrowid and len(slices or total) <= _MOST_RECENT_BYTES:
+        if added.lastrowid and len(slices or total) <= _MAX_RECENT_BYTES:
             place = (span, start) if is_delta else None
             self.recent[added.lastrowid] = _Recent([added.lastrowid], state, place)
-            if len(self.recent) > _MOST_RECENT:
+            if len(self.recent) > _MAX_RECENT:
                 del self.recent[next(iter(self.recent))]
 
     def _delete(self, db: Database, rows: Sequence[int]) -> None:

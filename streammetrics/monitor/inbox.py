@@ -19,8 +19,8 @@ from .repeats import Post
 
 log = logging.getLogger("streammetrics")
 
-MOST_POSTED = 128 << 20  # bytes of requests, waiting or being stored
-MOST_READ = 48 << 20  # the same for each source
+MAX_POSTED = 128 << 20  # bytes of requests, waiting or being stored
+MAX_READ = 48 << 20  # the same for each source
 OVERHEAD = 16 << 10  # what anything weighs besides its bytes, which bounds their number too
 LINGER = 0.25  # seconds for which a source's events wait for more, since commits have a fixed cost
 GATHER = 0.008  # and for which requests wait for the clients that were just answered
@@ -94,18 +94,18 @@ class Inbox:
             if self.is_closed:
                 raise Unavailable("The monitor is not running.")
             held = self._held[work.pump]
-            if work.future and held and held + work.size > MOST_POSTED:
+            if work.future and held and held + work.size > MAX_POSTED:
                 raise Overloaded("Events are arriving faster than they can be stored.")
             self._waiting.append(work)
             self._held[work.pump] += work.size + OVERHEAD
             # Half is stored while the other half is read.
             read = sum(each.size for each in self._waiting) if work.pump else 0
-            self._is_urgent |= work.future is not None or read >= MOST_READ // 2
+            self._is_urgent |= work.future is not None or read >= MAX_READ // 2
             self._changed.notify_all()
 
     def has_room(self, pump: Pump, timeout: float) -> bool:
         with self._changed:
-            return self._changed.wait_for(lambda: self._held[pump] < MOST_READ, timeout)
+            return self._changed.wait_for(lambda: self._held[pump] < MAX_READ, timeout)
 
     def take(self) -> list[Work]:
         """All that waits, as soon as it is worth a commit. It keeps its room until `release`."""

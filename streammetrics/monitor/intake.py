@@ -23,9 +23,9 @@ from ..io.events import BodyError, EventParser, Events
 from ..io.job import Cleaned, Job, Role
 from ..streams.times import LATEST, MISSING, instant
 from .config import Model
-from .notices import MOST_DEAD_LETTERS
+from .notices import MAX_DEAD_LETTERS
 
-MOST_NAME = 1000  # characters
+MAX_NAME = 1000  # characters
 _NAMES = ("key", "y_true", "y_pred")
 _SAMPLE = 100  # events whose fields are looked at together
 _OPTIONAL = ("by", "weight", "observable")  # an event may lack these, so they need not be seen
@@ -200,15 +200,15 @@ class Intake:
         if parsed.fields:
             refused = sorted(self._sift(add_rows, np.arange(size), events), key=lambda r: r[0])
         else:
-            refused = [(row, parsed.problem) for row in range(size)[-MOST_DEAD_LETTERS:]]
+            refused = [(row, parsed.problem) for row in range(size)[-MAX_DEAD_LETTERS:]]
         return self._outcome(events, np.concatenate(times), refused)
 
     def _outcome(self, events: Events, taken: Ints, refused: Refused) -> Outcome:
         letters = [
             (events.index(row), self._reason(error, events.batch, row), events.raw(row))
-            for row, error in refused[-MOST_DEAD_LETTERS:]
+            for row, error in refused[-MAX_DEAD_LETTERS:]
         ]
-        letters += [(bad.index, bad.reason, bad.raw) for bad in events.malformed(MOST_DEAD_LETTERS)]
+        letters += [(bad.index, bad.reason, bad.raw) for bad in events.malformed(MAX_DEAD_LETTERS)]
         return Outcome(taken, len(events) - len(taken), sorted(letters), [r for r, _ in refused])
 
     def _sift(
@@ -259,8 +259,8 @@ class Intake:
 def _cut(names: pa.Array) -> pa.Array:
     """A slice's or a class's name is stored again in every window, so it must be short."""
     ends = np.frombuffer(names.buffers()[1], np.int32, len(names) + 1, 4 * names.offset)
-    is_short = np.diff(ends).max(initial=0) <= MOST_NAME
-    return names if is_short else pc.utf8_slice_codeunits(names, 0, MOST_NAME)
+    is_short = np.diff(ends).max(initial=0) <= MAX_NAME
+    return names if is_short else pc.utf8_slice_codeunits(names, 0, MAX_NAME)
 
 
 def _standard_time(text: str | None) -> int:

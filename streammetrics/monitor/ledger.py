@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from ..accumulators.report import jsonable
-from ..io.columns.names import plain
-from ..streams.times import duration, spelt
+from ..io.columns.names import normalize_name
+from ..streams.times import duration, format_duration
 from ..streams.watermark import NEVER
 from ..streams.wrapper import innermost
 from . import store
@@ -21,7 +21,7 @@ RECENT_EVENTS = 1000
 class FeedLedger(msgspec.Struct):
     fields: dict[str, str] = {}  # the field that was found for each role
     positions: dict[str, dict[str, Any]] = {}  # by the identity of each source that it has read
-    clocks: dict[str, list[int]] = {}  # by partition, as `EventClock` dumps them
+    clocks: dict[str, list[int]] = {}  # by partition, as `Watermark` dumps them
     unseen: list[str] = []  # slice roles whose field no event has had
     received: int = 0
     rejected: int = 0
@@ -116,8 +116,8 @@ def _identity(model: Model) -> dict[str, Any]:
             "by": model.by,
             "weighted": bool(model.job.weight),
             "time": "an event's own" if model.time else "that of arrival",
-            "window": spelt(duration(model.window)),
-            "join timeout": join and spelt(duration(join.timeout)),
+            "window": format_duration(duration(model.window)),
+            "join timeout": join and format_duration(duration(join.timeout)),
             "on_timeout": join and join.on_timeout,
             "negative_label": join and join.negative_label,
         }
@@ -131,7 +131,7 @@ def _change(ledger: Ledger, identity: dict[str, Any], named: dict[str, str | Non
     found = _found(ledger)
     for role, name in named.items():
         spellings = [each for each in (ledger.named.get(role), found.get(role)) if each]
-        if name and spellings and plain(name) not in map(plain, spellings):
+        if name and spellings and normalize_name(name) not in map(normalize_name, spellings):
             return f"it read the field {spellings[0]!r} and now reads {name!r}"
     return None
 

@@ -13,10 +13,10 @@ from ..streams.times import instant
 from .ledger import Ledger
 from .store import Database
 
-MOST_ALERTS = 20_000  # that are resolved, for each model
-MOST_UNSENT = 20_000
-MOST_DEAD_LETTERS = 1000  # for each model
-MOST_EVENT_BYTES = 2048
+MAX_ALERTS = 20_000  # that are resolved, for each model
+MAX_UNSENT = 20_000
+MAX_DEAD_LETTERS = 1000  # for each model
+MAX_STORED_EVENT_BYTES = 2048
 
 
 def described(alert: Alert) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def keep_alerts(db: Database, model: int, alerts: Sequence[Alert]) -> None:
     db.execute(
         "delete from alerts where model = ?1 and until is not null and since < "
         "(select since from alerts where model = ?1 order by since desc limit 1 offset ?2)",
-        (model, MOST_ALERTS),
+        (model, MAX_ALERTS),
     )
 
 
@@ -48,19 +48,25 @@ def post_alerts(db: Database, model: int, alerts: Sequence[Alert]) -> int:
     rows = [(model, msgspec.json.encode(described(alert))) for alert in alerts]
     db.executemany("insert into outbox values (null, ?, ?)", rows)
     surplus = "delete from outbox where id <= (select max(id) from outbox) - ?"
-    return db.execute(surplus, (MOST_UNSENT,)).rowcount
+    return db.execute(surplus, (MAX_UNSENT,)).rowcount
 
 
 def keep_dead_letters(
     db: Database, model: int, ledger: Ledger, letters: Sequence[tuple[int, str, str, str, bytes]]
 ) -> None:
     """Each is a time, a feed, a partition, a reason and the event."""
-    kept = letters[-MOST_DEAD_LETTERS:]
+    kept = letters[-MAX_DEAD_LETTERS:]
     rows = [
-        (model, number, *about, reason.encode(errors="replace").decode(), event[:MOST_EVENT_BYTES])
+        (
+            model,
+            number,
+            *about,
+            reason.encode(errors="replace").decode(),
+            event[:MAX_STORED_EVENT_BYTES],
+        )
         for number, (*about, reason, event) in enumerate(kept, ledger.dead_letters + 1)
     ]
     db.executemany("insert into dead_letters values (?, ?, ?, ?, ?, ?, ?)", rows)
     ledger.dead_letters += len(kept)
-    old = model, ledger.dead_letters - MOST_DEAD_LETTERS
+    old = model, ledger.dead_letters - MAX_DEAD_LETTERS
     db.execute("delete from dead_letters where model = ? and number <= ?", old)

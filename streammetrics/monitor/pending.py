@@ -18,7 +18,7 @@ from .store import Database, numbers, one
 
 _STATEMENT_ROWS = 1024
 _CARRIED_ROWS = 4096
-_MOST_RELEASED = 1 << 16
+_MAX_RELEASED = 1 << 16
 _MARKS = "time, stage, label, label_time"
 _BY_ID = "model = {model} and high = column2 and low = column3"
 
@@ -124,7 +124,7 @@ class StoredRows:
     def due(self, until: int) -> Iterator[tuple[Marks, Columns]]:
         pending = f"model = {self._model} and stage = {PENDING}"
         query = f"select * from predictions where {pending} and time <= ? order by time, serial"
-        query += f" limit {_MOST_RELEASED}"
+        query += f" limit {_MAX_RELEASED}"
         while len(rows := self._rows(f"{_MARKS}, serial", query, until)):
             rows = rows[np.lexsort((rows[:, 4], rows[:, 0]))]
             columns, taken = self._carried(rows[:, 4])

@@ -14,11 +14,11 @@ import streammetrics as sm
 
 from ..alerts import Alert, Alerts
 from ..io.events import BodyError
-from ..streams.join import MOST_PENDING, LabelJoin
-from ..streams.join_rules import MOST_LEAP
-from ..streams.timed import MOST_PANES_AHEAD
+from ..streams.join import MAX_PENDING, LabelJoin
+from ..streams.join_rules import MAX_LEAP
+from ..streams.timed import MAX_PANES_AHEAD
 from ..streams.times import EARLIEST, as_datetime, duration
-from ..streams.watermark import NEVER, WITNESSES, default_leap
+from ..streams.watermark import MIN_CONFIRMATIONS, NEVER, default_leap
 from . import notices, repeats, store
 from .clocks import POSTS, SENDERS, FeedClock
 from .config import Model
@@ -33,8 +33,8 @@ from .repeats import Post, Receipt
 log = logging.getLogger("streammetrics")
 
 SILENT_WINDOWS = 3  # that a silent feed closes: its last, and enough to show a fall in volume
-MOST_ERRORS = 10  # in a receipt
-_MOST_LATE_ROWS = 64  # that may wait for a roll-up
+MAX_ERRORS = 10  # in a receipt
+_MAX_LATE_ROWS = 64  # that may wait for a roll-up
 
 
 def _moment(time: int) -> np.datetime64:
@@ -50,7 +50,7 @@ class Pipeline:
         self._db, self._has_outbox = db, has_outbox
         self._window, self._lateness = self.history.window, duration(model.lateness)
         self._timeout = duration(model.join.timeout) if model.join else 0
-        leap = max(default_leap(self._window, self._lateness), min(self._timeout, MOST_LEAP))
+        leap = max(default_leap(self._window, self._lateness), min(self._timeout, MAX_LEAP))
         self.clocks = {
             name: FeedClock(leap, duration(model.idle), feed is not None)
             for name, feed in model.feeds.items()
@@ -98,7 +98,7 @@ class Pipeline:
             lateness=None,  # it cannot know of partitions, so `_closable` moves its clocks
             grace=settings.grace,
             negative_label=settings.negative_label,
-            max_pending=MOST_PENDING,
+            max_pending=MAX_PENDING,
             store=StoredRows(self._db, self.number, self.ledger),
         )
         if self._checkpoint is not None:
@@ -138,8 +138,8 @@ class Pipeline:
             (self._wall, feed, partitions[bisect_right(cuts, place)], reason, event)
             for place, reason, event in letters
         ]
-        del self._letters[: -notices.MOST_DEAD_LETTERS]
-        errors = [reason for _, reason, _ in letters[:MOST_ERRORS]]
+        del self._letters[: -notices.MAX_DEAD_LETTERS]
+        errors = [reason for _, reason, _ in letters[:MAX_ERRORS]]
         return Receipt(len(times), rejected, errors=errors)
 
     def take_posts(self, feed: str, posts: Sequence[Post]) -> list[Receipt | Exception]:
@@ -172,7 +172,7 @@ class Pipeline:
         is_new = seen.add(sequence)
         if is_new:
             parts = self._delta.add_state(state, self._wall)
-            witnesses = [min(part.count, WITNESSES) for part in parts.values()]
+            witnesses = [min(part.count, MIN_CONFIRMATIONS) for part in parts.values()]
             times = np.repeat(np.array([*parts], np.int64), witnesses)
             self.clocks[self._main].observe(SENDERS, times, self._wall)
             self.ledger.from_states += state.count + state.skipped
@@ -193,10 +193,10 @@ class Pipeline:
         for start, state in fresh.items():
             history.add(db, self._window, start, state)
         if may_be_ahead:
-            ledger.lost_ahead += history.drop_farthest(db, believed, MOST_PANES_AHEAD)
+            ledger.lost_ahead += history.drop_farthest(db, believed, MAX_PANES_AHEAD)
             ledger.ahead = history.events_after(db, believed)
         ledger.believed = believed
-        if leading > self._rolled or self._late_rows > _MOST_LATE_ROWS:
+        if leading > self._rolled or self._late_rows > _MAX_LATE_ROWS:
             self._tidy(max(leading, self._rolled))
         self._finish_join()
         self._write_news()

@@ -13,7 +13,7 @@ import msgspec
 from ..accumulators.report import Report, jsonable
 from ..core.errors import StreamMetricsError
 from ..streams.slice_keys import key_name
-from ..streams.times import EARLIEST, LATEST, duration, instant, spelt
+from ..streams.times import EARLIEST, LATEST, duration, format_duration, instant
 from ..streams.watermark import FOREVER
 from .clocks import shown
 from .config import Config, Model
@@ -24,7 +24,7 @@ from .states import read_slice, read_state, summed
 from .store import Database, Store
 
 POINTS = 150
-MOST_POINTS = 2000
+MAX_POINTS = 2000
 
 
 class _Cache:
@@ -89,12 +89,15 @@ class Queries:
                 "by": model.by,
                 "max_slices": model.max_slices,
                 "time": model.time,
-                "window": spelt(history.window),
-                "lateness": spelt(duration(model.lateness)),
+                "window": format_duration(history.window),
+                "lateness": format_duration(duration(model.lateness)),
                 "retention": msgspec.structs.asdict(model.retention),
                 "feeds": list(model.feeds),
                 "join": join
-                and {"timeout": spelt(duration(join.timeout)), "on_timeout": join.on_timeout},
+                and {
+                    "timeout": format_duration(duration(join.timeout)),
+                    "on_timeout": join.on_timeout,
+                },
                 "figures": {name: plain.FIGURES[name]._asdict() for name in plain.figures()},
                 "start": shown(start),
                 "end": shown(end),
@@ -193,8 +196,8 @@ class Queries:
 
         A point is `closed` once alerts have judged all of it.
         """
-        if not 1 <= points <= MOST_POINTS:
-            raise StreamMetricsError(f"points is {points}; it must be from 1 to {MOST_POINTS:,}.")
+        if not 1 <= points <= MAX_POINTS:
+            raise StreamMetricsError(f"points is {points}; it must be from 1 to {MAX_POINTS:,}.")
         chosen = self.model(model).name
         history = self._histories[chosen]
         name, (first, stop), found = self._slice_name(history, slice), _stretch(start, end), []
@@ -212,7 +215,13 @@ class Queries:
                     edges = {"start": shown(at), "end": shown(at + span)}
                     found.append(edges | {"closed": at + span <= ledger.closed} | point)
         edges = {"start": shown(first), "end": shown(stop), "closed_until": shown(ledger.closed)}
-        return {"model": chosen, "slice": name, "step": spelt(span), **edges, "points": found}
+        return {
+            "model": chosen,
+            "slice": name,
+            "step": format_duration(span),
+            **edges,
+            "points": found,
+        }
 
     def _point(
         self, db: Database, history: History, rows: tuple[int, ...], name: str | None

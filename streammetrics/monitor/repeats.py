@@ -15,9 +15,9 @@ from .errors import ConflictError
 from .store import Database, one
 
 KEY_LIFE = duration("7d")
-MOST_KEYS = 5_000_000
-MOST_SENDERS = 100_000
-MOST_GAPS = 1000
+MAX_KEYS = 5_000_000
+MAX_SENDERS = 100_000
+MAX_GAPS = 1000
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -66,7 +66,7 @@ def keep_receipt(
     db.execute(  # two go for each that comes, so the table shrinks to what must be kept
         "delete from receipts where rowid in (select rowid from receipts order by rowid limit 2) "
         "and (time < ? or rowid <= ?)",
-        (now - KEY_LIFE, newest - MOST_KEYS),
+        (now - KEY_LIFE, newest - MAX_KEYS),
     )
 
 
@@ -86,12 +86,12 @@ class Sequences(msgspec.Struct, array_like=True):
         if number < self.floor:
             raise ConflictError(
                 f"Sequence {number} is too old to tell whether it was counted: the sender has left "
-                f"more than {MOST_GAPS:,} gaps since. If it starts again, give it a new name."
+                f"more than {MAX_GAPS:,} gaps since. If it starts again, give it a new name."
             )
         if bisect_right(self.edges, number) % 2:
             return False
         self.edges = sorted(set(self.edges) ^ {number, number + 1})
-        if len(self.edges) > 2 * MOST_GAPS + 2:
+        if len(self.edges) > 2 * MAX_GAPS + 2:
             self.floor, self.edges = self.edges[1], self.edges[2:]
         return True
 
@@ -114,4 +114,4 @@ def keep_sender(
     )
     if not is_known:  # of too many, forget the longest silent
         surplus = "select rowid from senders where model = ? order by time desc limit -1 offset ?"
-        db.execute(f"delete from senders where rowid in ({surplus})", (model, MOST_SENDERS))
+        db.execute(f"delete from senders where rowid in ({surplus})", (model, MAX_SENDERS))

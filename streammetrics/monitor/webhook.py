@@ -19,8 +19,8 @@ from streammetrics.core.errors import StreamMetricsError
 
 log = logging.getLogger("streammetrics")
 
-MOST_ALERTS = 20  # in one message
-MOST_LINE = 1000
+MAX_ALERTS = 20  # in one message
+MAX_LINE = 1000
 TIMEOUT = 10.0
 PACE = 1.0  # Slack takes one message a second
 LONGEST_WAIT = 300.0
@@ -32,10 +32,10 @@ def check_webhook(url: str) -> None:
     """The error does not quote the URL, which is a secret."""
     try:
         parts = urlsplit(url)
-        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        is_sound = False
-    if not is_sound or not all("!" <= letter <= "~" for letter in url) or "@" in parts.netloc:
+        is_valid = False
+    if not is_valid or not all("!" <= letter <= "~" for letter in url) or "@" in parts.netloc:
         raise StreamMetricsError(
             "The webhook must be an http:// or https:// URL in ASCII, with no spaces or user name."
         )
@@ -47,7 +47,7 @@ def message(notices: Sequence[Notice]) -> dict[str, Any]:
     >>> message([{"model": "ctr", "status": "firing", "message": "AUC in '<!here>' fell."}])["text"]
     "[FIRING] ctr: AUC in '&lt;!here&gt;' fell."
     """
-    lines = (f"[{n['status'].upper()}] {n['model']}: {n['message'][:MOST_LINE]}" for n in notices)
+    lines = (f"[{n['status'].upper()}] {n['model']}: {n['message'][:MAX_LINE]}" for n in notices)
     # Slack takes <...> for a link or a mention, and a slice's name may hold anything.
     text = html.escape("\n".join(lines), quote=False)
     return {"text": text, "mrkdwn": False, "unfurl_links": False, "alerts": list(notices)}
@@ -95,7 +95,7 @@ class Webhook:
         while True:
             wait = self._pace
             try:
-                if not delivered and (notices := self._take(MOST_ALERTS)):
+                if not delivered and (notices := self._take(MAX_ALERTS)):
                     self._post(notices)
                     delivered = notices
                     self.sent += len(notices)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..formulas.bins import Bins, Floats, quantiles
 
-MOST_POINTS = 600
+MAX_POINTS = 600
 FLOOR = 1e-12  # log and logit axes stop this near 0 or 1, or a few scores would stretch them
 _EXTREME = 0.02  # a linear axis squeezes probabilities this near an end into a few pixels
 
@@ -105,7 +105,7 @@ def decades(scale: Scale, columns: list[Floats]) -> tuple[list[float], list[str]
     ]
 
 
-def thinned(x: Floats, y: Floats, most: int = MOST_POINTS) -> np.ndarray:
+def thinned(x: Floats, y: Floats, most: int = MAX_POINTS) -> np.ndarray:
     """Which points of a curve to draw: evenly along its length, and both ends of every jump."""
     if len(x) <= most:
         return np.arange(len(x))

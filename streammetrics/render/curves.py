@@ -19,7 +19,7 @@ from .chart import FLOOR, Axis, Chart, Line, score_axis, stretched, thinned, uns
 
 Models = Mapping[str, Any]
 
-MOST_CURVES = 10
+MAX_CURVES = 10
 _UNIT = (-0.01, 1.01)
 _BARS = 50
 _BY_THRESHOLD = {
@@ -209,9 +209,9 @@ def _binary(models: Models) -> tuple[Models, str]:
         aucs = {label: each.roc_auc() for label, each in classes.items()}
         shown = [label for label, auc in aucs.items() if not math.isnan(auc)]
         caption = "Each class against the rest."
-        if len(shown) > MOST_CURVES:
-            caption = f"Against the rest: the {MOST_CURVES} of {len(shown):,} with the lowest AUC."
-            shown = sorted(shown, key=aucs.__getitem__)[:MOST_CURVES]
+        if len(shown) > MAX_CURVES:
+            caption = f"Against the rest: the {MAX_CURVES} of {len(shown):,} with the lowest AUC."
+            shown = sorted(shown, key=aucs.__getitem__)[:MAX_CURVES]
         binary |= {_of(name, text.label(label)): classes[label] for label in shown}
     return binary, caption
 

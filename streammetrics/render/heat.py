@@ -10,8 +10,8 @@ from ..accumulators.report import Matrix
 from . import text
 from .sheets import matrix_cells, row_shares
 
-MOST_CLASSES = 40
-MOST_WRITTEN = 24  # with more classes than this, cells are too small for their numbers
+MAX_CLASSES = 40
+MAX_WRITTEN = 24  # with more classes than this, cells are too small for their numbers
 DARK_FROM = 0.6  # the share from which a cell needs light text
 
 
@@ -28,9 +28,9 @@ def heat(matrix: Matrix) -> Heat:
     """Of too many classes, those with the most mistakes between them."""
     counts, caption = matrix.counts, "Colour is the share of the actual class."
     shown = np.arange(len(counts))
-    if len(counts) > MOST_CLASSES:
+    if len(counts) > MAX_CLASSES:
         shown = _most_confused(counts)
-        caption = f"The {MOST_CLASSES} most confused of {len(counts):,} classes. {caption}"
+        caption = f"The {MAX_CLASSES} most confused of {len(counts):,} classes. {caption}"
     part = np.ix_(shown, shown)
     names = [text.label(matrix.labels[at]) for at in shown]
     return Heat(names, row_shares(counts)[part], matrix_cells(counts[part]), caption)
@@ -38,6 +38,6 @@ def heat(matrix: Matrix) -> Heat:
 
 def _most_confused(counts: np.ndarray) -> np.ndarray:
     pairs = np.triu(counts + counts.T, 1)
-    worst = np.argsort(-pairs, axis=None, kind="stable")[: MOST_CLASSES**2]
+    worst = np.argsort(-pairs, axis=None, kind="stable")[: MAX_CLASSES**2]
     classes = np.column_stack(np.unravel_index(worst, pairs.shape)).ravel().tolist()
-    return np.array(list(dict.fromkeys(classes))[:MOST_CLASSES])
+    return np.array(list(dict.fromkeys(classes))[:MAX_CLASSES])

@@ -13,9 +13,9 @@ from . import text
 from .sheets import Column, Sheet, confusions, matrix_cells, row_shares, sheet
 from .thresholds import tables
 
-MOST_NOTEBOOK_ROWS = 200
-MOST_NOTEBOOK_CLASSES = 30
-MOST_NAME = 60
+MAX_NOTEBOOK_ROWS = 200
+MAX_NOTEBOOK_CLASSES = 30
+MAX_NAME = 60
 _FILTERED_FROM = 16  # rows
 _SHADES = 5
 
@@ -28,9 +28,9 @@ def asset(name: str) -> str:
 def notebook_html(report: Report) -> str:
     parts = [heading(report), '<div class="sm-row">', *figure_cards(report), "</div>"]
     if report.matrix is not None and report.matrix.labels:
-        is_small = len(report.matrix.labels) <= MOST_NOTEBOOK_CLASSES
+        is_small = len(report.matrix.labels) <= MAX_NOTEBOOK_CLASSES
         parts.append(_matrix(report.matrix) if is_small else table(confusions(report.matrix)))
-    parts += [table(sheet(each, MOST_NOTEBOOK_ROWS)) for each in tables(report)]
+    parts += [table(sheet(each, MAX_NOTEBOOK_ROWS)) for each in tables(report)]
     return f'<style>{asset("tables.css")}</style><div class="sm-report">{"".join(parts)}</div>'
 
 
@@ -105,7 +105,7 @@ def _matrix(matrix: Matrix) -> str:
     names = [text.label(name) for name in matrix.labels]
     top = '<th class="sm-name sm-quiet">actual \\ predicted</th>'
     top += "".join(
-        f"<th><span>{escape(text.shortened(name, MOST_NAME))}</span></th>" for name in names
+        f"<th><span>{escape(text.shortened(name, MAX_NAME))}</span></th>" for name in names
     )
     rows = []
     for name, cells, shares in zip(
@@ -121,7 +121,7 @@ def _matrix(matrix: Matrix) -> str:
 
 
 def _name(name: str) -> str:
-    short = text.shortened(name, MOST_NAME)
+    short = text.shortened(name, MAX_NAME)
     whole = "" if short == name else f' title="{escape(name)}"'
     return f'<td class="sm-name"{whole}>{escape(short)}</td>'
 

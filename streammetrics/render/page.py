@@ -20,8 +20,8 @@ from .sheets import confusions, sheet
 from .specs import Spec, matrix_spec, score_specs, time_specs
 from .thresholds import tables
 
-MOST_ROWS = 10_000
-MOST_TILES = 5
+MAX_ROWS = 10_000
+MAX_TILES = 5
 _HEADLINES = (
     "roc_auc",
     "average_precision",
@@ -75,7 +75,7 @@ def to_html(report: Report) -> str:
         section("Mistakes", large_matrix),
     ]
     for table in tables(report):
-        shown = markup.table(sheet(table, MOST_ROWS), interactive=True, titled=False)
+        shown = markup.table(sheet(table, MAX_ROWS), interactive=True, titled=False)
         parts.append(section(table.title, [shown]))
     settings = ", ".join(f"{name}={value!r}" for name, value in report.state.settings.items())
     footer = f"streammetrics {__version__} · {text.shortened(settings, 300)}"
@@ -128,7 +128,7 @@ def _hash(source: str) -> str:
 def headlines(report: Report) -> list[str]:
     """The few figures to show first, of those that are defined."""
     defined = [name for name in _HEADLINES if math.isfinite(report.figures.get(name, math.nan))]
-    return defined[:MOST_TILES]
+    return defined[:MAX_TILES]
 
 
 def _tiles(report: Report) -> str:

@@ -17,7 +17,7 @@ from ..core.errors import StreamMetricsError, import_extra
 from ..core.figures import NotApplicableError
 from . import curves, text, timeline
 from .chart import Chart, Line, decades
-from .heat import DARK_FROM, MOST_WRITTEN, heat
+from .heat import DARK_FROM, MAX_WRITTEN, heat
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -111,7 +111,7 @@ def confusion_matrix(model: Model, *, ax: Axes | None = None) -> Axes:
     if size < len(matrix.labels):
         ax.set_xlabel(f"Predicted\n{caption}")
     ax.grid(False)
-    if size <= MOST_WRITTEN:
+    if size <= MAX_WRITTEN:
         for (row, column), share in np.ndenumerate(shares):
             if share or size <= 6:
                 colour = "white" if share >= DARK_FROM else "black"

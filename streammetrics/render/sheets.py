@@ -10,7 +10,7 @@ import numpy as np
 from ..accumulators.report import Matrix, Table
 from . import text
 
-MOST_CONFUSIONS = 15
+MAX_CONFUSIONS = 15
 _SIZES = ("count", "support", "weight", "total_weight")
 _NAMES = ("key", "label", "start", "end")
 
@@ -63,7 +63,7 @@ def confusions(matrix: Matrix) -> Sheet:
     mistakes = matrix.counts.copy()
     np.fill_diagonal(mistakes, 0)
     actual, predicted = np.nonzero(mistakes)
-    worst = np.argsort(-mistakes[actual, predicted], kind="stable")[:MOST_CONFUSIONS]
+    worst = np.argsort(-mistakes[actual, predicted], kind="stable")[:MAX_CONFUSIONS]
     caption = (
         f"{len(actual):,} pairs of the {len(mistakes):,} classes were confused. "
         "JSON has the whole matrix."

@@ -15,8 +15,8 @@ from ..accumulators.report import Matrix, Report, jsonable
 from ..core.figures import NotApplicableError
 from . import curves, text
 from .chart import Axis, Chart, Line, decades, stretched
-from .heat import DARK_FROM, MOST_WRITTEN, heat
-from .timeline import MOST_MARKED, time_charts
+from .heat import DARK_FROM, MAX_WRITTEN, heat
+from .timeline import MAX_MARKED, time_charts
 
 Spec = dict[str, Any]
 
@@ -92,7 +92,7 @@ def matrix_spec(matrix: Matrix) -> Spec:
             "ygap": 2,
         }
     ]
-    if size <= MOST_WRITTEN:
+    if size <= MAX_WRITTEN:
         written = (shares > 0) | (size <= 6)
         for is_dark in (False, True):
             rows, columns = np.nonzero(written & ((shares >= DARK_FROM) == is_dark))
@@ -159,7 +159,7 @@ def _traces(line: Line, chart: Chart) -> list[Spec]:
             "width": 1.2 if is_guide else 1.8,
             "shape": _SHAPES.get(line.shape, "linear"),
         },
-        "marker": {"size": 10 if line.shape == "dot" else 5 if len(y) <= MOST_MARKED else 3},
+        "marker": {"size": 10 if line.shape == "dot" else 5 if len(y) <= MAX_MARKED else 3},
     }
     if line.shape == "bars":
         y = np.r_[y, y[-1]]

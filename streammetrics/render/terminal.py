@@ -26,8 +26,8 @@ from .text import (
 )
 from .thresholds import tables
 
-MOST_ROWS = 50
-MOST_CLASSES = 40
+MAX_ROWS = 50
+MAX_CLASSES = 40
 _GAP = 2
 _RULED = box.Box("    \n    \n ── \n    \n    \n    \n    \n    \n")
 
@@ -73,7 +73,7 @@ def _parts(report: Report, width: int) -> Iterator[RenderableType]:
     if report.matrix is not None and report.matrix.labels:
         yield from _matrix(report.matrix, width)
     for table in tables(report):
-        yield from _panels(sheet(table, MOST_ROWS), width)
+        yield from _panels(sheet(table, MAX_ROWS), width)
     if report.notes:
         notes = Grid.grid(padding=(0, 1))
         notes.add_column(style="bold yellow")
@@ -102,7 +102,7 @@ def _figures(report: Report) -> Grid:
 
 def _matrix(matrix: Matrix, width: int) -> Iterator[RenderableType]:
     """With its classes named, or else numbered, or else only its commonest confusions."""
-    if len(matrix.labels) <= MOST_CLASSES:
+    if len(matrix.labels) <= MAX_CLASSES:
         names = [label(name) for name in matrix.labels]
         numbers = [str(at + 1) for at in range(len(names))]
         keyed = [f"{at + 1:>2} {shortened(name, 24)}" for at, name in enumerate(names)]

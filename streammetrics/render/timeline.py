@@ -11,7 +11,7 @@ from ..accumulators.report import Report
 from ..formulas.bins import Floats
 from .chart import Axis, Chart, Line
 
-MOST_MARKED = 60  # more windows than this are a line without points
+MAX_MARKED = 60  # more windows than this are a line without points
 _TIME = Axis("Window start (UTC)", "time")
 _RATES = ("actual_rate", "predicted_rate")
 
@@ -32,7 +32,7 @@ def over_time(reports: Mapping[str, Report], *names: str) -> Chart:
                     [row["start"] for row in rows],
                     values,
                     colour=model * len(names) + position,
-                    shape="points" if len(rows) <= MOST_MARKED or _has_loner(values) else "line",
+                    shape="points" if len(rows) <= MAX_MARKED or _has_loner(values) else "line",
                     band=(low, high) if np.isfinite(low).any() else None,
                 )
             )

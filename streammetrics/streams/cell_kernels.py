@@ -12,16 +12,16 @@ from numba import int64
 from numba.typed import List
 
 from ..core import layout as at
-from ..core.accumulate import absorb
-from ..core.histogram import fitted, laid_out, merged, scaled, words_for
+from ..core.accumulate import accumulate
+from ..core.histogram import fit_to_budget, laid_out, merged, scaled, words_for
 from ..core.layout import Ints, State
 from ..core.packing import pack, unpack
-from ..core.shift_estimate import prepared
+from ..core.shift_estimate import with_estimated_shift
 from ..formulas.bins import Floats
 from ..formulas.jit import borrowed, kernel, step
 
 States = Any
-MOST_FIRST_ROWS = 2048
+MAX_FIRST_ROWS = 2048
 
 
 @kernel()
@@ -42,7 +42,7 @@ def _first_table(state: State, events: int, meaning: int) -> tuple[int, int]:
     """The capacity and the row width for a state's first events."""
     ints = borrowed(state).view(np.int64)
     row_width = at.WEIGHTED_ROW if meaning == at.SAMPLED else ints[at.ROW_WIDTH]
-    return min(events, ints[at.MAX_BINS], MOST_FIRST_ROWS), row_width
+    return min(events, ints[at.MAX_BINS], MAX_FIRST_ROWS), row_width
 
 
 @kernel()
@@ -58,7 +58,7 @@ def first_table_edges(states: States, cells: Ints, edges: Ints, meaning: int) ->
 
 
 @kernel()
-def absorb_runs(
+def accumulate_runs(
     states: States,
     cells: Ints,
     edges: Ints,
@@ -81,8 +81,8 @@ def absorb_runs(
             start, used = used, used + words_for(capacity, row_width)
             state = laid_out(block[start:used], state, capacity, row_width)
         own_weights = borrowed(weights)[rows]
-        state = prepared(state, own, own_weights)
-        states[cells[run]] = absorb(state, borrowed(labels)[rows], own, own_weights, meaning)
+        state = with_estimated_shift(state, own, own_weights)
+        states[cells[run]] = accumulate(state, borrowed(labels)[rows], own, own_weights, meaning)
 
 
 @kernel()
@@ -107,7 +107,7 @@ def copies(states: States) -> States:
 
 @kernel()
 def fitted_copy(states: States, cell: int) -> State:
-    states[cell] = fitted(states[cell])
+    states[cell] = fit_to_budget(states[cell])
     return states[cell].copy()
 
 
@@ -117,7 +117,7 @@ def limit(states: States, max_bins: int) -> None:
         ints = states[cell].view(np.int64)
         ints[at.MAX_BINS] = min(ints[at.MAX_BINS], max_bins)
         if ints[at.SIZE] > max_bins:
-            states[cell] = fitted(states[cell])
+            states[cell] = fit_to_budget(states[cell])
 
 
 @kernel()
@@ -143,7 +143,7 @@ def pack_all(states: States) -> tuple[np.ndarray, Ints]:
     data, end = np.empty(4096, np.uint8), 0
     lengths = np.empty(len(states), np.int64)
     for cell in range(len(states)):
-        states[cell] = fitted(states[cell])
+        states[cell] = fit_to_budget(states[cell])
         own = pack(states[cell])
         if end + len(own) > len(data):
             old, data = data[:end], np.empty(2 * (end + len(own)), np.uint8)
@@ -162,8 +162,8 @@ def unpack_all(states: States, data: np.ndarray, lengths: Ints) -> bool:
     """Fill blank cells. The lengths must add up to the data's. False if any cell is malformed."""
     start = int64(0)
     for cell in range(len(lengths)):
-        states[cell], sound = unpack(states[cell], data[start : start + lengths[cell]])
-        if not sound:
+        states[cell], valid = unpack(states[cell], data[start : start + lengths[cell]])
+        if not valid:
             return False
         start += lengths[cell]
     return True

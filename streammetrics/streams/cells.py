@@ -22,7 +22,7 @@ from . import cell_kernels as kernels
 from .grouping import add_runs, first_rows, runs, sorted_events
 from .wrapper import retuned
 
-MOST_SORTED = 1 << 24  # events sorted at a time, which bounds the scratch memory
+MAX_SORTED = 1 << 24  # events sorted at a time, which bounds the scratch memory
 
 
 class ObjectCells:
@@ -220,18 +220,20 @@ def _add(
         weights, meaning = np.concatenate((trials - labels, labels)), at.REPEATED
         labels = np.arange(2 * len(codes)) >= len(codes)
         codes, scores = np.tile(codes, 2), np.tile(scores, 2)
-    for start in range(0, len(codes), MOST_SORTED):
-        rows = slice(start, start + MOST_SORTED)
+    for start in range(0, len(codes), MAX_SORTED):
+        rows = slice(start, start + MAX_SORTED)
         events = labels[rows], scores[rows], None if weights is None else weights[rows]
-        _absorb(states, cells, meaning, *sorted_events(codes[rows], group_of, len(cells), *events))
+        _accumulate(
+            states, cells, meaning, *sorted_events(codes[rows], group_of, len(cells), *events)
+        )
 
 
-def _absorb(
+def _accumulate(
     states: kernels.States, cells: Ints, meaning: int, edges: Ints, *events: np.ndarray
 ) -> None:
     threads = len(parts_for(edges[-1]))
     if edges[-1] < EVENTS_PER_THREAD:
-        return kernels.absorb_runs(states, cells, edges, np.empty(0), *events, meaning)
+        return kernels.accumulate_runs(states, cells, edges, np.empty(0), *events, meaning)
     # Threads that ask for thousands of small arrays wait on each other in the system's allocator,
     # so new cells share one block. A cell takes from it only once, which bounds what lies unused.
     words = kernels.first_table_edges(states, cells, edges, meaning)
@@ -243,6 +245,6 @@ def _absorb(
     def work(thread: int) -> None:
         for first, last in spans:
             own = cells[first:last], edges[first : last + 1], block[words[first] : words[last]]
-            kernels.absorb_runs(states, *own, *events, meaning)
+            kernels.accumulate_runs(states, *own, *events, meaning)
 
     in_parallel(work, range(threads))

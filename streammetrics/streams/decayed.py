@@ -15,7 +15,7 @@ from ..core.errors import StreamMetricsError
 from .grouping import runs
 from .recent import Recent
 from .stored import all_settings, event_times
-from .times import MISSING, as_datetime, duration, instant, spelt
+from .times import MISSING, as_datetime, duration, format_duration, instant
 from .watermark import saved_time
 from .wrapper import ABSENT, check_part, checked_counts, retuned, with_times
 
@@ -26,8 +26,8 @@ READ_PANES = 5  # what is not read is 64 half-lives old, and weighs 5e-20 of new
 # A lone event is doubted if it is this many half-lives ahead of a feed that has this many events.
 WILD_HALF_LIVES, BUSY = 8, 10
 # A feed may have this many such events ahead of it, or one for every so many of its own.
-LEAST_WILD, MOST_WILD, EVENTS_TO_A_WILD_ONE = 3, 64, 20
-MOST_PANES = MOST_WILD + READ_PANES
+MIN_WILD, MAX_WILD, EVENTS_TO_A_WILD_ONE = 3, 64, 20
+MAX_PANES = MAX_WILD + READ_PANES
 
 
 def _given(time: Any) -> Any:
@@ -69,7 +69,7 @@ class Decayed(Recent):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"template": self._template, "half_life": spelt(self._half_life)}
+        return {"template": self._template, "half_life": format_duration(self._half_life)}
 
     @property
     def count(self) -> int:
@@ -101,7 +101,7 @@ class Decayed(Recent):
         numbers = sorted(self._panes, reverse=True)
         sure = next((number for number in numbers if self._events(number) > 1), numbers[-1])
         for place, number in enumerate(numbers):
-            if place >= MOST_PANES or sure - number >= READ_PANES:
+            if place >= MAX_PANES or sure - number >= READ_PANES:
                 del self._panes[number], self._newest[number]
 
     def update(self, *event: Any, time: Any = ABSENT, **options: Any) -> None:
@@ -139,7 +139,7 @@ class Decayed(Recent):
         if self._missing == "skip" and not (is_timed := times != MISSING).all():
             batch, times = batch.take(is_timed), times[is_timed]
         # Older panes than these would be dropped at once.
-        found = list(runs(times, self._width))[-MOST_PANES:]
+        found = list(runs(times, self._width))[-MAX_PANES:]
         with self._lock:
             self._total.add(whole)
             for number, rows in reversed(found):
@@ -153,9 +153,9 @@ class Decayed(Recent):
     def _believed(self) -> list[int]:
         """The panes' numbers, newest first, without those that hold only a wild event."""
         numbers = sorted(self._panes, reverse=True)
-        for lone, number in enumerate(numbers[: MOST_WILD + 1]):
+        for lone, number in enumerate(numbers[: MAX_WILD + 1]):
             events = self._events(number) + self._events(number - 1)
-            if events >= BUSY and 0 < lone <= max(events // EVENTS_TO_A_WILD_ONE, LEAST_WILD):
+            if events >= BUSY and 0 < lone <= max(events // EVENTS_TO_A_WILD_ONE, MIN_WILD):
                 gap = self._newest[numbers[lone - 1]] - self._newest[number]
                 if gap > WILD_HALF_LIVES * self._half_life:
                     return numbers[lone:]
@@ -191,13 +191,13 @@ class Decayed(Recent):
     def with_threshold(self, threshold: float) -> Self:
         """A copy at another threshold, which moves to a bin's nearer edge if it falls in one."""
         with self._lock:
-            twin = type(self)(retuned(self._template, threshold), spelt(self._half_life))
+            twin = type(self)(retuned(self._template, threshold), format_duration(self._half_life))
             panes = {number: retuned(pane, threshold) for number, pane in self._panes.items()}
             twin._take(retuned(self._total, threshold), panes, self._newest)
             return twin
 
     def _described(self) -> str:
-        return f"with a half-life of {spelt(self._half_life)}"
+        return f"with a half-life of {format_duration(self._half_life)}"
 
     def report(self) -> Report:
         with self._lock:

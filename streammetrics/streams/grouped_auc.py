@@ -13,17 +13,17 @@ from ..accumulators.binary import BinaryMetrics
 from ..accumulators.report import Report
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
-from ..core.checks import MOST_WEIGHT, all_within, missing_error, skipped_events
+from ..core.checks import MAX_WEIGHT, all_within, missing_error, skipped_events
 from ..core.columns import check_lengths, factorize, is_missing, scalar
 from ..core.errors import InputError, MergeError, StreamMetricsError
 from ..core.figures import RANKING, figure
-from ..core.state import plain
+from ..core.state import contiguous
 from ..formulas.bins import Floats
 from ..formulas.confusion import ratio
 from ..formulas.grouped import EVENTS, NEGATIVES, POSITIVES, WINS, group_sums
 from .grouping import first_rows
 
-MOST_EVENTS = 2**31 - 1  # so that a group's number fits in 32 bits
+MAX_EVENTS = 2**31 - 1  # so that a group's number fits in 32 bits
 _TYPES = {"groups": np.int32, "labels": np.uint8, "scores": np.float64, "weights": np.float64}
 
 
@@ -44,9 +44,9 @@ class GroupedAUC(Accumulator):
         self, pos_label: Hashable = None, *, missing: str = "error", max_events: int = 50_000_000
     ) -> None:
         super().__init__()
-        if not isinstance(max_events, int | np.integer) or not 0 < max_events <= MOST_EVENTS:
+        if not isinstance(max_events, int | np.integer) or not 0 < max_events <= MAX_EVENTS:
             raise StreamMetricsError(
-                f"max_events is {max_events!r}, not a whole number from 1 to {MOST_EVENTS:,}."
+                f"max_events is {max_events!r}, not a whole number from 1 to {MAX_EVENTS:,}."
             )
         self._max_events = int(max_events)
         self._pooled = BinaryMetrics(None, pos_label, "rank", missing=missing)
@@ -138,7 +138,7 @@ class GroupedAUC(Accumulator):
         self, names: list[Any], codes: np.ndarray, labels: Any, scores: Any, weights: Any
     ) -> None:
         # A wrapper hands over a few rows with the names of a whole batch, so look up only theirs.
-        used = codes[first_rows(plain(codes, np.int32), len(names), False)]
+        used = codes[first_rows(contiguous(codes, np.int32), len(names), False)]
         code_of, ours = self._code_of, np.empty(len(names), np.int32)
         ours[used] = [code_of.setdefault(names[code], len(code_of)) for code in used.tolist()]
         given = {"groups": ours[codes], "labels": labels, "scores": scores}
@@ -232,9 +232,9 @@ class GroupedAUC(Accumulator):
         self._pooled.merge(fields["pooled"])
         groups, labels, scores, weights = fields["events"]
         check_lengths(groups=groups, labels=labels, scores=scores, weights=weights)
-        is_sound = weights is None or all_within(weights.reshape(len(groups)), 0.0, MOST_WEIGHT)
-        is_sound &= ((groups >= 0) & (groups < len(fields["names"]))).all()  # kernels trust them
-        if not (is_sound and np.isin(labels, (0, 1)).all() and groups.ndim == labels.ndim == 1):
+        is_valid = weights is None or all_within(weights.reshape(len(groups)), 0.0, MAX_WEIGHT)
+        is_valid &= ((groups >= 0) & (groups < len(fields["names"]))).all()  # kernels trust them
+        if not (is_valid and np.isin(labels, (0, 1)).all() and groups.ndim == labels.ndim == 1):
             raise ValueError("its events are malformed")
         self._check_room(len(groups))
         self._extend(fields["names"], groups, labels, scores.reshape(len(groups)), weights)

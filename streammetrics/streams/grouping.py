@@ -11,7 +11,7 @@ from numba import int64, uint64
 
 from ..core.batch import Batch
 from ..core.layout import Ints
-from ..core.state import NO_WEIGHTS, plain
+from ..core.state import NO_WEIGHTS, contiguous
 from ..core.threads import in_parallel, parts_for, thread_count
 from ..formulas.bins import Floats
 from ..formulas.jit import kernel, prefetch
@@ -67,7 +67,7 @@ def _in_order(groups: Ints, lowest: int, highest: int) -> tuple[Ints, Ints]:
 
 def runs(values: np.ndarray, width: int = 1) -> Iterator[tuple[int, np.ndarray | slice]]:
     """Each `value // width` with its rows, in their order. Sorted rows are not copied."""
-    values, order = plain(values, np.int64), None
+    values, order = contiguous(values, np.int64), None
     if not len(edges := _edges(values, width)):
         groups = values // width
         lowest, highest = int(groups.min()), int(groups.max())
@@ -147,8 +147,8 @@ def sorted_events(
         part = parts[thread]
         for start in range(part.start, part.stop, 1 << 16):  # conversions stay in cache
             rows = slice(start, min(start + (1 << 16), part.stop))
-            dealt_weights = NO_WEIGHTS if weights is None else plain(weights[rows])
-            source = (plain(labels[rows], np.uint8), plain(scores[rows]), dealt_weights)
+            dealt_weights = NO_WEIGHTS if weights is None else contiguous(weights[rows])
+            source = (contiguous(labels[rows], np.uint8), contiguous(scores[rows]), dealt_weights)
             _deal(codes[rows], group_of, cursors[thread], source, target)
 
     in_parallel(deal, threads)

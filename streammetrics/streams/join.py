@@ -23,11 +23,11 @@ from .join_sink import Outlet
 from .join_steps import JoinSteps
 from .join_store import JoinStore, MemoryStore
 from .stored import as_given, event_times, objects, one_row
-from .times import SECOND, as_datetime, duration, instant, spelt
+from .times import SECOND, as_datetime, duration, format_duration, instant
 from .watermark import FOREVER, NEVER
 
-MOST_PENDING = 2**29
-MOST_SINGLES = 4096
+MAX_PENDING = 2**29
+MAX_SINGLES = 4096
 
 
 class LabelJoin(JoinSteps):
@@ -67,16 +67,16 @@ class LabelJoin(JoinSteps):
                 f"on_timeout is {on_timeout!r}; it must be 'negative' (no label means no click) "
                 "or 'unknown' (a prediction with no label is left out)."
             )
-        if not isinstance(max_pending, int | np.integer) or not 1 <= max_pending <= MOST_PENDING:
+        if not isinstance(max_pending, int | np.integer) or not 1 <= max_pending <= MAX_PENDING:
             raise StreamMetricsError(
-                f"max_pending is {max_pending!r}, not a whole number from 1 to {MOST_PENDING:,}."
+                f"max_pending is {max_pending!r}, not a whole number from 1 to {MAX_PENDING:,}."
             )
         self._timeout = duration(timeout, "timeout")
         if not self._timeout:
             raise StreamMetricsError("timeout is 0; it must be the longest that a label may take.")
         self._lateness = None if lateness is None else duration(lateness, "lateness")
         self._grace = self._timeout if grace is None else duration(grace, "grace")
-        self._leap = min(self._timeout, rules.MOST_LEAP)
+        self._leap = min(self._timeout, rules.MAX_LEAP)
         self._on_timeout, self._negative_label = on_timeout, scalar(negative_label)
         self.max_pending = int(max_pending)
         self._store: JoinStore = MemoryStore() if store is None else store
@@ -98,10 +98,10 @@ class LabelJoin(JoinSteps):
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, without the sink and the store."""
         return {
-            "timeout": spelt(self._timeout),
+            "timeout": format_duration(self._timeout),
             "on_timeout": self._on_timeout,
-            "lateness": None if self._lateness is None else spelt(self._lateness),
-            "grace": spelt(self._grace),
+            "lateness": None if self._lateness is None else format_duration(self._lateness),
+            "grace": format_duration(self._grace),
             "negative_label": self._negative_label,
             "max_pending": self.max_pending,
         }
@@ -124,7 +124,7 @@ class LabelJoin(JoinSteps):
         at = instant(time)
         is_plain = sample_weight is None and observable is True and is_plain_id(id)
         with self._lock:
-            room = min(self.max_pending - self._ledger.counts["pending"], MOST_SINGLES)
+            room = min(self.max_pending - self._ledger.counts["pending"], MAX_SINGLES)
             is_quiet = at > self._quiet_after and len(self._singles) < room
             if is_plain and is_quiet and self._outlet.is_plain(y_score, keys):
                 self._singles.append((str(id), y_score, at, *keys.values()))
@@ -327,10 +327,10 @@ class LabelJoin(JoinSteps):
         ledger, (pending, remembered, parked) = self._ledger, store.rows()
         held = [ledger.counts[name] for name in ("pending", "remembered", "waiting_labels")]
         labels = np.concatenate((pending[0].label, parked))
-        is_sound = held == [len(pending[0].time), remembered, len(parked)]
+        is_valid = held == [len(pending[0].time), remembered, len(parked)]
         if self._on_timeout == "negative":
-            is_sound = is_sound and ledger.labels[:1] == [self._negative_label]
-        if not is_sound or (parked < 0).any() or (labels >= len(ledger.labels)).any():
+            is_valid = is_valid and ledger.labels[:1] == [self._negative_label]
+        if not is_valid or (parked < 0).any() or (labels >= len(ledger.labels)).any():
             raise ValueError("the join's rows do not match its counts or its labels")
         # The sink is asked about them now, as it was when they came, and not a timeout later.
         self._outlet.check_labels(ledger.labels)
@@ -341,7 +341,7 @@ class LabelJoin(JoinSteps):
 
     def __repr__(self) -> str:
         pending = self.counts["pending"]
-        return f"<LabelJoin(timeout={spelt(self._timeout)!r}) with {pending:,} pending>"
+        return f"<LabelJoin(timeout={format_duration(self._timeout)!r}) with {pending:,} pending>"
 
 
 def _stages(observable: Any, size: int) -> np.ndarray:

@@ -13,7 +13,7 @@ from ..core.codec import saved_count
 from ..core.layout import Ints
 from ..formulas.jit import bits_of, kernel
 from .times import SECOND
-from .watermark import FOREVER, NEVER, WITNESSES, EventClock, saved_clock, saved_time
+from .watermark import FOREVER, MIN_CONFIRMATIONS, NEVER, Watermark, saved_clock, saved_time
 
 PENDING, RELEASED, UNOBSERVABLE = 1, 2, 3
 NO_LABEL, ONLY_LATE = -1, -2
@@ -44,7 +44,7 @@ COUNTS = (
 
 # A delay's bin is the exponent and first five mantissa bits of its microseconds: 3% wide at most.
 _DELAY_SHIFT, _FIRST_DELAY_BIN, DELAY_BINS = 47, 1023 << 5, 64 << 5
-MOST_LEAP = 3600 * SECOND
+MAX_LEAP = 3600 * SECOND
 
 
 class Marks(NamedTuple):
@@ -107,11 +107,11 @@ def followed(dumped: list[int], times: Ints, leap: int) -> list[int]:
     """A feed's clock after these events: its newest believable time, then any that it doubts."""
     if len(times) == len(dumped) == 1 and (time := times.item()) <= dumped[0] + leap:
         return [max(dumped[0], time)]
-    clock = EventClock(pane=1, lateness=FOREVER // 2, leap=leap)  # the join judges lateness itself
+    clock = Watermark(pane=1, lateness=FOREVER // 2, leap=leap)  # the join judges lateness itself
     clock.restore(dumped)
     clock.observe(times)
     # In a shuffled call the newest events look wild. They are not, if others lead up to them.
-    if clock.now != NEVER and len(doubted := times[times > clock.now]) >= WITNESSES:
+    if clock.now != NEVER and len(doubted := times[times > clock.now]) >= MIN_CONFIRMATIONS:
         steps = np.sort(np.append(doubted, (clock.now, FOREVER)))
         clock.advance(int(steps[np.argmax(np.diff(steps) > leap)]))
     return clock.dump()
@@ -126,7 +126,7 @@ class Ledger:
         self.delays = np.zeros(DELAY_BINS, np.int64)
         self.labels: list[Any] = []
         self.columns: list[str] = []  # what predictions carry, weights apart
-        self.prediction_clock, self.label_clock = [NEVER], [NEVER]  # as `EventClock` dumps them
+        self.prediction_clock, self.label_clock = [NEVER], [NEVER]  # as `Watermark` dumps them
         self.first_time = NEVER  # of the first prediction
         self.advanced = NEVER  # the label feed is known to be complete up to here
         self.both_advanced = NEVER  # and as far as windows go, the prediction feed too

@@ -25,7 +25,7 @@ from .stored import (
 )
 from .watermark import NEVER
 
-MOST_LABELS = 100_000  # distinct values
+MAX_LABELS = 100_000  # distinct values
 
 
 def label_column(codes: np.ndarray, labels: list[Any]) -> np.ndarray:
@@ -114,8 +114,8 @@ class Outlet:
         recoded = np.zeros(len(names), np.int32)
         for code in np.flatnonzero(np.bincount(codes, minlength=len(names))).tolist():
             recoded[code] = places.setdefault(names[code], len(places))
-        if len(places) > MOST_LABELS:
-            raise StreamMetricsError(f"y_true has more than {MOST_LABELS:,} distinct labels.")
+        if len(places) > MAX_LABELS:
+            raise StreamMetricsError(f"y_true has more than {MAX_LABELS:,} distinct labels.")
         if len(places) > len(known):
             try:
                 self.check_labels(list(places))

@@ -13,7 +13,7 @@ from .join_sink import Outlet, label_column
 from .join_store import JoinStore, MemoryStore
 from .stored import Columns
 from .times import EARLIEST
-from .watermark import FOREVER, NEVER, WITNESSES
+from .watermark import FOREVER, MIN_CONFIRMATIONS, NEVER
 
 
 class JoinFullError(StreamMetricsError):
@@ -103,7 +103,7 @@ class JoinSteps:
 
     def _follow_labels(self, times: Ints) -> None:
         ledger = self._ledger
-        is_first_batch = ledger.label_clock[0] == NEVER and len(times) > WITNESSES
+        is_first_batch = ledger.label_clock[0] == NEVER and len(times) > MIN_CONFIRMATIONS
         ledger.label_clock = rules.followed(ledger.label_clock, times, self._leap)
         # Labels that start after the first waits have ended say nothing of those waits.
         if is_first_batch and NEVER < ledger.oldest < times.min() - self._timeout - self._leap:

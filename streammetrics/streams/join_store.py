@@ -18,8 +18,8 @@ from .watermark import NEVER
 
 GONE = 0
 BLOCK = 4096  # rows that share one note of their earliest time
-MOST_ROWS = 2**31
-MOST_RELEASED = 1 << 20  # rows handed over at a time
+MAX_ROWS = 2**31
+MAX_RELEASED = 1 << 20  # rows handed over at a time
 _NONE_DUE = 2**63 - 1
 
 
@@ -123,7 +123,7 @@ class _Table:
     def _rebuild(self, to_come: int) -> None:
         live = self.live()
         size = int(np.count_nonzero(live))
-        capacity = min(max((size + to_come) * 3 // 2, BLOCK), MOST_ROWS)
+        capacity = min(max((size + to_come) * 3 // 2, BLOCK), MAX_ROWS)
         self.slots = np.zeros(capacity * 4 // 3, np.uint32)
         # One column at a time, so that memory never doubles. Room is not resident until it is used.
         for columns in (self.own, self.carried):
@@ -136,8 +136,8 @@ class _Table:
         del old
         self.size, self.row_mask = size, (1 << capacity.bit_length()) - 1
         self.earliest = np.full((2, -(-capacity // BLOCK)), _NONE_DUE)
-        for start in range(0, size, MOST_RELEASED):
-            stop = min(start + MOST_RELEASED, size)
+        for start in range(0, size, MAX_RELEASED):
+            stop = min(start + MAX_RELEASED, size)
             earlier = enter_rows(*self._index(), start, self.own["id"][start:stop], True)
             if self.repeats:
                 self.own["earlier"][start:stop] = earlier
@@ -242,8 +242,8 @@ class MemoryStore:
         if not len(due):
             return
         due = due[np.argsort(table.own["time"][due], kind="stable")]
-        for start in range(0, len(due), MOST_RELEASED):
-            rows = due[start : start + MOST_RELEASED]
+        for start in range(0, len(due), MAX_RELEASED):
+            rows = due[start : start + MAX_RELEASED]
             yield self._taken(rows)
             table.own["stage"][rows] = RELEASED
             table.note(rows)

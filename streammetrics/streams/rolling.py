@@ -18,7 +18,7 @@ from .slice_keys import is_one_value
 from .stored import Columns, as_given, as_stored, one_row, packed, unpacked
 from .wrapper import checked_counts, retuned
 
-MOST_SIZE = 2**31
+MAX_SIZE = 2**31
 _UNCHANGING = frozenset((bool, int, float, str, type(None), np.float64, np.float32, np.int64))
 
 
@@ -50,9 +50,9 @@ class Rolling(Recent):
         if (
             isinstance(size, bool)
             or not isinstance(size, int | np.integer)
-            or not 0 < size <= MOST_SIZE
+            or not 0 < size <= MAX_SIZE
         ):
-            raise StreamMetricsError(f"size is {size!r}, not a count from 1 to {MOST_SIZE:,}.")
+            raise StreamMetricsError(f"size is {size!r}, not a count from 1 to {MAX_SIZE:,}.")
         self._size = int(size)
         self._parts: deque[Columns] = deque()
         self._held = 0

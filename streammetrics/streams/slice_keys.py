@@ -17,7 +17,7 @@ from ..core.columns import (
     scalar,
 )
 from ..core.errors import InputError, StreamMetricsError
-from ..core.state import plain
+from ..core.state import contiguous
 from .grouping import first_rows
 
 PLAIN_KEYS: frozenset[type] = frozenset((str, int, bool, type(None)))
@@ -147,7 +147,7 @@ def _combined(columns: list[Coded]) -> Coded:
     for more, more_names in columns[1:]:
         pairs = (codes.astype(np.int64) + 1) * (len(more_names) + 1) + (more.astype(np.int64) + 1)
         codes, names = _coded_column(pairs)
-    rows = first_rows(plain(codes, np.int32), len(names), False)
+    rows = first_rows(contiguous(codes, np.int32), len(names), False)
     parts = (keys_at(own_names, own[rows]) for own, own_names in columns)
     dense = np.empty(len(names), np.int32)
     dense[codes[rows]] = np.arange(len(rows))

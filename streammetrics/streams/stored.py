@@ -14,7 +14,7 @@ from ..core.columns import as_array, as_arrow, as_numbers, factorize, scalar
 from ..core.errors import StreamMetricsError
 from ..core.layout import Ints
 from ..core.score_rows import as_rows, is_frame
-from ..core.state import plain
+from ..core.state import contiguous
 from .slice_keys import coded_keys, is_one_value
 from .times import instant, instants
 
@@ -56,7 +56,7 @@ def event_times(time: Any, size: int, missing: str = "error") -> Ints:
     """A column of times, or one time for all of `size` events."""
     if is_one_value(time):
         return np.full(size, instant(time, missing=missing))
-    return plain(instants(time, missing=missing), np.int64)
+    return contiguous(instants(time, missing=missing), np.int64)
 
 
 def one_row(value: Any, field: str) -> Any:

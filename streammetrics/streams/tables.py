@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 
-MOST_NESTED_ROWS = 10_000  # slices within windows that a report lists; a frame has them all
+MAX_NESTED_ROWS = 10_000  # slices within windows that a report lists; a frame has them all
 LOSSES = ("log_loss", "error_rate")
 # People are shown the first few of these that the template gives.
 SHOWN = {
@@ -40,7 +40,7 @@ SHOWN = {
     "log_loss_difference": "Log loss, A - B",
     "accuracy_difference": "Accuracy, A - B",
 }
-MOST_SHOWN = 4
+MAX_SHOWN = 4
 
 
 class LazyRows(UserList[Row]):
@@ -153,7 +153,7 @@ def _slices_of_window(window: Any, intervals: bool, most: int | None) -> list[Ro
 def _columns(report: Report, heading: str) -> dict[str, str]:
     names = [name for name in SHOWN if name in report.figures]
     names += [name for name in report.figures if name not in SHOWN]
-    figures = {name: SHOWN.get(name, report.described[name].title) for name in names[:MOST_SHOWN]}
+    figures = {name: SHOWN.get(name, report.described[name].title) for name in names[:MAX_SHOWN]}
     return {"name": heading, "count": "Events", **figures}
 
 
@@ -199,7 +199,7 @@ def windowed_report(windowed: Windowed) -> Report:
     """`windowed` is a snapshot."""
     report = windowed._total.report()
     count = len(windowed._shown()) + windowed._size // windowed._step - 1
-    most = max(MOST_NESTED_ROWS // max(count, 1), 1)
+    most = max(MAX_NESTED_ROWS // max(count, 1), 1)
     rows = window_rows(windowed, most=most)
     settings = windowed.settings
     title = f"Windows of {settings['size']}"

@@ -18,13 +18,21 @@ from ..core.errors import StreamMetricsError
 from ..core.layout import Ints
 from .grouping import add_runs, runs
 from .stored import event_times
-from .times import LATEST, MISSING, MOST_SECONDS, duration, instant, spelt
-from .watermark import FOREVER, NEVER, WITNESSES, EventClock, default_leap, saved_clock, saved_time
+from .times import LATEST, MAX_SECONDS, MISSING, duration, format_duration, instant
+from .watermark import (
+    FOREVER,
+    MIN_CONFIRMATIONS,
+    NEVER,
+    Watermark,
+    default_leap,
+    saved_clock,
+    saved_time,
+)
 from .wrapper import ABSENT, FIELDS, TIME, Wrapper, check_part, with_times
 
-MOST_PANES = 1_000_000
-MOST_PANES_IN_WINDOW = 100_000
-MOST_PANES_AHEAD = 1024  # of events that are set aside
+MAX_PANES = 1_000_000
+MAX_PANES_IN_WINDOW = 100_000
+MAX_PANES_AHEAD = 1024  # of events that are set aside
 BUSY_PANES = 3  # kept ready for events; the others rest
 PANES_AT_ONCE = 16
 _COUNTS, _OPTIONAL = ("_late", "_lost_ahead"), ("_settled", "_handed")
@@ -56,7 +64,7 @@ class TimedEvents(Wrapper):
         self._check_lengths()
         leap = default_leap(self._size, self._lateness or 0)
         leap = leap if max_leap is None else duration(max_leap, "max_leap")
-        self._clock = EventClock(self._pane, self._lateness or 0, leap)
+        self._clock = Watermark(self._pane, self._lateness or 0, leap)
         self._panes: dict[int, Any] = {}  # by their start over their length
         self._late = self._lost_ahead = 0
         self._reach = NEVER  # the newest time vouched for by `advance` or by a merged state
@@ -66,25 +74,25 @@ class TimedEvents(Wrapper):
         self._handed: int | None = None  # the end of the last window that `pop_closed` covered
         self._looked_at = 0  # how much of the waiting list is known to close nothing
         self._busy: list[int] = []  # the panes that took events last
-        self._plain_seconds = MOST_SECONDS
+        self._plain_seconds = MAX_SECONDS
         if isinstance(self._total, Wrapper):
             self._plain_keys = self._total._plain_keys
         self._fit((self._retention or 0) // self._pane)
 
     def _check_lengths(self) -> None:
-        size, step = spelt(self._size), spelt(self._step)
+        size, step = format_duration(self._size), format_duration(self._step)
         if not 0 < self._step <= self._size:
             raise StreamMetricsError(
                 f"size is {size} and step is {step}; both must be above 0, and step at most size."
             )
-        if self._size // self._pane > MOST_PANES_IN_WINDOW:
+        if self._size // self._pane > MAX_PANES_IN_WINDOW:
             raise StreamMetricsError(
                 f"A size of {size} with a step of {step} cuts a window into more than "
-                f"{MOST_PANES_IN_WINDOW:,} panes. Use a longer step that divides the size."
+                f"{MAX_PANES_IN_WINDOW:,} panes. Use a longer step that divides the size."
             )
         if self._retention is not None and self._retention < self._size:
             raise StreamMetricsError(
-                f"retention is {spelt(self._retention)}, less than one window of {size}. "
+                f"retention is {format_duration(self._retention)}, less than one window of {size}. "
                 'It is a length of time, such as "7d".'
             )
 
@@ -97,7 +105,9 @@ class TimedEvents(Wrapper):
             "retention": self._retention,
             "max_leap": self._clock.leap,
         }
-        spellings = {name: None if us is None else spelt(us) for name, us in lengths.items()}
+        spellings = {
+            name: None if us is None else format_duration(us) for name, us in lengths.items()
+        }
         return {"template": self._template, **spellings, "window_bins": self._fixed_bins}
 
     @property
@@ -108,7 +118,7 @@ class TimedEvents(Wrapper):
     @property
     def _keeps_few(self) -> bool:
         """Retention alone bounds the panes, since none waits for `pop_closed`."""
-        return not self._has_clock and 0 < (self._retention or 0) < MOST_PANES * self._pane
+        return not self._has_clock and 0 < (self._retention or 0) < MAX_PANES * self._pane
 
     def _find_binary(self) -> Any:
         return self._total._binary if isinstance(self._total, Wrapper) else super()._find_binary()
@@ -121,20 +131,20 @@ class TimedEvents(Wrapper):
         if time is ABSENT:
             raise self._absent()
         time = instant(time, "time", self._missing)
-        if len(self._panes) >= MOST_PANES:
+        if len(self._panes) >= MAX_PANES:
             self._check_room(np.array([time]))
         return time
 
     def _check_room(self, times: np.ndarray) -> None:
-        room = MOST_PANES - len(self._panes)
+        room = MAX_PANES - len(self._panes)
         if len(times) > room and not self._keeps_few and len(times := times[times != MISSING]):
             if (times.max() - times.min()) // self._pane + 2 <= room:
                 return
             panes = {pane for pane, _ in runs(times, self._pane)} - self._panes.keys()
             if len(panes) > max(room, 0):
                 raise StreamMetricsError(
-                    f"These times need more than {MOST_PANES:,} windows, one each "
-                    f"{spelt(self._pane)}. Use a larger size or step, or a retention."
+                    f"These times need more than {MAX_PANES:,} windows, one each "
+                    f"{format_duration(self._pane)}. Use a larger size or step, or a retention."
                 )
 
     def _tag(self, batch: Batch, own: Any) -> Batch:
@@ -200,7 +210,7 @@ class TimedEvents(Wrapper):
             state.update(*event, **options)
             if is_new:
                 self._limit_ahead()
-            if self._retention and (self._lateness is not None or state.count <= WITNESSES):
+            if self._retention and (self._lateness is not None or state.count <= MIN_CONFIRMATIONS):
                 self._expire()
 
     def _judge(self, times: np.ndarray) -> np.ndarray:
@@ -215,7 +225,7 @@ class TimedEvents(Wrapper):
             if self._retention is None:
                 self._fit(len(self._panes) + len(new))
             self._panes.update((pane, self._new_part()) for pane in new)
-            self._plain_seconds = MOST_SECONDS if len(self._panes) < MOST_PANES else 0.0
+            self._plain_seconds = MAX_SECONDS if len(self._panes) < MAX_PANES else 0.0
         return bool(new)
 
     def _was_busy(self, pane: int) -> None:
@@ -235,18 +245,18 @@ class TimedEvents(Wrapper):
 
     def _newest_vouched_for(self) -> int | None:
         """Without a clock: the start of a newest pane with a few events or a near neighbour."""
-        newest = heapq.nlargest(WITNESSES + 1, self._panes)
-        for pane, earlier in zip(newest[:WITNESSES], [*newest[1:], NEVER], strict=False):
+        newest = heapq.nlargest(MIN_CONFIRMATIONS + 1, self._panes)
+        for pane, earlier in zip(newest[:MIN_CONFIRMATIONS], [*newest[1:], NEVER], strict=False):
             is_near = (pane - earlier - 1) * self._pane <= self._clock.leap
-            if is_near or self._panes[pane].count >= WITNESSES:
+            if is_near or self._panes[pane].count >= MIN_CONFIRMATIONS:
                 return pane * self._pane
         return None
 
     def _limit_ahead(self) -> None:
         """Drop the farthest of too many panes that are set aside."""
-        if self._lateness is not None and len(self._panes) > MOST_PANES_AHEAD:
+        if self._lateness is not None and len(self._panes) > MAX_PANES_AHEAD:
             last = self._believed_until() // self._pane
-            for pane in sorted(pane for pane in self._panes if pane > last)[MOST_PANES_AHEAD:]:
+            for pane in sorted(pane for pane in self._panes if pane > last)[MAX_PANES_AHEAD:]:
                 self._lost_ahead += self._panes.pop(pane).count
 
     def _expire(self) -> None:
@@ -257,8 +267,8 @@ class TimedEvents(Wrapper):
             horizon = min(self._clock.now - self._retention, oldest_open)
         else:
             if (newest := self._newest_vouched_for()) is None:  # a sparse feed
-                newest = min(heapq.nlargest(WITNESSES, self._panes), default=0) * self._pane
-                newest = newest if len(self._panes) >= WITNESSES else NEVER
+                newest = min(heapq.nlargest(MIN_CONFIRMATIONS, self._panes), default=0) * self._pane
+                newest = newest if len(self._panes) >= MIN_CONFIRMATIONS else NEVER
             horizon = max(newest, self._reach) - self._retention
         previous, self._horizon = self._horizon, max(self._horizon, horizon - horizon % self._pane)
         if not self._has_clock:

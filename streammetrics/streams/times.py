@@ -27,8 +27,8 @@ _OFF_THE_CALENDAR = "outside the years 1 to 9999"
 
 # An epoch number's size tells its unit: seconds reach the year 2286, and the finer units run from
 # 1973 to about then. Sizes in the gaps between are refused. Scales are nanoseconds to the unit.
-MOST_SECONDS = 1e10
-_EDGES = (MOST_SECONDS, 1e11, 1e13, 1e14, 1e16, 1e17, 9.2e18)
+MAX_SECONDS = 1e10
+_EDGES = (MAX_SECONDS, 1e11, 1e13, 1e14, 1e16, 1e17, 9.2e18)
 _SCALES = (10**9, 0, 10**6, 0, 10**3, 0, 1, 0)
 
 _UNITS = {
@@ -78,10 +78,10 @@ def duration(value: Any, name: str = "The duration") -> int:
     return round(length)
 
 
-def spelt(microseconds: int) -> str:
+def format_duration(microseconds: int) -> str:
     """A duration in the largest unit that divides it, which `duration` reads back.
 
-    >>> spelt(duration("1h30m"))
+    >>> format_duration(duration("1h30m"))
     '90m'
     """
     units = ("d", "h", "m", "s", "ms", "us") if microseconds else ("s",)
@@ -135,7 +135,7 @@ def instant(
     True
     """
     kind = type(value)
-    if (kind is float or kind is int) and -MOST_SECONDS < value < MOST_SECONDS:
+    if (kind is float or kind is int) and -MAX_SECONDS < value < MAX_SECONDS:
         return round(value * SECOND)
     if kind is datetime:
         return _from_datetime(value, field, position)

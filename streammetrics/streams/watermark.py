@@ -1,4 +1,4 @@
-"""`EventClock`: how far a feed has got, which events are late, and which times to disbelieve."""
+"""`Watermark`: how far a feed has got, which events are late, and which times to disbelieve."""
 
 from __future__ import annotations
 
@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from ..core.layout import Ints
-from ..core.state import plain
+from ..core.state import contiguous
 from ..formulas.jit import kernel
 from .times import LATEST, MISSING, SECOND
 
 NEVER, FOREVER = -(2**62), 2**62  # before and after every time, with room to add a duration
-WITNESSES = 3  # events in a row that make a leap believable
-MOST_LEAP = 12 * 3600 * SECOND
+MIN_CONFIRMATIONS = 3  # events in a row that make a leap believable
+MAX_LEAP = 12 * 3600 * SECOND
 NOW, SUSPECTS, FIRST_SUSPECT = range(3)  # the words of a clock; suspects are in rising order
 
 
 def default_leap(size: int, lateness: int) -> int:
     """Disorder, and two windows, but at least a minute and never most of a day."""
-    return lateness + min(max(2 * size, 60 * SECOND), MOST_LEAP)
+    return lateness + min(max(2 * size, 60 * SECOND), MAX_LEAP)
 
 
 @kernel()
@@ -39,7 +39,7 @@ def _observe(words: Ints, times: Ints, pane: int, lateness: int, leap: int) -> n
             suspects[place] = time
             count += 1
             # Even a first event may be wild, so a new clock waits for a second.
-            if count >= (2 if now == NEVER else WITNESSES):
+            if count >= (2 if now == NEVER else MIN_CONFIRMATIONS):
                 now = suspects[0]
                 while count and suspects[0] <= now + leap:
                     now, count = suspects[0], count - 1
@@ -63,12 +63,12 @@ def saved_time(time: Any) -> int:
 
 def saved_clock(dumped: Any) -> list[int]:
     """A field that must be what `EventClock.dump` gives."""
-    if not 0 < len(dumped) <= WITNESSES:
+    if not 0 < len(dumped) <= MIN_CONFIRMATIONS:
         raise ValueError("a clock is malformed")
     return [*map(saved_time, dumped)]
 
 
-class EventClock:
+class Watermark:
     """The newest believable event time of a feed. All times and lengths are microseconds.
 
     A pane closes once the clock is `lateness` past its end, and its events are late from then on.
@@ -82,7 +82,7 @@ class EventClock:
 
     def __init__(self, pane: int, lateness: int, leap: int) -> None:
         self.pane, self.lateness, self.leap = pane, lateness, leap
-        self._words = np.zeros(FIRST_SUSPECT + WITNESSES, np.int64)
+        self._words = np.zeros(FIRST_SUSPECT + MIN_CONFIRMATIONS, np.int64)
         self._words[NOW] = NEVER
 
     @property
@@ -110,7 +110,9 @@ class EventClock:
 
     def observe(self, times: Ints) -> np.ndarray:
         """Move on through these events, in their order. True for each that is late."""
-        return _observe(self._words, plain(times, np.int64), self.pane, self.lateness, self.leap)
+        return _observe(
+            self._words, contiguous(times, np.int64), self.pane, self.lateness, self.leap
+        )
 
     def advance(self, time: int) -> None:
         """Move on to a time that is known to be right. The clock never goes back."""

@@ -12,7 +12,7 @@ from . import tables
 from .panes import joined, slide, window_starts
 from .timed import TimedEvents
 from .times import as_datetime, duration, instant
-from .watermark import FOREVER, MOST_LEAP, NEVER
+from .watermark import FOREVER, MAX_LEAP, NEVER
 from .wrapper import FIELDS, TIME
 
 BUSY_FEED = 100  # after this many events, a lone one far ahead is wild rather than the newest
@@ -124,7 +124,7 @@ class Windowed(TimedEvents):
             starts = [pane * self._pane for pane in self._shown()]
             is_busy = self._total.count >= BUSY_FEED
             if is_busy and (vouched := self._newest_vouched_for()) is not None:
-                starts = [start for start in starts if start <= vouched + MOST_LEAP]
+                starts = [start for start in starts if start <= vouched + MAX_LEAP]
             # A join's clock stands just past the last moment that it has released.
             reached = max(self._reach, self._clock.now) - (self._settled is not None)
             end = -(-reached // self._pane) * self._pane

@@ -12,20 +12,20 @@ import numpy as np
 from ..accumulators.binary import BinaryMetrics
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
-from ..core.checks import MOST_WEIGHT
+from ..core.checks import MAX_WEIGHT
 from ..core.columns import as_floats
 from ..core.errors import StreamMetricsError
 from ..core.figures import NotApplicableError
 from ..core.layout import Ints
-from ..core.state import MOST_BINS, check_max_bins
+from ..core.state import BIN_LIMIT, check_max_bins
 from ..formulas.intervals import Spread
 from .slice_keys import is_one_value
 from .stored import layers
 from .times import MISSING
 
-FEWEST_BINS = 256
+MIN_BINS = 256
 LABEL, SCORE, WEIGHT, KEY, TIME, FIELDS = range(6)  # of a waiting event; times are microseconds
-MOST_WAITING = 65536 * FIELDS  # shared among the wrappers that are parts of another
+MAX_WAITING = 65536 * FIELDS  # shared among the wrappers that are parts of another
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "<required>"})()
 
 
@@ -73,7 +73,7 @@ class Wrapper(Accumulator):
 
     OWN: ClassVar[str]  # the argument that says which part an event belongs to
     BUDGET: ClassVar[int]  # bins for all the parts together
-    MOST_SHORT: ClassVar[int] = 256  # batches up to this long wait, as single events do
+    MAX_SHORT: ClassVar[int] = 256  # batches up to this long wait, as single events do
 
     def __init__(self, template: Accumulator, part_bins: int | None) -> None:
         super().__init__()
@@ -90,11 +90,11 @@ class Wrapper(Accumulator):
         self._total: Any = template.empty()
         settings = innermost(template).settings
         self._missing = settings.get("missing", "error")
-        self._max_bins = self._part_bins = settings.get("max_bins", MOST_BINS)
+        self._max_bins = self._part_bins = settings.get("max_bins", BIN_LIMIT)
         self._fixed_bins = None if part_bins is None else check_max_bins(part_bins)
         self._crowd = self._siblings = 1  # how many parts it has, and its holder has, rounded up
         self._waiting: list[Any] = []  # extending is atomic, so `update` needs no lock
-        self._most_waiting = MOST_WAITING
+        self._most_waiting = MAX_WAITING
         self._bit_of: dict[Hashable, int] = {}  # stays empty unless events can wait
         self._binary = binary = self._find_binary()
         self._below: float = 0.0 if binary is None else binary._below
@@ -223,7 +223,7 @@ class Wrapper(Accumulator):
         with self._lock:
             batch = self.check(*columns, **options)
             is_plain = batch.weights is None and batch.skipped is None
-            if self._binary is None or batch.size > self.MOST_SHORT or not is_plain:
+            if self._binary is None or batch.size > self.MAX_SHORT or not is_plain:
                 return self.add(batch)
             events = [0, 0.0, 1.0, None, 0] * batch.size
             batch = self._untag(batch, events)
@@ -247,8 +247,8 @@ class Wrapper(Accumulator):
     ) -> tuple[int, float, float, Hashable, int]:
         """An event as it waits. One to skip has NaN for its score."""
         try:
-            is_sound = self._below < y_score < self._above and 0.0 <= sample_weight <= MOST_WEIGHT
-            if is_sound and time != MISSING:
+            is_valid = self._below < y_score < self._above and 0.0 <= sample_weight <= MAX_WEIGHT
+            if is_valid and time != MISSING:
                 return self._bit_of[y_true], float(y_score), float(sample_weight), key, time
         except (KeyError, TypeError, ValueError, ArithmeticError):
             pass
@@ -314,10 +314,10 @@ class Wrapper(Accumulator):
         with self._lock:
             self.add(self.check_counts(*columns, **options))
 
-    def _fit(self, parts: int = 1, bins: int = MOST_BINS) -> None:
+    def _fit(self, parts: int = 1, bins: int = BIN_LIMIT) -> None:
         """Share the budget among at least this many parts, giving each at most `bins`."""
         crowd = max(1 << (max(parts, 1) - 1).bit_length(), self._crowd)
-        share = self._fixed_bins or max(self.BUDGET // (crowd * self._siblings), FEWEST_BINS)
+        share = self._fixed_bins or max(self.BUDGET // (crowd * self._siblings), MIN_BINS)
         bins = min(bins, share, self._part_bins)
         if (crowd, bins) != (self._crowd, self._part_bins):
             self._crowd, self._part_bins = crowd, bins
@@ -329,7 +329,7 @@ class Wrapper(Accumulator):
         if isinstance(part, Wrapper):
             with part._lock:
                 part._siblings = self._crowd
-                part._most_waiting = max(MOST_WAITING // self._crowd, 128 * FIELDS)
+                part._most_waiting = max(MAX_WAITING // self._crowd, 128 * FIELDS)
                 part._fit()
         return part
 

@@ -37,9 +37,9 @@ def test_an_undefined_figure_fails(rule):
 
 
 def test_slices_fail_only_beyond_noise():
-    sound = batch(0)
-    assert min(state.roc_auc() for _, state in sound.items()) < 0.72
-    assert not failed("roc_auc below 0.72", sound)
+    valid = batch(0)
+    assert min(state.roc_auc() for _, state in valid.items()) < 0.72
+    assert not failed("roc_auc below 0.72", valid)
     assert failed("roc_auc below 0.72", batch(0, np.flip)) == [("roc_auc", 0)]
     assert not failed("roc_auc below 0.72 overall", batch(0, np.flip))
 

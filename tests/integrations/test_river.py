@@ -103,7 +103,7 @@ def test_metrics_merge_save_copy_and_clone(name):
     ],
 )
 def test_reading_after_every_event_gives_the_states_figure(name, figure, window, monkeypatch):
-    monkeypatch.setattr(running, "MOST_FOLLOWED", 50)
+    monkeypatch.setattr(running, "MAX_FOLLOWED", 50)
     rolling = utils.Rolling(getattr(ours, name), window_size=window)
     for turn, (y_true, y_pred, _) in enumerate(stream(rolling.obj, 150)):
         if isinstance(y_pred, dict) and True in y_pred:

@@ -19,7 +19,7 @@ import streammetrics as sm
 from streammetrics.io.generated import click_feed
 from streammetrics.io.sending import link
 from streammetrics.monitor import health
-from streammetrics.monitor.api.bodies import MOST_BODY
+from streammetrics.monitor.api.bodies import MAX_BODY
 from streammetrics.monitor.config import Config
 from streammetrics.monitor.engine import Monitor
 from tests.same import assert_same
@@ -96,7 +96,7 @@ def alone(rows=slice(None)):
 
 def test_threads_and_coroutines_lose_nothing_while_states_are_being_sent(monitor, monkeypatch):
     # So that callers count, too.
-    monkeypatch.setattr("streammetrics.io.sending.reporter.MOST_WAITING", 500)
+    monkeypatch.setattr("streammetrics.io.sending.reporter.MAX_WAITING", 500)
 
     async def serve(rows):
         for y, p in zip(CLICK[rows::4].tolist(), PCTR[rows::4].tolist(), strict=True):
@@ -211,7 +211,7 @@ def test_a_state_that_cannot_be_saved_is_accounted_for(monitor):
 
 
 def test_slices_give_up_bins_to_fit_a_request(monitor, monkeypatch):
-    monkeypatch.setattr(link, "MOST_BYTES", 400_000)
+    monkeypatch.setattr(link, "MAX_BYTES", 400_000)
     with reporter_for(monitor, "large", by="site", interval="1h") as reporter:
         reporter.update_many(CLICK, PCTR, key=np.arange(len(CLICK)) % 20)
     state = held(monitor, "large")
@@ -276,7 +276,7 @@ def test_the_manual_runs(monitor, monkeypatch):
 
 
 def test_a_sender_knows_the_limit_of_a_monitor():
-    assert link.MOST_BYTES == MOST_BODY
+    assert link.MAX_BYTES == MAX_BODY
 
 
 FORKING = """

@@ -99,7 +99,7 @@ def test_dead_letters_are_bounded(tmp_path):
     body = b"".join(b'{"label": 1, "score": %d, "ts": 0}\nx\n' % (2 + n) for n in range(3000))
     with monitor_of(tmp_path) as monitor:
         assert monitor.submit(body + CLICKS.lines()).result().rejected == 6000
-        assert len(monitor.dead_letters(limit=10**6)) == notices.MOST_DEAD_LETTERS
+        assert len(monitor.dead_letters(limit=10**6)) == notices.MAX_DEAD_LETTERS
         assert monitor.state().count == 400
 
 
@@ -124,7 +124,7 @@ def test_a_full_disk_refuses_requests_pauses_sources_and_loses_nothing(tmp_path)
 
 
 def test_overload_pushes_back_while_queries_go_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(inbox, "MOST_POSTED", 200_000)
+    monkeypatch.setattr(inbox, "MAX_POSTED", 200_000)
     with monitor_of(tmp_path) as monitor:
         busy, free, taken = threading.Event(), threading.Event(), []
         monitor._ask(lambda: (busy.set(), free.wait(30)))
@@ -187,8 +187,8 @@ def test_a_join_reads_its_labels_again_once_their_field_is_put_right(tmp_path, c
 
 def test_a_feed_that_breaks_is_a_problem_however_long_it_was_sound(tmp_path):
     with monitor_of(tmp_path) as monitor:
-        sound = CLICKS.lines() * 20
-        for body, is_ok in ((sound, True), (b"x\n" * 1500, False), (sound, True)):
+        valid = CLICKS.lines() * 20
+        for body, is_ok in ((valid, True), (b"x\n" * 1500, False), (valid, True)):
             monitor.submit(body).result()
             assert monitor.health()["ok"] == is_ok
 
@@ -201,7 +201,7 @@ def test_a_slice_field_that_no_event_has_is_a_problem(tmp_path):
             b'{"label": 1, "score": 1, "ts": 0, "devise": "%s"}' % (b"x" * 9000)
         ).result()
         assert monitor.health()["ok"]
-        assert (None, "x" * intake.MOST_NAME) in monitor.state().keys()  # noqa: SIM118
+        assert (None, "x" * intake.MAX_NAME) in monitor.state().keys()  # noqa: SIM118
 
 
 def test_the_limit_on_classes_holds_across_commits(tmp_path):
@@ -308,7 +308,7 @@ def test_sequences_are_those_of_a_set_in_bounded_space():
         assert seen.add(number) == (number not in oracle)
         oracle.add(number)
     assert all(seen.add(number) for number in range(1000, 4000, 2))
-    assert len(seen.edges) <= 2 * repeats.MOST_GAPS + 2
+    assert len(seen.edges) <= 2 * repeats.MAX_GAPS + 2
     with pytest.raises(ConflictError, match="too old"):
         seen.add(0)
 

@@ -112,7 +112,7 @@ def test_a_body_past_the_limit_is_refused_before_it_is_held(monkeypatch):
         while True:
             yield bytes(1 << 16)
 
-    monkeypatch.setattr(bodies, "MOST_BODY", 1 << 20)
+    monkeypatch.setattr(bodies, "MAX_BODY", 1 << 20)
     swelling = gzip.compress(bytes(1 << 20)) * 200
     assert len(ask({}, content=bytes(1 << 20)).content) == 1 << 20
     tracemalloc.start()
@@ -128,7 +128,7 @@ def test_a_stalled_body_times_out(monkeypatch):
         yield b"{"
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(bodies, "MOST_SECONDS", 0.01)
+    monkeypatch.setattr(bodies, "MAX_SECONDS", 0.01)
     assert ask({}, content=stalled()).status_code == 408
 
 
@@ -140,5 +140,5 @@ def test_bodies_in_progress_share_one_budget(monkeypatch):
             statuses.append(sorted(answer.status_code for answer in answers))
         return statuses
 
-    monkeypatch.setattr(bodies, "MOST_HELD", 100)
+    monkeypatch.setattr(bodies, "MAX_HELD", 100)
     assert asyncio.run(two_rounds()) == [[200, 200, 429]] * 2

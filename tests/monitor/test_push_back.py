@@ -30,7 +30,7 @@ def client_of(monitor):
 def test_overload_is_a_429_and_only_successes_count(monitor, monkeypatch):
     finish, may_finish = Pipeline.finish, threading.Event()
     monkeypatch.setattr(Pipeline, "finish", lambda self: may_finish.wait(60) and finish(self))
-    monkeypatch.setattr(inbox, "MOST_POSTED", 3 * inbox.OVERHEAD)
+    monkeypatch.setattr(inbox, "MAX_POSTED", 3 * inbox.OVERHEAD)
 
     async def crowd(client):
         posts = [asyncio.create_task(client.post("/api/events", json=EVENT)) for _ in range(10)]

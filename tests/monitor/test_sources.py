@@ -255,7 +255,7 @@ def positives(*scores):
 @pytest.mark.parametrize("step", ["_note", "finish"])
 def test_a_fault_in_counting_stays_with_its_feed(tmp_path, file, monkeypatch, step):
     def failing(pipeline, *given):
-        result = sound(pipeline, *given)
+        result = valid(pipeline, *given)
         if pipeline.model.name == "bad" and pipeline.ledger.feeds["events"].received in fatal:
             raise ZeroDivisionError
         return result
@@ -263,7 +263,7 @@ def test_a_fault_in_counting_stays_with_its_feed(tmp_path, file, monkeypatch, st
     def counts():
         return [model["counted"] for model in monitor.health()["models"]]
 
-    fatal, sound = {2, 3}, getattr(Pipeline, step)
+    fatal, valid = {2, 3}, getattr(Pipeline, step)
     monkeypatch.setattr(Pipeline, step, failing)
     monkeypatch.setattr(engine, "RETRY_SECONDS", 0)
     monkeypatch.setattr(inbox, "LINGER", 0.01)

@@ -67,7 +67,7 @@ def test_any_range_holds_exactly_its_events_through_roll_ups_and_disorder(tmp_pa
 
 
 def test_a_sparse_backlog_does_not_wait_in_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(delta, "MOST_WINDOWS", 16)
+    monkeypatch.setattr(delta, "MAX_WINDOWS", 16)
     clicks = Clicks.generate(300, seconds=3 * HOUR)
     with monitor_of(tmp_path) as monitor:
         post(monitor, clicks[np.random.default_rng(0).permutation(300)])

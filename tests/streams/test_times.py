@@ -7,7 +7,14 @@ import pyarrow as pa
 import pytest
 
 import streammetrics as sm
-from streammetrics.streams.times import MISSING, as_datetime, duration, instant, instants, spelt
+from streammetrics.streams.times import (
+    MISSING,
+    as_datetime,
+    duration,
+    format_duration,
+    instant,
+    instants,
+)
 
 SECONDS = 1_735_689_600  # 2025-01-01T00:00Z
 MOMENT = datetime(2025, 1, 1, tzinfo=UTC)
@@ -76,7 +83,7 @@ def test_a_missing_time_is_an_error_unless_skipped(column):
 
 def test_durations():
     for given in ("90m", "1h30m", "1.5H", "90 minutes", 5400, "5400", timedelta(minutes=90)):
-        assert spelt(duration(given)) == "90m"
+        assert format_duration(duration(given)) == "90m"
     assert duration(np.timedelta64(5, "ns") * 1000) == duration("5us") == 5
     odd = ("1" * 5000 + "s", "1" * 400 + "s1.5s", np.timedelta64(1, "M"))
     for wrong in ("1M", "1 month", "", "h", -1, None, True, np.nan, *odd):

@@ -16,7 +16,7 @@ from .running import RunningState
 Event = tuple[Any, Any, Any]  # label, prediction, weight; a dict is frozen as its items
 
 FIRST_REVIEW = 1 << 16  # different events kept before asking whether they are really a window
-MOST_UNREAD = 64  # events that a running figure follows with nobody reading it
+MAX_UNREAD = 64  # events that a running figure follows with nobody reading it
 
 
 class Events:
@@ -58,7 +58,7 @@ class Events:
         count, running = self._count, self._running
         count(label, prediction, weight)
         self.unread += 1
-        if self.unread > MOST_UNREAD or not running.follow(label, prediction, weight, 1.0):
+        if self.unread > MAX_UNREAD or not running.follow(label, prediction, weight, 1.0):
             self._count_with(self._count)
 
     def _start(self, state: Any) -> None:
@@ -83,10 +83,10 @@ class Events:
         frozen = tuple(prediction.items()) if self._takes_dicts else prediction
         event, kept = (label, frozen, weight), self._kept
         copies = kept.get(event, 0)
-        is_sound = copies or (
+        is_valid = copies or (
             self._is_binary and type(frozen) is float and 0.0 <= frozen <= 1.0 and weight == 1.0
         )
-        if not is_sound:
+        if not is_valid:
             self._checker.update(label, prediction, weight)  # refuses it now, not at a reading
         kept[event] = copies + 1
         self._built = None

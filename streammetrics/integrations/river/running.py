@@ -18,7 +18,7 @@ from ...core.errors import InputError
 from ...formulas.confusion import ratio
 from ...formulas.pointwise import loss_of
 
-MOST_FOLLOWED = 2048  # events between fresh starts, which bounds memory and rounding error
+MAX_FOLLOWED = 2048  # events between fresh starts, which bounds memory and rounding error
 Counts = tuple[float, float, float, float]  # tn, fp, fn, tp
 
 
@@ -86,7 +86,7 @@ class RunningLoss:
     def __init__(self, state: BinaryMetrics) -> None:
         self._loss, self._weight = state.log_loss(), state.total_weight
         self._total = self._loss * self._weight if self._weight else 0.0
-        self._left = 0 if state.is_weighted else MOST_FOLLOWED
+        self._left = 0 if state.is_weighted else MAX_FOLLOWED
 
     def follow(self, label: bool, score: Any, weight: Any, sign: float) -> bool:
         self._total += sign * loss_of(float(score) if label else 1.0 - float(score))
@@ -103,7 +103,7 @@ class RunningState:
     """For any figure: a window's state, moved along for a while instead of being built anew."""
 
     def __init__(self, state: Any) -> None:
-        self.state, self._left = state.copy(), MOST_FOLLOWED
+        self.state, self._left = state.copy(), MAX_FOLLOWED
 
     def follow(self, label: Any, prediction: Any, weight: Any, sign: float) -> bool:
         self._left -= 1

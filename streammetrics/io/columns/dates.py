@@ -166,14 +166,14 @@ def _from_text(text: pa.Array, time_format: str | None) -> Readings:
     codes, days = factorize(day, "time")
     if all(values.is_number(str(day)) for day in days) and not any(factorize(clock[0], "time")[1]):
         return _from_numbers(values.numbers(text, "time"), time_format)
-    since_midnight, is_sound = _clock_times(*clock)
+    since_midnight, is_valid = _clock_times(*clock)
     present = as_column(text.is_valid(), "time")
     found: Readings = {}
     unread = {}
     for order in [time_format] if time_format in ORDERS else ORDERS:
         is_given = order == time_format
         midnights = np.array([*(_midnight(day, order, is_given) for day in days), MISSING])[codes]
-        unread[order] = present & ~(is_sound & (midnights != MISSING))
+        unread[order] = present & ~(is_valid & (midnights != MISSING))
         if not unread[order].any():
             found[order] = np.where(present, midnights + since_midnight, MISSING)
     if not found:
@@ -218,10 +218,10 @@ def _clock_times(
     )
     codes, endings = factorize(rest, "time")
     half, offset = np.array([*(_ending(str(rest)) for rest in endings), (-1, 0)]).T[:, codes]
-    is_sound = (hours <= np.where(half < 0, 24, 12)) & (minutes < 60) & (seconds < 61)
+    is_valid = (hours <= np.where(half < 0, 24, 12)) & (minutes < 60) & (seconds < 61)
     hours = np.where(half < 0, hours, hours % 12 + half)
     total = (hours * 60 + minutes - np.nan_to_num(offset)) * 60 + seconds
-    return np.floor(total * SECOND + 1e-4).astype(np.int64), is_sound & (offset == offset)
+    return np.floor(total * SECOND + 1e-4).astype(np.int64), is_valid & (offset == offset)
 
 
 def _ending(rest: str) -> tuple[float, float]:

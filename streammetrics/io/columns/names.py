@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from streammetrics.core.errors import StreamMetricsError
 
-_MOST_NAMES_LISTED = 40
+_MAX_NAMES_LISTED = 40
 _POSITION = re.compile(r"\d{1,9}")
 _PUNCTUATION = re.compile(r"[\W_]+")
 
@@ -50,10 +50,10 @@ class ColumnError(StreamMetricsError):
 
 
 @lru_cache(1 << 10)  # each of many files has the same header
-def plain(name: str) -> str:
+def normalize_name(name: str) -> str:
     """A name without the case, spacing and punctuation that people vary.
 
-    >>> plain(" Y True ") == plain("y_true")
+    >>> normalize_name(" Y True ") == normalize_name("y_true")
     True
     """
     folded = unicodedata.normalize("NFKC", name).casefold()
@@ -99,7 +99,7 @@ def expanded(
     >>> expanded(["label", "predicted", "p0", "p1", "q"], ["p*,q"], "--score")
     ('p0', 'p1', 'q')
     """
-    passed = {plain(name) for name in (*taken, *DECISION_NAMES[0], *LABEL_NAMES[0])}
+    passed = {normalize_name(name) for name in (*taken, *DECISION_NAMES[0], *LABEL_NAMES[0])}
     found = []
     for entry in wanted:
         parts = [entry] if entry in names else [*filter(None, map(str.strip, entry.split(",")))]
@@ -111,7 +111,9 @@ def expanded(
                 continue
             pattern = fnmatch.translate(re.sub(r"[?[]", r"[\g<0>]", part))
             fits = [
-                n for n in names if re.match(pattern, n.strip(), re.I) and plain(n) not in passed
+                n
+                for n in names
+                if re.match(pattern, n.strip(), re.I) and normalize_name(n) not in passed
             ]
             if not fits:
                 listed = _listed(names, range(len(names)))
@@ -126,14 +128,14 @@ def column_title(names: Sequence[str], index: int) -> str:
 
 
 def _matches(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
-    spellings = {plain(name) for name in wanted}
-    return [i for i, name in enumerate(names) if plain(name) in spellings]
+    spellings = {normalize_name(name) for name in wanted}
+    return [i for i, name in enumerate(names) if normalize_name(name) in spellings]
 
 
 def _listed(names: Sequence[str], indices: Sequence[int]) -> str:
     shown = [
         f"{i + 1} {repr(names[i][:60]) if names[i] else '(no name)'}"
-        for i in indices[:_MOST_NAMES_LISTED]
+        for i in indices[:_MAX_NAMES_LISTED]
     ]
     rest = len(indices) - len(shown)
     return ", ".join(shown) + (f" and {rest:,} more" if rest else "")

@@ -197,9 +197,9 @@ class EventParser:
         if rows < len(starts) and skip_blank:
             kept = faults != kernels.EMPTY
             starts, ends, faults, details = starts[kept], ends[kept], faults[kept], details[kept]
-        sound = range(rows) if rows == len(starts) else np.flatnonzero(faults == kernels.SOUND)
+        valid = range(rows) if rows == len(starts) else np.flatnonzero(faults == kernels.SOUND)
         batch = pa.RecordBatch.from_arrays(columns, schema=self._schema)
-        return Events(batch, len(starts) - rows, data, starts, ends, faults, details, sound)
+        return Events(batch, len(starts) - rows, data, starts, ends, faults, details, valid)
 
 
 def is_event(raw: bytes) -> bool:

@@ -30,7 +30,7 @@ from streammetrics.io.files.table import EMPTY, Chunk, FileError, ReadOptions, T
 
 # The comma comes last, and so loses ties, because it is also a decimal mark.
 _SEPARATORS = "\t;|,"
-_MOST_CELLS = 1 << 22  # in a block whose short rows are padded
+_MAX_CELLS = 1 << 22  # in a block whose short rows are padded
 
 
 class _Row(NamedTuple):
@@ -201,7 +201,7 @@ class _Parser:
     def _parse_ragged(self, block: Block, indices: Sequence[int]) -> list[pa.Array]:
         """Rows may leave out empty cells at their end, or have some to spare."""
         is_plain = b'"' not in block.data and self._separator != " "
-        if is_plain and count_byte(block.data, "\n") * self._width < _MOST_CELLS:
+        if is_plain and count_byte(block.data, "\n") * self._width < _MAX_CELLS:
             *columns, spare = _split(
                 block.data, self._separator, self._width, [*indices, self._width]
             )

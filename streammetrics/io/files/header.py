@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from statistics import median_high
 
-from streammetrics.io.columns.names import plain
+from streammetrics.io.columns.names import normalize_name
 from streammetrics.io.columns.values import MISSING, is_number, parse_label
 from streammetrics.io.files.table import FileError
 
@@ -21,7 +21,9 @@ def filled(row: Row) -> int:
 
 def named_row(rows: Iterable[Row], expected: frozenset[str]) -> int | None:
     """The first row that has two of the expected names."""
-    return next((i for i, row in enumerate(rows) if len(expected & {*map(plain, row)}) > 1), None)
+    return next(
+        (i for i, row in enumerate(rows) if len(expected & {*map(normalize_name, row)}) > 1), None
+    )
 
 
 def find_header(
@@ -42,7 +44,9 @@ def find_header(
     top = next(i for i, row in enumerate(rows) if filled(row) >= min(usual, max(2, usual - 1)))
     if has_header is None:
         # One name will do, as in "label,0,1,2", but not one so short that it could be a class.
-        is_named = any(len(name) > 4 for name in expected.intersection(map(plain, rows[top])))
+        is_named = any(
+            len(name) > 4 for name in expected.intersection(map(normalize_name, rows[top]))
+        )
         has_header = is_named or _is_header(rows[top], rows[top + 1 :], expected)
     if has_header:
         return list(rows[top]), top + 1
@@ -63,7 +67,7 @@ def _is_header(row: Row, below: Sequence[Row], expected: frozenset[str]) -> bool
 
 def _names_words(row: Row, below: Sequence[Row], expected: frozenset[str]) -> bool:
     """Whether a row of words is the header of columns of words, such as classes or ids."""
-    if not below or expected.intersection(map(plain, row)):
+    if not below or expected.intersection(map(normalize_name, row)):
         return True
     if {cell for other in below for cell in other}.issuperset(row):
         return False

@@ -21,7 +21,7 @@ from streammetrics.io.columns.names import (
     ColumnError,
     column_title,
     has_column,
-    plain,
+    normalize_name,
 )
 from streammetrics.io.columns.values import is_text, text_array
 from streammetrics.io.files.opening import display_name, open_binary, open_table
@@ -31,8 +31,8 @@ from streammetrics.io.job import Cleaned, Job
 
 # One thread cuts the chunks and counts them, and cannot keep more parsers than this busy.
 _THREADS = min(os.cpu_count() or 1, 4)
-_MOST_FILES_NAMED = 3
-_DECISIONS = frozenset(map(plain, DECISION_NAMES[0]))
+_MAX_FILES_NAMED = 3
+_DECISIONS = frozenset(map(normalize_name, DECISION_NAMES[0]))
 _OTHER_WAYS = (
     {
         "y_true": " If the labels are in another file, give --labels; if nowhere, --unlabelled.",
@@ -129,7 +129,9 @@ class Reading:
         for field, role in job.roles().items():
             taken, title = self._taken.setdefault(role.setting.replace("-", " "), {}), titles[field]
             for earlier in taken if role.wanted is None else ():
-                if plain(earlier) != plain(title) and has_column(table.names, earlier):
+                if normalize_name(earlier) != normalize_name(title) and has_column(
+                    table.names, earlier
+                ):
                     raise ColumnError(
                         f"{title!r} is the obvious --{role.setting}, but an earlier file gave "
                         f"{earlier!r}, which is here too. Give --{role.setting} a name."
@@ -178,8 +180,8 @@ class Reading:
 
 def listed(paths: Sequence[str]) -> str:
     """What messages call these files."""
-    named = ", ".join(map(display_name, paths[:_MOST_FILES_NAMED]))
-    rest = len(paths) - _MOST_FILES_NAMED
+    named = ", ".join(map(display_name, paths[:_MAX_FILES_NAMED]))
+    rest = len(paths) - _MAX_FILES_NAMED
     return f"{named} and {rest:,} more" if rest > 0 else named
 
 
@@ -229,12 +231,16 @@ def _worded(error: InputError, titles: dict[str, str], chunk: Chunk, job: Job) -
         place = f"At {chunk.place(error.position)}, {place}"
     setting = "classes" if error.setting == "labels" else error.setting
     message = error.worded(place, "--" + setting.replace("_", "-"))
-    if title and isinstance(error.value, str) and plain(error.value) == plain(title):
+    if (
+        title
+        and isinstance(error.value, str)
+        and normalize_name(error.value) == normalize_name(title)
+    ):
         return message + " The header is repeated there: give the files one by one, not joined."
     if job.kind == "BinaryMetrics" and error.setting == "pos_label" and job.feed is None:
         return message + " For more classes, give --prediction, or a --score for each."
     is_guessed = job.kind == "BinaryMetrics" and not job.scores
-    if is_guessed and error.field == "y_score" and plain(title or "") in _DECISIONS:
+    if is_guessed and error.field == "y_score" and normalize_name(title or "") in _DECISIONS:
         return message + " If the column holds classes, give it as --prediction."
     return message
 

@@ -10,7 +10,7 @@ from typing import IO
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
-from streammetrics.io.columns.names import plain
+from streammetrics.io.columns.names import normalize_name
 from streammetrics.io.columns.values import text_array
 from streammetrics.io.files.header import ROWS_TO_INSPECT, filled, find_header, named_row
 from streammetrics.io.files.table import EMPTY, ROWS_PER_CHUNK, Chunk, FileError, ReadOptions, Table
@@ -40,7 +40,11 @@ def _choose_sheet(
 ) -> CalamineSheet | None:
     names = book.sheet_names
     if wanted is not None:
-        fitting = [wanted] if wanted in names else [n for n in names if plain(n) == plain(wanted)]
+        fitting = (
+            [wanted]
+            if wanted in names
+            else [n for n in names if normalize_name(n) == normalize_name(wanted)]
+        )
         if not fitting:
             raise FileError(f"No sheet is called {wanted!r}. The sheets are {names}.")
     else:

@@ -218,14 +218,16 @@ class Job:
 
     @cached_property
     def expected_names(self) -> frozenset[str]:
-        """The `plain` names by which a header can be told from a title above it."""
+        """The `normalize_name` names by which a header can be told from a title above it."""
         expected: set[str] = set()
         for role in self.roles().values():
             if role.wanted is None:
                 expected.update(*role.obvious)
             else:
                 expected.update({role.wanted, *role.wanted.split(",")})
-        return frozenset(names.plain(name) for name in expected if not name.strip().isdecimal())
+        return frozenset(
+            names.normalize_name(name) for name in expected if not name.strip().isdecimal()
+        )
 
     def find_columns(self, header: Sequence[str], option_prefix: str = "") -> dict[str, int]:
         """The index in `header` of each of `roles`. Errors put `option_prefix` before a setting."""

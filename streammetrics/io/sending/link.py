@@ -17,12 +17,12 @@ from streammetrics.io.job.mergeable import skipping
 from streammetrics.io.job.states import layers_of
 from streammetrics.io.sending.resolution import LIFETIME_BINS, MAX_SLICES, SLICE_BINS, WINDOW_BINS
 
-MOST_BYTES = 32 << 20  # that the monitor takes in a request
+MAX_BYTES = 32 << 20  # that the monitor takes in a request
 TIMEOUT = 30.0
 LONGEST_WAIT = 15.0  # between tries: less than a monitor's `idle`, for which it waits for senders
-_FEWEST_SLICE_BINS = 32
+_MIN_SLICE_BINS = 32
 _FINAL_STATUSES = (400, 409, 413)  # these judge the state; the others may mend with time
-_MOST_ANSWER_BYTES = 1 << 16
+_MAX_ANSWER_BYTES = 1 << 16
 
 
 class RefusedError(StreamMetricsError):
@@ -65,7 +65,7 @@ class Link:
         self, sender: str, sequence: int, saved: bytes, timeout: float = TIMEOUT, last: bool = False
     ) -> bool:
         """Return once the monitor has stored this state. True if it had this sequence before."""
-        if len(saved) > MOST_BYTES:
+        if len(saved) > MAX_BYTES:
             raise RefusedError(
                 f"A state of {len(saved):,} bytes is too large for the monitor. "
                 "Lower max_slices or max_bins."
@@ -79,7 +79,7 @@ class Link:
                 target = f"{self._path}/api/states?{urlencode(query)}"
                 connection.request("POST", target, saved, self._headers)
                 response = connection.getresponse()
-                body = response.read(_MOST_ANSWER_BYTES)
+                body = response.read(_MAX_ANSWER_BYTES)
         except (OSError, http.client.HTTPException) as error:
             raise UnreachableError(f"{self._address} cannot be reached: {error}") from None
         try:
@@ -126,7 +126,7 @@ def messages(state: Any) -> Iterator[bytes]:
     for start in range(max(len(panes), 1)):
         state._panes = dict(panes[start : start + 1])
         saved = state.to_bytes()
-        while len(saved) > MOST_BYTES and _halve_slice_bins(state):
+        while len(saved) > MAX_BYTES and _halve_slice_bins(state):
             saved = state.to_bytes()
         yield saved
         state = state.empty()
@@ -136,7 +136,7 @@ def _halve_slice_bins(state: Any) -> bool:
     """False if there are no slices that can spare any."""
     parts = (state._total, *state._panes.values())
     most = max(part._part_bins if isinstance(part, sm.Sliced) else 0 for part in parts)
-    if most <= _FEWEST_SLICE_BINS:
+    if most <= _MIN_SLICE_BINS:
         return False
     for part in parts:
         part._fit(bins=most // 2)

@@ -29,7 +29,7 @@ from streammetrics.streams.times import SECOND, duration
 
 log = logging.getLogger("streammetrics")
 
-MOST_WAITING = 1_000_000  # events; past this the caller counts them itself, so that none is lost
+MAX_WAITING = 1_000_000  # events; past this the caller counts them itself, so that none is lost
 _COUNT_EVERY = 0.25
 _UNCHANGING = frozenset((str, int, bool, float, tuple, type(None), *np.sctypeDict.values()))
 
@@ -160,7 +160,7 @@ class Reporter:
         """Start reporting before the first event, so that the monitor lists an idle replica."""
         with self._starting:
             if self._stopping is None:
-                self._stopping, self._attend_at = threading.Event(), MOST_WAITING * FIELDS
+                self._stopping, self._attend_at = threading.Event(), MAX_WAITING * FIELDS
                 # This runs at exit, even in a worker of `multiprocessing`, which skips `atexit`.
                 self._at_exit = multiprocessing.util.Finalize(None, self.close, exitpriority=0)
                 for work in (self._keep_counting, self._keep_sending):
@@ -195,7 +195,7 @@ class Reporter:
     def _attend(self) -> None:
         if self._stopping is None:
             _quietly(self.start)
-        if len(self._waiting) >= MOST_WAITING * FIELDS:
+        if len(self._waiting) >= MAX_WAITING * FIELDS:
             _quietly(self._backlog.count)
 
     def _keep_counting(self, stopping: threading.Event) -> None:

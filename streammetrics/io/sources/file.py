@@ -16,7 +16,7 @@ from streammetrics.io.sources.log_file import LogFile, Mark
 
 _PARTITION = "file"
 _PAUSE = 0.02
-_MOST_MARKS = 8
+_MAX_MARKS = 8
 _OTHER_FORMATS = (".csv", ".tsv", ".parquet", ".xlsx", ".gz", ".zip", ".zst", ".bz2", ".xz")
 _STAMP = r"\d[\d_.:T-]*"
 
@@ -32,7 +32,7 @@ class _Position(msgspec.Struct):
     def set_aside(self) -> None:
         """Stop looking for the current file, but know it again if it comes back."""
         if self.current:
-            self.lost, self.current = [*self.lost, self.current][-_MOST_MARKS:], None
+            self.lost, self.current = [*self.lost, self.current][-_MAX_MARKS:], None
 
 
 class _Entry(NamedTuple):
@@ -149,7 +149,7 @@ class FileSource:
         position.since = max(position.since or 0, file.stat().st_mtime_ns)
         mark = file.mark()
         earlier = [m for m in position.finished if (m.inode, m.head) != (mark.inode, mark.head)]
-        position.finished, position.current = [*earlier, mark][-_MOST_MARKS:], None
+        position.finished, position.current = [*earlier, mark][-_MAX_MARKS:], None
         self.close()
         return events
 

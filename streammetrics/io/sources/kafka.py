@@ -19,8 +19,8 @@ _kafka = import_extra("confluent_kafka", "kafka")
 _Error, _Message = _kafka.KafkaError, _kafka.Message
 
 _ADDRESS = re.compile(r"kafka://([^/@?#\s]*)/([A-Za-z0-9._-]+)", re.I)
-_MOST_MESSAGES = 100_000
-_MOST_BYTES = 8 << 20
+_MAX_MESSAGES = 100_000
+_MAX_BYTES = 8 << 20
 # Too few live messages to wake the garbage collector, which would cost six times the reading.
 _AT_ONCE = 500
 _REQUEST_TIMEOUT = 2.0
@@ -105,17 +105,17 @@ class KafkaSource:
             raise SourceError(f"{self.name} has a bad setting: {self._text(error)}") from None
 
     def poll(self, timeout: float) -> list[Piece]:
-        drained = False
+        flush_cache = False
         try:
             if time.monotonic() >= self._next_survey:
                 self._survey()
-            drained = self._consume(timeout)
+            flush_cache = self._consume(timeout)
         except _kafka.KafkaException as error:
             self._error = self._text(error)
         for number, partition in self._partitions.items():
             if partition.out_of_range and not self._error:
                 self._recover(number, partition)
-        self._status = self._measure(drained)
+        self._status = self._measure(flush_cache)
         return list(self._pieces())
 
     def committed(self, positions: Positions) -> None:
@@ -145,10 +145,10 @@ class KafkaSource:
             for number, run in groupby(messages, _Message.partition):
                 self._take(number, list(run))
             count += len(messages)
-            if count >= _MOST_MESSAGES or self._bytes >= _MOST_BYTES:
+            if count >= _MAX_MESSAGES or self._bytes >= _MAX_BYTES:
                 return False
             del messages
-            messages = self._consumer.consume(min(_AT_ONCE, _MOST_MESSAGES - count), 0)
+            messages = self._consumer.consume(min(_AT_ONCE, _MAX_MESSAGES - count), 0)
         return True
 
     def _survey(self) -> None:
@@ -275,13 +275,13 @@ class KafkaSource:
                 partition.events, partition.stamps = [], []
                 partition.lost, partition.moved = 0, False
 
-    def _measure(self, drained: bool) -> Status:
+    def _measure(self, flush_cache: bool) -> Status:
         caught_up, lags = {}, []
         for number, partition in self._partitions.items():
             _, high = self._consumer.get_watermark_offsets(self._at(number), cached=True)
             known = high >= 0 and partition.offset >= 0
             # An end seen earlier says nothing while later messages may wait in the client's queue.
-            idle = (known and partition.offset == high) or (partition.at_end and drained)
+            idle = (known and partition.offset == high) or (partition.at_end and flush_cache)
             caught_up[str(number)] = idle and not partition.out_of_range
             lags += [max(0, high - partition.offset)] if known else []
         is_known = not self._error and len(lags) == len(caught_up) > 0

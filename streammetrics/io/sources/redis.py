@@ -19,7 +19,7 @@ _redis = import_extra("redis", "redis")
 
 _PARTITION = "stream"
 _START = "0-0"
-_MOST_ENTRIES = 10_000
+_MAX_ENTRIES = 10_000
 _LONGEST_WAIT = 1.0
 _DEFAULTS = {"socket_connect_timeout": 2, "socket_timeout": 10, "socket_keepalive": True}
 _USAGE = "A Redis source is redis://host:port/stream, or rediss:// for TLS, and may end in ?db=N."
@@ -125,7 +125,7 @@ class RedisSource:
         if events:
             self._id = entries[-1][0].decode()
             fitting = READ_BYTES * len(events) // (1 + sum(map(len, events)))
-            self._count = max(1, min(fitting, 8 * self._count, _MOST_ENTRIES))
+            self._count = max(1, min(fitting, 8 * self._count, _MAX_ENTRIES))
         # An ID starts with the server's time, unless the producer chose it, as a count perhaps.
         starts = (int(entry.partition(b"-")[0]) for entry, _ in entries if self._stamped)
         return events, [start if 10**12 < start < 10**13 else 0 for start in starts], lost

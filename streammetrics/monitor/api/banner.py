@@ -13,7 +13,7 @@ from streammetrics.monitor.config import Model
 from streammetrics.monitor.engine import Monitor
 
 
-def greeting(monitor: Monitor, url: str) -> str:
+def startup_banner(monitor: Monitor, url: str) -> str:
     config, models = monitor.config, monitor.health()["models"]
     lines = [
         f"streammetrics is listening on {config.host}. Ctrl-C stops it.",

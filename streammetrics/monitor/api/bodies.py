@@ -13,10 +13,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 
 MIB = 1 << 20
-MOST_BODY = 32 * MIB  # as sent, and again once decompressed
-MOST_HELD = 128 * MIB  # by all requests that have not been answered yet
-MOST_MEMBERS = 10_000
-MOST_SECONDS = 60.0
+MAX_BODY = 32 * MIB  # as sent, and again once decompressed
+MAX_HELD = 128 * MIB  # by all requests that have not been answered yet
+MAX_MEMBERS = 10_000
+MAX_SECONDS = 60.0
 RETRY_SOON = {"Retry-After": "1"}
 
 
@@ -29,7 +29,7 @@ class Bodies:
 
     @asynccontextmanager
     async def read(self, request: Request) -> AsyncIterator[bytes]:
-        """The decompressed body, whose size counts against `MOST_HELD` until the block ends."""
+        """The decompressed body, whose size counts against `MAX_HELD` until the block ends."""
         encoding = request.headers.get("content-encoding", "identity").lower()
         if encoding not in ("identity", "gzip", "x-gzip"):
             raise HTTPException(415, "The only Content-Encoding that the monitor reads is gzip.")
@@ -38,7 +38,7 @@ class Bodies:
 
         def hold(size: int) -> None:
             nonlocal mine
-            if self._held + size > MOST_HELD:
+            if self._held + size > MAX_HELD:
                 raise HTTPException(429, "Too many large requests are in progress.", RETRY_SOON)
             self._held += size
             mine += size
@@ -59,23 +59,23 @@ class Bodies:
 async def _received(request: Request, hold: Callable[[int], None]) -> bytes:
     body = io.BytesIO()
     try:
-        async with asyncio.timeout(MOST_SECONDS):
+        async with asyncio.timeout(MAX_SECONDS):
             async for chunk in request.stream():
                 _check_size(body.tell() + len(chunk))
                 hold(len(chunk))
                 body.write(chunk)
     except TimeoutError:
-        raise HTTPException(408, f"The body took over {MOST_SECONDS:g} s to arrive.") from None
+        raise HTTPException(408, f"The body took over {MAX_SECONDS:g} s to arrive.") from None
     except ClientDisconnect:
         raise HTTPException(400, "The body was cut short.") from None
     return body.getvalue()
 
 
 def _inflated(body: bytes) -> bytes:
-    if body.count(b"\x1f\x8b\x08") > MOST_MEMBERS:  # each takes time, even if it holds nothing
-        raise HTTPException(413, f"A gzipped body may have {MOST_MEMBERS:,} members.")
+    if body.count(b"\x1f\x8b\x08") > MAX_MEMBERS:  # each takes time, even if it holds nothing
+        raise HTTPException(413, f"A gzipped body may have {MAX_MEMBERS:,} members.")
     try:
-        whole = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MOST_BODY + 1)
+        whole = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise HTTPException(400, f"The body is not whole gzip data: {error}.") from None
     _check_size(len(whole))
@@ -83,6 +83,6 @@ def _inflated(body: bytes) -> bytes:
 
 
 def _check_size(size: int) -> None:
-    if size > MOST_BODY:
-        limit = f"{MOST_BODY // MIB} MiB, as sent and once decompressed"
+    if size > MAX_BODY:
+        limit = f"{MAX_BODY // MIB} MiB, as sent and once decompressed"
         raise HTTPException(413, f"A body may be {limit}. Split it among several requests.")

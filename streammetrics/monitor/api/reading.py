@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from streammetrics.monitor.api.selection import InRange, Json, OfModel, Selection, TheMonitor
-from streammetrics.monitor.notices import MOST_ALERTS, MOST_DEAD_LETTERS
-from streammetrics.monitor.queries import MOST_POINTS, POINTS
+from streammetrics.monitor.notices import MAX_ALERTS, MAX_DEAD_LETTERS
+from streammetrics.monitor.queries import MAX_POINTS, POINTS
 from streammetrics.render.export import to_csv
 
 router = APIRouter(prefix="/api", tags=["Read"])
@@ -18,16 +18,16 @@ class ReportQuery(Selection):
 
 
 class SeriesQuery(Selection):
-    points: int = Field(POINTS, ge=1, le=MOST_POINTS, description="About this many steps at most.")
+    points: int = Field(POINTS, ge=1, le=MAX_POINTS, description="About this many steps at most.")
 
 
 class AlertsQuery(InRange):
     firing: bool = Field(False, description="Only those that are firing now.")
-    limit: int = Field(200, ge=1, le=MOST_ALERTS)
+    limit: int = Field(200, ge=1, le=MAX_ALERTS)
 
 
 class DeadLettersQuery(OfModel):
-    limit: int = Field(100, ge=1, le=MOST_DEAD_LETTERS)
+    limit: int = Field(100, ge=1, le=MAX_DEAD_LETTERS)
 
 
 @router.get("/models")

@@ -17,7 +17,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.monitor.api.app import create_app
-from streammetrics.monitor.api.banner import greeting
+from streammetrics.monitor.api.banner import startup_banner
 from streammetrics.monitor.api.guards import check_exposure
 from streammetrics.monitor.config import Config
 from streammetrics.monitor.engine import Monitor
@@ -25,7 +25,7 @@ from streammetrics.monitor.webhook import Webhook, check_webhook
 
 log = logging.getLogger("streammetrics")
 
-MOST_HEAD = 64 * 1024
+MAX_HEAD = 64 * 1024
 STOP_SECONDS = 10
 # Longer than clients and proxies keep an idle connection, so that it is they who close it.
 KEEP_ALIVE_SECONDS = 75
@@ -34,7 +34,7 @@ KEEP_ALIVE_SECONDS = 75
 def run(
     config: Config,
     alongside: Callable[[Monitor], AbstractContextManager[object]] | None = None,
-    greet: Callable[[Monitor, str], str] = greeting,
+    greet: Callable[[Monitor, str], str] = startup_banner,
 ) -> None:
     """Serve until SIGTERM or Ctrl-C, then answer the requests in progress and close the store.
 
@@ -116,8 +116,8 @@ class _BoundedHeads(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         self._unparsed += len(data)
         super().data_received(data)
-        if self._unparsed > MOST_HEAD and not self.transport.is_closing():
-            self.send_400_response(f"The URL and headers may be {MOST_HEAD // 1024} KiB.")
+        if self._unparsed > MAX_HEAD and not self.transport.is_closing():
+            self.send_400_response(f"The URL and headers may be {MAX_HEAD // 1024} KiB.")
 
     def on_headers_complete(self) -> None:
         self._unparsed = 0

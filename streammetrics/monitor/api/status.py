@@ -10,7 +10,7 @@ from prometheus_client.exposition import choose_encoder
 from streammetrics.integrations.prometheus import Families
 from streammetrics.monitor.api.selection import InRange, Json, TheMonitor
 from streammetrics.monitor.engine import Monitor
-from streammetrics.streams.times import SECOND, duration, instant, spelt
+from streammetrics.streams.times import SECOND, duration, format_duration, instant
 
 router = APIRouter(tags=["Status"])
 
@@ -67,7 +67,7 @@ def metrics(
 def _add_figures(families: Families, monitor: Monitor, model: str, last: str) -> None:
     # The newest window may have only just begun, so one alone could hold next to nothing.
     length = max(duration(last, "last"), 2 * duration(monitor.model(model).window))
-    stretch = InRange(model=model, last=spelt(length)).stretch(monitor)
+    stretch = InRange(model=model, last=format_duration(length)).stretch(monitor)
     families.add_figures(model, monitor.state(*stretch))
 
 

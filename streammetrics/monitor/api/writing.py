@@ -9,11 +9,11 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import Field, ValidationError
 
 from streammetrics.io.events import MAX_DEPTH, MAX_EVENT_BYTES
-from streammetrics.monitor.api.bodies import MIB, MOST_BODY
+from streammetrics.monitor.api.bodies import MAX_BODY, MIB
 from streammetrics.monitor.api.selection import Json, OfModel, TheMonitor
 from streammetrics.monitor.repeats import Receipt
 
-MOST_KEY_LENGTH = 255
+MAX_KEY_LENGTH = 255
 _KEY = "Idempotency-Key"
 
 router = APIRouter(prefix="/api", tags=["Write"])
@@ -24,7 +24,7 @@ _ANSWERS: dict[int | str, dict[str, Any]] = {
     400: {"description": "The body cannot be read. Nothing was counted."},
     404: {"description": "There is no such model or feed."},
     409: {"description": "It clashes with what is stored. Nothing was counted."},
-    413: {"description": f"The body is over {MOST_BODY // MIB} MiB, as sent or decompressed."},
+    413: {"description": f"The body is over {MAX_BODY // MIB} MiB, as sent or decompressed."},
     429: {"description": "Overloaded. Send it again after `Retry-After`."},
     503: {"description": "It cannot be stored just now. Send it again after `Retry-After`."},
 }
@@ -73,7 +73,7 @@ class FromSender(OfModel):
                 "name": _KEY,
                 "in": "header",
                 "description": "A retry with the same key and events counts once.",
-                "schema": {"type": "string", "maxLength": MOST_KEY_LENGTH},
+                "schema": {"type": "string", "maxLength": MAX_KEY_LENGTH},
             },
         ],
         "requestBody": {"required": True, "content": _EVENTS},
@@ -91,8 +91,8 @@ async def post_events(request: Request) -> Json:
     except ValidationError as error:
         raise RequestValidationError(error.errors()) from None
     key = request.headers.get(_KEY)
-    if key is not None and not 0 < len(key) <= MOST_KEY_LENGTH:
-        raise HTTPException(400, f"An {_KEY} is 1 to {MOST_KEY_LENGTH} characters.")
+    if key is not None and not 0 < len(key) <= MAX_KEY_LENGTH:
+        raise HTTPException(400, f"An {_KEY} is 1 to {MAX_KEY_LENGTH} characters.")
     service = request.app.state
     async with service.bodies.read(request) as body:
         stored = service.monitor.submit(body, query.model, query.feed, key)

@@ -11,15 +11,15 @@ from ...render import text
 from ...render.sheets import Column, Sheet, sheet
 from ...streams.join_report import fates, rough_length
 from ...streams.slice_keys import key_name
-from ...streams.times import duration, spelt
+from ...streams.times import duration, format_duration
 from ..config import Model
 from .verdict import ago, moment
 
 Record = Mapping[str, Any]
 
-MOST_LETTERS = 10
-MOST_CLASSES = 200
-MOST_PARTITIONS = 64
+MAX_LETTERS = 10
+MAX_CLASSES = 200
+MAX_PARTITIONS = 64
 _OUTCOMES = {
     "counted": "Counted",
     "late": "  after their window closed",
@@ -79,7 +79,7 @@ def details(report: Report) -> list[Any]:
         caption = "" if set(report.thin).isdisjoint(names) else text.THIN_NOTE
         tables.append(_table(title, ["Figure", "Value", text.INTERVAL_HEADING], rows, 1, caption))
     others = (table for name, table in report.tables.items() if name != "slices" and table.rows)
-    return [*tables, *(_of_sheet(sheet(table, MOST_CLASSES)) for table in others)]
+    return [*tables, *(_of_sheet(sheet(table, MAX_CLASSES)) for table in others)]
 
 
 def feeds(model: Model, health: Record, service: Record) -> list[Any]:
@@ -95,7 +95,8 @@ def feeds(model: Model, health: Record, service: Record) -> list[Any]:
     if model.join and (join := health["join"]):
         rows = [[row["title"], f"{row['count']:,}"] for row in fates(join)]
         caption = (
-            f"A prediction waits up to {spelt(duration(model.join.timeout))} for its label, and is "
+            f"A prediction waits up to {format_duration(duration(model.join.timeout))} for its "
+            "label, and is "
             "in no figure until then."
         )
         if (lag := join["label_lag_seconds"]) and lag >= 1:
@@ -111,7 +112,7 @@ def _sources(health: Record) -> Iterator[list[str]]:
         if feed["lost"]:
             yield ["  deleted before they were read", "", f"{feed['lost']:,}", ""]
         partitions = feed["partitions"] if len(feed["partitions"]) > 1 else []
-        for each in partitions[:MOST_PARTITIONS]:
+        for each in partitions[:MAX_PARTITIONS]:
             reached = each["event_time"] and f"at {moment(each['event_time'])}"
             state = "idle" if each["idle"] else reached or "waiting"
             yield [f"  partition {text.printable(each['name'])}", state, "", ""]

@@ -17,7 +17,7 @@ from ...render.timeline import over_time
 
 Record = Mapping[str, Any]
 
-_MOST_LINES = 9  # that a pointer tells
+_MAX_LINES = 9  # that a pointer tells
 _ALARM = "#e5484d"  # legible on both themes
 _COMPACT = {"showlegend": False, "margin": {"l": 44, "r": 6, "t": 8, "b": 26}}
 _STANDING = ("roc_auc", "calibration_ratio")  # what the default rules watch
@@ -113,7 +113,7 @@ def _marks(alerts: Sequence[Record], series: Record) -> Spec:
     return {
         "shapes": [shade | {"x0": start, "x1": end} for start, end in stretches],
         "annotations": [
-            pointer | {"x": start, "hovertext": "<br>".join(lines[:_MOST_LINES])}
+            pointer | {"x": start, "hovertext": "<br>".join(lines[:_MAX_LINES])}
             for start, lines in messages.items()
         ],
     }

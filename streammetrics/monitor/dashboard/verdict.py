@@ -13,7 +13,7 @@ from ..config import Model
 
 Record = Mapping[str, Any]
 
-MOST_PLACES = 3  # named in the headline
+MAX_PLACES = 3  # named in the headline
 _SILENCE = duration("2m")  # or three windows, if that is longer
 
 
@@ -74,8 +74,8 @@ def _trouble(model: Model, count: int, firing: Sequence[Record]) -> tuple[str, s
     slices = list(dict.fromkeys(_place(each) for each in firing if each["slice"] is not None))
     places = ["overall"] * any(each["slice"] is None for each in firing)
     if slices:
-        more = len(slices) - MOST_PLACES
-        named = ", ".join(slices[:MOST_PLACES]) + f" and {more:,} more" * (more > 0)
+        more = len(slices) - MAX_PLACES
+        named = ", ".join(slices[:MAX_PLACES]) + f" and {more:,} more" * (more > 0)
         places.append(f"in {' / '.join(model.by)} {named}")
     first = min((each["since"] for each in firing), key=instant)
     alerts = "1 alert is" if count == 1 else f"{count:,} alerts are"

@@ -22,8 +22,8 @@ from .verdict import alert_rows, verdict
 
 RANGES = ("15m", "1h", "6h", "1d", "7d", "30d")
 ALL_EVENTS = "All events"
-MOST_OVERLAID = 2  # slices in trouble that are drawn beside all events
-_FEWEST_WINDOWS = 60  # in the range that the page opens on
+MAX_OVERLAID = 2  # slices in trouble that are drawn beside all events
+_MIN_WINDOWS = 60  # in the range that the page opens on
 _COMPARED = ("roc", "precision-recall", "calibration")
 
 
@@ -44,7 +44,7 @@ def usual_range(window: str | float) -> str:
     >>> usual_range("1m"), usual_range("1h")
     ('1h', '7d')
     """
-    enough = _FEWEST_WINDOWS * duration(window)
+    enough = _MIN_WINDOWS * duration(window)
     return next((each for each in RANGES if duration(each) >= enough), RANGES[-1])
 
 
@@ -70,7 +70,7 @@ def view(monitor: Monitor, health: Mapping[str, Any], choice: Choice) -> dict[st
         "count": report.state.count,
         "slices": tables.slices(whole, firing),
         "feeds": tables.feeds(model, own, health),
-        "dead_letters": tables.dead_letters(monitor.dead_letters(model.name, tables.MOST_LETTERS)),
+        "dead_letters": tables.dead_letters(monitor.dead_letters(model.name, tables.MAX_LETTERS)),
     }
     if report.state.count:
         shown = [each for each in alerts if choice.slice in (None, each["slice"])]
@@ -98,7 +98,7 @@ def _problems(health: Mapping[str, Any], own: Mapping[str, Any]) -> list[str]:
 def _drawn(choice: Choice, alerts: Sequence[Mapping[str, Any]]) -> list[tuple[str, str | None]]:
     """The name and slice of each line: all events, and the chosen slice or those in trouble."""
     troubled = dict.fromkeys(each["slice"] for each in alerts if each["slice"] is not None)
-    slices = list(troubled)[:MOST_OVERLAID] if choice.slice is None else [choice.slice]
+    slices = list(troubled)[:MAX_OVERLAID] if choice.slice is None else [choice.slice]
     return [(ALL_EVENTS, None), *((_legend(each), each) for each in slices)]
 
 

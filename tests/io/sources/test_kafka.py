@@ -28,7 +28,7 @@ def test_every_partition_resumes_from_its_position(kafka):
 
 
 def test_a_backlog_comes_in_bounded_polls_and_is_not_caught_up(kafka, monkeypatch):
-    monkeypatch.setattr("streammetrics.io.sources.kafka._MOST_MESSAGES", 10)
+    monkeypatch.setattr("streammetrics.io.sources.kafka._MAX_MESSAGES", 10)
     topic = kafka.new_topic(1)
     kafka.send(topic, numbered(0, 100))
     with reading(kafka, topic) as reader:
