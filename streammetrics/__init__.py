@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from .accumulators.logged import LoggedDecisions as LoggedDecisions
     from .accumulators.multiclass import MulticlassMetrics as MulticlassMetrics
     from .accumulators.multilabel import MultilabelMetrics as MultilabelMetrics
-    from .accumulators.report import Report as Report
     from .accumulators.unlabelled import estimate as estimate
     from .accumulators.unlabelled import score_drift as score_drift
     from .alerts.engine import Alerts as Alerts
@@ -26,6 +25,11 @@ if TYPE_CHECKING:
     from .core.errors import MergeError as MergeError
     from .core.errors import StateError as StateError
     from .core.errors import StreamMetricsError as StreamMetricsError
+    from .core.figures import figure as figure
+    from .core.inputs import Input as Input
+    from .core.means import Means as Means
+    from .core.report import Report as Report
+    from .core.summary import SubState as SubState
     from .formulas.pointwise import correct_downsampling as correct_downsampling
     from .io.sending.reporter import Reporter as Reporter
     from .streams.decayed import Decayed as Decayed
@@ -48,25 +52,29 @@ _MODULES = {
     "ConfusionMatrix": "accumulators.confusion",
     "Decayed": "streams.decayed",
     "GroupedAUC": "streams.grouped_auc",
+    "Input": "core.inputs",
     "InputError": "core.errors",
     "JoinFullError": "streams.join_steps",
     "LabelJoin": "streams.join",
     "LoggedDecisions": "accumulators.logged",
+    "Means": "core.means",
     "MergeError": "core.errors",
     "MulticlassMetrics": "accumulators.multiclass",
     "MultilabelMetrics": "accumulators.multilabel",
-    "Report": "accumulators.report",
+    "Report": "core.report",
     "Reporter": "io.sending.reporter",
     "Rolling": "streams.rolling",
     "ScoreHistogram": "accumulators.histogram",
     "Sliced": "streams.sliced",
     "StateError": "core.errors",
     "StreamMetricsError": "core.errors",
+    "SubState": "core.summary",
     "Windowed": "streams.windowed",
     "check_rules": "alerts.gate",
     "compare": "accumulators.difference",
     "correct_downsampling": "formulas.pointwise",
     "estimate": "accumulators.unlabelled",
+    "figure": "core.figures",
     "score_drift": "accumulators.unlabelled",
 }
 __all__ = ["from_bytes", *_MODULES]

@@ -13,15 +13,16 @@ from ..core.checks import check_beta, check_choice
 from ..core.columns import as_number
 from ..core.errors import StreamMetricsError
 from ..core.figures import PROBABILITIES, THRESHOLD, NotApplicableError, figure
+from ..core.inputs import BINARY_LABEL, SCORE
+from ..core.report import Report
 from ..core.state import new_state
 from ..formulas import calibration, confusion, ranking
 from ..formulas.bins import Floats
 from ..formulas.confusion import ratio
 from ..formulas.intervals import Spread
 from .binary_report import binary_report
-from .binary_spreads import binary_spreads
+from .binary_spreads import binary_spreads, effective_classes
 from .ranking import RankingMetrics
-from .report import Report
 from .scored_batches import ScoredBatches
 
 DEFAULT_THRESHOLDS = {"probability": 0.5, "logit": 0.0}
@@ -45,6 +46,19 @@ class BinaryMetrics(ScoredBatches, RankingMetrics):
     >>> m.roc_auc(), m.recall()
     (0.75, 0.5)
     """
+
+    inputs = (BINARY_LABEL, SCORE)
+    headline = (
+        *("roc_auc", "average_precision", "log_loss", "calibration_ratio"),
+        *("f1", "accuracy", "balanced_accuracy", "mcc"),
+    )
+    breakdown = (
+        *("actual_rate", "calibration_ratio", "log_loss", "roc_auc"),
+        *("accuracy", "f1", "average_precision"),
+    )
+    losses = ("log_loss", "error_rate")
+    default_rules = ("roc_auc worsens 0.02", "calibration_ratio worsens 10%", "scores drift 0.1")
+    is_retunable = True
 
     def __init__(
         self,
@@ -233,7 +247,7 @@ class BinaryMetrics(ScoredBatches, RankingMetrics):
         """The sum of the events' weights, which is `count` if none were given."""
         return math.fsum(self._sums()[:4])
 
-    @figure("Actual rate", PROBABILITIES, None)
+    @figure("Actual rate", PROBABILITIES, None, "Actual")
     def actual_rate(self) -> float:
         """The share of events that are positive."""
         tn, fp, fn, tp = self._sums()[:4]
@@ -244,7 +258,7 @@ class BinaryMetrics(ScoredBatches, RankingMetrics):
         """The mean probability."""
         return self._mean(_PREDICTED)
 
-    @figure("Predicted / actual", PROBABILITIES, None)
+    @figure("Predicted / actual", PROBABILITIES, None, "Pred/actual")
     def calibration_ratio(self) -> float:
         """The predicted rate over the actual one: above 1, too many positives are predicted."""
         return self._at_one_moment(lambda m: ratio(m.predicted_rate(), m.actual_rate()))
@@ -277,6 +291,16 @@ class BinaryMetrics(ScoredBatches, RankingMetrics):
     def expected_calibration_error(self, n_bins: int = 10, strategy: str = "quantile") -> float:
         """The mean gap between the two sides of the calibration curve."""
         return calibration.expected_calibration_error(self.calibration_table(n_bins, strategy))
+
+    def score_histogram(self) -> Self:
+        return self
+
+    def effective_counts(self) -> tuple[float, float]:
+        return effective_classes(self)
+
+    def approximations(self) -> dict[str, Any]:
+        moved = {"threshold_used": self._threshold_used} if self.threshold_is_approximate else {}
+        return {"roc_auc_bounds": self.roc_auc_bounds(), **moved}
 
     def spreads(self) -> dict[str, Spread]:
         return self._at_one_moment(binary_spreads)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .report import Matrix, Report
+from ..core.report import Matrix, Report
 
 if TYPE_CHECKING:
     from .binary import BinaryMetrics

@@ -58,7 +58,7 @@ class ClassMetrics:
         """The share of a class's events that are found, averaged or for each class."""
         return self._averaged(confusion.recall, average, pos_label)
 
-    @figure("Macro F1", DECISIONS)
+    @figure("Macro F1", DECISIONS, heading="F1")
     def f1(self, average: str | None = "macro", *, pos_label: Hashable = 1) -> Any:
         """The harmonic mean of precision and recall, averaged or for each class."""
         return self._averaged(confusion.fbeta, average, pos_label)

@@ -59,7 +59,7 @@ class ClassRanking:
             return list(figures)
         return [mean_of_present(row, support, average) for row in figures]
 
-    @figure("Macro ROC AUC", RANKING)
+    @figure("Macro ROC AUC", RANKING, heading="ROC AUC")
     def roc_auc(self, average: str | None = "macro") -> Any:
         """The AUC of a class against the rest, for each class or averaged over those present."""
         return self._ranked(ranking.roc_auc_with_bounds, 3, average)[0]
@@ -69,7 +69,7 @@ class ClassRanking:
         _, low, high = self._ranked(ranking.roc_auc_with_bounds, 3, average)
         return low, high
 
-    @figure("Macro average precision", RANKING)
+    @figure("Macro average precision", RANKING, heading="Avg precision")
     def average_precision(self, average: str | None = "macro") -> Any:
         """The average precision of a class against the rest, averaged or for each class."""
         return self._ranked(ranking.average_precision, 1, average)[0]

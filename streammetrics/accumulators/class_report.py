@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import StreamMetricsError
+from ..core.report import Report, Table
 from ..formulas.classes import mean_of_present
 from .binary_report import WIDE_BOUNDS
-from .report import Report, Table
 
 DECISIONS = "Decisions"
 Rows = dict[str, dict[str, float]]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +21,8 @@ from ..core.checks import (
 from ..core.columns import as_number, as_numbers, check_lengths
 from ..core.errors import UNUSUAL, InputError
 from ..core.figures import NotApplicableError, figure
+from ..core.inputs import BINARY_LABEL, Input
+from ..core.report import Report
 from ..core.state import CHUNK, contiguous
 from ..core.waiting_rows import WaitingRows
 from ..formulas import paired
@@ -30,7 +32,6 @@ from .binary_spreads import has_thin_class
 from .comparison_report import Verdict, comparison_report, verdict_of
 from .difference import Difference, auc_difference_bounds
 from .joint import Joint, cells_of_events
-from .report import Report
 
 A_MINUS_B = "A minus B"
 SHORT = 4096  # pairing takes a pass over the joint histogram, so a batch of no more events waits
@@ -50,6 +51,9 @@ class Comparison(Accumulator):
     >>> print(c.verdict())
     No verdict yet: 4 events hold too few of one class to compare log loss.
     """
+
+    inputs = (BINARY_LABEL, Input("score_a", "score"), Input("score_b", "versus"))
+    headline = ("roc_auc_difference", "log_loss_difference", "accuracy_difference")
 
     def __init__(
         self,
@@ -219,19 +223,19 @@ class Comparison(Accumulator):
         disputed = squares and effective(weight, squares) * self._sums[paired.HITS + 2] / squares
         return Spread(gap, variance, "plain", disputed < 2 * MIN_OUTCOMES)
 
-    @figure("ROC AUC", A_MINUS_B, None)
+    @figure("ROC AUC", A_MINUS_B, None, "AUC, A - B")
     def roc_auc_difference(self, confidence: float = 0.95) -> Difference:
         """A's AUC minus B's, with DeLong's paired test: above zero, A ranks better."""
         with self._lock:
             return _tested(self._auc_spread(), confidence)
 
-    @figure("Log loss", A_MINUS_B, None)
+    @figure("Log loss", A_MINUS_B, None, "Log loss, A - B")
     def log_loss_difference(self, confidence: float = 0.95) -> Difference:
         """A's log loss minus B's: below zero, A is better. For many looks, use `verdict`."""
         with self._lock:
             return _tested(self._loss_spread(), confidence)
 
-    @figure("Accuracy", A_MINUS_B, None)
+    @figure("Accuracy", A_MINUS_B, None, "Accuracy, A - B")
     def accuracy_difference(self, confidence: float = 0.95) -> Difference:
         """A's accuracy minus B's: above zero, A is right more often."""
         with self._lock:
@@ -244,6 +248,18 @@ class Comparison(Accumulator):
             reach = paired.sequence_reach(self._sums, check_confidence(confidence))
             interval = Interval((gap - reach, gap + reach), thin)
             return verdict_of(interval, self._a.log_loss(), self._b.log_loss(), self.count)
+
+    @property
+    def label_space(self) -> list[Hashable]:
+        return self._a.label_space
+
+    def admit_labels(self, labels: Iterable[Hashable]) -> None:
+        labels = list(labels)
+        self._a.admit_labels(labels)
+        self._b.admit_labels(labels)
+
+    def effective_counts(self) -> tuple[float, float]:
+        return self._a.effective_counts()
 
     def spreads(self) -> dict[str, Spread]:
         with self._lock:
@@ -258,9 +274,9 @@ class Comparison(Accumulator):
         """Both models' figures, their differences and the verdict, under the models' `names`."""
         return comparison_report(self.copy(), names)
 
-    def _check_merge(self, other: Any) -> None:
-        super()._check_merge(other)
-        self._a._check_merge(other._a)
+    def check_merge(self, other: Any) -> None:
+        super().check_merge(other)
+        self._a.check_merge(other._a)
 
     def _merge(self, other: Self) -> None:
         other._flush()

@@ -6,11 +6,11 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from ..core.report import Report, Table
 from ..formulas.confusion import ratio
 from ..formulas.intervals import Interval
 from .binary_report import ranking_notes
 from .difference import Difference
-from .report import Report, Table
 
 if TYPE_CHECKING:
     from .comparison import Comparison

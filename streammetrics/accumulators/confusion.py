@@ -15,6 +15,7 @@ from ..core.checks import MAX_WEIGHT, as_weight, as_weights, skipped_events
 from ..core.classes import as_label
 from ..core.columns import as_floats, as_integers, check_lengths, size_of
 from ..core.errors import UNUSUAL, InputError, uncounted_error
+from ..core.inputs import CLASS_LABEL, Input
 from ..core.layout import Ints
 from ..core.pairs import count_pairs
 from ..core.state import CHUNK, contiguous
@@ -56,6 +57,8 @@ class ConfusionMatrix(Decisions):
     >>> m.labels, m.accuracy(), m.recall(average=None)
     (['bird', 'cat', 'dog'], 0.75, array([1. , 0.5, 1. ]))
     """
+
+    inputs = (CLASS_LABEL, Input("y_pred", "prediction", "class"))
 
     def __init__(self, labels: Iterable[Hashable] | None = None, *, missing: str = "error") -> None:
         super().__init__(labels, missing)

@@ -16,6 +16,7 @@ from ..core.errors import InputError, MergeError, uncounted_error
 from ..core.figures import figure
 from ..core.layout import Ints
 from ..core.pairs import PairTally, recoded
+from ..core.report import Matrix, Report
 from ..core.tally import SQUARES, WEIGHT, packed_rows, unpacked_rows
 from ..formulas import confusion
 from ..formulas.bins import Floats
@@ -23,13 +24,25 @@ from ..formulas.classes import ClassCounts
 from ..formulas.intervals import Spread, share_of_events
 from .class_figures import DECISIONS, ClassMetrics
 from .class_report import class_report
-from .report import Matrix, Report
 
 _NORMALIZED_AXES = {"true": 1, "pred": 0, "all": None}
 
 
 class Decisions(Accumulator, ClassMetrics):
     """The classes that have been met, and a tally of (actual, predicted) pairs."""
+
+    headline = (
+        "roc_auc",
+        "average_precision",
+        "log_loss",
+        "f1",
+        "accuracy",
+        "balanced_accuracy",
+        "mcc",
+    )
+    breakdown = ("log_loss", "roc_auc", "accuracy", "f1", "error_rate", "balanced_accuracy")
+    losses = ("log_loss", "error_rate")
+    default_rules = ("accuracy worsens 0.02",)
 
     _shows_unmet = False  # so a class that was not declared goes with its last event
 
@@ -76,6 +89,19 @@ class Decisions(Accumulator, ClassMetrics):
     def labels(self) -> list[Any]:
         """The classes, in the order of every matrix and array: as declared, or else sorted."""
         return self.class_counts().labels
+
+    @property
+    def label_space(self) -> list[Hashable]:
+        return [] if self._classes.is_declared else list(self._classes.names)
+
+    def admit_labels(self, labels: Iterable[Hashable]) -> None:
+        labels = list(labels)
+        with self._lock:
+            try:
+                self._classes.check(y_true=labels)
+            except InputError as error:
+                raise error.at(labels.index(error.value)) from None
+            self._admit_all(labels)
 
     def _places(self, labels: list[Any]) -> Ints:
         """Each code's place among the labels."""
@@ -193,8 +219,8 @@ class Decisions(Accumulator, ClassMetrics):
             self._flush()
             self._cells.scale(as_weight(factor))
 
-    def _check_merge(self, other: Any) -> None:
-        super()._check_merge(other)
+    def check_merge(self, other: Any) -> None:
+        super().check_merge(other)
         try:
             self._classes.check(label=other.labels)
         except InputError as error:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +12,13 @@ from ..core.batch import Batch
 from ..core.columns import as_numbers
 from ..core.figures import figure
 from ..core.histogram import fit_to_budget, merged, read_bins
+from ..core.inputs import BINARY_LABEL, SCORE
+from ..core.report import Report, Table
 from ..formulas.bins import Bins
 from ..formulas.intervals import Spread
 from .binary import BinaryMetrics
 from .binary_report import ranking_notes
 from .ranking import RankingMetrics
-from .report import Report, Table
 
 SCORES = "Scores"
 REPORTED_QUANTILES = (0.0, 0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99, 1.0)
@@ -35,6 +36,10 @@ class ScoreHistogram(RankingMetrics, Accumulator):
     >>> h.count, h.roc_auc(), h.quantile(0.5)
     (5, 0.75, 0.4)
     """
+
+    inputs = (BINARY_LABEL._replace(optional=True), SCORE)
+    headline = ("roc_auc", "average_precision", "low_score", "median_score", "high_score")
+    default_rules = ("roc_auc worsens 0.02", "scores drift 0.1")
 
     def __init__(
         self,
@@ -147,6 +152,22 @@ class ScoreHistogram(RankingMetrics, Accumulator):
             both = merged(self._labelled._fit().copy(), self._unlabelled._fit())
         return Bins(*read_bins(fit_to_budget(both)))
 
+    @property
+    def label_space(self) -> list[Hashable]:
+        return self._labelled.label_space
+
+    def admit_labels(self, labels: Iterable[Hashable]) -> None:
+        self._labelled.admit_labels(labels)
+
+    def score_histogram(self) -> Self:
+        return self
+
+    def effective_counts(self) -> tuple[float, float] | None:
+        return None if self.unlabelled else self._labelled.effective_counts()
+
+    def approximations(self) -> dict[str, Any]:
+        return self._labelled.approximations()
+
     def spreads(self) -> dict[str, Spread]:
         return {"roc_auc": self._labelled.spreads()["roc_auc"]}
 
@@ -181,9 +202,9 @@ class ScoreHistogram(RankingMetrics, Accumulator):
             notes=list(ranking_notes(state)) if has_labels else [],
         )
 
-    def _check_merge(self, other: Any) -> None:
-        super()._check_merge(other)
-        self._labelled._check_merge(other._labelled)
+    def check_merge(self, other: Any) -> None:
+        super().check_merge(other)
+        self._labelled.check_merge(other._labelled)
 
     def _merge(self, other: Self) -> None:
         self._labelled.merge(other._labelled)

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Hashable
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,11 +16,13 @@ from ..core.checks import as_weight
 from ..core.columns import as_column, as_integers, as_numbers, check_lengths, scalar, size_of
 from ..core.errors import UNUSUAL, InputError
 from ..core.figures import THRESHOLD, figures_of
+from ..core.inputs import BINARY_LABEL, SCORE, Input
+from ..core.report import Report
+from ..core.summary import SubState
 from ..formulas.intervals import Spread
 from .binary import BinaryMetrics
 from .binary_report import ranking_notes
 from .class_report import DECISIONS
-from .report import Report
 
 _DECIDED = [name for name, about in BinaryMetrics.FIGURES.items() if about.group == THRESHOLD]
 _CURVES = (
@@ -43,6 +45,13 @@ class BinaryDecisions(Accumulator):
     >>> m.precision(), m.specificity()
     (0.5, 0.0)
     """
+
+    inputs: tuple[Input, ...] = (BINARY_LABEL, Input("y_pred", "prediction", "binary"))
+    headline, breakdown = BinaryMetrics.headline, BinaryMetrics.breakdown
+    losses = BinaryMetrics.losses
+    default_rules: tuple[str, ...] = ("accuracy worsens 0.02",)
+
+    _decisions = SubState[BinaryMetrics]()
 
     def __init__(self, pos_label: Hashable = None, *, missing: str = "error") -> None:
         super().__init__()
@@ -120,13 +129,8 @@ class BinaryDecisions(Accumulator):
         with self._lock:
             self._decisions.add(batch._replace(columns=(labels, decisions.astype(np.float64))))
 
-    def _parts(self) -> dict[str, BinaryMetrics]:
-        return {"decisions": self._decisions}
-
-    def scale(self, factor: float) -> None:
-        with self._lock:
-            for part in self._parts().values():
-                part.scale(factor)
+    def effective_counts(self) -> tuple[float, float]:
+        return self._decisions.effective_counts()
 
     def spreads(self) -> dict[str, Spread]:
         return {name: x for name, x in self._decisions.spreads().items() if name in _DECIDED}
@@ -142,20 +146,9 @@ class BinaryDecisions(Accumulator):
             details={"total_weight": state.total_weight},
         )
 
-    def _check_merge(self, other: Any) -> None:
-        super()._check_merge(other)
-        self._decisions._check_merge(other._decisions)
-
-    def _merge(self, other: Self) -> None:
-        for name, part in self._parts().items():
-            part.merge(other._parts()[name])
-
-    def _dump(self) -> dict[str, Any]:
-        return {name: part.__getstate__()[1] for name, part in self._parts().items()}
-
     def _restore(self, fields: dict[str, Any]) -> None:
-        for name, part in self._parts().items():
-            part._restore(fields[name])
+        super()._restore(fields)
+        for part in self._sub_states():
             self._decisions._check_twin(part)
 
 
@@ -169,6 +162,11 @@ class LoggedDecisions(BinaryDecisions):
     >>> m.recall(), m.scores.recall(), m.roc_auc()
     (1.0, 0.5, 0.75)
     """
+
+    inputs = (BINARY_LABEL, SCORE, Input("y_pred", "prediction", "binary", keyword=True))
+    default_rules = BinaryMetrics.default_rules
+
+    _scores = SubState[BinaryMetrics]()
 
     def __init__(
         self,
@@ -234,11 +232,11 @@ class LoggedDecisions(BinaryDecisions):
             super().add(batch)
             self._scores.add(batch._replace(columns=batch.columns[:2]))
 
-    def _parts(self) -> dict[str, BinaryMetrics]:
-        return super()._parts() | {"scores": self._scores}
+    def score_histogram(self) -> BinaryMetrics:
+        return self._scores
 
-    def limit_bins(self, max_bins: int) -> None:
-        self._scores.limit_bins(max_bins)
+    def approximations(self) -> dict[str, Any]:
+        return self._scores.approximations()
 
     def spreads(self) -> dict[str, Spread]:
         with self._lock:

@@ -14,7 +14,9 @@ from ..core.checks import check_choice
 from ..core.errors import StreamMetricsError
 from ..core.figures import PROBABILITIES, RANKING, NotApplicableError, figure
 from ..core.histogram import fit_to_budget
+from ..core.inputs import CLASS_LABEL, Input
 from ..core.layout import State
+from ..core.report import Report
 from ..core.tally import PART, WEIGHT, keys_of
 from ..formulas import ranking
 from ..formulas.bins import Floats
@@ -26,7 +28,6 @@ from ..formulas.variances import class_loss_variance
 from .binary import BinaryMetrics
 from .class_ranking import ClassRanking, bins_of
 from .class_scores import OWN, TOP, ClassScores
-from .report import Report
 
 REPORTED_TOP_K = (1, 2, 3, 5, 10)
 
@@ -45,6 +46,12 @@ class MulticlassMetrics(ClassScores, ClassRanking):
     >>> round(m.accuracy(), 2), round(m.log_loss(), 2), m.roc_auc()
     (0.67, 0.41, 1.0)
     """
+
+    inputs = (
+        CLASS_LABEL,
+        Input("y_score", "score", "row"),
+        Input("y_pred", "prediction", "class", keyword=True, optional=True),
+    )
 
     def __init__(
         self,
@@ -140,6 +147,15 @@ class MulticlassMetrics(ClassScores, ClassRanking):
                 aucs.append(ranking.roc_auc_with_bounds(bins)[0])
                 weights.append(1.0 if average == "macro" else weight + other_weight)
         return weighted_mean(np.array(aucs), np.array(weights))
+
+    def class_histograms(self) -> dict[Hashable, BinaryMetrics]:
+        with self._lock:
+            return {label: self.one_vs_rest(label) for label in self.labels}
+
+    def admit_labels(self, labels: Iterable[Hashable]) -> None:
+        with self._lock:
+            super().admit_labels(labels)
+            self._follow_classes()
 
     def spreads(self) -> dict[str, Spread]:
         return self._at_one_moment(MulticlassMetrics._spreads)

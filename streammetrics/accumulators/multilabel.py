@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..core.figures import PROBABILITIES, figure
+from ..core.inputs import Input
+from ..core.report import Report
 from ..core.tally import (
     PART,
     PART_BITS,
@@ -24,7 +26,6 @@ from .class_figures import DECISIONS, ClassMetrics
 from .class_ranking import ClassRanking
 from .class_report import class_report
 from .label_scores import LabelScores
-from .report import Report
 
 
 class MultilabelMetrics(LabelScores, ClassMetrics, ClassRanking):
@@ -40,6 +41,11 @@ class MultilabelMetrics(LabelScores, ClassMetrics, ClassRanking):
     >>> m.hamming_loss(), m.subset_accuracy(), m.precision(average="samples")
     (0.25, 0.5, 0.75)
     """
+
+    inputs = (Input("y_true", "label", "row"), Input("y_score", "score", "row"))
+    headline = ("roc_auc", "average_precision", "log_loss", "f1")
+    breakdown = ("log_loss", "roc_auc", "f1", "average_precision")
+    losses = ("log_loss",)
 
     AVERAGES = ("micro", "macro", "weighted", "samples")
 
@@ -97,6 +103,10 @@ class MultilabelMetrics(LabelScores, ClassMetrics, ClassRanking):
         with self._lock:
             self._flush()
             return self._parts[self._classes.code(label)].copy()
+
+    def class_histograms(self) -> dict[Hashable, BinaryMetrics]:
+        with self._lock:
+            return {label: self.one_vs_rest(label) for label in self.labels}
 
     def spreads(self) -> dict[str, Spread]:
         with self._lock:

@@ -40,7 +40,7 @@ class RankingMetrics:
         """Two values that surely hold the exact AUC, and are equal where it is known exactly."""
         return ranking.roc_auc_with_bounds(self.bins())[1:]
 
-    @figure("Average precision", RANKING)
+    @figure("Average precision", RANKING, heading="Avg precision")
     def average_precision(self) -> float:
         """The mean of the precisions at which the positives are found."""
         return ranking.average_precision(self.bins())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import struct
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -85,6 +85,7 @@ class ScoredEvents(Accumulator):
         self._buffer_of = {labels.positive: self._positives}
         if labels.negative is not None:
             self._buffer_of[labels.negative] = self._negatives
+        self._label_of = {label: label for label in self._buffer_of}
         self._limits = labels.limits(self._score_type)
 
     def _number_of(self, label: Hashable) -> float:
@@ -143,6 +144,29 @@ class ScoredEvents(Accumulator):
         except UNUSUAL:
             pass
         self._update_any(y_true, y_score, sample_weight)
+
+    def as_row(self, y_true: Any, y_score: Any, sample_weight: Any = 1.0) -> tuple[Any, ...] | None:
+        try:
+            if (
+                type(y_score) in _NUMBERS
+                and self._below < y_score < self._above
+                and (type(sample_weight) in _NUMBERS and 0.0 <= sample_weight <= MAX_WEIGHT)
+            ):
+                return self._label_of[y_true], float(y_score), float(sample_weight)
+        except UNUSUAL:
+            pass
+        return None
+
+    @property
+    def label_space(self) -> list[Hashable]:
+        return [] if self._labels.negative is None else [self._labels.negative]
+
+    def admit_labels(self, labels: Iterable[Hashable]) -> None:
+        with self._lock:
+            known = self._labels
+            for position, label in enumerate(labels):
+                known = known.admitting(label, position)
+            self._set_labels(known)
 
     def _update_any(self, y_true: Any, y_score: Any, sample_weight: Any) -> None:
         """An event with a weight, or with numbers of another type than float."""
@@ -309,8 +333,8 @@ class ScoredEvents(Accumulator):
                     return auc
             return roc_auc_with_bounds(Bins(*read_bins(state)))[0]
 
-    def _check_merge(self, other: Any) -> None:
-        super()._check_merge(other)
+    def check_merge(self, other: Any) -> None:
+        super().check_merge(other)
         self._labels.joined(other._labels)
 
     def _check_twin(self, other: ScoredEvents) -> None:

@@ -39,6 +39,8 @@ _BOTH_LABELS = np.array((0, 1), np.uint8)
 class ScoredBatches(ScoredEvents):
     """The ways in for columns: in two halves, or in one pass where they turn out sound."""
 
+    as_row = ScoredEvents.as_row
+
     def check(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> Batch:
         scores = as_numbers(y_score, "y_score")
         weights = as_weights(sample_weight)

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import StreamMetricsError
+from ..core.report import jsonable
 from ..formulas import confusion, drift, ranking
 from ..formulas.bins import Bins, quantiles
 from .binary import DEFAULT_THRESHOLDS, _check_threshold
 from .difference import whole
 from .histogram import REPORTED_QUANTILES
 from .ranking import RankingMetrics
-from .report import jsonable
 
 CAVEAT = (
     "These are estimates, not measurements. They assume that a score still means what it meant in "

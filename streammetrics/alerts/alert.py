@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
-from ..accumulators.report import jsonable
+from ..core.report import jsonable
 from ..streams.times import SECOND, format_duration
 
 

@@ -240,7 +240,7 @@ class Alerts:
         if is_retuned:
             known = type(known)(**known.settings | {"threshold": threshold})
         if known is not None:
-            known._check_merge(state)
+            known.check_merge(state)
         if known is None or is_retuned:
             self._rules, self._template = _in_force(self._chosen, state), state.empty()
         for watch in self._watches.values() if is_retuned else ():

@@ -1,94 +1,226 @@
-"""What every state can do. Wrappers, engines and the byte format rely on nothing else."""
+"""`Accumulator`: what every state declares of itself, and all that follows from that."""
 
 from __future__ import annotations
 
+import math
 import threading
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, ClassVar, Self, TypeVar
 
 from ..formulas.intervals import Interval, Spread, z_of
 from . import codec
 from .batch import Batch
-from .errors import MergeError, StreamMetricsError
+from .checks import MAX_WEIGHT, as_weight, check_missing_policy
+from .columns import scalar
+from .errors import InputError, MergeError, Setting, StreamMetricsError
 from .figures import Figure, NotApplicableError, figures_of
-
-if TYPE_CHECKING:
-    from ..accumulators.report import Report
+from .inputs import WEIGHT, Input, bind, check_inputs, positional_names
+from .report import Report
+from .row_buffer import RowBuffer
+from .summary import Summary, declared_sub_states
 
 Reading = TypeVar("Reading")
 
 
-class Accumulator(ABC):
+class Accumulator(Summary):
     """A small state that takes events and adds to others of its kind.
 
+    A subclass declares its `inputs` and its `SubState` attributes, counts a batch in `add`, and
+    marks its metrics with `figure`. The rest follows, and no other layer asks what class it is.
+
     An update has two halves: `check`, which may refuse and changes nothing, and `add`, which
-    cannot fail. A merge has the same two. That is how a refusal leaves no half-applied change,
-    however deeply states are nested. Public methods hold `_lock`.
+    cannot fail. A merge has the same two, `check_merge` and `add_state`. That is how a refusal
+    leaves no half-applied change, however deeply states are nested. Public methods hold `_lock`.
     """
 
+    inputs: tuple[Input, ...] = ()  # the values of an event, apart from its weight
+    headline: tuple[str, ...] = ()  # the metrics to show first; by default, all in their order
+    breakdown: tuple[str, ...] = ()  # those for each slice or window; by default, the headline
+    losses: tuple[str, ...] = ()  # means over events: the first that applies ranks the slices
+    default_rules: tuple[str, ...] = ()  # alert rules, as phrases
+    is_retunable = False  # whether it has `with_threshold`
+
     FIGURES: ClassVar[dict[str, Figure]] = {}
+    _SUB_STATES: ClassVar[dict[str, str]] = {}
 
     def __init_subclass__(cls) -> None:
-        cls.FIGURES = figures_of(cls)
+        cls.FIGURES, cls._SUB_STATES = figures_of(cls), declared_sub_states(cls)
+        if "check" in vars(cls) and "as_row" not in vars(cls):
+            # An inherited guard knows nothing of the new checks, so it can vouch for no event.
+            cls.as_row = _no_row  # type: ignore[method-assign]
 
-    def __init__(self) -> None:
+    def __init__(self, **settings: Any) -> None:
+        self._settings = settings
+        self._missing = check_missing_policy(settings.get("missing", "error"))
         self._lock = threading.RLock()
+        self._buffer, self._is_flushing = RowBuffer(len(self.inputs) + 1), False
+
+    # What the state is
 
     @property
-    @abstractmethod
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments. States merge only if they agree, `max_bins` apart."""
+        return dict(self._settings)
 
     @property
-    @abstractmethod
     def count(self) -> int:
         """How many events were counted."""
+        return self._of_first_part("count")
 
     @property
-    @abstractmethod
     def skipped(self) -> int:
         """How many events were skipped for a missing value."""
+        return self._of_first_part("skipped")
 
-    @abstractmethod
-    def update(self, *event: Any, **options: Any) -> None:
-        """Count one event."""
+    @property
+    def total_weight(self) -> float:
+        """The sum of the events' weights, which is `count` if none were given."""
+        return self._of_first_part("total_weight") if self._SUB_STATES else self.count
 
-    @abstractmethod
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self._sub_states()) + 32 * len(self._buffer.values)
+
+    @property
+    def label_space(self) -> list[Hashable]:
+        with self._lock:
+            return list({label: 0 for part in self._sub_states() for label in part.label_space})
+
+    def admit_labels(self, labels: Iterable[Hashable]) -> None:
+        labels = list(labels)
+        with self._lock:
+            for part in self._sub_states():
+                part.admit_labels(labels)
+
+    def _sub_states(self) -> list[Any]:
+        held = (vars(self)[name] for name in self._SUB_STATES.values())
+        return [part for each in held for part in (each if type(each) is list else [each])]
+
+    def _of_first_part(self, name: str) -> Any:
+        """Every sub-state sees every event, so the first speaks for all."""
+        if not self._SUB_STATES:
+            raise NotImplementedError(f"{type(self).__name__} declares no SubState, nor `{name}`.")
+        with self._lock:
+            self.flush()
+            return getattr(self._sub_states()[0], name)
+
+    # Views, which wrappers answer for what they hold
+
+    def leaf(self) -> Accumulator:
+        """The plain state inside any wrappers, to ask what it declares. It may hold no events."""
+        return self
+
+    def overall(self) -> Accumulator:
+        """The plain state of the events that `figures` describes. To be read, and not changed."""
+        return self
+
+    def slices(self) -> dict[Hashable, Any]:
+        """A snapshot of each slice of those events, by key and largest first."""
+        return {}
+
+    @property
+    def slice_fields(self) -> tuple[str, ...]:
+        """The names of the key's columns, if there are slices and they were named."""
+        return ()
+
+    def score_histogram(self) -> Any:
+        """The part that has the curves of one score for each event, or None. Only to be read."""
+        return None
+
+    def class_histograms(self) -> dict[Hashable, Any]:
+        """A `BinaryMetrics` for each class against the rest, if each class has scores."""
+        return {}
+
+    def effective_counts(self) -> tuple[float, float] | None:
+        """With two classes: how many negatives and positives of equal weight would tell as much."""
+        return None
+
+    def approximations(self) -> dict[str, Any]:
+        """What binning leaves open, such as `roc_auc_bounds`, for the rows of a table."""
+        return {}
+
+    def with_threshold(self, threshold: float) -> Self:
+        """A copy at another threshold, if `is_retunable`."""
+        raise NotApplicableError(f"A {type(self).__name__} has no threshold to change.")
+
+    # Taking events
+
     def check(self, *columns: Any, **options: Any) -> Batch:
         """Check what `update_many` takes, and return it as a batch for `add`. Changes nothing."""
+        return check_inputs(self.inputs, bind(self.inputs, columns, options), self._missing)
 
     @abstractmethod
     def add(self, batch: Batch) -> None:
         """Count a batch, or some rows of one, that this state or its total has just checked."""
 
-    @abstractmethod
-    def scale(self, factor: float) -> None:
-        """Multiply the weight of every event so far by `factor`. `count` stays as it is."""
-
-    @abstractmethod
-    def report(self) -> Report:
-        """All the figures, as of one moment."""
-
-    @abstractmethod
-    def _merge(self, other: Self) -> None:
-        """Add a different object that `_check_merge` has passed, keeping no reference into it."""
-
-    @abstractmethod
-    def _dump(self) -> dict[str, Any]:
-        """All but the settings, as a snapshot of values that `codec` can write."""
-
-    @abstractmethod
-    def _restore(self, fields: dict[str, Any]) -> None:
-        """Fill an empty state from `_dump`'s fields. Any exception marks them as corrupt."""
-
     def update_many(self, *columns: Any, **options: Any) -> None:
         """Count a batch of events: all of them, or none."""
         with self._lock:
+            self.flush()
             self.add(self.check(*columns, **options))
 
-    def limit_bins(self, max_bins: int) -> None:  # noqa: B027 - not every state has a histogram
-        """Lower `max_bins` to this, if it is higher."""
+    def check_counts(self, *columns: Any, **options: Any) -> Batch:
+        """`check`, for pre-aggregated rows, if the state takes them."""
+        raise NotApplicableError(f"A {type(self).__name__} takes no pre-aggregated rows.")
+
+    def update(self, *event: Any, **options: Any) -> None:
+        """Count one event."""
+        row = self.as_row(*event, **options)
+        if row is None:
+            self._update_alone(*event, **options)
+        elif self._buffer.append(row):
+            self.flush()
+
+    def as_row(self, *event: Any, **options: Any) -> tuple[Any, ...] | None:
+        """The event's inputs and then its weight, if a quick look shows that `check` will pass it.
+
+        Such a row can be buffered, so none of its values may be one that the caller can change.
+        None leaves the event to `check` at once.
+        """
+        if options or len(event) != len(self.inputs) or self.inputs[-1].keyword:
+            given = bind(self.inputs, event, options)
+            event = tuple(given.get(each.name) for each in self.inputs)
+            weight = given.get(WEIGHT, 1.0)
+        else:
+            weight = 1.0
+        for value, each in zip(event, self.inputs, strict=True):
+            is_number = isinstance(value, float) or (type(value) is int and abs(value) < 2**53)
+            if not (is_number and each.type == "number" and math.isfinite(value)):
+                return None
+        return (*event, weight) if isinstance(weight, float) and 0 <= weight <= MAX_WEIGHT else None
+
+    def _update_alone(self, *event: Any, **options: Any) -> None:
+        """A batch of one: for a new label, a missing value, an unusual type, or a fault."""
+        given = dict(zip(positional_names(self.inputs), event, strict=False)) | options
+        if len(given) < len(event) + len(options):
+            bind(self.inputs, event, options)
+        if (weight := as_weight(given.pop(WEIGHT, None))) != 1.0:
+            given[WEIGHT] = weight
+        try:
+            self.update_many(**{name: [scalar(value)] for name, value in given.items()})
+        except InputError as error:
+            raise error.at(None) from None
+
+    def flush(self) -> None:
+        """Count the buffered events. Every reading does this first."""
+        with self._lock:
+            if not self._is_flushing:  # `add` reads sub-states, which would flush again
+                self._is_flushing = True
+                try:
+                    self._flush()
+                finally:
+                    self._is_flushing = False
+
+    def _flush(self) -> None:
+        if self._buffer.values:
+            *columns, weights = self._buffer.drain()
+            given = {each.name: values for each, values in zip(self.inputs, columns, strict=True)}
+            if weights.count(1.0) < len(weights):
+                given[WEIGHT] = weights
+            self.add(self.check(**given))
+
+    # Merging, scaling and coarsening, all by way of the sub-states
 
     def empty(self) -> Self:
         """A state with the same settings and no events."""
@@ -101,29 +233,57 @@ class Accumulator(ABC):
             twin._merge(self)
             return twin
 
-    def _check_merge(self, other: Any) -> None:
+    def scale(self, factor: float) -> None:
+        factor = as_weight(factor)
+        with self._lock:
+            self.flush()
+            for part in self._sub_states():
+                part.scale(factor)
+
+    def limit_bins(self, max_bins: int) -> None:
+        with self._lock:
+            for part in self._sub_states():
+                part.limit_bins(max_bins)
+            if "max_bins" in self._settings:
+                self._settings["max_bins"] = min(self._settings["max_bins"], int(max_bins))
+
+    def check_merge(self, other: Any) -> None:
         if type(other) is not type(self):
             raise MergeError(f"A {type(self).__name__} cannot merge with a {type(other).__name__}.")
         theirs = other.settings
         for name, ours in self.settings.items():
             if isinstance(ours, Accumulator):
-                ours._check_merge(theirs[name])
+                ours.check_merge(theirs[name])
             elif name != "max_bins" and ours != theirs[name]:
                 raise MergeError(
-                    f"The states differ in {name}: {ours!r} and {theirs[name]!r}. "
+                    "The states differ in " + Setting(name) + f": {ours!r} and {theirs[name]!r}. "
                     "Only states with the same settings merge."
                 )
+        for part, their_part in zip(self._sub_states(), other._sub_states(), strict=True):
+            part.check_merge(their_part)
+
+    def add_state(self, other: Self) -> None:
+        outer, inner = (self, other) if id(self) < id(other) else (other, self)
+        with outer._lock, inner._lock:
+            self._merge(other)
+
+    def _merge(self, other: Self) -> None:
+        other.flush()
+        for part, their_part in zip(self._sub_states(), other._sub_states(), strict=True):
+            part.add_state(their_part)
+        if "max_bins" in self._settings:
+            self._settings["max_bins"] = min(each._settings["max_bins"] for each in (self, other))
 
     def merge(self, other: Self) -> Self:
         """Add another state's events to this one, which is returned."""
         if other is self:
             other = self.copy()
         if not isinstance(other, Accumulator):
-            self._check_merge(other)
+            self.check_merge(other)
         # One order of locks for all threads, or a.merge(b) and b.merge(a) could wait on each other.
         outer, inner = (self, other) if id(self) < id(other) else (other, self)
         with outer._lock, inner._lock:
-            self._check_merge(other)
+            self.check_merge(other)
             self._merge(other)
         return self
 
@@ -133,6 +293,8 @@ class Accumulator(ABC):
     def __radd__(self, other: int) -> Self:
         """`sum` starts from 0."""
         return self.copy() if isinstance(other, int) and other == 0 else NotImplemented
+
+    # Reading
 
     def _at_one_moment(self, read: Callable[[Self], Reading]) -> Reading:
         """Single events pass the lock. If one comes in between, read a copy, which stands still."""
@@ -192,6 +354,37 @@ class Accumulator(ABC):
         spread = spreads[name] if method is None else spreads[name]._replace(scale="plain")
         return spread.interval(z_of(check_confidence(confidence)))
 
+    def report(self) -> Report:
+        """All the metrics, as of one moment."""
+        state = self.copy()
+        return Report(state, type(self).__name__, state.figures(), state.intervals())
+
+    # Serializing
+
+    def dump(self) -> dict[str, Any]:
+        with self._lock:
+            return self._dump()
+
+    def _dump(self) -> dict[str, Any]:
+        self.flush()
+        held = {field: vars(self)[name] for field, name in self._SUB_STATES.items()}
+        return {
+            field: [part.dump() for part in each] if type(each) is list else each.dump()
+            for field, each in held.items()
+        }
+
+    def restore(self, fields: dict[str, Any]) -> None:
+        with self._lock:
+            self._restore(fields)
+
+    def _restore(self, fields: dict[str, Any]) -> None:
+        for field, name in self._SUB_STATES.items():
+            if type(held := vars(self)[name]) is list:
+                for part, dumped in zip(held, fields[field], strict=True):
+                    part.restore(dumped)
+            else:
+                held.restore(fields[field])
+
     def to_bytes(self) -> bytes:
         """The state in the versioned, checksummed format that `from_bytes` reads."""
         with self._lock:
@@ -215,6 +408,10 @@ class Accumulator(ABC):
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self.settings.items())
         return f"<{type(self).__name__}({settings}) of {self.count:,} events>"
+
+
+def _no_row(self: Accumulator, *event: Any, **options: Any) -> None:
+    return None
 
 
 def check_confidence(confidence: Any) -> float:

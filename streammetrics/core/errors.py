@@ -4,12 +4,73 @@ from __future__ import annotations
 
 import importlib
 import struct
+from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
+
+# A front end's name for a setting, or None for one that it does not have.
+Spelling = Callable[[str], str | None]
+
+
+class Message(str):
+    """Text that names settings, which each front end spells in its own way.
+
+    It reads as Python callers know them. Build one by adding text and `Setting`s.
+
+    >>> message = Setting("max_bins") + " is 'max_bins'."
+    >>> message, message.worded(lambda name: "--" + name.replace("_", "-"))
+    ("max_bins is 'max_bins'.", "--max-bins is 'max_bins'.")
+    """
+
+    parts: tuple[str, ...]
+
+    def __new__(cls, *parts: str) -> Self:
+        message = super().__new__(cls, "".join(parts))
+        message.parts = parts
+        return message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.parts
+
+    def __add__(self, other: str) -> Message:
+        return Message(self, other)
+
+    def __radd__(self, other: str) -> Message:
+        return Message(other, self)
+
+    @property
+    def settings(self) -> list[str]:
+        """The names of the settings in it."""
+        return [name for part in self.parts if isinstance(part, Message) for name in part.settings]
+
+    def worded(self, spell: Spelling) -> str:
+        """The text, with each setting as `spell` gives it."""
+        return "".join(worded(part, spell) for part in self.parts)
+
+
+class Setting(Message):
+    """A setting's name within a message, in backticks if it could pass for a common word."""
+
+    @property
+    def settings(self) -> list[str]:
+        return [self.strip("`")]
+
+    def worded(self, spell: Spelling) -> str:
+        return spell(*self.settings) or str(self)
+
+
+def worded(text: str, spell: Spelling) -> str:
+    """Any error's or note's text for one front end."""
+    return text.worded(spell) if isinstance(text, Message) else text
 
 
 class StreamMetricsError(ValueError):
     """Something the caller can put right. The message names the cause and the way out."""
+
+    @property
+    def message(self) -> Message:
+        """The text, with its settings kept apart. To add to it, use + and not an f-string."""
+        return Message(*(each if isinstance(each, str) else str(each) for each in self.args[:1]))
 
 
 class InputError(StreamMetricsError):
@@ -48,16 +109,24 @@ class InputError(StreamMetricsError):
         self.rows = rows
         return self
 
-    def worded(self, place: str, setting: str) -> str:
-        """The message, for a caller with its own names for the place and the setting."""
+    def message_at(self, place: str) -> Message:
+        """The message, for a caller with its own name for the place."""
         value = repr(self.value)
         shown = value if len(value) <= 80 else f"{value[:77]}..."
-        remedy = self.remedy.replace("{setting}", setting)
-        return f"{place} is {shown}, {self.problem}. {remedy}".rstrip()
+        before, has_setting, after = self.remedy.partition("{setting}")
+        remedy = before + Setting(self.setting) + after if has_setting else self.remedy
+        return Message(place, f" is {shown}, ", self.problem, ". " if remedy else ".", remedy)
+
+    def worded(self, place: str, setting: str) -> str:
+        return self.message_at(place).worded(lambda _: setting)
+
+    @property
+    def message(self) -> Message:
+        position = "" if self.position is None else f"[{self.position}]"
+        return self.message_at(self.field + position)
 
     def __str__(self) -> str:
-        place = self.field if self.position is None else f"{self.field}[{self.position}]"
-        return self.worded(place, self.setting)
+        return str(self.message)
 
 
 # What a quick path meets in a new, unusual or faulty event, which a careful path then judges.

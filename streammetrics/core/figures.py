@@ -16,6 +16,7 @@ class Figure(NamedTuple):
     title: str
     group: str
     better: Literal["higher", "lower"] | None
+    heading: str = ""  # of a table's column, where the title is too long for that
 
 
 class NotApplicableError(StreamMetricsError):
@@ -23,12 +24,12 @@ class NotApplicableError(StreamMetricsError):
 
 
 def figure(
-    title: str, group: str, better: Literal["higher", "lower"] | None = "higher"
+    title: str, group: str, better: Literal["higher", "lower"] | None = "higher", heading: str = ""
 ) -> Callable[[Method], Method]:
     """Mark a method that needs no arguments and returns a float. Its name is its key."""
 
     def mark(method: Method) -> Method:
-        method.figure = Figure(title, group, better)  # type: ignore[attr-defined]
+        method.figure = Figure(title, group, better, heading)  # type: ignore[attr-defined]
         return method
 
     return mark

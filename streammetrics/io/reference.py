@@ -8,9 +8,9 @@ from streammetrics.accumulators.difference import compare, whole
 from streammetrics.accumulators.histogram import ScoreHistogram
 from streammetrics.accumulators.logged import LoggedDecisions
 from streammetrics.accumulators.ranking import RankingMetrics
-from streammetrics.accumulators.report import Report, Table
 from streammetrics.accumulators.unlabelled import estimate, score_drift
 from streammetrics.core.errors import StreamMetricsError
+from streammetrics.core.report import Report, Table
 
 _DRIFT = {"psi": "PSI", "ks": "Kolmogorov-Smirnov", "jensen_shannon": "Jensen-Shannon"}
 _ESTIMATES = {

@@ -90,7 +90,7 @@ class Delta(Windowed):
         if len(self._panes) * slices * self._slice_bins > _MAX_UNPACKED:
             super()._was_busy(pane)
 
-    def add_state(self, state: Any, now: int) -> dict[int, Any]:
+    def add_sent(self, state: Any, now: int) -> dict[int, Any]:
         """Merge what a sender counted, or raise MergeError. Returns its parts by their start."""
         total, parts = state, {now: state} if state.count or state.skipped else {}
         if isinstance(state, Windowed):
@@ -118,8 +118,8 @@ class Delta(Windowed):
             if (theirs := state.settings["by"]) != (by := ours.settings["by"]):
                 raise MergeError(f"The states differ in by: {by!r} and {theirs!r}.")
             ours, state, total = ours._total, state._total, total._total
-        ours._check_merge(state)
-        total._check_merge(state)
+        ours.check_merge(state)
+        total.check_merge(state)
         bins, theirs = (each.settings.get("max_bins", 0) for each in (ours, total))
         if theirs < bins:
             raise MergeError(

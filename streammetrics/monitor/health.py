@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from ..accumulators.report import jsonable
+from ..core.report import jsonable
 from ..io.sources import Status
 from ..streams.times import SECOND, duration
 from .clocks import shown, wall_time

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from ..accumulators.report import jsonable
+from ..core.report import jsonable
 from ..io.columns.names import normalize_name
 from ..streams.times import duration, format_duration
 from ..streams.watermark import NEVER

@@ -171,7 +171,7 @@ class Pipeline:
         seen = repeats.sequences_of(self._db, self.number, sender)
         is_new = seen.add(sequence)
         if is_new:
-            parts = self._delta.add_state(state, self._wall)
+            parts = self._delta.add_sent(state, self._wall)
             witnesses = [min(part.count, MIN_CONFIRMATIONS) for part in parts.values()]
             times = np.repeat(np.array([*parts], np.int64), witnesses)
             self.clocks[self._main].observe(SENDERS, times, self._wall)

@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from ..accumulators.report import Report, jsonable
 from ..core.errors import StreamMetricsError
+from ..core.report import Report, jsonable
 from ..streams.slice_keys import key_name
 from ..streams.times import EARLIEST, LATEST, duration, format_duration, instant
 from ..streams.watermark import FOREVER

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..accumulators.report import Report
 from ..core.errors import StreamMetricsError
 from ..core.figures import NotApplicableError
+from ..core.report import Report
 from ..formulas import calibration as calibrating
 from ..formulas import confusion, ranking
 from ..formulas.bins import Bins, Floats

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
-from ..accumulators.report import Report
+from ..core.report import Report
 
 _LEADING = ("part", "key", "label", "start", "end")
 _NESTED = ("slices", "windows")

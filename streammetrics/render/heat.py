@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..accumulators.report import Matrix
+from ..core.report import Matrix
 from . import text
 from .sheets import matrix_cells, row_shares
 

@@ -8,7 +8,7 @@ from html import escape
 from importlib import resources
 from itertools import zip_longest
 
-from ..accumulators.report import Matrix, Report
+from ..core.report import Matrix, Report
 from . import text
 from .sheets import Column, Sheet, confusions, matrix_cells, row_shares, sheet
 from .thresholds import tables

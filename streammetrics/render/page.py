@@ -12,8 +12,8 @@ from html import escape
 from importlib import resources
 
 from .. import __version__
-from ..accumulators.report import Report
 from ..core.errors import import_extra
+from ..core.report import Report
 from . import markup, text
 from .curves import models_of
 from .sheets import confusions, sheet

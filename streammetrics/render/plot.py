@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..accumulators.report import Report
 from ..core.accumulator import Accumulator
 from ..core.errors import StreamMetricsError, import_extra
 from ..core.figures import NotApplicableError
+from ..core.report import Report
 from . import curves, text, timeline
 from .chart import Chart, Line, decades
 from .heat import DARK_FROM, MAX_WRITTEN, heat

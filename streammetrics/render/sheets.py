@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..accumulators.report import Matrix, Table
+from ..core.report import Matrix, Table
 from . import text
 
 MAX_CONFUSIONS = 15

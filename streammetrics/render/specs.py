@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..accumulators.report import Matrix, Report, jsonable
 from ..core.figures import NotApplicableError
+from ..core.report import Matrix, Report, jsonable
 from . import curves, text
 from .chart import Axis, Chart, Line, decades, stretched
 from .heat import DARK_FROM, MAX_WRITTEN, heat

@@ -11,7 +11,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table as Grid
 from rich.text import Text
 
-from ..accumulators.report import Matrix, Report
+from ..core.report import Matrix, Report
 from .sheets import Column, Sheet, confusions, matrix_cells, sheet
 from .text import (
     INTERVAL_HEADING,

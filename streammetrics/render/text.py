@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..accumulators.report import Report
 from ..core.figures import THRESHOLD
+from ..core.report import Report
 
 UNDEFINED = "n/a"
 INTERVAL_HEADING = "95% interval"

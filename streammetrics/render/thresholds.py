@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..accumulators.binary import BinaryMetrics
 from ..accumulators.binary_report import typed_threshold
-from ..accumulators.report import Report, Table
+from ..core.report import Report, Table
 from ..formulas import confusion, ranking
 
 _RECALLS = (0.5, 0.8, 0.95)

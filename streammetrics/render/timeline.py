@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..accumulators.report import Report
+from ..core.report import Report
 from ..formulas.bins import Floats
 from .chart import Axis, Chart, Line
 

@@ -6,12 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..accumulators.report import Report
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.checks import as_weight
 from ..core.columns import check_lengths
 from ..core.errors import StreamMetricsError
+from ..core.inputs import TIME
+from ..core.report import Report
 from .grouping import runs
 from .recent import Recent
 from .stored import all_settings, event_times
@@ -57,6 +58,7 @@ class Decayed(Recent):
 
     def __init__(self, template: Accumulator, half_life: Any = "1h") -> None:
         super().__init__(template)
+        self.inputs = (*self.inputs, TIME)
         self._half_life = duration(half_life, "half_life")
         if not self._half_life:
             raise StreamMetricsError("half_life is 0; it must be a length of time, such as '1h'.")
@@ -221,9 +223,9 @@ class Decayed(Recent):
                 state.limit_bins(max_bins)
             super().limit_bins(max_bins)
 
-    def _check_merge(self, other: Any) -> None:
-        super()._check_merge(other)
-        self._total._check_merge(other._total)
+    def check_merge(self, other: Any) -> None:
+        super().check_merge(other)
+        self._total.check_merge(other._total)
 
     def _merge(self, other: Self) -> None:
         if max_bins := all_settings(other).get("max_bins"):
@@ -245,8 +247,8 @@ class Decayed(Recent):
     def _restore(self, fields: dict[str, Any]) -> None:
         if any(saved_time(at) // self._width != number for number, at in fields["newest"].items()):
             raise ValueError("its panes do not match their times")
-        self._total._check_merge(fields["total"])
+        self._total.check_merge(fields["total"])
         for pane in fields["panes"].values():
-            self._total._check_merge(pane)
+            self._total.check_merge(pane)
             check_part(pane, fields["total"])
         self._take(**fields)

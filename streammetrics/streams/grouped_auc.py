@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 from array import array
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, Self
 
 import numpy as np
 
 from ..accumulators.binary import BinaryMetrics
-from ..accumulators.report import Report
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.checks import MAX_WEIGHT, all_within, missing_error, skipped_events
 from ..core.columns import check_lengths, factorize, is_missing, scalar
 from ..core.errors import InputError, MergeError, StreamMetricsError
 from ..core.figures import RANKING, figure
+from ..core.inputs import BINARY_LABEL, SCORE, Input
+from ..core.report import Report
 from ..core.state import contiguous
 from ..formulas.bins import Floats
 from ..formulas.confusion import ratio
@@ -39,6 +40,9 @@ class GroupedAUC(Accumulator):
     >>> m.grouped_auc(), m.roc_auc()
     (1.0, 0.75)
     """
+
+    inputs = (BINARY_LABEL, SCORE, Input("group", "group", "key", keyword=True))
+    headline = ("grouped_auc", "roc_auc", "grouped_share")
 
     def __init__(
         self, pos_label: Hashable = None, *, missing: str = "error", max_events: int = 50_000_000
@@ -75,6 +79,13 @@ class GroupedAUC(Accumulator):
     def nbytes(self) -> int:
         """The memory that the events take, without the groups' names."""
         return self._pooled.nbytes + sum(len(c) * c.itemsize for c in self._columns.values())
+
+    @property
+    def label_space(self) -> list[Hashable]:
+        return self._pooled.label_space
+
+    def admit_labels(self, labels: Iterable[Hashable]) -> None:
+        self._pooled.admit_labels(labels)
 
     def _check_room(self, to_come: int, error: type[Exception] = StreamMetricsError) -> None:
         if self.count + to_come > self._max_events:
@@ -215,9 +226,9 @@ class GroupedAUC(Accumulator):
             ]
         return report
 
-    def _check_merge(self, other: Any) -> None:
-        super()._check_merge(other)
-        self._pooled._check_merge(other._pooled)
+    def check_merge(self, other: Any) -> None:
+        super().check_merge(other)
+        self._pooled.check_merge(other._pooled)
         self._check_room(other.count, MergeError)
 
     def _merge(self, other: Self) -> None:

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ..accumulators.report import Report
 from ..core import codec
 from ..core.checks import first
 from ..core.columns import as_numbers, check_lengths, scalar
 from ..core.errors import InputError, StreamMetricsError
+from ..core.report import Report
 from . import join_rules as rules
 from .join_ids import fingerprints, is_plain_id
 from .join_report import join_report

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ..accumulators.report import Report, Table
 from ..core.errors import StreamMetricsError
+from ..core.report import Report, Table
 
 if TYPE_CHECKING:
     from .join import LabelJoin

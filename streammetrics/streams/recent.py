@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
-from ..accumulators.report import Report
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.errors import StreamMetricsError
+from ..core.report import Report
 from ..formulas.intervals import Spread
 from .grouping import runs
 from .stored import all_settings, layers, parameters, takes_time
@@ -32,6 +32,7 @@ class Recent(Accumulator):
                     "since each decides which events are recent. Update the two side by side."
                 )
         self._template = template.empty()
+        self.inputs = template.inputs
         self._arguments = parameters(nested[-1])
         self._inner_settings = all_settings(template)
         self.FIGURES = template.FIGURES  # type: ignore[misc]
@@ -43,6 +44,19 @@ class Recent(Accumulator):
     @abstractmethod
     def _described(self) -> str:
         """Which events those are, for a report's title."""
+
+    def leaf(self) -> Accumulator:
+        return self._template.leaf()
+
+    def overall(self) -> Accumulator:
+        return self.current().overall()
+
+    def slices(self) -> dict[Hashable, Any]:
+        return self.current().slices()
+
+    @property
+    def slice_fields(self) -> tuple[str, ...]:
+        return self._template.slice_fields
 
     def figures(self, names: Iterable[str] | None = None) -> dict[str, float]:
         return self.current().figures(names)

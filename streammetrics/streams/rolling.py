@@ -212,7 +212,7 @@ class Rolling(Recent):
             for part in self._parts:
                 part["sample_weight"] = part.get("sample_weight", np.ones(_length(part))) * factor
 
-    def _check_merge(self, other: Any) -> None:
+    def check_merge(self, other: Any) -> None:
         raise MergeError(
             "Rolling states do not merge, since two streams have no common last events. "
             "Merge their current() states, or use Windowed or Decayed."
@@ -220,7 +220,7 @@ class Rolling(Recent):
 
     def _merge(self, other: Self) -> None:
         if self._held or self._singles:  # a copy is a merge into nothing, which has a meaning
-            self._check_merge(other)
+            self.check_merge(other)
         other._flush()
         self._refill(list(map(dict, other._parts)))
 

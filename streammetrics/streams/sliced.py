@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..accumulators.report import Report
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.errors import StreamMetricsError
 from ..core.layout import Ints
+from ..core.report import Report
 from . import tables
 from .cells import KernelCells, ObjectCells
 from .grouping import first_rows
@@ -236,6 +236,13 @@ class Sliced(Wrapper):
         with self._lock:
             return list(self._snapshots(self.keys()))
 
+    def slices(self) -> dict[Hashable, Any]:
+        return dict(self.items())
+
+    @property
+    def slice_fields(self) -> tuple[str, ...]:
+        return self._by or ()
+
     def _snapshots(self, keys: list[Hashable]) -> Iterator[tuple[Hashable, Any]]:
         for key in keys:
             yield key, self._cells.snapshot(self._cell_of.get(key, OVERFLOW_CELL), self._total)
@@ -257,7 +264,7 @@ class Sliced(Wrapper):
         """
         with self._lock:
             self._flush()
-            self._template._check_merge(self._template)
+            self._template.check_merge(self._template)
             keys = [key if isinstance(key, tuple) else (key,) for key in self._cell_of]
             width = len(self._by) if self._by else min(map(len, keys), default=None)
             places = [self._place(column, width) for column in columns or [None]]

@@ -11,9 +11,9 @@ from collections import UserList
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from ..accumulators.report import Report, Table
 from ..core.errors import StreamMetricsError
 from ..core.figures import NotApplicableError
+from ..core.report import Report, Table
 from .slice_keys import Overflow, key_name
 from .times import as_datetime
 from .wrapper import Wrapper

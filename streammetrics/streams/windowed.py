@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from ..accumulators.report import Report
 from ..core.errors import StreamMetricsError
+from ..core.report import Report
 from . import tables
 from .panes import joined, slide, window_starts
 from .timed import TimedEvents

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ..accumulators.binary import BinaryMetrics
+from ..core import inputs
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.checks import MAX_WEIGHT
@@ -55,7 +56,7 @@ def check_part(part: Any, total: Any) -> None:
     if hasattr(part, "_pooled"):  # the events of a `GroupedAUC` must not count twice to its limit
         total, part = total._pooled, part._pooled
     if not hasattr(part, "current"):  # a `Rolling` does not merge
-        total._check_merge(part)
+        total.check_merge(part)
 
 
 def with_times(batch: Batch, times: Ints) -> Batch:
@@ -88,6 +89,7 @@ class Wrapper(Accumulator):
             )
         self._template: Any = template.empty()  # never changed in place
         self._total: Any = template.empty()
+        self.inputs = (*template.inputs, inputs.KEY if self.OWN == "key" else inputs.TIME)
         settings = innermost(template).settings
         self._missing = settings.get("missing", "error")
         self._max_bins = self._part_bins = settings.get("max_bins", BIN_LIMIT)
@@ -145,6 +147,28 @@ class Wrapper(Accumulator):
         with self._lock:
             self._flush()
             return self._total.skipped
+
+    def leaf(self) -> Accumulator:
+        return self._template.leaf()
+
+    def overall(self) -> Accumulator:
+        self.flush()
+        return self._total.overall()
+
+    def slices(self) -> dict[Hashable, Any]:
+        self.flush()
+        return self._total.slices()
+
+    @property
+    def slice_fields(self) -> tuple[str, ...]:
+        return self._template.slice_fields
+
+    @property
+    def label_space(self) -> list[Hashable]:
+        return self._total.label_space
+
+    def admit_labels(self, labels: Iterable[Hashable]) -> None:
+        self._total.admit_labels(labels)
 
     def total(self) -> Any:
         """A snapshot of all the events so far, at the template's full resolution."""
@@ -345,9 +369,9 @@ class Wrapper(Accumulator):
                 self._fit(bins=int(max_bins))
                 self._max_bins = int(max_bins)
 
-    def _check_merge(self, other: Any) -> None:
-        super()._check_merge(other)
-        self._total._check_merge(other._total)
+    def check_merge(self, other: Any) -> None:
+        super().check_merge(other)
+        self._total.check_merge(other._total)
 
     def _merge(self, other: Self) -> None:
         self._flush()

@@ -11,9 +11,9 @@ import numpy as np
 from river.metrics.base import BinaryMetric, MultiClassMetric
 
 from ...accumulators import confusion as matrices
-from ...accumulators.report import Matrix
 from ...core.checks import check_beta
 from ...core.errors import StreamMetricsError
+from ...core.report import Matrix
 from ...formulas import confusion
 from ...formulas.classes import weighted_mean
 from ...render.terminal import matrix_text

@@ -32,7 +32,7 @@ def mergeable_job(
     job = kind(template=template, **options)
     job = job.for_header(header) if header else job
     state = job.new_state()
-    state._check_merge(state)  # a Rolling says here why it cannot merge
+    state.check_merge(state)  # a Rolling says here why it cannot merge
     if any(layer.settings.get("lateness") is not None for layer in layers(state)):
         raise StreamMetricsError(
             "With a `lateness`, windows depend on the order of events, which shards do not keep. "

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ...accumulators.report import Report
+from ...core.report import Report
 from ...render import text
 from ...render.sheets import Column, Sheet, sheet
 from ...streams.join_report import fates, rough_length

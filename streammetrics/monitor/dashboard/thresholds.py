@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...accumulators.binary import BinaryMetrics
-from ...accumulators.report import Report
+from ...core.report import Report
 from ...formulas import confusion, ranking
 from ...formulas.bins import Bins
 from ...render import text

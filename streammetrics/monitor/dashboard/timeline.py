@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
-from ...accumulators.report import Report, Table
+from ...core.report import Report, Table
 from ...render import text
 from ...render.chart import Chart
 from ...render.page import headlines

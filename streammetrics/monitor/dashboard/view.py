@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...accumulators.binary import BinaryMetrics
-from ...accumulators.report import Report, jsonable
+from ...core.report import Report, jsonable
 from ...render import text
 from ...render.curves import models_of
 from ...render.page import headlines

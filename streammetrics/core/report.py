@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.accumulator import Accumulator
-from ..core.figures import Figure
 from ..formulas.intervals import Interval
+from .figures import Figure
 
 SCHEMA_VERSION = 1
 
@@ -42,7 +41,7 @@ class Report:
     else belongs at the top level of the JSON, and `source` says where the events came from.
     """
 
-    state: Accumulator
+    state: Any
     title: str
     figures: dict[str, float]
     intervals: dict[str, Interval] = field(default_factory=dict)
@@ -56,6 +55,18 @@ class Report:
     def described(self) -> dict[str, Figure]:
         """The title, group and better direction of each figure."""
         return {name: self.state.FIGURES[name] for name in self.figures}
+
+    @property
+    def headline(self) -> list[str]:
+        """The metrics to show first, of those that are defined."""
+        names = self.state.headline or self.figures
+        return [name for name in names if math.isfinite(self.figures.get(name, math.nan))]
+
+    @property
+    def breakdown(self) -> list[str]:
+        """The metrics to show for each slice or window, the most telling first."""
+        names = self.state.breakdown or self.state.headline or self.figures
+        return [name for name in names if name in self.figures]
 
     @property
     def thin(self) -> list[str]:
@@ -109,7 +120,9 @@ class Report:
 def jsonable(value: Any) -> Any:
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
-    if value is None or isinstance(value, str | int):
+    if isinstance(value, str):
+        return str.__str__(value)  # of exactly that type
+    if value is None or isinstance(value, int):
         return value
     if isinstance(value, np.ndarray | np.generic):
         return jsonable(value.tolist())
