@@ -1,6 +1,7 @@
-"""A folder imports only from the folders before it, and the package imports lightly."""
+"""The architecture's rules: imports go one way, and no module looks inside another's objects."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -8,29 +9,95 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1] / "streammetrics"
 LAYERS = ["formulas", "core", "accumulators", "streams", "alerts", "io", "render"]
 LAYERS += ["integrations", "monitor", "cli"]
+TREES = {
+    ".".join(file.relative_to(PACKAGE).with_suffix("").parts): ast.parse(file.read_text("utf-8"))
+    for file in sorted(PACKAGE.rglob("*.py"))
+}
+NAMED_TUPLE = {"_replace", "_asdict", "_fields", "_make"}
 
 
-def imported_layers(node, depth):
-    if isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING":
-        return
-    if isinstance(node, ast.ImportFrom):
-        path = (node.module or "").split(".")
-        if node.level == depth or (not node.level and path.pop(0) == "streammetrics"):
-            yield from path[:1] if any(path) else (alias.name for alias in node.names)
-    for child in ast.iter_child_nodes(node):
-        yield from imported_layers(child, depth)
+def nodes(kind):
+    for module, tree in TREES.items():
+        yield from ((module, node) for node in ast.walk(tree) if isinstance(node, kind))
+
+
+def imports():
+    """Those inside functions, and those for type checking, count too."""
+    for module, node in nodes(ast.ImportFrom):
+        path = node.module.split(".") if node.module else []
+        if node.level:
+            path = module.split(".")[: -node.level] + path
+        elif path.pop(0) != "streammetrics":
+            continue
+        for alias in node.names:
+            places = ([*path, alias.name], [*path, alias.name, "__init__"], path)
+            found = next((name for name in map(".".join, places) if name in TREES), None)
+            target = found or ".".join([*path, "__init__"])
+            shows_itself = module == "core.report" and target.startswith("render.")
+            if "__init__" not in (module, target) and not shows_itself:
+                yield module, target
 
 
 def test_imports_follow_the_layers():
-    upward = set()
-    for rank, layer in enumerate(LAYERS):
-        for file in (PACKAGE / layer).rglob("*.py"):
-            name = file.relative_to(PACKAGE)
-            imported = imported_layers(ast.parse(file.read_text("utf-8")), len(name.parts))
-            upward |= {
-                (name.as_posix(), other) for other in imported if other in LAYERS[rank + 1 :]
-            }
-    assert upward == {("accumulators/report.py", "render")}  # a report shows itself
+    def rank(module):
+        folder = module.split(".")[0]
+        return LAYERS.index(folder) if folder in LAYERS else len(LAYERS)
+
+    assert {
+        (module, target) for module, target in imports() if rank(target) > rank(module)
+    } == set()
+
+
+def test_no_file_imports_itself_by_way_of_others():
+    graph = graphlib.TopologicalSorter()
+    for module, target in imports():
+        graph.add(module, target)
+    assert len(list(graph.static_order())) > len(LAYERS)  # a cycle raises, and names its files
+
+
+def test_no_module_reads_anothers_private_names():
+    def is_own(node):
+        return ast.unparse(node.value) in ("self", "cls", "super()")
+
+    own = {(module, node.attr) for module, node in nodes(ast.Attribute) if is_own(node)}
+    own |= {(module, node.name) for module, node in nodes(ast.FunctionDef)}
+    own.add(("formulas.jit", "_cache"))  # Numba has no public way to replace a kernel's cache
+    read = {(module, node.attr) for module, node in nodes(ast.Attribute)} - own
+    read |= {(module, node.name) for module, node in nodes(ast.alias)}
+    private = {(module, name) for module, name in read if name[0] == "_" and name[-2:] != "__"}
+    assert sorted(each for each in private if each[1] not in NAMED_TUPLE) == []
+
+
+def test_no_module_asks_what_class_a_state_is():
+    bases = {node.name: {*map(ast.unparse, node.bases)} for _, node in nodes(ast.ClassDef)}
+    kinds = {"Accumulator", "LabelJoin"}
+    for _ in bases:
+        kinds |= {name for name, own in bases.items() if own & kinds}
+    kinds |= {base for name in kinds for base in bases[name] if base in bases}
+    kinds -= {"Accumulator", "Summary"}
+
+    def names_a_kind(node):
+        words = (getattr(each, "id", getattr(each, "attr", "")) for each in ast.walk(node))
+        return not kinds.isdisjoint(words)
+
+    asked = [
+        *(
+            (module, node)
+            for module, node in nodes(ast.Call)
+            if ast.unparse(node.func) in ("isinstance", "issubclass") and names_a_kind(node.args[1])
+        ),
+        *(
+            (module, node)
+            for module, node in nodes(ast.Compare)
+            if "type(" in ast.unparse(node) and names_a_kind(node)
+        ),
+        *(
+            (module, node)
+            for module, node in nodes(ast.Constant)
+            if node.value in kinds and not module.endswith("__init__")
+        ),
+    ]
+    assert [f"{module}: {ast.unparse(node)}" for module, node in asked] == []
 
 
 def test_only_what_is_used_is_imported():
