@@ -75,7 +75,7 @@ class Watermark:
     An event more than `leap` ahead does not move the clock, unless three come in a row. Batching
     changes nothing: events are judged one by one.
 
-    >>> clock = EventClock(pane=10, lateness=5, leap=100)
+    >>> clock = Watermark(pane=10, lateness=5, leap=100)
     >>> clock.observe(np.array([1, 12, 9, 5000, 16, 9])).tolist(), clock.closed_until
     ([False, False, False, False, False, True], 10)
     """
