@@ -10,7 +10,7 @@ from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.checks import as_weight
 from ..core.columns import check_lengths
-from ..core.errors import StreamMetricsError
+from ..core.errors import Setting, StreamMetricsError
 from ..core.inputs import TIME
 from ..core.report import Report
 from .grouping import runs
@@ -59,9 +59,11 @@ class Decayed(Recent):
     def __init__(self, template: Accumulator, half_life: Any = "1h") -> None:
         super().__init__(template)
         self.inputs = (*self.inputs, TIME)
-        self._half_life = duration(half_life, "half_life")
+        self._half_life = duration(half_life, Setting("half_life"))
         if not self._half_life:
-            raise StreamMetricsError("half_life is 0; it must be a length of time, such as '1h'.")
+            raise StreamMetricsError(
+                Setting("half_life") + " is 0; it must be a length of time, such as '1h'."
+            )
         self._width = PANE_HALF_LIVES * self._half_life
         self._missing = self._inner_settings.get("missing", "error")
         self._weight_at = self._arguments.index("sample_weight")

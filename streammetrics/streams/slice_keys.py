@@ -16,7 +16,7 @@ from ..core.columns import (
     is_missing,
     scalar,
 )
-from ..core.errors import InputError, StreamMetricsError
+from ..core.errors import InputError, Setting, StreamMetricsError
 from ..core.state import contiguous
 from .grouping import first_rows
 
@@ -166,7 +166,9 @@ def coded_keys(key: Any, size: int, by: tuple[str, ...] | None) -> Coded:
         except StreamMetricsError:  # rows as lists or dicts
             coded = [_normalised(np.arange(len(key)), key, by)]
     elif not columns or (by and len(by) != len(columns) and size):
-        raise StreamMetricsError(f"key has {len(columns)} columns, but by is {by!r}.")
+        raise StreamMetricsError(
+            f"key has {len(columns)} columns, but " + Setting("by") + f" is {by!r}."
+        )
     else:
         coded = [
             coded_keys(column, size, None) if is_one_value(column) else _coded_column(column)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
-from ..core.errors import StreamMetricsError
+from ..core.errors import Setting, StreamMetricsError
 from ..core.layout import Ints
 from ..core.report import Report
 from . import tables
@@ -62,11 +62,15 @@ class Sliced(Wrapper):
     ) -> None:
         super().__init__(template, slice_bins)
         if not isinstance(max_slices, int | np.integer) or max_slices < 0:
-            raise StreamMetricsError(f"max_slices is {max_slices!r}; it must be a whole number.")
+            raise StreamMetricsError(
+                Setting("max_slices") + f" is {max_slices!r}; it must be a whole number."
+            )
         self._max_slices = int(max_slices)
         self._by = (by,) if isinstance(by, str) else tuple(by) if by else None
         if not all(isinstance(name, str) for name in self._by or ()):
-            raise StreamMetricsError(f"by is {by!r}; it must be a column's name, or several.")
+            raise StreamMetricsError(
+                Setting("by") + f" is {by!r}; it must be a column's name, or several."
+            )
         pinned = [pinned] if isinstance(pinned, str) else pinned
         self._pinned = frozenset(one_key(key, self._by) for key in pinned)
         self._plain_keys = frozenset() if self._by and len(self._by) > 1 else PLAIN_KEYS

@@ -11,7 +11,7 @@ from collections import UserList
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from ..core.errors import StreamMetricsError
+from ..core.errors import Setting, StreamMetricsError
 from ..core.figures import NotApplicableError
 from ..core.report import Report, Table
 from .slice_keys import Overflow, key_name
@@ -172,7 +172,7 @@ def sliced_report(sliced: Sliced) -> Report:
 def _slice_notes(sliced: Sliced, rows: list[Row]) -> Iterator[str]:
     if rows and rows[-1]["overflow"]:
         yield (
-            f"There are more keys than max_slices ({sliced._max_slices:,}), so "
+            "There are more keys than " + Setting("max_slices") + f" ({sliced._max_slices:,}), so "
             f"{rows[-1]['count']:,} events share the slice {Overflow.KEY}. The total is right."
         )
     if sliced._incomplete:

@@ -14,7 +14,7 @@ from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.codec import saved_count
 from ..core.columns import check_lengths
-from ..core.errors import StreamMetricsError
+from ..core.errors import Setting, StreamMetricsError
 from ..core.layout import Ints
 from .grouping import add_runs, runs
 from .stored import event_times
@@ -56,14 +56,14 @@ class TimedEvents(Wrapper):
         window_bins: int | None = None,
     ) -> None:
         super().__init__(template, window_bins)
-        self._size = duration(size, "size")
-        self._step = self._size if step is None else duration(step, "step")
-        self._lateness = None if lateness is None else duration(lateness, "lateness")
-        self._retention = None if retention is None else duration(retention, "retention")
+        self._size = duration(size, Setting("size"))
+        self._step = self._size if step is None else duration(step, Setting("step"))
+        self._lateness = None if lateness is None else duration(lateness, Setting("lateness"))
+        self._retention = None if retention is None else duration(retention, Setting("retention"))
         self._pane = math.gcd(self._size, self._step)
         self._check_lengths()
         leap = default_leap(self._size, self._lateness or 0)
-        leap = leap if max_leap is None else duration(max_leap, "max_leap")
+        leap = leap if max_leap is None else duration(max_leap, Setting("max_leap"))
         self._clock = Watermark(self._pane, self._lateness or 0, leap)
         self._panes: dict[int, Any] = {}  # by their start over their length
         self._late = self._lost_ahead = 0
@@ -83,7 +83,10 @@ class TimedEvents(Wrapper):
         size, step = format_duration(self._size), format_duration(self._step)
         if not 0 < self._step <= self._size:
             raise StreamMetricsError(
-                f"size is {size} and step is {step}; both must be above 0, and step at most size."
+                Setting("size")
+                + f" is {size} and "
+                + Setting("step")
+                + f" is {step}; both must be above 0, and step at most size."
             )
         if self._size // self._pane > MAX_PANES_IN_WINDOW:
             raise StreamMetricsError(
@@ -92,7 +95,8 @@ class TimedEvents(Wrapper):
             )
         if self._retention is not None and self._retention < self._size:
             raise StreamMetricsError(
-                f"retention is {format_duration(self._retention)}, less than one window of {size}. "
+                Setting("retention") + f" is {format_duration(self._retention)}, less than one "
+                f"window of {size}. "
                 'It is a length of time, such as "7d".'
             )
 

@@ -12,7 +12,7 @@ from urllib.parse import urlencode, urlsplit
 import msgspec
 
 import streammetrics as sm
-from streammetrics.core.errors import StreamMetricsError
+from streammetrics.core.errors import Setting, StreamMetricsError
 from streammetrics.io.job.mergeable import skipping
 from streammetrics.io.job.states import layers_of
 from streammetrics.io.sending.resolution import LIFETIME_BINS, MAX_SLICES, SLICE_BINS, WINDOW_BINS
@@ -68,7 +68,7 @@ class Link:
         if len(saved) > MAX_BYTES:
             raise RefusedError(
                 f"A state of {len(saved):,} bytes is too large for the monitor. "
-                "Lower max_slices or max_bins."
+                "Lower " + Setting("max_slices") + " or " + Setting("max_bins") + "."
             )
         query = {**self._model, "sender": sender, "sequence": sequence}
         query |= {"last": "true"} if last else {}
