@@ -13,7 +13,7 @@ import numpy as np
 from ..core import codec
 from ..core.checks import first
 from ..core.columns import as_numbers, check_lengths, scalar
-from ..core.errors import InputError, StreamMetricsError
+from ..core.errors import InputError, Setting, StreamMetricsError
 from ..core.report import Report
 from . import join_rules as rules
 from .join_ids import fingerprints, is_plain_id
@@ -64,16 +64,19 @@ class LabelJoin(JoinSteps):
     ) -> None:
         if on_timeout not in ("negative", "unknown"):
             raise StreamMetricsError(
-                f"on_timeout is {on_timeout!r}; it must be 'negative' (no label means no click) "
-                "or 'unknown' (a prediction with no label is left out)."
+                Setting("on_timeout") + f" is {on_timeout!r}; it must be 'negative' (no label "
+                "means no click) or 'unknown' (a prediction with no label is left out)."
             )
         if not isinstance(max_pending, int | np.integer) or not 1 <= max_pending <= MAX_PENDING:
             raise StreamMetricsError(
-                f"max_pending is {max_pending!r}, not a whole number from 1 to {MAX_PENDING:,}."
+                Setting("max_pending")
+                + f" is {max_pending!r}, not a whole number from 1 to {MAX_PENDING:,}."
             )
         self._timeout = duration(timeout, "timeout")
         if not self._timeout:
-            raise StreamMetricsError("timeout is 0; it must be the longest that a label may take.")
+            raise StreamMetricsError(
+                Setting("timeout") + " is 0; it must be the longest that a label may take."
+            )
         self._lateness = None if lateness is None else duration(lateness, "lateness")
         self._grace = self._timeout if grace is None else duration(grace, "grace")
         self._leap = min(self._timeout, rules.MAX_LEAP)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ..core.errors import StreamMetricsError
+from ..core.errors import Setting, StreamMetricsError
 from ..core.report import Report, Table
 
 if TYPE_CHECKING:
@@ -113,6 +113,6 @@ def _notes(join: LabelJoin, counts: dict[str, int]) -> Iterator[str]:
         )
     if counts["forgotten_early"]:
         yield (
-            f"To stay within max_pending, {counts['forgotten_early']:,} scored ids were forgotten "
-            "early. Late labels for them count as unmatched."
+            "To stay within " + Setting("max_pending") + f", {counts['forgotten_early']:,} scored "
+            "ids were forgotten early. Late labels for them count as unmatched."
         )

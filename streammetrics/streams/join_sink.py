@@ -10,7 +10,7 @@ import numpy as np
 from ..accumulators.binary import BinaryMetrics
 from ..core.checks import first
 from ..core.columns import factorize
-from ..core.errors import InputError, StreamMetricsError
+from ..core.errors import InputError, Setting, StreamMetricsError
 from ..core.layout import Ints
 from .slice_keys import PLAIN_KEYS, is_one_value
 from .stored import (
@@ -121,7 +121,8 @@ class Outlet:
                 self.check_labels(list(places))
             except InputError as error:
                 refused = error.at(first(recoded[codes] == error.position))
-                refused.remedy += " If timeouts are negatives, they have the join's negative_label."
+                hint = " If timeouts are negatives, they have the join's "
+                refused.remedy += hint + Setting("negative_label") + "."
                 raise refused from None
         return recoded[codes], list(places)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..core.errors import StreamMetricsError
+from ..core.errors import Setting, StreamMetricsError
 from ..core.layout import Ints
 from . import join_rules as rules
 from .join_sink import Outlet, label_column
@@ -39,9 +39,10 @@ class JoinSteps:
             return
         what = "pending predictions" if count == "pending" else "labels with no prediction"
         raise JoinFullError(
-            f"The join holds {held:,} {what}, and {to_come:,} more would pass max_pending "
-            f"({self.max_pending:,}), so none were taken. Let the other feed catch up, call "
-            "advance, shorten the timeout, or raise max_pending."
+            f"The join holds {held:,} {what}, and {to_come:,} more would pass "
+            + Setting("max_pending")
+            + f" ({self.max_pending:,}), so none were taken. Let the other feed catch up, call "
+            "advance, shorten the timeout, or raise " + Setting("max_pending") + "."
         )
 
     def _check_layout(self, columns: Columns) -> None:
