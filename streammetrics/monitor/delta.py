@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..accumulators.confusion import ConfusionMatrix
-from ..accumulators.scored import ScoredEvents
 from ..core.batch import Batch
 from ..core.errors import MergeError
 from ..io.sending.resolution import LIFETIME_BINS
 from ..streams.sliced import Sliced
 from ..streams.times import format_duration
 from ..streams.windowed import Windowed
-from ..streams.wrapper import Wrapper
 from .config import Model
 
 MAX_WINDOWS = 2048
@@ -39,25 +36,11 @@ class Delta(Windowed):
         self._slice_bins, self._spill = model.slice_bins, spill
         if isinstance(self._total, Sliced):
             self._total._fit(bins=LIFETIME_BINS * model.slice_bins)
-        plain = self._plain
-        for label in labels:
-            if isinstance(plain, ScoredEvents):
-                plain._set_labels(plain._labels.admitting(label))
-            else:
-                plain._classes.admit(label)
-
-    @property
-    def _plain(self) -> Any:
-        return self._total._total if isinstance(self._total, Wrapper) else self._total
+        self.admit_labels(labels)
 
     @property
     def labels(self) -> list[Any]:
-        plain = self._plain
-        if isinstance(plain, ScoredEvents):
-            met = [plain._labels.negative]
-        else:
-            met = plain._classes.names if type(plain) is ConfusionMatrix else []
-        return [label for label in met if isinstance(label, str | int | float)]
+        return [label for label in self.label_space if isinstance(label, str | int | float)]
 
     @property
     def lifetime(self) -> Any:

@@ -27,6 +27,7 @@ from .errors import DiskFull, StoreError, Unavailable, UnknownNameError
 from .inbox import Inbox, Posted, Pump, Work, results_of
 from .pipeline import Pipeline
 from .queries import Queries
+from .repair import repair_labels
 from .repeats import Post, Receipt
 from .states import read_sent
 from .store import Store, is_disk_full, one
@@ -99,6 +100,7 @@ class Monitor(Queries):
     def _open_models(self) -> None:
         with self._store.writing() as db:
             for model in self.config.models:
+                repair_labels(db, model)
                 pipeline = Pipeline(db, model, has_outbox=self.config.webhook is not None)
                 self._pipelines[model.name] = pipeline
                 self._histories[model.name] = pipeline.history

@@ -107,7 +107,7 @@ def register(db: store.Database, model: Model) -> int:
 def _identity(model: Model) -> dict[str, Any]:
     state, join = innermost(model.template()), model.join
     settings = {name: value for name, value in state.settings.items() if name != "max_bins"}
-    if hasattr(state, "with_threshold"):
+    if state.is_retunable:
         settings.pop("threshold", None)
     return jsonable(
         {

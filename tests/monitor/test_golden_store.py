@@ -165,7 +165,6 @@ def test_the_labels_that_it_had_met_are_remembered(server, recorded):
     assert len(letters) == 3 + 1
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="a stray label disables a model")
 def test_a_store_that_a_stray_label_disabled_works_again(tmp_path):
     """The release counted a third label. It then refused queries and, later, posts as well."""
     recorded = unpack("1-monitor-stray-label", tmp_path)
