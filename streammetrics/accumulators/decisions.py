@@ -224,7 +224,7 @@ class Decisions(Accumulator, ClassMetrics):
         try:
             self._classes.check(label=other.labels)
         except InputError as error:
-            raise MergeError(error.worded("A class of the other state", "labels")) from None
+            raise MergeError(error.message_at("A class of the other state")) from None
 
     def _admit_all(self, labels: list[Any]) -> Ints:
         return np.array([self._classes.admit(label) for label in labels], np.int64)

@@ -25,7 +25,7 @@ from ..core.checks import (
 from ..core.classes import Classes
 from ..core.codec import saved_count
 from ..core.columns import FLOAT_TYPES, KERNEL_TYPES, as_array, check_lengths, scalar
-from ..core.errors import UNUSUAL, InputError, StreamMetricsError, uncounted_error
+from ..core.errors import UNUSUAL, InputError, Setting, StreamMetricsError, uncounted_error
 from ..core.layout import Ints, State
 from ..core.score_rows import as_rows, column_labels, is_frame
 from ..core.state import CHUNK, check_max_bins, contiguous
@@ -61,7 +61,9 @@ class LabelScores(Accumulator):
         bins = bins_each(self._max_bins, len(self._classes.names))
         like = BinaryMetrics(threshold, None, score_type, bins, missing=missing)
         if like.threshold is None:
-            raise StreamMetricsError("Ranks have no default threshold. Give one.")
+            raise StreamMetricsError(
+                "Ranks have no default " + Setting("threshold") + ". Give one."
+            )
         self._threshold, self._score_type, self._missing = like.threshold, score_type, missing
         self._parts = [like.empty() for _ in self._classes.names]
         self._outcomes = Tally()  # events by their numbers of false, missed and found labels

@@ -12,7 +12,7 @@ import numpy as np
 from ..formulas.jit import kernel
 from .checks import check_choice
 from .columns import FEW_VALUES, as_hashable, as_integers, factorize, is_missing, size_of
-from .errors import UNUSUAL, InputError, StreamMetricsError
+from .errors import UNUSUAL, InputError, Setting, StreamMetricsError
 from .layout import Ints
 from .state import contiguous
 from .tally import PART_BITS
@@ -67,11 +67,15 @@ class Classes:
         if declared is None:
             return
         if isinstance(declared, str | bytes | Set) or not isinstance(declared, Iterable):
-            raise StreamMetricsError(f"labels is {declared!r}; it must be a list, in order.")
+            raise StreamMetricsError(
+                Setting("labels") + f" is {declared!r}; it must be a list, in order."
+            )
         labels = [as_label(label, "labels") for label in islice(declared, most + 1)]
         if not 1 <= len(labels) <= most:
             size = size_of(declared) or len(labels)
-            raise StreamMetricsError(f"labels has {size:,} entries, not 1 to {most:,}.")
+            raise StreamMetricsError(
+                Setting("labels") + f" has {size:,} entries, not 1 to {most:,}."
+            )
         for position, label in enumerate(labels):
             if label is None or label in self.code_of or str(label) in self._spelt:
                 problem = "a missing value" if label is None else "there twice"
