@@ -13,7 +13,7 @@ from ..accumulators.class_figures import DECISIONS
 from ..accumulators.difference import whole
 from ..accumulators.ranking import RankingMetrics
 from ..core import codec
-from ..core.errors import StreamMetricsError
+from ..core.errors import Setting, StreamMetricsError
 from ..core.figures import THRESHOLD
 from ..formulas.intervals import MIN_CLASS_COUNT
 from ..streams.sliced import Sliced
@@ -67,7 +67,9 @@ class Alerts:
         numbers = {"positives": positives, "false_alerts": false_alerts, "max_slices": max_slices}
         for name, number in numbers.items():
             if not isinstance(number, int | float) or not 0 < number < 1e12:
-                raise StreamMetricsError(f"{name} is {number!r}; it must be a number above 0.")
+                raise StreamMetricsError(
+                    Setting(name) + f" is {number!r}; it must be a number above 0."
+                )
         self._positives, self._false_alerts, self._max_slices = positives, false_alerts, max_slices
         self._lock = threading.RLock()
         self._watches: dict[Any, Watch] = {Overall: Watch(Overall)}

@@ -66,4 +66,4 @@ def check_applicable(rules: Iterable[Rule], state: Any) -> None:
             try:
                 state.empty().figures([rule.figure])
             except StreamMetricsError as error:
-                raise RuleError(f"In the rule {rule.title!r}: {error}") from None
+                raise RuleError(f"In the rule {rule.title!r}: " + error.message) from None

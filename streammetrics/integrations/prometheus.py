@@ -6,7 +6,7 @@ import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
-from ..core.errors import StreamMetricsError, import_extra
+from ..core.errors import Setting, StreamMetricsError, import_extra
 from ..streams.join import LabelJoin
 from ..streams.recent import Recent
 from ..streams.slice_keys import key_name
@@ -138,7 +138,9 @@ class MetricsCollector:
     ) -> None:
         duration(last, "last")
         if not isinstance(max_slices, int) or max_slices < 0:
-            raise StreamMetricsError(f"max_slices is {max_slices!r}; it must be a whole number.")
+            raise StreamMetricsError(
+                Setting("max_slices") + f" is {max_slices!r}; it must be a whole number."
+            )
         self._states = states if isinstance(states, Mapping) else {"default": states}
         for model, state in self._states.items():
             if not hasattr(state.sink if isinstance(state, LabelJoin) else state, "figures"):

@@ -9,7 +9,7 @@ from streammetrics.accumulators.histogram import ScoreHistogram
 from streammetrics.accumulators.logged import LoggedDecisions
 from streammetrics.accumulators.ranking import RankingMetrics
 from streammetrics.accumulators.unlabelled import estimate, score_drift
-from streammetrics.core.errors import StreamMetricsError
+from streammetrics.core.errors import Setting, StreamMetricsError
 from streammetrics.core.report import Report, Table
 
 _DRIFT = {"psi": "PSI", "ks": "Kolmogorov-Smirnov", "jensen_shannon": "Jensen-Shannon"}
@@ -26,9 +26,11 @@ def check_reference(state: Any, reference: Any) -> None:
     now, before = whole(state), whole(reference)
     if type(now) is not type(before) and not (_scores(now) and _scores(before)):
         kinds = f"a {type(before).__name__}, but this run makes a {type(now).__name__}"
-        raise StreamMetricsError(f"`reference` holds {kinds}.")
+        raise StreamMetricsError(Setting("`reference`") + f" holds {kinds}.")
     if _scores(now) and now.score_type != before.score_type:  # type: ignore[attr-defined]
-        raise StreamMetricsError("`reference` was saved with another `score_type`.")
+        raise StreamMetricsError(
+            Setting("`reference`") + " was saved with another " + Setting("`score_type`") + "."
+        )
 
 
 def add_reference(report: Report, reference: Any) -> None:
