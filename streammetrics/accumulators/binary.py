@@ -9,11 +9,13 @@ from typing import Any, Self
 import numpy as np
 
 from ..core import layout as at
+from ..core.accumulator import overrides
 from ..core.checks import check_beta, check_choice
 from ..core.columns import as_number
-from ..core.errors import StreamMetricsError
+from ..core.errors import Setting, StreamMetricsError
 from ..core.figures import PROBABILITIES, THRESHOLD, NotApplicableError, figure
 from ..core.inputs import BINARY_LABEL, SCORE
+from ..core.layout import State
 from ..core.report import Report
 from ..core.state import new_state
 from ..formulas import calibration, confusion, ranking
@@ -28,6 +30,11 @@ from .scored_batches import ScoredBatches
 DEFAULT_THRESHOLDS = {"probability": 0.5, "logit": 0.0}
 MAX_CALIBRATION_BINS = 1_000_000
 _LOSS, _SQUARED_ERROR, _PREDICTED = range(4, 7)  # among the sums, after the confusion counts
+_STATE_METHODS = (
+    *("check", "check_counts", "as_row", "add", "update", "update_many", "update_counts"),
+    *("merge", "check_merge", "add_state", "_merge", "copy", "scale", "limit_bins"),
+    *("with_threshold", "dump", "_dump", "restore", "_restore", "__getstate__", "__setstate__"),
+)
 
 
 class BinaryMetrics(ScoredBatches, RankingMetrics):
@@ -58,7 +65,12 @@ class BinaryMetrics(ScoredBatches, RankingMetrics):
     )
     losses = ("log_loss", "error_rate")
     default_rules = ("roc_auc worsens 0.02", "calibration_ratio worsens 10%", "scores drift 0.1")
-    is_retunable = True
+    is_retunable = is_kernel_state = True
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls._SUB_STATES or overrides(cls, BinaryMetrics, *_STATE_METHODS):
+            cls.is_kernel_state = False
 
     def __init__(
         self,
@@ -77,7 +89,8 @@ class BinaryMetrics(ScoredBatches, RankingMetrics):
         rate = as_number(negative_sampling_rate, "negative_sampling_rate")
         if not 0.0 < rate <= 1.0 or (score_type == "rank" and rate != 1.0):
             raise StreamMetricsError(
-                f"negative_sampling_rate is {rate!r}; it must be above 0 and at most 1, "
+                Setting("negative_sampling_rate")
+                + f" is {rate!r}; it must be above 0 and at most 1, "
                 "and it corrects only probabilities and logits."
             )
         super().__init__(new_state(max_bins, score_type, threshold, rate), pos_label, missing)
@@ -130,61 +143,70 @@ class BinaryMetrics(ScoredBatches, RankingMetrics):
                 twin._state[start + at.SUM_COUNT :][:4] = 0.0
         return twin
 
-    def _counts(self) -> tuple[float, ...]:
+    def with_state(self, state: State, *, is_retuned: bool = False) -> Self:
+        twin = super().with_state(state)
+        if is_retuned and self._threshold is not None:
+            twin._threshold_used = ranking.confusion_at(twin.bins(), self._threshold)[0]
+        return twin
+
+    def confusion_counts(self) -> tuple[float, ...]:
+        """The weights tn, fp, fn and tp."""
         if self._threshold is None:
             raise NotApplicableError("Ranks have no default threshold. Call with_threshold first.")
         tn, fp, fn, tp, _, _, _ = self._sums()  # quicker than a slice
         return tn, fp, fn, tp
 
+    _counts = confusion_counts
+
     def confusion_matrix(self) -> np.ndarray:
         """The counts [[tn, fp], [fn, tp]], or sums of weights once any were given."""
         with self._lock:
-            matrix = np.array(self._counts()).reshape(2, 2)
+            matrix = np.array(self.confusion_counts()).reshape(2, 2)
             return matrix if self.is_weighted else matrix.astype(np.int64)
 
     @figure("Accuracy", THRESHOLD)
     def accuracy(self) -> float:
         """The share of events that are classed rightly."""
-        return confusion.accuracy(*self._counts())
+        return confusion.accuracy(*self.confusion_counts())
 
     @figure("Error rate", THRESHOLD, "lower")
     def error_rate(self) -> float:
         """The share of events that are classed wrongly."""
-        return confusion.error_rate(*self._counts())
+        return confusion.error_rate(*self.confusion_counts())
 
     @figure("Precision", THRESHOLD)
     def precision(self) -> float:
         """The share of flagged events that are positive."""
-        return confusion.precision(*self._counts())
+        return confusion.precision(*self.confusion_counts())
 
     @figure("Recall", THRESHOLD)
     def recall(self) -> float:
         """The share of positives that are flagged."""
-        return confusion.recall(*self._counts())
+        return confusion.recall(*self.confusion_counts())
 
     @figure("Specificity", THRESHOLD)
     def specificity(self) -> float:
         """The share of negatives that are not flagged."""
-        return confusion.specificity(*self._counts())
+        return confusion.specificity(*self.confusion_counts())
 
     @figure("False-positive rate", THRESHOLD, "lower")
     def false_positive_rate(self) -> float:
         """The share of negatives that are flagged."""
-        return confusion.false_positive_rate(*self._counts())
+        return confusion.false_positive_rate(*self.confusion_counts())
 
     @figure("F1", THRESHOLD)
     def f1(self) -> float:
         """The harmonic mean of precision and recall."""
-        sums = self._counts() if self._threshold is None else self._sums()  # spares a call
+        sums = self.confusion_counts() if self._threshold is None else self._sums()  # spares a call
         return confusion.fbeta(sums[0], sums[1], sums[2], sums[3])
 
     def fbeta(self, beta: float) -> float:
         """The F score in which recall matters `beta` times as much as precision."""
-        tn, fp, fn, tp = self._counts()
+        tn, fp, fn, tp = self.confusion_counts()
         return confusion.fbeta(tn, fp, fn, tp, check_beta(beta))
 
     def _recalls(self) -> tuple[float, float]:
-        counts = self._counts()
+        counts = self.confusion_counts()
         return confusion.specificity(*counts), confusion.recall(*counts)
 
     @figure("Balanced accuracy", THRESHOLD)
@@ -195,17 +217,17 @@ class BinaryMetrics(ScoredBatches, RankingMetrics):
     @figure("MCC", THRESHOLD)
     def mcc(self) -> float:
         """Matthews' correlation coefficient."""
-        return confusion.mcc(*self._counts())
+        return confusion.mcc(*self.confusion_counts())
 
     @figure("Cohen's kappa", THRESHOLD)
     def kappa(self) -> float:
         """Cohen's kappa: the agreement with the labels beyond chance."""
-        return confusion.kappa(*self._counts())
+        return confusion.kappa(*self.confusion_counts())
 
     @figure("Jaccard", THRESHOLD)
     def jaccard(self) -> float:
         """The share of true positives among the events that are positive or flagged."""
-        return confusion.jaccard(*self._counts())
+        return confusion.jaccard(*self.confusion_counts())
 
     @figure("Geometric mean", THRESHOLD)
     def geometric_mean(self) -> float:
@@ -215,7 +237,9 @@ class BinaryMetrics(ScoredBatches, RankingMetrics):
     def _need_probabilities(self) -> None:
         if self._score_type == "rank":
             raise NotApplicableError(
-                "Ranks have no loss or calibration. These need score_type probability or logit."
+                "Ranks have no loss or calibration. These need "
+                + Setting("score_type")
+                + " probability or logit."
             )
 
     def _mean(self, place: int) -> float:
@@ -333,7 +357,9 @@ def _check_threshold(threshold: Any, score_type: str) -> float:
     """Infinity is allowed, since curves start there."""
     number = as_number(threshold, "threshold")
     if math.isnan(number):
-        raise StreamMetricsError("The threshold is NaN; it must be a number.")
+        raise StreamMetricsError(Setting("threshold") + " is NaN; it must be a number.")
     if score_type == "probability" and not (0.0 <= number <= 1.0 or number == math.inf):
-        raise StreamMetricsError(f"The threshold is {number!r}, but probabilities lie in 0 to 1.")
+        raise StreamMetricsError(
+            Setting("threshold") + f" is {number!r}, but probabilities lie in 0 to 1."
+        )
     return number

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..core.errors import Setting
 from ..core.report import Matrix, Report
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def binary_report(state: BinaryMetrics) -> Report:
         "best_f1": math.nan if math.isnan(best) else state.with_threshold(best).f1(),
     }
     if state.threshold is not None:
-        labels = state._labels
+        labels = state.binary_labels
         names = ["negative", "positive"]
         if labels.pos_label is not None:
             names = [labels.negative if labels.negative is not None else "other", labels.pos_label]  # type: ignore[list-item]
@@ -95,5 +96,5 @@ def ranking_notes(state: RankingMetrics) -> Iterator[str]:
     if high - low > WIDE_BOUNDS:
         yield (
             f"Many scores share a bin: the exact AUC is only known to lie in {low:.4f} to "
-            f"{high:.4f}. More bins (max_bins) narrow this."
+            f"{high:.4f}. More bins (" + Setting("max_bins") + ") narrow this."
         )

@@ -13,7 +13,7 @@ import numpy as np
 from ..core import layout as at
 from ..core import running_auc
 from ..core.accumulate import accumulate, accumulate_one, take_back
-from ..core.accumulator import Accumulator
+from ..core.accumulator import Accumulator, shortcut
 from ..core.checks import (
     MAX_WEIGHT,
     as_weight,
@@ -127,6 +127,7 @@ class ScoredEvents(Accumulator):
         waiting = len(self._negatives) + len(self._positives) + len(self._weighted)
         return self._state.nbytes + 32 * waiting + getattr(self._memo, "nbytes", 0)
 
+    @shortcut
     def update(self, y_true: Any, y_score: Any, sample_weight: Any = 1.0) -> None:
         """Count one event."""
         try:
@@ -276,6 +277,21 @@ class ScoredEvents(Accumulator):
         self._flush()
         self._state = fit_to_budget(self._state)
         return self._state
+
+    @property
+    def binary_labels(self) -> BinaryLabels:
+        """The positive label, and the negative one once it has been seen."""
+        return self._labels
+
+    def kernel_state(self) -> State:
+        """The state's own array, with every event in it. It is valid until the next call."""
+        with self._lock:
+            return self._fit()
+
+    def set_kernel_state(self, state: State) -> None:
+        """Take the array that a kernel returned in place of `kernel_state`."""
+        with self._lock:
+            self._state, self._recent_sums, self._memo = state, None, None
 
     def bins(self) -> Bins:
         """A snapshot of the histogram's occupied bins, by rising score."""

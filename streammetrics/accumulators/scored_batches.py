@@ -8,6 +8,7 @@ import numpy as np
 
 from ..core import layout as at
 from ..core.accumulate import SHORT, accumulate_if_valid
+from ..core.accumulator import shortcut
 from ..core.batch import Batch
 from ..core.checks import (
     as_weights,
@@ -39,7 +40,7 @@ _BOTH_LABELS = np.array((0, 1), np.uint8)
 class ScoredBatches(ScoredEvents):
     """The ways in for columns: in two halves, or in one pass where they turn out sound."""
 
-    as_row = ScoredEvents.as_row
+    as_row, update = ScoredEvents.as_row, ScoredEvents.update
 
     def check(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> Batch:
         scores = as_numbers(y_score, "y_score")
@@ -72,7 +73,7 @@ class ScoredBatches(ScoredEvents):
         ((labels, scores), weights, _, trials, seen), skipped = batch.kept()
         with self._lock:
             self._recent_sums = self._memo = None
-            if seen is not self._labels:
+            if seen is not self._labels and seen is not None:
                 self._set_labels(self._labels.joined(seen))
             meaning = at.UNWEIGHTED if weights is None else at.SAMPLED
             if trials is not None:
@@ -84,6 +85,7 @@ class ScoredBatches(ScoredEvents):
             if skipped:
                 self._state.view(np.int64)[at.SKIPPED] += skipped
 
+    @shortcut
     def update_many(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
         """Count a batch, whole or not at all: lists, NumPy, pandas, Polars, Arrow or tensors."""
         self._lock.acquire()  # `with` would be a twentieth of a short batch's time

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import StreamMetricsError
+from ..core.errors import Setting, StreamMetricsError
 from ..core.report import jsonable
 from ..formulas import confusion, drift, ranking
 from ..formulas.bins import Bins, quantiles
@@ -90,7 +90,9 @@ def scored(*states: Any) -> list[Any]:
                 "Use a ScoreHistogram or a BinaryMetrics."
             )
     if len(kinds := dict.fromkeys(state.score_type for state in plain)) > 1:
-        raise StreamMetricsError(f"The states differ in score_type: {' and '.join(kinds)}.")
+        raise StreamMetricsError(
+            "The states differ in " + Setting("score_type") + f": {' and '.join(kinds)}."
+        )
     return plain
 
 

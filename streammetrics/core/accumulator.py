@@ -21,6 +21,21 @@ from .row_buffer import RowBuffer
 from .summary import Summary, declared_sub_states
 
 Reading = TypeVar("Reading")
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def shortcut(method: Method) -> Method:
+    """Mark an `update` or `update_many` that may count events without `check` and `add`.
+
+    A subclass that overrides either of those two does not inherit it.
+    """
+    method.is_shortcut = True  # type: ignore[attr-defined]
+    return method
+
+
+def overrides(kind: type, base: type, *names: str) -> bool:
+    """Whether a subclass has replaced any of these members of its base."""
+    return any(getattr(kind, name) is not getattr(base, name) for name in names)
 
 
 class Accumulator(Summary):
@@ -40,6 +55,7 @@ class Accumulator(Summary):
     losses: tuple[str, ...] = ()  # means over events: the first that applies ranks the slices
     default_rules: tuple[str, ...] = ()  # alert rules, as phrases
     is_retunable = False  # whether it has `with_threshold`
+    is_kernel_state = False  # whether `kernel_state` is all of it, so that kernels may stand in
 
     FIGURES: ClassVar[dict[str, Figure]] = {}
     _SUB_STATES: ClassVar[dict[str, str]] = {}
@@ -49,6 +65,15 @@ class Accumulator(Summary):
         if "check" in vars(cls) and "as_row" not in vars(cls):
             # An inherited guard knows nothing of the new checks, so it can vouch for no event.
             cls.as_row = _no_row  # type: ignore[method-assign]
+        for name, plain in (
+            ("update", cls._update_alone),
+            ("update_many", Accumulator.update_many),
+        ):
+            owner = next(base for base in cls.__mro__ if name in vars(base))
+            if getattr(vars(owner)[name], "is_shortcut", False) and overrides(
+                cls, owner, "check", "add"
+            ):
+                setattr(cls, name, plain)
 
     def __init__(self, **settings: Any) -> None:
         self._settings = settings
@@ -416,5 +441,7 @@ def _no_row(self: Accumulator, *event: Any, **options: Any) -> None:
 
 def check_confidence(confidence: Any) -> float:
     if not isinstance(confidence, float) or not 0.0 < confidence < 1.0:
-        raise StreamMetricsError(f"confidence is {confidence!r}; it must lie between 0 and 1.")
+        raise StreamMetricsError(
+            Setting("confidence") + f" is {confidence!r}; it must lie between 0 and 1."
+        )
     return confidence

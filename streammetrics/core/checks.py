@@ -11,7 +11,7 @@ import numpy as np
 
 from ..formulas.jit import jitable, kernel
 from .columns import as_number, as_numbers
-from .errors import InputError, StreamMetricsError
+from .errors import InputError, Setting, StreamMetricsError
 
 MAX_WEIGHT = 1e100  # products of weights must not overflow
 # Bounds on a saved state. Scaling may take an event's weight well past MAX_WEIGHT.
@@ -25,21 +25,25 @@ def score_range(score_type: str) -> tuple[float, float]:
 
 def check_missing_policy(missing: str) -> str:
     if missing not in ("error", "skip"):
-        raise StreamMetricsError(f"missing is {missing!r}; it must be 'error' or 'skip'.")
+        raise StreamMetricsError(
+            Setting("missing") + f" is {missing!r}; it must be 'error' or 'skip'."
+        )
     return missing
 
 
 def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
     if not isinstance(value, Hashable) or value not in choices:
         told = ", ".join(map(repr, choices))
-        raise StreamMetricsError(f"{name} is {value!r}. Choose from: {told}.")
+        raise StreamMetricsError(Setting(name) + f" is {value!r}. Choose from: {told}.")
 
 
 def as_within(name: str, value: Any, highest: float) -> float:
     """An argument that must be a number from 0 to `highest`."""
     number = as_number(value, name)
     if not 0.0 <= number <= highest:
-        raise StreamMetricsError(f"{name} is {value!r}; it must be from 0 to {highest:g}.")
+        raise StreamMetricsError(
+            Setting(name) + f" is {value!r}; it must be from 0 to {highest:g}."
+        )
     return number
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from . import layout as at
 from .accumulate import SHORT, accumulate, accumulate_cached
-from .errors import StreamMetricsError
+from .errors import Setting, StreamMetricsError
 from .histogram import fit_to_budget, merged
 from .layout import State
 from .shift_estimate import with_estimated_shift
@@ -29,7 +29,8 @@ _NO_ROWS = at.HEADER + 1  # the words of a state whose index has two empty slots
 def check_max_bins(max_bins: Any) -> int:
     if not isinstance(max_bins, int | np.integer) or not 2 <= max_bins <= BIN_LIMIT:
         raise StreamMetricsError(
-            f"max_bins is {max_bins!r}; it must be a whole number from 2 to {BIN_LIMIT:,}."
+            Setting("max_bins")
+            + f" is {max_bins!r}; it must be a whole number from 2 to {BIN_LIMIT:,}."
         )
     return int(max_bins)
 
@@ -39,7 +40,8 @@ def new_state(
 ) -> State:
     if score_type not in at.SCORE_TYPES:
         raise StreamMetricsError(
-            f"score_type is {score_type!r}; it must be 'probability', 'logit' or 'rank'."
+            Setting("score_type")
+            + f" is {score_type!r}; it must be 'probability', 'logit' or 'rank'."
         )
     state = np.zeros(_NO_ROWS)
     ints = state.view(np.int64)

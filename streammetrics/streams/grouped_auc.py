@@ -14,7 +14,7 @@ from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.checks import MAX_WEIGHT, all_within, missing_error, skipped_events
 from ..core.columns import check_lengths, factorize, is_missing, scalar
-from ..core.errors import InputError, MergeError, StreamMetricsError
+from ..core.errors import InputError, MergeError, Setting, StreamMetricsError
 from ..core.figures import RANKING, figure
 from ..core.inputs import BINARY_LABEL, SCORE, Input
 from ..core.report import Report
@@ -50,7 +50,8 @@ class GroupedAUC(Accumulator):
         super().__init__()
         if not isinstance(max_events, int | np.integer) or not 0 < max_events <= MAX_EVENTS:
             raise StreamMetricsError(
-                f"max_events is {max_events!r}, not a whole number from 1 to {MAX_EVENTS:,}."
+                Setting("max_events")
+                + f" is {max_events!r}, not a whole number from 1 to {MAX_EVENTS:,}."
             )
         self._max_events = int(max_events)
         self._pooled = BinaryMetrics(None, pos_label, "rank", missing=missing)
@@ -91,7 +92,9 @@ class GroupedAUC(Accumulator):
         if self.count + to_come > self._max_events:
             raise error(
                 f"GroupedAUC keeps every event. It holds {self.count:,}, and {to_come:,} more "
-                f"would pass max_events ({self._max_events:,}), so none were taken. Raise that, "
+                "would pass "
+                + Setting("max_events")
+                + f" ({self._max_events:,}), so none were taken. Raise that, "
                 "take a sample of the groups, or wrap it in Rolling."
             )
 
