@@ -121,14 +121,12 @@ class Intake:
             if (header := self._parser.parse(sample).field_names(_SAMPLE)) != tried:
                 try:
                     fields = {name: _field(role, header) for name, role in self._roles.items()}
-                except names.ColumnError as error:
-                    problem, tried = problem or str(error), header
+                except names.UnmatchedColumnError as error:
+                    problem, tried = problem or error.message_for("field", "a name"), header
                 else:
                     self._parser, self.fields = EventParser([*fields.values()]), fields
                     return None
-        problem = problem.replace("column", "field").replace(" or a position", "")
-        problem = problem.replace("Give label-", "Give label_")
-        return problem or "There are no events."
+        return str(problem) or "There are no events."
 
     def _clean(self, batch: pa.RecordBatch) -> Cleaned:
         columns = {role: batch.column(name) for role, name in self.fields.items()}
@@ -253,7 +251,7 @@ class Intake:
             text, error = batch[field][row].as_py(), error.at(None)  # its value is another row's
             is_parsed = text is not None and not isinstance(error.value, str)
             error.value = values.parse_label(text) if is_parsed else text
-        return error.worded(repr(field or error.field), error.setting)
+        return str(error.message_at(repr(field or error.field)))
 
 
 def _cut(names: pa.Array) -> pa.Array:

@@ -144,7 +144,7 @@ def test_columns_by_position(read, data):
 
 def test_numbered_column_names_are_not_taken_for_an_event(read):
     job = Job(label="1", score="2")
-    with pytest.raises(FileError, match="--header or --no-header"):
+    with pytest.raises(FileError, match="`header` or no_header"):
         read(table("0,1"), job)
     assert read(table("0,1"), job, header=False).count == len(EVENTS) + 1
     assert_holds_the_events(read(table("0,1"), Job(label="0", score="1"), header=True))
@@ -154,7 +154,7 @@ def test_a_first_row_of_words_is_not_lost(read):
     job = Job(label="1", prediction="2")
     assert read(b"cat,dog\ndog,dog\ndog,cat\n", job).count == 3
     rare = b"owl,dog\ndog,dog\n"
-    with pytest.raises(FileError, match="--header or --no-header"):
+    with pytest.raises(FileError, match="`header` or no_header"):
         read(rare, job)
     assert [read(rare, job, header=header).count for header in (True, False)] == [1, 2]
 
@@ -173,7 +173,7 @@ def test_a_stray_quote_swallows_no_rows(read, separator, last):
     notes = ['"It starts', "plain", last] * 10
     rows = [("label", "score", "note"), *((*e, n) for e, n in zip(EVENTS, notes, strict=True))]
     data = "".join(separator.join(map(str, row)) + "\n" for row in rows).encode()
-    with pytest.raises(FileError, match=r"lines 2 to 4.*--no-quotes"):
+    with pytest.raises(FileError, match=r"lines 2 to 4.*no_quotes"):
         read(data)
     assert_holds_the_events(read(data, quotes=False))
     assert read(data, quotes=True).count == 10
@@ -203,14 +203,14 @@ def test_parquet_columns_of_one_name(read):
 @pytest.mark.parametrize("encoding", ["gb18030", "utf-16"])
 def test_other_encodings(read, encoding):
     data, job = table("标签,分数").decode().encode(encoding), Job(label="标签", score="分数")
-    with pytest.raises(FileError, match="--encoding"):
+    with pytest.raises(FileError, match="`encoding`"):
         read(data, job)
     assert_holds_the_events(read(data, job, encoding=encoding))
 
 
 def test_sheets(read):
     data = workbook(train=SHEET[:3], test=SHEET)
-    with pytest.raises(FileError, match=r"'train', 'test'.*--sheet"):
+    with pytest.raises(FileError, match=r"'train', 'test'.*`sheet`"):
         read(data)
     assert_holds_the_events(read(data, sheet="Test"))
 
@@ -289,3 +289,13 @@ def test_a_recursive_glob_gives_each_file_once(tmp_path):
 def test_a_number_too_long_to_be_a_position(read):
     with pytest.raises(FileError, match="No column is called"):
         read(table(), Job(score="9" * 5000))
+
+
+def test_an_error_keeps_its_settings_apart_from_the_names_of_files_and_columns(tmp_path):
+    (path := tmp_path / "pos_label").write_bytes(table("label,`score` 2"))
+    with pytest.raises(FileError) as refusal:
+        evaluate_files(Job(), [str(path)])
+    assert refusal.value.message.settings == ["score", "score", "prediction", "score", "score"]
+    worded = refusal.value.message.worded(str.upper)
+    assert worded.startswith(f"{path}: No column is an obvious choice for SCORE.")
+    assert "2 '`score` 2'" in worded

@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 from streammetrics.io.columns import values
 
 # "NA" and "None" are not among these: they are a country and a common category.
-_ABSENT = ("", "NULL", "null", "NaN", "nan", "\\N", "<NA>", "#N/A")
+ABSENT = ("", "NULL", "null", "NaN", "nan", "\\N", "<NA>", "#N/A")
+_ABSENT = ABSENT
 _RESPELT = (
     r"^\s|\s$|^$|\.0$|^(?i:true|false|null|nan|\\n|<na>|#n/a)$"
     r"|[\xa0\x{200b}\pM\x{1100}-\x{11ff}]"  # odd spaces, and letters in parts
@@ -36,7 +37,7 @@ def ids(column: pa.Array) -> pa.Array:
     if pa.types.is_float32(column.type):  # as float64, its 0.1 would gain digits
         column = column.cast(pa.string()).cast(pa.float64())
     spellings = [values.spelling(value) for value in column.to_pylist()]
-    return values.with_nulls(values.text_array(spellings), _ABSENT, verbatim=True)
+    return values.with_nulls(values.text_array(spellings), ABSENT, verbatim=True)
 
 
 def _may_need_respelling(text: pa.Array) -> bool:

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
-from streammetrics.core.errors import StreamMetricsError
+from streammetrics.core.errors import Message, Setting, StreamMetricsError
 
 _MAX_NAMES_LISTED = 40
 _POSITION = re.compile(r"\d{1,9}")
@@ -46,7 +46,42 @@ ID_NAMES: ObviousNames = (("id",), ("event_id", "prediction_id", "impression_id"
 
 
 class ColumnError(StreamMetricsError):
-    """A column that is absent, or that could be any of several."""
+    """Columns that do not fit a job."""
+
+
+class UnmatchedColumnError(ColumnError):
+    """A setting that fits none of `names`, or the several at the indices `matches`."""
+
+    def __init__(
+        self, setting: str, wanted: str | None, names: Sequence[str], matches: Sequence[int]
+    ) -> None:
+        super().__init__(setting, wanted, names, matches)
+        self.setting, self.wanted, self.names, self.matches = setting, wanted, names, matches
+
+    def message_for(self, noun: str, choice: str) -> Message:
+        """The message, for a caller with its own word for a column and for what chooses one."""
+        setting = marked(self.setting)
+        listed = _listed(self.names, self.matches or range(len(self.names)))
+        if self.matches:
+            problem = f"Several {noun}s could be " + setting + f": {listed}"
+        elif self.wanted is None:
+            problem = f"No {noun} is an obvious choice for " + setting
+        else:
+            problem = Message(f"No {noun} is called {self.wanted!r}")
+        choices = "" if self.matches else f". The {noun}s are: {listed}"
+        return problem + choices + ". Give " + setting + f" {choice}."
+
+    @property
+    def message(self) -> Message:
+        return self.message_for("column", "a name or a position")
+
+    def __str__(self) -> str:
+        return str(self.message)
+
+
+def marked(setting: str) -> Setting:
+    """A setting for a message, in backticks, since most that choose columns are common words."""
+    return Setting(f"`{setting.strip('-').replace('-', '_')}`")
 
 
 @lru_cache(1 << 10)  # each of many files has the same header
@@ -61,11 +96,11 @@ def normalize_name(name: str) -> str:
 
 
 def find_column(
-    names: Sequence[str], wanted: str | None, option: str, obvious: ObviousNames = ()
+    names: Sequence[str], wanted: str | None, setting: str, obvious: ObviousNames = ()
 ) -> int:
     """The index of the column that `wanted` names or numbers from 1, else of the obvious one.
 
-    >>> find_column(["id", "Y True"], None, "--label", LABEL_NAMES)
+    >>> find_column(["id", "Y True"], None, "label", LABEL_NAMES)
     1
     """
     if wanted is None:
@@ -74,14 +109,9 @@ def find_column(
         matches = [i for i, name in enumerate(names) if name == wanted] or _matches(names, [wanted])
         if not matches and _POSITION.fullmatch(wanted) and 1 <= int(wanted) <= len(names):
             matches = [int(wanted) - 1]
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
-        problem = f"Several columns could be {option}: {_listed(names, matches)}"
-    else:
-        lack = f"is an obvious choice for {option}" if wanted is None else f"is called {wanted!r}"
-        problem = f"No column {lack}. The columns are: {_listed(names, range(len(names)))}"
-    raise ColumnError(f"{problem}. Give {option} a name or a position.")
+    if len(matches) != 1:
+        raise UnmatchedColumnError(setting, wanted, list(names), matches)
+    return matches[0]
 
 
 def has_column(names: Sequence[str], wanted: str | None, obvious: ObviousNames = ()) -> bool:
@@ -90,13 +120,13 @@ def has_column(names: Sequence[str], wanted: str | None, obvious: ObviousNames =
 
 
 def expanded(
-    names: Sequence[str], wanted: Sequence[str], option: str, taken: Collection[str] = ()
+    names: Sequence[str], wanted: Sequence[str], setting: str, taken: Collection[str] = ()
 ) -> tuple[str, ...]:
     """`wanted`, with its comma lists split and each pattern replaced by the names that it fits.
 
     A pattern passes over `taken` names, and those that are obviously a label or a decision.
 
-    >>> expanded(["label", "predicted", "p0", "p1", "q"], ["p*,q"], "--score")
+    >>> expanded(["label", "predicted", "p0", "p1", "q"], ["p*,q"], "score")
     ('p0', 'p1', 'q')
     """
     passed = {normalize_name(name) for name in (*taken, *DECISION_NAMES[0], *LABEL_NAMES[0])}
@@ -104,7 +134,7 @@ def expanded(
     for entry in wanted:
         parts = [entry] if entry in names else [*filter(None, map(str.strip, entry.split(",")))]
         if not any(parts):  # as an unset shell variable gives
-            raise ColumnError(f"{option} is empty. Give it a name or a position.")
+            raise ColumnError(marked(setting) + " is empty. Give it a name or a position.")
         for part in parts:
             if "*" not in part or part in names:
                 found.append(part)
@@ -117,7 +147,8 @@ def expanded(
             ]
             if not fits:
                 listed = _listed(names, range(len(names)))
-                raise ColumnError(f"No column fits {option} {part!r}. The columns are: {listed}.")
+                problem = "No column fits " + marked(setting) + f" {part!r}."
+                raise ColumnError(problem + f" The columns are: {listed}.")
             found += fits
     return tuple(found)
 

@@ -10,13 +10,14 @@ from typing import TextIO
 
 import numpy as np
 
+from streammetrics.core.errors import Setting
 from streammetrics.io.files.table import FileError
 
 BLOCK_SIZE = 3 << 20
 _PIECES = 32
 LONGEST_ROW = 1 << 24
 TOO_LONG = f"is longer than the limit of {LONGEST_ROW:,} characters"
-QUOTE_ADVICE = "If quotes are only text in this file, give --no-quotes."
+QUOTE_ADVICE = "If quotes are only text in this file, give " + Setting("no_quotes") + "."
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,16 @@ def blocks(
             yield Block(data, first_line)
             first_line += count_byte(data, "\n")
         if len(carried) > LONGEST_ROW:
-            raise FileError(f"The row at line {first_line:,} {TOO_LONG}. {QUOTE_ADVICE}")
+            raise FileError(f"The row at line {first_line:,} {TOO_LONG}. " + QUOTE_ADVICE)
         text = read_lines(stream)
     if carried:
         raise open_quote(first_line)
 
 
 def open_quote(line: int) -> FileError:
-    return FileError(f"The row at line {line:,} opens a quote that is never closed. {QUOTE_ADVICE}")
+    return FileError(
+        f"The row at line {line:,} opens a quote that is never closed. " + QUOTE_ADVICE
+    )
 
 
 def count_byte(data: bytes, character: str) -> int:

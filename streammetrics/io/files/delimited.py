@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from streammetrics.core.errors import Setting
 from streammetrics.io.columns.values import text_array
 from streammetrics.io.files.blocks import (
     LONGEST_ROW,
@@ -46,7 +47,9 @@ def open_delimited(
     csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_ROW))
     separator = options.separator or _find_separator(head, expected, options.quotes)
     if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
-        raise FileError(f"--separator is {separator!r}, but must be one character, such as ';'.")
+        raise FileError(
+            Setting("`separator`") + f" is {separator!r}, but must be one character, such as ';'."
+        )
     rows = list(islice(_rows(head, separator, options.quotes), ROWS_TO_INSPECT))
     if not rows:
         if read_lines(stream):
@@ -158,10 +161,12 @@ class _Parser:
                 if row is None:
                     raise open_quote(line)
                 last = line + row[0].count(b"\n", 0, -1)
-                raise FileError(
+                problem = (
                     f"A quote makes one row of lines {line:,} to {last:,}, which look like rows of "
-                    f"their own. {QUOTE_ADVICE} If they are one row, give --quotes."
+                    "their own. "
                 )
+                other_way = " If they are one row, give " + Setting("`quotes`") + "."
+                raise FileError(problem + QUOTE_ADVICE + other_way)
             start = row.end()
 
     def _is_several_rows(self, row: bytes) -> bool:
@@ -213,7 +218,9 @@ class _Parser:
                 raise FileError(
                     f"Line {block.first_line + lines_before:,} has {len(cells)} cells, but there "
                     f"are {self._width} columns. A value that holds {self._separator!r} needs "
-                    "quotes around it. If that is not the separator, give --separator."
+                    "quotes around it. If that is not the separator, give "
+                    + Setting("`separator`")
+                    + "."
                 )
             rows.append([cells[i] if i < len(cells) else "" for i in indices])
         return [text_array([row[i] for row in rows]) for i in range(len(indices))]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from statistics import median_high
 
+from streammetrics.core.errors import Setting
 from streammetrics.io.columns.names import normalize_name
 from streammetrics.io.columns.values import MISSING, is_number, parse_label
 from streammetrics.io.files.table import FileError
@@ -78,9 +79,8 @@ def _names_words(row: Row, below: Sequence[Row], expected: frozenset[str]) -> bo
 
 def _doubt(row: Row) -> FileError:
     shown = ", ".join(row[:5])[:80]
-    return FileError(
-        f"The first row, {shown}, could be data or column names. Give --header or --no-header."
-    )
+    remedy = "Give " + Setting("`header`") + " or " + Setting("no_header") + "."
+    return FileError(f"The first row, {shown}, could be data or column names. " + remedy)
 
 
 def _is_value(cell: str) -> bool:

@@ -23,7 +23,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from streammetrics.core.codec import MAGIC
-from streammetrics.core.errors import StreamMetricsError
+from streammetrics.core.errors import Setting, StreamMetricsError
 from streammetrics.io.files.blocks import read_lines
 from streammetrics.io.files.delimited import open_delimited
 from streammetrics.io.files.table import FileError, ReadOptions, Table
@@ -48,7 +48,9 @@ _UNREAD = {
 }
 _JSON_START = re.compile(rb'([#/`].*\n)*+\s*+(\[\s*+)?\{\s*["}]')
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
-_ENCODING_ADVICE = "Give its encoding, such as --encoding cp1252, utf-16 or gb18030."
+_ENCODING_ADVICE = (
+    "Give its encoding, such as " + Setting("`encoding`") + " cp1252, utf-16 or gb18030."
+)
 
 
 class _FullReads(io.RawIOBase):
@@ -96,9 +98,9 @@ def open_binary(path: str) -> Iterator[IO[bytes]]:
                 raise FileError("It is closed. Name a file.")
             yield sys.stdin.buffer if piped else stack.enter_context(open(path, "rb"))
     except UnicodeError as error:
-        raise FileError(f"{name}: Its text cannot be decoded. {_ENCODING_ADVICE}") from error
+        raise FileError(f"{name}: Its text cannot be decoded. " + _ENCODING_ADVICE) from error
     except StreamMetricsError as error:
-        raise FileError(f"{name}: {error}") from error
+        raise FileError(f"{name}: " + error.message) from error
     except MemoryError as error:
         raise FileError(f"{name}: There is not enough memory to read it.") from error
     except (OSError, *_DAMAGE) as error:
@@ -190,11 +192,11 @@ def _open_text(
     try:
         stream = io.TextIOWrapper(file, options.encoding)
     except LookupError:
-        raise FileError(f"{options.encoding!r} is no encoding. {_ENCODING_ADVICE}") from None
+        raise FileError(f"{options.encoding!r} is no encoding. " + _ENCODING_ADVICE) from None
     stack.callback(stream.detach)  # the file is the caller's to close
     head = read_lines(stream).removeprefix(codecs.BOM_UTF8)
     if head.count(b"\0", 0, 100) > 2:
-        raise FileError(f"It is not {options.encoding} text, Parquet or xlsx. {_ENCODING_ADVICE}")
+        raise FileError(f"It is not {options.encoding} text, Parquet or xlsx. " + _ENCODING_ADVICE)
     if _JSON_START.match(head):
         from streammetrics.io.files.json_lines import open_json_lines
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -15,12 +16,13 @@ import numpy as np
 import pyarrow.compute as pc
 
 from streammetrics.core.columns import as_column
-from streammetrics.core.errors import InputError, StreamMetricsError
+from streammetrics.core.errors import InputError, Message, StreamMetricsError
 from streammetrics.io.columns.names import (
     DECISION_NAMES,
     ColumnError,
     column_title,
     has_column,
+    marked,
     normalize_name,
 )
 from streammetrics.io.columns.values import is_text, text_array
@@ -33,13 +35,12 @@ from streammetrics.io.job import Cleaned, Job
 _THREADS = min(os.cpu_count() or 1, 4)
 _MAX_FILES_NAMED = 3
 _DECISIONS = frozenset(map(normalize_name, DECISION_NAMES[0]))
-_OTHER_WAYS = (
-    {
-        "y_true": " If the labels are in another file, give --labels; if nowhere, --unlabelled.",
-        "y_score": " For classes, give --prediction, or a --score for each, as in --score 'p*'.",
-    },
-    {"y_true": " If every row is a positive, such as a click, give --all-positive."},
-)
+_FOR_CLASSES = marked("prediction") + ", or a " + marked("score") + " for each"
+_IF_NO_LABEL = (
+    " If the labels are in another file, give " + marked("labels") + "; if nowhere, "
+) + (marked("unlabelled") + ".")
+_IF_NO_SCORE = " For classes, give " + _FOR_CLASSES + ", as in " + marked("score") + " 'p*'."
+_IF_ONLY_IDS = " If every row is a positive, such as a click, give " + marked("all_positive") + "."
 
 Progress = Callable[[int, int], None]  # takes the bytes and the rows read so far
 
@@ -63,7 +64,7 @@ class Reading:
         self._new_state, self._count, self._on_progress = new_state, count, on_progress
         self._options = options or ReadOptions()
         self._states: dict[str | None, Any] = {}  # by time format
-        self._doubt = ""
+        self._doubt = Message()
         self._taken: dict[str, dict[str, None]] = {}  # the values are ordered sets
         self._bytes = self._rows = 0
         self._pool = ThreadPoolExecutor(_THREADS)  # its threads end when it is dropped
@@ -72,7 +73,7 @@ class Reading:
         self,
         job: Job,
         paths: Sequence[str],
-        fit: Callable[[Job, Sequence[str]], Job] = lambda job, header: job.for_header(header, "--"),
+        fit: Callable[[Job, Sequence[str]], Job] = Job.for_header,
     ) -> Job:
         """Count these files. Returns the job as `fit` settled it on the first header."""
         empty, is_fitted = [], False
@@ -110,32 +111,39 @@ class Reading:
         if len(states) == 2 and "epoch" in states:  # no log is from the first day of 1970 alone
             del states["epoch"]
             meaning = "Excel dates" if "excel" in states else "years"
-            self.notes.append(f"Times were read as {meaning}. For seconds: `time_format` epoch.")
+            self.notes.append(
+                f"Times were read as {meaning}. For seconds: " + marked("time_format") + " epoch."
+            )
         elif list(states) == ["epoch"]:
-            self.notes.append("Times were read as seconds since 1970. For others: `time_format`.")
+            self.notes.append(
+                "Times were read as seconds since 1970. For others: " + marked("time_format") + "."
+            )
         if len(states) > 1:
             raise FileError(self._doubt)
         return next(iter(states.values()))
 
     def _read_table(self, job: Job, table: Table, path: str, file: IO[bytes]) -> None:
         try:
-            found = job.find_columns(table.names, option_prefix="--")
+            found = job.find_columns(table.names)
         except ColumnError as error:
-            raise ColumnError(f"{error}{_other_ways(job, table.names)}") from None
+            raise ColumnError(error.message + _other_ways(job, table.names)) from None
         titles = {field: column_title(table.names, index) for field, index in found.items()}
         self.titles |= titles
         if table.sheet is not None:
             self._taken.setdefault("sheet", {})[table.sheet] = None
         for field, role in job.roles().items():
-            taken, title = self._taken.setdefault(role.setting.replace("-", " "), {}), titles[field]
+            taken, title = (
+                self._taken.setdefault(re.sub("[-_]", " ", role.setting), {}),
+                titles[field],
+            )
             for earlier in taken if role.wanted is None else ():
                 if normalize_name(earlier) != normalize_name(title) and has_column(
                     table.names, earlier
                 ):
-                    raise ColumnError(
-                        f"{title!r} is the obvious --{role.setting}, but an earlier file gave "
-                        f"{earlier!r}, which is here too. Give --{role.setting} a name."
-                    )
+                    setting = marked(role.setting)
+                    problem = f"{title!r} is the obvious " + setting
+                    problem += f", but an earlier file gave {earlier!r}, which is here too."
+                    raise ColumnError(problem + " Give " + setting + " a name.")
             taken[title] = None
         indices = list(dict.fromkeys(found.values()))
 
@@ -150,7 +158,7 @@ class Reading:
             try:
                 size, times, readings = result.result()
                 if doubt := self._follow(readings, times):
-                    self._doubt = f"{display_name(path)}: {_worded(doubt, titles, chunk, job)}"
+                    self._doubt = f"{display_name(path)}: " + _worded(doubt, titles, chunk, job)
                 for name, state in self._states.items():
                     self._count(job, state, readings.get(None) or readings[name])
             except InputError as error:
@@ -214,14 +222,16 @@ def _refuse_repeated_header(columns: dict[str, Any], titles: dict[str, str]) -> 
 
 def _other_ways(job: Job, header: Sequence[str]) -> str:
     """What else to try, where the file may lack a label or a score altogether."""
-    ways = _OTHER_WAYS[job.feed == "labels"]
-    for field, role in job.roles().items():
+    ways = {"label": _IF_NO_LABEL, "score": _IF_NO_SCORE}
+    if job.feed == "labels":
+        ways = {"label": _IF_ONLY_IDS}
+    for role in job.roles().values():
         if role.wanted is None and not has_column(header, None, role.obvious):
-            return ways.get(field, "")
+            return ways.get(role.setting, "") if job.trials is None and not job.versus else ""
     return ""
 
 
-def _worded(error: InputError, titles: dict[str, str], chunk: Chunk, job: Job) -> str:
+def _worded(error: InputError, titles: dict[str, str], chunk: Chunk, job: Job) -> Message:
     title = titles.get(error.field)
     place = repr(title)
     if title is None:  # the fault lies in several columns together
@@ -229,19 +239,24 @@ def _worded(error: InputError, titles: dict[str, str], chunk: Chunk, job: Job) -
         place = _ranged(parts) or error.field
     if error.position is not None:
         place = f"At {chunk.place(error.position)}, {place}"
-    setting = "classes" if error.setting == "labels" else error.setting
-    message = error.worded(place, "--" + setting.replace("_", "-"))
+    if error.setting == "labels":  # a job calls them its classes
+        error.setting = "classes"
+    message = error.message_at(place)
     if (
         title
         and isinstance(error.value, str)
         and normalize_name(error.value) == normalize_name(title)
     ):
         return message + " The header is repeated there: give the files one by one, not joined."
-    if job.kind == "BinaryMetrics" and error.setting == "pos_label" and job.feed is None:
-        return message + " For more classes, give --prediction, or a --score for each."
-    is_guessed = job.kind == "BinaryMetrics" and not job.scores
-    if is_guessed and error.field == "y_score" and normalize_name(title or "") in _DECISIONS:
-        return message + " If the column holds classes, give it as --prediction."
+    roles = job.roles()
+    outputs = [role for role in roles.values() if role.setting in ("score", "versus", "prediction")]
+    if [role.setting for role in outputs] != ["score"] or job.unlabelled:
+        return message
+    if error.setting == "pos_label" and job.feed is None:
+        return message + " For more classes, give " + _FOR_CLASSES + "."
+    is_guessed = roles.get(error.field) == outputs[0] and outputs[0].wanted is None
+    if is_guessed and normalize_name(title or "") in _DECISIONS:
+        return message + " If the column holds classes, give it as " + marked("prediction") + "."
     return message
 
 

@@ -10,6 +10,7 @@ from typing import IO
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
+from streammetrics.core.errors import Setting
 from streammetrics.io.columns.names import normalize_name
 from streammetrics.io.columns.values import text_array
 from streammetrics.io.files.header import ROWS_TO_INSPECT, filled, find_header, named_row
@@ -55,7 +56,8 @@ def _choose_sheet(
         if len(fitting) < 2:
             return sheets[fitting[0]] if fitting else None
     if len(fitting) > 1:
-        raise FileError(f"Several sheets could be meant: {fitting}. Choose one with --sheet.")
+        remedy = "Choose one with " + Setting("`sheet`") + "."
+        raise FileError(f"Several sheets could be meant: {fitting}. " + remedy)
     return book.get_sheet_by_name(fitting[0], load_merged_cells=False)
 
 
