@@ -1,7 +1,7 @@
 """Rules over closed windows, which fire only for changes that are both large and real."""
 
 from .alert import Alert
-from .engine import DEFAULT_RULES, Alerts
+from .engine import Alerts
 from .gate import check_rules
 from .rules import (
     Change,
@@ -16,7 +16,6 @@ from .rules import (
 )
 
 __all__ = [
-    "DEFAULT_RULES",
     "Alert",
     "Alerts",
     "Change",

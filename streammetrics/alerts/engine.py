@@ -11,28 +11,27 @@ import msgspec
 
 from ..accumulators.class_figures import DECISIONS
 from ..accumulators.difference import whole
-from ..accumulators.ranking import RankingMetrics
 from ..core import codec
 from ..core.errors import Setting, StreamMetricsError
 from ..core.figures import THRESHOLD
 from ..formulas.intervals import MIN_CLASS_COUNT
-from ..streams.sliced import Sliced
+from ..streams.slice_keys import Overflow
 from ..streams.times import SECOND, as_datetime, duration, instant
 from .alert import Alert
 from .judge import stall_news
-from .rules import Change, Rule, RuleError, ScoreDrift, StalledLabels, VolumeFall, rules_of
+from .rules import Rule, RuleError, StalledLabels, rules_of
 from .series import Amount, Count, Dispersion, shared_dispersion
-from .states import Overall, check_applicable, classes, parts
+from .states import (
+    EVENTS_TO_A_POSITIVE,
+    FEED_RULES,
+    Overall,
+    check_applicable,
+    classes,
+    default_rules,
+    parts,
+)
 from .watch import Plan, Watch
 
-DEFAULT_RULES: tuple[Rule, ...] = (
-    Change("roc_auc", 0.02),
-    Change("calibration_ratio", "10%"),
-    Change("accuracy", 0.02),
-    ScoreDrift(0.1),
-    VolumeFall("50%"),
-    StalledLabels(),
-)
 PER_WINDOWS = 1000  # that `false_alerts` is counted over
 SILENT_HOURS, SILENT_WINDOWS = 8 * 24, 30  # past both, a slice with no events is forgotten
 MAX_EMPTY_WINDOWS = 200  # that `watch` fills in for one gap
@@ -42,7 +41,7 @@ _HOUR = 3600 * SECOND
 class Alerts:
     """Watches closed windows, overall and in each slice, and says when rules fire and resolve.
 
-    `rules` are rule objects, phrases or tables; None takes the `DEFAULT_RULES` that fit the states.
+    `rules` are rule objects, phrases or tables; None takes the states' `default_rules`.
     `reference` is a state of good events to compare with, in place of recent history. A slice's
     windows are pooled until they hold `positives` of the rarer class. Noise may raise each rule
     `false_alerts` times in 1,000 windows, over all slices together. Slices past `max_slices` are
@@ -123,13 +122,21 @@ class Alerts:
         """Raise RuleError unless the rules can be applied to states like this one."""
         _in_force(self._chosen, whole(state))
 
+    def expect(self, state: Any) -> None:
+        """Say what the windows will be like, which puts their default rules in force at once."""
+        with self._lock:
+            self._adopt(whole(state))
+
     def set_reference(self, state: Any) -> None:
         """Compare with these events from now on. A slice with too few of them uses its history."""
         found = parts(state)
         if min(classes(found[Overall])) < MIN_CLASS_COUNT:
+            needed = f"{MIN_CLASS_COUNT} of each class"
+            if found[Overall].effective_counts() is None:
+                needed = f"{MIN_CLASS_COUNT * EVENTS_TO_A_POSITIVE}"
             raise StreamMetricsError(
-                f"The reference's {state.count:,} events are too few to compare with. It needs "
-                f"{MIN_CLASS_COUNT} of each class."
+                f"The reference's {found[Overall].count:,} events are too few to compare with. "
+                f"It needs {needed}."
             )
         with self._lock:
             self._adopt(found[Overall])
@@ -174,7 +181,7 @@ class Alerts:
         for key, watch in list(self._watches.items()):
             plan, part = overall if key is Overall else sliced, found.get(key)
             count = 0 if part is None else part.count
-            if part is not None or Sliced.OVERFLOW not in found:  # else its events may be there
+            if part is not None or Overflow.KEY not in found:  # else its events may be there
                 alerts += watch.judge_volume(plan.volume, count, hour, chance, time)
             if count or not watch.history.heard[1]:
                 watch.history.heard = hour, self._windows
@@ -238,7 +245,8 @@ class Alerts:
     def _adopt(self, state: Any) -> None:
         """Refuse a state unlike the earlier ones. A new threshold voids only what rests on it."""
         known, threshold = self._template, state.settings.get("threshold")
-        is_retuned = type(state) is type(known) and threshold != known.settings.get("threshold")
+        has_both = known is not None and "threshold" in known.settings.keys() & state.settings
+        is_retuned = has_both and threshold != known.settings["threshold"]
         if is_retuned:
             known = type(known)(**known.settings | {"threshold": threshold})
         if known is not None:
@@ -296,17 +304,8 @@ class Alerts:
 
 def _in_force(chosen: list[Rule] | None, state: Any) -> list[Rule]:
     """The chosen rules, which must all fit a plain `state`, or else the defaults that do."""
-    if state is None:
-        return list(DEFAULT_RULES) if chosen is None else chosen
-    if chosen is not None:
+    if chosen is None:
+        return list(FEED_RULES) if state is None else default_rules(state)
+    if state is not None:
         check_applicable(chosen, state)
-        return chosen
-    known = set(state.empty().spreads())
-    if "roc_auc" in known:  # accuracy then adds little, and follows the rate of positives
-        known.discard("accuracy")
-    return [
-        rule
-        for rule in DEFAULT_RULES
-        if (not isinstance(rule, Change) or rule.figure in known)
-        and (not isinstance(rule, ScoreDrift) or isinstance(state, RankingMetrics))
-    ]
+    return chosen

@@ -65,7 +65,7 @@ def _check_reference(rule: Rule, state: Any, reference: Any) -> None:
         raise RuleError(f"The rule {rule.title!r} needs a reference state with events in it.")
     check_applicable([rule], reference)
     if isinstance(rule, ScoreDrift):
-        scored(reference, state)
+        scored(reference.score_histogram(), state.score_histogram())
     if isinstance(rule, Change) and math.isnan(reference.figures([rule.figure])[rule.figure]):
         raise RuleError(f"The reference's {rule.figure} is undefined, so nothing compares with it.")
 
@@ -78,7 +78,7 @@ def _news(rule: Any, is_overall: bool, state: Any, reference: Any, looks: int) -
             return Transition(True, "count", count, expected, count, thinned(count, expected, True))
         return None
     if isinstance(rule, ScoreDrift):
-        before, now = reference.distribution(), state.distribution()
+        before, now = (each.score_histogram().distribution() for each in (reference, state))
         if not (len(before.low) and len(now.low)):
             return None
         scores = Scores.of(before, is_given=False)

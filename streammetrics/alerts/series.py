@@ -85,8 +85,8 @@ _SCALES: dict[str, Scale] = {
 
 
 def scale_of(name: str, spreads: dict[str, Spread]) -> Scale:
-    if name == "calibration_ratio":  # turned over, so that it stays finite with no positives
-        return "inverse root"
+    if name == "calibration_ratio" and "predicted_rate" in spreads:
+        return "inverse root"  # turned over, so that it stays finite with no positives
     return _SCALES[spreads[name].scale] if name in spreads else "plain"
 
 
@@ -112,9 +112,8 @@ def reading(state: Any, name: str, spreads: dict[str, Spread], windows: int = 1)
     scale, count = scale_of(name, spreads), float(state.count)
     spread = spreads.get(name) or Spread(state.figures([name])[name], 0.0, "plain", thin=False)
     value, variance, size = spread.value, spread.variance, spread.trials or count
-    if name == "roc_auc" and name in spreads:  # a coarse histogram blurs the AUC a little
-        low, high = state.roc_auc_bounds()
-        variance += ((high - low) / 8.0) ** 2
+    if name in spreads and (bounds := state.approximations().get(f"{name}_bounds")):
+        variance += ((bounds[1] - bounds[0]) / 8.0) ** 2  # a coarse histogram blurs the AUC
     if scale == "inverse root":
         size = count * spreads["predicted_rate"].value
         if not size > 0.0:

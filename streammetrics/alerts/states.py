@@ -5,20 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from ..accumulators.binary import BinaryMetrics
-from ..accumulators.binary_spreads import effective_classes
-from ..accumulators.comparison import Comparison
 from ..accumulators.difference import inside, whole
-from ..accumulators.histogram import ScoreHistogram
-from ..accumulators.ranking import RankingMetrics
 from ..core.errors import StreamMetricsError
-from ..streams.slice_keys import key_name
+from ..core.figures import NotApplicableError
+from ..streams.slice_keys import Overflow, key_name
 from ..streams.sliced import Sliced
 from .alert import Place
-from .rules import Change, Detector, Limit, Rule, RuleError, ScoreDrift
+from .rules import (
+    Change,
+    Detector,
+    Limit,
+    Rule,
+    RuleError,
+    ScoreDrift,
+    StalledLabels,
+    VolumeFall,
+    rules_of,
+)
 
 EVENTS_TO_A_POSITIVE = 5  # where there are no two classes, this many events count as one
 MAX_KEY_TEXT = 100
+FEED_RULES: tuple[Rule, ...] = (VolumeFall("50%"), StalledLabels())  # defaults for every kind
 
 
 class Overall:
@@ -41,29 +48,42 @@ def place_of(key: Any) -> Place:
     if key is Overall:
         return Place()
     name = key_name(key)[:MAX_KEY_TEXT]
-    is_marker = key is None or key is Sliced.OVERFLOW
+    is_marker = key is None or key is Overflow.KEY
     return Place(False, key, f"in slice {name if is_marker else repr(name)}")
 
 
 def classes(state: Any) -> tuple[float, float]:
     """The effective negatives and positives. The rarer decide how much a state can tell."""
-    if isinstance(state, Comparison):
-        state = state._a
-    elif isinstance(state, ScoreHistogram) and not state.unlabelled:
-        state = state._labelled
-    if isinstance(state, BinaryMetrics):
-        return effective_classes(state)
-    share = state.count / EVENTS_TO_A_POSITIVE
-    return share, share
+    return state.effective_counts() or (state.count / EVENTS_TO_A_POSITIVE,) * 2
+
+
+def default_rules(state: Any) -> list[Rule]:
+    """Those that a plain state declares and its settings allow, and those of the feed."""
+    rules = []
+    for rule in rules_of(state.default_rules):
+        try:
+            _check_rule(rule, state)
+        except NotApplicableError:  # such as a rule on calibration, where scores are ranks
+            continue
+        except StreamMetricsError as error:
+            where = f"In the default_rules of {type(state).__name__}: "
+            raise RuleError(where + error.message) from None
+        rules.append(rule)
+    titles = {rule.title for rule in rules}
+    return [*rules, *(rule for rule in FEED_RULES if rule.title not in titles)]
 
 
 def check_applicable(rules: Iterable[Rule], state: Any) -> None:
     """`state` is a plain one."""
     for rule in rules:
-        if isinstance(rule, ScoreDrift) and not isinstance(state, RankingMetrics):
-            raise RuleError(f"A {type(state).__name__} has no single distribution of scores.")
-        if isinstance(rule, Limit | Change | Detector):
-            try:
-                state.empty().figures([rule.figure])
-            except StreamMetricsError as error:
-                raise RuleError(f"In the rule {rule.title!r}: " + error.message) from None
+        try:
+            _check_rule(rule, state)
+        except StreamMetricsError as error:
+            raise RuleError(f"In the rule {rule.title!r}: " + error.message) from None
+
+
+def _check_rule(rule: Rule, state: Any) -> None:
+    if isinstance(rule, ScoreDrift) and state.score_histogram() is None:
+        raise NotApplicableError(f"A {type(state).__name__} has no single distribution of scores.")
+    if isinstance(rule, Limit | Change | Detector):
+        state.empty().figures([rule.figure])

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 
 import msgspec
 
-from ..accumulators.ranking import RankingMetrics
 from ..streams.slice_keys import Overflow, one_key
 from . import judge
 from .alert import Alert, Transition
@@ -76,8 +75,8 @@ class Watch:
             if block := reading(state, name, spreads):
                 series = self.history.series.setdefault(name, Series(scale_of(name, spreads)))
                 series.reference, series.is_given = block, True
-        if isinstance(state, RankingMetrics):
-            self.history.scores = Scores.of(state.distribution(), is_given=True)
+        if (histogram := state.score_histogram()) is not None:
+            self.history.scores = Scores.of(histogram.distribution(), is_given=True)
 
     def pooled(self, state: Any, count: int, least: int) -> tuple[Any, int] | None:
         """The block that a window completes, if it does, and how many windows are in it."""
@@ -93,7 +92,7 @@ class Watch:
         if self._pool is not None or not is_full:
             if self._pool is None:
                 self._pool = _new_pool(state)
-            self._pool._merge(state)  # a snapshot, with the settings of a total that has passed
+            self._pool.add_state(state)  # a snapshot, with the settings of a total that has passed
             state = self._pool
         if not is_full:
             return None
@@ -155,7 +154,7 @@ class Watch:
     def judge_scores(
         self, rules: list[ScoreDrift], block: Any, chance: float, time: datetime
     ) -> list[Alert]:
-        if not rules or not len((bins := block.distribution()).low):
+        if not rules or not len((bins := block.score_histogram().distribution()).low):
             return []
         self.history.scores = scores = self.history.scores or Scores.of(bins, is_given=False)
         counts, alerts = scores.counts(bins), []
@@ -202,7 +201,7 @@ class Watch:
         return [
             _MARKERS.index(self.key) if self.key in _MARKERS else [self.key],
             msgspec.msgpack.encode(self.history),
-            None if self._pool is None else self._pool._dump(),
+            None if self._pool is None else self._pool.dump(),
             [vars(alert) | {"key": None} for alert in self.active.values()],
         ]
 
@@ -213,8 +212,8 @@ class Watch:
         watch.history = msgspec.msgpack.decode(history, type=History)
         if pool is not None:
             watch._pool = _new_pool(template)
-            watch._pool._restore(pool)
-        if not watch.history.series.keys() <= getattr(template, "FIGURES", {}).keys():
+            watch._pool.restore(pool)
+        if any(template is None or name not in template.FIGURES for name in watch.history.series):
             raise ValueError("its history is of figures that its states lack")
         for fields in active:
             alert = msgspec.convert(fields | {"key": place_of(watch.key).key}, Alert)

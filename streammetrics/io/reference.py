@@ -5,9 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from streammetrics.accumulators.difference import compare, whole
-from streammetrics.accumulators.histogram import ScoreHistogram
-from streammetrics.accumulators.logged import LoggedDecisions
-from streammetrics.accumulators.ranking import RankingMetrics
 from streammetrics.accumulators.unlabelled import estimate, score_drift
 from streammetrics.core.errors import Setting, StreamMetricsError
 from streammetrics.core.report import Report, Table
@@ -24,10 +21,11 @@ _ESTIMATES = {
 def check_reference(state: Any, reference: Any) -> None:
     """Refuse a reference that has nothing to say about this kind of state."""
     now, before = whole(state), whole(reference)
-    if type(now) is not type(before) and not (_scores(now) and _scores(before)):
+    scores, earlier = now.score_histogram(), before.score_histogram()
+    if not (_are_alike(now, before) or (scores and earlier)):
         kinds = f"a {type(before).__name__}, but this run makes a {type(now).__name__}"
         raise StreamMetricsError(Setting("`reference`") + f" holds {kinds}.")
-    if _scores(now) and now.score_type != before.score_type:  # type: ignore[attr-defined]
+    if scores and earlier and scores.score_type != earlier.score_type:
         raise StreamMetricsError(
             Setting("`reference`") + " was saved with another " + Setting("`score_type`") + "."
         )
@@ -36,10 +34,10 @@ def check_reference(state: Any, reference: Any) -> None:
 def add_reference(report: Report, reference: Any) -> None:
     """Add tables that set the report's events against the reference's."""
     now, before = whole(report.state), whole(reference)
-    is_unlabelled = isinstance(now, ScoreHistogram) and now.unlabelled == now.count
-    if type(now) is type(before) and not is_unlabelled:
+    scores, earlier = now.score_histogram(), before.score_histogram()
+    is_unlabelled = scores and scores.effective_counts() is None and not len(scores.bins().low)
+    if _are_alike(now, before) and not is_unlabelled:
         _add_changes(report, now, before)
-    scores, earlier = _scores(now), _scores(before)
     if not (scores and earlier):
         return
     drift = report.details["drift"] = score_drift(earlier, scores).to_dict()
@@ -51,9 +49,9 @@ def add_reference(report: Report, reference: Any) -> None:
         report.notes.append(str(foretold))
 
 
-def _scores(state: Any) -> Any:
-    state = state.scores if isinstance(state, LoggedDecisions) else state
-    return state if isinstance(state, RankingMetrics) else None
+def _are_alike(now: Any, before: Any) -> bool:
+    """Whether they take the same events, and have metrics to set side by side."""
+    return now.inputs == before.inputs and not now.FIGURES.keys().isdisjoint(before.FIGURES)
 
 
 def _add_changes(report: Report, now: Any, before: Any) -> None:

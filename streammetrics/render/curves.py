@@ -12,25 +12,17 @@ from ..core.errors import StreamMetricsError
 from ..core.figures import NotApplicableError
 from ..core.report import Report
 from ..formulas import calibration as calibrating
-from ..formulas import confusion, ranking
+from ..formulas import ranking
 from ..formulas.bins import Bins, Floats
 from . import text
 from .chart import FLOOR, Axis, Chart, Line, score_axis, stretched, thinned, unstretched
+from .thresholds import AT_THRESHOLD, tunable_scores
 
 Models = Mapping[str, Any]
 
 MAX_CURVES = 10
 _UNIT = (-0.01, 1.01)
 _BARS = 50
-_BY_THRESHOLD = {
-    "precision": ("Precision", confusion.precision),
-    "recall": ("Recall", confusion.recall),
-    "f1": ("F1", confusion.fbeta),
-    "accuracy": ("Accuracy", confusion.accuracy),
-    "specificity": ("Specificity", confusion.specificity),
-    "false_positive_rate": ("False-positive rate", confusion.false_positive_rate),
-    "jaccard": ("Jaccard", confusion.jaccard),
-}
 
 
 def models_of(report: Report, name: str = "") -> dict[str, Any]:
@@ -43,9 +35,9 @@ def models_of(report: Report, name: str = "") -> dict[str, Any]:
 
 
 def roc(models: Models) -> Chart:
-    models, caption = _binary(models)
+    histograms, caption = _one_vs_rest(models)
     lines = [Line("Chance", np.array([0.0, 1.0]), np.array([0.0, 1.0]), dash=1)]
-    for colour, (name, state) in enumerate(models.items()):
+    for colour, (name, state) in enumerate(histograms.items()):
         fpr, tpr, thresholds = state.roc_curve()
         legend = _with_figure(name, "AUC", state.roc_auc())
         lines.append(_curve(legend, fpr, tpr, thresholds, colour))
@@ -55,9 +47,9 @@ def roc(models: Models) -> Chart:
 
 
 def precision_recall(models: Models) -> Chart:
-    models, caption = _binary(models)
+    histograms, caption = _one_vs_rest(models)
     lines = []
-    for colour, (name, state) in enumerate(models.items()):
+    for colour, (name, state) in enumerate(histograms.items()):
         # The last point, a precision of 1 with nothing flagged, is only a convention.
         precision, recall, thresholds = state.precision_recall_curve()
         legend = _with_figure(name, "AP", state.average_precision())
@@ -81,9 +73,9 @@ def precision_recall(models: Models) -> Chart:
 
 
 def gain(models: Models) -> Chart:
-    models, caption = _binary(models)
+    histograms, caption = _one_vs_rest(models)
     lines = [Line("Chance", np.array([0.0, 1.0]), np.array([0.0, 1.0]), dash=1)]
-    for colour, (name, state) in enumerate(models.items()):
+    for colour, (name, state) in enumerate(histograms.items()):
         flagged, found, thresholds = state.gain_curve()
         lines.append(_curve(name or "Model", flagged, found, thresholds, colour))
     x = Axis("Share of events flagged", limits=_UNIT)
@@ -94,18 +86,18 @@ def gain(models: Models) -> Chart:
 def calibration(models: Models, n_bins: int = 10, strategy: str = "quantile") -> Chart:
     lines = []
     for colour, (name, state) in enumerate(models.items()):
-        _need(state, "calibration_curve", "probabilities")
-        actual, predicted = state.calibration_curve(n_bins, strategy)
-        legend = _with_figure(name, "ECE", state.expected_calibration_error(n_bins, strategy))
+        source = _probabilities(state)
+        actual, predicted = source.calibration_curve(n_bins, strategy)
+        legend = _with_figure(name, "ECE", source.expected_calibration_error(n_bins, strategy))
         lines.append(Line(legend, predicted, actual, colour, shape="points"))
-    first = next(iter(models.values()))
+    first = next(iter(models.values())).score_histogram()
     x, y, caption = Axis("Predicted probability", limits=_UNIT), Axis("Actual rate"), ""
-    if hasattr(first, "bins"):
+    if first is not None:
         bins = first.bins()
         bins = calibrating.as_probabilities(bins) if first.score_type == "logit" else bins
         if score_axis("", bins, "probability").scale == "log":
             x = Axis(x.title, "log")
-    elif hasattr(first, "top_k_accuracy"):
+    else:
         x, y = x._replace(title="Probability of the top class"), Axis("Share correct")
     ends = np.array([0.0, 1.0])
     if x.scale == "log":
@@ -123,17 +115,17 @@ def calibration(models: Models, n_bins: int = 10, strategy: str = "quantile") ->
 def distribution(models: Models) -> Chart:
     """Each class's scores as shares of that class, so that a rare one shows."""
     parts: list[tuple[str, Bins, Floats, int, int]] = []
-    for model, (name, state) in enumerate(models.items()):
-        _need(state, "distribution", "one score for each event")
+    histograms = _histograms(models)
+    for model, (name, state) in enumerate(histograms.items()):
         bins = state.distribution()
         classes = {"Negatives": bins.negatives, "Positives": bins.positives}
-        if getattr(state, "unlabelled", 0):
+        if state.effective_counts() is None:  # some events have no label
             classes = {"All scores": bins.mass}
         for position, (title, weights) in enumerate(classes.items()):
             look = (position, 0) if len(models) == 1 else (model, len(classes) - 1 - position)
             if weights.any():
                 parts.append((_of(name, title), bins, weights, *look))
-    first = next(iter(models.values()))
+    first = next(iter(histograms.values()))
     x = score_axis("Score", first.distribution(), first.score_type)
     lines = []
     if parts:
@@ -162,28 +154,27 @@ def _edges(places: Floats) -> Floats:
 
 
 def by_threshold(models: Models, figures: Sequence[str] = ("precision", "recall", "f1")) -> Chart:
-    if unknown := [name for name in figures if name not in _BY_THRESHOLD]:
+    if unknown := [name for name in figures if name not in AT_THRESHOLD]:
         raise StreamMetricsError(
             f"{unknown[0]!r} cannot be drawn against the threshold. "
-            f"Choose from: {', '.join(_BY_THRESHOLD)}."
+            f"Choose from: {', '.join(AT_THRESHOLD)}."
         )
-    for state in models.values():
-        _need(state, "bins", "one score for each event")
-    first = next(iter(models.values()))
+    histograms = _histograms(models)
+    first = next(iter(histograms.values()))
     x, lines = score_axis("Threshold", first.bins(), first.score_type), []
-    for model, (name, state) in enumerate(models.items()):
+    for model, (name, state) in enumerate(histograms.items()):
         points = ranking.sweep(state.bins())
         place = stretched(points.thresholds, x.scale)
         shown = np.isfinite(place)
         for position, figure in enumerate(figures):
-            title, formula = _BY_THRESHOLD[figure]
+            title, formula, _ = AT_THRESHOLD[figure]
             values = formula(*points.counts)[shown]
             kept = thinned(place[shown], values)
             look = (position, 0) if len(models) == 1 else (model, position)
             cuts = points.thresholds[shown][kept]
             # A threshold between two scores flags what the higher one does.
             lines.append(Line(_of(name, title), cuts[::-1], values[kept][::-1], *look, "steps"))
-    threshold = getattr(first, "threshold", None)
+    threshold = _threshold(next(iter(models.values())))
     if threshold is not None and lines and len(lines[0].x) > 1:
         low, high = lines[0].x[[0, -1]]
         if low <= threshold <= high:
@@ -192,20 +183,43 @@ def by_threshold(models: Models, figures: Sequence[str] = ("precision", "recall"
     return Chart("thresholds", "Figures by threshold", x, Axis("", limits=_UNIT), lines)
 
 
-def _need(state: Any, method: str, what: str) -> None:
-    if not hasattr(state, method):
-        raise NotApplicableError(f"This chart needs {what}, which a {type(state).__name__} lacks.")
+def _lacks(state: Any, what: str) -> NotApplicableError:
+    return NotApplicableError(f"This chart needs {what}, which a {type(state).__name__} lacks.")
 
 
-def _binary(models: Models) -> tuple[Models, str]:
+def _histograms(models: Models) -> Models:
+    histograms = {name: state.score_histogram() for name, state in models.items()}
+    for name, histogram in histograms.items():
+        if histogram is None:
+            raise _lacks(models[name], "one score for each event")
+    return histograms
+
+
+def _probabilities(state: Any) -> Any:
+    """What has the calibration curve: the one histogram, or with many classes the state itself."""
+    histogram = state.score_histogram()
+    source = state if histogram is None else histogram
+    if "expected_calibration_error" not in source.FIGURES or (
+        histogram is None and not state.class_histograms()
+    ):
+        raise _lacks(state, "probabilities")
+    return source
+
+
+def _threshold(state: Any) -> float | None:
+    scores = tunable_scores(state)
+    return None if scores is None else scores.threshold
+
+
+def _one_vs_rest(models: Models) -> tuple[Models, str]:
     """Each class of a many-class model as a model of its own, and a caption that says so."""
     binary, caption = {}, ""
     for name, state in models.items():
-        if hasattr(state, "bins"):
-            binary[name] = state
+        if (histogram := state.score_histogram()) is not None:
+            binary[name] = histogram
             continue
-        _need(state, "one_vs_rest", "scores")
-        classes = {label: state.one_vs_rest(label) for label in state.labels}
+        if not (classes := state.class_histograms()):
+            raise _lacks(state, "scores")
         aucs = {label: each.roc_auc() for label, each in classes.items()}
         shown = [label for label, auc in aucs.items() if not math.isnan(auc)]
         caption = "Each class against the rest."
@@ -226,12 +240,12 @@ def _operating_point(models: Models, x: str, y: str) -> list[Line]:
     if len(models) != 1:
         return []
     (state,) = models.values()
-    if getattr(state, "threshold", None) is None:
+    if (threshold := _threshold(state)) is None:
         return []
-    point = np.array([[value] for value in state.figures((x, y)).values()])
+    point = np.array([[value] for value in state.score_histogram().figures((x, y)).values()])
     if np.isnan(point).any() or not point.any():
         return []
-    return [Line(f"Threshold {state.threshold:g}", point[0], point[1], 0, shape="dot")]
+    return [Line(f"Threshold {threshold:g}", point[0], point[1], 0, shape="dot")]
 
 
 def _with_figure(name: str, title: str, value: float) -> str:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import csv
 import json
-from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
 from ..core.report import Report
+from ..core.rows import Row, flatten, walk
 
 _LEADING = ("part", "key", "label", "start", "end")
-_NESTED = ("slices", "windows")
+_PLACE = ("key", "start", "end")  # a row within another repeats these of it
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -26,8 +26,8 @@ def to_csv(report: Report) -> str:
     if report.matrix is not None and len(report.matrix.labels) == 2:
         total |= zip(("tn", "fp", "fn", "tp"), report.matrix.counts.ravel().tolist(), strict=True)
     total |= {name: whole[name] for name in (*report.details, "intervals")}
-    rows = [{"part": "total"} | _flat(total)]
-    rows += [row for name in report.tables for row in _rows(name, whole[name], {})]
+    rows = [{"part": "total"} | flatten(total)]
+    rows += [_row(*each) for name in report.tables for each in walk(name, whole[name])]
     columns = list(dict.fromkeys(name for row in rows for name in row))
     columns.sort(key=lambda name: name not in _LEADING)
     # Only with its own CRLF does the writer quote a CR, which would otherwise start a new row.
@@ -38,30 +38,13 @@ def to_csv(report: Report) -> str:
     return "".join(line.removesuffix("\r\n") + "\n" for line in lines)
 
 
-def _rows(part: str, rows: list[dict[str, Any]], place: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Each row, and then the slices or windows within it, which repeat its key or its times."""
-    for row in rows:
-        own = {name: value for name, value in row.items() if name not in _NESTED}
-        yield {"part": part} | _flat(place | own)
-        here = place | {name: row[name] for name in ("key", "start", "end") if name in row}
-        for name in _NESTED:
-            yield from _rows(f"{part}/{name}", row.get(name, []), here)
-
-
-def _flat(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested values as columns of their own; a pair of ends becomes `_low` and `_high`."""
-    flat: dict[str, Any] = {}
-    for key, value in row.items():
-        name = prefix + key
-        if isinstance(value, dict):
-            flat |= _flat(value, f"{name}_")
-        elif isinstance(value, list) and (name.endswith("bounds") or "intervals_" in name):
-            flat |= {f"{name}_low": value[0], f"{name}_high": value[1]}
-        else:
-            flat[name] = json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
-    return flat
+def _row(part: str, path: tuple[Row, ...]) -> Row:
+    place = {name: row[name] for row in path[:-1] for name in _PLACE if name in row}
+    return {"part": part} | flatten(place | path[-1])
 
 
 def _inert(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets the apostrophe that keeps it text."""
+    if isinstance(value, list):
+        return json.dumps(value, ensure_ascii=False)
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value

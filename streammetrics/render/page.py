@@ -21,17 +21,6 @@ from .specs import Spec, matrix_spec, score_specs, time_specs
 from .thresholds import tables
 
 MAX_ROWS = 10_000
-MAX_TILES = 5
-_HEADLINES = (
-    "roc_auc",
-    "average_precision",
-    "log_loss",
-    "calibration_ratio",
-    "f1",
-    "accuracy",
-    "balanced_accuracy",
-    "mcc",
-)
 
 
 def plotly_script() -> str:
@@ -125,18 +114,12 @@ def _hash(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
-def headlines(report: Report) -> list[str]:
-    """The few figures to show first, of those that are defined."""
-    defined = [name for name in _HEADLINES if math.isfinite(report.figures.get(name, math.nan))]
-    return defined[:MAX_TILES]
-
-
 def _tiles(report: Report) -> str:
-    described, tiles = report.described, []
-    for name in headlines(report):
+    tiles = []
+    for name in report.headline[: text.MAX_TILES]:
         interval = text.span(report.intervals.get(name, (math.nan, math.nan)))
         body = (
-            f'<span class="sm-quiet">{markup.safe(described[name].title)}</span>'
+            f'<span class="sm-quiet">{markup.safe(text.metric_title(report, name))}</span>'
             f"<strong>{text.number(report.figures[name])}</strong>"
             f'<small class="sm-quiet" title="{text.INTERVAL_HEADING}">{interval}</small>'
         )

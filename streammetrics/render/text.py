@@ -13,6 +13,7 @@ import numpy as np
 from ..core.figures import THRESHOLD
 from ..core.report import Report
 
+MAX_TILES = 5
 UNDEFINED = "n/a"
 INTERVAL_HEADING = "95% interval"
 THIN_NOTE = "* This interval rests on too few events to be relied on."
@@ -133,6 +134,12 @@ def facts(report: Report) -> dict[str, str]:
         events += f" ({state.skipped:,} more skipped for a missing value)"
     told = {printable(name).capitalize(): printable(value) for name, value in report.source.items()}
     return told | {"Events": events}
+
+
+def metric_title(report: Report, name: str) -> str:
+    """The metrics of a comparison are differences, which must not pass for a model's own."""
+    title, compared = report.state.FIGURES[name].title, report.details.get("names")
+    return f"{title}, {' minus '.join(map(label, compared))}" if compared else title
 
 
 def groups(report: Report) -> dict[str, list[str]]:

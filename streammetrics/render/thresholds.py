@@ -1,29 +1,51 @@
-"""Thresholds to choose from, each the best for some aim, with the figures that it would give."""
+"""The metrics at any threshold of a histogram, and some thresholds to choose from."""
 
 from __future__ import annotations
 
-from ..accumulators.binary import BinaryMetrics
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 from ..accumulators.binary_report import typed_threshold
+from ..core.accumulator import Accumulator
 from ..core.report import Report, Table
 from ..formulas import confusion, ranking
 
+
+class ThresholdMetric(NamedTuple):
+    title: str
+    formula: Callable[..., Any]  # of the four confusion counts
+    heading: str = ""  # of a column, where the title is too long
+
+
+AT_THRESHOLD = {
+    "precision": ThresholdMetric("Precision", confusion.precision),
+    "recall": ThresholdMetric("Recall", confusion.recall),
+    "f1": ThresholdMetric("F1", confusion.fbeta),
+    "accuracy": ThresholdMetric("Accuracy", confusion.accuracy),
+    "specificity": ThresholdMetric("Specificity", confusion.specificity),
+    "false_positive_rate": ThresholdMetric(
+        "False-positive rate", confusion.false_positive_rate, "FP rate"
+    ),
+    "jaccard": ThresholdMetric("Jaccard", confusion.jaccard),
+}
+_COLUMNS = [AT_THRESHOLD[name] for name in ("precision", "recall", "false_positive_rate", "f1")]
 _RECALLS = (0.5, 0.8, 0.95)
 _FALSE_POSITIVE_RATES = (0.1, 0.01)
-_FIGURES = {
-    "Precision": confusion.precision,
-    "Recall": confusion.recall,
-    "FP rate": confusion.false_positive_rate,
-    "F1": confusion.fbeta,
-}
+
+
+def tunable_scores(state: Accumulator) -> Any:
+    """The state's histogram if its decisions are a threshold on those scores, or else None."""
+    return state.score_histogram() if state.is_retunable else None
 
 
 def tables(report: Report) -> list[Table]:
     """What people are shown: any thresholds to choose from, then the report's own tables."""
-    shown = [_thresholds(report.state)] if isinstance(report.state, BinaryMetrics) else []
+    scores = tunable_scores(report.state)
+    shown = [] if scores is None else [_thresholds(scores)]
     return [table for table in (*shown, *report.tables.values()) if table.rows]
 
 
-def _thresholds(state: BinaryMetrics) -> Table:
+def _thresholds(state: Any) -> Table:
     bins, aims = state.bins(), {}
     if len(bins.low) > 2 and bins.positives.any() and bins.negatives.any():  # else little choice
         aims["Best F1"] = state.best_threshold()
@@ -38,5 +60,7 @@ def _thresholds(state: BinaryMetrics) -> Table:
                 "Threshold": typed_threshold(state, threshold),
                 "Flagged": (fp + tp) / sum(counts),
             }
-            rows.append(row | {name: float(figure(*counts)) for name, figure in _FIGURES.items()})
+            for title, formula, heading in _COLUMNS:
+                row[heading or title] = float(formula(*counts))
+            rows.append(row)
     return Table("Thresholds to choose from", {name: name for row in rows for name in row}, rows)

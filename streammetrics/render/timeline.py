@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core.report import Report
 from ..formulas.bins import Floats
+from . import text
 from .chart import Axis, Chart, Line
 
 MAX_MARKED = 60  # more windows than this are a line without points
@@ -61,7 +62,7 @@ def time_charts(reports: Mapping[str, Report]) -> list[Chart]:
 
 
 def _title(report: Report, name: str) -> str:
-    return "Events" if name == "count" else report.state.FIGURES[name].title
+    return "Events" if name == "count" else text.metric_title(report, name)
 
 
 def _floats(values: list[Any]) -> Floats:

@@ -7,27 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from ...accumulators.binary import BinaryMetrics
 from ...core.report import Report
-from ...formulas import confusion, ranking
+from ...formulas import ranking
 from ...formulas.bins import Bins
 from ...render import text
 from ...render.chart import score_axis, stretched, unstretched
 from ...render.sheets import row_shares
+from ...render.thresholds import AT_THRESHOLD, tunable_scores
 
 STOPS = 150
-_FIGURES = {
-    "precision": confusion.precision,
-    "recall": confusion.recall,
-    "f1": confusion.fbeta,
-    "false_positive_rate": confusion.false_positive_rate,
-}
+_SHOWN = [AT_THRESHOLD[name] for name in ("precision", "recall", "f1", "false_positive_rate")]
 
 
 def slider(report: Report, asked: float | None) -> dict[str, Any] | None:
-    """None, unless the state is a binary classifier's. Its own threshold and `asked` are stops."""
-    state = report.state
-    if not isinstance(state, BinaryMetrics):
+    """None, unless the state has a threshold to move. Its own and `asked` are stops."""
+    if (state := tunable_scores(report.state)) is None:
         return None
     bins, own = state.bins(), state.threshold
     if not len(bins.low):
@@ -45,7 +39,7 @@ def slider(report: Report, asked: float | None) -> dict[str, Any] | None:
                 "used": None if used == threshold else f"{used:.6g}",
                 "cells": text.amounts(counts),
                 "shares": row_shares(np.reshape(counts, (2, 2))).ravel().round(2),
-                "figures": [text.number(formula(*counts)) for formula in _FIGURES.values()],
+                "figures": [text.number(each.formula(*counts)) for each in _SHOWN],
             }
         )
     labels = report.matrix.labels if report.matrix else ["negative", "positive"]
@@ -53,7 +47,7 @@ def slider(report: Report, asked: float | None) -> dict[str, Any] | None:
         "own": own,
         "stops": stops,
         "labels": [text.shortened(text.label(label), 22) for label in labels],
-        "figures": [state.FIGURES[name].title for name in _FIGURES],
+        "figures": [each.title for each in _SHOWN],
     }
 
 

@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
+from ...alerts import Change, Limit
+from ...alerts.states import default_rules
 from ...core.report import Report, Table
 from ...render import text
 from ...render.chart import Chart
-from ...render.page import headlines
 from ...render.specs import Spec, chart_spec, literal
 from ...render.timeline import over_time
 
@@ -20,13 +21,6 @@ Record = Mapping[str, Any]
 _MAX_LINES = 9  # that a pointer tells
 _ALARM = "#e5484d"  # legible on both themes
 _COMPACT = {"showlegend": False, "margin": {"l": 44, "r": 6, "t": 8, "b": 26}}
-_STANDING = ("roc_auc", "calibration_ratio")  # what the default rules watch
-
-
-def figure_title(report: Report, name: str) -> str:
-    """The figures of a comparison are differences, which must not pass for a model's own."""
-    title, compared = report.described[name].title, report.details.get("names")
-    return f"{title}, {' minus '.join(map(text.label, compared))}" if compared else title
 
 
 def time_charts(
@@ -37,10 +31,9 @@ def time_charts(
     if not first["points"]:
         return []
     focus = [each["slice"] for each in series.values()].index(report.details["slice"])
-    known = dict.fromkeys([*_STANDING, *headlines(report), *report.figures])
-    names = [name for name in known if name in report.figures]
+    names = _by_prominence(report)
     standing, others = names[:2], names[2:]
-    wanted = [figure, *(each["figure"] for each in alerts), "log_loss", *others]
+    wanted = [figure, *(each["figure"] for each in alerts), *report.state.losses[:1], *others]
     chosen = next((name for name in wanted if name in others), None)
     names = [*standing, *filter(None, [chosen]), "count"]
     charts = []
@@ -53,12 +46,21 @@ def time_charts(
         spec["layout"]["xaxis"] |= _time_axis(first)
         spec["layout"]["yaxis"]["fixedrange"] = True  # so that a drag chooses a range of time
         volume = f"Events per {first['step']}"
-        spec["title"] = volume if name == "count" else figure_title(report, name)
+        spec["title"] = volume if name == "count" else text.metric_title(report, name)
         if name == chosen:
-            spec["choices"] = {each: figure_title(report, each) for each in others}
+            spec["choices"] = {each: text.metric_title(report, each) for each in others}
             spec["chosen"] = chosen
         charts.append(spec | {"caption": "", "legend": list(series) if len(series) > 1 else []})
     return charts
+
+
+def _by_prominence(report: Report) -> list[str]:
+    """The headline's order, unless the default rules watch enough to fill both standing charts."""
+    state = report.state
+    watched = [rule.figure for rule in default_rules(state) if isinstance(rule, Change | Limit)]
+    leading = watched if len(watched) > 1 else state.headline[:1]
+    names = dict.fromkeys([*leading, *report.headline[: text.MAX_TILES], *report.figures])
+    return [name for name in names if name in report.figures]
 
 
 def _focused(chart: Chart, focus: int) -> Chart:

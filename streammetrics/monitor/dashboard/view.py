@@ -6,18 +6,16 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...accumulators.binary import BinaryMetrics
 from ...core.report import Report, jsonable
 from ...render import text
 from ...render.curves import models_of
-from ...render.page import headlines
 from ...render.specs import Spec, matrix_spec, score_specs
 from ...streams.times import duration
 from ..engine import Monitor
 from ..health import problems_of
 from . import tables
 from .thresholds import slider
-from .timeline import figure_title, time_charts
+from .timeline import time_charts
 from .verdict import alert_rows, verdict
 
 RANGES = ("15m", "1h", "6h", "1d", "7d", "30d")
@@ -113,12 +111,12 @@ def _tiles(
     troubled = {each["figure"] for each in firing if each["slice"] == slice}
     tiles = [
         {
-            "title": figure_title(report, name),
+            "title": text.metric_title(report, name),
             "value": text.number(report.figures[name]),
             "detail": text.span(report.intervals.get(name, (math.nan, math.nan))),
             "firing": name in troubled,
         }
-        for name in headlines(report) or list(report.figures)[:3]
+        for name in report.headline[: text.MAX_TILES] or list(report.figures)[:3]
     ]
     rate = report.figures.get("actual_rate", math.nan)
     events = {"title": "Events", "value": f"{report.state.count:,}", "firing": "count" in troubled}
@@ -128,9 +126,10 @@ def _tiles(
 def _score_charts(report: Report, whole: Report, threshold: float | None) -> list[Spec]:
     """They mark the slider's threshold, and set a slice beside all events."""
     state = report.state
-    if not isinstance(state, BinaryMetrics):
+    if state.score_histogram() is None:
         return score_specs(models_of(report))
-    specs = score_specs({"": state if threshold is None else state.with_threshold(threshold)})
+    is_moved = threshold is not None and state.is_retunable
+    specs = score_specs({"": state.with_threshold(threshold) if is_moved else state})
     if report is whole:
         return specs
     states = {ALL_EVENTS: whole.state, _legend(report.details["slice"]): report.state}

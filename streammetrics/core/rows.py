@@ -1,0 +1,43 @@
+"""The nested rows of a report's tables as flat ones, for CSV and data frames."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+Row = dict[str, Any]
+
+NESTED = ("slices", "windows")  # the fields of a row that hold more rows
+
+
+def walk(
+    part: str, rows: Iterable[Row], outer: tuple[Row, ...] = ()
+) -> Iterator[tuple[str, tuple[Row, ...]]]:
+    """Each row, and then those within it: where it is, and the rows that lead to it, itself last.
+
+    >>> [(part, len(path)) for part, path in walk("windows", [{"slices": [{}]}])]
+    [('windows', 1), ('windows/slices', 2)]
+    """
+    for row in rows:
+        path = (*outer, row)
+        yield part, path
+        for name in NESTED:
+            yield from walk(f"{part}/{name}", row.get(name, ()), path)
+
+
+def flatten(row: Row, prefix: str = "") -> Row:
+    """A row's own values, with a column for each item of a dict and each end of an interval.
+
+    >>> flatten({"count": 2, "intervals": {"f1": (0.1, 0.9)}, "slices": []})
+    {'count': 2, 'intervals_f1_low': 0.1, 'intervals_f1_high': 0.9}
+    """
+    flat: Row = {}
+    for key, value in row.items():
+        name = prefix + key
+        if isinstance(value, dict):
+            flat |= flatten(value, f"{name}_")
+        elif isinstance(value, list | tuple) and (key.endswith("bounds") or prefix == "intervals_"):
+            flat[f"{name}_low"], flat[f"{name}_high"] = value
+        elif name not in NESTED:
+            flat[name] = value
+    return flat
