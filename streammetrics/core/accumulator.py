@@ -11,11 +11,21 @@ from typing import Any, ClassVar, Self, TypeVar
 from ..formulas.intervals import Interval, Spread, z_of
 from . import codec
 from .batch import Batch
-from .checks import MAX_WEIGHT, as_weight, check_missing_policy
-from .columns import scalar
+from .checks import as_weight, check_missing_policy
+from .columns import PLAIN_NUMBERS
 from .errors import InputError, MergeError, Setting, StreamMetricsError
 from .figures import Figure, NotApplicableError, figures_of
-from .inputs import WEIGHT, Input, bind, check_inputs, positional_names
+from .inputs import (
+    MAX_NUMBER,
+    WEIGHT,
+    Input,
+    as_arguments,
+    as_batch_of_one,
+    bind,
+    check_inputs,
+    positional_names,
+    row_of,
+)
 from .report import Report
 from .row_buffer import RowBuffer
 from .summary import Summary, declared_sub_states
@@ -35,7 +45,12 @@ def shortcut(method: Method) -> Method:
 
 def overrides(kind: type, base: type, *names: str) -> bool:
     """Whether a subclass has replaced any of these members of its base."""
-    return any(getattr(kind, name) is not getattr(base, name) for name in names)
+    return any(getattr(kind, name) is not getattr(base, name, None) for name in names)
+
+
+def _owner(kind: type, name: str) -> type:
+    """The class from which `kind` has this member."""
+    return next(base for base in kind.__mro__ if name in vars(base))
 
 
 class Accumulator(Summary):
@@ -55,31 +70,32 @@ class Accumulator(Summary):
     losses: tuple[str, ...] = ()  # means over events: the first that applies ranks the slices
     default_rules: tuple[str, ...] = ()  # alert rules, as phrases
     is_retunable = False  # whether it has `with_threshold`
+    has_windows = False  # whether it has `advance`, `follow_clock` and `pop_closed`
     is_kernel_state = False  # whether `kernel_state` is all of it, so that kernels may stand in
 
     FIGURES: ClassVar[dict[str, Figure]] = {}
     _SUB_STATES: ClassVar[dict[str, str]] = {}
+    _HAS_OWN_BUFFER: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         cls.FIGURES, cls._SUB_STATES = figures_of(cls), declared_sub_states(cls)
-        if "check" in vars(cls) and "as_row" not in vars(cls):
+        cls._HAS_OWN_BUFFER = overrides(cls, Accumulator, "_flush")
+        if overrides(cls, _owner(cls, "as_row"), "check"):
             # An inherited guard knows nothing of the new checks, so it can vouch for no event.
             cls.as_row = _no_row  # type: ignore[method-assign]
-        for name, plain in (
-            ("update", cls._update_alone),
-            ("update_many", Accumulator.update_many),
-        ):
-            owner = next(base for base in cls.__mro__ if name in vars(base))
-            if getattr(vars(owner)[name], "is_shortcut", False) and overrides(
-                cls, owner, "check", "add"
-            ):
-                setattr(cls, name, plain)
+        plain = {"update": cls._update_alone, "update_many": Accumulator.update_many}
+        for name, method in plain.items():
+            is_shortcut = getattr(getattr(cls, name), "is_shortcut", False)
+            if is_shortcut and overrides(cls, _owner(cls, name), "check", "add"):
+                setattr(cls, name, method)
 
     def __init__(self, **settings: Any) -> None:
         self._settings = settings
         self._missing = check_missing_policy(settings.get("missing", "error"))
         self._lock = threading.RLock()
         self._buffer, self._is_flushing = RowBuffer(len(self.inputs) + 1), False
+        is_plain = all(each.type == "number" and not each.keyword for each in self.inputs)
+        self._plain_arity = len(self.inputs) if is_plain and self.inputs else -1
 
     # What the state is
 
@@ -106,6 +122,11 @@ class Accumulator(Summary):
     @property
     def nbytes(self) -> int:
         return sum(part.nbytes for part in self._sub_states()) + 32 * len(self._buffer.values)
+
+    @property
+    def room(self) -> float:
+        """How many more events it is sure to have room for. No buffer may hold more."""
+        return math.inf
 
     @property
     def label_space(self) -> list[Hashable]:
@@ -139,6 +160,18 @@ class Accumulator(Summary):
     def overall(self) -> Accumulator:
         """The plain state of the events that `figures` describes. To be read, and not changed."""
         return self
+
+    def recent(self, length: Any) -> Accumulator:
+        """A snapshot of the newest `length` of event time, or with no windows, of all events."""
+        return self.copy()
+
+    def event_counts(self) -> dict[str, Any]:
+        """What became of all the events so far, by outcome."""
+        return {"counted": self.count, "skipped": self.skipped}
+
+    def closing_windows(self) -> Any:
+        """The `Windowed` whose windows close and do not overlap, if this state is one."""
+        return None
 
     def slices(self) -> dict[Hashable, Any]:
         """A snapshot of each slice of those events, by key and largest first."""
@@ -191,7 +224,7 @@ class Accumulator(Summary):
 
     def update(self, *event: Any, **options: Any) -> None:
         """Count one event."""
-        row = self.as_row(*event, **options)
+        row = self.as_row(*event, **options) if options else self.as_row(*event)
         if row is None:
             self._update_alone(*event, **options)
         elif self._buffer.append(row):
@@ -201,19 +234,14 @@ class Accumulator(Summary):
         """The event's inputs and then its weight, if a quick look shows that `check` will pass it.
 
         Such a row can be buffered, so none of its values may be one that the caller can change.
-        None leaves the event to `check` at once.
+        None leaves the event to `check` at once. Read no `SubState` here, since that flushes.
         """
-        if options or len(event) != len(self.inputs) or self.inputs[-1].keyword:
-            given = bind(self.inputs, event, options)
-            event = tuple(given.get(each.name) for each in self.inputs)
-            weight = given.get(WEIGHT, 1.0)
-        else:
-            weight = 1.0
-        for value, each in zip(event, self.inputs, strict=True):
-            is_number = isinstance(value, float) or (type(value) is int and abs(value) < 2**53)
-            if not (is_number and each.type == "number" and math.isfinite(value)):
-                return None
-        return (*event, weight) if isinstance(weight, float) and 0 <= weight <= MAX_WEIGHT else None
+        if options or len(event) != self._plain_arity:
+            return row_of(self.inputs, bind(self.inputs, event, options), self._missing)
+        for value in event:  # the commonest event: only numbers, by position
+            if not (type(value) in PLAIN_NUMBERS and -MAX_NUMBER <= value <= MAX_NUMBER):
+                return row_of(self.inputs, bind(self.inputs, event, options), self._missing)
+        return event + (1.0,)  # noqa: RUF005 - twice as quick as unpacking
 
     def _update_alone(self, *event: Any, **options: Any) -> None:
         """A batch of one: for a new label, a missing value, an unusual type, or a fault."""
@@ -223,12 +251,15 @@ class Accumulator(Summary):
         if (weight := as_weight(given.pop(WEIGHT, None))) != 1.0:
             given[WEIGHT] = weight
         try:
-            self.update_many(**{name: [scalar(value)] for name, value in given.items()})
+            self.update_many(**as_batch_of_one(self.inputs, given))
         except InputError as error:
             raise error.at(None) from None
 
     def flush(self) -> None:
         """Count the buffered events. Every reading does this first."""
+        # In this order: a flush in another thread is marked before it empties the buffer.
+        if not (self._buffer.values or self._is_flushing or self._HAS_OWN_BUFFER):
+            return
         with self._lock:
             if not self._is_flushing:  # `add` reads sub-states, which would flush again
                 self._is_flushing = True
@@ -239,11 +270,8 @@ class Accumulator(Summary):
 
     def _flush(self) -> None:
         if self._buffer.values:
-            *columns, weights = self._buffer.drain()
-            given = {each.name: values for each, values in zip(self.inputs, columns, strict=True)}
-            if weights.count(1.0) < len(weights):
-                given[WEIGHT] = weights
-            self.add(self.check(**given))
+            for given in as_arguments(self.inputs, self._buffer.drain()):
+                self.add(self.check(**given))
 
     # Merging, scaling and coarsening, all by way of the sub-states
 
@@ -382,7 +410,13 @@ class Accumulator(Summary):
     def report(self) -> Report:
         """All the metrics, as of one moment."""
         state = self.copy()
-        return Report(state, type(self).__name__, state.figures(), state.intervals())
+        title, notes = type(self).__name__, state.caveats()
+        return Report(state, title, state.figures(), state.intervals(), notes=notes)
+
+    def caveats(self) -> list[str]:
+        with self._lock:
+            self.flush()
+            return [note for part in self._sub_states() for note in part.caveats()]
 
     # Serializing
 

@@ -21,6 +21,8 @@ _INTEGERS = [f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64
 _POLARS_NUMBERS = frozenset((*_INTEGERS, "Float32", "Float64", "Boolean"))
 _ARROW_NUMBERS = {f"{name}Array": np.dtype(name.lower()) for name in (*_INTEGERS, "Double")}
 _ARROW_NUMBERS |= {"FloatArray": np.dtype("f4"), "HalfFloatArray": np.dtype("f2")}
+# Immutable numbers that compare with any float exactly, and with no warning of an overflow.
+PLAIN_NUMBERS = frozenset((float, int, bool, np.float64, np.int64, np.int32))
 FEW_VALUES = 256  # a dict numbers this many as fast as a kernel starts
 
 

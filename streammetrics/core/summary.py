@@ -42,6 +42,10 @@ class Summary(ABC):
     def limit_bins(self, max_bins: int) -> None:  # noqa: B027 - not every one has a histogram
         """Lower `max_bins` to this, if it is higher."""
 
+    def caveats(self) -> list[str]:
+        """What a report must say about this part, so that its metrics do not mislead."""
+        return []
+
     @property
     def label_space(self) -> list[Hashable]:
         """The labels met so far that limit which others may come."""
