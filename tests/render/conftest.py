@@ -49,6 +49,26 @@ def feed(awkward):
     return state
 
 
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a report's page. An error, a refusal by the page's policy, or a request fails."""
+    context, faults, file = browser.new_context(offline=True), [], tmp_path / "report.html"
+
+    def open_page(report):
+        file.write_text(report.to_html(), encoding="utf-8")
+        page = context.new_page()
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("request", lambda r: r.url.startswith(("file:", "blob:")) or faults.append(r.url))
+        page.goto(file.as_uri())
+        page.evaluate("streammetrics.ready.then(() => null)")
+        return page
+
+    yield open_page
+    context.close()
+    assert faults == []
+
+
 def _binary(labels, scores, **settings):
     state = sm.BinaryMetrics(**settings)
     state.update_many(labels, scores)

@@ -2,33 +2,12 @@
 
 import json
 
-import pytest
 from playwright.sync_api import expect
 
 import streammetrics as sm
 from streammetrics.io.generated import click_feed
 from streammetrics.render import specs, text
 from streammetrics.render.curves import models_of
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens a report's page. An error, a refusal by the page's policy, or a request fails."""
-    context, faults, file = browser.new_context(offline=True), [], tmp_path / "report.html"
-
-    def open_page(report):
-        file.write_text(report.to_html(), encoding="utf-8")
-        page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("request", lambda r: r.url.startswith(("file:", "blob:")) or faults.append(r.url))
-        page.goto(file.as_uri())
-        page.evaluate("streammetrics.ready.then(() => null)")
-        return page
-
-    yield open_page
-    context.close()
-    assert faults == []
 
 
 def test_charts_draw_follow_the_theme_and_fit_a_phone(show, clicks):
