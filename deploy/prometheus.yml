@@ -9,7 +9,7 @@ rule_files:
 scrape_configs:
   - job_name: streammetrics
     params:
-      last: [15m] # the stretch that figures are of
+      last: [15m] # the stretch that metrics are of
     # For a monitor that has a token:
     # authorization:
     #   credentials_file: /etc/prometheus/streammetrics-token

@@ -16,7 +16,7 @@ class Alert:
     """A rule that fired or resolved, which prints as its one-sentence `message`.
 
     `key` is the slice's, unless the alert is `overall`. `value` was seen where `expected` was the
-    baseline or the limit. `time` is the start of the window that brought the news, and `since`
+    baseline or the limit. `time` is the start of the window that changed its status, and `since`
     that of the one in which the alert fired. `rule`, `overall`, `key` and `since` identify it.
     """
 
@@ -43,7 +43,7 @@ class Alert:
 class Transition(NamedTuple):
     """What a rule found. `words` has `{where}` in place of the slice."""
 
-    is_trouble: bool
+    is_firing: bool
     figure: str
     value: float
     expected: float
@@ -58,7 +58,7 @@ class Transition(NamedTuple):
         if windows > 1:
             basis += f" in {windows:,} windows"
         return Alert(
-            "firing" if self.is_trouble else "resolved",
+            "firing" if self.is_firing else "resolved",
             *(rule, self.figure, place.overall, place.key, self.value, self.expected, events),
             f"{words}{basis}.",
             *times,
@@ -71,7 +71,7 @@ class Place(NamedTuple):
     words: str = "overall"
 
 
-def amounts(*values: float) -> list[str]:
+def format_apart(*values: float) -> list[str]:
     """In as few digits as tell them apart, and at least three."""
     for digits in range(3, 10):
         texts = [f"{value:#.{digits}g}".rstrip(".") for value in values]
@@ -81,38 +81,38 @@ def amounts(*values: float) -> list[str]:
     return [named.get(text, text) for text in texts]
 
 
-def moved(title: str, value: float, expected: float, is_trouble: bool) -> str:
-    now, before = amounts(value, expected)
-    if not is_trouble:
+def describe_change(title: str, value: float, expected: float, is_firing: bool) -> str:
+    now, before = format_apart(value, expected)
+    if not is_firing:
         return f"{title} {{where}} is back at {now}, against a usual {before}"
     return f"{title} {{where}} {'fell' if value < expected else 'rose'} from {before} to {now}"
 
 
-def limited(title: str, value: float, limit: float, is_trouble: bool) -> str:
-    now = amounts(value, limit)[0]
+def describe_limit(title: str, value: float, limit: float, is_firing: bool) -> str:
+    now = format_apart(value, limit)[0]
     if math.isnan(value):
         return f"{title} {{where}} is undefined, so it does not meet its limit of {limit:g}"
-    if not is_trouble:
+    if not is_firing:
         return f"{title} {{where}} is back at {now}, within its limit of {limit:g}"
     side = "below" if value < limit else "above"
     return f"{title} {{where}} is {now}, {side} its limit of {limit:g}"
 
 
-def drifted(psi: float, limit: float, is_trouble: bool) -> str:
-    verb, side = ("have drifted", "above") if is_trouble else ("are back to usual", "within")
+def describe_drift(psi: float, limit: float, is_firing: bool) -> str:
+    verb, side = ("have drifted", "above") if is_firing else ("are back to usual", "within")
     return f"Scores {{where}} {verb}: their PSI is {psi:.2g}, {side} the limit of {limit:g}"
 
 
-def thinned(count: int, expected: int, is_trouble: bool) -> str:
-    if not is_trouble:
+def describe_volume(count: int, expected: int, is_firing: bool) -> str:
+    if not is_firing:
         return f"Volume {{where}} is as expected again: {count:,} events against {expected:,}"
     share = 1 - count / expected
     return f"Volume {{where}} fell by {share:.0%}, from {expected:,} events to {count:,}"
 
 
-def stalled(lag: float, pending: int, is_trouble: bool) -> str:
+def describe_stall(lag: float, pending: int, is_firing: bool) -> str:
     behind = format_duration(round(lag if lag < 120 else lag - lag % 60) * SECOND)
-    if not is_trouble:
+    if not is_firing:
         return f"The label feed is moving again, {behind} behind the predictions"
     return (
         f"The label feed has stalled {behind} behind the predictions, and {pending:,} are waiting"

@@ -18,7 +18,7 @@ from ..formulas.intervals import MIN_CLASS_COUNT
 from ..streams.slice_keys import Overflow
 from ..streams.times import SECOND, as_datetime, duration, instant
 from .alert import Alert
-from .judge import stall_news
+from .judge import judge_stall
 from .rules import Rule, RuleError, StalledLabels, rules_of
 from .series import Amount, Count, Dispersion, shared_dispersion
 from .states import (
@@ -26,11 +26,11 @@ from .states import (
     FEED_RULES,
     Overall,
     check_applicable,
-    classes,
+    class_counts,
     default_rules,
-    parts,
+    split_slices,
 )
-from .watch import Plan, Watch
+from .watch import RuleGroups, Watch
 
 PER_WINDOWS = 1000  # that `false_alerts` is counted over
 SILENT_HOURS, SILENT_WINDOWS = 8 * 24, 30  # past both, a slice with no events is forgotten
@@ -74,7 +74,7 @@ class Alerts:
         self._watches: dict[Any, Watch] = {Overall: Watch(Overall)}
         self._template: Any = None  # an empty plain state like the windows'
         self._start: int | None = None  # of the last window
-        self._looks, self._windows, self._unwatched = 0.0, 0, 0
+        self._mean_tests, self._windows, self._unwatched = 0.0, 0, 0
         self.retune(rules)
         if reference is not None:
             self.set_reference(reference)
@@ -129,8 +129,8 @@ class Alerts:
 
     def set_reference(self, state: Any) -> None:
         """Compare with these events from now on. A slice with too few of them uses its history."""
-        found = parts(state)
-        if min(classes(found[Overall])) < MIN_CLASS_COUNT:
+        found = split_slices(state)
+        if min(class_counts(found[Overall])) < MIN_CLASS_COUNT:
             needed = f"{MIN_CLASS_COUNT} of each class"
             if found[Overall].effective_counts() is None:
                 needed = f"{MIN_CLASS_COUNT * EVENTS_TO_A_POSITIVE}"
@@ -141,8 +141,8 @@ class Alerts:
         with self._lock:
             self._adopt(found[Overall])
             for key, part in found.items():
-                if min(classes(part)) >= MIN_CLASS_COUNT and (watch := self._watch(key)):
-                    watch.set_reference(part, Plan.of(self._rules))
+                if min(class_counts(part)) >= MIN_CLASS_COUNT and (watch := self._watch(key)):
+                    watch.set_reference(part, RuleGroups.of(self._rules))
 
     def accept(self, alert: Alert) -> list[Alert]:
         """Take what a firing alert reports as the new normal: resolve it, and learn afresh."""
@@ -160,7 +160,7 @@ class Alerts:
 
         Windows must not overlap. Pass an empty state for one that had no events.
         """
-        moment, found = instant(start, "start"), parts(state)
+        moment, found = instant(start, "start"), split_slices(state)
         with self._lock:
             if self._start is not None and moment <= self._start:
                 raise StreamMetricsError(
@@ -175,32 +175,35 @@ class Alerts:
     def _judge(self, found: dict[Any, Any], moment: int) -> list[Alert]:
         time, hour, alerts, blocks = as_datetime(moment), moment // _HOUR, [], []
         self._windows += 1
-        overall, sliced = Plan.of(self._rules), Plan.of([r for r in self._rules if r.slices])
+        overall, sliced = (
+            RuleGroups.of(self._rules),
+            RuleGroups.of([r for r in self._rules if r.slices]),
+        )
         allowance = self._false_alerts / PER_WINDOWS
-        chance = allowance / len(self._watches)
+        alpha = allowance / len(self._watches)
         for key, watch in list(self._watches.items()):
-            plan, part = overall if key is Overall else sliced, found.get(key)
+            groups, part = overall if key is Overall else sliced, found.get(key)
             count = 0 if part is None else part.count
             if part is not None or Overflow.KEY not in found:  # else its events may be there
-                alerts += watch.judge_volume(plan.volume, count, hour, chance, time)
-            if count or not watch.history.heard[1]:
-                watch.history.heard = hour, self._windows
-            if count and (block := watch.pooled(part, count, self._positives)):
-                blocks.append((watch, plan, *block))
+                alerts += watch.judge_volume(groups.volume, count, hour, alpha, time)
+            if count or not watch.history.last_seen[1]:
+                watch.history.last_seen = hour, self._windows
+            if count and (block := watch.pool_window(part, count, self._positives)):
+                blocks.append((watch, groups, *block))
             elif not count and key is not Overall and self._is_gone(watch, hour):
                 alerts += [watch.withdraw(title, time) for title in list(watch.active)]
                 del self._watches[key]
-        # The allowance for noise is shared among the looks that a window brings on average.
-        self._looks += (len(blocks) - self._looks) / min(self._windows, 100)
-        chance = allowance / max(self._looks, len(blocks) / 2, 1.0)
-        shared = {name: self._shared(name) for name in overall.figures if blocks}
-        for watch, plan, state, windows in blocks:
-            alerts += watch.judge_figures(plan, state, windows, shared, chance, time)
-            alerts += watch.judge_scores(plan.drift, state, chance, time)
+        # Bonferroni: the false-alert rate is shared among the tests of an average window.
+        self._mean_tests += (len(blocks) - self._mean_tests) / min(self._windows, 100)
+        alpha = allowance / max(self._mean_tests, len(blocks) / 2, 1.0)
+        shared = {name: self._shared(name) for name in overall.metrics if blocks}
+        for watch, groups, state, windows in blocks:
+            alerts += watch.judge_metrics(groups, state, windows, shared, alpha, time)
+            alerts += watch.judge_scores(groups.drift, state, alpha, time)
         return alerts
 
     def _is_gone(self, watch: Watch, hour: int) -> bool:
-        last_hour, last_window = watch.history.heard
+        last_hour, last_window = watch.history.last_seen
         return hour - last_hour > SILENT_HOURS and self._windows - last_window > SILENT_WINDOWS
 
     def watch(self, windowed: Any) -> list[Alert]:
@@ -237,8 +240,8 @@ class Alerts:
         with self._lock:
             for rule in self._rules:
                 if isinstance(rule, StalledLabels):
-                    alerts += watch.tell(
-                        rule, stall_news(rule, join, rule.title in watch.active), now
+                    alerts += watch.record(
+                        rule, judge_stall(rule, join, rule.title in watch.active), now
                     )
         return alerts
 
@@ -282,7 +285,7 @@ class Alerts:
             }
             return settings, {
                 "template": self._template,
-                "progress": [self._start, self._looks, self._windows, self._unwatched],
+                "progress": [self._start, self._mean_tests, self._windows, self._unwatched],
                 "watches": [watch.dump() for watch in self._watches.values()],
             }
 
@@ -294,8 +297,8 @@ class Alerts:
         if fields["template"] is not None:
             self._adopt(whole(fields["template"]))
         progress = msgspec.convert(fields["progress"], tuple[int | None, Amount, Count, Count])
-        self._start, self._looks, self._windows, self._unwatched = progress
-        watches = (Watch.restored(dumped, self._template) for dumped in fields["watches"])
+        self._start, self._mean_tests, self._windows, self._unwatched = progress
+        watches = (Watch.from_dump(dumped, self._template) for dumped in fields["watches"])
         self._watches |= {watch.key: watch for watch in watches}
 
     def __repr__(self) -> str:

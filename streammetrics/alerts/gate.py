@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from ..accumulators.unlabelled import scored
-from .alert import Alert, Transition, drifted, limited, thinned
-from .judge import figure_fires
+from .alert import Alert, Transition, describe_drift, describe_limit, describe_volume
+from .judge import judge_firing
 from .rules import (
     Change,
     Detector,
@@ -19,20 +19,20 @@ from .rules import (
     VolumeFall,
     rules_of,
 )
-from .scores import Scores, shift
-from .series import INDEPENDENT, Series, reading, scale_of
-from .states import Overall, check_applicable, classes, parts, place_of
-from .volume import chance_of_so_few
+from .scores import ScoreHistory, shift
+from .series import INDEPENDENT, Series, measure_block, scale_of
+from .states import Overall, check_applicable, class_counts, place_of, split_slices
+from .volume import p_value_of_fall
 
-WRONG_FAILURES = 0.05  # for each rule, over all slices
+ALPHA = 0.05  # for each rule, over all slices
 _MIN_POSITIVES = 10  # in a slice, to trust its variance
-_ENOUGH_POSITIVES = 200  # to take at its word a slice's figure that has no interval
+_ENOUGH_POSITIVES = 200  # to take at its word a slice's metric that has no interval
 
 
 def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
     """The ways in which `state` fails the rules: none if it passes.
 
-    A limit is plain for all the events together: the figure meets it, or the job fails. Slices,
+    A limit is plain for all the events together: the metric meets it, or the job fails. Slices,
     and every comparison with `reference`, fail only beyond noise. Checking the rules against an
     empty state first finds a mistyped one before any data is read.
 
@@ -42,8 +42,8 @@ def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
     >>> print(*check_rules(["roc_auc below 0.8", "log_loss above 0.6"], m))
     ROC AUC overall is 0.750, below its limit of 0.8, on 4 events.
     """
-    chosen, now = rules_of(rules), parts(state)
-    before = {} if reference is None else parts(reference)
+    chosen, now = rules_of(rules), split_slices(state)
+    before = {} if reference is None else split_slices(reference)
     check_applicable(chosen, now[Overall])
     for rule in chosen:
         if isinstance(rule, Detector | StalledLabels) or getattr(rule, "against", "") == "history":
@@ -55,8 +55,8 @@ def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
         keys = list(now if isinstance(rule, Limit) else before) if rule.slices else [Overall]
         for key in keys:
             part = now[key] if key in now else now[Overall].empty()
-            if news := _news(rule, key is Overall, part, before.get(key), len(keys)):
-                failures.append(news.alert(rule.title, place_of(key)))
+            if transition := _judge(rule, key is Overall, part, before.get(key), len(keys)):
+                failures.append(transition.alert(rule.title, place_of(key)))
     return failures
 
 
@@ -70,36 +70,40 @@ def _check_reference(rule: Rule, state: Any, reference: Any) -> None:
         raise RuleError(f"The reference's {rule.figure} is undefined, so nothing compares with it.")
 
 
-def _news(rule: Any, is_overall: bool, state: Any, reference: Any, looks: int) -> Transition | None:
-    chance, count = WRONG_FAILURES / looks, state.count
+def _judge(
+    rule: Any, is_overall: bool, state: Any, reference: Any, n_tests: int
+) -> Transition | None:
+    alpha, count = ALPHA / n_tests, state.count
     if isinstance(rule, VolumeFall):
         expected = reference.count
-        if count < (1.0 - rule.share) * expected and chance_of_so_few(count, expected) < chance:
-            return Transition(True, "count", count, expected, count, thinned(count, expected, True))
+        if count < (1.0 - rule.share) * expected and p_value_of_fall(count, expected) < alpha:
+            return Transition(
+                True, "count", count, expected, count, describe_volume(count, expected, True)
+            )
         return None
     if isinstance(rule, ScoreDrift):
         before, now = (each.score_histogram().distribution() for each in (reference, state))
         if not (len(before.low) and len(now.low)):
             return None
-        scores = Scores.of(before, is_given=False)
+        scores = ScoreHistory.of(before, is_given=False)
         found = shift(scores.counts(before), scores.counts(now))
-        if found.psi > rule.psi and found.chance() < chance:
+        if found.psi > rule.psi and found.p_value() < alpha:
             return Transition(
-                True, "psi", found.psi, rule.psi, count, drifted(found.psi, rule.psi, True)
+                True, "psi", found.psi, rule.psi, count, describe_drift(found.psi, rule.psi, True)
             )
         return None
-    return _figure_news(rule, is_overall, state, reference, chance)
+    return _judge_metric(rule, is_overall, state, reference, alpha)
 
 
-def _figure_news(
-    rule: Limit | Change, is_overall: bool, state: Any, reference: Any, chance: float
+def _judge_metric(
+    rule: Limit | Change, is_overall: bool, state: Any, reference: Any, alpha: float
 ) -> Transition | None:
     name, about = rule.figure, state.FIGURES[rule.figure]
     value, spreads = state.figures([name])[name], state.spreads()
     if isinstance(rule, Limit) and is_overall:
         low, high = rule.ends
         limit = high if value > high or rule.below is None else low
-        words = limited(about.title, value, limit, True)
+        words = describe_limit(about.title, value, limit, True)
         return (
             None
             if low <= value <= high
@@ -109,11 +113,11 @@ def _figure_news(
         words = f"{about.title} {{where}} is undefined, so it cannot be compared with the reference"
         return Transition(True, name, value, reference.figures([name])[name], state.count, words)
     sides = [state] if isinstance(rule, Limit) else [state, reference]
-    least = _MIN_POSITIVES if name in spreads else _ENOUGH_POSITIVES
-    if not is_overall and any(min(classes(side)) < least for side in sides):
+    minimum = _MIN_POSITIVES if name in spreads else _ENOUGH_POSITIVES
+    if not is_overall and any(min(class_counts(side)) < minimum for side in sides):
         return None
-    blocks = [reading(side, name, side.spreads()) for side in sides]
+    blocks = [measure_block(side, name, side.spreads()) for side in sides]
     if not (blocks[0] and blocks[-1]):
         return None
     series = Series(scale_of(name, spreads), True, reference=blocks[-1], recent=[blocks[0]])
-    return figure_fires(rule, about, series, INDEPENDENT, chance)
+    return judge_firing(rule, about, series, INDEPENDENT, alpha)

@@ -1,7 +1,7 @@
 """When each kind of rule fires, and when it resolves.
 
 Firing needs a move that is both large and beyond noise. Resolving needs a return to within half
-that size. In between nothing changes, which is what keeps an alert from flapping.
+that size. In between nothing changes: this hysteresis keeps an alert from flapping.
 """
 
 from __future__ import annotations
@@ -15,75 +15,86 @@ import msgspec
 from ..core.figures import Figure
 from ..formulas.bins import Floats
 from ..streams.times import SECOND, duration
-from .alert import Transition, drifted, limited, moved, stalled, thinned
+from .alert import (
+    Transition,
+    describe_change,
+    describe_drift,
+    describe_limit,
+    describe_stall,
+    describe_volume,
+)
 from .rules import Change, Detector, Limit, ScoreDrift, StalledLabels, VolumeFall
-from .scores import Scores
-from .series import CALM, HORIZONS, Dispersion, Finding, Series, restored
-from .volume import Volume
+from .scores import ScoreHistory
+from .series import HORIZONS, RECOVERY_BLOCKS, Deviation, Dispersion, Series, unstabilize
+from .volume import VolumeHistory
 
 MAX_REPLAYED = 500  # values that a river detector is fed again after a restart
 
 
 def _find(
-    rule: Change | Limit, series: Series, horizon: int, shared: Dispersion, is_held: bool
-) -> Finding | None:
+    rule: Change | Limit, series: Series, horizon: int, shared: Dispersion, is_frozen: bool
+) -> Deviation | None:
     if isinstance(rule, Limit):
         return series.breach(horizon, *rule.ends, shared)
-    return series.change(horizon, rule.against, shared, is_held)
+    return series.change(horizon, rule.against, shared, is_frozen)
 
 
 def _excess(rule: Change | Detector | Limit, about: Figure, value: float, usual: float) -> float:
-    """How far a value lies in the direction of trouble."""
+    """How far a value lies in the harmful direction."""
     if isinstance(rule, Limit):
         return usual - value if usual == rule.below else value - usual
     return max(sign * (value - usual) for sign in rule.signs(about))
 
 
-def _news(rule: Change | Limit, about: Figure, found: Finding, is_trouble: bool) -> Transition:
-    say = limited if isinstance(rule, Limit) else moved
-    words = say(about.title, found.value, found.expected, is_trouble)
+def _transition(
+    rule: Change | Limit, about: Figure, found: Deviation, is_firing: bool
+) -> Transition:
+    say = describe_limit if isinstance(rule, Limit) else describe_change
+    words = say(about.title, found.value, found.expected, is_firing)
     events, windows = found.tested.events, found.tested.windows
-    return Transition(is_trouble, rule.figure, found.value, found.expected, events, words, windows)
+    return Transition(is_firing, rule.figure, found.value, found.expected, events, words, windows)
 
 
-def figure_fires(
+def judge_firing(
     rule: Change | Limit,
     about: Figure,
     series: Series,
     shared: Dispersion,
-    chance: float,
-    is_held: bool = False,
+    alpha: float,
+    is_frozen: bool = False,
 ) -> Transition | None:
-    """`chance` is how often this look may be wrong."""
+    """`alpha` is the significance level of this test."""
     horizons = [horizon for horizon in HORIZONS if horizon <= len(series.recent)]
     sides = 1 if isinstance(rule, Limit) else len(rule.signs(about))
 
-    def large() -> Iterator[Finding]:
+    def large() -> Iterator[Deviation]:
         for horizon in horizons:
-            if found := _find(rule, series, horizon, shared, is_held):
+            if found := _find(rule, series, horizon, shared, is_frozen):
                 size = 0.0 if isinstance(rule, Limit) else rule.size(about, found.expected)
                 if _excess(rule, about, found.value, found.expected) > size:
                     yield found
 
-    found = min(large(), key=lambda found: found.chance, default=None)
-    if found is None or not found.chance * sides * len(horizons) < chance:
+    found = min(large(), key=lambda found: found.p_value, default=None)
+    if found is None or not found.p_value * sides * len(horizons) < alpha:
         return None
-    # What came before the trouble joins the baseline, so it cannot pass for a recovery.
-    series.keep_last(round(found.tested.blocks), retire=not is_held)
-    return _news(rule, about, found, is_trouble=True)
+    # What came before the fault joins the baseline, so it cannot pass for a recovery.
+    series.keep_last(round(found.tested.blocks), retire=not is_frozen)
+    return _transition(rule, about, found, is_firing=True)
 
 
 def lacks_baseline(rule: Change | Limit, series: Series) -> bool:
-    """After a new threshold or figure. None is learnt while the alert fires, so it cannot end."""
+    """After a new threshold or metric. None is learnt while the alert fires, so it cannot end."""
     return isinstance(rule, Change) and series.change(1, rule.against, Dispersion(), True) is None
 
 
-def figure_resolves(
+def judge_resolving(
     rule: Change | Limit, about: Figure, series: Series, shared: Dispersion
 ) -> Transition | None:
-    if len(series.recent) < CALM:
+    if len(series.recent) < RECOVERY_BLOCKS:
         return None
-    short, long = (_find(rule, series, blocks, shared, True) for blocks in (CALM, HORIZONS[-1]))
+    short, long = (
+        _find(rule, series, blocks, shared, True) for blocks in (RECOVERY_BLOCKS, HORIZONS[-1])
+    )
     if short is None or long is None:
         return None
     size = 0.0 if isinstance(rule, Limit) else rule.size(about, short.expected)
@@ -94,44 +105,49 @@ def figure_resolves(
     # Three lucky blocks are not enough: they must be clearly well, or the longer run must agree.
     if not (excess <= size / 2 and (excess + 1.5 * error <= size or long_excess <= size / 2)):
         return None
-    series.keep_last(CALM, retire=False)
-    return _news(rule, about, short, is_trouble=False)
+    series.keep_last(RECOVERY_BLOCKS, retire=False)
+    return _transition(rule, about, short, is_firing=False)
 
 
-def drift_news(
-    rule: ScoreDrift, scores: Scores, counts: Floats, events: int, is_firing: bool, chance: float
+def judge_drift(
+    rule: ScoreDrift,
+    scores: ScoreHistory,
+    counts: Floats,
+    events: int,
+    is_firing: bool,
+    alpha: float,
 ) -> Transition | None:
     found = scores.test(counts, rule.against)
     if found is None:
         return None
     if is_firing and found.psi > rule.psi / 2:
         return None
-    if not is_firing and not (found.psi > rule.psi and scores.chance(found) < chance):
+    if not is_firing and not (found.psi > rule.psi and scores.p_value(found) < alpha):
         return None
-    words = drifted(found.psi, rule.psi, not is_firing)
+    words = describe_drift(found.psi, rule.psi, not is_firing)
     return Transition(not is_firing, "psi", found.psi, rule.psi, events, words)
 
 
-def volume_news(
-    rule: VolumeFall, volume: Volume, count: int, hour: int, is_firing: bool, chance: float
+def judge_volume(
+    rule: VolumeFall, volume: VolumeHistory, count: int, hour: int, is_firing: bool, alpha: float
 ) -> Transition | None:
     expected = volume.expected(hour)
     if is_firing and count < max((1.0 - rule.share / 2) * expected, 1):
         return None
     if not is_firing and not (
-        count < (1.0 - rule.share) * expected and volume.chance(count, expected) < chance
+        count < (1.0 - rule.share) * expected and volume.p_value(count, expected) < alpha
     ):
         return None
-    words = thinned(count, expected, not is_firing)
+    words = describe_volume(count, expected, not is_firing)
     return Transition(not is_firing, "count", count, expected, count, words)
 
 
-def stall_news(rule: StalledLabels, join: Any, is_firing: bool) -> Transition | None:
+def judge_stall(rule: StalledLabels, join: Any, is_firing: bool) -> Transition | None:
     limit = duration(join.settings["timeout"] if rule.after is None else rule.after) / SECOND
     lag, pending = join.label_lag, join.counts["pending"]
     if lag > limit / 2 if is_firing else lag <= limit:
         return None
-    words = stalled(lag, pending, not is_firing)
+    words = describe_stall(lag, pending, not is_firing)
     return Transition(not is_firing, "label_lag", lag, limit, pending, words)
 
 
@@ -141,7 +157,7 @@ class Detection(msgspec.Struct, array_like=True, dict=True):
     values: list[float] = []
     usual: float = 0.0  # the level before the change that is being reported
 
-    def news(
+    def transition(
         self, rule: Detector, about: Figure, series: Series, is_firing: bool
     ) -> Transition | None:
         if getattr(self, "rule", None) != rule:
@@ -149,11 +165,11 @@ class Detection(msgspec.Struct, array_like=True, dict=True):
             for value in self.values:
                 vars(self)["detector"].update(value)
         detector: Any = vars(self)["detector"]
-        self.values.append(restored(series.recent[-1].mean, series.scale))
+        self.values.append(unstabilize(series.recent[-1].mean, series.scale))
         del self.values[:-MAX_REPLAYED]
         detector.update(self.values[-1])
-        latest = sum(series.recent[-CALM:-1], series.recent[-1])
-        value = restored(latest.mean, series.scale)
+        latest = sum(series.recent[-RECOVERY_BLOCKS:-1], series.recent[-1])
+        value = unstabilize(latest.mean, series.scale)
         if not is_firing:
             if not detector.drift_detected:
                 return None
@@ -164,7 +180,7 @@ class Detection(msgspec.Struct, array_like=True, dict=True):
         if is_firing:  # begin afresh, or the recovery would be the next change
             self.values.clear()
             vars(self).clear()
-        words = moved(about.title, value, self.usual, not is_firing)
+        words = describe_change(about.title, value, self.usual, not is_firing)
         return Transition(
             not is_firing, rule.figure, value, self.usual, latest.events, words, latest.windows
         )

@@ -37,7 +37,7 @@ class _Rule(
 
 
 class Limit(_Rule, frozen=True, tag="limit"):
-    """A rule that fires when a figure is `below` one value, or `above` another."""
+    """A rule that fires when a metric is `below` one value, or `above` another."""
 
     figure: str
     below: float | None = None
@@ -84,9 +84,9 @@ class _Move(_Rule, frozen=True):
 
 
 class Change(_Move, frozen=True, tag="change"):
-    """A rule that fires when a figure moves by more than `by`, an amount or a share like "10%".
+    """A rule that fires when a metric moves by more than `by`, an amount or a share like "10%".
 
-    `by` defaults to 0.02 for figures such as the AUC, and to "10%" for losses and calibration.
+    `by` defaults to 0.02 for metrics such as the AUC, and to "10%" for losses and calibration.
     The baseline is the slice's "reference" or its recent "history"; by default, its reference if
     one was given.
     """

@@ -9,7 +9,14 @@ import numpy as np
 
 from ..formulas import drift
 from ..formulas.bins import Bins, Floats
-from .series import HISTORY_BLOCKS, MIN_BASELINE, PRIOR_FREEDOM, REFERENCE_BLOCKS, Amount, Count
+from .series import (
+    HISTORY_BLOCKS,
+    MIN_BASELINE,
+    PRIOR_DEGREES_OF_FREEDOM,
+    REFERENCE_BLOCKS,
+    Amount,
+    Count,
+)
 
 
 class Shift(NamedTuple):
@@ -19,10 +26,14 @@ class Shift(NamedTuple):
     ratio: float
     groups: int
 
-    def chance(self, factor: float = 1.0, freedom: float = 1e9) -> float:
+    def p_value(self, overdispersion: float = 1.0, degrees_of_freedom: float = 1e9) -> float:
         from scipy.special import fdtrc
 
-        return float(fdtrc(max(self.groups - 1, 1), freedom, self.ratio / max(factor, 1.0)))
+        return float(
+            fdtrc(
+                max(self.groups - 1, 1), degrees_of_freedom, self.ratio / max(overdispersion, 1.0)
+            )
+        )
 
 
 def shift(baseline: Floats, counts: Floats) -> Shift:
@@ -34,7 +45,7 @@ def shift(baseline: Floats, counts: Floats) -> Shift:
     return Shift(psi, psi / (1.0 / before + 1.0 / now) / max(groups - 1, 1), groups)
 
 
-class Scores(msgspec.Struct, array_like=True):
+class ScoreHistory(msgspec.Struct, array_like=True):
     """Effective counts of events between `edges`, which are the first block's deciles."""
 
     edges: list[float]
@@ -69,9 +80,9 @@ class Scores(msgspec.Struct, array_like=True):
         baseline = self.reference if is_given or against == "reference" else self.history
         return shift(np.array(baseline), counts)
 
-    def chance(self, found: Shift) -> float:
+    def p_value(self, found: Shift) -> float:
         measured = min(max(self.blocks - 1, 0), HISTORY_BLOCKS) * (found.groups - 1)
-        return found.chance(self.dispersion, PRIOR_FREEDOM + measured)
+        return found.p_value(self.dispersion, PRIOR_DEGREES_OF_FREEDOM + measured)
 
     def learn(self, counts: Floats) -> None:
         history = np.array(self.history)

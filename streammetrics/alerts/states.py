@@ -32,7 +32,7 @@ class Overall:
     """Stands for all the events together, where slices have their keys."""
 
 
-def parts(state: Any) -> dict[Any, Any]:
+def split_slices(state: Any) -> dict[Any, Any]:
     """The plain state of all the events, under `Overall`, and that of each slice."""
     found: dict[Any, Any] = {Overall: whole(state)}
     state = getattr(state, "sink", state)
@@ -52,7 +52,7 @@ def place_of(key: Any) -> Place:
     return Place(False, key, f"in slice {name if is_marker else repr(name)}")
 
 
-def classes(state: Any) -> tuple[float, float]:
+def class_counts(state: Any) -> tuple[float, float]:
     """The effective negatives and positives. The rarer decide how much a state can tell."""
     return state.effective_counts() or (state.count / EVENTS_TO_A_POSITIVE,) * 2
 

@@ -6,21 +6,23 @@ import math
 
 import msgspec
 
-from .series import HISTORY_BLOCKS, Count, tail
+from .series import HISTORY_BLOCKS, Count, upper_tail
 
 DAY, WEEK = 24, 168  # hours
 UNKNOWN = -1
 MIN_WINDOWS = 6
 
 
-def chance_of_so_few(
-    count: int, expected: int, dispersion: float = 1.0, freedom: float = math.inf
+def p_value_of_fall(
+    count: int, expected: int, dispersion: float = 1.0, degrees_of_freedom: float = math.inf
 ) -> float:
     """The root of a count has a variance of 1/4 at any size, and `expected` is a count too."""
-    return tail((math.sqrt(expected) - math.sqrt(count)) / math.sqrt(dispersion / 2.0), freedom)
+    return upper_tail(
+        (math.sqrt(expected) - math.sqrt(count)) / math.sqrt(dispersion / 2.0), degrees_of_freedom
+    )
 
 
-class Volume(msgspec.Struct, array_like=True):
+class VolumeHistory(msgspec.Struct, array_like=True):
     """`week` holds the smallest window of each of the last 168 hours, at `hour % 168`."""
 
     last: list[Count] = []
@@ -44,9 +46,9 @@ class Volume(msgspec.Struct, array_like=True):
                 expected = seen
         return expected
 
-    def chance(self, count: int, expected: int) -> float:
-        freedom = min(self.windows, 2 * HISTORY_BLOCKS) / 2.0
-        return chance_of_so_few(count, expected, max(self.dispersion, 1.0), freedom)
+    def p_value(self, count: int, expected: int) -> float:
+        degrees_of_freedom = min(self.windows, 2 * HISTORY_BLOCKS) / 2.0
+        return p_value_of_fall(count, expected, max(self.dispersion, 1.0), degrees_of_freedom)
 
     def enter(self, hour: int) -> None:
         """File away the hour that has ended."""
@@ -56,11 +58,11 @@ class Volume(msgspec.Struct, array_like=True):
                 self.week[skipped % WEEK] = UNKNOWN
         self.hour, self.lowest = hour, UNKNOWN
 
-    def learn(self, count: int, is_held: bool) -> None:
-        """A fall that is being reported still enters `week`: if it comes daily, it is no news."""
+    def learn(self, count: int, is_frozen: bool) -> None:
+        """A fall that is being reported still enters `week`: if it comes daily, it is normal."""
         if count < self.lowest or self.lowest == UNKNOWN:
             self.lowest = count
-        if is_held:
+        if is_frozen:
             return
         last = self.last
         self.windows += 1

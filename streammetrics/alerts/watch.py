@@ -12,37 +12,37 @@ from ..streams.slice_keys import Overflow, one_key
 from . import judge
 from .alert import Alert, Transition
 from .rules import Change, Detector, Limit, Rule, ScoreDrift, VolumeFall
-from .scores import Scores
-from .series import Amount, Count, Dispersion, Series, reading, scale_of
-from .states import Overall, classes, place_of
-from .volume import Volume
+from .scores import ScoreHistory
+from .series import Amount, Count, Dispersion, Series, measure_block, scale_of
+from .states import Overall, class_counts, place_of
+from .volume import VolumeHistory
 
 POOL_BINS = 256
 _UNSEEN_RATE = 0.001  # of the rarer class, in a slice that has shown none
 _MARKERS = (Overall, Overflow.KEY)  # keys that are saved as their position here
 
 
-class Plan(NamedTuple):
+class RuleGroups(NamedTuple):
     """Rules, sorted by what they read."""
 
-    figures: dict[str, list[Limit | Change | Detector]]
+    metrics: dict[str, list[Limit | Change | Detector]]
     drift: list[ScoreDrift]
     volume: list[VolumeFall]
 
     @classmethod
     def of(cls, rules: list[Rule]) -> Self:
-        plan = cls({}, [], [])
+        groups = cls({}, [], [])
         for rule in rules:
             if isinstance(rule, Limit | Change | Detector):
-                plan.figures.setdefault(rule.figure, []).append(rule)
+                groups.metrics.setdefault(rule.figure, []).append(rule)
             elif isinstance(rule, ScoreDrift):
-                plan.drift.append(rule)
+                groups.drift.append(rule)
             elif isinstance(rule, VolumeFall):
-                plan.volume.append(rule)
-        return plan
+                groups.volume.append(rule)
+        return groups
 
 
-class Pending(msgspec.Struct, array_like=True):
+class PendingBlock(msgspec.Struct, array_like=True):
     """The windows that wait to make a block."""
 
     negatives: Amount = 0.0
@@ -51,44 +51,44 @@ class Pending(msgspec.Struct, array_like=True):
     windows: Count = 0
 
 
-class History(msgspec.Struct, array_like=True):
-    volume: Volume = msgspec.field(default_factory=Volume)
+class SliceHistory(msgspec.Struct, array_like=True):
+    volume: VolumeHistory = msgspec.field(default_factory=VolumeHistory)
     series: dict[str, Series] = {}
-    scores: Scores | None = None
+    scores: ScoreHistory | None = None
     detections: dict[str, judge.Detection] = {}
-    pending: Pending = msgspec.field(default_factory=Pending)
+    pending: PendingBlock = msgspec.field(default_factory=PendingBlock)
     rate: Amount = 0.0  # the rarer class's share of recent blocks
-    heard: tuple[int, int] = (0, 0)  # the hour and the number of the last window with events
+    last_seen: tuple[int, int] = (0, 0)  # the hour and the number of the last window with events
 
 
 class Watch:
     def __init__(self, key: Any) -> None:
         self.key = key
-        self.history = History()
+        self.history = SliceHistory()
         self.active: dict[str, Alert] = {}  # by the rule's title
         self._pool: Any = None
 
-    def set_reference(self, state: Any, plan: Plan) -> None:
+    def set_reference(self, state: Any, groups: RuleGroups) -> None:
         spreads = state.spreads()
-        # Every figure that has a variance is kept, for rules that are added later.
-        for name in dict.fromkeys((*spreads, *plan.figures)):
-            if block := reading(state, name, spreads):
+        # Every metric that has a variance is kept, for rules that are added later.
+        for name in dict.fromkeys((*spreads, *groups.metrics)):
+            if block := measure_block(state, name, spreads):
                 series = self.history.series.setdefault(name, Series(scale_of(name, spreads)))
                 series.reference, series.is_given = block, True
         if (histogram := state.score_histogram()) is not None:
-            self.history.scores = Scores.of(histogram.distribution(), is_given=True)
+            self.history.scores = ScoreHistory.of(histogram.distribution(), is_given=True)
 
-    def pooled(self, state: Any, count: int, least: int) -> tuple[Any, int] | None:
+    def pool_window(self, state: Any, count: int, minimum: int) -> tuple[Any, int] | None:
         """The block that a window completes, if it does, and how many windows are in it."""
         history, pending = self.history, self.history.pending
-        negatives, positives = classes(state)
+        negatives, positives = class_counts(state)
         pending.negatives += negatives
         pending.positives += positives
         pending.events += count
         pending.windows += 1
         rarer = min(pending.negatives, pending.positives)
         # Positives that should have come count too, or a slice that lost them all would never fill.
-        is_full = max(rarer, 0.8 * pending.events * (history.rate or _UNSEEN_RATE)) >= least
+        is_full = max(rarer, 0.8 * pending.events * (history.rate or _UNSEEN_RATE)) >= minimum
         if self._pool is not None or not is_full:
             if self._pool is None:
                 self._pool = _new_pool(state)
@@ -101,88 +101,90 @@ class Watch:
         return state, pending.windows
 
     def drop_pool(self) -> None:
-        self._pool, self.history.pending = None, Pending()
+        self._pool, self.history.pending = None, PendingBlock()
 
     def judge_volume(
-        self, rules: list[VolumeFall], count: int, hour: int, chance: float, time: datetime
+        self, rules: list[VolumeFall], count: int, hour: int, alpha: float, time: datetime
     ) -> list[Alert]:
         volume, alerts = self.history.volume, []
         if hour != volume.hour:
             volume.enter(hour)
         for rule in rules:
             is_firing = bool(self.active) and rule.title in self.active
-            if news := judge.volume_news(rule, volume, count, hour, is_firing, chance):
-                alerts += self.tell(rule, news, time)
-        is_held = self._is_held(rules)
-        if alerts and not is_held:  # the fall may have ended in a new, lower normal
+            if transition := judge.judge_volume(rule, volume, count, hour, is_firing, alpha):
+                alerts += self.record(rule, transition, time)
+        is_frozen = self._is_frozen(rules)
+        if alerts and not is_frozen:  # the fall may have ended in a new, lower normal
             volume.last.clear()
-        volume.learn(count, is_held)
+        volume.learn(count, is_frozen)
         return alerts
 
-    def judge_figures(
+    def judge_metrics(
         self,
-        plan: Plan,
+        groups: RuleGroups,
         block: Any,
         windows: int,
         shared: dict[str, Dispersion],
-        chance: float,
+        alpha: float,
         time: datetime,
     ) -> list[Alert]:
-        spreads, alerts = block.spreads() if plan.figures else {}, []
-        for name, rules in plan.figures.items():
-            if not (latest := reading(block, name, spreads, windows)):
+        spreads, alerts = block.spreads() if groups.metrics else {}, []
+        for name, rules in groups.metrics.items():
+            if not (latest := measure_block(block, name, spreads, windows)):
                 continue
             series = self.history.series.setdefault(name, Series(scale_of(name, spreads)))
             moves, about = [r for r in rules if not isinstance(r, Limit)], block.FIGURES[name]
-            series.add(latest, self._is_held(moves))
+            series.add(latest, self._is_frozen(moves))
             for rule in rules:
                 is_firing = rule.title in self.active
                 if isinstance(rule, Detector):
                     detection = self.history.detections.setdefault(rule.title, judge.Detection())
-                    news = detection.news(rule, about, series, is_firing)
+                    transition = detection.transition(rule, about, series, is_firing)
                 elif is_firing and judge.lacks_baseline(rule, series):
                     alerts.append(self.withdraw(rule.title, time))
                     continue
                 elif is_firing:
-                    news = judge.figure_resolves(rule, about, series, shared[name])
+                    transition = judge.judge_resolving(rule, about, series, shared[name])
                 else:
-                    is_held = self._is_held(moves)
-                    news = judge.figure_fires(rule, about, series, shared[name], chance, is_held)
-                alerts += self.tell(rule, news, time)
+                    is_frozen = self._is_frozen(moves)
+                    transition = judge.judge_firing(
+                        rule, about, series, shared[name], alpha, is_frozen
+                    )
+                alerts += self.record(rule, transition, time)
         return alerts
 
     def judge_scores(
-        self, rules: list[ScoreDrift], block: Any, chance: float, time: datetime
+        self, rules: list[ScoreDrift], block: Any, alpha: float, time: datetime
     ) -> list[Alert]:
         if not rules or not len((bins := block.score_histogram().distribution()).low):
             return []
-        self.history.scores = scores = self.history.scores or Scores.of(bins, is_given=False)
+        self.history.scores = scores = self.history.scores or ScoreHistory.of(bins, is_given=False)
         counts, alerts = scores.counts(bins), []
         for rule in rules:
             is_firing = rule.title in self.active
             if is_firing and not scores.has_baseline(rule.against):
                 alerts.append(self.withdraw(rule.title, time))
                 continue
-            news = judge.drift_news(rule, scores, counts, block.count, is_firing, chance)
-            alerts += self.tell(rule, news, time)
-        if not self._is_held(rules):
+            transition = judge.judge_drift(rule, scores, counts, block.count, is_firing, alpha)
+            alerts += self.record(rule, transition, time)
+        if not self._is_frozen(rules):
             scores.learn(counts)
         return alerts
 
-    def _is_held(self, rules: list[Any]) -> bool:
+    def _is_frozen(self, rules: list[Any]) -> bool:
         return bool(self.active) and any(rule.title in self.active for rule in rules)
 
-    def tell(self, rule: Rule, news: Transition | None, time: datetime) -> list[Alert]:
-        if news is None:
+    def record(self, rule: Rule, transition: Transition | None, time: datetime) -> list[Alert]:
+        if transition is None:
             return []
-        since = time if news.is_trouble else self.active.pop(rule.title).since
-        alert = news.alert(rule.title, place_of(self.key), time, since)
-        if news.is_trouble:
+        since = time if transition.is_firing else self.active.pop(rule.title).since
+        alert = transition.alert(rule.title, place_of(self.key), time, since)
+        if transition.is_firing:
             self.active[rule.title] = alert
         return [alert]
 
     def withdraw(self, title: str, time: datetime | None) -> Alert:
-        """Resolve an alert whose trouble has not been seen to end."""
+        """Resolve an alert whose fault has not been seen to end."""
         alert = self.active.pop(title)
         time = max(filter(None, (time, alert.time)))
         message = f"Withdrawn: {alert.message}"
@@ -195,7 +197,7 @@ class Watch:
         if alert.figure == "psi":
             self.history.scores = None
         elif alert.figure == "count":
-            self.history.volume = Volume()
+            self.history.volume = VolumeHistory()
 
     def dump(self) -> list[Any]:
         return [
@@ -206,15 +208,15 @@ class Watch:
         ]
 
     @classmethod
-    def restored(cls, dumped: list[Any], template: Any) -> Self:
+    def from_dump(cls, dumped: list[Any], template: Any) -> Self:
         key, history, pool, active = dumped
         watch = cls(one_key(key[0], None) if isinstance(key, list) else _MARKERS[key])
-        watch.history = msgspec.msgpack.decode(history, type=History)
+        watch.history = msgspec.msgpack.decode(history, type=SliceHistory)
         if pool is not None:
             watch._pool = _new_pool(template)
             watch._pool.restore(pool)
         if any(template is None or name not in template.FIGURES for name in watch.history.series):
-            raise ValueError("its history is of figures that its states lack")
+            raise ValueError("its history is of metrics that its states lack")
         for fields in active:
             alert = msgspec.convert(fields | {"key": place_of(watch.key).key}, Alert)
             if not (alert.time and alert.time.tzinfo and alert.since and alert.since.tzinfo):

@@ -57,18 +57,18 @@ class Families:
             self._families[name] = kind(f"{self._namespace}_{name}", text, labels=list(labels))
         self._families[name].add_metric(list(labels.values()), float(value))
 
-    def add_figures(
+    def add_metrics(
         self, model: str, state: Any, last: Any = None, max_slices: int = MAX_LISTED_SLICES
     ) -> None:
-        """A snapshot's figures with their intervals, and a few for each of its largest slices."""
+        """A snapshot's metrics with their intervals, and a few for each of its largest slices."""
         whole = _unwrapped(state, last)
-        self.gauge("measured_events", "Events that the figures rest on.", whole.count, model=model)
+        self.gauge("measured_events", "Events that the metrics rest on.", whole.count, model=model)
         figures = whole.figures()
         for name, value in figures.items():
             self.gauge(name, f"{whole.FIGURES[name].title}.", value, model=model)
         for name, interval in whole.intervals().items():
             for end, value in (("low", interval[0]), ("high", interval[1])):
-                text = f"The {end} end of a figure's 95% confidence interval."
+                text = f"The {end} end of a metric's 95% confidence interval."
                 self.gauge(f"interval_{end}", text, value, model=model, figure=name)
         if not isinstance(state, Sliced):
             return
@@ -77,7 +77,7 @@ class Families:
         self.gauge("omitted_slices", text, max(len(keys) - max_slices, 0), model=model)
         for label, key in _slice_labels(keys[:max_slices]).items():
             part = _unwrapped(state[key], last)
-            text = "Events that a slice's figures rest on."
+            text = "Events that a slice's metrics rest on."
             self.gauge("slice_measured_events", text, part.count, model=model, slice=label)
             for name, value in part.figures(filter(figures.__contains__, SLICE_FIGURES)).items():
                 text = f"{whole.FIGURES[name].title} of a slice."
@@ -114,7 +114,7 @@ class Families:
 class MetricsCollector:
     """A collector for `prometheus_client` that reads live states at each scrape.
 
-    `states` is one state, or a state for each model's name. The figures are those of the `last`
+    `states` is one state, or a state for each model's name. The metrics are those of the `last`
     stretch of a `Windowed`, of the current events of a `Rolling` or `Decayed`, and otherwise of all
     events. Only the `max_slices` largest slices get series. Other threads may go on updating.
 
@@ -159,7 +159,7 @@ class MetricsCollector:
             if isinstance(state, Windowed):
                 families.add_unwindowed(model, state.late, state.set_aside)
             snapshot = _recent(state, self._last)
-            families.add_figures(model, snapshot, self._last, self._max_slices)
+            families.add_metrics(model, snapshot, self._last, self._max_slices)
         return families.collect()
 
 

@@ -20,7 +20,7 @@ class Unavailable(Exception):
 
 
 class Overloaded(Unavailable):
-    """Too much is waiting to be stored."""
+    """Backpressure: too much is waiting to be stored."""
 
 
 class DiskFull(Unavailable):

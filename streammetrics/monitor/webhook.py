@@ -23,7 +23,7 @@ MAX_ALERTS = 20  # in one message
 MAX_LINE = 1000
 TIMEOUT = 10.0
 PACE = 1.0  # Slack takes one message a second
-LONGEST_WAIT = 300.0
+MAX_WAIT = 300.0
 
 Notice = dict[str, Any]  # `Alert.to_dict`, with "id" and "model"
 
@@ -105,8 +105,8 @@ class Webhook:
             except Exception as error:  # whatever went wrong, alerts must go on being tried
                 self.failures += 1
                 self.error = _cause(error)
-                wait = min(max(backoff * random.uniform(1, 1.25), _asked_wait(error)), LONGEST_WAIT)
-                backoff = min(2 * backoff, LONGEST_WAIT)
+                wait = min(max(backoff * random.uniform(1, 1.25), _asked_wait(error)), MAX_WAIT)
+                backoff = min(2 * backoff, MAX_WAIT)
                 log.warning("The webhook failed (%s). Trying again in %.0f s.", self.error, wait)
             if self._stopping.wait(wait):
                 return

@@ -66,7 +66,7 @@ def score_axis(title: str, bins: Bins, score_type: str) -> Axis:
     return Axis(title, "log" if near_one < 0.02 else "logit")
 
 
-def stretched(values: Any, scale: Scale) -> Floats:
+def to_axis(values: Any, scale: Scale) -> Floats:
     """Positions along an axis. Those that it cannot show are infinite."""
     values = np.asarray(values, np.float64)
     if scale not in ("log", "logit"):
@@ -78,7 +78,7 @@ def stretched(values: Any, scale: Scale) -> Floats:
     return places
 
 
-def unstretched(positions: Floats, scale: Scale) -> Floats:
+def from_axis(positions: Floats, scale: Scale) -> Floats:
     if scale == "logit":
         return 1 / (1 + 10.0**-positions)
     return 10.0**positions if scale == "log" else positions
@@ -86,7 +86,7 @@ def unstretched(positions: Floats, scale: Scale) -> Floats:
 
 def decades(scale: Scale, columns: list[Floats]) -> tuple[list[float], list[str]]:
     """A few round scores that span these values on a log or logit axis, and how they read."""
-    places = stretched(np.concatenate([[], *columns]), scale)
+    places = to_axis(np.concatenate([[], *columns]), scale)
     places = places[np.isfinite(places)]
     if not len(places):
         return [], []
@@ -105,13 +105,13 @@ def decades(scale: Scale, columns: list[Floats]) -> tuple[list[float], list[str]
     ]
 
 
-def thinned(x: Floats, y: Floats, most: int = MAX_POINTS) -> np.ndarray:
+def downsample(x: Floats, y: Floats, limit: int = MAX_POINTS) -> np.ndarray:
     """Which points of a curve to draw: evenly along its length, and both ends of every jump."""
-    if len(x) <= most:
+    if len(x) <= limit:
         return np.arange(len(x))
     length = np.zeros(len(x))
     for values in (x, y):
         moves = np.nan_to_num(np.abs(np.diff(values)))
         length[1:] += np.cumsum(moves) / (moves.sum() or 1.0)
-    after = np.searchsorted(length, np.linspace(0, length[-1], most // 2))
+    after = np.searchsorted(length, np.linspace(0, length[-1], limit // 2))
     return np.unique(np.clip(np.concatenate((after - 1, after, [len(x) - 1])), 0, len(x) - 1))

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import StreamMetricsError
-from ..core.figures import NotApplicableError
+from ..core.metrics import NotApplicableError
 from ..core.report import Report
 from ..formulas import calibration as calibrating
 from ..formulas import ranking
 from ..formulas.bins import Bins, Floats
 from . import text
-from .chart import FLOOR, Axis, Chart, Line, score_axis, stretched, thinned, unstretched
+from .chart import FLOOR, Axis, Chart, Line, downsample, from_axis, score_axis, to_axis
 from .thresholds import AT_THRESHOLD, tunable_scores
 
 Models = Mapping[str, Any]
@@ -39,7 +39,7 @@ def roc(models: Models) -> Chart:
     lines = [Line("Chance", np.array([0.0, 1.0]), np.array([0.0, 1.0]), dash=1)]
     for colour, (name, state) in enumerate(histograms.items()):
         fpr, tpr, thresholds = state.roc_curve()
-        legend = _with_figure(name, "AUC", state.roc_auc())
+        legend = _with_metric(name, "AUC", state.roc_auc())
         lines.append(_curve(legend, fpr, tpr, thresholds, colour))
     lines += _operating_point(models, "false_positive_rate", "recall")
     x, y = Axis("False-positive rate", limits=_UNIT), Axis("True-positive rate", limits=_UNIT)
@@ -52,7 +52,7 @@ def precision_recall(models: Models) -> Chart:
     for colour, (name, state) in enumerate(histograms.items()):
         # The last point, a precision of 1 with nothing flagged, is only a convention.
         precision, recall, thresholds = state.precision_recall_curve()
-        legend = _with_figure(name, "AP", state.average_precision())
+        legend = _with_metric(name, "AP", state.average_precision())
         line = _curve(legend, recall[-2::-1], precision[-2::-1], thresholds[::-1], colour)
         if len(thresholds):
             line = line._replace(
@@ -88,7 +88,7 @@ def calibration(models: Models, n_bins: int = 10, strategy: str = "quantile") ->
     for colour, (name, state) in enumerate(models.items()):
         source = _probabilities(state)
         actual, predicted = source.calibration_curve(n_bins, strategy)
-        legend = _with_figure(name, "ECE", source.expected_calibration_error(n_bins, strategy))
+        legend = _with_metric(name, "ECE", source.expected_calibration_error(n_bins, strategy))
         lines.append(Line(legend, predicted, actual, colour, shape="points"))
     first = next(iter(models.values())).score_histogram()
     x, y, caption = Axis("Predicted probability", limits=_UNIT), Axis("Actual rate"), ""
@@ -129,12 +129,12 @@ def distribution(models: Models) -> Chart:
     x = score_axis("Score", first.distribution(), first.score_type)
     lines = []
     if parts:
-        places = [stretched(bins.means(), x.scale) for _, bins, *_ in parts]
+        places = [to_axis(bins.means(), x.scale) for _, bins, *_ in parts]
         edges = _edges(np.concatenate(places))
         for name, bins, weights, colour, dash in parts:
-            ends = stretched(np.column_stack((bins.low, bins.high)).ravel(), x.scale)
+            ends = to_axis(np.column_stack((bins.low, bins.high)).ravel(), x.scale)
             shares = _bar_shares(edges, ends, weights)
-            lines.append(Line(name, unstretched(edges, x.scale), shares, colour, dash, "bars"))
+            lines.append(Line(name, from_axis(edges, x.scale), shares, colour, dash, "bars"))
     return Chart("distribution", "Score distribution", x, Axis("Share of class"), lines)
 
 
@@ -153,8 +153,8 @@ def _edges(places: Floats) -> Floats:
     return np.linspace(low - room, high + room, _BARS + 1)
 
 
-def by_threshold(models: Models, figures: Sequence[str] = ("precision", "recall", "f1")) -> Chart:
-    if unknown := [name for name in figures if name not in AT_THRESHOLD]:
+def by_threshold(models: Models, metrics: Sequence[str] = ("precision", "recall", "f1")) -> Chart:
+    if unknown := [name for name in metrics if name not in AT_THRESHOLD]:
         raise StreamMetricsError(
             f"{unknown[0]!r} cannot be drawn against the threshold. "
             f"Choose from: {', '.join(AT_THRESHOLD)}."
@@ -164,12 +164,12 @@ def by_threshold(models: Models, figures: Sequence[str] = ("precision", "recall"
     x, lines = score_axis("Threshold", first.bins(), first.score_type), []
     for model, (name, state) in enumerate(histograms.items()):
         points = ranking.sweep(state.bins())
-        place = stretched(points.thresholds, x.scale)
+        place = to_axis(points.thresholds, x.scale)
         shown = np.isfinite(place)
-        for position, figure in enumerate(figures):
-            title, formula, _ = AT_THRESHOLD[figure]
+        for position, metric in enumerate(metrics):
+            title, formula, _ = AT_THRESHOLD[metric]
             values = formula(*points.counts)[shown]
-            kept = thinned(place[shown], values)
+            kept = downsample(place[shown], values)
             look = (position, 0) if len(models) == 1 else (model, position)
             cuts = points.thresholds[shown][kept]
             # A threshold between two scores flags what the higher one does.
@@ -180,7 +180,7 @@ def by_threshold(models: Models, figures: Sequence[str] = ("precision", "recall"
         if low <= threshold <= high:
             cut = np.full(2, threshold)
             lines.append(Line(f"Threshold {threshold:g}", cut, np.array([0.0, 1.0]), dash=1))
-    return Chart("thresholds", "Figures by threshold", x, Axis("", limits=_UNIT), lines)
+    return Chart("thresholds", "Metrics by threshold", x, Axis("", limits=_UNIT), lines)
 
 
 def _lacks(state: Any, what: str) -> NotApplicableError:
@@ -231,7 +231,7 @@ def _one_vs_rest(models: Models) -> tuple[Models, str]:
 
 
 def _curve(name: str, x: Floats, y: Floats, thresholds: Floats, colour: int) -> Line:
-    kept = thinned(x, y)
+    kept = downsample(x, y)
     return Line(name, x[kept], y[kept], colour, thresholds=thresholds[kept])
 
 
@@ -248,9 +248,9 @@ def _operating_point(models: Models, x: str, y: str) -> list[Line]:
     return [Line(f"Threshold {threshold:g}", point[0], point[1], 0, shape="dot")]
 
 
-def _with_figure(name: str, title: str, value: float) -> str:
-    figure = f"{title} {text.number(value)}"
-    return f"{text.shortened(name, 40)} ({figure})" if name else figure
+def _with_metric(name: str, title: str, value: float) -> str:
+    metric = f"{title} {text.number(value)}"
+    return f"{text.shortened(name, 40)} ({metric})" if name else metric
 
 
 def _of(name: str, part: str) -> str:

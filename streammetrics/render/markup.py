@@ -26,7 +26,7 @@ def asset(name: str) -> str:
 
 
 def notebook_html(report: Report) -> str:
-    parts = [heading(report), '<div class="sm-row">', *figure_cards(report), "</div>"]
+    parts = [heading(report), '<div class="sm-row">', *metric_cards(report), "</div>"]
     if report.matrix is not None and report.matrix.labels:
         is_small = len(report.matrix.labels) <= MAX_NOTEBOOK_CLASSES
         parts.append(_matrix(report.matrix) if is_small else table(confusions(report.matrix)))
@@ -55,7 +55,7 @@ def card(title: str, body: str, caption: str = "", *, wide: bool = False) -> str
     return f'<section class="sm-card{" sm-wide" * wide}">{top}{body}{bottom}</section>'
 
 
-def figure_cards(report: Report) -> list[str]:
+def metric_cards(report: Report) -> list[str]:
     cards, described = [], report.described
     for title, names in text.groups(report).items():
         has_intervals = not report.intervals.keys().isdisjoint(names)
@@ -70,7 +70,7 @@ def figure_cards(report: Report) -> list[str]:
         top = f'<th class="sm-name" colspan="2">{safe(title)}</th>'
         top += f'<th class="sm-quiet">{text.INTERVAL_HEADING}</th>' * has_intervals
         caption = "" if set(report.thin).isdisjoint(names) else text.THIN_NOTE
-        cards.append(card("", _table(top, rows, "sm-figures"), caption))
+        cards.append(card("", _table(top, rows, "sm-metrics"), caption))
     return cards
 
 

@@ -60,7 +60,7 @@ def to_html(report: Report) -> str:
         _tiles(report),
         section("", cards),
         section("Over time", map(chart_card, times)),
-        section("All figures", markup.figure_cards(report)),
+        section("All metrics", markup.metric_cards(report)),
         section("Mistakes", large_matrix),
     ]
     for table in tables(report):

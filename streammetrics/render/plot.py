@@ -75,19 +75,19 @@ def thresholds(
     *,
     ax: Axes | None = None,
 ) -> Axes:
-    """Figures against the threshold."""
+    """Metrics against the threshold."""
     names = [figures] if isinstance(figures, str) else figures
     return _draw(curves.by_threshold(_states(models), names), ax)
 
 
 def over_time(models: Models, figure: str = "roc_auc", *, ax: Axes | None = None) -> Axes:
-    """A figure, or "count", for each window of a `Windowed`, with its interval as a band."""
+    """A metric, or "count", for each window of a `Windowed`, with its interval as a band."""
     reports = {name: _report(model) for name, model in _named(models).items()}
     for report in reports.values():
         if "windows" not in report.tables:
             raise NotApplicableError("This chart needs windows. Count the events in a Windowed.")
         if figure != "count":
-            report.state.figures([figure])  # refuses a name that is not a figure
+            report.state.figures([figure])  # refuses a name that is not a metric
     return _draw(timeline.over_time(reports, figure), ax)
 
 

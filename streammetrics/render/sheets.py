@@ -30,18 +30,18 @@ class Sheet(NamedTuple):
     caption: str = ""
 
 
-def sheet(table: Table, most_rows: int) -> Sheet:
+def sheet(table: Table, max_rows: int) -> Sheet:
     """Of too many rows, windows keep the latest, and others the largest."""
     rows, caption = table.rows, ""
-    if len(rows) > most_rows:
+    if len(rows) > max_rows:
         size = next((key for key in _SIZES if key in rows[0]), None)
         if "start" in rows[0]:
-            which, rows = "latest", rows[-most_rows:]
+            which, rows = "latest", rows[-max_rows:]
         elif size:
-            which, rows = "largest", sorted(rows, key=lambda row: -row[size])[:most_rows]
+            which, rows = "largest", sorted(rows, key=lambda row: -row[size])[:max_rows]
         else:
-            which, rows = "first", rows[:most_rows]
-        caption = f"The {which} {most_rows:,} of {len(table.rows):,}. JSON and CSV have them all."
+            which, rows = "first", rows[:max_rows]
+        caption = f"The {which} {max_rows:,} of {len(table.rows):,}. JSON and CSV have them all."
     columns = [
         _column(key, text.printable(heading), [row.get(key) for row in rows])._replace(
             intervals=[row.get("intervals", {}).get(key) for row in rows]

@@ -14,7 +14,7 @@ import numpy as np
 from ..core.figures import NotApplicableError
 from ..core.report import Matrix, Report, jsonable
 from . import curves, text
-from .chart import Axis, Chart, Line, decades, stretched
+from .chart import Axis, Chart, Line, decades, to_axis
 from .heat import DARK_FROM, MAX_WRITTEN, heat
 from .timeline import MAX_MARKED, time_charts
 
@@ -45,7 +45,7 @@ def score_specs(states: Mapping[str, Any]) -> list[Spec]:
 
 
 def time_specs(reports: Mapping[str, Report]) -> list[Spec]:
-    """The figures of these reports' windows against time, overlaid by name."""
+    """The metrics of these reports' windows against time, overlaid by name."""
     return [chart_spec(chart) for chart in time_charts(reports)]
 
 
@@ -62,7 +62,7 @@ def chart_spec(chart: Chart) -> Spec:
         "hovermode": "x unified" if is_timed else "closest",
     }
     if is_timed:
-        layout["yaxis"]["title"] = {"text": ""}  # the chart's own title names the figure
+        layout["yaxis"]["title"] = {"text": ""}  # the chart's own title names the metric
     data = [trace for line in chart.lines for trace in _traces(line, chart)]
     size = "short" if is_timed else "large" if is_crowded else "usual"
     return _spec(chart.key, chart.title, chart.caption, size, data, layout)
@@ -143,7 +143,7 @@ def _axis(axis: Axis, columns: list[Any]) -> Spec:
         spec["range"] = axis.limits
     if axis.scale in ("log", "logit"):
         scores, names = decades(axis.scale, columns)
-        spec["tickvals"] = stretched(scores, "logit") if axis.scale == "logit" else scores
+        spec["tickvals"] = to_axis(scores, "logit") if axis.scale == "logit" else scores
         spec["ticktext"] = names
     return spec
 
@@ -180,7 +180,7 @@ def _traces(line: Line, chart: Chart) -> list[Spec]:
         trace["customdata"] = np.column_stack(list(given.values()))
         trace["hovertemplate"] = "<br>".join(("%{fullData.name}", *parts)) + "<extra></extra>"
     if chart.x.scale == "logit":
-        x = stretched(x, "logit")
+        x = to_axis(x, "logit")
     band = [common | _band(x, *line.band)] if line.band else []
     return [*band, trace | {"x": x, "y": y}]
 

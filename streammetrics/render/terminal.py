@@ -67,7 +67,7 @@ def _parts(report: Report, width: int) -> Iterator[RenderableType]:
         heading.add_row(Text(name), Text(value))
     yield heading
     if report.figures:
-        yield _figures(report)
+        yield _metrics(report)
     if report.thin:
         yield Text(THIN_NOTE, style="dim")
     if report.matrix is not None and report.matrix.labels:
@@ -83,7 +83,7 @@ def _parts(report: Report, width: int) -> Iterator[RenderableType]:
         yield notes
 
 
-def _figures(report: Report) -> Grid:
+def _metrics(report: Report) -> Grid:
     grid = Grid.grid(padding=(0, 3))
     grid.add_column()
     grid.add_column(justify="right", no_wrap=True)

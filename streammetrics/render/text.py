@@ -109,12 +109,12 @@ def _is_harmless(char: str) -> bool:
     return char.isprintable() or char in "\u200c\u200d" or unicodedata.category(char) == "Zs"
 
 
-def shortened(text: str, most: int) -> str:
+def shortened(text: str, limit: int) -> str:
     """Long names often differ only at their end, so the middle goes."""
-    if len(text) <= most:
+    if len(text) <= limit:
         return text
-    tail = (most - 1) // 2
-    return f"{text[: most - 1 - tail]}…{text[-tail:]}"
+    tail = (limit - 1) // 2
+    return f"{text[: limit - 1 - tail]}…{text[-tail:]}"
 
 
 def span(ends: tuple[float, float]) -> str:
@@ -124,7 +124,7 @@ def span(ends: tuple[float, float]) -> str:
 
 
 def facts(report: Report) -> dict[str, str]:
-    """What a reader should know before the figures: the source, and what was counted."""
+    """What a reader should know before the metrics: the source, and what was counted."""
     state = report.state
     events = f"{state.count:,}"
     weight = report.details.get("total_weight", state.count)
@@ -143,7 +143,7 @@ def metric_title(report: Report, name: str) -> str:
 
 
 def groups(report: Report) -> dict[str, list[str]]:
-    """The names of the figures under each heading."""
+    """The names of the metrics under each heading."""
     threshold = report.state.settings.get("threshold")
     grouped: dict[str, list[str]] = {}
     for name, described in report.described.items():

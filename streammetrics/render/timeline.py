@@ -18,7 +18,7 @@ _RATES = ("actual_rate", "predicted_rate")
 
 
 def over_time(reports: Mapping[str, Report], *names: str) -> Chart:
-    """Figures, or "count", for each window, with a band where there are intervals."""
+    """Metrics, or "count", for each window, with a band where there are intervals."""
     lines = []
     titles = [_title(next(iter(reports.values())), name) for name in names]
     for model, (model_name, report) in enumerate(reports.items()):
@@ -48,7 +48,7 @@ def over_time(reports: Mapping[str, Report], *names: str) -> Chart:
 
 
 def time_charts(reports: Mapping[str, Report]) -> list[Chart]:
-    """A chart for the volume and for each figure that the table of windows shows."""
+    """A chart for the volume and for each metric that the table of windows shows."""
     tables = [report.tables.get("windows") for report in reports.values()]
     if not all(table and table.rows for table in tables):
         return []

@@ -53,7 +53,7 @@ def test_a_full_disk_does_not_repeat_a_message():
 
 
 def test_retry_after_is_honoured_up_to_a_limit(caplog, monkeypatch):
-    monkeypatch.setattr(webhook, "LONGEST_WAIT", 70)
+    monkeypatch.setattr(webhook, "MAX_WAIT", 70)
     outbox = Outbox(1)
     with (
         receiving(429, retry_after=9999) as receiver,

@@ -34,7 +34,7 @@ def create_app(monitor: Monitor, webhook: Webhook | None = None) -> ASGIApp:
     """`monitor` must stay open for as long as the app is served."""
     app = FastAPI(
         title="streammetrics",
-        summary="Events in; figures, alerts and health out. Times are UTC.",
+        summary="Events in; metrics, alerts and health out. Times are UTC.",
         version=__version__,
         docs_url=None,  # FastAPI's own pages load their scripts from another site
         redoc_url=None,
@@ -54,7 +54,7 @@ def create_app(monitor: Monitor, webhook: Webhook | None = None) -> ASGIApp:
     app.router.routes.extend(page_routes())
     for kind in _STATUSES:
         app.add_exception_handler(kind, _refused)
-    app.add_exception_handler(RequestValidationError, _misspelt)
+    app.add_exception_handler(RequestValidationError, _invalid_query)
     if monitor.config.token is not None:
         app.openapi().setdefault("components", {})["securitySchemes"] = {
             "token": {"type": "http", "scheme": "bearer"}
@@ -68,7 +68,7 @@ async def _refused(request: Request, error: Exception) -> Response:
     return refusal(code, str(error), RETRY_SOON if isinstance(error, Unavailable) else None)
 
 
-async def _misspelt(request: Request, error: Any) -> Response:
+async def _invalid_query(request: Request, error: Any) -> Response:
     fault = error.errors()[0]
     name = str(fault["loc"][-1])[:80]
     if fault["type"] == "extra_forbidden":

@@ -32,7 +32,7 @@ class DeadLettersQuery(OfModel):
 
 @router.get("/models")
 def models(monitor: TheMonitor) -> Json:
-    """Each model's settings and figures, and the `start` and `end` of its history."""
+    """Each model's settings and metrics, and the `start` and `end` of its history."""
     return Json(monitor.models())
 
 
@@ -47,7 +47,7 @@ def report(monitor: TheMonitor, query: Annotated[ReportQuery, Query()]) -> Respo
 
 @router.get("/series")
 def series(monitor: TheMonitor, query: Annotated[SeriesQuery, Query()]) -> Json:
-    """Figures with intervals over time, at a `step` that suits the range."""
+    """Metrics with intervals over time, at a `step` that suits the range."""
     return Json(monitor.series(*query.chosen(monitor), query.points))
 
 

@@ -27,7 +27,7 @@ class Json(JSONResponse):
 
 
 class OfModel(BaseModel):
-    """Query parameters. An unknown one is refused: ignored, it would give other events' figures."""
+    """Query parameters. An unknown one is refused: ignored, it would give other events' metrics."""
 
     model_config = ConfigDict(extra="forbid")
 

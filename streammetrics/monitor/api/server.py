@@ -34,12 +34,12 @@ KEEP_ALIVE_SECONDS = 75
 def run(
     config: Config,
     alongside: Callable[[Monitor], AbstractContextManager[object]] | None = None,
-    greet: Callable[[Monitor, str], str] = startup_banner,
+    banner: Callable[[Monitor, str], str] = startup_banner,
 ) -> None:
     """Serve until SIGTERM or Ctrl-C, then answer the requests in progress and close the store.
 
     `alongside(monitor)` is entered before the first request, and left before the monitor closes.
-    `greet(monitor, url)` gives the text to print once requests are taken.
+    `banner(monitor, url)` gives the text to print once requests are taken.
     """
     check_exposure(config.host, config.token)
     if config.webhook:
@@ -74,7 +74,7 @@ def run(
         for each in (signal.SIGINT, signal.SIGTERM):
             signal.signal(each, server.handle_exit)
         gc.freeze()  # or each full collection stalls requests to search all that was imported
-        print(greet(monitor, _url(listener)), file=sys.stderr, flush=True)
+        print(banner(monitor, _url(listener)), file=sys.stderr, flush=True)
         server.run([listener])
     log.info("Stopped.")
 

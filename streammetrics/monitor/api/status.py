@@ -46,12 +46,12 @@ def ready(monitor: TheMonitor) -> Json:
 def metrics(
     request: Request,
     monitor: TheMonitor,
-    last: Annotated[str, Query(description="The stretch that figures are of.")] = "15m",
+    last: Annotated[str, Query(description="The stretch that metrics are of.")] = "15m",
 ) -> Response:
-    """Recent figures, lag and event accounting, for Prometheus."""
+    """Recent metrics, lag and event accounting, for Prometheus."""
     families, found = Families(), health_of(request)
     for model in found["models"]:
-        _add_figures(families, monitor, model["name"], last)
+        _add_metrics(families, monitor, model["name"], last)
         _add_model(families, model)
         for feed in model["feeds"]:
             _add_feed(families, feed, model=model["name"], feed=feed["name"])
@@ -64,11 +64,11 @@ def metrics(
     return Response(encode(families), headers={"Content-Type": kind})
 
 
-def _add_figures(families: Families, monitor: Monitor, model: str, last: str) -> None:
+def _add_metrics(families: Families, monitor: Monitor, model: str, last: str) -> None:
     # The newest window may have only just begun, so one alone could hold next to nothing.
     length = max(duration(last, "last"), 2 * duration(monitor.model(model).window))
     stretch = InRange(model=model, last=format_duration(length)).stretch(monitor)
-    families.add_figures(model, monitor.state(*stretch))
+    families.add_metrics(model, monitor.state(*stretch))
 
 
 def _add_model(families: Families, found: Mapping[str, Any]) -> None:
@@ -91,7 +91,7 @@ def _add_model(families: Families, found: Mapping[str, Any]) -> None:
 
 def _add_feed(families: Families, found: Mapping[str, Any], **labels: str) -> None:
     for name, key, text in (
-        ("feed_received_events", "received", "Events that arrived, sound or not."),
+        ("feed_received_events", "received", "Events that arrived, valid or not."),
         ("feed_lost_events", "lost", "Events that the source deleted before they were read."),
         ("feed_gaps", "gaps", "Times that events may have been lost, also in unknown number."),
         ("feed_repeated_requests", "repeated_requests", "Retries that were recognised."),

@@ -25,7 +25,7 @@ _ANSWERS: dict[int | str, dict[str, Any]] = {
     404: {"description": "There is no such model or feed."},
     409: {"description": "It clashes with what is stored. Nothing was counted."},
     413: {"description": f"The body is over {MAX_BODY // MIB} MiB, as sent or decompressed."},
-    429: {"description": "Overloaded. Send it again after `Retry-After`."},
+    429: {"description": "Overloaded (backpressure). Send it again after `Retry-After`."},
     503: {"description": "It cannot be stored just now. Send it again after `Retry-After`."},
 }
 _EXAMPLE = [{"label": 1, "score": 0.9}, {"label": 0, "score": 0.2}]

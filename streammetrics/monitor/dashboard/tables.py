@@ -65,7 +65,7 @@ def slices(report: Report, firing: Sequence[Record]) -> dict[str, Any] | None:
 
 
 def details(report: Report) -> list[Any]:
-    """All the figures by group, and tables such as that of the classes."""
+    """All the metrics by group, and tables such as that of the classes."""
     tables = []
     for title, names in text.groups(report).items():
         rows = [
@@ -77,7 +77,7 @@ def details(report: Report) -> list[Any]:
             for name in names
         ]
         caption = "" if set(report.thin).isdisjoint(names) else text.THIN_NOTE
-        tables.append(_table(title, ["Figure", "Value", text.INTERVAL_HEADING], rows, 1, caption))
+        tables.append(_table(title, ["Metric", "Value", text.INTERVAL_HEADING], rows, 1, caption))
     others = (table for name, table in report.tables.items() if name != "slices" and table.rows)
     return [*tables, *(_of_sheet(sheet(table, MAX_CLASSES)) for table in others)]
 
@@ -97,7 +97,7 @@ def feeds(model: Model, health: Record, service: Record) -> list[Any]:
         caption = (
             f"A prediction waits up to {format_duration(duration(model.join.timeout))} for its "
             "label, and is "
-            "in no figure until then."
+            "in no metric until then."
         )
         if (lag := join["label_lag_seconds"]) and lag >= 1:
             caption += f" Labels are {rough_length(lag, '.0f')} behind."

@@ -11,7 +11,7 @@ from ...core.report import Report
 from ...formulas import ranking
 from ...formulas.bins import Bins
 from ...render import text
-from ...render.chart import score_axis, stretched, unstretched
+from ...render.chart import from_axis, score_axis, to_axis
 from ...render.sheets import row_shares
 from ...render.thresholds import AT_THRESHOLD, tunable_scores
 
@@ -54,12 +54,12 @@ def slider(report: Report, asked: float | None) -> dict[str, Any] | None:
 def _round_scores(bins: Bins, score_type: str) -> list[float]:
     """Evenly along the axis that the charts use, in no more digits than tell them apart."""
     scale = score_axis("", bins, score_type).scale
-    places = stretched(np.r_[bins.low, bins.high[-1]], scale)
+    places = to_axis(np.r_[bins.low, bins.high[-1]], scale)
     places = places[np.isfinite(places)]
     if not len(places):
         return []
     shares = np.linspace(0, 1, STOPS)
-    scores = unstretched((1 - shares) * places.min() + shares * places.max(), scale)
+    scores = from_axis((1 - shares) * places.min() + shares * places.max(), scale)
     gaps = np.abs(np.gradient(scores)).tolist()
     return [
         round(score, -math.floor(math.log10(gap))) if 0 < gap < math.inf else score

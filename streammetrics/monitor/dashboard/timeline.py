@@ -26,7 +26,7 @@ _COMPACT = {"showlegend": False, "margin": {"l": 44, "r": 6, "t": 8, "b": 26}}
 def time_charts(
     report: Report, series: Mapping[str, Record], alerts: Sequence[Record], figure: str | None
 ) -> list[Spec]:
-    """Two standing figures, the reader's `figure`, and the volume. `series` are lines by name."""
+    """Two standing metrics, the reader's `figure`, and the volume. `series` are lines by name."""
     first = next(iter(series.values()))
     if not first["points"]:
         return []
@@ -82,7 +82,7 @@ def _as_report(report: Report, series: Record, name: str) -> Report:
     """A series as the table of windows that `over_time` draws."""
     points = series["points"]
     if len(points) > 1 and points[-1]["end"] == series["end"] and not points[-1]["closed"]:
-        # A step that has only begun would look like a fall in volume, or a leap in a figure.
+        # A step that has only begun would look like a fall in volume, or a leap in a metric.
         is_early = name == "count" or 2 * points[-1]["count"] < points[-2]["count"]
         points = points[:-1] if is_early else points
     rows = [

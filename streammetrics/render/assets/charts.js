@@ -82,7 +82,7 @@ const streammetrics = (() => {
     const sign = rising ? 1 : -1;
     keyed.sort(({ key: a }, { key: b }) => {
       if (isName) return sign * collator.compare(a, b);
-      return isNaN(a) - isNaN(b) || sign * (a - b); // undefined figures go last either way
+      return isNaN(a) - isNaN(b) || sign * (a - b); // undefined metrics go last either way
     });
     body.replaceChildren();
     for (const { row } of keyed) body.append(row);

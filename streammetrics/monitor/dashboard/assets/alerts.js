@@ -5,12 +5,12 @@ import { byId, caption, fill, h } from "./dom.js";
 import { refresh } from "./polling.js";
 
 const MARKS = { good: "✓", warning: "!", bad: "!", idle: "…" };
-const MOST_OPEN = 4; // more than this would push the charts off the screen
+const MAX_OPEN = 4; // more than this would push the charts off the screen
 
 export function showAlerts({ verdict, firing, resolved }) {
   const isOpen = get("alerts") === "all";
-  const shown = isOpen ? firing : firing.slice(0, MOST_OPEN);
-  const more = isOpen ? "Show fewer" : `Show ${firing.length - MOST_OPEN} more`;
+  const shown = isOpen ? firing : firing.slice(0, MAX_OPEN);
+  const more = isOpen ? "Show fewer" : `Show ${firing.length - MAX_OPEN} more`;
   fill(
     byId("verdict"),
     h(
@@ -23,7 +23,7 @@ export function showAlerts({ verdict, firing, resolved }) {
         h("p.headline", {}, h("strong", { role: "status" }, verdict.title), h("span", {}, verdict.detail)),
         verdict.warnings.map((warning) => h("p.warning", {}, warning)),
         shown.length > 0 && h("ul.alerts", {}, shown.map(row)),
-        firing.length > MOST_OPEN && h("a", { href: link({ alerts: isOpen ? null : "all" }) }, more),
+        firing.length > MAX_OPEN && h("a", { href: link({ alerts: isOpen ? null : "all" }) }, more),
       ),
     ),
   );

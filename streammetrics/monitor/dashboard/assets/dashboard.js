@@ -28,12 +28,12 @@ function show(fresh) {
   fill(byId("notes"), view.notes?.map((note) => h("p.sm-note", {}, note)));
   const letters = view.dead_letters.rows.length > 0 && tableCard(view.dead_letters, "letters");
   fill(byId("feed"), section("Feed", view.feeds.map((table) => tableCard(table))), letters);
-  fill(byId("figures"), view.tables && section("All figures", view.tables.map(figureCard)));
+  fill(byId("metrics"), view.tables && section("All metrics", view.tables.map(metricCard)));
   showPlots(view);
 }
 
 const section = (title, cards) => [h("h2", {}, title), h("div.sm-grid", {}, cards)];
-const figureCard = (table) => tableCard(table, table.headings.length > 4 ? "sm-wide" : "");
+const metricCard = (table) => tableCard(table, table.headings.length > 4 ? "sm-wide" : "");
 
 function tile({ title, value, detail, firing }) {
   const parts = [h("span.sm-quiet", {}, title), h("strong", {}, value), h("small.sm-quiet", {}, detail)];

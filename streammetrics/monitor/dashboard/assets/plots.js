@@ -35,7 +35,7 @@ function newCard(place, spec, isTimed) {
 }
 
 function show(card, spec) {
-  const title = spec.choices ? menu("figure", "Figure", Object.entries(spec.choices), spec.chosen) : h("h3", {}, spec.title);
+  const title = spec.choices ? menu("figure", "Metric", Object.entries(spec.choices), spec.chosen) : h("h3", {}, spec.title);
   fill(card.top, title, h("div.legend", {}, spec.legend?.map((name) => h("span", { title: name }, name))));
   fill(card.bottom, caption(spec.caption));
   card.chart.setAttribute("aria-label", spec.title);

@@ -3,7 +3,7 @@
 import { get, go, link } from "./address.js";
 import { byId, caption, fill, h } from "./dom.js";
 
-const MOST_ROWS = 200;
+const MAX_ROWS = 200;
 const collator = new Intl.Collator(undefined, { numeric: true });
 
 byId("find").addEventListener("input", ({ target }) => go(link({ find: target.value || null }), { replace: true }));
@@ -32,14 +32,14 @@ export function showSlices({ slices }) {
     "table",
     {},
     h("thead", {}, h("tr", {}, slices.headings.map(heading))),
-    h("tbody", {}, rows.slice(0, MOST_ROWS).map(row)),
+    h("tbody", {}, rows.slice(0, MAX_ROWS).map(row)),
   );
   fill(byId("slice-table"), h("div.sm-scroll", {}, table), caption(note(rows.length, slices)));
 }
 
 function compare(a, b, sign) {
   if (typeof a === "string") return sign * collator.compare(a, b);
-  return (a === null) - (b === null) || sign * (a - b); // undefined figures go last either way
+  return (a === null) - (b === null) || sign * (a - b); // undefined metrics go last either way
 }
 
 function row({ slice, firing, cells, intervals }) {
@@ -55,7 +55,7 @@ function row({ slice, firing, cells, intervals }) {
 
 function note(found, { keys }) {
   if (!found) return "No slice has that in its name.";
-  if (found > MOST_ROWS) return `The first ${MOST_ROWS} of ${found.toLocaleString("en")}. Sort or search for the others.`;
+  if (found > MAX_ROWS) return `The first ${MAX_ROWS} of ${found.toLocaleString("en")}. Sort or search for the others.`;
   const excess = " Excess loss is the share of all loss that would go if the slice did as well as the average.";
   return `Choose a slice to filter the page.${keys.includes("excess_loss") ? excess : ""}`;
 }
