@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import StreamMetricsError
-from ..core.metrics import NotApplicableError
+from ..core.figures import NotApplicableError
 from ..core.report import Report
 from ..formulas import calibration as calibrating
 from ..formulas import ranking
