@@ -113,7 +113,9 @@ def from_bytes(data: bytes, kinds: Iterable[type] = ()) -> Any:
         if not hasattr(kind, "_restore"):
             raise errors.StateError(
                 f"The state holds a {name!r}, which this streammetrics does not know. "
-                "Upgrade it or, for a class of your own, pass that in `kinds`."
+                "Upgrade it or, for a class of your own, pass that in "
+                + errors.Setting("`kinds`")
+                + "."
             )
         return kind
 

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from ..accumulators.unlabelled import scored
+from ..core.errors import Setting
 from .alert import Alert, Transition, describe_drift, describe_limit, describe_volume
 from .judge import judge_firing
 from .rules import (
@@ -62,7 +63,11 @@ def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
 
 def _check_reference(rule: Rule, state: Any, reference: Any) -> None:
     if reference is None or not reference.count:
-        raise RuleError(f"The rule {rule.title!r} needs a reference state with events in it.")
+        raise RuleError(
+            f"The rule {rule.title!r} needs a reference state with events in it. Give one with "
+            + Setting("`reference`")
+            + "."
+        )
     check_applicable([rule], reference)
     if isinstance(rule, ScoreDrift):
         scored(reference.score_histogram(), state.score_histogram())

@@ -12,7 +12,7 @@ from streammetrics import __version__
 from streammetrics.cli.compare import compare
 from streammetrics.cli.demo import demo
 from streammetrics.cli.merge import merge
-from streammetrics.cli.options import as_options
+from streammetrics.cli.options import in_cli_terms
 from streammetrics.cli.report import report
 from streammetrics.cli.serve import serve
 from streammetrics.cli.startup import tune_process
@@ -50,8 +50,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (StreamMetricsError, MissingExtraError) as error:
         from streammetrics.render.text import printable_lines
 
-        # A configuration file spells settings as Python does.
-        has_config = any(word.startswith("--config") for word in arguments or sys.argv)
-        message = str(error) if has_config else as_options(str(error))
-        print("Error:", printable_lines(message), file=sys.stderr)
+        message = error.message if isinstance(error, StreamMetricsError) else str(error)
+        print("Error:", printable_lines(in_cli_terms(message)), file=sys.stderr)
         sys.exit(1)

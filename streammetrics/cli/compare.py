@@ -4,32 +4,33 @@ from typing import Annotated
 
 import typer
 
-from streammetrics.cli import options
 from streammetrics.cli.delivery import Delivery
 from streammetrics.cli.gate import Gate
-from streammetrics.cli.inputs import Join, evaluate
+from streammetrics.cli.inputs import evaluate
+from streammetrics.cli.options import Given, Paths, with_options
+from streammetrics.io.spec import JobSpec, JoinSpec, ReadOptions, column
 
 
-@options.grouped(
+@with_options(
     *("score", "prediction", "trials", "unlabelled", "classes", "one_vs_one"),
-    *("negative_sampling_rate", "reference"),
+    *("negative_sampling_rate", "reference", "accumulator", "group"),
 )
 def compare(
-    files: options.Paths = None,
+    files: Paths = None,
     *,
-    score: Annotated[list[str], options.column("Give it twice: model A's score, then B's.")],
-    columns: options.Columns,
-    join: Join,
+    score: Annotated[list[str], column("Give it twice: model A's score, then B's.")],
+    job: Annotated[Given, JobSpec],
+    join: Annotated[Given, JoinSpec],
     gate: Gate,
-    reading: options.Files,
+    reading: ReadOptions,
     delivery: Delivery,
 ) -> None:
     """Say which of two models did better on the same events."""
     scores = score[0].split(",") if len(score) == 1 else score
     if len(scores) != 2:
         raise typer.BadParameter("Name two models: --score A --score B", param_hint="--score")
-    job = columns.job(score=scores[0], versus=scores[1], id=join.id)
-    evaluation = evaluate(files, job, reading, join, gate, delivery)
+    job |= {"score": scores[0], "versus": scores[1]}
+    evaluation, gate = evaluate(files, job, reading, join, gate, delivery)
     names = evaluation.titles["score_a"], evaluation.titles["score_b"]
     report = evaluation.report()
     named = report.state.report(names)

@@ -4,10 +4,12 @@ import io
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from streammetrics.cli import options
+from streammetrics.cli.options import in_cli_terms
 from streammetrics.core.errors import StreamMetricsError
+from streammetrics.io.spec import Option
 
 _NOT_WRITTEN = ("xlsx", "xls", "parquet", "pdf", "png", "tsv", "jsonl", "gz", "zip")
 
@@ -16,10 +18,19 @@ _NOT_WRITTEN = ("xlsx", "xls", "parquet", "pdf", "png", "tsv", "jsonl", "gz", "z
 class Delivery:
     """The output options."""
 
-    format: options.Format = None
-    output: options.Output = None
-    html: options.Html = None
-    save: options.Save = None
+    format: Annotated[
+        Literal["table", "json", "csv"] | None,
+        Option(
+            "Output", "KIND", "table, json or csv. By default, as --output ends, or else table."
+        ),
+    ] = None
+    output: Annotated[
+        Path | None, Option("Output", "FILE", "Write the report to a file.", ("--output", "-o"))
+    ] = None
+    html: Annotated[Path | None, Option("Output", "FILE", "Also write a page with charts.")] = None
+    save: Annotated[
+        Path | None, Option("Output", "FILE", "Write the state, for merge or --reference.")
+    ] = None
 
     @property
     def tells_notes(self) -> bool:
@@ -56,7 +67,7 @@ class Delivery:
 
         if self.save and (pending := report.details.get("join", {}).get("pending")):
             report.notes.append(f"The saved state leaves out {pending:,} pending predictions.")
-        report.notes = [options.as_options(note) for note in report.notes]
+        report.notes = [in_cli_terms(note) for note in report.notes]
         files = {self.save: state.to_bytes()} if self.save else {}
         for path, kind in ((self.html, "html"), (self.output, self._kind())):
             if path:

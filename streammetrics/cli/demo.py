@@ -4,33 +4,33 @@ from typing import Annotated
 
 import typer
 
-from streammetrics.cli import options
 from streammetrics.cli.delivery import Delivery
+from streammetrics.cli.options import with_options
 from streammetrics.cli.startup import load_numba
 from streammetrics.core.errors import StreamMetricsError
+from streammetrics.io.spec import Option, Threshold
 
+_DEMO = "Options"
 _EVENTS = 2_000_000
 _EVENTS_PER_BATCH = 500_000
 _CLICK_RATE = 0.01
 _THRESHOLD = 0.04  # at the usual 0.5, a click model predicts no clicks at all
 
 
-@options.grouped()
+@with_options()
 def demo(
-    events: Annotated[
-        int, typer.Option(min=1, metavar="N", help="How many impressions to generate.")
-    ] = _EVENTS,
-    threshold: options.Threshold = None,
+    events: Annotated[int, Option(_DEMO, "N", "How many impressions to generate.")] = _EVENTS,
+    threshold: Threshold = None,
     live: Annotated[
-        bool, typer.Option("--live", help="Watch a feed as it runs, on the dashboard.")
+        bool, Option(_DEMO, None, "Watch a feed as it runs, on the dashboard.")
     ] = False,
-    port: Annotated[
-        int, typer.Option(metavar="N", help="The port for --live. 0 takes any free one.")
-    ] = 8000,
+    port: Annotated[int, Option(_DEMO, "N", "The port for --live. 0 takes any free one.")] = 8000,
     *,
     delivery: Delivery,
 ) -> None:
     """Report on a generated click feed, or watch one live. Needs no file and no download."""
+    if events < 1:
+        raise typer.BadParameter("It must be at least 1.", param_hint="--events")
     if not live:
         return _report(events, _THRESHOLD if threshold is None else threshold, delivery)
     if events != _EVENTS or delivery != Delivery():

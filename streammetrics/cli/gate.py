@@ -1,14 +1,16 @@
 """Rules that a run must pass, and the reference that they compare it with."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
 
 import typer
 
-from streammetrics.cli import options
 from streammetrics.cli.delivery import Delivery
+from streammetrics.core.errors import Setting
+from streammetrics.io.spec import Option
 
 RULE_FAILED = 3  # the exit status; 1 is bad input and 2 a bad option
 
@@ -19,7 +21,7 @@ class Gate:
 
     fail_if: Annotated[
         list[str] | None,
-        options.option(
+        Option(
             "Rules",
             "RULE",
             f"Exit with {RULE_FAILED} if this holds, as in 'roc_auc below 0.7', "
@@ -28,20 +30,21 @@ class Gate:
     ] = None
     reference: Annotated[
         str | None,
-        options.option("Rules", "STATE", "A saved state to measure changes and drift from."),
+        Option("Rules", "STATE", "A saved state to measure changes and drift from."),
     ] = None
+    kinds: Sequence[type] = ()  # the user's own classes, which the reference may hold
 
     @cached_property
     def _reference(self) -> Any:
         from streammetrics.io.evaluate import read_state
 
-        return None if self.reference is None else read_state(self.reference)
+        return None if self.reference is None else read_state(self.reference, self.kinds)
 
     @property
     def inputs(self) -> list[str]:
         return [] if self.reference is None else [self.reference]
 
-    def checked(self, state: Any) -> Any:
+    def check(self, state: Any) -> Any:
         """`state`, if the rules and the reference suit it. Call this before a long run."""
         if self.reference is not None:
             from streammetrics.io.reference import check_reference
@@ -58,8 +61,7 @@ class Gate:
         try:
             return check_rules(self.fail_if, state, self._reference)
         except RuleError as error:
-            advice = " Give one with `reference`." * ("needs a reference" in str(error))
-            raise RuleError(f"`fail_if`: {error}{advice}") from None
+            raise RuleError(Setting("fail_if") + ": " + error.message) from None
 
     def deliver(self, delivery: Delivery, state: Any, report: Any, judged: Any = None) -> None:
         """Give the report with its verdict, and then exit as the rules say."""

@@ -4,29 +4,32 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from streammetrics.cli import options
 from streammetrics.cli.delivery import Delivery
 from streammetrics.cli.gate import Gate
+from streammetrics.cli.options import with_options
 from streammetrics.cli.startup import load_numba
 from streammetrics.core.errors import StreamMetricsError
+from streammetrics.io.spec import AccumulatorName, Option, Threshold
 
 
-@options.grouped()
+@with_options()
 def merge(
     states: Annotated[
         list[str],
-        typer.Argument(metavar="STATE", help="Files written by --save, globs or folders."),
+        Option(None, "STATE", "Files written by --save, globs or folders."),
     ],
-    threshold: options.Threshold = None,
+    threshold: Threshold = None,
+    accumulator: AccumulatorName = None,
     *,
     gate: Gate,
     delivery: Delivery,
 ) -> None:
     """Add up saved states, and report as if their events had been read in one run."""
+    load_numba()
+    from streammetrics.core.accumulator import Accumulator
     from streammetrics.io.evaluate import merge_files
     from streammetrics.io.files.opening import expand
+    from streammetrics.io.job.plugins import load_accumulator
 
     paths = expand(states)
     # A total that a glob swept up would count its events twice when the command is run again.
@@ -37,16 +40,14 @@ def merge(
             "Save under another name or, to add to it, name it first."
         )
     delivery.check([], [*paths, *gate.inputs])
-    load_numba()
-    saved = shown = merge_files(paths)
+    gate = replace(gate, kinds=[] if accumulator is None else [load_accumulator(accumulator)])
+    saved = shown = merge_files(paths, gate.kinds)
     if threshold is not None:
-        from streammetrics.accumulators.difference import whole
-
-        if not hasattr(whole(saved.state), "with_threshold"):
+        if not (isinstance(saved.state, Accumulator) and saved.state.leaf().is_retunable):
             raise StreamMetricsError(
-                "`threshold` can be changed only in states of one binary score. "
+                "--threshold can be changed only in states of one binary score. "
                 "Give it to the runs that save these."
             )
         shown = replace(saved, state=saved.state.with_threshold(threshold))
     report = shown.report(threshold is not None)
-    gate.deliver(delivery, saved.state, report, gate.checked(shown.state))
+    gate.deliver(delivery, saved.state, report, gate.check(shown.state))

@@ -1,234 +1,119 @@
-"""Options that several commands share. `grouped` lets a command take a whole group of them."""
+"""The command line's options, derived from annotated fields, and how messages name them."""
 
 import dataclasses
 import functools
 import inspect
-import re
-from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from collections.abc import Callable, Sequence
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 import typer
 
-if TYPE_CHECKING:
-    from streammetrics.io.files.table import ReadOptions
-    from streammetrics.io.job import Job
+from streammetrics.core.errors import worded
+from streammetrics.io.spec import Option, in_job_terms, option_of, options_of
+
+Command = Callable[..., None]
+# `Annotated[Given, Spec]` is a parameter that gets the options of `Spec` that were given, by name.
+Given = dict[str, Any]
+
+Paths = Annotated[
+    Sequence[str] | None,
+    Option(
+        None,
+        "FILE",
+        "CSV, TSV, JSON Lines, Parquet or xlsx files, globs or folders. - reads a pipe.",
+    ),
+]
+
+_FLAGS: dict[str, str] = {}  # by setting, for the options of all commands
 
 
-def option(panel: str, metavar: str | None, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel)
+def in_cli_terms(text: str) -> str:
+    """An error or a note, with its settings named as options."""
+    return worded(in_job_terms(text), _FLAGS.get)
 
 
-def column(text: str) -> Any:
-    return option("Columns (a name, or a position from 1)", "COLUMN", text)
+def with_options(*left_out: str) -> Callable[[Command], Command]:
+    """Give Typer an option for each parameter, and for each field of one that is a dataclass."""
 
-
-def grouped(*left_out: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Show Typer each field of a dataclass parameter as an option, but for those `left_out`."""
-
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        own = inspect.signature(command, eval_str=True).parameters
-        groups = {n: p.annotation for n, p in own.items() if dataclasses.is_dataclass(p.annotation)}
-        fields = {
-            name: [field for field in dataclasses.fields(kind) if field.name not in left_out]
-            for name, kind in groups.items()
-        }
-        shown = []
-        for name, parameter in own.items():
-            if name not in groups:
-                shown.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
-            shown += [
-                inspect.Parameter(
-                    f.name, parameter.KEYWORD_ONLY, default=f.default, annotation=f.type
-                )
-                for f in fields.get(name, ())
-            ]
+    def decorate(command: Command) -> Command:
+        shown: list[inspect.Parameter] = []
+        groups: dict[str, tuple[Any, list[inspect.Parameter]]] = {}
+        for name, own in inspect.signature(command, eval_str=True).parameters.items():
+            build, spec = own.annotation, own.annotation
+            if get_args(own.annotation)[:1] == (Given,):
+                build, spec = dict, get_args(own.annotation)[1]
+            if dataclasses.is_dataclass(spec):
+                members = [each for each in _fields(spec) if each.name not in left_out]
+                groups[name] = build, members
+                shown += members
+            else:
+                shown.append(own)
 
         @functools.wraps(command)
-        def run(**given: Any) -> None:
-            made = {
-                name: kind(**{field.name: given.pop(field.name) for field in fields[name]})  # type: ignore[operator]
-                for name, kind in groups.items()
+        def run(**values: Any) -> None:
+            built = {
+                name: build(**_pop_given(values, members))
+                for name, (build, members) in groups.items()
             }
-            command(**given, **made)
+            command(**values, **built)
 
-        run.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in shown}
+        parameters = [_for_typer(each) for each in shown]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
         return run
 
     return decorate
 
 
-_METRICS, _PARTS, _FILES = "Metrics", "Slices and windows", "Files"
-
-Label = Annotated[str | None, column("The true label. Names such as label or click are found.")]
-Score = Annotated[
-    list[str] | None,
-    column(
-        "The model's score. Names such as score or pctr are found. For classes, one for each: "
-        "repeat it, or give a list such as cat,dog or a pattern such as 'p*'."
-    ),
-]
-Threshold = Annotated[
-    float | None,
-    option(_METRICS, "NUMBER", "A score at or above this predicts positive. 0.5, or 0 for logits."),
-]
-Paths = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="FILE",
-        help="CSV, TSV, JSON Lines, Parquet or xlsx files, globs or folders. - reads a pipe.",
-    ),
-]
-Prediction = Annotated[str | None, column("The predicted class, alone or beside --score.")]
-Weight = Annotated[str | None, column("Each row's weight.")]
-Trials = Annotated[
-    str | None, column("How many events each row sums up. --label then holds their positives.")
-]
-Unlabelled = Annotated[
-    bool, option(_METRICS, None, "Describe scores that have no labels yet.", "--unlabelled")
-]
-PosLabel = Annotated[
-    str | None, option(_METRICS, "VALUE", "The positive label, unless that is 1, true or yes.")
-]
-Classes = Annotated[
-    str | None,
-    option(_METRICS, "A,B,...", "The classes, in the order of any --score columns."),
-]
-ScoreType = Annotated[
-    Literal["probability", "logit", "rank"],
-    option(_METRICS, "KIND", "probability, logit, or rank for any other real score."),
-]
-MaxBins = Annotated[int, option(_METRICS, "N", "The AUC is exact up to this many distinct scores.")]
-NegativeSamplingRate = Annotated[
-    float, option(_METRICS, "SHARE", "The share of negatives that the model was trained on.")
-]
-OneVsOne = Annotated[
-    bool, option(_METRICS, None, "Also the AUC over pairs of classes.", "--one-vs-one")
-]
-By = Annotated[
-    list[str] | None,
-    option(_PARTS, "COLUMN", "A slice for each value. Repeat it for combinations."),
-]
-MaxSlices = Annotated[int, option(_PARTS, "N", "Values past this many share the slice (other).")]
-Time = Annotated[
-    str | None, option(_PARTS, "COLUMN", "Event times. Names such as timestamp are found.")
-]
-Window = Annotated[
-    str | None, option(_PARTS, "LENGTH", "A row for each stretch this long, such as 1h or 7d.")
-]
-Step = Annotated[
-    str | None, option(_PARTS, "LENGTH", "Start a window this often, so that they overlap.")
-]
-TimeFormat = Annotated[
-    str | None,
-    option(_PARTS, "FORM", "day-first, month-first, epoch, excel, or such as %d/%m/%Y."),
-]
-Decimal = Annotated[
-    str | None, option(_FILES, "CHAR", "The decimal mark, . or , where numbers do not show it.")
-]
+def _fields(spec: Any) -> list[inspect.Parameter]:
+    hints, kind = get_type_hints(spec, include_extras=True), inspect.Parameter.KEYWORD_ONLY
+    return [
+        inspect.Parameter(name, kind, default=getattr(spec, name), annotation=hints[name])
+        for name in options_of(spec)
+    ]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Columns:
-    """The options that describe a `Job`, each under its setting's name."""
-
-    label: Label = None
-    score: Score = None
-    prediction: Prediction = None
-    weight: Weight = None
-    trials: Trials = None
-    unlabelled: Unlabelled = False
-    pos_label: PosLabel = None
-    classes: Classes = None
-    threshold: Threshold = None
-    score_type: ScoreType = "probability"
-    max_bins: MaxBins = 16384
-    negative_sampling_rate: NegativeSamplingRate = 1.0
-    one_vs_one: OneVsOne = False
-    by: By = None
-    max_slices: MaxSlices = 10_000
-    time: Time = None
-    window: Window = None
-    step: Step = None
-    time_format: TimeFormat = None
-    decimal: Decimal = None
-
-    def job(self, **more: Any) -> "Job":
-        """`more` adds to these settings, or replaces some."""
-        from streammetrics.io.job import Job
-
-        classes = None if self.classes is None else tuple(self.classes.split(","))
-        settings: dict[str, Any] = vars(self) | {"classes": classes} | more
-        return Job(**settings)
+def _pop_given(values: dict[str, Any], members: list[inspect.Parameter]) -> Given:
+    given = {}
+    for each in members:
+        value, option = values.pop(each.name), option_of(each.annotation)
+        if value not in (each.default, _typed_default(each)):
+            given[each.name] = ",".join(value).split(",") if option and option.commas else value
+    return given
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Files:
-    """How files are written."""
-
-    encoding: Annotated[str, option(_FILES, "NAME", "The encoding of text, such as cp1252.")] = (
-        "utf-8"
+def _typed_default(parameter: inspect.Parameter) -> Any:
+    """The default as it arrives: as text, for a setting that may be a number or text."""
+    is_text = _type_on_command_line(get_args(parameter.annotation)[0]) is str
+    return (
+        str(parameter.default) if is_text and parameter.default is not None else parameter.default
     )
-    separator: Annotated[
-        str | None, option(_FILES, "CHAR", "What separates cells, if it is not found.")
-    ] = None
-    header: Annotated[
-        bool | None,
-        option(
-            _FILES, None, "Whether there is a header, if it is unclear.", "--header/--no-header"
-        ),
-    ] = None
-    quotes: Annotated[
-        bool | None,
-        option(_FILES, None, "Whether quotes enclose cells, or are text.", "--quotes/--no-quotes"),
-    ] = None
-    sheet: Annotated[str | None, option(_FILES, "NAME", "The sheet of a workbook.")] = None
-
-    def read_options(self) -> "ReadOptions":
-        from streammetrics.io.files.table import ReadOptions
-
-        separator = "\t" if self.separator in ("\\t", "tab") else self.separator
-        return dataclasses.replace(ReadOptions(**vars(self)), separator=separator)
 
 
-Format = Annotated[
-    Literal["table", "json", "csv"] | None,
-    option("Output", "KIND", "table, json or csv. By default, as --output ends, or else table."),
-]
-Output = Annotated[
-    Path | None, option("Output", "FILE", "Write the report to a file.", "--output", "-o")
-]
-Html = Annotated[Path | None, option("Output", "FILE", "Also write a page with charts.")]
-Save = Annotated[
-    Path | None, option("Output", "FILE", "Write the state, for merge or --reference.")
-]
-
-_OPTIONS = (
-    *(field.name for field in dataclasses.fields(Columns)),
-    *("labels", "id", "timeout", "on_timeout", "label_id", "label_time", "labels_until"),
-    *("all_positive", "negative_label", "max_pending", "fail_if", "reference", "lateness"),
-)
-_MARKED, _BARE = "|".join(_OPTIONS), "|".join(name for name in _OPTIONS if "_" in name)
-_NAMED_SETTING = re.compile(
-    rf"""(?<!\w)'[^']*'|`(?P<marked>{_MARKED})`|(?<![\w/.-])(?P<bare>{_BARE})(?![\w/-]|\.\w)"""
-    r"|(?:^|(?<=: )|(?<= and ))(?:The )?(?P<first>size|step|timeout|threshold)(?= is )"
-)
-
-
-def as_options(message: str) -> str:
-    """A message of the library's, with settings spelt as options. Quoted values stay as they are.
-
-    >>> as_options("size is 'max_bins'; `step` needs more bins (max_bins).")
-    "--window is 'max_bins'; --step needs more bins (--max-bins)."
-    """
-
-    def spelt(found: re.Match[str]) -> str:
-        name = found["marked"] or found["bare"] or found["first"]
-        return (
-            found[0]
-            if name is None
-            else "--" + {"size": "window"}.get(name, name).replace("_", "-")
+def _for_typer(parameter: inspect.Parameter) -> inspect.Parameter:
+    option = option_of(parameter.annotation)
+    assert option is not None, f"{parameter.name} has no Option"
+    kind = _type_on_command_line(get_args(parameter.annotation)[0])
+    if option.panel is None:
+        info = typer.Argument(metavar=option.metavar, help=option.help)
+        _FLAGS[parameter.name] = str(option.metavar)
+    else:
+        word = parameter.name.replace("_", "-")
+        flags = option.flags or (f"--{word}",)
+        _FLAGS[parameter.name] = flags[0]
+        if kind is bool and parameter.default is None:
+            flags, _FLAGS[f"no_{parameter.name}"] = (f"--{word}/--no-{word}",), f"--no-{word}"
+        info = typer.Option(
+            *flags, metavar=option.metavar, help=option.help, rich_help_panel=option.panel
         )
+    return parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=Annotated[kind, info])
 
-    return _NAMED_SETTING.sub(spelt, message)
+
+def _type_on_command_line(annotation: Any) -> Any:
+    """A list makes an option repeatable. One that may be text is text, for the spec to parse."""
+    is_union = get_origin(annotation) in (Union, UnionType)
+    kinds = get_args(annotation) if is_union else (annotation,)
+    if any(get_origin(kind) in (list, Sequence) for kind in kinds):
+        return list[str]
+    return str if str in kinds else kinds[0]

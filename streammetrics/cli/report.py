@@ -1,21 +1,24 @@
 """`streammetrics report`."""
 
-from streammetrics.cli import options
+from typing import Annotated
+
 from streammetrics.cli.delivery import Delivery
 from streammetrics.cli.gate import Gate
-from streammetrics.cli.inputs import Join, evaluate
+from streammetrics.cli.inputs import evaluate
+from streammetrics.cli.options import Given, Paths, with_options
+from streammetrics.io.spec import JobSpec, JoinSpec, ReadOptions
 
 
-@options.grouped()
+@with_options()
 def report(
-    files: options.Paths = None,
+    files: Paths = None,
     *,
-    columns: options.Columns,
-    join: Join,
+    job: Annotated[Given, JobSpec],
+    join: Annotated[Given, JoinSpec],
     gate: Gate,
-    reading: options.Files,
+    reading: ReadOptions,
     delivery: Delivery,
 ) -> None:
     """Measure the predictions in files of any size."""
-    evaluation = evaluate(files, columns.job(id=join.id), reading, join, gate, delivery)
-    gate.deliver(delivery, evaluation.state, evaluation.report(columns.threshold is not None))
+    evaluation, gate = evaluate(files, job, reading, join, gate, delivery)
+    gate.deliver(delivery, evaluation.state, evaluation.report("threshold" in job))

@@ -32,7 +32,7 @@ def evaluate(frame: Any, template: Any = None, *, scheduler: Any = None, **optio
         frame, template, options
     )
     count = dask.delayed(partial(_count, plan), name="streammetrics-count", pure=False)
-    merge = dask.delayed(partial(merged_bytes, kinds=plan.kinds), pure=False)
+    merge = dask.delayed(partial(merged_bytes, kinds=plan.job.kinds), pure=False)
     states = [count(shard) for shard in shards]
     while len(states) > FAN_IN:
         states = [merge(states[at : at + FAN_IN]) for at in range(0, len(states), FAN_IN)]

@@ -15,7 +15,6 @@ from streammetrics.core.threads import EVENTS_PER_THREAD
 from streammetrics.io.columns.names import column_title
 from streammetrics.io.job import Job
 from streammetrics.io.job.mergeable import mergeable_job
-from streammetrics.streams.stored import layers
 
 FAN_IN = 32  # states that one task of a tree merges
 # Long batches take the fastest kernel. Longer ones would start threads beside the engine's own.
@@ -32,18 +31,11 @@ class Plan:
     found: dict[str, int]
 
     @classmethod
-    def of(
-        cls, header: Iterable[Any], template: Any, options: dict[str, Any], kind: type[Job] = Job
-    ) -> Plan:
+    def of(cls, header: Iterable[Any], template: Any, options: dict[str, Any]) -> Plan:
         """Refuses, before any task runs, whatever can be told from names and settings."""
         header = tuple(map(str, header))
-        job = mergeable_job(template, options, header, kind)
+        job = mergeable_job(template, options, header)
         return cls(job, header, job.find_columns(header))
-
-    @property
-    def kinds(self) -> list[type]:
-        """The classes that its states hold, which may be the user's own."""
-        return [type(layer) for layer in layers(self.job.template)]
 
     @contextmanager
     def naming_columns(self) -> Iterator[None]:
@@ -72,7 +64,7 @@ class Plan:
 
     def total(self, saved: Iterable[bytes | None]) -> Any:
         """The state of all the shards."""
-        state = merged(saved, self.kinds)
+        state = merged(saved, self.job.kinds)
         return self.job.new_state() if state is None else state
 
 

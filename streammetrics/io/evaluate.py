@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import streammetrics
+from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.codec import MAGIC
 from streammetrics.io.files.opening import PARQUET, open_binary
 from streammetrics.io.files.reading import Progress, Reading, listed
-from streammetrics.io.files.table import FileError, ReadOptions
+from streammetrics.io.files.table import FileError
 from streammetrics.io.job import Job
+from streammetrics.io.spec import ReadOptions
 
 _AT_THRESHOLD = ("precision", "recall")
 
@@ -71,10 +73,10 @@ def evaluate_files(
     return Evaluation(state, source, reading.notes, reading.titles)
 
 
-def read_state(path: str) -> Any:
-    """The state that was saved in a file."""
+def read_state(path: str, kinds: Sequence[type] = ()) -> Any:
+    """The state that was saved in a file. `kinds` is as for `from_bytes`."""
     with open_binary(path) as file:
-        return streammetrics.from_bytes(_state_bytes(file))
+        return streammetrics.from_bytes(_state_bytes(file), kinds)
 
 
 def _state_bytes(file: Any) -> bytes:
@@ -83,13 +85,13 @@ def _state_bytes(file: Any) -> bytes:
     return start + file.read() if start == MAGIC else start
 
 
-def merge_files(paths: Sequence[str]) -> Evaluation:
-    """Add up saved states, holding one at a time."""
+def merge_files(paths: Sequence[str], kinds: Sequence[type] = ()) -> Evaluation:
+    """Add up saved states, holding one at a time. `kinds` is as for `from_bytes`."""
     total = None
     for path in paths:
         with open_binary(path) as file:
-            for state in map(streammetrics.from_bytes, _saved_states(file)):
-                total = _added(total, state)
+            for saved in _saved_states(file):
+                total = _added(total, streammetrics.from_bytes(saved, kinds))
     if total is None:
         raise FileError(f"{listed(paths)}: There are no states.")
     return Evaluation(total, named_files("state", paths))
@@ -111,7 +113,7 @@ def _added(total: Any, state: Any) -> Any:
         raise FileError(f"It holds a {kind}, which has no report.")
     if total is None:
         return state
-    if not hasattr(total, "merge"):
+    if not isinstance(total, Accumulator):
         raise FileError(f"A {type(total).__name__} does not merge. Save its sink instead.")
     total.merge(state)
     return total

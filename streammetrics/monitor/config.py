@@ -1,23 +1,34 @@
-"""What a monitor watches and where it keeps its state: from TOML, from flags or from Python."""
+"""What a monitor watches and where it keeps its state: from TOML, from flags or from Python.
 
-from __future__ import annotations
+`serve --help` reads `Model`, so whatever loads NumPy, Numba or Arrow is imported where it is used.
+"""
 
 import dataclasses
 import difflib
+import functools
+import operator
 import os
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from pathlib import Path
-from typing import Any, Literal, Self
+from types import UnionType
+from typing import TYPE_CHECKING, Annotated, Any, Self, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
-from ..core.errors import StreamMetricsError
-from ..io.job import Job
+from ..core.errors import Message, Setting, StreamMetricsError
 from ..io.sending.resolution import MAX_SLICES, SLICE_BINS, WINDOW_BINS
+from ..io.spec import PARTS, JobSpec, JoinSpec, Length, MaxSlices, Option, given, options_of
 
-Length = str | float  # "5m", or seconds
+ALERTS, SERVICE = "Alerts", "Service"
+FILES_ONLY = [
+    name
+    for spec in (JobSpec, JoinSpec)
+    for name, option in options_of(spec).items()
+    if option.files_only
+]
 
 _NAME = re.compile(r"\w[\w.-]{0,63}")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -27,10 +38,10 @@ class ConfigError(StreamMetricsError):
     """A setting that the monitor cannot work with."""
 
 
-def microseconds(length: Length, name: str = "The duration") -> int:
-    from ..streams.times import duration  # loads Numba, which `--help` must not wait for
+def microseconds(length: Any, name: str = "The duration") -> int:
+    from ..streams.times import duration
 
-    return duration(length, name)
+    return duration(length, Setting(name))
 
 
 class Feed(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,35 +52,6 @@ class Feed(msgspec.Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return "Feed(...)"  # either part may hold a password
-
-
-class Join(msgspec.Struct, frozen=True, kw_only=True):
-    """Labels come on a feed of their own, and find their predictions by `id`.
-
-    `label_id` and `label_time` are for a label feed that names those fields differently. With
-    `positives_only`, as for a feed of clicks, it needs no label field: each event is a positive.
-    `observable` names a field that is false for predictions whose outcome cannot be seen.
-    """
-
-    timeout: Length
-    on_timeout: Literal["negative", "unknown"]
-    id: str | None = None
-    source: str | None = None
-    source_settings: dict[str, Any] = {}
-    label_id: str | None = None
-    label_time: str | None = None
-    positives_only: bool = False
-    negative_label: int | str = 0
-    observable: str | None = None
-    grace: Length | None = None
-
-    def __post_init__(self) -> None:
-        if not microseconds(self.timeout, "timeout"):
-            raise ConfigError("timeout is 0; it must be the longest that a label may take.")
-        microseconds(self.grace or 0, "grace")
-
-    def __repr__(self) -> str:
-        return f"Join(timeout={self.timeout!r}, on_timeout={self.on_timeout!r}, ...)"
 
 
 class Retention(msgspec.Struct, frozen=True, kw_only=True):
@@ -85,69 +67,69 @@ class Retention(msgspec.Struct, frozen=True, kw_only=True):
             raise ConfigError("Keep hours at least as long as windows, and days as hours.")
 
 
-class _JobTable(msgspec.Struct, kw_only=True):
-    """The settings of a `Job` that a model takes, in types that can be checked."""
-
-    label: str | None = None
-    score: str | list[str] | None = None
-    prediction: str | None = None
-    versus: str | None = None
-    weight: str | None = None
-    trials: str | None = None
-    unlabelled: bool = False
-    decimal: str | None = None
-    time_format: str | None = None
-    classes: list[int | str] | None = None
-    pos_label: bool | int | float | str | None = None
-    threshold: float | None = None
-    score_type: str = Job.score_type
-    max_bins: int = Job.max_bins
-    negative_sampling_rate: float = Job.negative_sampling_rate
-    one_vs_one: bool = False
-
-
-class Model(msgspec.Struct, frozen=True, kw_only=True):
-    """One model under watch. `Model.of` takes the job's settings side by side with these.
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class Model(JobSpec):
+    """One model under watch. It has a job's settings, some with other defaults, and its own.
 
     Events may always be posted; `source` is read as well. With no `time` field, events are placed
     by a broker's own stamps, or else by when they arrive. A window closes once every partition is
     `lateness` past its end, leaving out those with nothing to read for `idle`. `alerts` are rules
     as `Alerts` takes them: None for the defaults, and an empty list for none.
 
+    A `job` that is given fills in the settings that are left at their defaults here, and may bring
+    a template. Afterwards, `job` counts the events of one window.
+
     >>> model = Model.of(name="ctr", label="clicked", threshold=0.1, by="campaign")
     >>> model.job.threshold, model.by, model.window
     (0.1, ('campaign',), '1m')
     """
 
-    name: str = "default"
-    description: str = ""  # shown on the dashboard
-    job: Any = msgspec.field(default_factory=Job)
-    by: tuple[str, ...] = ()
-    max_slices: int = MAX_SLICES
-    time: str | None = None
-    window: Length = "1m"
-    lateness: Length = "1m"
+    max_slices: MaxSlices = MAX_SLICES
+    time: Annotated[
+        str | None, Option(PARTS, "COLUMN", "Event times. By default, the broker's or arrival.")
+    ] = None
+    window: Annotated[
+        Length, Option(PARTS, "LENGTH", "The finest stretch to keep and to judge.")
+    ] = "1m"
+    lateness: Annotated[
+        Length, Option(PARTS, "LENGTH", "How long a window waits for its events.")
+    ] = "1m"
     idle: Length = "30s"
-    source: str | None = None
-    source_settings: dict[str, Any] = {}
-    join: Join | None = None
-    retention: Retention = msgspec.field(default_factory=Retention)
-    alerts: list[Any] | None = None
+    source: Annotated[
+        str | None,
+        Option(
+            None,
+            "SOURCE",
+            "A JSON Lines file to follow, - for a pipe, kafka://HOST:PORT/TOPIC or "
+            "redis://HOST:PORT/STREAM. Events can always be posted too.",
+        ),
+    ] = None
+    source_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    format: str = "json"  # of the events: a key of `io.events.DECODERS`
+    join: JoinSpec | None = None
+    retention: Retention = dataclasses.field(default_factory=Retention)
+    alerts: Annotated[
+        list[Any] | None,
+        Option(
+            ALERTS,
+            "RULE",
+            "Such as 'roc_auc below 0.7', in place of the default rules.",
+            flags=("--alert",),
+        ),
+    ] = None
+    name: Annotated[str, Option(SERVICE, "TEXT", "What to call the model.")] = "default"
+    description: str = ""  # shown on the dashboard
     window_bins: int = WINDOW_BINS
     slice_bins: int = SLICE_BINS
+    job: Any = None
+    if TYPE_CHECKING:
+        by: tuple[str, ...] = ()  # as `_set_job` leaves it
 
     def __post_init__(self) -> None:
         from ..alerts import Alerts
         from ..core.state import check_max_bins
 
-        # The monitor keeps the windows, so these are its own, whichever way they were given.
-        for name in ("by", "time", "window", "lateness"):
-            if (value := getattr(self.job, name)) is not None:
-                value = self.job.slice_columns if name == "by" else value
-                msgspec.structs.force_setattr(self, name, value)
-        job = dataclasses.replace(self.job, time=None, window=None, lateness=None)
-        job = dataclasses.replace(job, by=self.by or None, max_slices=self.max_slices)
-        msgspec.structs.force_setattr(self, "job", job)
+        self._set_job()
         if not _NAME.fullmatch(self.name):
             raise ConfigError(
                 f"{self.name!r} cannot name a model. Use up to 64 letters, digits, '_', '.' or '-'."
@@ -155,39 +137,59 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
         window, second = microseconds(self.window, "window"), microseconds(1)
         if window < second / 10 or microseconds("1d") % window:
             raise ConfigError(
-                f"window is {self.window!r}. So that windows roll up, it must divide a day and be "
-                'at least 0.1s, as "10s", "1m" and "1h" do.'
+                Setting("window")
+                + f" is {self.window!r}. So that windows roll up, it must divide a "
+                'day and be at least 0.1s, as "10s", "1m" and "1h" do.'
             )
         microseconds(self.lateness, "lateness")
         microseconds(self.idle, "idle")
         check_max_bins(self.window_bins)
         check_max_bins(self.slice_bins)
-        if self.join and self.join.label_time and not self.time:
+        if self.join:
+            self._check_join(self.join)
+        Alerts(self.alerts).validate(self.template())
+
+    def _set_job(self) -> None:
+        from ..io.job import Job
+        from ..io.job.states import skipping
+
+        base, own = self.job or Job(), given(self)
+        names = [each.name for each in dataclasses.fields(JobSpec)]
+        for name, value in given(base).items():
+            if name in names and name not in own:
+                object.__setattr__(self, name, value)
+        template = None if base.template is None else skipping(base.template)
+        is_timed = template is not None and any(each.role == "time" for each in template.inputs)
+        if is_timed or self.step is not None or base.retention is not None:
+            raise ConfigError("A monitor keeps its own windows. Set only their length, `window`.")
+        settings = {name: getattr(self, name) for name in names}
+        settings["by"] = (self.by,) if isinstance(self.by, str) else self.by or None
+        settings |= {"time": None, "window": None, "lateness": None}
+        job = Job(**settings, template=template, keeps_types=False)
+        object.__setattr__(self, "job", job)
+        object.__setattr__(self, "by", job.slice_columns)
+
+    def _check_join(self, join: JoinSpec) -> None:
+        self.job.check_joinable()
+        if not join.has_timeout or not microseconds(join.timeout, "timeout"):
+            raise ConfigError(
+                "The join needs the setting `timeout`: the longest that a label may take, above 0."
+            )
+        microseconds(join.grace or 0, "grace")
+        for name in given(join).keys() & FILES_ONLY:
+            raise ConfigError(f"`{name}` is for a join of files, not for a monitor's.")
+        if join.label_time and not self.time:
             raise ConfigError("The join has a label_time, so the model needs a time as well.")
-        if self.join and not self.time and any(map(_is_file, (self.source, self.join.source))):
+        if not self.time and any(map(_is_file, (self.source, join.source))):
             raise ConfigError(
                 "A join that reads a file needs `time`, the field with each event's time. By "
                 "arrival, labels that were written while the monitor was down would seem late."
             )
-        if self.join and (self.job.trials or self.job.unlabelled):
-            raise ConfigError("A join gives each prediction one label: no trials, nor unlabelled.")
-        Alerts(self.alerts).validate(self.template())
 
     @classmethod
     def of(cls, **settings: Any) -> Self:
         """A model from what its TOML table would hold. A setting of None takes its default."""
-        given = {name: value for name, value in settings.items() if value is not None}
-        own = [name for name in cls.__struct_fields__ if name != "job"]
-        of_job = _JobTable.__struct_fields__
-        _check_keys(given, [*own, *of_job])
-        if isinstance(given.get("by"), str):
-            given["by"] = [given["by"]]
-        for name, kind in (("join", Join), ("retention", Retention)):
-            if isinstance(given.get(name), Mapping):
-                given[name] = _convert(given[name], kind, name)
-        job = {name: given.pop(name) for name in of_job if name in given}
-        given["job"] = Job(**msgspec.structs.asdict(_convert(job, _JobTable)))
-        return _convert(given, cls)
+        return _convert({name: x for name, x in settings.items() if x is not None}, cls)
 
     def template(self) -> Any:
         """An empty state of the kind that a window holds."""
@@ -196,7 +198,7 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def feeds(self) -> dict[str, Feed | None]:
         """The feed "events", or else "predictions" and "labels", each with any source."""
-        parts: dict[str, Model | Join] = {"events": self}
+        parts: dict[str, Model | JoinSpec] = {"events": self}
         if self.join:
             parts = {"predictions": self, "labels": self.join}
         return {
@@ -232,7 +234,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
         if not names or len(set(names)) < len(names):
             raise ConfigError("A monitor needs at least one model, each with its own name.")
         if not 0 <= self.port < 2**16:
-            raise ConfigError(f"port is {self.port}; it must be from 0 to 65535.")
+            raise ConfigError(Setting("port") + f" is {self.port}; it must be from 0 to 65535.")
         feeds = [feed for model in self.models for feed in model.feeds.values() if feed]
         if sum(feed.source == "-" for feed in feeds) > 1:
             raise ConfigError("Only one feed can read standard input.")
@@ -247,9 +249,9 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
             models = table.pop("models", {"default": {}})
             if not isinstance(models, dict) or not all(type(m) is dict for m in models.values()):
                 raise ConfigError("Give each model a table of its own, headed [models.NAME].")
-            table["models"] = [_model(name, each, path.parent) for name, each in models.items()]
             table["state"] = path.parent / os.path.expanduser(str(table.get("state", cls().state)))
-            return _convert(table, cls)
+            built = tuple(_model(name, each, path.parent) for name, each in models.items())
+            return _convert(table, cls, models=built)
         except OSError as error:
             raise ConfigError(f"{path}: {error.strerror}.") from None
         except (ValueError, RecursionError) as error:
@@ -268,6 +270,10 @@ def _model(name: str, table: dict[str, Any], folder: Path) -> Model:
         if isinstance(part, dict) and _is_file(part.get("source")):
             part["source"] = os.path.join(folder, os.path.expanduser(part["source"]))
     try:
+        if isinstance(table.get("accumulator"), str):
+            from ..io.job.plugins import load_accumulator
+
+            table["accumulator"] = load_accumulator(table["accumulator"], folder)
         return Model.of(**table | {"name": name})
     except StreamMetricsError as error:
         raise ConfigError(f"In [models.{name}]: {error}") from None
@@ -293,18 +299,29 @@ def _check_keys(given: Iterable[str], known: Iterable[str], advice: str = "") ->
             raise ConfigError(f"There is no setting {name!r}. {hint} {advice}".rstrip())
 
 
-def _convert(table: Mapping[str, Any], kind: Any, place: str = "") -> Any:
+def _convert(table: Mapping[str, Any], kind: Any, **ready: Any) -> Any:
+    """Build a class from a table, whose keys and values are checked against its annotations."""
+    hints = get_type_hints(kind)
+    _check_keys(table, hints.keys() - {"job", *FILES_ONLY})
+    values = {name: _convert_value(name, value, hints[name]) for name, value in table.items()}
     try:
-        if issubclass(kind, msgspec.Struct):
-            _check_keys(table, kind.__struct_fields__)
-        if kind is Join and table.get("on_timeout") not in ("negative", "unknown"):
-            raise ConfigError(
-                'Set on_timeout to "negative" if no label means no click, or to "unknown" to '
-                "leave such predictions out."
-            )
-        return msgspec.convert(table, kind)
-    except (msgspec.ValidationError, ConfigError) as error:
-        message = re.sub(r"(.*) - at `\$\.?(.*)`", r"\2: \1", str(error)).rstrip(".?")
-        message = message.replace("Object missing required field", "It needs the setting")
-        end = "?" if str(error).endswith("?") else "."
-        raise ConfigError(f"{f'In {place}: ' if place else ''}{message}{end}") from None
+        return kind(**values, **ready)
+    except StreamMetricsError as error:
+        raise ConfigError(error.message) from None
+
+
+def _convert_value(name: str, value: Any, hint: Any) -> Any:
+    kinds = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    tables = [kind for kind in kinds if kind in (JoinSpec, Retention)]
+    objects = (*tables, *(kind for kind in kinds if kind in (type, timedelta, Path)))  # not TOML's
+    if isinstance(value, objects):
+        return value
+    try:
+        if tables:
+            return _convert(msgspec.convert(value, dict[str, Any]), tables[0])
+        plain = functools.reduce(operator.or_, (kind for kind in kinds if kind not in objects))
+        return msgspec.convert(value, plain)
+    except msgspec.ValidationError as error:
+        raise ConfigError(Setting(name) + f": {error}.") from None
+    except ConfigError as error:
+        raise ConfigError(Message(f"In {name}: ", error.message)) from None

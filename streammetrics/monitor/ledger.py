@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import ast
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 
 from ..core.report import jsonable
 from ..io.columns.names import normalize_name
+from ..io.job import Job
+from ..io.spec import JoinSpec, given
 from ..streams.times import duration, format_duration
 from ..streams.watermark import NEVER
-from ..streams.wrapper import innermost
 from . import store
 from .config import Model
 from .errors import StoreError
@@ -75,8 +78,8 @@ def register(db: store.Database, model: Model) -> int:
     ledger, identity = read_ledger(db, number), _identity(model)
     roles = model.job.roles().items()
     named = {field: role.wanted for field, role in roles if not field.startswith("key")}
-    join = model.join and msgspec.structs.replace(model.join, source=None, source_settings={})
-    reading = msgspec.json.encode([repr(model.job), model.time, join]).decode()
+    reading = _reading(model.job, model.time, model.join)
+    ledger.reading = _upgrade_reading(ledger.reading)
     if ledger.counted or ledger.serial or ledger.from_states:
         if change := _change(ledger, identity, named):
             raise StoreError(
@@ -104,8 +107,31 @@ def register(db: store.Database, model: Model) -> int:
     return number
 
 
+def _reading(job: Job, time: str | None, join: JoinSpec | None) -> str:
+    """Settings that are at their defaults are left out, so that a new one is no change."""
+    settings = {
+        "job": given(job),
+        "time": time,
+        "join": join and given(replace(join, source=None, source_settings={})),
+    }
+    return msgspec.json.encode(settings, enc_hook=repr, order="sorted").decode()
+
+
+def _upgrade_reading(saved: str) -> str:
+    """Version 0.1.0 saved a list: the job's `repr` with all its settings, the time and the join."""
+    if not saved.startswith("["):
+        return saved
+    text, time, join = msgspec.json.decode(saved)
+    try:
+        call: Any = ast.parse(text, mode="eval").body
+        job = Job(**{each.arg: ast.literal_eval(each.value) for each in call.keywords})
+    except (SyntaxError, ValueError):  # as with a template, which counts as changed
+        return saved
+    return _reading(replace(job, keeps_types=False), time, join and JoinSpec(**join))
+
+
 def _identity(model: Model) -> dict[str, Any]:
-    state, join = innermost(model.template()), model.join
+    state, join = model.template().leaf(), model.join
     settings = {name: value for name, value in state.settings.items() if name != "max_bins"}
     if state.is_retunable:
         settings.pop("threshold", None)

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from streammetrics.cli.serve import OneModel
+from streammetrics.cli.serve import model_of
 from streammetrics.io.generated import click_feed
 from tests.servers import wait_until
 from tests.serving import receiving, serving
@@ -81,7 +81,7 @@ def test_bad_settings_are_refused_before_a_socket_is_opened(
 
 
 def test_a_list_of_scores_is_one_for_each_class():
-    (model,) = OneModel(score=["cat, dog", "fox"]).config().models
+    model = model_of({"score": ["cat, dog", "fox"]})
     assert list(model.template().settings["labels"]) == ["cat", "dog", "fox"]
 
 

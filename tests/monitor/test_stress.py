@@ -7,8 +7,9 @@ import random
 import httpx
 import pytest
 
+from streammetrics.io.spec import JoinSpec
 from streammetrics.monitor.api.app import create_app
-from streammetrics.monitor.config import Config, ConfigError, Join, Model, Retention, _JobTable
+from streammetrics.monitor.config import Config, ConfigError, Model, Retention
 from tests.monitor.feeds import START, Clicks, model_health, monitor_of
 
 ROUNDS = int(os.environ.get("STREAMMETRICS_FUZZ_ROUNDS", "1"))
@@ -73,8 +74,8 @@ def test_odd_settings_give_a_config_or_name_the_file(tmp_path):
     chance, outcomes = random.Random(0), set()
     tables = {
         "": Config.__struct_fields__,
-        "[models.a]": Model.__struct_fields__ + _JobTable.__struct_fields__,
-        "[models.a.join]\ntimeout = 1\non_timeout = 'unknown'": Join.__struct_fields__,
+        "[models.a]": [*Model.__dataclass_fields__],
+        "[models.a.join]\ntimeout = 1\non_timeout = 'unknown'": [*JoinSpec.__dataclass_fields__],
         "[models.a.retention]": Retention.__struct_fields__,
     }
     values = [*VALUES, "inf", "nan", "2025-01-01", '"~nobody-here/x"', "[" * 2000, "9" * 5000]

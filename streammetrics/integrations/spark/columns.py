@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from streammetrics.core.errors import StreamMetricsError, import_extra
 from streammetrics.integrations.shards import Plan, check_frame
-from streammetrics.io.job.states import settings_of
 
 STATE = "state_bytes"
 
@@ -55,21 +54,24 @@ def selected(frame: Any, plan: Plan, keys: Sequence[int] = ()) -> Any:
     """The plan's columns in order, and then those at `keys`, as k0, k1 and so on."""
     names = [f"f{at}" for at in range(len(plan.found))] + [f"k{at}" for at in range(len(keys))]
     frame = by_position(frame, [*plan.found.values(), *keys], names)
-    for index, field in zip(plan.found.values(), frame.schema, strict=False):
+    roles = plan.job.roles()
+    for (name, index), field in zip(plan.found.items(), frame.schema, strict=False):
         if type(field.dataType).__name__ == "VectorUDT":
-            frame = frame.withColumn(field.name, _scores(field.name, plan.header[index], plan))
+            is_row = roles[name].type == "row"
+            scores = _scores(field.name, plan.header[index], is_row, plan.job.positive)
+            frame = frame.withColumn(field.name, scores)
     return frame
 
 
-def _scores(name: str, title: str, plan: Plan) -> Any:
+def _scores(name: str, title: str, is_row: bool, pos_label: Any) -> Any:
     """Spark ML's vector of class scores: whole, or for two classes the score of class 1."""
     from pyspark.ml.functions import vector_to_array
 
     f = sql()
     scores = f.when(f.col(name).isNotNull(), vector_to_array(f.col(name)))
-    if plan.job.kind in ("MulticlassMetrics", "MultilabelMetrics"):
+    if is_row:
         return scores
-    if settings_of(plan.job.new_state()).get("pos_label") not in (None, 1):
+    if pos_label not in (None, 1):
         raise StreamMetricsError(
             f"{title!r} is a vector, and the positive label is not 1. "
             "Select that label's score with pyspark.ml.functions.vector_to_array."

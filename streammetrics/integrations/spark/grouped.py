@@ -51,7 +51,7 @@ def evaluate_by(
                 yield from _states_by_key(plan, chunk)
 
     names = list(plan.job.new_state().figures(figures))
-    return _merged_by_key(rows.mapInArrow(count, schema), titles, names, plan.kinds)
+    return _merged_by_key(rows.mapInArrow(count, schema), titles, names, plan.job.kinds)
 
 
 def merge_by(

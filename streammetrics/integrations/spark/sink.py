@@ -11,9 +11,9 @@ from streammetrics.core.errors import StreamMetricsError
 from streammetrics.integrations.shards import Plan
 from streammetrics.integrations.spark.columns import header_of
 from streammetrics.integrations.spark.whole import run
-from streammetrics.io.columns import keys
-from streammetrics.io.job import Cleaned, Columns, Job
+from streammetrics.io.job import Job
 from streammetrics.io.job.mergeable import mergeable_job
+from streammetrics.io.job.states import ARGUMENTS
 from streammetrics.io.sending import link, resolution
 from streammetrics.streams.times import SECOND, duration
 
@@ -21,18 +21,6 @@ log = logging.getLogger("streammetrics")
 
 _FIRST_WAIT = 0.25
 _SEQUENCES_IN_BATCH = 1 << 32  # more than it can have windows. Running queries rely on this value.
-
-
-class _SenderJob(Job):
-    """Its keys are text, as a monitor's are, although it has a template."""
-
-    def clean(self, columns: Columns) -> Cleaned:
-        spelt = {
-            field: keys.keys(column.combine_chunks(), field)
-            for field, column in columns.items()
-            if field.startswith("key")
-        }
-        return super().clean({**columns, **spelt})
 
 
 class MonitorSink:
@@ -66,6 +54,10 @@ class MonitorSink:
         **columns: Any,
     ) -> None:
         self._link = link.Link(url, model, token)
+        if template is None:
+            template = Job(**columns).new_accumulator()
+            columns = {k: v for k, v in columns.items() if k not in (*ARGUMENTS, "accumulator")}
+        columns["keeps_types"] = False  # labels and keys must match those of the monitor's events
         self._template = link.sender_template(
             template, by, window, max_slices, window_bins, slice_bins
         )
@@ -76,7 +68,7 @@ class MonitorSink:
 
     def __call__(self, batch: Any, batch_id: int) -> None:
         sender = self._sender or _query_name(batch)
-        state = run(batch, Plan.of(header_of(batch), self._template, self._columns, _SenderJob))
+        state = run(batch, Plan.of(header_of(batch), self._template, self._columns))
         # Spark repeats one batch at most: the first after a restart.
         this = batch_id, state.count + state.skipped
         may_repeat = self._previous.get(sender, this) == this

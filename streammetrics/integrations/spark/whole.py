@@ -36,7 +36,7 @@ def run(frame: Any, plan: Plan) -> Any:
     def count(batches: Batches) -> Batches:
         yield from _as_row(plan.count(batches), pa.binary())
 
-    return plan.total(_roots(selected(frame, plan).mapInArrow(count, _SCHEMA), plan.kinds))
+    return plan.total(_roots(selected(frame, plan).mapInArrow(count, _SCHEMA), plan.job.kinds))
 
 
 def merge(states: Any, kinds: Sequence[type] = ()) -> Any:

@@ -37,10 +37,12 @@ _MAX_FILES_NAMED = 3
 _DECISIONS = frozenset(map(normalize_name, DECISION_NAMES[0]))
 _FOR_CLASSES = marked("prediction") + ", or a " + marked("score") + " for each"
 _IF_NO_LABEL = (
-    " If the labels are in another file, give " + marked("labels") + "; if nowhere, "
+    " If the labels are in another file, give " + marked("label_files") + "; if nowhere, "
 ) + (marked("unlabelled") + ".")
 _IF_NO_SCORE = " For classes, give " + _FOR_CLASSES + ", as in " + marked("score") + " 'p*'."
-_IF_ONLY_IDS = " If every row is a positive, such as a click, give " + marked("all_positive") + "."
+_IF_ONLY_IDS = (
+    " If every row is a positive, such as a click, give " + marked("positives_only") + "."
+)
 
 Progress = Callable[[int, int], None]  # takes the bytes and the rows read so far
 
@@ -239,8 +241,6 @@ def _worded(error: InputError, titles: dict[str, str], chunk: Chunk, job: Job) -
         place = _ranged(parts) or error.field
     if error.position is not None:
         place = f"At {chunk.place(error.position)}, {place}"
-    if error.setting == "labels":  # a job calls them its classes
-        error.setting = "classes"
     message = error.message_at(place)
     if (
         title

@@ -8,23 +8,13 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from streammetrics.core.errors import StreamMetricsError
+from streammetrics.io.spec import ReadOptions as ReadOptions
 
 ROWS_PER_CHUNK = 1 << 18
 
 
 class FileError(StreamMetricsError):
     """A file that cannot be read or written."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReadOptions:
-    """How files are written. What is None is worked out from each file."""
-
-    encoding: str = "utf-8"
-    separator: str | None = None
-    header: bool | None = None
-    quotes: bool | None = None  # False where a quote is a character like any other
-    sheet: str | None = None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ import numpy as np
 
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.io.columns import keys, values
-from streammetrics.io.job.states import layers_of, settings_of
 from streammetrics.io.sending import link
 from streammetrics.streams.slice_keys import one_key
 
@@ -31,8 +30,8 @@ class Backlog:
         self.is_stuck = False  # the monitor is out of reach, so only `max_bytes` bounds the state
         self._rejecting = threading.Lock()  # apart from `lock`, as the serving path may take it
         self._state, self._max_bytes = template.empty(), max_bytes
-        self.by = settings_of(template).get("by") or ()
-        self._takes_unlabelled = layers_of(template)[-1] == "ScoreHistogram"
+        self.by = template.slice_fields
+        self._takes_unlabelled = template.inputs[0].optional
 
     @property
     def size(self) -> int:

@@ -13,8 +13,7 @@ import msgspec
 
 import streammetrics as sm
 from streammetrics.core.errors import Setting, StreamMetricsError
-from streammetrics.io.job.mergeable import skipping
-from streammetrics.io.job.states import layers_of
+from streammetrics.io.job.states import skipping
 from streammetrics.io.sending.resolution import LIFETIME_BINS, MAX_SLICES, SLICE_BINS, WINDOW_BINS
 
 MAX_BYTES = 32 << 20  # that the monitor takes in a request
@@ -104,7 +103,7 @@ def sender_template(
 ) -> Any:
     """The nest in which a monitor keeps events: windows, of slices, of the template."""
     template = skipping(sm.BinaryMetrics() if template is None else template)
-    if len(layers_of(template)) > 1:
+    if template.leaf() is not template:
         raise StreamMetricsError(
             "Give a plain template, like BinaryMetrics(), and set `by` and `window` beside it."
         )

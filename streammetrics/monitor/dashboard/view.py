@@ -36,7 +36,7 @@ class Choice(NamedTuple):
     threshold: float | None
 
 
-def usual_range(window: str | float) -> str:
+def usual_range(window: Any) -> str:
     """The shortest range that has enough windows to show a trend.
 
     >>> usual_range("1m"), usual_range("1h")
