@@ -14,14 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..core.columns import as_column
-from ..core.errors import InputError, StreamMetricsError
+from ..core.errors import InputError
 from ..core.layout import Ints
 from ..core.threads import even_parts, in_parallel, thread_count
-from ..io.columns import names, values
-from ..io.columns.dates import EPOCH
+from ..io.columns import dates, names, values
 from ..io.events import BodyError, EventParser, Events
 from ..io.job import Cleaned, Job, Role
-from ..streams.times import LATEST, MISSING, instant
+from ..streams.times import LATEST
 from .config import Model
 from .notices import MAX_DEAD_LETTERS
 
@@ -56,8 +55,7 @@ class Outcome(NamedTuple):
 
 
 def _job_of(model: Model, feed: str) -> Job:
-    # Left to choose, a job reads numbers as dates by their range, which would vary with the batch.
-    settings: dict[str, Any] = {"time": model.time, "time_format": model.job.time_format or EPOCH}
+    settings: dict[str, Any] = {"time": model.time}
     if join := model.join:
         settings |= {"feed": feed, "id": join.id}
     if join and feed == "labels":
@@ -135,29 +133,10 @@ class Intake:
         time = columns.pop("time", None)
         cleaned = self._job.clean(columns)
         if time is not None:
-            cleaned["time"] = self._times(time)
+            cleaned["time"] = dates.parse_times(time, self._job.time_format).view("M8[us]")
         if flags is not None:
             cleaned["observable"] = values.labels(flags.fill_null("1"), None, "observable")
         return cleaned
-
-    def _times(self, column: pa.Array) -> np.ndarray:
-        try:
-            return self._job.clean({"time": column})["time"]
-        except InputError:
-            if len(column) == 1 or self._job.time_format != EPOCH:
-                raise
-        # A file spells its times one way, but a feed may have several producers.
-        times = np.array([*map(_standard_time, column.to_pylist())])
-        others = np.flatnonzero(times == MISSING)
-        try:
-            times[others] = self._job.clean({"time": column.take(others)})["time"].view(np.int64)
-        except InputError as error:
-            if len(others) > 1 and error.rows is None:
-                raise StreamMetricsError("The times are spelt in several ways.") from None
-            rows = np.zeros(len(times), bool)
-            rows[others] = True if error.rows is None else error.rows
-            raise error.at(int(others[error.position or 0])).among(rows) from None
-        return times.view("M8[us]")
 
     def _add(self, cleaned: Cleaned, otherwise: Ints, state: Any) -> Ints:
         """`otherwise` are the times of events that have no field for it."""
@@ -259,13 +238,6 @@ def _cut(names: pa.Array) -> pa.Array:
     ends = np.frombuffer(names.buffers()[1], np.int32, len(names) + 1, 4 * names.offset)
     is_short = np.diff(ends).max(initial=0) <= MAX_NAME
     return names if is_short else pc.utf8_slice_codeunits(names, 0, MAX_NAME)
-
-
-def _standard_time(text: str | None) -> int:
-    try:
-        return instant(text, missing="skip")
-    except InputError:
-        return MISSING
 
 
 def _field(role: Role, header: list[str]) -> str:

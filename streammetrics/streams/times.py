@@ -1,20 +1,24 @@
-"""Times and durations, however they are given, as whole microseconds. Times count from 1970 UTC."""
+"""Times and durations, however they are given, as whole microseconds. Times count from 1970 UTC.
+
+`instant` alone says what a value means. Columns take shortcuts only where they give its answer.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import math
 import re
 from bisect import bisect_right
 from datetime import UTC, date, datetime, timedelta
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from ..core.checks import first, missing_error
-from ..core.columns import FEW_VALUES, as_array, as_arrow, as_column, factorize, is_missing, scalar
+from ..core.columns import factorize, scalar
 from ..core.errors import InputError, StreamMetricsError
 from ..core.layout import Ints
+from . import time_formats as formats
+from .time_columns import TimeColumn, as_time_column
 
 SECOND = 1_000_000
 MISSING = -(2**63)  # NumPy's NaT
@@ -30,6 +34,12 @@ _OFF_THE_CALENDAR = "outside the years 1 to 9999"
 MAX_SECONDS = 1e10
 _EDGES = (MAX_SECONDS, 1e11, 1e13, 1e14, 1e16, 1e17, 9.2e18)
 _SCALES = (10**9, 0, 10**6, 0, 10**3, 0, 1, 0)
+_FIRST_COMPACT, MIN_SECONDS = formats.COMPACT_RANGES[0]  # between these, a number may be a date
+_EXCEL_1970 = 25_569.0
+_MAX_FAULTS_MARKED = 10_000
+_WRITE_ISO = "Write it in ISO 8601, as 2025-01-31T09:30:00Z: day and month are then in no doubt."
+_PASS_DATETIME = "Pass a datetime or ISO text instead."
+_GIVE_PATTERN = "Describe it with {setting}, such as '%d/%m/%Y %H:%M'."
 
 _UNITS = {
     "w wk week": 604_800 * SECOND,
@@ -94,27 +104,61 @@ def as_datetime(microseconds: int) -> datetime:
     return EPOCH + timedelta(microseconds=min(max(int(microseconds), EARLIEST), LATEST))
 
 
-def _unit_error(field: str, number: float, position: int | None) -> InputError:
-    problem = "not clearly seconds, milliseconds, microseconds or nanoseconds since 1970"
-    return InputError(field, number, problem, position, "Pass a datetime or ISO text instead.")
+class _Unreadable(Exception):
+    """A problem, with a remedy for callers that have no `time_format` and one for the others."""
 
 
-def _from_text(text: str, field: str, position: int | None) -> datetime | float | None:
-    text = text.strip()
-    if _NUMBER.fullmatch(text) and not (len(text) == 8 and text.isdigit()):  # 20250131 is a date
-        return float(text) if "." in text else int(text)
+def _from_text(text: str, time_format: str | None) -> datetime | float | None:
+    if not (text := text.strip()):
+        return None
+    if ":" not in text and (number := formats.parse_number(text)) is not None:
+        return number
+    candidates = formats.parse_text(text, time_format)
+    if not candidates:
+        raise _Unreadable("not a time in a known form", _WRITE_ISO, _GIVE_PATTERN)
+    time, *others = candidates.values()
+    if others and any(other != time for other in others):
+        days = " or ".join(str(each.date()) for each in candidates.values())
+        orders = " or ".join(map(str, candidates))
+        raise _Unreadable(f"which could be {days}", _WRITE_ISO, f"Set {{setting}} to {orders}.")
+    return time
+
+
+def _from_pattern(value: str | float, pattern: str) -> datetime:
     try:
-        return datetime.fromisoformat(text.upper().removesuffix("UTC").rstrip()) if text else None
+        return datetime.strptime(value if isinstance(value, str) else _digits(value), pattern)
+    except (ValueError, re.error):
+        raise _Unreadable(f"not a time of the form {pattern!r}", "", _GIVE_PATTERN) from None
+
+
+def _digits(number: float) -> str:
+    return str(number).removesuffix(".0")
+
+
+def _from_number(number: float, time_format: str | None) -> int:
+    if time_format == formats.EXCEL and abs(number) < MAX_SECONDS:
+        return int(_excel_seconds(number)) * SECOND
+    try:
+        time = None if time_format == formats.EPOCH else formats.parse_compact(number)
     except ValueError:
-        remedy = "Write it like 2025-01-31T09:30:00Z, which leaves no doubt about day and month."
-        raise InputError(field, text, "not an ISO 8601 time", position, remedy) from None
+        problem = "which is shaped like the date 20250131, but is no date"
+        remedy = "If it counts from 1970, set {setting} to epoch."
+        raise _Unreadable(problem, _PASS_DATETIME, remedy) from None
+    if time is not None:
+        return _from_datetime(time)
+    if not (scale := _SCALES[bisect_right(_EDGES, abs(number))]):
+        problem = "not clearly seconds, milliseconds, microseconds or nanoseconds since 1970"
+        raise _Unreadable(problem, _PASS_DATETIME, _GIVE_PATTERN)
+    return round(number * (scale // 1000)) if scale > 1 else int(number) // 1000
 
 
-def _from_datetime(time: datetime, field: str, position: int | None) -> int:
-    since = (time - (_NAIVE_EPOCH if time.utcoffset() is None else EPOCH)) // _MICROSECOND
-    if not EARLIEST <= since <= LATEST:  # its zone has carried it over the end
-        raise InputError(field, time.isoformat(), _OFF_THE_CALENDAR, position)
-    return since
+def _excel_seconds(days: Any) -> Any:
+    # Excel shows few digits of a day, so 09:00 can be saved as a moment before it.
+    return np.rint((days - _EXCEL_1970) * 86_400)
+
+
+def _from_datetime(time: datetime) -> int:
+    return (time - (_NAIVE_EPOCH if time.utcoffset() is None else EPOCH)) // _MICROSECOND
 
 
 def _is_off_the_calendar(times: Any) -> Any:
@@ -124,114 +168,70 @@ def _is_off_the_calendar(times: Any) -> Any:
     return (times < _FIRST.astype(times.dtype)) | (times > _LAST.astype(times.dtype))
 
 
+def _is_pattern(time_format: str | None) -> TypeGuard[str]:
+    return time_format is not None and "%" in time_format
+
+
+def _from_value(value: Any, time_format: str | None) -> int:
+    if type(value) is int and time_format is None:  # milliseconds, as single events often have
+        return _from_number(value, None)
+    if type(value) is np.datetime64:
+        if _is_off_the_calendar(value):
+            raise _Unreadable(_OFF_THE_CALENDAR, "", "")
+        value = value.astype("M8[us]").item()
+    elif not isinstance(value, str):
+        value = scalar(value)
+    if isinstance(value, str):
+        parse = _from_pattern if _is_pattern(time_format) else _from_text
+        value = parse(value, time_format or "")
+    if isinstance(value, datetime):
+        return _from_datetime(value) if value == value else MISSING
+    if isinstance(value, date):
+        return _from_datetime(datetime(value.year, value.month, value.day))
+    if isinstance(value, int | float) and not isinstance(value, bool) and value == value:
+        if _is_pattern(time_format):
+            return _from_datetime(_from_pattern(value, time_format))
+        return _from_number(value, time_format)
+    if value is None or isinstance(value, float) or type(value).__name__ == "NAType":
+        return MISSING
+    raise _Unreadable("not a time", "Pass a datetime, ISO text, or seconds since 1970.", "")
+
+
 def instant(
-    value: Any, field: str = "time", missing: str = "error", position: int | None = None
+    value: Any,
+    field: str = "time",
+    missing: str = "error",
+    position: int | None = None,
+    time_format: str | None = None,
 ) -> int:
-    """One time: a datetime, a date, ISO text, a NumPy or Arrow time, or an epoch number.
+    """One time: a datetime, a date, text, a NumPy or Arrow time, or a number.
 
     A time with no zone is UTC. With `missing="skip"`, a missing time is MISSING, not an error.
 
-    >>> instant("2025-01-01T09:00+09:00") == instant(1735689600) == instant(1735689600_000)
+    >>> instant("2025-01-01T09:00+09:00") == instant(1735689600_000) == instant(20250101)
     True
     """
     kind = type(value)
-    if (kind is float or kind is int) and -MAX_SECONDS < value < MAX_SECONDS:
-        return round(value * SECOND)
-    if kind is datetime:
-        return _from_datetime(value, field, position)
-    if isinstance(value, str):
-        value = _from_text(value, field, position)
-    elif kind is np.datetime64:
-        if _is_off_the_calendar(value):
-            raise InputError(field, str(value), _OFF_THE_CALENDAR, position)
-        value = value.astype("M8[us]").item()
-    else:
-        value = scalar(value)
-    if isinstance(value, date) and not isinstance(value, datetime):
-        value = datetime(value.year, value.month, value.day)
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    if not (
-        is_number
-        or isinstance(value, datetime)
-        or value is None
-        or type(value).__name__ == "NAType"
+    if (
+        (kind is float or kind is int)
+        and (MIN_SECONDS < value < MAX_SECONDS or -MAX_SECONDS < value < _FIRST_COMPACT)
+        and time_format is None
     ):
-        remedy = "Pass a datetime, ISO text, or seconds since 1970."
-        raise InputError(field, value, "not a time", position, remedy)
-    if is_missing(value):
-        if missing == "error":
-            raise missing_error(field, position)
-        return MISSING
-    if not is_number:
-        return _from_datetime(value, field, position)
-    if not (scale := _SCALES[bisect_right(_EDGES, abs(value))]):
-        raise _unit_error(field, value, position)
-    return round(value * (scale // 1000)) if scale > 1 else int(value) // 1000
-
-
-def _from_numbers(numbers: np.ndarray, field: str) -> Ints:
-    is_float = numbers.dtype.kind == "f"
-    numbers = numbers.astype(np.float64) if is_float and numbers.itemsize < 8 else numbers
-    low, high = float(numbers.min()), float(numbers.max())
-    band = bisect_right(_EDGES, max(-low, high))
-    is_one_unit = low == low and _SCALES[band]
-    if is_one_unit and band and low < _EDGES[band - 1]:
-        is_one_unit = low < 0 and np.abs(numbers).min() >= _EDGES[band - 1]
-    if is_one_unit and _SCALES[band] == 1:
-        return numbers.astype(np.int64, copy=False) // 1000
-    if is_one_unit:
-        if is_float:
-            return np.rint(numbers * (_SCALES[band] // 1000)).astype(np.int64)
-        return numbers.astype(np.int64, copy=False) * (_SCALES[band] // 1000)
-    bands = np.searchsorted(_EDGES, np.abs(numbers, dtype=np.float64), "right")
-    known = numbers == numbers
-    if (position := first((np.take(_SCALES, bands) == 0) & known)) is not None:
-        raise _unit_error(field, numbers[position].item(), position)
-    times = np.full(len(numbers), MISSING)
-    for band in range(0, len(_SCALES), 2):
-        if (rows := (bands == band) & known).any():
-            times[rows] = _from_numbers(numbers[rows], field)
-    return times
-
-
-def _from_arrow(array: Any) -> np.ndarray | None:
-    """Arrow's times, and ISO text that is all with a zone or all without, at Arrow's speed."""
-    import pyarrow as pa
-
-    if pa.types.is_date(array.type):
-        array = array.cast(pa.timestamp("ms"))
-    elif "string" in str(array.type) and not pa.types.is_dictionary(array.type):
-        for zone in ("UTC", None):
-            with contextlib.suppress(pa.ArrowException):
-                array[:64].cast(pa.timestamp("us", zone))  # a cast that fails is slow in each row
-                return _from_arrow(array.cast(pa.timestamp("us", zone)))
-    if not pa.types.is_timestamp(array.type):
-        return None
-    ticks = array.cast(pa.int64())
-    ticks = ticks.fill_null(MISSING) if ticks.null_count else ticks
-    return as_array(ticks, "time").view(f"M8[{array.type.unit}]")
-
-
-def _through_arrow(column: np.ndarray) -> np.ndarray:
-    """ISO text as NumPy times. Any other column comes back as it is."""
-    import pyarrow as pa
-
-    with contextlib.suppress(pa.ArrowException, TypeError, UnicodeError):
-        if isinstance(column[0], str) and (times := _from_arrow(pa.array(column))) is not None:
-            return times
-    return column
-
-
-def _from_objects(values: Any, field: str) -> Ints:
-    codes, distinct = factorize(values, field)
-    times = np.full(len(distinct) + 1, MISSING)
-    for code, value in enumerate(distinct):
-        try:
-            times[code] = instant(value, field, "skip")
-        except InputError as error:
-            if (position := first(codes == code)) is not None:
-                raise error.at(position) from None
-    return times[codes]
+        return round(value * SECOND)
+    try:
+        time = _from_datetime(value) if kind is datetime else _from_value(value, time_format)
+        if EARLIEST <= time <= LATEST:
+            return time
+        if time != MISSING:
+            raise _Unreadable(_OFF_THE_CALENDAR, "", "")
+    except _Unreadable as fault:
+        problem, *remedies = fault.args
+        shown = str(value) if kind in (np.datetime64, datetime) else scalar(value)
+        remedy = remedies[time_format is not None]
+        raise InputError(field, shown, problem, position, remedy, "time_format") from None
+    if missing == "error":
+        raise missing_error(field, position)
+    return MISSING
 
 
 def instants(values: Any, field: str = "time", missing: str = "error") -> Ints:
@@ -240,26 +240,88 @@ def instants(values: Any, field: str = "time", missing: str = "error") -> Ints:
     >>> instants(["1970-01-01T00:00:01Z", "1970-01-01 00:00:02"]).tolist()
     [1000000, 2000000]
     """
-    arrow = as_arrow(values)
-    column = None if arrow is None else _from_arrow(arrow)
-    if column is None:
-        column = as_column(values, field)
-        if arrow is None and len(column) > FEW_VALUES and column.dtype.kind in "OU":
-            column = _through_arrow(column)
-    if not len(column):
-        return np.empty(0, np.int64)
-    if column.dtype.kind == "M":
-        if column.dtype != _LAST.dtype and (at := first(_is_off_the_calendar(column))) is not None:
-            raise InputError(field, str(column[at]), _OFF_THE_CALENDAR, at)
-        times = column.astype("M8[us]", copy=False).view(np.int64)
-    elif column.dtype.kind in "iuf":
-        times = _from_numbers(column, field)
-    else:
-        times = _from_objects(column, field)
-    if times.min() < EARLIEST or times.max() > LATEST:
+    return parse_column(as_time_column(values, field), field, missing, None)
+
+
+def parse_column(column: TimeColumn, field: str, missing: str, time_format: str | None) -> Ints:
+    """`instants`, for a column that may be read in several formats. A pattern needs uncut text."""
+    times, is_left = _convert_plain(column.values, time_format)
+    if is_left is not None and is_left.any():
+        times[is_left] = _convert_each(column, is_left, field, time_format)
+    times = column.expand(times, MISSING)
+    if column.offsets is not None:
+        times += column.offsets
+    if len(times) and (times.min() < EARLIEST or times.max() > LATEST):
         absent = times == MISSING
-        if (position := first(~absent & ((times < EARLIEST) | (times > LATEST)))) is not None:
-            raise InputError(field, str(column[position]), _OFF_THE_CALENDAR, position)
+        if (
+            position := first(wrong := ~absent & ((times < EARLIEST) | (times > LATEST)))
+        ) is not None:
+            value = column.value_at(position)
+            raise InputError(field, value, _OFF_THE_CALENDAR, position).among(wrong)
         if missing == "error":
             raise missing_error(field, first(absent))
     return times
+
+
+def _convert_plain(values: np.ndarray, time_format: str | None) -> tuple[Ints, np.ndarray | None]:
+    """The times that NumPy can work out, and a mask of any values that are left for `instant`."""
+    if values.dtype.kind == "M":
+        is_left = None if values.dtype == _LAST.dtype else _is_off_the_calendar(values)
+        return values.astype("M8[us]", copy=False).view(np.int64), is_left
+    if values.dtype.kind not in "iuf" or _is_pattern(time_format) or not len(values):
+        return np.full(len(values), MISSING), np.ones(len(values), bool)
+    numbers = values.astype(np.float64, copy=False) if values.dtype.kind == "f" else values
+    if time_format == formats.EXCEL:
+        is_left = ~(np.abs(numbers) < 1e7)  # days that reach past the calendar, but do not overflow
+        return _excel_seconds(np.where(is_left, 0, numbers)).astype(np.int64) * SECOND, is_left
+    low, high = float(numbers.min()), float(numbers.max())
+    ranges = () if time_format == formats.EPOCH else formats.COMPACT_RANGES
+    compact = [(start, end) for start, end in ranges if not (high < start or low >= end)]
+    band = bisect_right(_EDGES, max(-low, high))
+    if low == low and _SCALES[band] and not compact and (not band or low >= _EDGES[band - 1]):
+        return _scale(numbers, _SCALES[band]), None
+    scales = np.take(_SCALES, np.searchsorted(_EDGES, np.abs(numbers, dtype=np.float64), "right"))
+    for start, end in compact:
+        scales[(numbers >= start) & (numbers < end) & (numbers == np.floor(numbers))] = 0
+    times = np.full(len(numbers), MISSING)
+    for scale in _SCALES[::2]:
+        rows = scales == scale
+        times[rows] = _scale(numbers[rows], scale)
+    return times, scales == 0
+
+
+def _scale(numbers: np.ndarray, nanoseconds: int) -> Ints:
+    if nanoseconds == 1:
+        return numbers.astype(np.int64, copy=False) // 1000
+    if numbers.dtype.kind == "f":
+        return np.rint(numbers * (nanoseconds // 1000)).astype(np.int64)
+    return numbers.astype(np.int64, copy=False) * (nanoseconds // 1000)
+
+
+def _convert_each(
+    column: TimeColumn, chosen: np.ndarray, field: str, time_format: str | None
+) -> Ints:
+    """`instant` of each distinct value. An error marks the other rows with its problem too."""
+    values = column.values if chosen.all() else column.values[chosen]
+    if values.dtype.kind == "M":  # only those that are off the calendar are left
+        return np.full(len(values), LATEST + 1)
+    codes, distinct = factorize(values, field)
+    times = np.full(len(distinct) + 1, MISSING)
+    faults: dict[int, InputError] = {}
+    for code, value in enumerate(distinct):
+        try:
+            times[code] = instant(value, field, "skip", None, time_format)
+        except InputError as error:
+            faults[code] = error.at(None)  # a copy, which holds no traceback
+            if time_format is None or len(faults) == _MAX_FAULTS_MARKED:
+                break
+    if not faults:
+        return times[codes]
+    code_of_value = np.full(len(chosen), -1)
+    code_of_value[chosen] = codes
+    code_of_row = column.expand(code_of_value, -1)
+    position = int(np.isin(code_of_row, list(faults)).argmax())
+    fault = faults[code_of_row[position]].at(position)
+    fault.value = column.value_at(position)
+    alike = [code for code, other in faults.items() if other.problem == fault.problem]
+    raise fault.among(np.isin(code_of_row, alike))

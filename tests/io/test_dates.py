@@ -6,12 +6,11 @@ import pytest
 
 from streammetrics.core.errors import InputError
 from streammetrics.io.columns import dates
-from streammetrics.io.job import Job
 
 
 def read(column, time_format=None):
-    cleaned = Job(time_format=time_format).clean({"time": pa.array(column)})
-    return cleaned["time"].tolist()
+    (times,) = dates.readings(pa.array(column), time_format).values()
+    return times.view("M8[us]").tolist()
 
 
 @pytest.mark.parametrize(
@@ -63,7 +62,7 @@ def test_random_moments_come_back_from_every_layout():
 
 def test_a_time_format_settles_what_rows_do_not():
     with pytest.raises(InputError, match=r"2022-02-01 or 2022-01-02.*day-first or month-first"):
-        read(["1/1/2022", "1/2/2022"])
+        dates.parse_times(pa.array(["13/1/2022", "1/2/2022"]))
     assert read(["1/2/2022"], "day-first") == [datetime(2022, 2, 1)]
     assert read(["1/2/2022"], "month-first") == [datetime(2022, 1, 2)]
     assert read(["22/06/16"], "year-first") == [datetime(2022, 6, 16)]

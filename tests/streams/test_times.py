@@ -55,11 +55,20 @@ def test_a_column_may_mix_spellings_and_units():
 
 @pytest.mark.parametrize(
     ("time", "cause"),
-    [("01/02/2025", "day and month"), (20250101093000, "milliseconds"), (np.inf, "seconds")],
+    [
+        ("01/02/2025", "day and month"),
+        (5 * 10**13, "milliseconds"),
+        (np.inf, "seconds"),
+        (20250231, "no date"),
+        ("2025-Q2", "known form"),
+        ("0x10", "known form"),
+    ],
 )
 def test_an_ambiguous_time_is_refused_with_its_cause_and_place(time, cause):
     with pytest.raises(sm.InputError, match=cause):
         instant(time)
+    with pytest.raises(sm.InputError, match=cause):
+        instants(pa.array([str(time).replace("inf", "1e999")]))
     with pytest.raises(sm.InputError, match=rf"time\[1\].*{cause}"):
         instants([SECONDS, time])
 
@@ -79,6 +88,20 @@ def test_a_missing_time_is_an_error_unless_skipped(column):
     with pytest.raises(sm.InputError, match=r"time\[1\].*missing"):
         instants(column)
     assert instants(column, missing="skip").tolist() == [SECONDS * 10**6, MISSING]
+
+
+def test_round_seconds_from_an_origin_of_ones_own_are_never_dates():
+    hours = np.arange(0, 400 * 86_400, 3600)
+    assert np.array_equal(instants(hours), hours * 10**6)
+    assert instants(hours[5300:5400] + 0.5).tolist() == [
+        instant(h) + 500_000 for h in hours[5300:5400]
+    ]
+
+
+def test_nanoseconds_keep_their_last_microsecond_beside_gaps_and_floats():
+    late = SECONDS * 10**9 + 999
+    for column in ([late, 0.5], pa.array([late, None]), pa.array([str(late), "0.5"])):
+        assert instants(column, missing="skip")[0] == SECONDS * 10**6
 
 
 def test_durations():

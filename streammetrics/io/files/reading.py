@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from streammetrics.core.columns import as_column
 from streammetrics.core.errors import InputError, Message, StreamMetricsError
+from streammetrics.io.columns import dates
 from streammetrics.io.columns.names import (
     DECISION_NAMES,
     ColumnError,
@@ -30,6 +31,7 @@ from streammetrics.io.files.opening import display_name, open_binary, open_table
 from streammetrics.io.files.partitions import with_partitions
 from streammetrics.io.files.table import Chunk, FileError, ReadOptions, Table
 from streammetrics.io.job import Cleaned, Job
+from streammetrics.streams.time_formats import EPOCH
 
 # One thread cuts the chunks and counts them, and cannot keep more parsers than this busy.
 _THREADS = min(os.cpu_count() or 1, 4)
@@ -109,17 +111,13 @@ class Reading:
 
     def state(self) -> Any:
         """The state, once every file has been read."""
-        states = self._states
-        if len(states) == 2 and "epoch" in states:  # no log is from the first day of 1970 alone
-            del states["epoch"]
-            meaning = "Excel dates" if "excel" in states else "years"
-            self.notes.append(
-                f"Times were read as {meaning}. For seconds: " + marked("time_format") + " epoch."
-            )
-        elif list(states) == ["epoch"]:
-            self.notes.append(
-                "Times were read as seconds since 1970. For others: " + marked("time_format") + "."
-            )
+        states, setting = self._states, marked("time_format")
+        if len(states) == 2 and EPOCH in states:  # seconds would hardly all fit another format
+            del states[EPOCH]
+            *_, meaning = dates.ALTERNATIVES[str(*states)]
+            self.notes.append(f"Times were read as {meaning}. For seconds: " + setting + " epoch.")
+        elif list(states) == [EPOCH]:
+            self.notes.append("Times were read as seconds since 1970. For others: " + setting + ".")
         if len(states) > 1:
             raise FileError(self._doubt)
         return next(iter(states.values()))
@@ -149,20 +147,27 @@ class Reading:
             taken[title] = None
         indices = list(dict.fromkeys(found.values()))
 
-        def clean(chunk: Chunk) -> tuple[int, Any, dict[str | None, Cleaned]]:
+        def clean(chunk: Chunk) -> tuple[int, Cleaned, Any, dates.Readings]:
             parsed = dict(zip(indices, chunk.parse(), strict=True))
             columns = {field: parsed[index] for field, index in found.items()}
             if "y_pred" in columns and job.has_classes:  # any word can be a class
                 _refuse_repeated_header(columns, titles)
-            return len(parsed[indices[0]]), columns.get("time"), job.readings(columns)
+            times = columns.pop("time", None)
+            cleaned = job.clean(columns)
+            readings = {} if times is None else dates.readings(times, job.time_format)
+            return len(parsed[indices[0]]), cleaned, times, readings
 
         for chunk, result in _work_ahead(self._pool, clean, table.chunks(indices)):
             try:
-                size, times, readings = result.result()
+                size, cleaned, times, readings = result.result()
                 if doubt := self._follow(readings, times):
                     self._doubt = f"{display_name(path)}: " + _worded(doubt, titles, chunk, job)
                 for name, state in self._states.items():
-                    self._count(job, state, readings.get(None) or readings[name])
+                    if readings:
+                        cleaned["time"] = readings[None if None in readings else name].view(
+                            "M8[us]"
+                        )
+                    self._count(job, state, cleaned)
             except InputError as error:
                 raise FileError(_worded(error, titles, chunk, job)) from error
             self._rows += size
@@ -170,12 +175,10 @@ class Reading:
                 self._on_progress(self._bytes + _position(file), self._rows)
         self._bytes += _position(file)
 
-    def _follow(self, readings: dict[str | None, Cleaned], times: Any) -> InputError | None:
+    def _follow(self, readings: dates.Readings, times: Any) -> InputError | None:
         """Keep a state for each time format that still fits. Returns any doubt that begins here."""
-        if None in readings:
+        if not readings or None in readings:
             return None
-        from streammetrics.io.columns import dates
-
         if None not in self._states:
             if not (kept := {name: s for name, s in self._states.items() if name in readings}):
                 raise dates.conflict(times, list(self._states))
@@ -183,9 +186,7 @@ class Reading:
             return None
         state, (first, *others) = self._states[None], readings
         self._states = {first: state} | {name: copy.deepcopy(state) for name in others}
-        return (
-            dates.ambiguity(times, {n: c["time"] for n, c in readings.items()}) if others else None
-        )
+        return dates.ambiguity(times, readings) if others else None
 
 
 def listed(paths: Sequence[str]) -> str:
