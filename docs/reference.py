@@ -27,7 +27,7 @@ MODULES = {
 }
 # How the package's own parts talk to each other, which may change.
 PLUMBING = """bins check_counts checkpoint described distribution follow_clock last_window
-binary_labels caveats closing_windows event_counts room
+binary_labels has_thin_class caveats closing_windows event_counts room
 confusion_counts kernel_state set_kernel_state
 observe_gap resume spreads with_state""".split()  # noqa: SIM905
 

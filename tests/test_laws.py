@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streammetrics as sm
+from examples.regression import RegressionMetrics
 from streammetrics.core.figures import figure
 from tests.same import assert_same
 
@@ -84,6 +85,41 @@ def keyed_and_timed(rng, n):
     return keyed(rng, n) | {"time": rng.integers(0, 7200, n)}
 
 
+def predicted(rng, n):
+    return {"y_true": rng.normal(50, 10, n), "y_pred": 100 * gappy(rng, n)["y_score"]}
+
+
+class TwoThresholds(sm.Accumulator):
+    """A user's class of two built-in sub-states, with no merge or save code of its own."""
+
+    inputs = sm.BinaryMetrics.inputs
+    review, block = sm.SubState(), sm.SubState()
+
+    def __init__(self, max_bins=16, *, missing="skip"):
+        super().__init__(max_bins=max_bins, missing=missing)
+        self.review = sm.BinaryMetrics(0.2, max_bins=max_bins, missing=missing)
+        self.block = sm.BinaryMetrics(0.6, max_bins=max_bins, missing=missing)
+
+    def check(self, y_true, y_score, sample_weight=None):
+        return self.review.check(y_true, y_score, sample_weight)
+
+    def add(self, batch):
+        self.review.add(batch)
+        self.block.add(batch)
+
+    @figure("Recall of reviews alone", "Mine")
+    def review_recall(self):
+        return self.review.recall() - self.block.recall()
+
+    @figure("ROC AUC", "Mine")
+    def roc_auc(self):
+        return self.block.roc_auc()
+
+
+def from_bytes(data):
+    return sm.from_bytes(data, [RegressionMetrics, TwoThresholds])
+
+
 def coarse_slices():
     return sm.Sliced(sm.BinaryMetrics(max_bins=16, missing="skip"))
 
@@ -101,6 +137,8 @@ SUBJECTS = {
     "histogram": Subject(lambda: sm.ScoreHistogram(max_bins=16), scored),
     "logged, no scores": Subject(sm.BinaryDecisions, two_decisions),
     "logged": Subject(lambda: sm.LoggedDecisions(max_bins=16, missing="skip"), logged),
+    "regression": Subject(lambda: RegressionMetrics(missing="skip"), predicted),
+    "two sub-states": Subject(TwoThresholds, gappy),
     "sliced": Subject(coarse_slices, keyed),
     "windowed": Subject(lambda: sm.Windowed(coarse_slices(), "2h", "1h"), keyed_and_timed),
 }
@@ -194,7 +232,7 @@ def test_a_saved_state_goes_on_like_the_original(subject, seed, weighted):
     stream = Stream(subject, seed, weighted)
     early, late = stream.parts(2)
     state = stream.feed(stream.new(), early)
-    for restored in (sm.from_bytes(state.to_bytes()), pickle.loads(pickle.dumps(state))):
+    for restored in (from_bytes(state.to_bytes()), pickle.loads(pickle.dumps(state))):
         assert_same(restored, state)
         assert_same(stream.feed(restored, late), stream.whole(), exact=not weighted)
 
@@ -211,7 +249,7 @@ def test_threads_lose_nothing_and_never_wait_on_each_other(subject, weighted):
             state.update(**{name: column[row] for name, column in columns.items()})
 
     def read():
-        for snapshot in (state.copy(), sm.from_bytes(state.to_bytes()), state + subject.new()):
+        for snapshot in (state.copy(), from_bytes(state.to_bytes()), state + subject.new()):
             assert snapshot.count <= state.count
         state.figures()
 
@@ -269,6 +307,35 @@ def test_a_new_figure_is_one_marked_method(subject):
     )
     report = sm.from_bytes(extended.to_bytes(), [Extended]).report()
     assert report.to_dict()["twice"] == 2 * state.count and "Twice the events" in str(report)
+
+
+def test_rows_equal_the_events_that_they_stand_for(subject):
+    """Wrappers buffer whatever `as_row` gives, and check it only later."""
+    stream = Stream(subject, seed=4, weighted=True)
+    state, expected = stream.whole(), stream.whole()
+    names = [*(each.name for each in state.inputs), "sample_weight"]
+    columns = {name: column.tolist() for name, column in stream.events.items()}
+    if "template" in state.settings or isinstance(state, TwoThresholds):
+        pytest.skip("it gives no rows")
+    events = [{name: column[row] for name, column in columns.items()} for row in range(stream.size)]
+    rows = [state.as_row(**event) for event in events]
+    if not isinstance(state, (sm.ConfusionMatrix, sm.MulticlassMetrics, sm.MultilabelMetrics)):
+        assert None not in rows
+    assert_same(state, expected)
+    for event, row in zip(events, rows, strict=True):
+        if row is not None:
+            state.update(**dict(zip(names, row, strict=True)))
+            expected.update(**event)
+    assert_same(state, expected)
+
+
+def test_an_empty_subclass_keeps_the_behaviour_and_the_quick_paths(subject):
+    state = Stream(subject, seed=4).whole()
+    kind = type(state)
+    subclass = type(kind.__name__, (kind,), {})
+    assert Stream(subject, seed=4).feed(subclass(**state.settings)).to_bytes() == state.to_bytes()
+    for name in ("update", "update_many", "as_row", "is_kernel_state"):
+        assert getattr(subclass, name) is getattr(kind, name)
 
 
 def test_an_empty_state_reports_and_names_every_figure(subject):

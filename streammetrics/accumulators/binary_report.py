@@ -1,48 +1,21 @@
-"""The report of a binary classifier, with notes on what would mislead a reader."""
+"""Notes for the report of a binary classifier, on what would mislead a reader."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..core.errors import Setting
-from ..core.report import Matrix, Report
-
-if TYPE_CHECKING:
-    from .binary import BinaryMetrics
-    from .ranking import RankingMetrics
+from ..core.report import Report
+from .ranking import RankingMetrics
 
 WIDE_BOUNDS = 0.001
 
 
-def binary_report(state: BinaryMetrics) -> Report:
-    """`state` is a snapshot, which the report keeps."""
-    report = Report(state, "Binary classification", state.figures(), state.intervals())
-    best = state.best_threshold()
-    report.details = {
-        "total_weight": state.total_weight,
-        "roc_auc_bounds": state.roc_auc_bounds(),
-        "threshold_used": state.threshold_used,
-        "best_threshold": best,
-        "best_f1": math.nan if math.isnan(best) else state.with_threshold(best).f1(),
-    }
-    if state.threshold is not None:
-        labels = state.binary_labels
-        names = ["negative", "positive"]
-        if labels.pos_label is not None:
-            names = [labels.negative if labels.negative is not None else "other", labels.pos_label]  # type: ignore[list-item]
-        report.matrix = Matrix(names, state.confusion_matrix())
-    report.notes = [
-        *_threshold_notes(state, best, report.details["best_f1"]),
-        *ranking_notes(state),
-    ]
-    return report
-
-
-def _threshold_notes(state: BinaryMetrics, best: float, best_f1: float) -> Iterator[str]:
+def threshold_notes(report: Report) -> Iterator[str]:
+    state, best, best_f1 = report.state, report.details["best_threshold"], report.details["best_f1"]
     if not state.total_weight:
         return
     advice = (
@@ -67,7 +40,7 @@ def _threshold_notes(state: BinaryMetrics, best: float, best_f1: float) -> Itera
         )
 
 
-def typed_threshold(state: BinaryMetrics, threshold: float) -> str:
+def typed_threshold(state: RankingMetrics, threshold: float) -> str:
     """The shortest decimal that flags the same events, so that a reader can type it back in."""
     highs = state.bins().high
     below = highs[highs < threshold].max(initial=-math.inf)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from typing import Any, Self
 
 import numpy as np
@@ -11,30 +11,61 @@ import numpy as np
 from ..core.accumulator import Accumulator, check_confidence
 from ..core.batch import Batch
 from ..core.checks import (
-    MAX_WEIGHT,
     all_within,
-    as_weight,
+    check_probabilities,
     check_scores,
     score_range,
     skipped_events,
 )
-from ..core.columns import as_number, as_numbers, check_lengths
-from ..core.errors import UNUSUAL, InputError
+from ..core.columns import as_numbers, check_lengths
 from ..core.figures import NotApplicableError, figure
 from ..core.inputs import BINARY_LABEL, Input
-from ..core.report import Report
+from ..core.report import Report, Table
 from ..core.state import CHUNK, contiguous
-from ..core.waiting_rows import WaitingRows
+from ..core.summary import SubState, Summary
 from ..formulas import paired
+from ..formulas.bins import Floats
 from ..formulas.intervals import MIN_OUTCOMES, Interval, Spread, effective, p_value, z_of
-from .binary import BinaryMetrics
-from .binary_spreads import has_thin_class
-from .comparison_report import Verdict, comparison_report, verdict_of
-from .difference import Difference, auc_difference_bounds
-from .joint import Joint, cells_of_events
+from .binary import BinaryMetrics, check_same_events
+from .binary_report import ranking_notes
+from .difference import Difference, difference_bounds
+from .joint import JointHistogram
+from .verdict import Verdict, ranking_sentence, verdict_of
 
 A_MINUS_B = "A minus B"
-SHORT = 4096  # pairing takes a pass over the joint histogram, so a batch of no more events waits
+
+
+class _PairedSums(Summary):
+    """The sums of each event's difference in loss and in hits, as `formulas.paired` lists them."""
+
+    def __init__(self, threshold: float | None, is_logit: bool) -> None:
+        self._threshold, self._is_logit = math.inf if threshold is None else threshold, is_logit
+        self.values = np.zeros(paired.SUM_COUNT)
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+    def add(
+        self, labels: np.ndarray, a: Floats, b: Floats, weights: Floats, squares: Floats
+    ) -> None:
+        self.values += paired.paired_sums(
+            labels, a, b, weights, squares, self._threshold, self._is_logit
+        )
+
+    def add_state(self, other: Self) -> None:
+        self.values += other.values
+
+    def scale(self, factor: float) -> None:
+        self.values *= factor**paired.POWERS
+
+    def dump(self) -> Floats:
+        return self.values.copy()
+
+    def restore(self, fields: Any) -> None:
+        self.values = np.array(fields, np.float64).reshape(paired.SUM_COUNT)
+        if not (self.values[:2] >= 0).all():
+            raise ValueError("its paired sums are malformed")
 
 
 class Comparison(Accumulator):
@@ -55,6 +86,11 @@ class Comparison(Accumulator):
     inputs = (BINARY_LABEL, Input("score_a", "score"), Input("score_b", "versus"))
     headline = ("roc_auc_difference", "log_loss_difference", "accuracy_difference")
 
+    _a = SubState[BinaryMetrics]()
+    _b = SubState[BinaryMetrics]()
+    _sums = SubState[_PairedSums]()
+    _joint = SubState[JointHistogram]()
+
     def __init__(
         self,
         threshold: float | None = None,
@@ -64,27 +100,15 @@ class Comparison(Accumulator):
         *,
         missing: str = "error",
     ) -> None:
-        super().__init__()
-        self._a = BinaryMetrics(threshold, pos_label, score_type, max_bins, missing=missing)
-        self._b = self._a.empty()
-        self._joint = Joint()
-        self._sums = np.zeros(paired.SUM_COUNT)
-        self._waiting = WaitingRows(4)  # label, a, b and weight, not yet in the last two
-        self._range = score_range(score_type)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        settings = self._a.settings
+        a = BinaryMetrics(threshold, pos_label, score_type, max_bins, missing=missing)
+        settings = a.settings
         del settings["negative_sampling_rate"]
-        return settings
-
-    @property
-    def count(self) -> int:
-        return self._a.count
-
-    @property
-    def skipped(self) -> int:
-        return self._a.skipped
+        super().__init__(**settings)
+        self._a, self._b = a, a.empty()
+        self._sums = _PairedSums(a.threshold, is_logit=score_type == "logit")
+        self._joint = JointHistogram(a.max_bins, is_probability=score_type == "probability")
+        self._row_of = a.as_row  # reading a sub-state would flush
+        self._range = score_range(score_type)
 
     @property
     def a(self) -> BinaryMetrics:
@@ -98,43 +122,13 @@ class Comparison(Accumulator):
 
     def update(self, y_true: Any, score_a: Any, score_b: Any, sample_weight: Any = 1.0) -> None:
         """Count one event."""
-        low, high = self._range
-        with self._lock:
-            try:
-                label = self._a._number_of(y_true)
-                event = self._waiting.pack(label, score_a, score_b, sample_weight)
-                is_plain = low <= score_a <= high and low <= score_b <= high
-                is_plain = is_plain and 0.0 <= sample_weight <= MAX_WEIGHT
-            except UNUSUAL:
-                is_plain = False
-            if not is_plain:
-                return self._update_carefully(y_true, score_a, score_b, sample_weight)
-            self._a.update(y_true, score_a, sample_weight)
-            self._b.update(y_true, score_b, sample_weight)
-            self._wait(event)
+        super().update(y_true, score_a, score_b, sample_weight)
 
-    def _update_carefully(self, y_true: Any, score_a: Any, score_b: Any, weight: Any) -> None:
-        """An event with a new label, a missing value, an unusual type, or a fault."""
-        label, a, weight = self._check_one(y_true, score_a, weight, "score_a")
-        other, b, _ = self._check_one(y_true, score_b, weight, "score_b")
-        is_whole = label is not None and other is not None
-        self._a.update(y_true, a if is_whole else None, weight)
-        self._b.update(y_true, b if is_whole else None, weight)
-        if is_whole:
-            self._wait(self._waiting.pack(self._a._number_of(label), a, b, weight))
-
-    def _wait(self, events: bytes) -> None:
-        self._waiting.rows += events
-        if len(self._waiting.rows) >= self._waiting.most:
-            self._flush()
-
-    def _check_one(self, y_true: Any, score: Any, weight: Any, field: str) -> tuple[Any, ...]:
-        try:
-            return self._a._check_one(y_true, as_number(score, field), weight)[:3]
-        except InputError as error:
-            if error.field != "y_score":
-                raise
-            raise InputError(field, *error.args[1:]) from None
+    def as_row(
+        self, y_true: Any, score_a: Any, score_b: Any, sample_weight: Any = 1.0
+    ) -> tuple[Any, ...] | None:
+        a, b = self._row_of(y_true, score_a, sample_weight), self._row_of(y_true, score_b)
+        return a and b and (a[0], a[1], b[1], a[2])
 
     def check(self, y_true: Any, score_a: Any, score_b: Any, sample_weight: Any = None) -> Batch:
         scores = {"score_a": score_a, "score_b": score_b}
@@ -144,7 +138,7 @@ class Comparison(Accumulator):
         if not (all_within(a, *self._range) and all_within(b, *self._range)):
             for field, column in scores.items():
                 check_scores(column, self._a.score_type, field)
-            lacking = skipped_events(self._a._missing, score_a=np.isnan(a), score_b=np.isnan(b))
+            lacking = skipped_events(self._missing, score_a=np.isnan(a), score_b=np.isnan(b))
         batch = self._a.check(
             y_true, a if lacking is None else np.where(lacking, np.nan, a), sample_weight
         )
@@ -157,12 +151,16 @@ class Comparison(Accumulator):
             self._a.add(Batch((labels, a), *rest))
             self._b.add(Batch((labels, b), *rest))
             for start in range(0, kept.size, CHUNK):
-                columns, weights, *_ = kept.take(slice(start, start + CHUNK))
-                columns += (np.ones(len(columns[0])) if weights is None else weights,)
-                if kept.size <= SHORT:
-                    self._wait(np.array(columns, np.float64).tobytes("F"))
-                else:
-                    self._pair(*columns)
+                chunk = kept if kept.size <= CHUNK else kept.take(slice(start, start + CHUNK))
+                self._pair(chunk)
+
+    def _pair(self, batch: Batch) -> None:
+        (labels, a, b), weights, *_ = batch
+        labels, a, b = contiguous(labels, np.uint8), contiguous(a), contiguous(b)
+        weights = np.ones(len(a)) if weights is None else contiguous(weights)
+        squares = weights * weights
+        self._sums.add(labels, a, b, weights, squares)
+        self._joint.add(labels, a, b, squares)
 
     def update_many(
         self, y_true: Any, score_a: Any, score_b: Any, sample_weight: Any = None
@@ -170,57 +168,27 @@ class Comparison(Accumulator):
         """Count a batch, whole or not at all."""
         super().update_many(y_true, score_a, score_b, sample_weight)
 
-    def _pair(self, *columns: np.ndarray) -> None:
-        labels, (a, b, weights) = contiguous(columns[0], np.uint8), map(contiguous, columns[1:])
-        score_type, squares = self._a.score_type, weights * weights
-        threshold = math.inf if self._a.threshold is None else self._a.threshold
-        self._sums += paired.paired_sums(
-            labels, a, b, weights, squares, threshold, score_type == "logit"
-        )
-        events = Joint(*cells_of_events(labels, a, b, squares, score_type == "probability"))
-        self._joint = self._joint.joined(events, self._a.max_bins)
-
-    def _flush(self) -> None:
-        if self._waiting.rows:
-            self._pair(*self._waiting.drain().T)
-
-    def scale(self, factor: float) -> None:
-        factor = as_weight(factor)
-        with self._lock:
-            self._flush()
-            self._a.scale(factor)
-            self._b.scale(factor)
-            self._sums *= factor**paired.POWERS
-            self._joint = self._joint.scaled(factor)
-
-    def limit_bins(self, max_bins: int) -> None:
-        with self._lock:
-            self._a.limit_bins(max_bins)
-            self._b.limit_bins(max_bins)
-            self._joint = self._joint.joined(Joint(), self._a.max_bins)
-
     def _auc_spread(self) -> Spread:
-        self._flush()
         gap = self._a.roc_auc() - self._b.roc_auc()
-        cells, moments, _ = self._joint
+        cells, moments = self._joint.read()
         variance = paired.paired_delong(self._a.bins(), self._b.bins(), cells[:, 0], moments, gap)
-        bounds = auc_difference_bounds(self._a, self._b)
-        return Spread(gap, variance, "plain", has_thin_class(self._a), bounds=bounds)
+        bounds = difference_bounds(self._a.roc_auc_bounds(), self._b.roc_auc_bounds())
+        return Spread(gap, variance, "plain", self._a.has_thin_class(), bounds=bounds)
 
     def _loss_spread(self) -> Spread:
-        self._a._need_probabilities()
-        self._flush()
-        gap, variance = paired.mean_difference(self._sums, paired.LOSS)
-        return Spread(gap, variance, "plain", has_thin_class(self._a))
+        check_probabilities(self._a.score_type)
+        gap, variance = paired.mean_difference(self._sums.values, paired.LOSS)
+        return Spread(gap, variance, "plain", self._a.has_thin_class())
 
     def _accuracy_spread(self) -> Spread:
         if self._a.threshold is None:
             raise NotApplicableError("Ranks have no default threshold. Give Comparison one.")
-        self._flush()
-        gap, variance = paired.mean_difference(self._sums, paired.HITS)
+        gap, variance = paired.mean_difference(self._sums.values, paired.HITS)
         # Only the events on which the models disagree say anything.
-        weight, squares = self._sums[:2].tolist()
-        disputed = squares and effective(weight, squares) * self._sums[paired.HITS + 2] / squares
+        weight, squares = self._sums.values[:2].tolist()
+        disputed = (
+            squares and effective(weight, squares) * self._sums.values[paired.HITS + 2] / squares
+        )
         return Spread(gap, variance, "plain", disputed < 2 * MIN_OUTCOMES)
 
     @figure("ROC AUC", A_MINUS_B, None, "AUC, A - B")
@@ -245,18 +213,9 @@ class Comparison(Accumulator):
         """Which model has the lower log loss. It stays valid however often you look."""
         with self._lock:
             gap, _, _, thin = self._loss_spread()[:4]
-            reach = paired.sequence_reach(self._sums, check_confidence(confidence))
+            reach = paired.sequence_reach(self._sums.values, check_confidence(confidence))
             interval = Interval((gap - reach, gap + reach), thin)
             return verdict_of(interval, self._a.log_loss(), self._b.log_loss(), self.count)
-
-    @property
-    def label_space(self) -> list[Hashable]:
-        return self._a.label_space
-
-    def admit_labels(self, labels: Iterable[Hashable]) -> None:
-        labels = list(labels)
-        self._a.admit_labels(labels)
-        self._b.admit_labels(labels)
 
     def effective_counts(self) -> tuple[float, float]:
         return self._a.effective_counts()
@@ -272,43 +231,51 @@ class Comparison(Accumulator):
 
     def report(self, names: tuple[str, str] = ("A", "B")) -> Report:
         """Both models' figures, their differences and the verdict, under the models' `names`."""
-        return comparison_report(self.copy(), names)
-
-    def check_merge(self, other: Any) -> None:
-        super().check_merge(other)
-        self._a.check_merge(other._a)
-
-    def _merge(self, other: Self) -> None:
-        other._flush()
-        self._a.merge(other._a)
-        self._b.merge(other._b)
-        self._sums += other._sums
-        self._joint = self._joint.joined(other._joint, self._a.max_bins)
-
-    def _dump(self) -> dict[str, Any]:
-        self._flush()
-        return {
-            "a": self._a.__getstate__()[1],
-            "b": self._b.__getstate__()[1],
-            "sums": self._sums.copy(),
-            "joint": tuple(self._joint.in_order()),
+        state = self.copy()
+        a, b = state.a, state.b
+        differences: dict[str, Difference] = {
+            name: getattr(state, name)() for name in state.spreads()
         }
+        ours, theirs = a.figures(), b.figures()
+        rows = [
+            {"figure": name, "title": a.FIGURES[name].title, "a": ours[name], "b": theirs[name]}
+            for name in ours
+        ]
+        sentences, winner, sequence = [], None, None
+        if a.score_type != "rank":
+            verdict = state.verdict()
+            sentences, winner, sequence = (
+                [verdict.sentence(names)],
+                verdict.winner,
+                verdict.interval,
+            )
+        sentences.append(ranking_sentence(differences["roc_auc_difference"], names))
+        return Report(
+            state,
+            "Comparison"
+            if names == ("A", "B")
+            else f"Comparison of {names[0]} (A) and {names[1]} (B)",
+            state.figures(),
+            {name: difference.interval for name, difference in differences.items()},
+            tables={
+                "models": Table("Each model", {"title": "", "a": names[0], "b": names[1]}, rows)
+            },
+            details={
+                "total_weight": a.total_weight,
+                "names": list(names),
+                "verdict": " ".join(sentences),
+                "winner": winner,
+                "log_loss_sequence_bounds": sequence,
+                "p_values": {name: difference.p_value for name, difference in differences.items()},
+            },
+            notes=list(
+                dict.fromkeys((*sentences, *ranking_notes(a), *ranking_notes(b), *state.caveats()))
+            ),
+        )
 
     def _restore(self, fields: dict[str, Any]) -> None:
-        self._a._restore(fields["a"])
-        self._b._restore(fields["b"])
-        self._a._check_twin(self._b)
-        self._sums = np.array(fields["sums"], np.float64).reshape(paired.SUM_COUNT)
-        cells, moments, shift = fields["joint"]
-        if not 0 <= shift < 64:
-            raise ValueError("its joint histogram is malformed")
-        cells = np.array(cells, np.int64).reshape(-1, 3)
-        cells[:, 0] &= 1  # with more labels than two, no shift would make the cells fit
-        moments = np.array(moments, np.float64).reshape(len(cells), paired.MOMENTS)
-        never_negative = moments[:, [paired.SQUARES, paired.VARIANCE_A, paired.VARIANCE_B]]
-        if not ((never_negative >= 0).all() and (self._sums[:2] >= 0).all()):
-            raise ValueError("its paired sums are malformed")
-        self._joint = Joint(cells, moments, int(shift))
+        super()._restore(fields)
+        check_same_events(self._a, self._b)
 
 
 def _tested(spread: Spread, confidence: float) -> Difference:

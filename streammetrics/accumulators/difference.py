@@ -46,9 +46,9 @@ class Difference:
         return Difference(self.value, self.interval.holding(bounds), chance)
 
 
-def auc_difference_bounds(a: Any, b: Any) -> tuple[float, float]:
-    (low_a, high_a), (low_b, high_b) = a.roc_auc_bounds(), b.roc_auc_bounds()
-    return low_a - high_b, high_a - low_b
+def difference_bounds(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
+    """The bounds of a minus b, from the bounds of each."""
+    return a[0] - b[1], a[1] - b[0]
 
 
 class Differences(dict[str, Difference]):
@@ -75,6 +75,17 @@ def whole(state: Any) -> Accumulator:
     return state
 
 
+def overall_snapshot(state: Any) -> Accumulator:
+    """A copy of the plain state of all the events, from inside any join, slices and windows."""
+    try:
+        overall = state.overall
+    except AttributeError:
+        raise StreamMetricsError(
+            f"A {type(state).__name__} is not a streammetrics state."
+        ) from None
+    return overall().copy()
+
+
 def compare(a: Accumulator, b: Accumulator, confidence: float = 0.95) -> Differences:
     """Each figure of `a` minus that of `b`, where the two counted different events.
 
@@ -89,7 +100,7 @@ def compare(a: Accumulator, b: Accumulator, confidence: float = 0.95) -> Differe
     +0.1 (+0.06214 to +0.1375, p = 2.3e-07)
     """
     z = z_of(check_confidence(confidence))
-    a, b = whole(a).copy(), whole(b).copy()
+    a, b = overall_snapshot(a), overall_snapshot(b)
     ours, theirs, our_spreads, their_spreads = a.figures(), b.figures(), a.spreads(), b.spreads()
     differences = Differences()
     for name in (name for name in ours if name in theirs):
@@ -98,8 +109,12 @@ def compare(a: Accumulator, b: Accumulator, confidence: float = 0.95) -> Differe
     if not differences:
         kinds = f"A {type(a).__name__} and a {type(b).__name__}"
         raise StreamMetricsError(f"{kinds} have no figure in common.")
-    if hasattr(a, "roc_auc_bounds") and hasattr(b, "roc_auc_bounds") and "roc_auc" in differences:
-        differences["roc_auc"] = differences["roc_auc"].within(auc_difference_bounds(a, b))
+    our_bounds, their_bounds = a.approximations(), b.approximations()
+    for name, difference in differences.items():
+        if (key := f"{name}_bounds") in our_bounds and key in their_bounds:
+            differences[name] = difference.within(
+                difference_bounds(our_bounds[key], their_bounds[key])
+            )
     return differences
 
 

@@ -7,13 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..core.accumulator import Accumulator
+from ..core.accumulator import Accumulator, shortcut
 from ..core.batch import Batch
 from ..core.columns import as_numbers
 from ..core.figures import figure
 from ..core.histogram import fit_to_budget, merged, read_bins
 from ..core.inputs import BINARY_LABEL, SCORE
 from ..core.report import Report, Table
+from ..core.summary import SubState
 from ..formulas.bins import Bins
 from ..formulas.intervals import Spread
 from .binary import BinaryMetrics
@@ -22,6 +23,17 @@ from .ranking import RankingMetrics
 
 SCORES = "Scores"
 REPORTED_QUANTILES = (0.0, 0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99, 1.0)
+
+
+class _UnlabelledScores(BinaryMetrics):
+    """Scores with no label, kept as negatives. That label is nobody else's business."""
+
+    @property
+    def label_space(self) -> list[Hashable]:
+        return []
+
+    def admit_labels(self, labels: Iterable[Hashable]) -> None:
+        pass
 
 
 class ScoreHistogram(RankingMetrics, Accumulator):
@@ -41,6 +53,9 @@ class ScoreHistogram(RankingMetrics, Accumulator):
     headline = ("roc_auc", "average_precision", "low_score", "median_score", "high_score")
     default_rules = ("roc_auc worsens 0.02", "scores drift 0.1")
 
+    _labelled = SubState[BinaryMetrics]()
+    _unlabelled = SubState[BinaryMetrics]()
+
     def __init__(
         self,
         max_bins: int = 16384,
@@ -49,15 +64,14 @@ class ScoreHistogram(RankingMetrics, Accumulator):
         score_type: str = "probability",
         missing: str = "error",
     ) -> None:
-        super().__init__()
-        self._labelled = BinaryMetrics(None, pos_label, score_type, max_bins, missing=missing)
-        # Scores with no label are kept as the negatives of a state of their own.
-        self._unlabelled = BinaryMetrics(None, None, score_type, max_bins, missing=missing)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        settings = self._labelled.settings
-        return {name: settings[name] for name in ("max_bins", "pos_label", "score_type", "missing")}
+        labelled = BinaryMetrics(None, pos_label, score_type, max_bins, missing=missing)
+        unlabelled = _UnlabelledScores(None, None, score_type, max_bins, missing=missing)
+        names = "max_bins", "pos_label", "score_type", "missing"
+        super().__init__(**{name: labelled.settings[name] for name in names})
+        self._labelled, self._unlabelled = labelled, unlabelled
+        # Single events use these, and so spare the flush that reading a sub-state makes.
+        self._labelled_row, self._count_labelled = labelled.as_row, labelled.update
+        self._unlabelled_row, self._count_unlabelled = unlabelled.as_row, unlabelled.update
 
     @property
     def score_type(self) -> str:
@@ -79,17 +93,27 @@ class ScoreHistogram(RankingMetrics, Accumulator):
         return self._labelled.skipped + self._unlabelled.skipped
 
     @property
-    def nbytes(self) -> int:
-        """The memory that the counts and the histograms take."""
-        return self._labelled.nbytes + self._unlabelled.nbytes
+    def total_weight(self) -> float:
+        with self._lock:
+            return self._labelled.total_weight + self._unlabelled.total_weight
 
+    @shortcut
     def update(self, y_true: Any = None, y_score: Any = None, sample_weight: Any = 1.0) -> None:
         """Count one score."""
         if y_true is None:
-            self._unlabelled.update(0, y_score, sample_weight)
+            self._count_unlabelled(0, y_score, sample_weight)
         else:
-            self._labelled.update(y_true, y_score, sample_weight)
+            self._count_labelled(y_true, y_score, sample_weight)
 
+    def as_row(
+        self, y_true: Any = None, y_score: Any = None, sample_weight: Any = 1.0
+    ) -> tuple[Any, ...] | None:
+        if y_true is not None:
+            return self._labelled_row(y_true, y_score, sample_weight)
+        row = self._unlabelled_row(1, y_score, sample_weight)  # the one label that it always knows
+        return row and (None, row[1], row[2])
+
+    @shortcut
     def update_many(
         self, y_true: Any = None, y_score: Any = None, sample_weight: Any = None
     ) -> None:
@@ -120,44 +144,24 @@ class ScoreHistogram(RankingMetrics, Accumulator):
 
     def add(self, batch: Batch) -> None:
         with self._lock:
-            if batch.context is None:
-                self._unlabelled.add(batch._replace(context=self._unlabelled._labels))
-            else:
-                self._labelled.add(batch)
+            (self._unlabelled if batch.context is None else self._labelled).add(batch)
 
     def update_counts(self, positives: Any, trials: Any, y_score: Any) -> None:
         """Count `positives` out of `trials` events at each score."""
         with self._lock:
             self.add(self.check_counts(positives, trials, y_score))
 
-    def scale(self, factor: float) -> None:
-        with self._lock:
-            self._labelled.scale(factor)
-            self._unlabelled.scale(factor)
-
-    def limit_bins(self, max_bins: int) -> None:
-        with self._lock:
-            self._labelled.limit_bins(max_bins)
-            self._unlabelled.limit_bins(max_bins)
-
     def bins(self) -> Bins:
         return self._labelled.bins()
 
     def _roc_auc(self) -> float:
-        return self._labelled._roc_auc()
+        return self._labelled.roc_auc()
 
     def distribution(self) -> Bins:
         """The histogram of every score. Those without a label are among its `negatives`."""
-        with self._lock, self._labelled._lock, self._unlabelled._lock:
-            both = merged(self._labelled._fit().copy(), self._unlabelled._fit())
+        with self._lock:
+            both = merged(*(m.copy().kernel_state() for m in (self._labelled, self._unlabelled)))
         return Bins(*read_bins(fit_to_budget(both)))
-
-    @property
-    def label_space(self) -> list[Hashable]:
-        return self._labelled.label_space
-
-    def admit_labels(self, labels: Iterable[Hashable]) -> None:
-        self._labelled.admit_labels(labels)
 
     def score_histogram(self) -> Self:
         return self
@@ -199,23 +203,5 @@ class ScoreHistogram(RankingMetrics, Accumulator):
             state.intervals() if has_labels else {},
             tables={"quantiles": Table("Quantiles", {"q": "Share", "score": "Score"}, rows)},
             details={"unlabelled": state.unlabelled, "roc_auc_bounds": state.roc_auc_bounds()},
-            notes=list(ranking_notes(state)) if has_labels else [],
+            notes=[*(ranking_notes(state) if has_labels else ()), *state.caveats()],
         )
-
-    def check_merge(self, other: Any) -> None:
-        super().check_merge(other)
-        self._labelled.check_merge(other._labelled)
-
-    def _merge(self, other: Self) -> None:
-        self._labelled.merge(other._labelled)
-        self._unlabelled.merge(other._unlabelled)
-
-    def _dump(self) -> dict[str, Any]:
-        return {
-            "labelled": self._labelled.__getstate__()[1],
-            "unlabelled": self._unlabelled.__getstate__()[1],
-        }
-
-    def _restore(self, fields: dict[str, Any]) -> None:
-        self._labelled._restore(fields["labelled"])
-        self._unlabelled._restore(fields["unlabelled"])

@@ -6,7 +6,7 @@ fit. It keeps its events' squared weights, and the means and covariance of their
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, Self
 
 import numpy as np
 from numba import uint64
@@ -14,39 +14,82 @@ from numba import uint64
 from ..core.histogram import GOLDEN
 from ..core.keys import key_of_probability, key_of_real
 from ..core.layout import Ints
+from ..core.summary import Summary
 from ..formulas.bins import Floats
 from ..formulas.jit import kernel
 from ..formulas.paired import COVARIANCE, MEAN_A, MEAN_B, MOMENTS, SQUARES, VARIANCE_A, VARIANCE_B
 
 MIN_CELLS = 8  # two labels by two signs of each score, which no shift joins
+_ROWS_PER_ARRAY = 4  # what a batch's two array objects weigh
 _LARGEST_SCORE = 1e150  # its square is finite
 
 
-class Joint(NamedTuple):
-    """Never changed in place, so states may share one."""
+class JointHistogram(Summary):
+    """Its arrays are never changed in place, so states may share them.
 
-    cells: Ints = np.empty((0, 3), np.int64)  # label, key a, key b
-    moments: Floats = np.empty((0, MOMENTS))
-    shift: int = 0
+    Pooling is a pass over every cell, so new events lie unpooled until they outnumber the cells.
+    """
 
-    def joined(self, other: Joint, max_cells: int) -> Joint:
-        cells = np.concatenate((self.cells, other.cells))
-        moments = np.concatenate((self.moments, other.moments))
-        shift = max(self.shift, other.shift)
-        return Joint(*_pooled(cells, moments, shift, max(max_cells, MIN_CELLS)))
+    def __init__(self, max_bins: int, is_probability: bool) -> None:
+        self._max_bins, self._is_probability, self._shift = max_bins, is_probability, 0
+        self._pooled = np.empty((0, 3), np.int64), np.empty((0, MOMENTS))  # cells and moments
+        self._unpooled: list[tuple[Ints, Floats]] = []
+        self._unpooled_count = 0
 
-    def scaled(self, factor: float) -> Joint:
-        moments = self.moments.copy()
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for part in (self._pooled, *self._unpooled) for array in part)
+
+    def add(self, labels: np.ndarray, a: Floats, b: Floats, squares: Floats) -> None:
+        self._unpooled.append(_cells_of_events(labels, a, b, squares, self._is_probability))
+        self._unpooled_count += len(labels) + _ROWS_PER_ARRAY
+        if self._unpooled_count > len(self._pooled[0]):
+            self._pool()
+
+    def read(self) -> tuple[Ints, Floats]:
+        """Each cell's label and two keys, and its moments."""
+        if self._unpooled:
+            self._pool()
+        return self._pooled
+
+    def _pool(self) -> None:
+        cells, moments = map(np.concatenate, zip(self._pooled, *self._unpooled, strict=True))
+        max_cells = max(self._max_bins, MIN_CELLS)
+        cells, moments, self._shift = _pooled(cells, moments, self._shift, max_cells)
+        self._pooled, self._unpooled, self._unpooled_count = (cells, moments), [], 0
+
+    def add_state(self, other: Self) -> None:
+        self._unpooled.append(other.read())
+        self._shift = max(self._shift, other._shift)
+        self.limit_bins(other._max_bins)
+
+    def limit_bins(self, max_bins: int) -> None:
+        self._max_bins = min(self._max_bins, int(max_bins))
+        self._pool()
+
+    def scale(self, factor: float) -> None:
+        cells, moments = self.read()
+        moments = moments.copy()
         moments[:, SQUARES] *= factor * factor
-        return self._replace(moments=moments)
+        self._pooled = cells, moments
 
-    def in_order(self) -> Joint:
-        order = np.lexsort(self.cells.T)
-        return Joint(self.cells[order], self.moments[order], self.shift)
+    def dump(self) -> tuple[Ints, Floats, int]:
+        cells, moments = self.read()
+        order = np.lexsort(cells.T)
+        return cells[order], moments[order], self._shift
+
+    def restore(self, fields: Any) -> None:
+        cells, moments, shift = fields
+        cells = np.array(cells, np.int64).reshape(-1, 3)
+        cells[:, 0] &= 1  # with more labels than two, no shift would make the cells fit
+        moments = np.array(moments, np.float64).reshape(len(cells), MOMENTS)
+        if not (0 <= shift < 64 and (moments[:, [SQUARES, VARIANCE_A, VARIANCE_B]] >= 0).all()):
+            raise ValueError("its joint histogram is malformed")
+        self._pooled, self._shift = (cells, moments), int(shift)
 
 
 @kernel()
-def cells_of_events(
+def _cells_of_events(
     labels: np.ndarray, a: Floats, b: Floats, squares: Floats, is_probability: bool
 ) -> tuple[Ints, Floats]:
     cells, moments = np.empty((len(a), 3), np.int64), np.zeros((len(a), MOMENTS))

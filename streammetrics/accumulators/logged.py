@@ -10,17 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.accumulator import Accumulator
+from ..core.accumulator import Accumulator, shortcut
 from ..core.batch import Batch
-from ..core.checks import as_weight
-from ..core.columns import as_column, as_integers, as_numbers, check_lengths, scalar, size_of
+from ..core.columns import as_column, as_integers, as_numbers, check_lengths, size_of
 from ..core.errors import UNUSUAL, InputError
 from ..core.figures import THRESHOLD, figures_of
 from ..core.inputs import BINARY_LABEL, SCORE, Input
 from ..core.report import Report
 from ..core.summary import SubState
 from ..formulas.intervals import Spread
-from .binary import BinaryMetrics
+from .binary import BinaryMetrics, check_same_events
 from .binary_report import ranking_notes
 from .class_report import DECISIONS
 
@@ -54,57 +53,51 @@ class BinaryDecisions(Accumulator):
     _decisions = SubState[BinaryMetrics]()
 
     def __init__(self, pos_label: Hashable = None, *, missing: str = "error") -> None:
-        super().__init__()
-        self._decisions = BinaryMetrics(None, pos_label, missing=missing)  # as scores of 0 and 1
+        decisions = BinaryMetrics(None, pos_label, missing=missing)  # as scores of 0 and 1
+        super().__init__(pos_label=decisions.settings["pos_label"], missing=missing)
+        self._decisions = decisions
+        # Single events use these, and so spare the flush that reading a sub-state makes.
+        self._decision_row, self._count_decision = decisions.as_row, decisions.update
+        self._flag_of = {decisions.binary_labels.positive: 1.0}
 
     if TYPE_CHECKING:  # `_borrow` adds the figures
 
         def __getattr__(self, name: str) -> Any: ...
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {name: self._decisions.settings[name] for name in ("pos_label", "missing")}
-
-    @property
-    def count(self) -> int:
-        return self._decisions.count
-
-    @property
-    def skipped(self) -> int:
-        return self._decisions.skipped
-
+    @shortcut
     def update(self, y_true: Any, y_pred: Any, sample_weight: Any = 1.0) -> None:
         """Count one event."""
         try:
-            return self._decisions.update(y_true, self._decisions._number_of(y_pred), sample_weight)
+            return self._count_decision(y_true, self._flag_of[y_pred], sample_weight)
         except UNUSUAL:
             pass
-        self._update_carefully(sample_weight, y_true=y_true, y_pred=y_pred)
+        self._update_alone(y_true, y_pred, sample_weight)
 
+    def _update_alone(self, *event: Any, **options: Any) -> None:
+        super()._update_alone(*event, **options)
+        self._flag_of |= dict.fromkeys(self.label_space, 0.0)
+
+    def as_row(self, y_true: Any, y_pred: Any, sample_weight: Any = 1.0) -> tuple[Any, ...] | None:
+        actual = self._decision_row(y_true, 0.0, sample_weight)
+        decided = self._decision_row(y_pred, 0.0)
+        if actual is None or decided is None:
+            return None
+        is_complete = actual[1] == decided[1]  # the score of an event to skip is NaN
+        return actual[0], decided[0] if is_complete else None, actual[2]
+
+    @shortcut
     def update_many(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         """Count a batch, whole or not at all."""
         decisions, flags = self._decisions, as_integers(y_pred)
-        with self._lock, decisions._lock:
+        with self._lock:
             # With labels 0 and 1, the integers that pass for probabilities are just those two.
-            is_plain = (
-                flags is not None and sample_weight is None and decisions._labels == (None, 0)
-            )
-            if not (
-                is_plain
-                and decisions._add_if_valid(
-                    y_true, np.asarray(flags, np.float64), decisions._limits
-                )
-            ):
-                self.add(self.check(y_true, y_pred, sample_weight))
-
-    def _update_carefully(self, sample_weight: Any, **named: Any) -> None:
-        """An event with a new label, a missing value, an unusual type, or a fault."""
-        weight = as_weight(sample_weight)
-        columns: Any = {name: [scalar(value)] for name, value in named.items()}
-        try:
-            self.update_many(**columns, sample_weight=None if weight == 1.0 else [weight])
-        except InputError as error:
-            raise error.at(None) from None
+            is_plain = sample_weight is None and decisions.binary_labels == (None, 0)
+            if is_plain and flags is not None and size_of(y_true) == len(flags):
+                try:
+                    return decisions.update_many(y_true, np.asarray(flags, np.float64))
+                except InputError:  # `check` words it for decisions
+                    pass
+            self.add(self.check(y_true, y_pred, sample_weight))
 
     def check(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Batch:
         y_true, y_pred = _sized(y_true, "y_true"), _sized(y_pred, "y_pred")
@@ -115,7 +108,7 @@ class BinaryDecisions(Accumulator):
     def _with_decisions(self, batch: Batch, y_pred: Any) -> Batch:
         try:
             decisions, lacking, labels = batch.context.read(
-                y_pred, np.zeros(batch.size), "probability", self._decisions._missing
+                y_pred, np.zeros(batch.size), "probability", self._missing
             )
         except InputError as error:
             raise InputError("y_pred", *error.args[1:]) from None
@@ -144,12 +137,12 @@ class BinaryDecisions(Accumulator):
             state.intervals(),
             state._decisions.report().matrix,
             details={"total_weight": state.total_weight},
+            notes=state.caveats(),
         )
 
     def _restore(self, fields: dict[str, Any]) -> None:
         super()._restore(fields)
-        for part in self._sub_states():
-            self._decisions._check_twin(part)
+        check_same_events(self._decisions, self.score_histogram() or self._decisions)
 
 
 class LoggedDecisions(BinaryDecisions):
@@ -178,7 +171,7 @@ class LoggedDecisions(BinaryDecisions):
         negative_sampling_rate: float = 1.0,
     ) -> None:
         super().__init__(pos_label, missing=missing)
-        self._scores = BinaryMetrics(
+        self._scores = scores = BinaryMetrics(
             None,
             pos_label,
             score_type,
@@ -186,38 +179,46 @@ class LoggedDecisions(BinaryDecisions):
             missing=missing,
             negative_sampling_rate=negative_sampling_rate,
         )
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {name: value for name, value in self._scores.settings.items() if name != "threshold"}
+        self._settings = scores.settings
+        del self._settings["threshold"]
+        self._score_row, self._count_score = scores.as_row, scores.update
 
     @property
     def scores(self) -> BinaryMetrics:
         """A snapshot of the scores alone, at the default threshold."""
         return self._scores.copy()
 
+    @shortcut
     def update(  # type: ignore[override]
         self, y_true: Any, y_score: Any, sample_weight: Any = 1.0, *, y_pred: Any = None
     ) -> None:
         """Count one event."""
-        decisions = self._decisions
-        with self._lock:
-            try:
-                decision = decisions._number_of(y_pred)
-                # What is missing must be skipped by both. If the scores refuse, neither changes.
-                if y_true in decisions._buffer_of and not math.isnan(y_score):
-                    self._scores.update(y_true, y_score, sample_weight)
-                    return decisions.update(y_true, decision, sample_weight)
-            except UNUSUAL:
-                pass
-            self._update_carefully(sample_weight, y_true=y_true, y_score=y_score, y_pred=y_pred)
+        try:
+            flag, row = self._flag_of[y_pred], self._score_row(y_true, y_score, sample_weight)
+        except UNUSUAL:
+            row = None
+        if row is None:
+            return self._update_alone(y_true, y_score, sample_weight, y_pred=y_pred)
+        label, score, weight = row
+        with self._lock:  # an event to skip has NaN for its score, and both parts must skip it
+            self._count_score(label, score, weight)
+            self._count_decision(label, flag if score == score else score, weight)
+
+    def as_row(  # type: ignore[override]
+        self, y_true: Any, y_score: Any, sample_weight: Any = 1.0, *, y_pred: Any = None
+    ) -> tuple[Any, ...] | None:
+        scored = self._score_row(y_true, y_score, sample_weight)
+        decided = self._decision_row(y_pred, 0.0)
+        if scored is None or decided is None:
+            return None
+        label, score, weight = scored
+        return label, score if decided[1] == 0.0 else math.nan, decided[0], weight
 
     def update_many(  # type: ignore[override]
         self, y_true: Any, y_score: Any, sample_weight: Any = None, *, y_pred: Any = None
     ) -> None:
         """Count a batch, whole or not at all."""
-        with self._lock:
-            self.add(self.check(y_true, y_score, sample_weight, y_pred=y_pred))
+        Accumulator.update_many(self, y_true, y_score, sample_weight, y_pred=y_pred)
 
     def check(  # type: ignore[override]
         self, y_true: Any, y_score: Any, sample_weight: Any = None, *, y_pred: Any = None
@@ -266,7 +267,7 @@ def _borrow(kind: type[Accumulator], part: str, name: str) -> None:
     kind.FIGURES = figures_of(kind)
 
 
-for _name in (*_DECIDED, "fbeta", "confusion_matrix", "total_weight"):
+for _name in (*_DECIDED, "fbeta", "confusion_matrix"):
     _borrow(BinaryDecisions, "_decisions", _name)
 for _name in (*BinaryMetrics.FIGURES, *_CURVES):
     _borrow(LoggedDecisions, "_decisions" if _name in _DECIDED else "_scores", _name)

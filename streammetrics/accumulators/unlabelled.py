@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from ..core.checks import check_threshold
 from ..core.errors import Setting, StreamMetricsError
 from ..core.report import jsonable
 from ..formulas import confusion, drift, ranking
 from ..formulas.bins import Bins, quantiles
-from .binary import DEFAULT_THRESHOLDS, _check_threshold
-from .difference import whole
+from .binary import DEFAULT_THRESHOLDS
+from .difference import overall_snapshot
 from .histogram import REPORTED_QUANTILES
-from .ranking import RankingMetrics
 
 CAVEAT = (
     "These are estimates, not measurements. They assume that a score still means what it meant in "
@@ -81,19 +81,20 @@ class Estimate:
 
 
 def scored(*states: Any) -> list[Any]:
-    """Snapshots of states that have a histogram, all of one kind of score."""
-    plain: list[Any] = [whole(state).copy() for state in states]
-    for state in plain:
-        if not isinstance(state, RankingMetrics):
+    """A snapshot of each state's score histogram. They must all hold one type of score."""
+    histograms = []
+    for state in map(overall_snapshot, states):
+        histograms.append(state.score_histogram())
+        if histograms[-1] is None:
             raise StreamMetricsError(
                 f"A {type(state).__name__} has no single distribution of scores. "
                 "Use a ScoreHistogram or a BinaryMetrics."
             )
-    if len(kinds := dict.fromkeys(state.score_type for state in plain)) > 1:
+    if len(kinds := dict.fromkeys(state.score_type for state in histograms)) > 1:
         raise StreamMetricsError(
             "The states differ in " + Setting("score_type") + f": {' and '.join(kinds)}."
         )
-    return plain
+    return histograms
 
 
 def score_drift(reference: Any, current: Any) -> Drift:
@@ -147,9 +148,9 @@ def estimate(reference: Any, current: Any, threshold: float | None = None) -> Es
     reference, current = scored(reference, current)
     if threshold is None:
         default = DEFAULT_THRESHOLDS.get(reference.score_type)
-        threshold = getattr(reference, "threshold", default)
+        threshold = reference.settings.get("threshold", default)
     else:
-        threshold = _check_threshold(threshold, reference.score_type)
+        threshold = check_threshold(threshold, reference.score_type)
     known, now = reference.bins(), current.distribution()
     if not (known.positives.any() and known.negatives.any()):
         raise StreamMetricsError("The reference needs labelled events of both classes.")

@@ -12,6 +12,7 @@ import numpy as np
 from ..formulas.jit import jitable, kernel
 from .columns import as_number, as_numbers
 from .errors import InputError, Setting, StreamMetricsError
+from .figures import NotApplicableError
 
 MAX_WEIGHT = 1e100  # products of weights must not overflow
 # Bounds on a saved state. Scaling may take an event's weight well past MAX_WEIGHT.
@@ -49,6 +50,27 @@ def as_within(name: str, value: Any, highest: float) -> float:
 
 def check_beta(beta: Any) -> float:
     return as_within("beta", beta, math.sqrt(MAX_WEIGHT))
+
+
+def check_threshold(threshold: Any, score_type: str) -> float:
+    """Infinity is allowed, since curves start there."""
+    number = as_number(threshold, "threshold")
+    if math.isnan(number):
+        raise StreamMetricsError(Setting("threshold") + " is NaN; it must be a number.")
+    if score_type == "probability" and not (0.0 <= number <= 1.0 or number == math.inf):
+        raise StreamMetricsError(
+            Setting("threshold") + f" is {number!r}, but probabilities lie in 0 to 1."
+        )
+    return number
+
+
+def check_probabilities(score_type: str) -> None:
+    if score_type == "rank":
+        raise NotApplicableError(
+            "Ranks have no loss or calibration. These need "
+            + Setting("score_type")
+            + " probability or logit."
+        )
 
 
 def missing_error(field: str, position: int | None) -> InputError:

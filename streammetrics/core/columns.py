@@ -33,7 +33,7 @@ def is_missing(value: Any) -> bool:
     return not hasattr(value, "__len__") and bool(value != value)
 
 
-def as_hashable(value: Any, field: str) -> Hashable:
+def as_hashable(value: Any, field: str, what: str = "a label") -> Hashable:
     """One label. Tensors hash, but are columns."""
     label = scalar(value)
     try:
@@ -42,7 +42,7 @@ def as_hashable(value: Any, field: str) -> Hashable:
             return label
     except TypeError:
         pass
-    raise InputError(field, label, "not a label", None, "For many, call update_many.")
+    raise InputError(field, label, f"not {what}", None, "For many, call update_many.")
 
 
 def _is_masked(value: Any) -> bool:

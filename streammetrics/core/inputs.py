@@ -117,7 +117,8 @@ def row_of(inputs: Sequence[Input], given: dict[str, Any], missing: str) -> tupl
         elif kind == "number" and type(value) in PLAIN_NUMBERS:
             is_valid = -MAX_NUMBER <= value <= MAX_NUMBER or (value != value and missing == "skip")
         else:
-            is_valid = kind in ("binary", "class", "key") and type(value) in (str, int, bool)
+            is_name = type(value) is str or (type(value) in (int, bool) and abs(value) < 2**63)
+            is_valid = is_name and kind in ("binary", "class", "key")
         if not is_valid:
             return None
         row.append(value)

@@ -30,6 +30,13 @@ class BinaryLabels(NamedTuple):
     def positive(self) -> Hashable:
         return 1 if self.pos_label is None else self.pos_label
 
+    @property
+    def names(self) -> list[Hashable]:
+        """What a report calls the negative class and the positive one."""
+        if self.pos_label is None:
+            return ["negative", "positive"]
+        return ["other" if self.negative is None else self.negative, self.pos_label]
+
     def admitting(self, label: Hashable, position: int | None = None) -> BinaryLabels:
         """These labels once `label` has been seen."""
         if label == self.positive or label == self.negative:

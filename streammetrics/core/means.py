@@ -60,8 +60,8 @@ class Means(Summary):
 
     def add(self, batch: Batch, **values: Any) -> None:
         """Count a batch, given a column of values for each name. Its skipped rows are left out."""
-        columns = tuple(np.asarray(values[name], np.float64) for name in self._names)
-        if values.keys() != set(self._names) or {each.shape for each in columns} != {(batch.size,)}:
+        columns = tuple(np.asarray(values.get(name), np.float64) for name in self._names)
+        if len(values) != len(columns) or {each.shape for each in columns} != {(batch.size,)}:
             raise TypeError(f"Means.add needs one value for each event, for each of {self._names}.")
         kept, skipped = batch._replace(columns=columns).kept()
         weights = np.ones(kept.size) if kept.weights is None else contiguous(kept.weights)

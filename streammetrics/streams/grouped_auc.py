@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from array import array
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from typing import Any, Self
 
 import numpy as np
@@ -12,13 +12,14 @@ import numpy as np
 from ..accumulators.binary import BinaryMetrics
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
-from ..core.checks import MAX_WEIGHT, all_within, missing_error, skipped_events
-from ..core.columns import check_lengths, factorize, is_missing, scalar
-from ..core.errors import InputError, MergeError, Setting, StreamMetricsError
+from ..core.checks import MAX_WEIGHT, all_within, skipped_events
+from ..core.columns import as_hashable, check_lengths, factorize, is_missing
+from ..core.errors import MergeError, Setting, StreamMetricsError
 from ..core.figures import RANKING, figure
 from ..core.inputs import BINARY_LABEL, SCORE, Input
 from ..core.report import Report
 from ..core.state import contiguous
+from ..core.summary import SubState, Summary
 from ..formulas.bins import Floats
 from ..formulas.confusion import ratio
 from ..formulas.grouped import EVENTS, NEGATIVES, POSITIVES, WINS, group_sums
@@ -26,6 +27,78 @@ from .grouping import first_rows
 
 MAX_EVENTS = 2**31 - 1  # so that a group's number fits in 32 bits
 _TYPES = {"groups": np.int32, "labels": np.uint8, "scores": np.float64, "weights": np.float64}
+
+
+class _GroupedEvents(Summary):
+    """Every event, in columns that grow. `weights` stays empty while every event's is 1."""
+
+    def __init__(self) -> None:
+        self.code_of: dict[Hashable, int] = {}
+        self._columns: dict[str, Any] = {
+            name: array(np.dtype(kind).char) for name, kind in _TYPES.items()
+        }
+        self._sums: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self._columns["scores"])
+
+    @property
+    def nbytes(self) -> int:
+        """Without the groups' names."""
+        return sum(len(column) * column.itemsize for column in self._columns.values())
+
+    def add(
+        self, names: list[Any], codes: np.ndarray, labels: Any, scores: Any, weights: Any
+    ) -> None:
+        # A wrapper hands over a few rows with the names of a whole batch, so look up only theirs.
+        used = codes[first_rows(contiguous(codes, np.int32), len(names), False)]
+        code_of, ours = self.code_of, np.empty(len(names), np.int32)
+        ours[used] = [code_of.setdefault(names[code], len(code_of)) for code in used.tolist()]
+        given = {"groups": ours[codes], "labels": labels, "scores": scores}
+        if weights is not None or self._columns["weights"]:
+            self._fill_weights()
+            given["weights"] = np.ones(len(codes)) if weights is None else weights
+        for name, values in given.items():
+            self._columns[name].frombytes(np.asarray(values, _TYPES[name]).tobytes())
+        self._sums = None
+
+    def _fill_weights(self) -> None:
+        weights = self._columns["weights"]
+        weights.extend(array("d", [1.0]) * (len(self) - len(weights)))
+
+    def _views(self) -> tuple[np.ndarray, np.ndarray, Floats, Floats | None]:
+        """The columns cannot grow while these last, so they must not outlive the lock."""
+        groups, labels, scores, weights = (
+            np.frombuffer(self._columns[name], kind) for name, kind in _TYPES.items()
+        )
+        return groups, labels, scores, weights if len(weights) else None
+
+    def sums(self) -> Floats:
+        """A row for each group, as `group_sums` gives it."""
+        if self._sums is None:
+            self._sums = group_sums(*self._views(), len(self.code_of))
+        return self._sums
+
+    def add_state(self, other: Self) -> None:
+        self.add(list(other.code_of), *other._views())
+
+    def scale(self, factor: float) -> None:
+        self._fill_weights()
+        np.frombuffer(self._columns["weights"])[:] *= factor
+        self._sums = None
+
+    def dump(self) -> dict[str, Any]:
+        events = [None if column is None else column.copy() for column in self._views()]
+        return {"names": list(self.code_of), "events": events}
+
+    def restore(self, fields: dict[str, Any]) -> None:
+        groups, labels, scores, weights = fields["events"]
+        check_lengths(groups=groups, labels=labels, scores=scores, weights=weights)
+        is_valid = weights is None or all_within(weights.reshape(len(groups)), 0.0, MAX_WEIGHT)
+        is_valid &= ((groups >= 0) & (groups < len(fields["names"]))).all()  # kernels trust them
+        if not (is_valid and np.isin(labels, (0, 1)).all() and groups.ndim == labels.ndim == 1):
+            raise ValueError("its events are malformed")
+        self.add(fields["names"], groups, labels, scores.reshape(len(groups)), weights)
 
 
 class GroupedAUC(Accumulator):
@@ -44,49 +117,27 @@ class GroupedAUC(Accumulator):
     inputs = (BINARY_LABEL, SCORE, Input("group", "group", "key", keyword=True))
     headline = ("grouped_auc", "roc_auc", "grouped_share")
 
+    _pooled = SubState[BinaryMetrics]()
+    _events = SubState[_GroupedEvents]()
+
     def __init__(
         self, pos_label: Hashable = None, *, missing: str = "error", max_events: int = 50_000_000
     ) -> None:
-        super().__init__()
         if not isinstance(max_events, int | np.integer) or not 0 < max_events <= MAX_EVENTS:
             raise StreamMetricsError(
                 Setting("max_events")
                 + f" is {max_events!r}, not a whole number from 1 to {MAX_EVENTS:,}."
             )
         self._max_events = int(max_events)
-        self._pooled = BinaryMetrics(None, pos_label, "rank", missing=missing)
-        self._missing = missing
-        self._code_of: dict[Hashable, int] = {}
-        # `weights` stays empty while every event's is 1.
-        self._columns: dict[str, Any] = {
-            name: array(np.dtype(kind).char) for name, kind in _TYPES.items()
-        }
-        self._sums: Floats | None = None
+        pooled, events = BinaryMetrics(None, pos_label, "rank", missing=missing), _GroupedEvents()
+        pos_label = pooled.settings["pos_label"]
+        super().__init__(pos_label=pos_label, missing=missing, max_events=self._max_events)
+        self._pooled, self._events = pooled, events
+        self._row_of, self._count_kept = pooled.as_row, events.__len__  # a sub-state would flush
 
     @property
-    def settings(self) -> dict[str, Any]:
-        pos_label = self._pooled.settings["pos_label"]
-        return {"pos_label": pos_label, "missing": self._missing, "max_events": self._max_events}
-
-    @property
-    def count(self) -> int:
-        return len(self._columns["scores"])
-
-    @property
-    def skipped(self) -> int:
-        return self._pooled.skipped
-
-    @property
-    def nbytes(self) -> int:
-        """The memory that the events take, without the groups' names."""
-        return self._pooled.nbytes + sum(len(c) * c.itemsize for c in self._columns.values())
-
-    @property
-    def label_space(self) -> list[Hashable]:
-        return self._pooled.label_space
-
-    def admit_labels(self, labels: Iterable[Hashable]) -> None:
-        self._pooled.admit_labels(labels)
+    def room(self) -> int:
+        return self._max_events - self.count
 
     def _check_room(self, to_come: int, error: type[Exception] = StreamMetricsError) -> None:
         if self.count + to_come > self._max_events:
@@ -100,29 +151,25 @@ class GroupedAUC(Accumulator):
 
     def update(self, y_true: Any, y_score: Any, sample_weight: Any = 1.0, *, group: Any) -> None:
         """Count one event."""
-        group = scalar(group)
-        if not isinstance(group, Hashable):
-            raise InputError("group", group, "not a name", remedy="For many, call update_many.")
         with self._lock:
-            label, score, weight, labels = self._pooled._check_one(y_true, y_score, sample_weight)
+            if self._count_kept() + len(self._buffer) < self._max_events:
+                return super().update(y_true, y_score, sample_weight, group=group)
+            self._update_alone(y_true, y_score, sample_weight, group=group)
+
+    def as_row(
+        self, y_true: Any, y_score: Any, sample_weight: Any = 1.0, *, group: Any
+    ) -> tuple[Any, ...] | None:
+        if type(group) not in (str, int):
+            group = as_hashable(group, "group", "a name")
             if is_missing(group) and self._missing == "error":
-                raise missing_error("group", None)
-            if label is None or is_missing(group):
-                self._pooled.update(y_true, None)
-                return
-            self._check_room(1)
-            self._pooled.update(label, score, weight)
-            groups, is_positive, scores, weights = self._columns.values()
-            if weights or weight != 1.0:
-                self._fill_weights()
-                weights.append(weight)
-            groups.append(self._code_of.setdefault(group, len(self._code_of)))
-            is_positive.append(label == labels.positive)
-            scores.append(score)
-            self._sums = None
+                return None
+        row = self._row_of(y_true, y_score, sample_weight)
+        return row and (row[0], row[1], group, row[2])
 
     def check(self, y_true: Any, y_score: Any, sample_weight: Any = None, *, group: Any) -> Batch:
         batch = self._pooled.check(y_true, y_score, sample_weight)
+        if type(group) is list and group and type(group[0]) in (int, float, bool):
+            group = np.fromiter(group, object, len(group))  # as floats, long ids would collide
         codes, names = factorize(group, "group")
         check_lengths(y_score=batch.columns[1], group=codes)
         skipped = skipped_events(self._missing, group=codes < 0)
@@ -142,47 +189,15 @@ class GroupedAUC(Accumulator):
         (labels, scores, codes), weights, *_ = batch.kept()[0]
         with self._lock:
             self._pooled.add(batch._replace(columns=batch.columns[:2], context=seen))
-            self._extend(names, codes, labels, scores, weights)
+            self._events.add(names, codes, labels, scores, weights)
 
-    def _fill_weights(self) -> None:
-        weights = self._columns["weights"]
-        weights.extend(array("d", [1.0]) * (self.count - len(weights)))
-
-    def _extend(
-        self, names: list[Any], codes: np.ndarray, labels: Any, scores: Any, weights: Any
-    ) -> None:
-        # A wrapper hands over a few rows with the names of a whole batch, so look up only theirs.
-        used = codes[first_rows(contiguous(codes, np.int32), len(names), False)]
-        code_of, ours = self._code_of, np.empty(len(names), np.int32)
-        ours[used] = [code_of.setdefault(names[code], len(code_of)) for code in used.tolist()]
-        given = {"groups": ours[codes], "labels": labels, "scores": scores}
-        if weights is not None or self._columns["weights"]:
-            self._fill_weights()
-            given["weights"] = np.ones(len(codes)) if weights is None else weights
-        for name, values in given.items():
-            self._columns[name].frombytes(np.asarray(values, _TYPES[name]).tobytes())
-        self._sums = None
-
-    def _views(self) -> tuple[np.ndarray, np.ndarray, Floats, Floats | None]:
-        """The columns cannot grow while these last, so they must not outlive the lock."""
-        groups, labels, scores, weights = (
-            np.frombuffer(self._columns[name], kind) for name, kind in _TYPES.items()
-        )
-        return groups, labels, scores, weights if len(weights) else None
-
-    def scale(self, factor: float) -> None:
-        with self._lock:
-            self._pooled.scale(factor)
-            self._fill_weights()
-            np.frombuffer(self._columns["weights"])[:] *= factor
-            self._sums = None
+    def limit_bins(self, max_bins: int) -> None:
+        """Does nothing: every event is kept, so fewer bins would save little and blur the AUC."""
 
     def _by_group(self) -> tuple[Floats, Floats]:
         """Each group's sums, and its AUC or NaN."""
         with self._lock:
-            if self._sums is None:
-                self._sums = group_sums(*self._views(), len(self._code_of))
-            sums = self._sums
+            sums = self._events.sums()
         pairs = sums[:, NEGATIVES] * sums[:, POSITIVES]
         return sums, np.divide(sums[:, WINS], pairs, np.full(len(pairs), np.nan), where=pairs > 0)
 
@@ -215,15 +230,15 @@ class GroupedAUC(Accumulator):
     def by_group(self) -> dict[Hashable, float]:
         """Each group's AUC, which is NaN for a group with one class."""
         with self._lock:
-            return dict(zip(self._code_of, self._by_group()[1].tolist(), strict=True))
+            return dict(zip(self._events.code_of, self._by_group()[1].tolist(), strict=True))
 
     def report(self) -> Report:
         state = self.copy()
-        report = Report(state, "Ranking within groups", state.figures())
-        groups, ranked = len(state._code_of), int(np.isfinite(state._by_group()[1]).sum())
+        report = Report(state, "Ranking within groups", state.figures(), notes=state.caveats())
+        groups, ranked = len(state._events.code_of), int(np.isfinite(state._by_group()[1]).sum())
         report.details = {"groups": groups, "groups_with_auc": ranked}
         if ranked < groups:
-            report.notes = [
+            report.notes += [
                 f"{groups - ranked:,} of {groups:,} groups have only one class, so they have no "
                 "AUC and are left out."
             ]
@@ -231,24 +246,17 @@ class GroupedAUC(Accumulator):
 
     def check_merge(self, other: Any) -> None:
         super().check_merge(other)
-        self._pooled.check_merge(other._pooled)
         self._check_room(other.count, MergeError)
 
-    def _merge(self, other: Self) -> None:
-        self._pooled._merge(other._pooled)
-        self._extend(list(other._code_of), *other._views())
-
     def _dump(self) -> dict[str, Any]:
-        events = [None if column is None else column.copy() for column in self._views()]
-        return {"pooled": self._pooled.copy(), "names": list(self._code_of), "events": events}
+        """The format has the pooled state whole, and the events' fields beside it."""
+        fields = super()._dump()
+        events = fields.pop("events")
+        return fields | {"pooled": self._pooled.copy()} | events
 
     def _restore(self, fields: dict[str, Any]) -> None:
-        self._pooled.merge(fields["pooled"])
-        groups, labels, scores, weights = fields["events"]
-        check_lengths(groups=groups, labels=labels, scores=scores, weights=weights)
-        is_valid = weights is None or all_within(weights.reshape(len(groups)), 0.0, MAX_WEIGHT)
-        is_valid &= ((groups >= 0) & (groups < len(fields["names"]))).all()  # kernels trust them
-        if not (is_valid and np.isin(labels, (0, 1)).all() and groups.ndim == labels.ndim == 1):
-            raise ValueError("its events are malformed")
-        self._check_room(len(groups))
-        self._extend(fields["names"], groups, labels, scores.reshape(len(groups)), weights)
+        self._pooled.check_merge(pooled := fields["pooled"])
+        self._check_room(pooled.count)
+        super()._restore(fields | {"pooled": pooled.dump(), "events": fields})
+        if len(self._events) != self.count:
+            raise ValueError("its parts have counted different events")

@@ -86,3 +86,17 @@ def test_a_reference_that_has_all_but_decayed_still_compares():
     reference = unlabelled([0.1, 0.2])
     reference.scale(1e-200)
     assert sm.score_drift(reference, unlabelled([0.8, 0.9])).ks == 1
+
+
+def test_logged_decisions_are_judged_by_their_scores():
+    rng = np.random.default_rng(0)
+    logged, plain = [], []
+    for scores in (rng.beta(2, 5, 2000), rng.beta(3, 5, 2000)):
+        labels = rng.random(2000) < scores
+        logged.append(sm.Sliced(sm.LoggedDecisions(max_bins=16)))
+        logged[-1].update_many(labels, scores, y_pred=~labels, key=labels)
+        plain.append(sm.BinaryMetrics(max_bins=16))
+        plain[-1].update_many(labels, scores)
+    assert sm.score_drift(*logged) == sm.score_drift(*plain)
+    assert sm.estimate(*logged) == sm.estimate(*plain)
+    assert sm.compare(*logged)["roc_auc"] == sm.compare(*plain)["roc_auc"]

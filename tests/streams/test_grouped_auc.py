@@ -83,3 +83,19 @@ def test_a_rolling_one_that_is_read_often_never_reaches_the_limit():
     for event in range(5000):
         state.update(event % 2, 0.5, group="a")
         assert event % 500 or state.current().count == min(event + 1, 10)
+
+
+def test_long_ids_stay_apart_in_the_buffer():
+    state, ids = sm.GroupedAUC(), [-1, 2**63 + 1, 2**63 + 2]
+    for group in ids:
+        state.update(1, 0.5, group=group)
+    assert list(state.by_group()) == ids
+
+
+def test_buffered_events_count_towards_the_limit():
+    state = sm.GroupedAUC(max_events=3)
+    for _ in range(3):
+        state.update(1, 0.5, group="a")
+    with pytest.raises(sm.StreamMetricsError, match=r"max_events \(3\)"):
+        state.update(1, 0.5, group="a")
+    assert (state.count, state.room) == (3, 0)

@@ -1,19 +1,14 @@
-"""What a comparison comes to, in words and as a report."""
+"""What a comparison comes to, in words."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from ..core.report import Report, Table
 from ..formulas.confusion import ratio
 from ..formulas.intervals import Interval
-from .binary_report import ranking_notes
 from .difference import Difference
-
-if TYPE_CHECKING:
-    from .comparison import Comparison
 
 
 @dataclass(frozen=True)
@@ -67,39 +62,7 @@ def verdict_of(interval: Interval, loss_a: float, loss_b: float, count: int) -> 
     return Verdict("a" if interval[1] < 0.0 else "b", interval, loss_a, loss_b, count)
 
 
-def comparison_report(state: Comparison, names: tuple[str, str]) -> Report:
-    """`state` is a snapshot, which the report keeps."""
-    a, b = state.a, state.b
-    differences: dict[str, Difference] = {name: getattr(state, name)() for name in state.spreads()}
-    ours, theirs = a.figures(), b.figures()
-    rows = [
-        {"figure": name, "title": a.FIGURES[name].title, "a": ours[name], "b": theirs[name]}
-        for name in ours
-    ]
-    sentences, winner, sequence = [], None, None
-    if a.score_type != "rank":
-        verdict = state.verdict()
-        sentences, winner, sequence = [verdict.sentence(names)], verdict.winner, verdict.interval
-    sentences.append(_ranking_sentence(differences["roc_auc_difference"], names))
-    return Report(
-        state,
-        "Comparison" if names == ("A", "B") else f"Comparison of {names[0]} (A) and {names[1]} (B)",
-        state.figures(),
-        {name: difference.interval for name, difference in differences.items()},
-        tables={"models": Table("Each model", {"title": "", "a": names[0], "b": names[1]}, rows)},
-        details={
-            "total_weight": a.total_weight,
-            "names": list(names),
-            "verdict": " ".join(sentences),
-            "winner": winner,
-            "log_loss_sequence_bounds": sequence,
-            "p_values": {name: difference.p_value for name, difference in differences.items()},
-        },
-        notes=list(dict.fromkeys((*sentences, *ranking_notes(a), *ranking_notes(b)))),
-    )
-
-
-def _ranking_sentence(auc: Difference, names: tuple[str, str]) -> str:
+def ranking_sentence(auc: Difference, names: tuple[str, str]) -> str:
     if math.isnan(auc.p_value) or auc.interval.thin:
         return "There are too few events of one class to say which model ranks better."
     if not auc.is_clear:
