@@ -38,7 +38,8 @@ def curl_command(monitor: Monitor, model: Model, url: str) -> str:
     query = [f"model={model.name}"] * has_others + ["feed=predictions"] * bool(model.join)
     target = shlex.quote(f"{url}/api/events?{'&'.join(query)}".rstrip("?"))
     token = f' -H "Authorization: Bearer ${TOKEN_VARIABLE}"' if monitor.config.token else ""
-    body = shlex.quote(json.dumps(_example(model))) if _is_simple(model) else "@events.jsonl"
+    event = _sample_event(model)
+    body = "@events.jsonl" if event is None else shlex.quote(json.dumps(event))
     return f"curl {target}{token} --data-binary {body}"
 
 
@@ -49,14 +50,24 @@ def _first_steps(monitor: Monitor, url: str) -> Iterator[str]:
     yield "Or see it on generated data:   streammetrics demo --live"
 
 
-def _is_simple(model: Model) -> bool:
+def _sample_event(model: Model) -> dict[str, Any] | None:
+    """A value for each of the state's inputs, or None where only the user knows a valid one."""
     job = model.job
-    is_binary = not (job.prediction or job.versus or job.trials or len(job.scores) > 1)
-    return is_binary and not (model.join or job.time_format)
-
-
-def _example(model: Model) -> dict[str, Any]:
-    job = model.job
-    event = {job.label or "label": job.pos_label or 1, (*job.scores, "score")[0]: 0.9}
-    event |= dict.fromkeys(model.by, "example") | {job.weight: 1, model.time: int(time.time())}
-    return {name: value for name, value in event.items() if name is not None}
+    if model.join or job.time_format:
+        return None
+    roles = job.roles().values()
+    width = sum(role.type == "row" for role in roles)
+    values = {
+        "number": 0.9,
+        "binary": 1 if job.pos_label is None else job.pos_label,
+        "class": next(iter(job.known_classes), None),  # one made up would stay in the matrix
+        "row": 1 / width if width > 1 else None,
+        "key": "example",
+    }
+    event: dict[str, Any] = {}
+    for role in roles:
+        is_count = role.setting in ("weight", "trials") or (job.trials and role.setting == "label")
+        if (value := 1 if is_count else values.get(role.type)) is None:
+            return None
+        event.setdefault(role.wanted or role.setting, value)
+    return event | ({model.time: int(time.time())} if model.time else {})
