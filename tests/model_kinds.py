@@ -96,7 +96,9 @@ BUILT_IN = {
     "grouped": Kind(sm.GroupedAUC, grouped, (), "grouped_auc worsens"),
 }
 SUBCLASSES = {
-    f"own {name}": kind._replace(cls=type(f"Own{kind.cls.__name__}", (kind.cls,), {}))
+    f"own {name}": kind._replace(
+        cls=type(f"Own{kind.cls.__name__}", (kind.cls,), {"__module__": __name__})
+    )
     for name, kind in BUILT_IN.items()
     if name != "ranks"
 }

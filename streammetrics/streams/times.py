@@ -82,7 +82,7 @@ def duration(value: Any, name: str = "The duration") -> int:
         )
     if not 0 <= length <= LATEST:
         raise StreamMetricsError(
-            f'{name} is {value!r:.80}, not a length of time. Write it like "30s", "5m", "1h30m", '
+            name + f' is {value!r:.80}, not a length of time. Write it like "30s", "5m", "1h30m", '
             '"7d" or "2w", or pass a timedelta or seconds. Months and years have no fixed length.'
         )
     return round(length)

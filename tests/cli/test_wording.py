@@ -1,5 +1,9 @@
 """Reports and errors that must not mislead."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -33,3 +37,47 @@ def test_slices_of_unlabelled_scores_show_their_quantiles():
     assert [row["median_score"] for row in report.to_dict()["slices"]] == [0.2, 0.8]
     assert "Median" in str(report)
     assert "n/a" not in str(report)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--max-bins 1", "--max-bins is 1;"),
+        ("--window max_bins", "--window is 'max_bins',"),
+        ("--window 1h --step 7m", "--step"),
+        ("--by site --max-slices 0", "--max-slices is 0"),
+        ("--threshold nan", "--threshold is nan"),
+        ("--negative-sampling-rate 2", "--negative-sampling-rate is 2.0"),
+        ("--negative-sampling-rate 0.5 --score-type rank", "--score-type"),
+        ("--prediction site --classes a,b", "--classes"),
+        ("--label site", "--pos-label"),
+        ("--label max_bins", "called 'max_bins'"),
+        ("--score id", "--score-type"),
+        ("--encoding nothing", "--encoding"),
+        ("--all-positive", "--all-positive needs --labels"),
+        ("--labels rows.csv", "Set --on-timeout"),
+        ("--labels rows.csv --on-timeout unknown --timeout soon", "--timeout is 'soon'"),
+        ("--labels rows.csv --on-timeout unknown --labels-until soon", "--labels-until is 'soon'"),
+        ("--labels rows.csv --on-timeout unknown --timeout 1h --max-pending 0", "--max-pending"),
+        ("--labels rows.csv --on-timeout unknown --timeout 1h --label-id x", "Give --label-id"),
+        ("--fail-if log_loss\trises", "Give one with --reference"),
+    ],
+)
+def test_settings_are_named_as_options_and_values_stay_as_they_are(run, options, words):
+    Path("rows.csv").write_text("id,label,score,site,ts\n1,0,0.2,a,0\n2,1,0.7,b,0\n")
+    result = run("report", "rows.csv", *options.split(" "))
+    assert result.code == 1
+    assert words in result.err
+    assert "`" not in result.err
+
+
+def test_help_loads_no_large_library():
+    code = """
+import contextlib, sys
+from streammetrics.cli import main
+for command in ("report", "compare", "merge", "serve", "demo"):
+    with contextlib.suppress(SystemExit):
+        main([command, "--help"])
+assert not {"numpy", "numba", "pyarrow"} & sys.modules.keys()
+"""
+    assert b"--accumulator" in subprocess.check_output([sys.executable, "-c", code])

@@ -10,10 +10,12 @@ from distributed import Client, LocalCluster
 from sklearn.metrics import roc_auc_score
 
 import streammetrics as sm
+from examples.regression import RegressionMetrics
 from streammetrics.integrations import shards
 from streammetrics.integrations.dask import evaluate
 from streammetrics.io.evaluate import evaluate_files
 from streammetrics.io.job import Job
+from tests import regression
 from tests.integrations.shards import COMPLETE, ROWS, TABLE, alone, alone_by_day_and_site, binary
 from tests.same import assert_same
 
@@ -122,6 +124,14 @@ def test_every_kind_of_accumulator(kind, settings, arrays, options):
     chunked = {name: da.from_array(array, (250, 2)[: array.ndim]) for name, array in arrays.items()}
     state = evaluate(chunked, getattr(sm, kind)(*settings), **options)
     assert_same(state, expected, exact=False)
+
+
+@pytest.mark.parametrize("own", [f"examples.{regression.NAME}", RegressionMetrics])
+def test_an_accumulator_of_your_own(client, own):
+    rows = dd.from_pandas(regression.TABLE.to_pandas(), npartitions=shards.FAN_IN + 1)
+    state = evaluate(rows, accumulator=own, by="site", scheduler=client)
+    regression.assert_errors(state.figures(), regression.TABLE)
+    regression.assert_errors(state["north"].figures(), regression.at_site("north"))
 
 
 def test_nan_among_text_labels_is_skipped():

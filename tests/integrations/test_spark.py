@@ -22,8 +22,10 @@ from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
 
 import streammetrics as sm
+from examples.regression import RegressionMetrics
 from streammetrics.cli import app
 from streammetrics.integrations.spark import MonitorSink, evaluate, evaluate_by, merge, whole
+from tests import regression
 from tests.integrations.shards import COMPLETE, ROWS, TABLE, alone, alone_by_day_and_site, binary
 from tests.programs import find_program
 from tests.same import assert_same
@@ -222,6 +224,23 @@ def test_a_sender_that_is_used_twice_fails_the_query(spark, monitor):
 
 
 # Last, since a failure costs Spark a Python worker, which is slow to start again.
+def test_an_accumulator_of_your_own(spark, tmp_path):
+    name, table = f"examples.{regression.NAME}", regression.TABLE
+    rows = spark.createDataFrame(table).repartition(2)
+    regression.assert_errors(evaluate(rows, accumulator=name).figures(), table)
+    by_site = evaluate_by(rows, RegressionMetrics(), by="site").localCheckpoint()
+    found = {row.site: row for row in by_site.collect()}
+    assert len(found) == 3
+    for site, row in found.items():
+        regression.assert_errors(row, regression.at_site(site))
+    regression.assert_errors(merge(by_site, [RegressionMetrics]).figures(), table)
+    with serving(tmp_path, "--accumulator", name, "--by", "site", "--window", "1d") as monitor:
+        sink = MonitorSink(monitor.url, accumulator=name, by="site", window="1d", sender="own")
+        sink(rows, 0)
+        north = monitor.get("/api/report", slice="north")
+        regression.assert_errors(north, regression.at_site("north"))
+
+
 def test_a_task_that_fails_after_counting_counts_once(events, tmp_path):
     marker = tmp_path / "failed"
 

@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,7 +11,10 @@ import streammetrics as sm
 from streammetrics.core.errors import InputError
 from streammetrics.io.columns import values
 from streammetrics.io.columns.names import ColumnError
+from streammetrics.io.evaluate import evaluate_files
 from streammetrics.io.job import Job
+from tests.model_kinds import CLASSES, KINDS
+from tests.same import assert_same
 
 
 def parsed(*texts, decimal=None):
@@ -157,3 +161,85 @@ def test_each_feed_of_a_join_reads_its_own_columns():
     Job(feed="positives").update(join, pa.table({"id": ["1.0"], "ts": [60]}))
     join.advance(3600)
     assert join.sink["a"].confusion_matrix().tolist() == [[1, 0], [0, 1]]
+
+
+def as_columns(kind, events):
+    """A table of the events with a column for each role, and the options that name those."""
+    columns, options = {}, {}
+    for each in kind.cls.inputs:
+        if each.name in events and each.type == "row":
+            options[each.role] = [f"{each.role}_{name}" for name in CLASSES]
+            columns |= zip(options[each.role], events[each.name].T, strict=True)
+        elif each.name in events:
+            options[each.role], columns[each.role] = each.role, events[each.name]
+    return pa.table(columns), options
+
+
+@pytest.mark.parametrize("given_as", ["template", "accumulator"])
+@pytest.mark.parametrize("name", KINDS)
+def test_every_kind_counts_a_table_and_a_file_as_it_counts_arrays(name, given_as, tmp_path):
+    kind, rng = KINDS[name], np.random.default_rng(0)
+    events, weights = kind.events(rng, 200, False), rng.random(200)
+    table, options = as_columns(kind, events)
+    table = table.append_column("cost", [weights]).append_column("site", [["a", "b"] * 100])
+    if given_as == "template":
+        options["template"] = kind.new()
+    else:
+        options |= {"classes" if x == "labels" else x: value for x, value in kind.settings.items()}
+        options["accumulator"] = kind.cls
+    job = Job(weight="cost", by="site", **options)
+    expected = kind.new()
+    expected.update_many(
+        **{x: column[::2] for x, column in events.items()}, sample_weight=weights[::2]
+    )
+    pyarrow.csv.write_csv(table, path := tmp_path / "events.csv")
+    for state in (counted(job, **table.to_pydict()), evaluate_files(job, [str(path)]).state):
+        saved = sm.from_bytes(state.to_bytes(), job.kinds)
+        assert type(saved["a"]) is kind.cls
+        assert saved["a"].figures() == pytest.approx(expected.figures(), nan_ok=True)
+
+
+class Spam(sm.BinaryMetrics):
+    def __init__(self, pos_label="spam", score_type="logit", **settings):
+        super().__init__(pos_label=pos_label, score_type=score_type, **settings)
+
+
+def test_a_subclass_keeps_its_own_defaults_and_takes_the_settings_of_its_base():
+    rows = {"label": ["spam", "ham", "NA"], "logit": [3.0, 1.0, 0.0], "probability": [0, 1, 1]}
+    expected = Spam(threshold=2.0, missing="skip")
+    expected.update_many(["spam", "ham", None], rows["logit"])
+    assert_same(counted(Job(accumulator=Spam, threshold=2.0), **rows), expected)
+
+
+class Forecasts(sm.Accumulator):
+    inputs = (sm.Input("forecast", "prediction"), sm.Input("sales", "label"))
+    errors = sm.SubState()
+
+    def __init__(self):
+        super().__init__()
+        self.errors = sm.Means("signed")
+
+    def add(self, batch):
+        self.errors.add(batch, signed=batch.columns[0] - batch.columns[1])
+
+
+def test_inputs_may_have_any_names_and_order():
+    state = counted(Job(accumulator=Forecasts), actual=["1,5", "2,5"], predicted=[4, 4])
+    assert state.errors["signed"] == 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"template": Spam(), "accumulator": Spam}, "not both"),
+        ({"accumulator": Spam()}, "takes a class"),
+        ({"template": Spam(), "threshold": 1.0}, "`threshold` would be ignored"),
+        ({"accumulator": Spam, "prediction": "p"}, "`prediction` does not go with Spam"),
+        ({"accumulator": Spam, "score": ["a", "b"]}, "`score` takes one column"),
+        ({"accumulator": sm.Comparison, "score": "a"}, "compares two models"),
+        ({"window": "1 month"}, "^window is '1 month'"),
+    ],
+)
+def test_a_setting_that_does_not_fit_is_refused(settings, message):
+    with pytest.raises(sm.StreamMetricsError, match=message):
+        Job(**settings).new_state()

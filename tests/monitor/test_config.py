@@ -3,8 +3,11 @@ from pathlib import Path
 
 import pytest
 
+import streammetrics as sm
 from streammetrics.io.job import Job
 from streammetrics.monitor.config import Config, ConfigError, Model
+from streammetrics.monitor.engine import Monitor
+from tests.serving import json_lines
 
 WHOLE = """
 token = "${MONITOR_SECRET}"
@@ -56,6 +59,28 @@ def test_a_job_may_bring_the_slices_and_windows():
 
 
 @pytest.mark.parametrize(
+    ("template", "labels"),
+    [
+        (sm.BinaryMetrics(), [0, 1, "1.0", None]),
+        (sm.BinaryMetrics(pos_label="yes"), ["no", "yes", "yes", None]),
+        (sm.ConfusionMatrix(), [0, 1, "1.0", None]),
+    ],
+)
+def test_a_template_takes_the_labels_of_events(tmp_path, template, labels):
+    events = [{"label": y, "pred": int(i > 0), "site": 7.0} for i, y in enumerate(labels)]
+    model = Model(job=Job(template=template, by="site"))
+    with Monitor(Config(state=tmp_path, models=(model,))) as monitor:
+        assert monitor.submit(json_lines(events)).result().rejected == 0
+        state = monitor.state(slice="7")
+    assert (state.count, state.skipped, state.accuracy()) == (3, 1, 1)
+
+
+def test_a_model_has_its_own_default_for_slices():
+    assert Model(job=Job(by="site")).template().settings["max_slices"] == 1000
+    assert Model.of(by="site", max_slices=10_000).template().settings["max_slices"] == 10_000
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("[models.a]\ntreshold = 0.1", r"\[models.a\].*Did you mean 'threshold'"),
@@ -68,6 +93,10 @@ def test_a_job_may_bring_the_slices_and_windows():
         ("[models.a.join]\ntimeout = '1h'", "Set on_timeout"),
         ("[models.a.join]\non_timeout = 'unknown'", "needs the setting `timeout`"),
         ("[models.a.join]\ntimeout = 9\non_timeout = 'unknown'\nsource = 'a'", "needs `time`"),
+        ("[models.a]\nstep = '1m'", "no setting 'step'"),
+        ("[models.a]\nprediction = 'p'\nmax_bins = 9", "`max_bins` does not go with"),
+        ("[models.a]\naccumulator = 'absent:Own'", "`accumulator` names the module 'absent'"),
+        ("[models.a.join]\ntimeout = 9\nmax_pending = 9", "In join: .*no setting 'max_pending'"),
         ("[models.a.retention]\nhours = '1h'", "at least as long as windows"),
         ("[models.'a b']", "cannot name a model"),
         ("token = '${NO_SUCH_VARIABLE}'", "NO_SUCH_VARIABLE is not set"),

@@ -18,7 +18,7 @@ from streammetrics.core.columns import as_column, factorize
 from streammetrics.core.errors import InputError, Setting, StreamMetricsError
 from streammetrics.core.inputs import KEY, TIME, WEIGHT, Input
 from streammetrics.io.columns import classes as class_names
-from streammetrics.io.columns import keys, names, values
+from streammetrics.io.columns import dates, keys, names, values
 from streammetrics.io.columns.names import marked
 from streammetrics.io.job.plugins import load_accumulator
 from streammetrics.io.job.states import (
@@ -35,6 +35,7 @@ from streammetrics.io.spec import (
     given,
     in_job_terms,
 )
+from streammetrics.streams.time_formats import NAMED_FORMATS
 
 Columns = Mapping[str, pa.Array | pa.ChunkedArray]
 Cleaned = dict[str, Any]
@@ -98,14 +99,11 @@ class Job(JobSpec):
             raise StreamMetricsError(
                 marked("score_type") + f" is {self.score_type!r}. Use one of {kinds}."
             )
-        if self.time_format is not None and "%" not in self.time_format:
-            from streammetrics.io.columns.dates import NAMED_FORMATS
-
-            if self.time_format not in NAMED_FORMATS:
-                raise StreamMetricsError(
-                    marked("time_format") + f" is {self.time_format!r}. "
-                    f"Use {', '.join(NAMED_FORMATS)}, or a pattern such as '%d/%m/%Y %H:%M'."
-                )
+        if self.time_format not in (None, *NAMED_FORMATS) and "%" not in str(self.time_format):
+            raise StreamMetricsError(
+                marked("time_format") + f" is {self.time_format!r}. "
+                f"Use {', '.join(NAMED_FORMATS)}, or a pattern such as '%d/%m/%Y %H:%M'."
+            )
         if len(labels := _several(self.label)) == 1:
             object.__setattr__(self, "label", labels[0])
         if self.accumulator is not None:
@@ -439,21 +437,7 @@ class Job(JobSpec):
         return found
 
     def clean(self, columns: Columns) -> Cleaned:
-        """The columns of `roles`, as the state's keyword arguments. Safe on any thread.
-
-        Dates that could have the day or the month first are refused, unless a row tells which.
-        """
-        found = self.readings(columns)
-        if "epoch" in found:  # only a whole file can show that numbers are Excel's dates
-            return found["epoch"]
-        if len(found) > 1:
-            from streammetrics.io.columns.dates import ambiguity
-
-            raise ambiguity(columns["time"], {name: c["time"] for name, c in found.items()})
-        return found.popitem()[1]
-
-    def readings(self, columns: Columns) -> dict[str | None, Cleaned]:
-        """What `clean` gives with each `time_format` that fits; under None if it is no matter."""
+        """The columns of `roles`, as the state's keyword arguments. Safe on any thread."""
         arrays = {field: _one_array(column) for field, column in columns.items()}
         time = arrays.pop("time", None)
         cleaned = self._clean_labels(self._pop(arrays, "binary"), self._pop(arrays, "class"))
@@ -467,13 +451,9 @@ class Job(JobSpec):
         cleaned |= values.number_columns(arrays, self.decimal)
         if WEIGHT in cleaned:
             cleaned[WEIGHT] = self._clean_weights(cleaned)
-        cleaned = self._gather(cleaned)
-        if time is None:
-            return {None: cleaned}
-        from streammetrics.io.columns import dates
-
-        found = dates.readings(time, self.time_format)
-        return {name: cleaned | {"time": times.view("M8[us]")} for name, times in found.items()}
+        if time is not None:
+            cleaned["time"] = dates.parse_times(time, self.time_format).view("M8[us]")
+        return self._gather(cleaned)
 
     def _pop(self, columns: dict[str, pa.Array], kind: str) -> dict[str, pa.Array]:
         return {
