@@ -99,6 +99,10 @@ class TwoThresholds(sm.Accumulator):
         super().__init__(max_bins=max_bins, missing=missing)
         self.review = sm.BinaryMetrics(0.2, max_bins=max_bins, missing=missing)
         self.block = sm.BinaryMetrics(0.6, max_bins=max_bins, missing=missing)
+        self._row_of = self.review.as_row  # reading a sub-state in `as_row` would flush
+
+    def as_row(self, y_true, y_score, sample_weight=1.0):
+        return self._row_of(y_true, y_score, sample_weight)
 
     def check(self, y_true, y_score, sample_weight=None):
         return self.review.check(y_true, y_score, sample_weight)
@@ -315,11 +319,11 @@ def test_rows_equal_the_events_that_they_stand_for(subject):
     state, expected = stream.whole(), stream.whole()
     names = [*(each.name for each in state.inputs), "sample_weight"]
     columns = {name: column.tolist() for name, column in stream.events.items()}
-    if "template" in state.settings or isinstance(state, TwoThresholds):
-        pytest.skip("it gives no rows")
+    if "template" in state.settings:
+        pytest.skip("a wrapper buffers its template's rows")
     events = [{name: column[row] for name, column in columns.items()} for row in range(stream.size)]
     rows = [state.as_row(**event) for event in events]
-    if not isinstance(state, (sm.ConfusionMatrix, sm.MulticlassMetrics, sm.MultilabelMetrics)):
+    if state.inputs[0].type != "class" and not isinstance(state, sm.MultilabelMetrics):
         assert None not in rows
     assert_same(state, expected)
     for event, row in zip(events, rows, strict=True):

@@ -61,7 +61,9 @@ def test_no_module_reads_anothers_private_names():
 
     own = {(module, node.attr) for module, node in nodes(ast.Attribute) if is_own(node)}
     own |= {(module, node.name) for module, node in nodes(ast.FunctionDef)}
-    own.add(("formulas.jit", "_cache"))  # Numba has no public way to replace a kernel's cache
+    # Numba has no public way to replace a kernel's cache, or to look inside an intrinsic.
+    own |= {("formulas.jit", name) for name in ("_cache", "_getvalue")}
+    own |= {("formulas.kernel_cache", name) for name in ("_Intrinsic", "_ctor_kwargs", "_defn")}
     read = {(module, node.attr) for module, node in nodes(ast.Attribute)} - own
     read |= {(module, node.name) for module, node in nodes(ast.alias)}
     private = {(module, name) for module, name in read if name[0] == "_" and name[-2:] != "__"}

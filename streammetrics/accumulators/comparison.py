@@ -250,11 +250,10 @@ class Comparison(Accumulator):
                 verdict.interval,
             )
         sentences.append(ranking_sentence(differences["roc_auc_difference"], names))
+        of_whom = "" if names == ("A", "B") else f" of {names[0]} (A) and {names[1]} (B)"
         return Report(
             state,
-            "Comparison"
-            if names == ("A", "B")
-            else f"Comparison of {names[0]} (A) and {names[1]} (B)",
+            type(self).__name__ + of_whom,
             state.figures(),
             {name: difference.interval for name, difference in differences.items()},
             tables={
