@@ -1,4 +1,4 @@
-"""`BinaryMetrics`: every figure of a binary classifier."""
+"""`BinaryMetrics`: every metric of a binary classifier."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ from .ranking import RankingMetrics
 
 DEFAULT_THRESHOLDS = {"probability": 0.5, "logit": 0.0}
 MAX_CALIBRATION_BINS = 1_000_000
-MAX_FOLLOWED = 32  # events between readings of the AUC, up to which it is kept running
+MAX_RUNNING_GAP = 32  # events between readings of the AUC, up to which it is kept running
 
 _NUMBERS, _PLAIN_LABELS = PLAIN_NUMBERS | {np.float32}, (bool, int, str)
 _ARRAY, _LABEL_TYPES = np.ndarray, frozenset(map(np.dtype, "?bBiqfd"))
@@ -108,16 +108,16 @@ def _accumulate_one() -> Callable[[State, int, float], Any]:
 
 
 @functools.cache
-def _followed() -> Callable[[State, Floats, int, float, int], float]:
-    return entry_point(running_auc.followed, np.empty(1), np.empty((2, 2)), 0, 0.0, 0)
+def _running_auc_kernel() -> Callable[[State, Floats, int, float, int], float]:
+    return entry_point(running_auc.update_auc, np.empty(1), np.empty((2, 2)), 0, 0.0, 0)
 
 
 class BinaryMetrics(Accumulator, RankingMetrics):
-    """Confusion counts, losses, calibration and ranking figures of a stream of scored events.
+    """Confusion counts, losses, calibration and ranking metrics of a stream of scored events.
 
     A score at or above `threshold` is a positive prediction; it defaults to 0.5 for probabilities
     and 0 for logits. `score_type` is "probability", "logit" or "rank" (any real score). Labels
-    other than 0/1, False/True and -1/+1 need `pos_label`. Ranking figures are exact up to
+    other than 0/1, False/True and -1/+1 need `pos_label`. Ranking metrics are exact up to
     `max_bins` distinct scores. `missing="skip"` counts events that lack a label or a score instead
     of refusing them. If the model trained on only a share of the negatives, give that share as
     `negative_sampling_rate`, and each score is corrected on its way in.
@@ -178,7 +178,7 @@ class BinaryMetrics(Accumulator, RankingMetrics):
         self._weighted: list[float] = []  # label, score, weight, label, ...
         # What the last reading found. Whoever changes the state sets these two to None.
         self._recent_sums: tuple[float, ...] | None = None
-        self._memo: Floats | None = None
+        self._auc_cache: Floats | None = None
         self._auc, self._count_at_auc = math.nan, 0
         self._set_labels(BinaryLabels(as_hashable(pos_label, "pos_label")))
 
@@ -244,9 +244,9 @@ class BinaryMetrics(Accumulator, RankingMetrics):
     @property
     def nbytes(self) -> int:
         """The memory that the counts and the histogram take."""
-        waiting = len(self._negatives) + len(self._positives) + len(self._weighted)
-        memo = 0 if (held := self._memo) is None else held.nbytes
-        return super().nbytes + self._state.nbytes + 32 * waiting + memo
+        buffer = len(self._negatives) + len(self._positives) + len(self._weighted)
+        auc_cache = 0 if (held := self._auc_cache) is None else held.nbytes
+        return super().nbytes + self._state.nbytes + 32 * buffer + auc_cache
 
     @property
     def binary_labels(self) -> BinaryLabels:
@@ -287,9 +287,9 @@ class BinaryMetrics(Accumulator, RankingMetrics):
                 and self._below < y_score  # two comparisons are quicker than a chain
                 and y_score < self._above
             ):
-                waiting = self._buffer_of[y_true]
-                waiting.append(y_score)
-                if len(waiting) >= MAX_ROWS:
+                buffer = self._buffer_of[y_true]
+                buffer.append(y_score)
+                if len(buffer) >= MAX_ROWS:
                     self._flush()
                 return
         except UNUSUAL:
@@ -300,24 +300,24 @@ class BinaryMetrics(Accumulator, RankingMetrics):
         """An event with a weight, or with numbers of another type than float."""
         if type(y_score) in _NUMBERS and type(sample_weight) in _NUMBERS:
             try:
-                waiting = self._buffer_of[y_true]
+                buffer = self._buffer_of[y_true]
                 score, weight = float(y_score), float(sample_weight)
             except UNUSUAL:
                 pass
             else:
                 if self._below < score < self._above and 0.0 <= weight <= MAX_WEIGHT:
                     if weight == 1.0:
-                        waiting.append(score)
+                        buffer.append(score)
                     else:
-                        event = (waiting is self._positives, score, weight)
-                        waiting = self._weighted
-                        waiting.extend(event)
-                    if len(waiting) >= MAX_ROWS:
+                        event = (buffer is self._positives, score, weight)
+                        buffer = self._weighted
+                        buffer.extend(event)
+                    if len(buffer) >= MAX_ROWS:
                         self._flush()
                     return
-        self._update_carefully(y_true, y_score, sample_weight)
+        self._update_checked(y_true, y_score, sample_weight)
 
-    def _update_carefully(self, y_true: Any, y_score: Any, sample_weight: Any) -> None:
+    def _update_checked(self, y_true: Any, y_score: Any, sample_weight: Any) -> None:
         """An event with a new label, a missing value, an unusual type, or a fault."""
         with self._lock:
             label, score, weight, labels = self._check_one(y_true, y_score, sample_weight)
@@ -376,15 +376,15 @@ class BinaryMetrics(Accumulator, RankingMetrics):
         return None
 
     def _flush(self) -> None:
-        """Send the waiting events through the kernel."""
+        """Send the buffered events through the kernel."""
         with self._lock:
-            self._recent_sums = self._memo = None
-            for label, waiting in enumerate((self._negatives, self._positives)):
-                if waiting:
-                    scores = as_floats(waiting)
+            self._recent_sums = self._auc_cache = None
+            for label, buffer in enumerate((self._negatives, self._positives)):
+                if buffer:
+                    scores = as_floats(buffer)
                     labels = np.full(len(scores), label, np.uint8)
                     self._state = accumulate(self._state, labels, scores, NO_WEIGHTS, at.UNWEIGHTED)
-                    del waiting[: len(scores)]
+                    del buffer[: len(scores)]
             if self._weighted:
                 events = as_floats(self._weighted).reshape(-1, 3)
                 labels, scores, weights = (
@@ -408,10 +408,13 @@ class BinaryMetrics(Accumulator, RankingMetrics):
             ints = self._state.view(np.int64)
             self._count_at_auc -= 1  # so that the next reading sees how many events came
             if not ints[at.NEGATIVE_COUNT] and not ints[at.POSITIVE_COUNT]:
-                self._state, self._memo = emptied(self._state), None  # sheds error and coarseness
+                self._state, self._auc_cache = (
+                    emptied(self._state),
+                    None,
+                )  # sheds error and coarseness
                 self._state.view(np.int64)[at.SKIPPED] = ints[at.SKIPPED]
-            elif self._memo is not None:
-                self._follow(self._memo, bool(is_positive), score, True)
+            elif self._auc_cache is not None:
+                self._update_running_auc(self._auc_cache, bool(is_positive), score, True)
 
     # Taking batches: `check` then `add`, or both in one pass where all turns out valid
 
@@ -445,7 +448,7 @@ class BinaryMetrics(Accumulator, RankingMetrics):
     def add(self, batch: Batch) -> None:
         ((labels, scores), weights, _, trials, seen), skipped = batch.kept()
         with self._lock:
-            self._recent_sums = self._memo = None
+            self._recent_sums = self._auc_cache = None
             if seen is not self._labels and seen is not None:
                 self._set_labels(self._labels.joined(seen))
             meaning = at.UNWEIGHTED if weights is None else at.SAMPLED
@@ -487,7 +490,7 @@ class BinaryMetrics(Accumulator, RankingMetrics):
         events = len(y_true)
         if events != len(y_score):
             return False
-        self._recent_sums = self._memo = None
+        self._recent_sums = self._auc_cache = None
         if events > SHORT:
             return events >= LONG and self._add_long_if_valid(y_true, y_score)
         valid, moved = accumulate_if_valid(self._state, y_true, y_score, limits)
@@ -528,7 +531,7 @@ class BinaryMetrics(Accumulator, RankingMetrics):
     def set_kernel_state(self, state: State) -> None:
         """Take the array that a kernel returned in place of `kernel_state`."""
         with self._lock:
-            self._state, self._recent_sums, self._memo = state, None, None
+            self._state, self._recent_sums, self._auc_cache = state, None, None
 
     def _fit(self) -> State:
         """The kernel state with every event in it, sorted and fitted. The caller holds the lock."""
@@ -550,17 +553,19 @@ class BinaryMetrics(Accumulator, RankingMetrics):
         self._lock.acquire()  # a read after every event comes this way, and `with` costs more
         try:
             self._recent_sums = sums = None
-            few = 1 if self._memo is None else MAX_FOLLOWED  # these are sooner counted one by one
-            while (waiting := self._negatives or self._positives) and len(waiting) <= few:
-                label, score = waiting is self._positives, waiting[0]
+            few = (
+                1 if self._auc_cache is None else MAX_RUNNING_GAP
+            )  # these are sooner counted one by one
+            while (buffer := self._negatives or self._positives) and len(buffer) <= few:
+                label, score = buffer is self._positives, buffer[0]
                 moved, sums = _accumulate_one()(self._state, label, score)
-                del waiting[0]
+                del buffer[0]
                 if moved is not None:
-                    self._state, self._memo = moved, None
-                elif self._memo is not None:
-                    self._follow(self._memo, label, score, False)
+                    self._state, self._auc_cache = moved, None
+                elif self._auc_cache is not None:
+                    self._update_running_auc(self._auc_cache, label, score, False)
                 few -= 1
-            if waiting or self._weighted:
+            if buffer or self._weighted:
                 self._flush()
                 sums = None
             self._recent_sums = sums = sums or _SUMS(self._state)
@@ -571,24 +576,26 @@ class BinaryMetrics(Accumulator, RankingMetrics):
     def _roc_auc(self) -> float:
         """A full pass, unless the AUC is read so often that it pays to keep it running."""
         self._sums()
-        if self._memo is not None:
+        if self._auc_cache is not None:
             return self._auc
         with self._lock:
             before, self._count_at_auc = self._count_at_auc, self.count
             since = self._count_at_auc - before
-            is_frequent = before > MAX_FOLLOWED and 0 < since <= MAX_FOLLOWED
+            is_frequent = before > MAX_RUNNING_GAP and 0 < since <= MAX_RUNNING_GAP
             state = self._fit()
             if is_frequent and not self.is_weighted:
-                memo, auc = running_auc.started(state)
+                auc_cache, auc = running_auc.build_cache(state)
                 if auc != running_auc.STALE:
-                    self._auc, self._memo = auc, memo
+                    self._auc, self._auc_cache = auc, auc_cache
                     return auc
             return ranking.roc_auc_with_bounds(Bins(*read_bins(state)))[0]
 
-    def _follow(self, memo: Floats, label: bool, score: float, went: bool) -> None:
-        auc = _followed()(self._state, memo, label, score, went)
+    def _update_running_auc(
+        self, auc_cache: Floats, label: bool, score: float, is_revert: bool
+    ) -> None:
+        auc = _running_auc_kernel()(self._state, auc_cache, label, score, is_revert)
         if auc == running_auc.STALE:
-            self._memo = None
+            self._auc_cache = None
         else:
             self._auc = auc
 
@@ -861,7 +868,7 @@ class BinaryMetrics(Accumulator, RankingMetrics):
 
     def _merge(self, other: Self) -> None:
         super()._merge(other)  # flushes it, and adds the sub-states of a subclass
-        self._recent_sums = self._memo = None
+        self._recent_sums = self._auc_cache = None
         self._set_labels(self._labels.joined(other._labels))
         self._state = merged(self._state, other._state)
         if other.threshold_is_approximate:  # of two moved cuts, own up to the farther
@@ -891,7 +898,7 @@ class BinaryMetrics(Accumulator, RankingMetrics):
         super()._restore(fields)
         if fields["negative_label"] is not None:
             self._set_labels(self._labels.admitting(fields["negative_label"]))
-        self._recent_sums = self._memo = None
+        self._recent_sums = self._auc_cache = None
         self._state = unpacked(self._state, fields["events"])
         if self._threshold is not None:
             self._threshold_used = float(fields["threshold_used"])

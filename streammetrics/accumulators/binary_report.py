@@ -24,7 +24,7 @@ def threshold_notes(report: Report) -> Iterator[str]:
         else f" F1 is best, {best_f1:.4f}, at {typed_threshold(state, best)}."
     )
     if state.threshold is None:
-        yield f"Ranks have no default threshold, so there are no confusion figures.{advice}"
+        yield f"Ranks have no default threshold, so there are no confusion metrics.{advice}"
         return
     unflagged, flagged = state.confusion_matrix().sum(axis=0)
     if not (flagged and unflagged):
@@ -35,7 +35,7 @@ def threshold_notes(report: Report) -> Iterator[str]:
         )
     if state.threshold_is_approximate:
         yield (
-            f"The threshold of {state.threshold!r} falls inside a bin, so the confusion figures "
+            f"The threshold of {state.threshold!r} falls inside a bin, so the confusion metrics "
             f"are those of {state.threshold_used!r}."
         )
 
@@ -55,15 +55,15 @@ def typed_threshold(state: RankingMetrics, threshold: float) -> str:
 def ranking_notes(state: RankingMetrics) -> Iterator[str]:
     bins = state.bins()
     if not len(bins.low):
-        yield "No events with a label and a weight above 0 were counted, so no figure is defined."
+        yield "No events with a label and a weight above 0 were counted, so no metric is defined."
         return
     for name, weights in (("positive", bins.positives), ("negative", bins.negatives)):
         if not weights.any():
-            yield f"There are no {name} events, so figures that need both classes are undefined."
+            yield f"There are no {name} events, so metrics that need both classes are undefined."
     if np.array_equal(bins.low, bins.high) and np.isin(bins.low, (0.0, 1.0)).all():
         yield (
             "Every score is 0 or 1. These may be hard predictions, or the label and score "
-            "columns may be swapped; ranking and probability figures say little here."
+            "columns may be swapped; ranking and probability metrics say little here."
         )
     low, high = state.roc_auc_bounds()
     if high - low > WIDE_BOUNDS:

@@ -71,7 +71,7 @@ class _PairedSums(Summary):
 class Comparison(Accumulator):
     """Whether model A is better than model B, from each event's label and both scores.
 
-    Differences are A's figure minus B's, and paired, so luck that both models share cancels out.
+    Differences are A's metric minus B's, and paired, so luck that both models share cancels out.
     The settings are as in `BinaryMetrics`, and apply to both. An event that lacks either score is
     left out for both.
 
@@ -112,7 +112,7 @@ class Comparison(Accumulator):
 
     @property
     def a(self) -> BinaryMetrics:
-        """A snapshot of model A alone, with all its figures and curves."""
+        """A snapshot of model A alone, with all its metrics and curves."""
         return self._a.copy()
 
     @property
@@ -230,7 +230,7 @@ class Comparison(Accumulator):
             return spreads
 
     def report(self, names: tuple[str, str] = ("A", "B")) -> Report:
-        """Both models' figures, their differences and the verdict, under the models' `names`."""
+        """Both models' metrics, their differences and the verdict, under the models' `names`."""
         state = self.copy()
         a, b = state.a, state.b
         differences: dict[str, Difference] = {
@@ -279,5 +279,5 @@ class Comparison(Accumulator):
 
 def _tested(spread: Spread, confidence: float) -> Difference:
     interval = spread.interval(z_of(check_confidence(confidence)))
-    chance = p_value(spread.value, spread.variance)
-    return Difference(spread.value, interval, chance).within(spread.bounds)
+    p = p_value(spread.value, spread.variance)
+    return Difference(spread.value, interval, p).within(spread.bounds)

@@ -1,4 +1,4 @@
-"""The difference between two figures, and `compare`, for states of different events."""
+"""The difference between two metrics, and `compare`, for states of different events."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _UNKNOWN = Spread(math.nan, math.nan, "plain", thin=True)
 
 @dataclass(frozen=True)
 class Difference:
-    """A figure of a, minus that of b. `p_value` is two-sided, and meant for a single look."""
+    """A metric of a, minus that of b. `p_value` is two-sided, and meant for a single look."""
 
     value: float
     interval: Interval
@@ -42,8 +42,8 @@ class Difference:
         """This difference, claiming no more than is known: that its value lies in `bounds`."""
         if bounds is None or math.isnan(self.p_value):
             return self
-        chance = 1.0 if bounds[0] <= 0.0 <= bounds[1] else self.p_value
-        return Difference(self.value, self.interval.holding(bounds), chance)
+        p = 1.0 if bounds[0] <= 0.0 <= bounds[1] else self.p_value
+        return Difference(self.value, self.interval.holding(bounds), p)
 
 
 def difference_bounds(a: tuple[float, float], b: tuple[float, float]) -> tuple[float, float]:
@@ -52,7 +52,7 @@ def difference_bounds(a: tuple[float, float], b: tuple[float, float]) -> tuple[f
 
 
 class Differences(dict[str, Difference]):
-    """A `Difference` for each figure. Prints one to a line."""
+    """A `Difference` for each metric. Prints one to a line."""
 
     def __repr__(self) -> str:
         width = max(map(len, self), default=0)
@@ -60,7 +60,7 @@ class Differences(dict[str, Difference]):
 
 
 def inside(state: Any) -> Any:
-    """What a wrapper's own figures are of, or None for a plain state."""
+    """What a wrapper's own metrics are of, or None for a plain state."""
     read = getattr(state, "current", None) or getattr(state, "total", None)
     return read() if callable(read) else None
 
@@ -87,10 +87,10 @@ def overall_snapshot(state: Any) -> Accumulator:
 
 
 def compare(a: Accumulator, b: Accumulator, confidence: float = 0.95) -> Differences:
-    """Each figure of `a` minus that of `b`, where the two counted different events.
+    """Each metric of `a` minus that of `b`, where the two counted different events.
 
     That fits the arms of an experiment, or this week and last. For two models on the same events,
-    `Comparison` is far sharper. A figure that has no interval gets only its `value`.
+    `Comparison` is far sharper. A metric that has no interval gets only its `value`.
 
     >>> import streammetrics as sm
     >>> a, b = sm.BinaryMetrics(), sm.BinaryMetrics()
@@ -108,7 +108,7 @@ def compare(a: Accumulator, b: Accumulator, confidence: float = 0.95) -> Differe
         differences[name] = _unpaired(ours[name] - theirs[name], *spreads, z)
     if not differences:
         kinds = f"A {type(a).__name__} and a {type(b).__name__}"
-        raise StreamMetricsError(f"{kinds} have no figure in common.")
+        raise StreamMetricsError(f"{kinds} have no metric in common.")
     our_bounds, their_bounds = a.approximations(), b.approximations()
     for name, difference in differences.items():
         if (key := f"{name}_bounds") in our_bounds and key in their_bounds:

@@ -37,7 +37,7 @@ class _UnlabelledScores(BinaryMetrics):
 
 
 class ScoreHistogram(RankingMetrics, Accumulator):
-    """The distribution of scores, and the ranking figures of those that come with a label.
+    """The distribution of scores, and the ranking metrics of those that come with a label.
 
     Leave `y_true` out for scores whose outcome is not known. The settings are as in
     `BinaryMetrics`, which is the one to use when labels are at hand.

@@ -102,8 +102,8 @@ def _cells_of_events(
 
 
 @kernel()
-def _pooled(cells: Ints, moments: Floats, shift: int, most: int) -> tuple[Ints, Floats, int]:
-    room = min(most, len(cells))
+def _pooled(cells: Ints, moments: Floats, shift: int, max_cells: int) -> tuple[Ints, Floats, int]:
+    room = min(max_cells, len(cells))
     slot_bits = 1
     while 1 << slot_bits < 4 * room:
         slot_bits += 1

@@ -35,9 +35,9 @@ def _sized(values: Any, field: str) -> Any:
 
 
 class BinaryDecisions(Accumulator):
-    """The positive class's precision, recall and their kin, from hard predictions of two classes.
+    """The positive class's precision, recall and so on, from hard predictions of two classes.
 
-    `ConfusionMatrix` takes any number of classes, and its figures average over them.
+    `ConfusionMatrix` takes any number of classes, and its metrics average over them.
 
     >>> m = BinaryDecisions(pos_label="spam")
     >>> m.update_many(["ham", "spam", "spam"], ["spam", "spam", "ham"])
@@ -60,7 +60,7 @@ class BinaryDecisions(Accumulator):
         self._decision_row, self._count_decision = decisions.as_row, decisions.update
         self._flag_of = {decisions.binary_labels.positive: 1.0}
 
-    if TYPE_CHECKING:  # `_borrow` adds the figures
+    if TYPE_CHECKING:  # `_borrow` adds the metrics
 
         def __getattr__(self, name: str) -> Any: ...
 
@@ -148,7 +148,7 @@ class BinaryDecisions(Accumulator):
 class LoggedDecisions(BinaryDecisions):
     """`BinaryMetrics` for decisions that no single threshold explains, as when rules overrode it.
 
-    Accuracy, precision and their kin judge `y_pred`; losses and ranking figures judge `y_score`.
+    Accuracy, precision and the like judge `y_pred`; losses and ranking metrics judge `y_score`.
 
     >>> m = LoggedDecisions()
     >>> m.update_many([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8], y_pred=[0, 1, 1, 1])

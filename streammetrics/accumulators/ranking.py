@@ -1,4 +1,4 @@
-"""The figures that need only a score histogram."""
+"""The metrics that need only a score histogram."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ..formulas.bins import Bins, Floats, quantiles
 
 
 class RankingMetrics:
-    """The figures and curves of how well scores order the two classes.
+    """The metrics and curves of how well scores order the two classes.
 
     Exact while each bin holds one score. Past that, thresholds are the bins' lowest scores.
     """
@@ -33,7 +33,7 @@ class RankingMetrics:
 
     @figure("ROC AUC", RANKING)
     def roc_auc(self) -> float:
-        """The chance that a positive outscores a negative, with ties as half."""
+        """The probability that a positive outscores a negative, with ties as half."""
         return self._roc_auc()
 
     def roc_auc_bounds(self) -> tuple[float, float]:

@@ -48,7 +48,7 @@ class Drift:
 
 @dataclass(frozen=True)
 class Estimate:
-    """Figures foretold from scores alone. `outside` is the share beyond the reference's range."""
+    """Metrics estimated from scores alone. `outside` is the share beyond the reference's range."""
 
     estimated_roc_auc: float
     estimated_precision: float
@@ -64,18 +64,18 @@ class Estimate:
         return jsonable(asdict(self))
 
     def __str__(self) -> str:
-        def shown(figure: float) -> str:
-            return "undefined" if math.isnan(figure) else f"{figure:.3f}"
+        def shown(metric: float) -> str:
+            return "undefined" if math.isnan(metric) else f"{metric:.3f}"
 
-        figures = f"AUC {shown(self.estimated_roc_auc)}"
+        metrics = f"AUC {shown(self.estimated_roc_auc)}"
         if self.threshold is not None:
-            figures += (
+            metrics += (
                 f", precision {shown(self.estimated_precision)} and recall "
                 f"{shown(self.estimated_recall)} at threshold {self.threshold:g}"
             )
         outside = f" {self.outside:.0%} of the scores lie outside the reference's range."
         return (
-            f"Estimated from {self.count:,} scores without labels: {figures}. {self.caveat}"
+            f"Estimated from {self.count:,} scores without labels: {metrics}. {self.caveat}"
             + outside * (self.outside >= 0.01)
         )
 

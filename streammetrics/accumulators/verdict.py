@@ -67,6 +67,6 @@ def ranking_sentence(auc: Difference, names: tuple[str, str]) -> str:
         return "There are too few events of one class to say which model ranks better."
     if not auc.is_clear:
         return f"Neither model clearly ranks better (p = {auc.p_value:.2g} for the AUCs)."
-    chance = "p < 0.001" if auc.p_value < 0.001 else f"p = {auc.p_value:.2g}"
+    p = "p < 0.001" if auc.p_value < 0.001 else f"p = {auc.p_value:.2g}"
     better = names[auc.value < 0.0]
-    return f"{better} ranks better: its AUC is {abs(auc.value):.2g} higher ({chance})."
+    return f"{better} ranks better: its AUC is {abs(auc.value):.2g} higher ({p})."

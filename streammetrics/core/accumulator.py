@@ -357,7 +357,7 @@ class Accumulator(Summary):
             return reading if self.count == count else read(self.copy())
 
     def figures(self, names: Iterable[str] | None = None) -> dict[str, float]:
-        """The named figures, or all that these settings give, as of one moment."""
+        """The named metrics, or all that these settings give, as of one moment."""
         wanted = None if names is None else [names] if isinstance(names, str) else list(names)
         return self._at_one_moment(lambda state: state._figures(wanted))
 
@@ -366,7 +366,7 @@ class Accumulator(Summary):
         for name in self.FIGURES if names is None else names:
             if name not in self.FIGURES:
                 known = ", ".join(self.FIGURES)
-                raise StreamMetricsError(f"{name!r} is not a figure. Choose from: {known}.")
+                raise StreamMetricsError(f"{name!r} is not a metric. Choose from: {known}.")
             try:
                 values[name] = float(getattr(self, name)())
             except NotApplicableError:
@@ -375,16 +375,16 @@ class Accumulator(Summary):
         return values
 
     def spreads(self) -> dict[str, Spread]:
-        """The figures whose sampling variance is known. Intervals, tests and alerts rest on it."""
+        """The metrics whose sampling variance is known. Intervals, tests and alerts rest on it."""
         return {}
 
     def intervals(self, confidence: float = 0.95) -> dict[str, Interval]:
-        """The confidence interval of every figure that has one."""
+        """The confidence interval of every metric that has one."""
         z = z_of(check_confidence(confidence))
         return {name: spread.interval(z) for name, spread in self.spreads().items()}
 
     def interval(self, name: str, confidence: float = 0.95, method: str | None = None) -> Interval:
-        """The confidence interval `(low, high)` of a figure, taking the events as a sample.
+        """The confidence interval `(low, high)` of a metric, taking the events as a sample.
 
         Events are taken to be independent. The result's `thin` is True if there are too few.
         `method="wald"`, or "delong" for the AUC, gives the textbook's symmetric interval.

@@ -12,7 +12,7 @@ class Batch(NamedTuple):
 
     Rows to skip stay in place, so that a wrapper can line the batch up with its keys or times.
     `trials` is set for pre-aggregated rows, whose first column then counts their positives.
-    `context` is what the check learnt, such as the labels that the batch brings.
+    `context` is what the check found, such as the labels that the batch brings.
     """
 
     columns: tuple[np.ndarray, ...]

@@ -21,11 +21,11 @@ MAGIC, VERSION = b"SMST", 1
 _HEAD, _CHECKSUM = struct.Struct("<4sHQ"), struct.Struct("<I")
 MAX_DEPTH = 32
 
-STATE, ARRAY, TUPLE, SPELT, PAIRS = range(1, 6)  # MessagePack extension types
+STATE, ARRAY, TUPLE, TEXT, PAIRS = range(1, 6)  # MessagePack extension types
 _ARRAY_TYPES = frozenset(np.dtype(code).newbyteorder("<").str for code in "?bBhHiIqQfd")
 # Labels and keys that MessagePack has no type for are written as text. A datetime is also a date,
 # so it comes first.
-_SPELT: dict[str, tuple[type, Callable[[str], Any]]] = {
+_AS_TEXT: dict[str, tuple[type, Callable[[str], Any]]] = {
     "int": (int, int),
     "datetime": (datetime.datetime, datetime.datetime.fromisoformat),
     "date": (datetime.date, datetime.date.fromisoformat),
@@ -54,7 +54,7 @@ def _packable(value: Any) -> Any:
     if type(value) is str and is_utf8(value):
         return value
     if type(value) is str:
-        return _extension(SPELT, "escaped", value.encode("unicode_escape").decode())
+        return _extension(TEXT, "escaped", value.encode("unicode_escape").decode())
     if isinstance(value, list):
         return [_packable(item) for item in value]
     if isinstance(value, dict):
@@ -75,9 +75,9 @@ def _packable(value: Any) -> Any:
         return _packable(str.__str__(value))
     if hasattr(value, "_restore"):
         return _extension(STATE, type(value).__name__, *value.__getstate__())
-    for name, (kind, _) in _SPELT.items():
+    for name, (kind, _) in _AS_TEXT.items():
         if isinstance(value, kind):
-            return _extension(SPELT, name, str(value))
+            return _extension(TEXT, name, str(value))
     raise StreamMetricsError(
         f"A {type(value).__name__} cannot be saved as bytes. Use text, numbers, dates or tuples "
         "of them as labels and keys, or use pickle."
@@ -113,8 +113,8 @@ def _unpack(body: memoryview, find_kind: Callable[[str], Any], depth: int) -> An
             return array.view(np.uint8) != 0 if array.dtype == bool else array.copy()
         if code == TUPLE:
             return tuple(parts)
-        if code == SPELT:
-            return _SPELT[parts[0]][1](parts[1])
+        if code == TEXT:
+            return _AS_TEXT[parts[0]][1](parts[1])
         if code == PAIRS:
             return dict(zip(*parts, strict=True))
         raise ValueError(f"unknown extension type {code}")

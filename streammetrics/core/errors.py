@@ -77,7 +77,7 @@ class InputError(StreamMetricsError):
     """An event that cannot be counted. The state is as it was before the call.
 
     The parts stay apart so that a file reader can word the error with its own row numbers,
-    column names and options. `remedy` may hold `{setting}`, where `setting` is spelt in
+    column names and options. `remedy` may hold `{setting}`, where `setting` is written in
     whichever way the caller knows it.
     """
 
@@ -129,7 +129,7 @@ class InputError(StreamMetricsError):
         return str(self.message)
 
 
-# What a quick path meets in a new, unusual or faulty event, which a careful path then judges.
+# What a quick path meets in a new, unusual or faulty event, which the full checks then judge.
 UNUSUAL = (LookupError, TypeError, ValueError, OverflowError, RuntimeError, struct.error)
 
 

@@ -1,4 +1,4 @@
-"""Naming a method as a figure, which puts it in every report and export."""
+"""Naming a method as a metric, which puts it in every report and export."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Figure(NamedTuple):
 
 
 class NotApplicableError(StreamMetricsError):
-    """A figure that these settings do not give, such as the log loss of ranks."""
+    """A metric that these settings do not give, such as the log loss of ranks."""
 
 
 def figure(

@@ -69,7 +69,7 @@ class BinaryLabels(NamedTuple):
         labels = self
         if labels.negative is None:  # nearly always, the first few events settle it
             with suppress(InputError):  # it is raised below, where all the events are looked at
-                labels = labels._learnt(values[:1024], names)
+                labels = labels._with_labels_of(values[:1024], names)
         limits = labels.limits(score_type, names)
         if len(values) < EVENTS_PER_THREAD:
             valid = validate_events(values, scores, limits, is_positive)
@@ -85,7 +85,7 @@ class BinaryLabels(NamedTuple):
         if valid:
             return is_positive, None, labels
         check_scores(scores, score_type)
-        labels = labels._learnt(values, names)
+        labels = labels._with_labels_of(values, names)
         skipped = skipped_events(missing, y_true=_absent(values, names), y_score=np.isnan(scores))
         return is_positive, skipped, labels
 
@@ -116,7 +116,7 @@ class BinaryLabels(NamedTuple):
         )
         return positive, negative
 
-    def _learnt(self, values: np.ndarray, names: list[Hashable] | None) -> BinaryLabels:
+    def _with_labels_of(self, values: np.ndarray, names: list[Hashable] | None) -> BinaryLabels:
         labels = self
         unknown = (values != np.float64(self._numbers(names)[0])) & ~_absent(values, names)
         while (position := first(unknown)) is not None:

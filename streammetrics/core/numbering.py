@@ -21,7 +21,7 @@ def _number(
     known = 0
     while firsts[known] >= 0:
         known += 1
-    # The values met before the table grew go back in first, and get their old codes.
+    # The values seen before the table grew go back in first, and get their old codes.
     size = 0
     for turn in range(known + len(words) - start):
         row = uint64(firsts[turn] if turn < known else start + turn - known)
@@ -46,8 +46,8 @@ def _number(
     return len(words)
 
 
-def numbered(column: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray] | None:
-    """Each row's code and each code's first row, or None if there are more than about `most`.
+def numbered(column: np.ndarray, max_distinct: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """Each row's code and each code's first row, or None past about `max_distinct` values.
 
     The bytes of an object are its address, so equal objects may still get different codes.
     """
@@ -57,7 +57,7 @@ def numbered(column: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray] | N
     codes, firsts = np.empty(len(column), np.int32), np.empty(0, np.int64)
     done, room = 0, 256
     while done < len(column):
-        if len(firsts) > most:
+        if len(firsts) > max_distinct:
             return None
         firsts = np.concatenate((firsts[:-1], np.full(room + 1 - len(firsts[:-1]), -1)))
         sparseness = 16 if room <= 4096 else 4  # a collision costs a mispredicted branch

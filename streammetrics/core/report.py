@@ -1,4 +1,4 @@
-"""`Report`: a state's figures as of one moment, in a shape that every output can show."""
+"""`Report`: a state's metrics as of one moment, in a shape that every output can show."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Table(NamedTuple):
 
 @dataclass(repr=False)
 class Report:
-    """A state's figures as of one moment, which print as a table or convert to plain data.
+    """A state's metrics as of one moment, which print as a table or convert to plain data.
 
     `state` is a snapshot of the events as a whole, which plots draw from. `details` holds what
     else belongs at the top level of the JSON, and `source` says where the events came from.
@@ -53,7 +53,7 @@ class Report:
 
     @property
     def described(self) -> dict[str, Figure]:
-        """The title, group and better direction of each figure."""
+        """The title, group and better direction of each metric."""
         return {name: self.state.FIGURES[name] for name in self.figures}
 
     @property
@@ -70,7 +70,7 @@ class Report:
 
     @property
     def thin(self) -> list[str]:
-        """The figures whose interval rests on too few events."""
+        """The metrics whose interval rests on too few events."""
         return [name for name, ends in self.intervals.items() if ends.thin and ends[0] <= ends[1]]
 
     def to_dict(self) -> dict[str, Any]:

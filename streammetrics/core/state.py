@@ -98,7 +98,7 @@ def add_long(
 ) -> tuple[State, bool]:
     """Count on several cores, apart from the state, so that a failure leaves it as it was.
 
-    With `limits`, the events are screened on the way. If any fails, none is added: False.
+    With `limits`, the events are validated on the way. If any fails, none is added: False.
     """
     blank = emptied(state)
     blank.view(np.int64)[at.SHIFT] = state.view(np.int64)[at.SHIFT]

@@ -48,7 +48,7 @@ class Summary(ABC):
 
     @property
     def label_space(self) -> list[Hashable]:
-        """The labels met so far that limit which others may come."""
+        """The labels seen so far that limit which others may come."""
         return []
 
     def admit_labels(self, labels: Iterable[Hashable]) -> None:  # noqa: B027 - as above

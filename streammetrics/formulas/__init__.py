@@ -1,1 +1,1 @@
-"""Pure functions from counts to figures."""
+"""Pure functions from counts to metrics."""

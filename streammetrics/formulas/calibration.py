@@ -1,4 +1,4 @@
-"""Figures of how well probabilities match outcomes."""
+"""Metrics of how well probabilities match outcomes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From each class's counts and figures to their averages."""
+"""From each class's counts and metrics to their averages."""
 
 from __future__ import annotations
 
@@ -34,9 +34,9 @@ class ClassCounts(NamedTuple):
         return [float(count.sum()) for count in self.counts]
 
 
-def weighted_mean(figures: Floats, weights: np.ndarray) -> float:
-    """An undefined figure counts as 0, so that a missed class cannot raise the mean."""
-    total = np.where(figures == figures, figures, 0.0) @ weights
+def weighted_mean(metrics: Floats, weights: np.ndarray) -> float:
+    """An undefined metric counts as 0, so that a missed class cannot raise the mean."""
+    total = np.where(metrics == metrics, metrics, 0.0) @ weights
     return ratio(float(total), float(weights.sum()))
 
 
@@ -48,7 +48,7 @@ def averaged(formula: Callable[..., Any], classes: ClassCounts, average: str) ->
     return weighted_mean(formula(*classes.counts), weights)
 
 
-def mean_of_present(figures: Floats, support: Floats, average: str) -> float:
+def mean_of_present(metrics: Floats, support: Floats, average: str) -> float:
     """A "macro" or "weighted" average that leaves out the classes with no events."""
-    is_present = (support > 0) & (figures == figures)
-    return weighted_mean(figures, is_present if average == "macro" else support * is_present)
+    is_present = (support > 0) & (metrics == metrics)
+    return weighted_mean(metrics, is_present if average == "macro" else support * is_present)

@@ -1,6 +1,6 @@
-"""Figures from confusion counts.
+"""Metrics from confusion counts.
 
-Each count is a float, or an array with one entry for each class or threshold. A figure whose
+Each count is a float, or an array with one entry for each class or threshold. A metric whose
 denominator is zero is NaN. Arguments come in the order of the flattened matrix: tn, fp, fn, tp.
 """
 
@@ -57,9 +57,9 @@ def jaccard(tn: Count, fp: Count, fn: Count, tp: Count) -> Count:
     return ratio(tp, tp + fp + fn)
 
 
-def mean_of_defined(figures: Any) -> float:
+def mean_of_defined(metrics: Any) -> float:
     """The mean over the classes that are present. Of recalls, it is the balanced accuracy."""
-    defined = [figure for figure in figures if figure == figure]
+    defined = [metric for metric in metrics if metric == metric]
     return ratio(math.fsum(defined), float(len(defined)))
 
 

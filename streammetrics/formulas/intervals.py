@@ -1,4 +1,4 @@
-"""How far a figure would move on another sample of the same size, and the interval that follows."""
+"""How far a metric would move on another sample of the same size, and the interval that follows."""
 
 from __future__ import annotations
 
@@ -37,10 +37,10 @@ class Interval(tuple[float, float]):
 
 
 class Spread(NamedTuple):
-    """A figure with its sampling variance.
+    """A metric with its sampling variance.
 
     `scale` is where its error is nearest to symmetric. `trials` is the effective number of events
-    behind a figure from 0 to 1, which still bounds it where the variance is zero or unknown.
+    behind a metric from 0 to 1, which still bounds it where the variance is zero or unknown.
     Its intervals always hold `bounds`.
     """
 
@@ -52,7 +52,7 @@ class Spread(NamedTuple):
     bounds: tuple[float, float] | None = None
 
     def interval(self, z: float) -> Interval:
-        """The values within `z` standard errors, on the figure's own scale."""
+        """The values within `z` standard errors, on the metric's own scale."""
         value, reach = self.value, z * math.sqrt(self.variance)
         if math.isnan(value):
             ends = math.nan, math.nan
@@ -81,7 +81,7 @@ def z_of(confidence: float) -> float:
 
 
 def p_value(gap: float, variance: float) -> float:
-    """The chance of a gap at least this wide, either way, if there were none."""
+    """The probability of a gap at least this wide, either way, if there were none."""
     if variance == 0.0 and not math.isnan(gap):
         return 0.0 if gap else 1.0
     return math.erfc(abs(gap) / math.sqrt(2.0 * variance))
@@ -130,7 +130,7 @@ def proportion(
 def confusion_spreads(
     counts: tuple[float, ...], squares: tuple[float, ...], uneven: float
 ) -> dict[str, Spread]:
-    """The figures that are proportions, from tn, fp, fn, tp and their squared weights."""
+    """The metrics that are proportions, from tn, fp, fn, tp and their squared weights."""
     (tn, fp, fn, tp), (tn2, fp2, fn2, tp2) = counts, squares
     jaccard = proportion(tp, fp + fn, tp2, fp2 + fn2, uneven)
     slope = 2.0 / (1.0 + jaccard.value) ** 2
@@ -148,7 +148,7 @@ def confusion_spreads(
 
 
 def is_thin(effective_count: float, count: float) -> bool:
-    """Whether a class has too few events for a figure that is a mean over them."""
+    """Whether a class has too few events for a metric that is a mean over them."""
     has_equal_weights = unevenness(effective_count, count) < 0.001
     least = MIN_CLASS_COUNT if has_equal_weights else MIN_WEIGHTED_CLASS_COUNT
     return effective_count < least - 1e-6

@@ -19,7 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Compile on first use, without the GIL, and keep the machine code on disk."""
-    # fastmath is spelt out because a callee would otherwise inherit its caller's.
+    # fastmath is explicit because a callee would otherwise inherit its caller's.
     options = {"nogil": True, "error_model": "numpy", "fastmath": False} | options
 
     def compiled(function: Callable[..., Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Figures of how well scores order the two classes."""
+"""Metrics of how well scores order the two classes."""
 
 from __future__ import annotations
 

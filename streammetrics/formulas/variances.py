@@ -1,6 +1,6 @@
 """Sampling variances from the score histogram.
 
-To first order, a figure's error is the weighted mean of what each event contributes to it, so its
+To first order, a metric's error is the weighted mean of what each event contributes to it, so its
 variance is the sum of `(weight * contribution)^2` over the squared total weight. The events of one
 class in one bin contribute alike, so that sum needs only each bin's squared weights.
 """
@@ -58,7 +58,7 @@ def probabilities_and_losses(scores: Floats, labels: Floats, is_logit: bool) -> 
 
 @np.errstate(over="ignore", invalid="ignore")  # the loss of a huge logit has no finite square
 def probability_variances(bins: Bins, is_logit: bool, known: dict[str, float]) -> dict[str, float]:
-    """The variances of the losses and of calibration. `known` holds the figures themselves."""
+    """The variances of the losses and of calibration. `known` holds the metrics themselves."""
     labels = np.zeros(2 * len(bins.low))
     labels[len(bins.low) :] = 1.0
     squares = np.concatenate((bins.negative_squares, bins.positive_squares))

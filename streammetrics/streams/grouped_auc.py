@@ -1,4 +1,4 @@
-"""`GroupedAUC`: how well a model ranks each user's own events."""
+"""`GroupedAUC` (GAUC): how well a model ranks each user's own events."""
 
 from __future__ import annotations
 

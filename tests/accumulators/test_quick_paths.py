@@ -26,8 +26,10 @@ HOLDERS = [np.asarray, np.ndarray.tolist, pd.Series, pl.Series, pa.array]
     ],
 )
 def test_a_running_auc_is_that_of_a_full_pass_bit_for_bit(settings, digits, monkeypatch):
-    starts, started = [], running_auc.started
-    monkeypatch.setattr(running_auc, "started", lambda state: starts.append(1) or started(state))
+    starts, started = [], running_auc.build_cache
+    monkeypatch.setattr(
+        running_auc, "build_cache", lambda state: starts.append(1) or started(state)
+    )
     rng, m = np.random.default_rng(0), sm.BinaryMetrics(**settings)
     scores = rng.random(900).round(digits)
     labels = rng.random(900) < scores

@@ -276,7 +276,7 @@ def test_a_refused_window_changes_nothing():
         alerts.observe(10, window(1500))
     with pytest.raises(sm.MergeError):
         alerts.observe(11, sm.ConfusionMatrix())
-    with pytest.raises(RuleError, match="'auc' is not a figure"):
+    with pytest.raises(RuleError, match="'auc' is not a metric"):
         alerts.retune("auc falls")
     with pytest.raises(RuleError, match="Give one a `name`"):
         alerts.retune(["roc_auc below 0.7", "roc_auc below 0.6"])

@@ -77,7 +77,7 @@ def test_windows_are_checked_as_a_whole_in_either_nesting():
         ("roc_auc falls", "needs a reference"),
         ("labels stall", "needs a live feed"),
         ("roc_auc falls from history", "needs a live feed"),
-        ("auc below 0.7", "'auc' is not a figure"),
+        ("auc below 0.7", "'auc' is not a metric"),
         ("log_loss above 1", "Ranks have no loss"),
     ],
 )

@@ -69,7 +69,7 @@ def test_changes_and_drift_from_a_reference(run, figures, rows):
     ("rule", "message"),
     [
         ("auc is bad", "is not a rule"),
-        ("auc below 0.7", "'auc' is not a figure"),
+        ("auc below 0.7", "'auc' is not a metric"),
         ("roc_auc falls 0.02", "--reference"),
     ],
 )

@@ -142,7 +142,7 @@ def test_refusals_come_before_any_task(spark, events):
         (lambda: merge(events), "no column 'state_bytes'"),
         (lambda: evaluate_by(events.withColumn("F1", f.lit(1)), by="F1"), "Rename that key"),
         (lambda: evaluate_by(events.withColumn("s", f.struct("ts")), by="s"), "several values"),
-        (lambda: evaluate_by(events, by="site", figures=["auc"]), "'auc' is not a figure"),
+        (lambda: evaluate_by(events, by="site", figures=["auc"]), "'auc' is not a metric"),
     ]:
         with pytest.raises(sm.StreamMetricsError, match=message):
             call()

@@ -89,7 +89,7 @@ def test_a_model_has_its_own_default_for_slices():
         ("[models.a]\nthreshold = 'high'", "threshold: Expected `float"),
         ("[models.a]\nwindow = '7m'", "must divide a day"),
         ("[models.a]\nlateness = '1 month'", "lateness is '1 month'"),
-        ("[models.a]\nalerts = ['auc below 0.7']", "'auc' is not a figure"),
+        ("[models.a]\nalerts = ['auc below 0.7']", "'auc' is not a metric"),
         ("[models.a.join]\ntimeout = '1h'", "Set on_timeout"),
         ("[models.a.join]\non_timeout = 'unknown'", "needs the setting `timeout`"),
         ("[models.a.join]\ntimeout = 9\non_timeout = 'unknown'\nsource = 'a'", "needs `time`"),
