@@ -18,7 +18,8 @@ from ..core.errors import InputError
 from ..core.layout import Ints
 from ..core.threads import even_parts, in_parallel, thread_count
 from ..io.columns import dates, names, values
-from ..io.events import BodyError, EventParser, Events
+from ..io.event_formats import JSON, new_decoder
+from ..io.events import BodyError, DecodedEvents
 from ..io.job import Cleaned, Job, Role
 from ..streams.times import LATEST
 from .config import Model
@@ -38,7 +39,7 @@ Refused = Sequence[tuple[int, Exception | str]]  # rows, each with its fault
 class Parsed(NamedTuple):
     """Without `fields`, none could be found, and `problem` says why."""
 
-    events: Events
+    events: DecodedEvents
     fields: dict[str, str]
     cleaned: Cleaned | None = None  # unless that is still to do, or some event is bad
     problem: str = ""
@@ -74,7 +75,8 @@ class Intake:
             self._roles.pop("time", None)
         if feed == "predictions" and model.join and model.join.observable:
             self._roles["observable"] = Role("observable", model.join.observable)
-        self._parser, self._finding = EventParser([*fields.values()]), threading.Lock()
+        self.decoder = new_decoder(JSON).select([*fields.values()])
+        self._finding = threading.Lock()
 
     def unseen(self, parsed: Parsed, so_far: list[str] | None) -> list[str]:
         """The slice roles that neither these events nor any before them had a value for."""
@@ -85,7 +87,7 @@ class Intake:
 
     def parse(self, events: bytes | list[bytes], stamps: Sequence[int] = ()) -> Parsed:
         """The part of the work that is safe on any thread. `stamps` are a `Piece`'s."""
-        parsed = self._parsed(lambda: self._parser.parse(events), clean=True)
+        parsed = self._parsed(lambda: self.decoder.parse(events), clean=True)
         if not stamps:
             return parsed
         return parsed._replace(stamps=1000 * parsed.events.of_rows(np.array(stamps, np.int64)))
@@ -99,11 +101,11 @@ class Intake:
 
     def _parse_body(self, body: bytes) -> Parsed | BodyError:
         try:
-            return self._parsed(lambda: self._parser.parse_body(body), clean=False)
+            return self._parsed(lambda: self.decoder.parse_body(body), clean=False)
         except BodyError as refusal:
             return refusal
 
-    def _parsed(self, parse: Callable[[], Events], clean: bool) -> Parsed:
+    def _parsed(self, parse: Callable[[], DecodedEvents], clean: bool) -> Parsed:
         with self._finding:
             if not self.fields and (problem := self._find(events := parse())):
                 return Parsed(events, {}, problem=problem)
@@ -112,17 +114,17 @@ class Intake:
             return parsed._replace(cleaned=self._clean(parsed.events.batch) if clean else None)
         return parsed
 
-    def _find(self, events: Events) -> str | None:
+    def _find(self, events: DecodedEvents) -> str | None:
         problem, tried, rows = "", None, len(events) - events.malformed_count
         for start in range(0, rows, _SAMPLE):
             sample = [events.raw(row) for row in range(start, min(start + _SAMPLE, rows))]
-            if (header := self._parser.parse(sample).field_names(_SAMPLE)) != tried:
+            if (header := self.decoder.field_names(sample)) != tried:
                 try:
                     fields = {name: _field(role, header) for name, role in self._roles.items()}
                 except names.UnmatchedColumnError as error:
                     problem, tried = problem or error.message_for("field", "a name"), header
                 else:
-                    self._parser, self.fields = EventParser([*fields.values()]), fields
+                    self.decoder, self.fields = self.decoder.select([*fields.values()]), fields
                     return None
         return str(problem) or "There are no events."
 
@@ -135,7 +137,9 @@ class Intake:
         if time is not None:
             cleaned["time"] = dates.parse_times(time, self._job.time_format).view("M8[us]")
         if flags is not None:
-            cleaned["observable"] = values.labels(flags.fill_null("1"), None, "observable")
+            cleaned["observable"] = values.labels(
+                values.as_text(flags, "observable").fill_null("1"), None, "observable"
+            )
         return cleaned
 
     def _add(self, cleaned: Cleaned, otherwise: Ints, state: Any) -> Ints:
@@ -180,7 +184,7 @@ class Intake:
             refused = [(row, parsed.problem) for row in range(size)[-MAX_DEAD_LETTERS:]]
         return self._outcome(events, np.concatenate(times), refused)
 
-    def _outcome(self, events: Events, taken: Ints, refused: Refused) -> Outcome:
+    def _outcome(self, events: DecodedEvents, taken: Ints, refused: Refused) -> Outcome:
         letters = [
             (events.index(row), self._reason(error, events.batch, row), events.raw(row))
             for row, error in refused[-MAX_DEAD_LETTERS:]
@@ -189,7 +193,7 @@ class Intake:
         return Outcome(taken, len(events) - len(taken), sorted(letters), [r for r, _ in refused])
 
     def _sift(
-        self, add: Callable[[Ints], None], rows: Ints, events: Events
+        self, add: Callable[[Ints], None], rows: Ints, events: DecodedEvents
     ) -> Iterator[tuple[int, Exception]]:
         """Add rows in their order, and yield those that are refused.
 
@@ -228,13 +232,16 @@ class Intake:
             return str(error)
         if (field := self.fields.get(error.field)) and error.rows is not None:
             text, error = batch[field][row].as_py(), error.at(None)  # its value is another row's
-            is_parsed = text is not None and not isinstance(error.value, str)
+            is_parsed = isinstance(text, str) and not isinstance(error.value, str)
             error.value = values.parse_label(text) if is_parsed else text
         return str(error.message_at(repr(field or error.field)))
 
 
 def _cut(names: pa.Array) -> pa.Array:
     """A slice's or a class's name is stored again in every window, so it must be short."""
+    if not pa.types.is_string(names.type):
+        is_number = values.is_numeric(names.type)
+        return names if is_number else _cut(values.as_text(names, "name").cast(pa.string()))
     ends = np.frombuffer(names.buffers()[1], np.int32, len(names) + 1, 4 * names.offset)
     is_short = np.diff(ends).max(initial=0) <= MAX_NAME
     return names if is_short else pc.utf8_slice_codeunits(names, 0, MAX_NAME)

@@ -146,7 +146,7 @@ def test_a_broken_array_is_refused_whole(body):
 
 @pytest.mark.parametrize("body", [b"{}\n" * 6, b"[{},{},{},{},{},{}]", b"[" + b"," * 99])
 def test_a_body_of_too_many_events_is_refused(body, monkeypatch):
-    monkeypatch.setattr("streammetrics.io.events.MAX_BODY_EVENTS", 5)
+    monkeypatch.setattr("streammetrics.io.events.json_decoder.MAX_BODY_EVENTS", 5)
     assert len(PARSER.parse_body(b"[{},{},{},{},{}]")) == len(PARSER.parse_body(b"{}\n" * 5)) == 5
     with pytest.raises(BodyError, match="may have 5"):
         PARSER.parse_body(body)
@@ -159,7 +159,7 @@ def test_mixed_types_are_cleaned_as_in_a_file():
         json.dumps({"Click": label, "model": {"pctr": score}}).encode()
         for label, score in zip(labels, scores, strict=True)
     ]
-    names = EventParser([]).parse(raw).field_names()
+    names = EventParser([]).field_names(raw)
     assert names == ["Click", "model.pctr"]
     job = Job(score="model.pctr")
     state = job.new_state()

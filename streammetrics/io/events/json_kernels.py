@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streammetrics.formulas.jit import borrowed, kernel, stack, step
+from streammetrics.io.events.decoder import MAX_EVENT_BYTES
 
-MAX_EVENT_BYTES = 1 << 20
 MAX_DEPTH = 64
 
 SOUND, EMPTY, TOO_LONG, TOO_DEEP, NOT_OBJECT, NOT_JSON, TRAILING, NOT_SCALAR, NOT_UTF8 = range(9)

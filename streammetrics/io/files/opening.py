@@ -24,6 +24,7 @@ import pyarrow as pa
 
 from streammetrics.core.codec import MAGIC
 from streammetrics.core.errors import Setting, StreamMetricsError
+from streammetrics.io.event_formats import detect_line_format
 from streammetrics.io.files.blocks import read_lines
 from streammetrics.io.files.delimited import open_delimited
 from streammetrics.io.files.table import FileError, ReadOptions, Table
@@ -46,7 +47,6 @@ _UNREAD = {
     rb"(?s).{257}ustar(  )?\0": "a tar archive. Unpack it first",
     MAGIC + rb"[\0-\x08]": "a saved state. Run merge on it, not report",
 }
-_JSON_START = re.compile(rb'([#/`].*\n)*+\s*+(\[\s*+)?\{\s*["}]')
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 _ENCODING_ADVICE = (
     "Give its encoding, such as " + Setting("`encoding`") + " cp1252, utf-16 or gb18030."
@@ -197,8 +197,8 @@ def _open_text(
     head = read_lines(stream).removeprefix(codecs.BOM_UTF8)
     if head.count(b"\0", 0, 100) > 2:
         raise FileError(f"It is not {options.encoding} text, Parquet or xlsx. " + _ENCODING_ADVICE)
-    if _JSON_START.match(head):
-        from streammetrics.io.files.json_lines import open_json_lines
+    if format_name := detect_line_format(head):
+        from streammetrics.io.files.event_lines import open_event_lines
 
-        return open_json_lines(head, stream)
+        return open_event_lines(head, stream, format_name)
     return open_delimited(head, stream, options, expected)

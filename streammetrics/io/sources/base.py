@@ -20,7 +20,7 @@ class SourceError(StreamMetricsError):
 class Piece:
     """Consecutive events of one partition, and the position after them.
 
-    `events` is one buffer of whole JSON Lines, or a list with one event in each item. It may be
+    `events` is one buffer of whole lines, or a list of messages, for a `Decoder`. It may be
     empty, when only the position moved. `lost` counts events just before these that were deleted
     before they could be read. Stored with the position, it is counted once. `stamps`, if they were
     asked for, are when a broker got each event, in milliseconds since 1970.
@@ -81,7 +81,7 @@ class Gaps:
 
 
 class Source(Protocol):
-    """A feed of raw JSON events. It knows nothing of the store, and is used on one thread.
+    """A feed of raw events. It knows nothing of the store, and is used on one thread.
 
     `name` is fit to show and to log: it holds no secret. Positions are good for any source of
     the same `identity`, which outlasts a change of host or of how a path is spelt. `durable` says

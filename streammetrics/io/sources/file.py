@@ -1,4 +1,4 @@
-"""A growing JSON Lines file, followed through rotation."""
+"""A growing file with an event on each line, followed through rotation."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from streammetrics.io.events import Decoder
 from streammetrics.io.sources.base import Gaps, Piece, Positions, SourceError, Status
 from streammetrics.io.sources.log_file import LogFile, Mark
 
@@ -51,15 +52,15 @@ class FileSource:
     identity = "file"  # a position knows its file by the content
     durable = True
 
-    def __init__(self, path: Path, settle: float = 1.0) -> None:
+    def __init__(self, path: Path, decoder: Decoder, settle: float = 1.0) -> None:
         self.name = str(path)
         self._path = path.expanduser().absolute()
-        self._settle = settle
+        self._decoder, self._settle = decoder, settle
         self._file: LogFile | None = None
         self._status = Status()
         if path.suffix.lower() in _OTHER_FORMATS:
             raise SourceError(
-                f"{path} cannot be followed: a live file is plain JSON Lines. "
+                f"{path} cannot be followed: a live file is plain text, an event to a line. "
                 "For a finished file, use `streammetrics report`."
             )
         if os.path.exists(self._path) and not self._path.is_file():
@@ -179,13 +180,13 @@ class FileSource:
         for entry in likeliest:
             if entry.path != self._path and entry.changed < (self._position.since or 0):
                 continue
-            file = LogFile(entry.path, self._note_damage)
+            file = self._open_file(entry.path)
             if file.resume(mark):
                 return file
             file.close()
         # A log that is read between its copying and its truncation runs past the copy's end.
         for entry in rotated:
-            file = LogFile(entry.path, self._note_damage)
+            file = self._open_file(entry.path)
             if file.starts_like(mark) and not any(map(file.resume, self._position.finished)):
                 file.skip_to_end()
                 if file.offset < mark.offset:
@@ -198,7 +199,7 @@ class FileSource:
         marks = list(self._position.finished)
         # Finding an archive's end means unpacking it, so an idle log is not searched again.
         for entry in self._rotated(listing) if listing != self._searched else ():
-            file = LogFile(entry.path, self._note_damage)
+            file = self._open_file(entry.path)
             marks.sort(key=lambda mark: (mark.inode != entry.inode, -mark.offset))
             if mark := next(filter(file.resume, marks), None):
                 marks.remove(mark)
@@ -206,7 +207,7 @@ class FileSource:
                 return file
             file.close()
         self._searched = listing
-        file = LogFile(self._path, self._note_damage)
+        file = self._open_file(self._path)
         if mark := next(filter(file.resume, reversed(self._position.lost)), None):
             self._position.lost.remove(mark)
         return file
@@ -218,8 +219,11 @@ class FileSource:
         file.skip_to_end()
         whole = file.mark()
         file.rewind()
-        with closing(LogFile(self._path, self._note_damage)) as live:
+        with closing(self._open_file(self._path)) as live:
             return live.resume(whole)
+
+    def _open_file(self, path: Path) -> LogFile:
+        return LogFile(path, self._decoder.is_complete, self._note_damage)
 
     def _note_damage(self, path: Path) -> None:
         if path != self._damaged:

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import msgspec
 
-from streammetrics.io.events import is_event
 from streammetrics.io.sources.lines import READ_BYTES, Lines
 
 _SAMPLE_BYTES = 1024
@@ -29,9 +28,11 @@ class Mark(msgspec.Struct, frozen=True):
 class LogFile:
     """An open file, read in whole lines from `offset`. A damaged archive ends at the damage."""
 
-    def __init__(self, path: Path, on_damage: Callable[[Path], None]) -> None:
+    def __init__(
+        self, path: Path, is_complete: Callable[[bytes], bool], on_damage: Callable[[Path], None]
+    ) -> None:
         self.path = path
-        self._on_damage = on_damage
+        self._is_complete, self._on_damage = is_complete, on_damage
         self.compressed = path.suffix == ".gz"
         self._file = gzip.open(path) if self.compressed else path.open("rb", buffering=0)  # noqa: SIM115
         self.inode = self.stat().st_ino
@@ -94,8 +95,7 @@ class LogFile:
             self.offset = start + cut
             self._tail = _last(self._last_read, data, cut)
         self._last_read = _last(self._last_read, data, len(data))
-        # Nothing that is written later can belong to a line whose object has closed.
-        if self.at_end and is_event(self._lines.partial):
+        if self.at_end and self._is_complete(self._lines.partial):
             events += self.last_line()
         return events
 

@@ -7,10 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-import msgspec
-
 from streammetrics.core.errors import import_extra
-from streammetrics.io.events import is_event
+from streammetrics.io.events import Decoder
 from streammetrics.io.sources.base import Gaps, Piece, Positions, SourceError, Status
 from streammetrics.io.sources.lines import READ_BYTES
 from streammetrics.io.sources.secrets import without_secrets
@@ -34,7 +32,10 @@ class RedisSource:
 
     durable = True
 
-    def __init__(self, url: str, settings: Mapping[str, Any], stamped: bool) -> None:
+    def __init__(
+        self, url: str, settings: Mapping[str, Any], stamped: bool, decoder: Decoder
+    ) -> None:
+        self._decoder = decoder
         try:
             parts = urlsplit(url)
             query = dict(parse_qsl(parts.query))
@@ -121,7 +122,7 @@ class RedisSource:
         if "entries-added" not in info:
             raise _redis.RedisError("Redis 7.0 or later is needed, to count trimmed entries.")
         lost = self._account(info, entries)
-        events = [_event(fields) for _, fields in entries]
+        events = [self._decoder.message_from(parts) for _, parts in entries]
         if events:
             self._id = entries[-1][0].decode()
             fitting = READ_BYTES * len(events) // (1 + sum(map(len, events)))
@@ -161,21 +162,3 @@ class RedisSource:
 
 def _order(entry_id: str) -> list[int]:
     return [int(part) for part in entry_id.split("-")]
-
-
-def _event(fields: dict[bytes, bytes]) -> bytes:
-    """An entry as a JSON event: its only field if that is an object, or else all of its fields."""
-    if len(fields) == 1:
-        (value,) = fields.values()
-        if value.lstrip().startswith(b"{"):
-            return value
-    return msgspec.json.encode(
-        {key.decode(errors="replace"): _value(value) for key, value in fields.items()}
-    )
-
-
-def _value(value: bytes) -> str | msgspec.Raw:
-    """A field that holds a JSON object is nested, so that `data.score` reaches into it."""
-    if value.startswith(b"{") and is_event(value):
-        return msgspec.Raw(value)
-    return value.decode(errors="replace")

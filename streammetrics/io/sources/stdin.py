@@ -1,4 +1,4 @@
-"""JSON Lines from standard input."""
+"""Events from standard input, one on each line."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""JSON Lines, read as the monitor reads events. Every column comes as text.
+"""A file with an event on each line, such as JSON Lines, decoded as the monitor would.
 
 A nested field is a column with a dotted name, such as `model.score`.
 """
@@ -13,40 +13,42 @@ from typing import TextIO
 
 import pyarrow as pa
 
-from streammetrics.io.events import EventParser, Events
+from streammetrics.io.event_formats import FORMATS, new_decoder
+from streammetrics.io.events.decoder import DecodedEvents, Decoder
 from streammetrics.io.files.blocks import Block, blocks
 from streammetrics.io.files.table import Chunk, FileError, Table
 
 _RECORDS_THAT_NAME_COLUMNS = 5000
 
 
-def open_json_lines(head: bytes, stream: TextIO) -> Table:
+def open_event_lines(head: bytes, stream: TextIO, format_name: str) -> Table:
     """The table whose text is `head` and then `stream`."""
-    first = _events(EventParser([]), Block(head, 1))
-    names = first.field_names(_RECORDS_THAT_NAME_COLUMNS)
+    decoder, title = new_decoder(format_name), FORMATS[format_name].lines_title
+    first = _decode(decoder, title, Block(head, 1))
+    sample = range(len(first))[:_RECORDS_THAT_NAME_COLUMNS]
+    names = decoder.field_names([*map(first.raw, sample)])
     if not names:
         raise FileError("Its first records have no fields.")
 
     def chunks(indices: Sequence[int]) -> Iterator[Chunk]:
-        parser = EventParser([names[i] for i in indices])
+        chosen = decoder.select([names[i] for i in indices])
         for block in blocks(head, stream):
-            yield Chunk(partial(_parse, parser, block), partial(_place, block))
+            yield Chunk(partial(_columns, chosen, title, block), partial(_place, block))
 
     return Table(names, chunks)
 
 
-def _parse(parser: EventParser, block: Block) -> list[pa.Array]:
-    return _events(parser, block).batch.columns
+def _columns(decoder: Decoder, title: str, block: Block) -> list[pa.Array]:
+    return _decode(decoder, title, block).batch.columns
 
 
-def _events(parser: EventParser, block: Block) -> Events:
-    events = parser.parse(block.data)
+def _decode(decoder: Decoder, title: str, block: Block) -> DecodedEvents:
+    events = decoder.parse(block.data)
     if events.malformed_count:
         fault = events.malformed()[0]
         shown = fault.raw.strip()[:80].decode(errors="replace")
-        advice = " Pipe a JSON array through: jq -c '.[]'" if shown[:1] == "[" else ""
         place = _place(block, fault.index)
-        raise FileError(f"As JSON Lines, {place} cannot be read: {shown!r}. {fault.reason}{advice}")
+        raise FileError(f"As {title}, {place} cannot be read: {shown!r}. {fault.reason}")
     return events
 
 
