@@ -13,20 +13,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..core.columns import as_column
+from ..core.columns import factorize
 from ..core.errors import InputError
 from ..core.layout import Ints
 from ..core.threads import even_parts, in_parallel, thread_count
 from ..io.columns import dates, names, values
-from ..io.event_formats import JSON, new_decoder
+from ..io.event_formats import new_decoder
 from ..io.events import BodyError, DecodedEvents
-from ..io.job import Cleaned, Job, Role
+from ..io.job import Cleaned, Role
 from ..streams.times import LATEST
 from .config import Model
 from .notices import MAX_DEAD_LETTERS
 
 MAX_NAME = 1000  # characters
-_NAMES = ("key", "y_true", "y_pred")
 _SAMPLE = 100  # events whose fields are looked at together
 _OPTIONAL = ("by", "weight", "observable")  # an event may lack these, so they need not be seen
 _REFUSALS = (ValueError, TypeError, OverflowError, pa.ArrowException)
@@ -55,27 +54,23 @@ class Outcome(NamedTuple):
     refused_rows: list[int]
 
 
-def _job_of(model: Model, feed: str) -> Job:
-    settings: dict[str, Any] = {"time": model.time}
-    if join := model.join:
-        settings |= {"feed": feed, "id": join.id}
-    if join and feed == "labels":
-        settings |= {"id": join.label_id or join.id, "time": join.label_time or model.time}
-        settings["feed"] = "positives" if join.positives_only else feed
-    return dataclasses.replace(model.job, **settings)
-
-
 class Intake:
     """The first events that have the job's fields settle how those are spelt."""
 
     def __init__(self, model: Model, feed: str, fields: dict[str, str]) -> None:
-        self._job, self.fields = _job_of(model, feed), fields
+        self._job = dataclasses.replace(model.job, time=model.time).for_feed(feed, model.join)
+        self.fields = fields
         self._roles = self._job.roles()
         if not model.time:
             self._roles.pop("time", None)
         if feed == "predictions" and model.join and model.join.observable:
             self._roles["observable"] = Role("observable", model.join.observable)
-        self.decoder = new_decoder(JSON).select([*fields.values()])
+        self._names = [
+            name
+            for name, role in self._roles.items()
+            if role.type in ("binary", "class") or role.setting == "by"
+        ]
+        self.decoder = new_decoder(model.format).select([*fields.values()])
         self._finding = threading.Lock()
 
     def unseen(self, parsed: Parsed, so_far: list[str] | None) -> list[str]:
@@ -130,7 +125,7 @@ class Intake:
 
     def _clean(self, batch: pa.RecordBatch) -> Cleaned:
         columns = {role: batch.column(name) for role, name in self.fields.items()}
-        columns |= {role: _cut(each) for role, each in columns.items() if role.startswith(_NAMES)}
+        columns |= {role: _cut(columns[role]) for role in self._names}
         flags = columns.pop("observable", None)
         time = columns.pop("time", None)
         cleaned = self._job.clean(columns)
@@ -219,12 +214,15 @@ class Intake:
         """A refused row and those with its fault, or its text: a broken feed has many."""
         if (marked := getattr(error, "rows", None)) is not None and len(marked) == len(rows):
             return marked
-        alike = np.arange(len(rows)) == position
-        field = getattr(error, "field", None)
-        if field in self.fields and field not in ("positives", "trials"):  # judged as a pair
-            column = batch.column(self.fields[field]).take(rows)
-            codes = as_column(column.dictionary_encode("encode").indices, field)
-            alike = codes == codes[position]
+        field = getattr(error, "field", "")
+        if field not in self._roles:
+            return np.arange(len(rows)) == position
+        # A number may be refused for how it stands to another, as positives do to their trials.
+        numbers = [name for name, role in self._roles.items() if role.type == "number"]
+        alike = np.ones(len(rows), bool)
+        for name in numbers if field in numbers else [field]:
+            codes, _ = factorize(batch.column(self.fields[name]).take(rows), name)
+            alike &= codes == codes[position]
         return alike
 
     def _reason(self, error: Exception | str, batch: pa.RecordBatch, row: int) -> str:

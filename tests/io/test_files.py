@@ -18,8 +18,9 @@ import pytest
 from streammetrics.io.evaluate import evaluate_files
 from streammetrics.io.files import blocks, parquet
 from streammetrics.io.files.opening import expand, open_table
-from streammetrics.io.files.table import FileError, ReadOptions
+from streammetrics.io.files.table import FileError
 from streammetrics.io.job import Job
+from streammetrics.io.spec import ReadOptions
 
 EVENTS = [(0, 0.125), (1, 0.75), (0, 0.5), (1, 0.375), (1, 1.0), (0, 0.0)] * 5
 FRAME = pd.DataFrame(EVENTS, columns=["label", "score"])

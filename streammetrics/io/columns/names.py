@@ -81,7 +81,7 @@ class UnmatchedColumnError(ColumnError):
 
 def marked(setting: str) -> Setting:
     """A setting for a message, in backticks, since most that choose columns are common words."""
-    return Setting(f"`{setting.strip('-').replace('-', '_')}`")
+    return Setting(f"`{setting}`")
 
 
 @lru_cache(1 << 10)  # each of many files has the same header

@@ -27,7 +27,8 @@ from streammetrics.io.files.blocks import (
     read_lines,
 )
 from streammetrics.io.files.header import ROWS_TO_INSPECT, filled, find_header, named_row
-from streammetrics.io.files.table import EMPTY, Chunk, FileError, ReadOptions, Table
+from streammetrics.io.files.table import EMPTY, Chunk, FileError, Table
+from streammetrics.io.spec import ReadOptions
 
 # The comma comes last, and so loses ties, because it is also a decimal mark.
 _SEPARATORS = "\t;|,"

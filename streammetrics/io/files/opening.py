@@ -27,7 +27,8 @@ from streammetrics.core.errors import Setting, StreamMetricsError
 from streammetrics.io.event_formats import detect_line_format
 from streammetrics.io.files.blocks import read_lines
 from streammetrics.io.files.delimited import open_delimited
-from streammetrics.io.files.table import FileError, ReadOptions, Table
+from streammetrics.io.files.table import FileError, Table
+from streammetrics.io.spec import ReadOptions
 
 STANDARD_INPUT = "-"
 LARGEST_WORKBOOK = 1 << 30  # unpacked: a sheet, unlike the other formats, is held in memory

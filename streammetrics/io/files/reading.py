@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import os
-import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -29,8 +28,9 @@ from streammetrics.io.columns.names import (
 from streammetrics.io.columns.values import is_text, text_array
 from streammetrics.io.files.opening import display_name, open_binary, open_table
 from streammetrics.io.files.partitions import with_partitions
-from streammetrics.io.files.table import Chunk, FileError, ReadOptions, Table
+from streammetrics.io.files.table import Chunk, FileError, Table
 from streammetrics.io.job import Cleaned, Job
+from streammetrics.io.spec import ReadOptions
 from streammetrics.streams.time_formats import EPOCH
 
 # One thread cuts the chunks and counts them, and cannot keep more parsers than this busy.
@@ -133,7 +133,7 @@ class Reading:
             self._taken.setdefault("sheet", {})[table.sheet] = None
         for field, role in job.roles().items():
             taken, title = (
-                self._taken.setdefault(re.sub("[-_]", " ", role.setting), {}),
+                self._taken.setdefault(role.setting.replace("_", " "), {}),
                 titles[field],
             )
             for earlier in taken if role.wanted is None else ():
@@ -146,12 +146,14 @@ class Reading:
                     raise ColumnError(problem + " Give " + setting + " a name.")
             taken[title] = None
         indices = list(dict.fromkeys(found.values()))
+        classes = {field: role for field, role in job.roles().items() if role.type == "class"}
+        has_predicted_classes = any(role.setting == "prediction" for role in classes.values())
 
         def clean(chunk: Chunk) -> tuple[int, Cleaned, Any, dates.Readings]:
             parsed = dict(zip(indices, chunk.parse(), strict=True))
             columns = {field: parsed[index] for field, index in found.items()}
-            if "y_pred" in columns and job.has_classes:  # any word can be a class
-                _refuse_repeated_header(columns, titles)
+            if has_predicted_classes:  # any word can be a class
+                _refuse_repeated_header({field: columns[field] for field in classes}, titles)
             times = columns.pop("time", None)
             cleaned = job.clean(columns)
             readings = {} if times is None else dates.readings(times, job.time_format)
@@ -164,9 +166,8 @@ class Reading:
                     self._doubt = f"{display_name(path)}: " + _worded(doubt, titles, chunk, job)
                 for name, state in self._states.items():
                     if readings:
-                        cleaned["time"] = readings[None if None in readings else name].view(
-                            "M8[us]"
-                        )
+                        chosen = readings[None if None in readings else name]
+                        cleaned["time"] = chosen.view("M8[us]")
                     self._count(job, state, cleaned)
             except InputError as error:
                 raise FileError(_worded(error, titles, chunk, job)) from error
@@ -215,12 +216,12 @@ def _work_ahead(
 
 
 def _refuse_repeated_header(columns: dict[str, Any], titles: dict[str, str]) -> None:
-    fields = [field for field in ("y_true", "y_pred") if field in columns]
+    fields = list(columns)
     if all(is_text(columns[field].type) for field in fields):
         found = (pc.is_in(columns[field], text_array([titles[field]])) for field in fields)
         rows = np.flatnonzero(as_column(reduce(pc.and_, found), "rows"))
         if len(rows):
-            raise InputError("y_pred", titles["y_pred"], "the column's own name", int(rows[0]))
+            raise InputError(fields[-1], titles[fields[-1]], "the column's own name", int(rows[0]))
 
 
 def _other_ways(job: Job, header: Sequence[str]) -> str:

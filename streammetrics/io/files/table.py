@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from streammetrics.core.errors import StreamMetricsError
-from streammetrics.io.spec import ReadOptions as ReadOptions
 
 ROWS_PER_CHUNK = 1 << 18
 

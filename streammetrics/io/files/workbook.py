@@ -14,7 +14,8 @@ from streammetrics.core.errors import Setting
 from streammetrics.io.columns.names import normalize_name
 from streammetrics.io.columns.values import text_array
 from streammetrics.io.files.header import ROWS_TO_INSPECT, filled, find_header, named_row
-from streammetrics.io.files.table import EMPTY, ROWS_PER_CHUNK, Chunk, FileError, ReadOptions, Table
+from streammetrics.io.files.table import EMPTY, ROWS_PER_CHUNK, Chunk, FileError, Table
+from streammetrics.io.spec import ReadOptions
 
 
 def open_workbook(file: IO[bytes], options: ReadOptions, expected: frozenset[str]) -> Table:
