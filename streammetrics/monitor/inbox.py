@@ -148,7 +148,7 @@ class Pump:
         self._read = dict(pipeline.ledger.feeds[feed].positions.get(source.identity, {}))
 
     def start(self) -> None:
-        self.source.open(dict(self._read))
+        self._open()
         self._thread.start()
 
     def stop(self) -> None:
@@ -168,6 +168,9 @@ class Pump:
             return replace(status, connected=False, error=self._error)
         return replace(status, error=fault) if (fault := self.fault) else status
 
+    def _open(self) -> None:
+        self.source.open(dict(self._read), self.pipeline.intakes[self.feed].decoder)
+
     def _run(self) -> None:
         told, known = self.stored, Status()
         while not self._stopping.is_set():
@@ -176,7 +179,7 @@ class Pump:
                     known = Status()
                     self._await_parser()
                     self.source.close()
-                    self.source.open(dict(self._read))
+                    self._open()
                     self._error = None
                 if (stored := self.stored) is not told:
                     self.source.committed(told := stored)

@@ -6,29 +6,24 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from streammetrics.io.event_formats import new_decoder
-from streammetrics.io.events import Decoder
 from streammetrics.io.sources.base import Piece, Positions, Source, SourceError, Status
 
 __all__ = ["Piece", "Positions", "Source", "SourceError", "Status", "open_source"]
 
 
 def open_source(
-    spec: str,
-    settings: Mapping[str, Any] | None = None,
-    stamped: bool = False,
-    decoder: Decoder | None = None,
+    spec: str, settings: Mapping[str, Any] | None = None, stamped: bool = False
 ) -> Source:
     """The source that `spec` describes, ready for its `open`. Nothing is read or reached yet.
 
     `spec` is a path, `-` for standard input, `kafka://host:port/topic` or
     `redis://host:port/stream`. `settings` go to the broker's client. `stamped` asks a broker for
-    the time of each event. `decoder` is that of the events' format, by default JSON.
+    the time of each event.
 
     >>> open_source("-").name
     'standard input'
     """
-    settings, decoder = settings or {}, decoder or new_decoder()
+    settings = settings or {}
     scheme = spec.partition("://")[0].lower() if "://" in spec else None
     if scheme == "kafka":
         from streammetrics.io.sources.kafka import KafkaSource
@@ -37,7 +32,7 @@ def open_source(
     if scheme in ("redis", "rediss"):
         from streammetrics.io.sources.redis import RedisSource
 
-        return RedisSource(spec, settings, stamped, decoder)
+        return RedisSource(spec, settings, stamped)
     if scheme is not None:
         raise SourceError(
             f"There is no {scheme}:// source. Use a file's path, - for standard input, "
@@ -51,4 +46,4 @@ def open_source(
         return StdinSource()
     from streammetrics.io.sources.file import FileSource
 
-    return FileSource(Path(spec), decoder)
+    return FileSource(Path(spec))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from streammetrics.core.errors import StreamMetricsError
+from streammetrics.io.events import Decoder
 
 Positions = Mapping[str, Any]
 """By partition name, where to resume. Only the source reads a position, and JSON can hold it."""
@@ -92,9 +93,10 @@ class Source(Protocol):
     identity: str
     durable: bool
 
-    def open(self, positions: Positions) -> None:
+    def open(self, positions: Positions, decoder: Decoder) -> None:
         """Resume after `positions`, and read any other partition from its start.
 
+        A source asks `decoder` only where an event begins and ends.
         This does not wait for a broker or a file. After `close`, it may be called again.
         """
 

@@ -52,10 +52,10 @@ class FileSource:
     identity = "file"  # a position knows its file by the content
     durable = True
 
-    def __init__(self, path: Path, decoder: Decoder, settle: float = 1.0) -> None:
+    def __init__(self, path: Path, settle: float = 1.0) -> None:
         self.name = str(path)
         self._path = path.expanduser().absolute()
-        self._decoder, self._settle = decoder, settle
+        self._settle = settle
         self._file: LogFile | None = None
         self._status = Status()
         if path.suffix.lower() in _OTHER_FORMATS:
@@ -66,7 +66,8 @@ class FileSource:
         if os.path.exists(self._path) and not self._path.is_file():
             raise SourceError(f"{path} is not a regular file. To read a pipe, use: - < {path}")
 
-    def open(self, positions: Positions) -> None:
+    def open(self, positions: Positions, decoder: Decoder) -> None:
+        self._decoder = decoder
         self._given = positions.get(_PARTITION, {})
         self._position = msgspec.convert(self._given, _Position)
         if self._position.name != self._path.name:

@@ -12,6 +12,7 @@ from itertools import groupby
 from typing import Any
 
 from streammetrics.core.errors import import_extra
+from streammetrics.io.events import Decoder
 from streammetrics.io.sources.base import Gaps, Piece, Positions, SourceError, Status
 from streammetrics.io.sources.secrets import without_secrets
 
@@ -89,7 +90,7 @@ class KafkaSource:
         self._consumer: Any = None
         self._status = Status()
 
-    def open(self, positions: Positions) -> None:
+    def open(self, positions: Positions, decoder: Decoder) -> None:
         self._stored = dict(positions)
         self._partitions: dict[int, _Partition] = {}
         self._gaps = Gaps()

@@ -32,10 +32,7 @@ class RedisSource:
 
     durable = True
 
-    def __init__(
-        self, url: str, settings: Mapping[str, Any], stamped: bool, decoder: Decoder
-    ) -> None:
-        self._decoder = decoder
+    def __init__(self, url: str, settings: Mapping[str, Any], stamped: bool) -> None:
         try:
             parts = urlsplit(url)
             query = dict(parse_qsl(parts.query))
@@ -57,7 +54,8 @@ class RedisSource:
         self._client: Any = None
         self._status = Status()
 
-    def open(self, positions: Positions) -> None:
+    def open(self, positions: Positions, decoder: Decoder) -> None:
+        self._decoder = decoder
         position = positions.get(_PARTITION, {})
         self._id: str = position.get("id", _START)
         self._passed: int | None = position.get("passed")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import select
 
+from streammetrics.io.events import Decoder
 from streammetrics.io.sources.base import Piece, Positions, Status
 from streammetrics.io.sources.lines import READ_BYTES, Lines
 
@@ -22,7 +23,7 @@ class StdinSource:
         self._lines = Lines()
         self._status = Status()
 
-    def open(self, positions: Positions) -> None:
+    def open(self, positions: Positions, decoder: Decoder) -> None:
         pass
 
     def poll(self, timeout: float) -> list[Piece]:

@@ -2,7 +2,10 @@
 
 import json
 
+from streammetrics.io.events import EventParser
 from tests.servers import wait_until
+
+JSON = EventParser([])
 
 
 def numbered(start, stop):
@@ -16,7 +19,7 @@ class Reader:
         self._make_source = make_source
         self.positions, self.events, self.lost = {}, [], 0
         self.source = make_source()
-        self.source.open({})
+        self.source.open({}, JSON)
 
     def __enter__(self):
         return self
@@ -27,7 +30,7 @@ class Reader:
     def restart(self):
         self.source.close()
         self.source = self._make_source()
-        self.source.open(json.loads(json.dumps(self.positions)))
+        self.source.open(json.loads(json.dumps(self.positions)), JSON)
 
     def poll(self, timeout=0.01):
         for piece in self.source.poll(timeout):

@@ -141,7 +141,7 @@ def test_a_rotating_logger_running_beside_the_reader(tmp_path):
             handler.emit(logging.makeLogRecord({"msg": event.decode()}))
         handler.close()
 
-    with Reader(lambda: FileSource(path, EventParser([]), settle=0)) as reader:
+    with Reader(lambda: FileSource(path, settle=0)) as reader:
         reader.catch_up()
         writer = threading.Thread(target=write)
         writer.start()

@@ -5,7 +5,7 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 
 from streammetrics.io.sources import SourceError, open_source
-from tests.io.sources.reading import Reader, numbered
+from tests.io.sources.reading import JSON, Reader, numbered
 from tests.servers import wait_until
 
 QUICK = {"topic.metadata.refresh.interval.ms": 100, "reconnect.backoff.max.ms": 100}
@@ -138,5 +138,5 @@ def test_a_bad_address_or_setting_is_refused_without_its_secret(kafka):
         open_source(f"kafka://reader:hunter2@{kafka.address}/events")
     assert "hunter2" not in str(refusal.value)
     with pytest.raises(SourceError, match=r"sasl\.pasword") as refusal:
-        open_source(kafka.url("events"), {"sasl.pasword": "hunter2"}).open({})
+        open_source(kafka.url("events"), {"sasl.pasword": "hunter2"}).open({}, JSON)
     assert "hunter2" not in str(refusal.value)

@@ -2,7 +2,7 @@ import pytest
 
 from streammetrics.io.events import EventParser
 from streammetrics.io.sources import SourceError, open_source
-from tests.io.sources.reading import Reader, numbered
+from tests.io.sources.reading import JSON, Reader, numbered
 from tests.servers import redis_server
 
 
@@ -100,4 +100,4 @@ def test_a_password_is_used_and_never_shown():
             open_source(url.replace("//", "//:hunter/2@"))
         assert "hunter" not in str(refusal.value)
         with pytest.raises(SourceError, match="pasword"):
-            open_source(url, {"pasword": "hunter2"}).open({})
+            open_source(url, {"pasword": "hunter2"}).open({}, JSON)
