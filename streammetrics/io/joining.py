@@ -52,8 +52,8 @@ def join_files(
     job.check_joinable()
     if not (label_paths := labels.label_files):
         raise StreamMetricsError("A join of files needs " + marked("label_files") + ".")
-    for name in given(labels).keys() - options_of(JoinSpec).keys():
-        raise StreamMetricsError(marked(name) + " is for a monitor's join, not for files.")
+    if unused := given(labels).keys() - options_of(JoinSpec).keys():
+        raise StreamMetricsError(marked(min(unused)) + " is for a monitor's join, not for files.")
     until = None
     if labels.labels_until is not None:
         until = instant(labels.labels_until, marked("labels_until"))

@@ -163,7 +163,6 @@ class Model(JobSpec):
         if is_timed or self.step is not None or base.retention is not None:
             raise ConfigError("A monitor keeps its own windows. Set only their length, `window`.")
         settings = {name: getattr(self, name) for name in names}
-        settings["by"] = (self.by,) if isinstance(self.by, str) else self.by or None
         settings |= {"time": None, "window": None, "lateness": None}
         job = Job(**settings, template=template, keeps_types=False)
         object.__setattr__(self, "job", job)
@@ -176,8 +175,8 @@ class Model(JobSpec):
                 "The join needs the setting `timeout`: the longest that a label may take, above 0."
             )
         microseconds(join.grace or 0, "grace")
-        for name in given(join).keys() & FILES_ONLY:
-            raise ConfigError(f"`{name}` is for a join of files, not for a monitor's.")
+        if unused := given(join).keys() & FILES_ONLY:
+            raise ConfigError(f"`{min(unused)}` is for a join of files, not for a monitor's.")
         if join.label_time and not self.time:
             raise ConfigError("The join has a label_time, so the model needs a time as well.")
         if not self.time and any(map(_is_file, (self.source, join.source))):

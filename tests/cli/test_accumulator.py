@@ -70,14 +70,6 @@ def test_saved_bytes_import_nothing(run, figures):
     assert "--accumulator" in refusal.err
 
 
-def test_labels_in_another_file(figures):
-    numbered = TABLE.append_column("id", [list(range(len(TABLE)))])
-    pyarrow.csv.write_csv(numbered.select(["id", "pred"]), "predictions.csv")
-    pyarrow.csv.write_csv(numbered.select(["id", "actual"]), "labels.csv")
-    join = ("--labels", "labels.csv", "--on-timeout", "unknown")
-    assert_errors(figures("report", "predictions.csv", *OWN, *join), TABLE)
-
-
 @pytest.mark.parametrize(
     ("options", "words"),
     [
@@ -93,6 +85,7 @@ def test_labels_in_another_file(figures):
         ([NAME, "--score", "pred"], "--score does not go with RegressionMetrics"),
         ([NAME, "--trials", "cost"], "--trials does not go with RegressionMetrics"),
         ([NAME, "--unlabelled"], "--unlabelled does not go with RegressionMetrics"),
+        ([NAME, "--labels", "all.csv", "--on-timeout", "unknown"], "each prediction one class"),
         ([NAME, "--prediction", "site"], "At line 2, 'site' is"),
     ],
 )

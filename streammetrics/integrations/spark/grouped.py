@@ -20,7 +20,7 @@ from streammetrics.integrations.spark.columns import (
     selected,
 )
 from streammetrics.integrations.spark.whole import Batches, state_column, states_in
-from streammetrics.io.columns.names import ColumnError, find_column
+from streammetrics.io.columns.names import ColumnError, find_column, marked
 
 _STATES_IN_BATCH = 1024
 
@@ -80,7 +80,9 @@ def merge_by(
 def _key_columns(frame: Any, by: str | Sequence[str]) -> tuple[list[int], list[str]]:
     """Their positions and their names."""
     if not by:
-        raise StreamMetricsError("`by` names no column. For one state, call evaluate or merge.")
+        raise StreamMetricsError(
+            marked("by") + " names no column. For one state, call evaluate or merge."
+        )
     columns, header = columns_of(frame), header_of(frame)
     keys = [find_column(header, name, "by") for name in ([by] if isinstance(by, str) else by)]
     for name, kind, _ in map(columns.__getitem__, keys):

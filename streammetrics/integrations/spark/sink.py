@@ -27,8 +27,8 @@ class MonitorSink:
     """For `foreachBatch`. Each event counts once, however often the query or monitor restarts.
 
     `template`, `by` and `window` must be as the monitor has them for `model`, and `columns` are
-    named as for `evaluate`. While the monitor is down, a batch waits for up to `patience`. The
-    query then fails, and repeats that batch when it is restarted from its checkpoint::
+    the other options of `evaluate`. While the monitor is down, a batch waits for up to `patience`.
+    The query then fails, and repeats that batch when it is restarted from its checkpoint::
 
         sink = MonitorSink("http://monitor:8000", label="click", score="pctr", time="shown")
         events.writeStream.option("checkpointLocation", folder).foreachBatch(sink).start()

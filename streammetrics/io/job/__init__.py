@@ -106,6 +106,7 @@ class Job(JobSpec):
             )
         if len(labels := _several(self.label)) == 1:
             object.__setattr__(self, "label", labels[0])
+        object.__setattr__(self, "by", _several(self.by) or None)
         if self.accumulator is not None:
             if self.template is not None:
                 raise StreamMetricsError(
@@ -223,7 +224,7 @@ class Job(JobSpec):
         scores = names.expanded(header, self.scores, "score", [*taken, *_several(label)])
         # States from other files must agree on the keys' names, however they were typed.
         by = tuple(_by_name(header, names.find_column(header, x, "by")) for x in by)
-        job = replace(self, label=label, score=scores or None, by=by or None)
+        job = replace(self, label=label, score=scores or None, by=by)
         if job._has_class_columns and not self.classes and not set(scores) <= set(header):
             found, field = job.find_columns(header), job._by_role["score"].name
             titles = tuple(header[found[f"{field}[{i}]"]] for i in range(len(scores)))
@@ -248,12 +249,18 @@ class Job(JobSpec):
 
     def check_joinable(self) -> None:
         """Refuse a job whose events do not each have one label."""
-        problem = "A join gives each prediction one label, so it does not go with "
         for name in ("trials", "unlabelled"):
             if getattr(self, name):
-                raise StreamMetricsError(problem + marked(name) + ".")
-        if "label" not in self._by_role:
-            raise StreamMetricsError(f"{problem}{self._kind[1]}.")
+                raise StreamMetricsError(
+                    "A join gives each prediction one label, so it does not go with "
+                    + marked(name)
+                    + "."
+                )
+        if not (self.has_classes or self._takes("label", "binary")):
+            raise StreamMetricsError(
+                f"A join gives each prediction one class, which {self._kind[1]} does not take as "
+                "its label. Put the labels in the same rows as the predictions."
+            )
 
     # Making states
 
