@@ -22,7 +22,7 @@ from datasketches import kll_floats_sketch
 
 import streammetrics as sm
 from benchmarks.harness import Row, race, versus
-from streammetrics.integrations.shards import merged
+from streammetrics.integrations.shards import merge_states
 from streammetrics.io.generated import click_feed
 from streammetrics.io.sending import link
 from streammetrics.monitor.config import Config, Model
@@ -86,12 +86,12 @@ def against_sketches():
         shards.append(by_class(*events))
         ours.append(saved_state(*events))
     exact, few = exact_auc(shards), shards[:SHARDS_FOR_SIZING]
-    our_error = abs(merged(ours[:SHARDS_FOR_SIZING]).roc_auc() - exact_auc(few))
+    our_error = abs(merge_states(ours[:SHARDS_FOR_SIZING]).roc_auc() - exact_auc(few))
     errors = sketch_errors(few)
     k = next((k for k in SIZES if errors[k] <= our_error), SIZES[-1])
     theirs = [saved_sketches(shard, k) for shard in shards]
     seconds, totals = race(
-        {"ours": lambda: merged(ours), "kll": lambda: merged_sketches(theirs, k)}, 3
+        {"ours": lambda: merge_states(ours), "kll": lambda: merged_sketches(theirs, k)}, 3
     )
     assert totals["ours"].count == sum(each.n for each in totals["kll"]) == SHARDS * EVENTS
     off = abs(totals["ours"].roc_auc() - exact), abs(auc_of_sketches(totals["kll"]) - exact)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from streammetrics.core.errors import StreamMetricsError, import_extra
-from streammetrics.integrations.shards import FAN_IN, Plan, check_frame, merged_bytes
+from streammetrics.integrations.shards import FAN_IN, BoundJob, check_frame, merge_to_bytes
 
 
 def evaluate(frame: Any, template: Any = None, *, scheduler: Any = None, **options: Any) -> Any:
@@ -28,45 +28,45 @@ def evaluate(frame: Any, template: Any = None, *, scheduler: Any = None, **optio
     0.75
     """
     dask = import_extra("dask", "dask")
-    plan, shards = (_of_arrays if isinstance(frame, Mapping) else _of_frame)(
+    bound, shards = (_of_arrays if isinstance(frame, Mapping) else _of_frame)(
         frame, template, options
     )
-    count = dask.delayed(partial(_count, plan), name="streammetrics-count", pure=False)
-    merge = dask.delayed(partial(merged_bytes, kinds=plan.job.kinds), pure=False)
+    count = dask.delayed(partial(_count, bound), name="streammetrics-count", pure=False)
+    merge = dask.delayed(partial(merge_to_bytes, kinds=bound.job.kinds), pure=False)
     states = [count(shard) for shard in shards]
     while len(states) > FAN_IN:
         states = [merge(states[at : at + FAN_IN]) for at in range(0, len(states), FAN_IN)]
-    return plan.total(dask.compute(*states, scheduler=scheduler))
+    return bound.total(dask.compute(*states, scheduler=scheduler))
 
 
-def _of_frame(frame: Any, template: Any, options: dict[str, Any]) -> tuple[Plan, list[Any]]:
+def _of_frame(frame: Any, template: Any, options: dict[str, Any]) -> tuple[BoundJob, list[Any]]:
     check_frame(frame, "to_delayed", "a Dask data frame, or a dict of Dask arrays by name")
     if not hasattr(frame, "columns"):
         raise StreamMetricsError('Give each array a name, as in {"label": y, "score": p}.')
     header = list(frame.columns)
     if frame.index.name is not None and frame.index.name not in header:
         header.append(frame.index.name)  # as times often are
-    plan = Plan.of(header, template, options)
-    wanted = [header[index] for index in sorted(set(plan.found.values()))]
+    bound = BoundJob.of(header, template, options)
+    wanted = [header[index] for index in sorted(set(bound.found.values()))]
     if wanted[-1] not in frame.columns:
         frame = frame.reset_index()
-    return plan, frame[wanted].to_delayed()  # selecting first spares reading the other columns
+    return bound, frame[wanted].to_delayed()  # selecting first spares reading the other columns
 
 
 def _of_arrays(
     arrays: Mapping[str, Any], template: Any, options: dict[str, Any]
-) -> tuple[Plan, list[Any]]:
-    plan = Plan.of(arrays, template, options)
+) -> tuple[BoundJob, list[Any]]:
+    bound = BoundJob.of(arrays, template, options)
     as_array = import_extra("dask.array", "dask").asanyarray
     given = list(arrays.values())
-    columns = [as_array(given[index]) for index in sorted(set(plan.found.values()))]
+    columns = [as_array(given[index]) for index in sorted(set(bound.found.values()))]
     if any(column.ndim not in (1, 2) for column in columns):
         raise StreamMetricsError("Each array must hold one value an event, or one row of values.")
     columns = [column.rechunk({1: -1}) if column.ndim == 2 else column for column in columns]
     if any(np.isnan(column.shape[0]) for column in columns):
         # As after a filter. Chunks must pair up already; `_count` checks that they do.
         if len({column.numblocks[0] for column in columns}) > 1:
-            raise _unaligned()
+            raise _unaligned_error()
     elif len({len(column) for column in columns}) > 1:
         lengths = " and ".join(f"{len(column):,}" for column in columns)
         raise StreamMetricsError(f"The arrays differ in length: {lengths}.")
@@ -74,24 +74,24 @@ def _of_arrays(
         finest = max((column.chunks[0] for column in columns), key=len)
         columns = [column.rechunk({0: finest}) for column in columns]
     blocks = zip(*(column.to_delayed().ravel() for column in columns), strict=True)
-    return plan, list(map(list, blocks))
+    return bound, list(map(list, blocks))
 
 
-def _unaligned() -> StreamMetricsError:
+def _unaligned_error() -> StreamMetricsError:
     return StreamMetricsError(
         "The arrays' chunks have unknown sizes, and do not pair up. "
         "Call compute_chunk_sizes() on each."
     )
 
 
-def _count(plan: Plan, shard: Any) -> bytes | None:
+def _count(bound: BoundJob, shard: Any) -> bytes | None:
     """A shard has each wanted column once, in the header's order."""
     columns: Sequence[Any] = shard if isinstance(shard, list) else [c for _, c in shard.items()]
     if len(set(map(len, columns))) > 1:
-        raise _unaligned()
-    array_at = dict(zip(sorted(set(plan.found.values())), map(_as_arrow, columns), strict=True))
-    table = pa.table({field: array_at[index] for field, index in plan.found.items()})
-    return plan.count(table.to_batches())
+        raise _unaligned_error()
+    array_at = dict(zip(sorted(set(bound.found.values())), map(_as_arrow, columns), strict=True))
+    table = pa.table({field: array_at[index] for field, index in bound.found.items()})
+    return bound.count(table.to_batches())
 
 
 def _as_arrow(column: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What the engines share: a plan that turns any shard of a table into a state's bytes."""
+"""What the engines share: a job that turns any shard of a table into a state's bytes."""
 
 from __future__ import annotations
 
@@ -23,15 +23,15 @@ CHUNK_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
-class Plan:
-    """A job that has found its columns. It goes to every task, so it holds no events."""
+class BoundJob:
+    """A job, bound to a table's columns. It goes to every task, so it holds no events."""
 
     job: Job
     header: tuple[str, ...]
     found: dict[str, int]
 
     @classmethod
-    def of(cls, header: Iterable[Any], template: Any, options: dict[str, Any]) -> Plan:
+    def of(cls, header: Iterable[Any], template: Any, options: dict[str, Any]) -> BoundJob:
         """Refuses, before any task runs, whatever can be told from names and settings."""
         header = tuple(map(str, header))
         job = mergeable_job(template, options, header)
@@ -64,7 +64,7 @@ class Plan:
 
     def total(self, saved: Iterable[bytes | None]) -> Any:
         """The state of all the shards."""
-        state = merged(saved, self.job.kinds)
+        state = merge_states(saved, self.job.kinds)
         return self.job.new_state() if state is None else state
 
 
@@ -84,7 +84,7 @@ def chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(held)
 
 
-def merged(saved: Iterable[bytes | None], kinds: Sequence[type] = ()) -> Any:
+def merge_states(saved: Iterable[bytes | None], kinds: Sequence[type] = ()) -> Any:
     """The sum of these states, holding one at a time. None if there are none."""
     total = None
     for data in saved:
@@ -94,9 +94,9 @@ def merged(saved: Iterable[bytes | None], kinds: Sequence[type] = ()) -> Any:
     return total
 
 
-def merged_bytes(saved: Iterable[bytes | None], kinds: Sequence[type] = ()) -> bytes | None:
+def merge_to_bytes(saved: Iterable[bytes | None], kinds: Sequence[type] = ()) -> bytes | None:
     """An inner step of a tree."""
-    total = merged(saved, kinds)
+    total = merge_states(saved, kinds)
     return None if total is None else total.to_bytes()
 
 

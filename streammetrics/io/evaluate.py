@@ -36,15 +36,15 @@ class Evaluation:
             report.tables[part].columns.update({n: report.described[n].title for n in names})
         report.source.update(self.source)
         report.notes.extend(self.notes)
-        report.notes.extend(_lookalikes(report.matrix.labels if report.matrix else []))
+        report.notes.extend(_note_lookalikes(report.matrix.labels if report.matrix else []))
         return report
 
 
-def _lookalikes(classes: Sequence[Any]) -> Iterator[str]:
+def _note_lookalikes(classes: Sequence[Any]) -> Iterator[str]:
     seen: dict[str, str] = {}
     for name in (name for name in classes if isinstance(name, str)):
         if (twin := seen.setdefault(name.casefold().strip(".,;"), name)) != name:
-            yield f"The classes {twin!r} and {name!r} are spelt almost alike, and count as two."
+            yield f"The classes {twin!r} and {name!r} are spelled almost alike, and count as two."
             return
 
 
@@ -91,7 +91,7 @@ def merge_files(paths: Sequence[str], kinds: Sequence[type] = ()) -> Evaluation:
     for path in paths:
         with open_binary(path) as file:
             for saved in _saved_states(file):
-                total = _added(total, streammetrics.from_bytes(saved, kinds))
+                total = _add_state(total, streammetrics.from_bytes(saved, kinds))
     if total is None:
         raise FileError(f"{listed(paths)}: There are no states.")
     return Evaluation(total, named_files("state", paths))
@@ -107,7 +107,7 @@ def _saved_states(file: Any) -> Iterator[bytes]:
     yield from binary_cells(file, "state_bytes")
 
 
-def _added(total: Any, state: Any) -> Any:
+def _add_state(total: Any, state: Any) -> Any:
     kind = type(state).__name__
     if not hasattr(state, "report"):
         raise FileError(f"It holds a {kind}, which has no report.")

@@ -27,7 +27,7 @@ _FEEDS = ("predictions", "labels")
 _FOREVER, _END_OF_TIME = "365000d", "9000-01-01"
 
 
-class _Joined:
+class _FileJoin:
     """A join, and what the files have shown beyond it."""
 
     def __init__(self, join: LabelJoin) -> None:
@@ -58,7 +58,7 @@ def join_files(
     if labels.labels_until is not None:
         until = instant(labels.labels_until, marked("labels_until"))
 
-    def new_join(job: Job) -> _Joined:
+    def new_join(job: Job) -> _FileJoin:
         join = LabelJoin(
             new_state(job),
             labels.timeout if labels.has_timeout else _FOREVER,
@@ -68,11 +68,15 @@ def join_files(
             negative_label=job.parse_label(labels.negative_label),
             max_pending=labels.max_pending,
         )
-        return _Joined(join)
+        return _FileJoin(join)
 
     reading = Reading(new_join, _count, options, on_progress)
-    job = reading.read(job.for_feed("predictions", labels), paths, partial(_predictions, labels))
-    label_job = reading.read(job.for_feed("labels", labels), label_paths, partial(_labels, labels))
+    job = reading.read(
+        job.for_feed("predictions", labels), paths, partial(_fit_predictions, labels)
+    )
+    label_job = reading.read(
+        job.for_feed("labels", labels), label_paths, partial(_fit_labels, labels)
+    )
     joined = reading.state()
     join, notes = joined.join, reading.notes
     if not join.counts["predictions"]:
@@ -115,12 +119,12 @@ def join_files(
     return Evaluation(join.sink, source | reading.columns, notes, reading.titles, make_report)
 
 
-def _predictions(labels: JoinSpec, job: Job, header: Sequence[str]) -> Job:
+def _fit_predictions(labels: JoinSpec, job: Job, header: Sequence[str]) -> Job:
     is_needed = labels.has_timeout or job.time is not None or job.window is not None
     return replace(job.for_header(header), timed=is_needed)
 
 
-def _labels(labels: JoinSpec, job: Job, header: Sequence[str]) -> Job:
+def _fit_labels(labels: JoinSpec, job: Job, header: Sequence[str]) -> Job:
     """Label files may call their time something else, have none, and hold only positives."""
     time = job.time if labels.label_time or names.has_column(header, job.time) else None
     has_time = time is not None or names.has_column(header, None, names.TIME_NAMES)
@@ -135,7 +139,7 @@ def _labels(labels: JoinSpec, job: Job, header: Sequence[str]) -> Job:
     return replace(job, feed="positives") if is_bare else job
 
 
-def _count(job: Job, joined: _Joined, cleaned: Cleaned) -> None:
+def _count(job: Job, joined: _FileJoin, cleaned: Cleaned) -> None:
     is_whole = as_column(cleaned["id"].is_valid(), "id")
     if "time" in cleaned:
         is_whole = is_whole & ~np.isnat(cleaned["time"])
@@ -144,7 +148,7 @@ def _count(job: Job, joined: _Joined, cleaned: Cleaned) -> None:
     rows = np.flatnonzero(is_whole)
     if lacking := len(is_whole) - len(rows):
         joined.incomplete[_FEEDS[job.feed != "predictions"]] += lacking
-        cleaned = {field: _kept(column, is_whole) for field, column in cleaned.items()}
+        cleaned = {field: _filter_rows(column, is_whole) for field, column in cleaned.items()}
     if not len(rows):
         return
     try:
@@ -160,7 +164,7 @@ def _count(job: Job, joined: _Joined, cleaned: Cleaned) -> None:
         joined.newest_label = max(joined.newest_label, int(cleaned["time"].view(np.int64).max()))
 
 
-def _kept(column: Any, rows: np.ndarray) -> Any:
+def _filter_rows(column: Any, rows: np.ndarray) -> Any:
     if isinstance(column, tuple):
-        return tuple(_kept(part, rows) for part in column)
+        return tuple(_filter_rows(part, rows) for part in column)
     return column[rows] if isinstance(column, np.ndarray) else column.filter(values.mask(rows))

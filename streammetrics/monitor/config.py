@@ -243,13 +243,13 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
         """Read a file. Paths in it start from its folder; `${NAME}` is an environment variable."""
         path = Path(path)
         try:
-            table = _expanded(tomllib.loads(path.read_text("utf-8-sig")))
+            table = _expand_variables(tomllib.loads(path.read_text("utf-8-sig")))
             _check_keys(table, cls.__struct_fields__, "A model's settings go under [models.NAME].")
             models = table.pop("models", {"default": {}})
             if not isinstance(models, dict) or not all(type(m) is dict for m in models.values()):
                 raise ConfigError("Give each model a table of its own, headed [models.NAME].")
             table["state"] = path.parent / os.path.expanduser(str(table.get("state", cls().state)))
-            built = tuple(_model(name, each, path.parent) for name, each in models.items())
+            built = tuple(_read_model(name, each, path.parent) for name, each in models.items())
             return _convert(table, cls, models=built)
         except OSError as error:
             raise ConfigError(f"{path}: {error.strerror}.") from None
@@ -264,7 +264,7 @@ def _is_file(source: Any) -> bool:
     return isinstance(source, str) and not re.search("^-?$|://", source)
 
 
-def _model(name: str, table: dict[str, Any], folder: Path) -> Model:
+def _read_model(name: str, table: dict[str, Any], folder: Path) -> Model:
     for part in (table, table.get("join")):
         if isinstance(part, dict) and _is_file(part.get("source")):
             part["source"] = os.path.join(folder, os.path.expanduser(part["source"]))
@@ -278,14 +278,14 @@ def _model(name: str, table: dict[str, Any], folder: Path) -> Model:
         raise ConfigError(f"In [models.{name}]: {error}") from None
 
 
-def _expanded(value: Any) -> Any:
+def _expand_variables(value: Any) -> Any:
     def variable(found: re.Match[str]) -> str:
         if found[1] not in os.environ:
             raise ConfigError(f"The environment variable {found[1]} is not set.")
         return os.environ[found[1]]
 
     if isinstance(value, dict):
-        return {name: _expanded(each) for name, each in value.items()}
+        return {name: _expand_variables(each) for name, each in value.items()}
     return _VARIABLE.sub(variable, value) if isinstance(value, str) else value
 
 

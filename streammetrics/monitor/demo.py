@@ -103,7 +103,7 @@ def run(port: int, threshold: float | None = None) -> None:
     if hasattr(signal, "SIGHUP"):  # a closed terminal must not leave the folder behind
         signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
     with tempfile.TemporaryDirectory(prefix="streammetrics-demo-") as folder:
-        server.run(Config(state=Path(folder), port=port, models=(model,)), _feeding, _greeting)
+        server.run(Config(state=Path(folder), port=port, models=(model,)), _feeding, _banner)
 
 
 def _send(monitor: Monitor, feed: ClickFeed, until: int, step: int) -> None:
@@ -143,7 +143,7 @@ def _feeding(monitor: Monitor) -> Iterator[None]:
         thread.join()
 
 
-def _greeting(monitor: Monitor, url: str) -> str:
+def _banner(monitor: Monitor, url: str) -> str:
     return (
         f"\n  Open {url}/\n\n"
         f"The data is generated: {IMPRESSIONS} ad impressions a second, whose clicks come later.\n"

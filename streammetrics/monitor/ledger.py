@@ -1,4 +1,4 @@
-"""A model's small facts, which are saved with every commit, and the check for a changed job."""
+"""A model's metadata, which is saved with every checkpoint, and the check for a changed job."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ RECENT_EVENTS = 1000
 class FeedLedger(msgspec.Struct):
     fields: dict[str, str] = {}  # the field that was found for each role
     positions: dict[str, dict[str, Any]] = {}  # by the identity of each source that it has read
-    clocks: dict[str, list[int]] = {}  # by partition, as `Watermark` dumps them
+    clocks: dict[str, list[int]] = {}  # watermarks by partition, as `Watermark` dumps them
     unseen: list[str] = []  # slice roles whose field no event has had
     received: int = 0
     rejected: int = 0
@@ -43,7 +43,7 @@ class FeedLedger(msgspec.Struct):
 
 class Ledger(msgspec.Struct):
     identity: dict[str, Any] = {}
-    named: dict[str, str] = {}  # what the job called the fields that give the figures their meaning
+    named: dict[str, str] = {}  # what the job called the fields that give the metrics their meaning
     reading: str = ""  # all the settings that say how events are read
     feeds: dict[str, FeedLedger] = {}
     labels: list[Any] = []  # the negative label, or the classes, that it has met
@@ -58,7 +58,7 @@ class Ledger(msgspec.Struct):
     dropped_alerts: int = 0
     serial: int = 0  # of a join's next prediction
     closed: int = NEVER  # the windows before this have been judged
-    believed: int = NEVER  # windows that start after this hold only wild times, so far
+    believed: int = NEVER  # windows that start after this hold only outlying times, so far
     expired: int = NEVER  # retention counts back from here
 
 

@@ -1,4 +1,4 @@
-"""The columns of a Spark data frame that a plan reads."""
+"""The columns of a Spark data frame that a job reads."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from operator import getitem
 from typing import Any, NamedTuple
 
 from streammetrics.core.errors import StreamMetricsError, import_extra
-from streammetrics.integrations.shards import Plan, check_frame
+from streammetrics.integrations.shards import BoundJob, check_frame
 
 STATE = "state_bytes"
 
@@ -50,15 +50,15 @@ def by_position(frame: Any, indices: Sequence[int], names: Sequence[str]) -> Any
     return numbered.select(*wanted).toDF(*names)
 
 
-def selected(frame: Any, plan: Plan, keys: Sequence[int] = ()) -> Any:
-    """The plan's columns in order, and then those at `keys`, as k0, k1 and so on."""
-    names = [f"f{at}" for at in range(len(plan.found))] + [f"k{at}" for at in range(len(keys))]
-    frame = by_position(frame, [*plan.found.values(), *keys], names)
-    roles = plan.job.roles()
-    for (name, index), field in zip(plan.found.items(), frame.schema, strict=False):
+def select_columns(frame: Any, bound: BoundJob, keys: Sequence[int] = ()) -> Any:
+    """The job's columns in order, and then those at `keys`, as k0, k1 and so on."""
+    names = [f"f{at}" for at in range(len(bound.found))] + [f"k{at}" for at in range(len(keys))]
+    frame = by_position(frame, [*bound.found.values(), *keys], names)
+    roles = bound.job.roles()
+    for (name, index), field in zip(bound.found.items(), frame.schema, strict=False):
         if type(field.dataType).__name__ == "VectorUDT":
             is_row = roles[name].type == "row"
-            scores = _scores(field.name, plan.header[index], is_row, plan.job.positive)
+            scores = _scores(field.name, bound.header[index], is_row, bound.job.positive)
             frame = frame.withColumn(field.name, scores)
     return frame
 

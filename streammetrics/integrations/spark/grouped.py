@@ -11,13 +11,13 @@ import pyarrow as pa
 
 import streammetrics as sm
 from streammetrics.core.errors import StreamMetricsError
-from streammetrics.integrations.shards import Plan, chunks, merged
+from streammetrics.integrations.shards import BoundJob, chunks, merge_states
 from streammetrics.integrations.spark.columns import (
     STATE,
     by_position,
     columns_of,
     header_of,
-    selected,
+    select_columns,
 )
 from streammetrics.integrations.spark.whole import Batches, state_column, states_in
 from streammetrics.io.columns.names import ColumnError, find_column, marked
@@ -33,25 +33,25 @@ def evaluate_by(
     figures: Sequence[str] | None = None,
     **options: Any,
 ) -> Any:
-    """A lazy data frame of the `by` columns, `count`, `skipped`, the figures and `state_bytes`.
+    """A lazy data frame of the `by` columns, `count`, `skipped`, the metrics and `state_bytes`.
 
     The other arguments are those of `evaluate`. Every key has the template's full resolution, and
-    there is no limit on keys. An undefined figure is null. `figures` names the ones to give::
+    there is no limit on keys. An undefined metric is null. `figures` names the ones to give::
 
         evaluate_by(frame, BinaryMetrics(), by=["day", "campaign"]).write.parquet("daily")
     """
-    plan = Plan.of(header_of(frame), template, options)
+    bound = BoundJob.of(header_of(frame), template, options)
     keys, titles = _key_columns(frame, by)
-    rows = selected(frame, plan, keys)
-    schema = rows.schema[len(plan.found) :].add(STATE, "binary")
+    rows = select_columns(frame, bound, keys)
+    schema = rows.schema[len(bound.found) :].add(STATE, "binary")
 
     def count(batches: Batches) -> Iterator[pa.RecordBatch]:
-        with plan.naming_columns():
+        with bound.naming_columns():
             for chunk in chunks(batches):
-                yield from _states_by_key(plan, chunk)
+                yield from _states_by_key(bound, chunk)
 
-    names = list(plan.job.new_state().figures(figures))
-    return _merged_by_key(rows.mapInArrow(count, schema), titles, names, plan.job.kinds)
+    names = list(bound.job.new_state().figures(figures))
+    return _merge_by_key(rows.mapInArrow(count, schema), titles, names, bound.job.kinds)
 
 
 def merge_by(
@@ -63,7 +63,7 @@ def merge_by(
 ) -> Any:
     """Roll what `evaluate_by` gave up to other keys, with no need of the events.
 
-    It reads one state at once, to learn which figures there are. `kinds` is as for `from_bytes`::
+    It reads one state at once, to learn which metrics there are. `kinds` is as for `from_bytes`::
 
         merge_by(spark.read.parquet("daily").withColumn("month", trunc("day", "MM")), "month")
     """
@@ -74,7 +74,7 @@ def merge_by(
     names = list(
         figures or () if first is None else sm.from_bytes(first[0], kinds).figures(figures)
     )
-    return _merged_by_key(rows, titles, names, kinds)
+    return _merge_by_key(rows, titles, names, kinds)
 
 
 def _key_columns(frame: Any, by: str | Sequence[str]) -> tuple[list[int], list[str]]:
@@ -94,12 +94,12 @@ def _key_columns(frame: Any, by: str | Sequence[str]) -> tuple[list[int], list[s
     return keys, [header[index] for index in keys]
 
 
-def _states_by_key(plan: Plan, chunk: pa.Table) -> Iterator[pa.RecordBatch]:
+def _states_by_key(bound: BoundJob, chunk: pa.Table) -> Iterator[pa.RecordBatch]:
     """A chunk is checked once, and each key's state then takes its own rows."""
-    template = plan.job.new_state()
-    check = template.check if plan.job.trials is None else template.check_counts
-    events = check(**plan.clean(chunk))
-    keys = chunk.column_names[len(plan.found) :]
+    template = bound.job.new_state()
+    check = template.check if bound.job.trials is None else template.check_counts
+    events = check(**bound.clean(chunk))
+    keys = chunk.column_names[len(bound.found) :]
     numbered = chunk.select(keys).append_column("rows", pa.array(np.arange(len(chunk))))
     groups = numbered.group_by(keys, use_threads=False).aggregate([("rows", "list")])
     for some in groups.to_batches(_STATES_IN_BATCH):
@@ -111,7 +111,7 @@ def _states_by_key(plan: Plan, chunk: pa.Table) -> Iterator[pa.RecordBatch]:
         yield some.select(keys).append_column(STATE, pa.array(saved, pa.binary()))
 
 
-def _merged_by_key(rows: Any, titles: list[str], figures: list[str], kinds: Sequence[type]) -> Any:
+def _merge_by_key(rows: Any, titles: list[str], figures: list[str], kinds: Sequence[type]) -> Any:
     """`rows` has the keys and then a state. `titles` are the keys' names in the result."""
     columns = {"count": "long", "skipped": "long", **dict.fromkeys(figures, "double")}
     columns[STATE] = "binary"
@@ -127,7 +127,7 @@ def _merged_by_key(rows: Any, titles: list[str], figures: list[str], kinds: Sequ
         key: tuple[pa.Scalar, ...], batches: Iterator[pa.RecordBatch]
     ) -> Iterator[pa.RecordBatch]:
         first = next(batches)
-        state = merged(states_in(chain([first], batches)), kinds)
+        state = merge_states(states_in(chain([first], batches)), kinds)
         values = pa.array(list(state.figures(figures).values()), pa.float64(), from_pandas=True)
         arrays = [
             *map(_key_array, key),

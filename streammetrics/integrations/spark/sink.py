@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from streammetrics.core.errors import StreamMetricsError
-from streammetrics.integrations.shards import Plan
+from streammetrics.integrations.shards import BoundJob
 from streammetrics.integrations.spark.columns import header_of
 from streammetrics.integrations.spark.whole import run
 from streammetrics.io.job import Job
@@ -68,7 +68,7 @@ class MonitorSink:
 
     def __call__(self, batch: Any, batch_id: int) -> None:
         sender = self._sender or _query_name(batch)
-        state = run(batch, Plan.of(header_of(batch), self._template, self._columns))
+        state = run(batch, BoundJob.of(header_of(batch), self._template, self._columns))
         # Spark repeats one batch at most: the first after a restart.
         this = batch_id, state.count + state.skipped
         may_repeat = self._previous.get(sender, this) == this

@@ -10,8 +10,14 @@ from typing import Any
 import pyarrow as pa
 
 from streammetrics.core import errors
-from streammetrics.integrations.shards import FAN_IN, Plan, merged, merged_bytes
-from streammetrics.integrations.spark.columns import STATE, by_position, header_of, selected, sql
+from streammetrics.integrations.shards import FAN_IN, BoundJob, merge_states, merge_to_bytes
+from streammetrics.integrations.spark.columns import (
+    STATE,
+    by_position,
+    header_of,
+    select_columns,
+    sql,
+)
 from streammetrics.io.columns.names import ColumnError
 
 Batches = Iterator[pa.RecordBatch]
@@ -29,14 +35,16 @@ def evaluate(frame: Any, template: Any = None, **options: Any) -> Any:
 
         evaluate(frame, BinaryMetrics(threshold=0.05), label="click", score="pctr").roc_auc()
     """
-    return run(frame, Plan.of(header_of(frame), template, options))
+    return run(frame, BoundJob.of(header_of(frame), template, options))
 
 
-def run(frame: Any, plan: Plan) -> Any:
+def run(frame: Any, bound: BoundJob) -> Any:
     def count(batches: Batches) -> Batches:
-        yield from _as_row(plan.count(batches), pa.binary())
+        yield from _as_row(bound.count(batches), pa.binary())
 
-    return plan.total(_roots(selected(frame, plan).mapInArrow(count, _SCHEMA), plan.job.kinds))
+    return bound.total(
+        _roots(select_columns(frame, bound).mapInArrow(count, _SCHEMA), bound.job.kinds)
+    )
 
 
 def merge(states: Any, kinds: Sequence[type] = ()) -> Any:
@@ -47,7 +55,7 @@ def merge(states: Any, kinds: Sequence[type] = ()) -> Any:
         merge(spark.read.parquet("daily").where("campaign = 7")).report()
     """
     saved = by_position(states, [state_column(states)], [STATE])
-    total = merged(_roots(saved.mapInArrow(_adding(kinds), _SCHEMA), kinds), kinds)
+    total = merge_states(_roots(saved.mapInArrow(_new_merger(kinds), _SCHEMA), kinds), kinds)
     if total is None:
         raise errors.StreamMetricsError("There are no states to merge: the data frame is empty.")
     return total
@@ -68,11 +76,11 @@ def _as_row(saved: bytes | None, binary: pa.DataType) -> Batches:
         yield pa.record_batch({STATE: pa.array([saved], binary)})
 
 
-def _adding(kinds: Sequence[type]) -> Callable[[Batches], Batches]:
+def _new_merger(kinds: Sequence[type]) -> Callable[[Batches], Batches]:
     # Spark reads these annotations, and then hands over a group's states a batch at a time.
     def add(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         if (first := next(batches, None)) is not None:
-            saved = merged_bytes(states_in(chain([first], batches)), kinds)
+            saved = merge_to_bytes(states_in(chain([first], batches)), kinds)
             yield from _as_row(saved, first.column(STATE).type)
 
     return add
@@ -86,7 +94,7 @@ def _roots(states: Any, kinds: Sequence[type]) -> list[bytes]:
     which runs without adaptive execution, has hundreds of those.
     """
     branched = states.withColumn("branch", sql().spark_partition_id() % FAN_IN)
-    roots = branched.groupBy("branch").applyInArrow(_adding(kinds), _SCHEMA)
+    roots = branched.groupBy("branch").applyInArrow(_new_merger(kinds), _SCHEMA)
     try:
         return [bytes(row[0]) for row in roots.collect()]
     except errors.import_extra("pyspark.errors", "spark").PythonException as failure:

@@ -104,9 +104,9 @@ class Job(JobSpec):
                 marked("time_format") + f" is {self.time_format!r}. "
                 f"Use {', '.join(NAMED_FORMATS)}, or a pattern such as '%d/%m/%Y %H:%M'."
             )
-        if len(labels := _several(self.label)) == 1:
+        if len(labels := _as_tuple(self.label)) == 1:
             object.__setattr__(self, "label", labels[0])
-        object.__setattr__(self, "by", _several(self.by) or None)
+        object.__setattr__(self, "by", _as_tuple(self.by) or None)
         if self.accumulator is not None:
             if self.template is not None:
                 raise StreamMetricsError(
@@ -174,16 +174,16 @@ class Job(JobSpec):
     @cached_property
     def scores(self) -> tuple[str, ...]:
         """The score columns that were named."""
-        return _several(self.score)
+        return _as_tuple(self.score)
 
     @cached_property
     def slice_columns(self) -> tuple[str, ...]:
         """`by`, or else the names that a sliced template gives its keys."""
-        return _several(self.by) or (() if self.template is None else self.template.slice_fields)
+        return _as_tuple(self.by) or (() if self.template is None else self.template.slice_fields)
 
     @cached_property
     def positive(self) -> Any:
-        """The positive label, as cleaned columns spell it."""
+        """The positive label, as it is in cleaned columns."""
         if self.pos_label is None or self.template is not None:
             return self._arguments.get("pos_label")
         label = self.pos_label
@@ -204,7 +204,7 @@ class Job(JobSpec):
         return len(self.scores) > 1 and self._takes("score", "row")
 
     def parse_label(self, label: Hashable) -> Hashable:
-        """A label from an option, as cleaned columns spell it."""
+        """A label from an option, as it is in cleaned columns."""
         if not isinstance(label, str) or self._keeps_text:
             return label
         return (class_names.parse_class if self.has_classes else values.parse_label)(label)
@@ -218,10 +218,10 @@ class Job(JobSpec):
         """
         label = self.label
         if self._takes("label", "row"):
-            label = names.expanded(header, _several(label), "label") or None
-        by = names.expanded(header, _several(self.by), "by")
+            label = names.expanded(header, _as_tuple(label), "label") or None
+        by = names.expanded(header, _as_tuple(self.by), "by")
         taken = [*filter(None, (self.prediction, self.weight, self.time, self.id)), *by]
-        scores = names.expanded(header, self.scores, "score", [*taken, *_several(label)])
+        scores = names.expanded(header, self.scores, "score", [*taken, *_as_tuple(label)])
         # States from other files must agree on the keys' names, however they were typed.
         by = tuple(_by_name(header, names.find_column(header, x, "by")) for x in by)
         job = replace(self, label=label, score=scores or None, by=by)
@@ -299,7 +299,7 @@ class Job(JobSpec):
             if name not in ARGUMENTS or (name == "score_type" and self._applies_softmax):
                 continue
             if ARGUMENTS[name] not in self._arguments:
-                raise self._misfit(name)
+                raise self._misfit_error(name)
             if self.template is not None and value != self._arguments[ARGUMENTS[name]]:
                 raise StreamMetricsError(
                     marked(name) + " would be ignored. Set it on the template."
@@ -313,14 +313,14 @@ class Job(JobSpec):
         if self.unlabelled and not (
             "label" not in self._by_role or self._by_role["label"].optional
         ):
-            raise self._misfit("unlabelled")
+            raise self._misfit_error("unlabelled")
         takes_counts = kind.check_counts is not Accumulator.check_counts and not self.unlabelled
         if self.trials is not None and not takes_counts:
-            raise self._misfit("trials")
+            raise self._misfit_error("trials")
         for role in _COLUMN_SETTINGS:
             count = len(self._wanted(role))
             if count and role not in self._by_role:
-                raise self._misfit(role)
+                raise self._misfit_error(role)
             if count > 1 and not self._takes(role, "row"):
                 raise StreamMetricsError(marked(role) + f" takes one column, with {description}.")
         if "versus" in self._by_role and not self._wanted("versus"):
@@ -328,7 +328,7 @@ class Job(JobSpec):
                 f"{description} compares two models. Give " + marked("score") + " two columns."
             )
 
-    def _misfit(self, setting: str) -> StreamMetricsError:
+    def _misfit_error(self, setting: str) -> StreamMetricsError:
         return StreamMetricsError(marked(setting) + f" does not go with {self._kind[1]}.")
 
     def _wrap(self, state: Any) -> Any:
@@ -392,7 +392,7 @@ class Job(JobSpec):
         """The columns that were named for a role. A second score may stand for `versus`."""
         if role in ("score", "versus") and "versus" in self._by_role and self.versus is None:
             return self.scores[:1] if role == "score" else self.scores[1:]
-        return self.slice_columns if role == "by" else _several(getattr(self, role))
+        return self.slice_columns if role == "by" else _as_tuple(getattr(self, role))
 
     def _roles_of(self, each: Input) -> dict[str, Role]:
         setting = "score" if each.role == "versus" else each.role
@@ -567,7 +567,7 @@ def _in_job_terms() -> Iterator[None]:
         raise
 
 
-def _several(columns: str | Sequence[str] | None) -> tuple[str, ...]:
+def _as_tuple(columns: str | Sequence[str] | None) -> tuple[str, ...]:
     return (columns,) if isinstance(columns, str) else tuple(columns or ())
 
 
