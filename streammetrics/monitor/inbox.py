@@ -74,7 +74,7 @@ def _requests(work: list[Work]) -> int:
 
 
 class Inbox:
-    """A queue that is bounded for each source, and for all requests together."""
+    """A queue that is bounded for each source, and for all requests together: the backpressure."""
 
     def __init__(self) -> None:
         self.is_closed = False
@@ -206,7 +206,7 @@ class Pump:
         if not pieces and status == known:
             return known
         self._log_change(known, status)
-        self._parsing = self._parser.submit(self._hand_over, pieces, status)
+        self._parsing = self._parser.submit(self._enqueue, pieces, status)
         return status
 
     def _await_parser(self) -> None:
@@ -214,10 +214,10 @@ class Pump:
         if parsing:
             parsing.result()
 
-    def _hand_over(self, pieces: list[Piece], status: Status) -> None:
+    def _enqueue(self, pieces: list[Piece], status: Status) -> None:
         pipeline, feed = self.pipeline, self.feed
         parse = pipeline.intakes[feed].parse
-        batches = [(names, cuts, parse(raw, at)) for names, cuts, raw, at in _batches(pieces)]
+        batches = [(names, cuts, parse(raw, at)) for names, cuts, raw, at in _join_pieces(pieces)]
         lost = sum(piece.lost for piece in pieces)
         positions = {piece.partition: piece.position for piece in pieces}
 
@@ -235,9 +235,9 @@ class Pump:
         self._read |= positions
 
 
-def _batches(pieces: list[Piece]) -> Iterator[tuple[list[str], list[int], Any, list[int]]]:
-    """Partitions, cuts, events and stamps. Lists are joined, since every batch has a fixed cost."""
-    names, starts, joined, stamps = [], [], list[bytes](), list[int]()
+def _join_pieces(pieces: list[Piece]) -> Iterator[tuple[list[str], list[int], Any, list[int]]]:
+    """Partitions, cuts, events and timestamps. Lists are joined, since a batch has a fixed cost."""
+    names, starts, joined, timestamps = [], [], list[bytes](), list[int]()
     for piece in pieces:
         if isinstance(piece.events, bytes):
             yield [piece.partition], [], piece.events, []
@@ -245,6 +245,6 @@ def _batches(pieces: list[Piece]) -> Iterator[tuple[list[str], list[int], Any, l
             names.append(piece.partition)
             starts.append(len(joined))
             joined += piece.events
-            stamps += piece.stamps
+            timestamps += piece.timestamps
     if joined:
-        yield names, starts[1:], joined, stamps
+        yield names, starts[1:], joined, timestamps

@@ -1,4 +1,4 @@
-"""One feed's raw events on their way into a state, with the bad ones sifted out."""
+"""One feed's raw events on their way into a state, with the invalid ones kept as dead letters."""
 
 from __future__ import annotations
 
@@ -28,11 +28,11 @@ from .notices import MAX_DEAD_LETTERS
 MAX_NAME = 1000  # characters
 _SAMPLE = 100  # events whose fields are looked at together
 _OPTIONAL = ("by", "weight", "observable")  # an event may lack these, so they need not be seen
-_REFUSALS = (ValueError, TypeError, OverflowError, pa.ArrowException)
+_INPUT_ERRORS = (ValueError, TypeError, OverflowError, pa.ArrowException)
 _TRIES, _PARTS = 3, 16
 _BYTES_PER_THREAD = 1 << 19
 
-Refused = Sequence[tuple[int, Exception | str]]  # rows, each with its fault
+Rejections = Sequence[tuple[int, Exception | str]]  # rows, each with its fault
 
 
 class Parsed(NamedTuple):
@@ -42,20 +42,20 @@ class Parsed(NamedTuple):
     fields: dict[str, str]
     cleaned: Cleaned | None = None  # unless that is still to do, or some event is bad
     problem: str = ""
-    stamps: Ints | None = None  # a broker's time for each row of the events' batch
+    timestamps: Ints | None = None  # a broker's time for each row of the events' batch
 
 
 class Outcome(NamedTuple):
-    """`times` are of the events taken. `letters` are the last refused: place, reason, event."""
+    """`times` are of the events taken. `dead_letters` are the last few: place, reason, event."""
 
     times: Ints
     rejected: int
-    letters: list[tuple[int, str, bytes]]
-    refused_rows: list[int]
+    dead_letters: list[tuple[int, str, bytes]]
+    rejected_rows: list[int]
 
 
 class Intake:
-    """The first events that have the job's fields settle how those are spelt."""
+    """The first events that have the job's fields settle how those are named."""
 
     def __init__(self, model: Model, feed: str, fields: dict[str, str]) -> None:
         self._job = dataclasses.replace(model.job, time=model.time).for_feed(feed, model.join)
@@ -80,12 +80,14 @@ class Intake:
         batch = parsed.events.batch
         return [name for name in so_far if batch[self.fields[name]].null_count == len(batch)]
 
-    def parse(self, events: bytes | list[bytes], stamps: Sequence[int] = ()) -> Parsed:
-        """The part of the work that is safe on any thread. `stamps` are a `Piece`'s."""
-        parsed = self._parsed(lambda: self.decoder.parse(events), clean=True)
-        if not stamps:
+    def parse(self, events: bytes | list[bytes], timestamps: Sequence[int] = ()) -> Parsed:
+        """The part of the work that is safe on any thread. `timestamps` are a `Piece`'s."""
+        parsed = self._parse_with(lambda: self.decoder.parse(events), clean=True)
+        if not timestamps:
             return parsed
-        return parsed._replace(stamps=1000 * parsed.events.of_rows(np.array(stamps, np.int64)))
+        return parsed._replace(
+            timestamps=1000 * parsed.events.of_rows(np.array(timestamps, np.int64))
+        )
 
     def parse_bodies(self, bodies: list[bytes]) -> list[Parsed | BodyError]:
         """Their clients are all waiting, so the cores are free. The first events go in order."""
@@ -96,26 +98,26 @@ class Intake:
 
     def _parse_body(self, body: bytes) -> Parsed | BodyError:
         try:
-            return self._parsed(lambda: self.decoder.parse_body(body), clean=False)
+            return self._parse_with(lambda: self.decoder.parse_body(body), clean=False)
         except BodyError as refusal:
             return refusal
 
-    def _parsed(self, parse: Callable[[], DecodedEvents], clean: bool) -> Parsed:
+    def _parse_with(self, parse: Callable[[], DecodedEvents], clean: bool) -> Parsed:
         with self._finding:
-            if not self.fields and (problem := self._find(events := parse())):
+            if not self.fields and (problem := self._find_fields(events := parse())):
                 return Parsed(events, {}, problem=problem)
         parsed = Parsed(parse(), self.fields)
-        with contextlib.suppress(*_REFUSALS):
+        with contextlib.suppress(*_INPUT_ERRORS):
             return parsed._replace(cleaned=self._clean(parsed.events.batch) if clean else None)
         return parsed
 
-    def _find(self, events: DecodedEvents) -> str | None:
+    def _find_fields(self, events: DecodedEvents) -> str | None:
         problem, tried, rows = "", None, len(events) - events.malformed_count
         for start in range(0, rows, _SAMPLE):
             sample = [events.raw(row) for row in range(start, min(start + _SAMPLE, rows))]
             if (header := self.decoder.field_names(sample)) != tried:
                 try:
-                    fields = {name: _field(role, header) for name, role in self._roles.items()}
+                    fields = {name: _find_field(role, header) for name, role in self._roles.items()}
                 except names.UnmatchedColumnError as error:
                     problem, tried = problem or error.message_for("field", "a name"), header
                 else:
@@ -125,7 +127,7 @@ class Intake:
 
     def _clean(self, batch: pa.RecordBatch) -> Cleaned:
         columns = {role: batch.column(name) for role, name in self.fields.items()}
-        columns |= {role: _cut(columns[role]) for role in self._names}
+        columns |= {role: _truncate(columns[role]) for role in self._names}
         flags = columns.pop("observable", None)
         time = columns.pop("time", None)
         cleaned = self._job.clean(columns)
@@ -137,17 +139,17 @@ class Intake:
             )
         return cleaned
 
-    def _add(self, cleaned: Cleaned, otherwise: Ints, state: Any) -> Ints:
-        """`otherwise` are the times of events that have no field for it."""
-        times = cleaned["time"] if "time" in cleaned else otherwise.view("M8[us]")
+    def _add(self, cleaned: Cleaned, default_times: Ints, state: Any) -> Ints:
+        """`default_times` are the times of events that have no field for it."""
+        times = cleaned["time"] if "time" in cleaned else default_times.view("M8[us]")
         self._job.count(state, cleaned | {"time": times})
         return times.view(np.int64)
 
     def count_together(self, several: list[Parsed], state: Any, wall: int) -> list[Outcome]:
-        """`count` for each, but as one batch if all are sound: a batch has a fixed cost."""
+        """`count` for each, but as one batch if all are valid: a batch has a fixed cost."""
         if len(several) > 1 and all(each.fields for each in several):
             batches = [each.events.batch for each in several]
-            with contextlib.suppress(*_REFUSALS):
+            with contextlib.suppress(*_INPUT_ERRORS):
                 whole = pa.concat_batches(batches)
                 times = self._add(self._clean(whole), np.full(len(whole), wall), state)
                 parts = np.split(times, np.cumsum([*map(len, batches)])[:-1])
@@ -161,63 +163,73 @@ class Intake:
         """Add every event that the state takes."""
         events, times = parsed.events, [np.empty(0, np.int64)]
         size = len(events) - events.malformed_count
-        stamps = np.full(size, wall)
-        if parsed.stamps is not None:
-            np.copyto(stamps, parsed.stamps, where=(parsed.stamps > 0) & (parsed.stamps < LATEST))
+        timestamps = np.full(size, wall)
+        if parsed.timestamps is not None:
+            np.copyto(
+                timestamps,
+                parsed.timestamps,
+                where=(parsed.timestamps > 0) & (parsed.timestamps < LATEST),
+            )
 
         def add_rows(rows: Ints) -> None:
             if len(rows) < size:
                 cleaned = self._clean(events.batch.take(rows))
             else:
                 cleaned = parsed.cleaned or self._clean(events.batch)
-            times.append(self._add(cleaned, stamps[rows], state))
+            times.append(self._add(cleaned, timestamps[rows], state))
 
-        refused: Refused
+        rejections: Rejections
         if parsed.fields:
-            refused = sorted(self._sift(add_rows, np.arange(size), events), key=lambda r: r[0])
+            rejections = sorted(
+                self._add_valid(add_rows, np.arange(size), events), key=lambda r: r[0]
+            )
         else:
-            refused = [(row, parsed.problem) for row in range(size)[-MAX_DEAD_LETTERS:]]
-        return self._outcome(events, np.concatenate(times), refused)
+            rejections = [(row, parsed.problem) for row in range(size)[-MAX_DEAD_LETTERS:]]
+        return self._outcome(events, np.concatenate(times), rejections)
 
-    def _outcome(self, events: DecodedEvents, taken: Ints, refused: Refused) -> Outcome:
-        letters = [
+    def _outcome(self, events: DecodedEvents, taken: Ints, rejections: Rejections) -> Outcome:
+        dead_letters = [
             (events.index(row), self._reason(error, events.batch, row), events.raw(row))
-            for row, error in refused[-MAX_DEAD_LETTERS:]
+            for row, error in rejections[-MAX_DEAD_LETTERS:]
         ]
-        letters += [(bad.index, bad.reason, bad.raw) for bad in events.malformed(MAX_DEAD_LETTERS)]
-        return Outcome(taken, len(events) - len(taken), sorted(letters), [r for r, _ in refused])
+        dead_letters += [
+            (bad.index, bad.reason, bad.raw) for bad in events.malformed(MAX_DEAD_LETTERS)
+        ]
+        return Outcome(
+            taken, len(events) - len(taken), sorted(dead_letters), [r for r, _ in rejections]
+        )
 
-    def _sift(
+    def _add_valid(
         self, add: Callable[[Ints], None], rows: Ints, events: DecodedEvents
     ) -> Iterator[tuple[int, Exception]]:
-        """Add rows in their order, and yield those that are refused.
+        """Add rows in their order, and yield those that are rejected.
 
         An error names one row. After a few, the rest are split, so that the work stays linear.
         """
         for _ in range(_TRIES):
             try:
                 return add(rows) if len(rows) else None
-            except _REFUSALS as error:
+            except _INPUT_ERRORS as error:
                 position = 0 if len(rows) == 1 else getattr(error, "position", None)
                 if position is None:
                     break
                 error.__traceback__ = error.__context__ = None  # they would hold the whole batch
-                alike = self._alike(error, events.batch, rows, position)
+                alike = self._find_same_fault(error, events.batch, rows, position)
                 yield from ((row, error) for row in rows[alike].tolist())
                 rows = rows[~alike]
         for part in np.array_split(rows, _PARTS):
-            yield from self._sift(add, part, events)
+            yield from self._add_valid(add, part, events)
 
-    def _alike(
+    def _find_same_fault(
         self, error: Exception, batch: pa.RecordBatch, rows: Ints, position: int
     ) -> np.ndarray:
-        """A refused row and those with its fault, or its text: a broken feed has many."""
+        """A rejected row and those with its fault, or its text: a broken feed has many."""
         if (marked := getattr(error, "rows", None)) is not None and len(marked) == len(rows):
             return marked
         field = getattr(error, "field", "")
         if field not in self._roles:
             return np.arange(len(rows)) == position
-        # A number may be refused for how it stands to another, as positives do to their trials.
+        # A number may be invalid for how it stands to another, as positives do to their trials.
         numbers = [name for name, role in self._roles.items() if role.type == "number"]
         alike = np.ones(len(rows), bool)
         for name in numbers if field in numbers else [field]:
@@ -235,17 +247,17 @@ class Intake:
         return str(error.message_at(repr(field or error.field)))
 
 
-def _cut(names: pa.Array) -> pa.Array:
+def _truncate(names: pa.Array) -> pa.Array:
     """A slice's or a class's name is stored again in every window, so it must be short."""
     if not pa.types.is_string(names.type):
         is_number = values.is_numeric(names.type)
-        return names if is_number else _cut(values.as_text(names, "name").cast(pa.string()))
+        return names if is_number else _truncate(values.as_text(names, "name").cast(pa.string()))
     ends = np.frombuffer(names.buffers()[1], np.int32, len(names) + 1, 4 * names.offset)
     is_short = np.diff(ends).max(initial=0) <= MAX_NAME
     return names if is_short else pc.utf8_slice_codeunits(names, 0, MAX_NAME)
 
 
-def _field(role: Role, header: list[str]) -> str:
+def _find_field(role: Role, header: list[str]) -> str:
     try:
         return header[names.find_column(header, role.wanted, role.setting, role.obvious)]
     except names.ColumnError:

@@ -248,7 +248,7 @@ def test_refusals_name_the_place_and_the_cause(read, message):
 
 
 def test_an_endless_row_is_refused(read, monkeypatch):
-    monkeypatch.setattr(blocks, "LONGEST_ROW", 50)
+    monkeypatch.setattr(blocks, "MAX_ROW_LENGTH", 50)
     monkeypatch.setattr(blocks, "BLOCK_SIZE", 97)
     for tail in (b"9" * 500, b'1,"' + b"0.5\n" * 200):
         with pytest.raises(FileError, match="longer than the limit"):

@@ -135,5 +135,5 @@ def test_real_valued_labels_are_numbers_and_only_the_faulty_pairs_are_rejected()
     assert "No field is called 'column_b'" in intake.parse(b'{"label": 1}').problem
     pairs = [(2.5, 2), (0.25, 2), (2.5, 2), ("1e-1", 0.35)]
     events = [json.dumps({"label": low, "column_b": high}).encode() for low, high in pairs]
-    assert intake.count(intake.parse(events), state, START * 10**6).refused_rows == [0, 2]
+    assert intake.count(intake.parse(events), state, START * 10**6).rejected_rows == [0, 2]
     assert state.total().widths["width"] == pytest.approx((1.75 + 0.25) / 2)

@@ -10,7 +10,7 @@ from streammetrics.io.columns import values
 # "NA" and "None" are not among these: they are a country and a common category.
 ABSENT = ("", "NULL", "null", "NaN", "nan", "\\N", "<NA>", "#N/A")
 _ABSENT = ABSENT
-_RESPELT = (
+_NOT_CANONICAL = (
     r"^\s|\s$|^$|\.0$|^(?i:true|false|null|nan|\\n|<na>|#n/a)$"
     r"|[\xa0\x{200b}\pM\x{1100}-\x{11ff}]"  # odd spaces, and letters in parts
 )
@@ -32,7 +32,7 @@ def ids(column: pa.Array) -> pa.Array:
     """`keys`, for values that seldom repeat."""
     if pa.types.is_integer(column.type):
         return column.cast(pa.string())
-    if values.is_text(column.type) and not _may_need_respelling(column):
+    if values.is_text(column.type) and not _may_need_normalizing(column):
         return column
     if pa.types.is_float32(column.type):  # as float64, its 0.1 would gain digits
         column = column.cast(pa.string()).cast(pa.float64())
@@ -40,5 +40,5 @@ def ids(column: pa.Array) -> pa.Array:
     return values.with_nulls(values.text_array(spellings), ABSENT, verbatim=True)
 
 
-def _may_need_respelling(text: pa.Array) -> bool:
-    return pc.any(pc.match_substring_regex(text, _RESPELT), min_count=0).as_py()
+def _may_need_normalizing(text: pa.Array) -> bool:
+    return pc.any(pc.match_substring_regex(text, _NOT_CANONICAL), min_count=0).as_py()

@@ -61,7 +61,7 @@ class UnmatchedColumnError(ColumnError):
     def message_for(self, noun: str, choice: str) -> Message:
         """The message, for a caller with its own word for a column and for what chooses one."""
         setting = marked(self.setting)
-        listed = _listed(self.names, self.matches or range(len(self.names)))
+        listed = _format_names(self.names, self.matches or range(len(self.names)))
         if self.matches:
             problem = f"Several {noun}s could be " + setting + f": {listed}"
         elif self.wanted is None:
@@ -146,7 +146,7 @@ def expanded(
                 if re.match(pattern, n.strip(), re.I) and normalize_name(n) not in passed
             ]
             if not fits:
-                listed = _listed(names, range(len(names)))
+                listed = _format_names(names, range(len(names)))
                 problem = "No column fits " + marked(setting) + f" {part!r}."
                 raise ColumnError(problem + f" The columns are: {listed}.")
             found += fits
@@ -163,7 +163,7 @@ def _matches(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
     return [i for i, name in enumerate(names) if normalize_name(name) in spellings]
 
 
-def _listed(names: Sequence[str], indices: Sequence[int]) -> str:
+def _format_names(names: Sequence[str], indices: Sequence[int]) -> str:
     shown = [
         f"{i + 1} {repr(names[i][:60]) if names[i] else '(no name)'}"
         for i in indices[:_MAX_NAMES_LISTED]

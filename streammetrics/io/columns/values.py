@@ -40,7 +40,7 @@ _NUMBER = {
     for mark, other in _OTHER_MARK.items()
 }
 _MARKS_SWAPPED = bytes.maketrans(b".,", b",.")
-_ROWS_THAT_SHOW_THE_MARK = 200
+_MARK_SAMPLE_ROWS = 200
 FIRST_ROWS = 16
 
 
@@ -133,8 +133,8 @@ def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
     proven = set()
     for column in columns:
         if is_text(column.type):
-            text = pc.utf8_trim(column[:_ROWS_THAT_SHOW_THE_MARK], _PADDING)
-            fits = {mark: _matching(text, pattern) for mark, pattern in _NUMBER.items()}
+            text = pc.utf8_trim(column[:_MARK_SAMPLE_ROWS], _PADDING)
+            fits = {mark: _match(text, pattern) for mark, pattern in _NUMBER.items()}
             proven |= {m for m, other in _OTHER_MARK.items() if (fits[m] & ~fits[other]).any()}
     return proven.pop() if len(proven) == 1 else None
 
@@ -145,7 +145,7 @@ def number_columns(
     """Columns of one table, which share a decimal mark."""
     if decimal is None:
         with suppress(pa.ArrowInvalid):  # the usual case, where no mark need be sought
-            return {field: _plain_numbers(c, field, ".") for field, c in columns.items()}
+            return {field: _parse_plain(c, field, ".") for field, c in columns.items()}
         decimal = decimal_mark(columns.values())
     return {field: numbers(column, field, decimal) for field, column in columns.items()}
 
@@ -159,14 +159,14 @@ def numbers(column: pa.Array, field: str, decimal: str | None = None) -> NDArray
     [0.5, 0.25, 0.12, nan]
     """
     with suppress(pa.ArrowInvalid):
-        return _plain_numbers(column, field, decimal)
+        return _parse_plain(column, field, decimal)
     text = with_nulls(as_text(column, field))
     with suppress(pa.ArrowInvalid):
-        return _plain_numbers(text, field, decimal)
-    return _formatted_numbers(text, field, decimal)
+        return _parse_plain(text, field, decimal)
+    return _parse_formatted(text, field, decimal)
 
 
-def _plain_numbers(column: pa.Array, field: str, decimal: str | None) -> NDArray[np.float64]:
+def _parse_plain(column: pa.Array, field: str, decimal: str | None) -> NDArray[np.float64]:
     if is_numeric(column.type):
         return _floats(column, field)
     text = as_text(column, field)
@@ -178,14 +178,14 @@ def _plain_numbers(column: pa.Array, field: str, decimal: str | None) -> NDArray
     return _floats(text, field)
 
 
-def _formatted_numbers(text: pa.Array, field: str, decimal: str | None) -> NDArray[np.float64]:
+def _parse_formatted(text: pa.Array, field: str, decimal: str | None) -> NDArray[np.float64]:
     """Numbers with decimal commas, grouped digits or a percent sign."""
-    fits = {mark: _matching(text, pattern) for mark, pattern in _NUMBER.items()}
+    fits = {mark: _match(text, pattern) for mark, pattern in _NUMBER.items()}
     present = as_column(text.is_valid(), field)
     _refuse_first(present & ~fits["."] & ~fits[","], text, field, "which is not a number")
     if decimal is None:
         _refuse_first(
-            fits["."] & fits[","] & _matching(text, ","),
+            fits["."] & fits[","] & _match(text, ","),
             text,
             field,
             "where the comma could mark decimals or thousands",
@@ -218,7 +218,7 @@ def _floats(column: pa.Array, field: str) -> NDArray[np.float64]:
     return as_column(column.cast(pa.float64(), safe=False), field)
 
 
-def _matching(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
+def _match(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
     found = pc.and_kleene(text.is_valid(), pc.match_substring_regex(text, pattern))
     return as_column(found, "matches")
 

@@ -137,7 +137,7 @@ class EventParser:
         if rows < len(starts) and skip_blank:
             kept = faults != kernels.EMPTY
             starts, ends, faults, details = starts[kept], ends[kept], faults[kept], details[kept]
-        valid = range(rows) if rows == len(starts) else np.flatnonzero(faults == kernels.SOUND)
+        valid = range(rows) if rows == len(starts) else np.flatnonzero(faults == kernels.VALID)
         batch = pa.RecordBatch.from_arrays(columns, schema=self._schema)
 
         def raw_at(index: int) -> bytes:

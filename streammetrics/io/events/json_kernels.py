@@ -18,7 +18,7 @@ from streammetrics.io.events.decoder import MAX_EVENT_BYTES
 
 MAX_DEPTH = 64
 
-SOUND, EMPTY, TOO_LONG, TOO_DEEP, NOT_OBJECT, NOT_JSON, TRAILING, NOT_SCALAR, NOT_UTF8 = range(9)
+VALID, EMPTY, TOO_LONG, TOO_DEEP, NOT_OBJECT, NOT_JSON, TRAILING, NOT_SCALAR, NOT_UTF8 = range(9)
 
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _DOT, _MINUS, _PLUS, _ZERO = b'"\\,:.-+0'
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_LIST, _CLOSE_LIST = b"{}[]"
@@ -199,7 +199,7 @@ def _scan_event(data: Any, at: int, end: int, names: Any, spans: Any) -> tuple[i
             depth -= 1
             if depth == 0:
                 at = _after_space(data, at, end)
-                return SOUND if at == end else TRAILING, at
+                return VALID if at == end else TRAILING, at
             inside, just_opened = above[depth], False
             continue
         if not just_opened:
@@ -247,20 +247,20 @@ def _scan_event(data: Any, at: int, end: int, names: Any, spans: Any) -> tuple[i
 def scan(
     data: Any, starts: Any, ends: Any, names: Any, spans: Any, faults: Any, details: Any
 ) -> int:
-    """Check each event that has no fault yet, and give how many are sound.
+    """Check each event that has no fault yet, and give how many are valid.
 
-    `spans[row, field]` becomes where a sound event's value starts and ends, or zeros for none.
+    `spans[row, field]` becomes where a valid event's value starts and ends, or zeros for none.
     """
     data, names, spans = borrowed(data), borrowed(names), borrowed(spans)
     rows = 0
     for event in range(len(starts)):
-        if faults[event] == SOUND:
+        if faults[event] == VALID:
             found = spans[rows]
             for field in range(len(found)):
                 found[field, 0] = found[field, 1] = 0
             fault, detail = _scan_event(data, starts[event], ends[event], names, found)
             faults[event], details[event] = fault, detail
-            rows += fault == SOUND
+            rows += fault == VALID
     return rows
 
 

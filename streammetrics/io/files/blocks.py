@@ -15,8 +15,8 @@ from streammetrics.io.files.table import FileError
 
 BLOCK_SIZE = 3 << 20
 _PIECES = 32
-LONGEST_ROW = 1 << 24
-TOO_LONG = f"is longer than the limit of {LONGEST_ROW:,} characters"
+MAX_ROW_LENGTH = 1 << 24
+TOO_LONG = f"is longer than the limit of {MAX_ROW_LENGTH:,} characters"
 QUOTE_ADVICE = "If quotes are only text in this file, give " + Setting("no_quotes") + "."
 
 
@@ -33,8 +33,8 @@ def read_lines(stream: TextIO) -> bytes:
     # Decoding copies text several times over, which is cheap only while it fits the CPU's cache.
     pieces = islice(iter(partial(stream.read, BLOCK_SIZE // _PIECES), ""), _PIECES)
     encoded = [piece.encode() for piece in pieces]
-    rest = stream.readline(LONGEST_ROW)
-    if len(rest) == LONGEST_ROW:
+    rest = stream.readline(MAX_ROW_LENGTH)
+    if len(rest) == MAX_ROW_LENGTH:
         raise FileError(f"A line {TOO_LONG}.")
     return b"".join([*encoded, rest.encode()])
 
@@ -58,14 +58,14 @@ def blocks(
         if data:
             yield Block(data, first_line)
             first_line += count_byte(data, "\n")
-        if len(carried) > LONGEST_ROW:
+        if len(carried) > MAX_ROW_LENGTH:
             raise FileError(f"The row at line {first_line:,} {TOO_LONG}. " + QUOTE_ADVICE)
         text = read_lines(stream)
     if carried:
-        raise open_quote(first_line)
+        raise open_quote_error(first_line)
 
 
-def open_quote(line: int) -> FileError:
+def open_quote_error(line: int) -> FileError:
     return FileError(
         f"The row at line {line:,} opens a quote that is never closed. " + QUOTE_ADVICE
     )

@@ -18,16 +18,16 @@ import pyarrow.csv
 from streammetrics.core.errors import Setting
 from streammetrics.io.columns.values import text_array
 from streammetrics.io.files.blocks import (
-    LONGEST_ROW,
+    MAX_ROW_LENGTH,
     QUOTE_ADVICE,
     Block,
     blocks,
     count_byte,
-    open_quote,
+    open_quote_error,
     read_lines,
 )
-from streammetrics.io.files.header import ROWS_TO_INSPECT, filled, find_header, named_row
-from streammetrics.io.files.table import EMPTY, Chunk, FileError, Table
+from streammetrics.io.files.header import ROWS_TO_INSPECT, count_filled, find_header, named_row
+from streammetrics.io.files.table import EMPTY, Chunk, FileError, TableReader
 from streammetrics.io.spec import ReadOptions
 
 # The comma comes last, and so loses ties, because it is also a decimal mark.
@@ -43,9 +43,9 @@ class _Row(NamedTuple):
 
 def open_delimited(
     head: bytes, stream: TextIO, options: ReadOptions, expected: frozenset[str]
-) -> Table:
+) -> TableReader:
     """The table whose text is `head` and then `stream`."""
-    csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_ROW))
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_LENGTH))
     separator = options.separator or _find_separator(head, expected, options.quotes)
     if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
         raise FileError(
@@ -69,14 +69,14 @@ def open_delimited(
         for block in blocks(body, stream, lines_above + 1, parser.unfinished_row):
             yield Chunk(partial(parser.parse, block, indices), partial(parser.place, block))
 
-    return Table(names, chunks)
+    return TableReader(names, chunks)
 
 
 def _has_row_numbers(rows: Sequence[_Row], names: int) -> bool:
     """R's write.table puts a number before each row, and no cell for it in the header."""
     numbers = {row.cells[0] for row in rows if len(row.cells) == names + 1}
     is_numbered = len(numbers) == len(rows) and all(map(str.isdecimal, numbers))
-    return is_numbered and any(filled(row.cells[names:]) for row in rows)
+    return is_numbered and any(count_filled(row.cells[names:]) for row in rows)
 
 
 def _rows(text: bytes, separator: str, quotes: bool | None) -> Iterator[_Row]:
@@ -121,14 +121,14 @@ class _Parser:
         cell = rb'(?: *+"(?:[^"]++|"")*+"|(?! *"))[^\n%b]*+' % escaped
         short_cell = cell.replace(b'[^"]', rb'[^"\n]')
         # Only text that is all on one line may go on after its closing quote.
-        sound_cell = rb'(?: *+"(?:[^"]++|"")*+" *+(?![^\n%b])|%b)' % (escaped, short_cell)
+        valid_cell = rb'(?: *+"(?:[^"]++|"")*+" *+(?![^\n%b])|%b)' % (escaped, short_cell)
 
         def rows(cell: bytes, repeat: bytes = b"") -> re.Pattern[bytes]:
             return re.compile(rb"(?:%b(?:%b%b)*+(?:\n|\Z))%b" % (cell, escaped, cell, repeat))
 
-        self._row, self._sound_row = rows(cell), rows(sound_cell)
+        self._row, self._valid_row = rows(cell), rows(valid_cell)
         self._whole_rows = rows(cell, b"*+")
-        self._sure_rows = rows(short_cell if separator == "\t" else sound_cell, b"*+")
+        self._sure_rows = rows(short_cell if separator == "\t" else valid_cell, b"*+")
 
     def unfinished_row(self, data: bytes) -> int:
         if self._quotes is False or b'"' not in data or count_byte(data, '"') % 2 == 0:
@@ -160,7 +160,7 @@ class _Parser:
             if row is None or (self._quotes is None and self._is_several_rows(row[0])):
                 line = block.first_line + data.count(b"\n", 0, start)
                 if row is None:
-                    raise open_quote(line)
+                    raise open_quote_error(line)
                 last = line + row[0].count(b"\n", 0, -1)
                 problem = (
                     f"A quote makes one row of lines {line:,} to {last:,}, which look like rows of "
@@ -174,7 +174,7 @@ class _Parser:
         # Many programs write tabs with no quoting, and text seldom holds a tab.
         tabs = {line.count(b"\t") for line in row.split(b"\n") if line}
         is_table = self._separator == "\t" and tabs == {self._width - 1}
-        return is_table or not self._sound_row.fullmatch(row)
+        return is_table or not self._valid_row.fullmatch(row)
 
     def place(self, block: Block, position: int) -> str:
         row = next(islice(self._rows(block), position, None))
@@ -215,7 +215,7 @@ class _Parser:
                 return columns
         rows = []
         for cells, lines_before, _ in self._rows(block):
-            if len(cells) > self._width and filled(cells[self._width :]):
+            if len(cells) > self._width and count_filled(cells[self._width :]):
                 raise FileError(
                     f"Line {block.first_line + lines_before:,} has {len(cells)} cells, but there "
                     f"are {self._width} columns. A value that holds {self._separator!r} needs "

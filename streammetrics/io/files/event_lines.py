@@ -16,16 +16,16 @@ import pyarrow as pa
 from streammetrics.io.event_formats import FORMATS, new_decoder
 from streammetrics.io.events.decoder import DecodedEvents, Decoder
 from streammetrics.io.files.blocks import Block, blocks
-from streammetrics.io.files.table import Chunk, FileError, Table
+from streammetrics.io.files.table import Chunk, FileError, TableReader
 
-_RECORDS_THAT_NAME_COLUMNS = 5000
+_SCHEMA_SAMPLE_ROWS = 5000
 
 
-def open_event_lines(head: bytes, stream: TextIO, format_name: str) -> Table:
+def open_event_lines(head: bytes, stream: TextIO, format_name: str) -> TableReader:
     """The table whose text is `head` and then `stream`."""
     decoder, title = new_decoder(format_name), FORMATS[format_name].lines_title
     first = _decode(decoder, title, Block(head, 1))
-    sample = range(len(first))[:_RECORDS_THAT_NAME_COLUMNS]
+    sample = range(len(first))[:_SCHEMA_SAMPLE_ROWS]
     names = decoder.field_names([*map(first.raw, sample)])
     if not names:
         raise FileError("Its first records have no fields.")
@@ -35,7 +35,7 @@ def open_event_lines(head: bytes, stream: TextIO, format_name: str) -> Table:
         for block in blocks(head, stream):
             yield Chunk(partial(_columns, chosen, title, block), partial(_place, block))
 
-    return Table(names, chunks)
+    return TableReader(names, chunks)
 
 
 def _columns(decoder: Decoder, title: str, block: Block) -> list[pa.Array]:
@@ -54,5 +54,5 @@ def _decode(decoder: Decoder, title: str, block: Block) -> DecodedEvents:
 
 def _place(block: Block, position: int) -> str:
     numbered = enumerate(io.BytesIO(block.data), block.first_line)
-    filled = (number for number, line in numbered if line.strip(b" \t\r\n"))
-    return f"line {next(islice(filled, position, None)):,}"
+    numbers = (number for number, line in numbered if line.strip(b" \t\r\n"))
+    return f"line {next(islice(numbers, position, None)):,}"

@@ -15,7 +15,7 @@ ROWS_TO_INSPECT = 100
 Row = Sequence[str]
 
 
-def filled(row: Row) -> int:
+def count_filled(row: Row) -> int:
     """How many cells hold something."""
     return sum(1 for cell in row if cell.strip())
 
@@ -41,8 +41,10 @@ def find_header(
     if top is not None:
         return list(rows[top]), top + 1
     # A title fills fewer cells than the rows do. So, by one, does a header over an index column.
-    usual = median_high(map(filled, rows))
-    top = next(i for i, row in enumerate(rows) if filled(row) >= min(usual, max(2, usual - 1)))
+    usual = median_high(map(count_filled, rows))
+    top = next(
+        i for i, row in enumerate(rows) if count_filled(row) >= min(usual, max(2, usual - 1))
+    )
     if has_header is None:
         # One name will do, as in "label,0,1,2", but not one so short that it could be a class.
         is_named = any(
@@ -58,7 +60,7 @@ def find_header(
 def _is_header(row: Row, below: Sequence[Row], expected: frozenset[str]) -> bool:
     cells = [cell.strip() for cell in row if cell.strip()]
     if len(cells) > 1 and cells == [str(i) for i in range(len(cells))]:
-        raise _doubt(cells)
+        raise _ambiguity(cells)
     numeric = {i for other in below for i, cell in enumerate(other) if _is_value(cell)}
     if not numeric:
         return not any(map(_is_value, row)) and _names_words(row, below, expected)
@@ -73,11 +75,11 @@ def _names_words(row: Row, below: Sequence[Row], expected: frozenset[str]) -> bo
     if {cell for other in below for cell in other}.issuperset(row):
         return False
     if not expected or len(row) == 1:  # otherwise a column is missing, which is the clearer error
-        raise _doubt(row)
+        raise _ambiguity(row)
     return True
 
 
-def _doubt(row: Row) -> FileError:
+def _ambiguity(row: Row) -> FileError:
     shown = ", ".join(row[:5])[:80]
     remedy = "Give " + Setting("`header`") + " or " + Setting("no_header") + "."
     return FileError(f"The first row, {shown}, could be data or column names. " + remedy)

@@ -27,11 +27,11 @@ from streammetrics.core.errors import Setting, StreamMetricsError
 from streammetrics.io.event_formats import detect_line_format
 from streammetrics.io.files.blocks import read_lines
 from streammetrics.io.files.delimited import open_delimited
-from streammetrics.io.files.table import FileError, Table
+from streammetrics.io.files.table import FileError, TableReader
 from streammetrics.io.spec import ReadOptions
 
 STANDARD_INPUT = "-"
-LARGEST_WORKBOOK = 1 << 30  # unpacked: a sheet, unlike the other formats, is held in memory
+MAX_WORKBOOK_BYTES = 1 << 30  # unpacked: a sheet, unlike the other formats, is held in memory
 
 # Formats are told by their first bytes, since a pipe has no name and part files no extension.
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
@@ -42,13 +42,13 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x04\x22\x4d\x18": lambda file: pa.CompressedInputStream(file, "lz4"),
 }
 PARQUET, _ZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-_UNREAD = {
+_UNSUPPORTED = {
     rb"ARROW1\0": "an Arrow file. Save it as Parquet first",
     rb"\x93NUMPY": "a NumPy array. Save it as CSV first, or pass it to update_many in Python",
     rb"(?s).{257}ustar(  )?\0": "a tar archive. Unpack it first",
     MAGIC + rb"[\0-\x08]": "a saved state. Run merge on it, not report",
 }
-_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+_CORRUPTION_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 _ENCODING_ADVICE = (
     "Give its encoding, such as " + Setting("`encoding`") + " cp1252, utf-16 or gb18030."
 )
@@ -104,7 +104,7 @@ def open_binary(path: str) -> Iterator[IO[bytes]]:
         raise FileError(f"{name}: " + error.message) from error
     except MemoryError as error:
         raise FileError(f"{name}: There is not enough memory to read it.") from error
-    except (OSError, *_DAMAGE) as error:
+    except (OSError, *_CORRUPTION_ERRORS) as error:
         cause = getattr(error, "strerror", None) or f"It is damaged or cut short ({error})"
         raise FileError(f"{name}: {cause}.") from error
 
@@ -112,7 +112,7 @@ def open_binary(path: str) -> Iterator[IO[bytes]]:
 @contextmanager
 def open_table(
     file: IO[bytes], options: ReadOptions, expected: frozenset[str] = frozenset()
-) -> Iterator[Table]:
+) -> Iterator[TableReader]:
     """The table in a file. `expected` names help to find its header below any titles.
 
     >>> file = io.BufferedReader(io.BytesIO(b"Results\\nwon;chance\\n1;0,7\\n"))
@@ -139,13 +139,13 @@ def _files_under(path: str, above: frozenset[str] = frozenset()) -> list[str]:
 
 def _open(
     file: Any, options: ReadOptions, expected: frozenset[str], stack: ExitStack, packed: int = 0
-) -> Table:
+) -> TableReader:
     if packed > 2:
         raise FileError("It is compressed more than twice over. Unpack it first.")
     if packed or not file.seekable():  # one read from a pipe may give too few bytes to tell by
         file = io.BufferedReader(_FullReads(file))
     start = file.peek(8)
-    for magic, kind in _UNREAD.items():
+    for magic, kind in _UNSUPPORTED.items():
         if re.match(magic, start):
             raise FileError(f"It is {kind}.")
     for magic, decompress in _DECOMPRESSORS.items():
@@ -169,7 +169,7 @@ def _open(
         if not {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
             member = stack.enter_context(_only_member(archive))
             return _open(member, options, expected, stack, packed + 1)
-        if sum(member.file_size for member in archive.infolist()) > LARGEST_WORKBOOK:
+        if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
             raise FileError("It unpacks to more than a workbook's limit of 1 GiB. Save it as CSV.")
     from streammetrics.io.files.workbook import open_workbook
 
@@ -189,7 +189,7 @@ def _only_member(archive: zipfile.ZipFile) -> IO[bytes]:
 
 def _open_text(
     file: IO[bytes], options: ReadOptions, expected: frozenset[str], stack: ExitStack
-) -> Table:
+) -> TableReader:
     try:
         stream = io.TextIOWrapper(file, options.encoding)
     except LookupError:

@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from streammetrics.io.files.table import ROWS_PER_CHUNK, Chunk, FileError, Table
+from streammetrics.io.files.table import ROWS_PER_CHUNK, Chunk, FileError, TableReader
 
 _LARGE_CELLS_PER_BATCH = 64
 
 _Path = tuple[str, ...]
 
 
-def open_parquet(file: IO[bytes]) -> Table:
+def open_parquet(file: IO[bytes]) -> TableReader:
     """The table in a file that can seek."""
     parquet = _open(file)
     paths = list(_paths(parquet.schema_arrow))
@@ -33,7 +33,7 @@ def open_parquet(file: IO[bytes]) -> Table:
             yield Chunk(partial(_columns, batch, wanted), partial(_place, rows_before))
             rows_before += len(batch)
 
-    return Table(names, chunks)
+    return TableReader(names, chunks)
 
 
 def binary_cells(file: IO[bytes], name: str) -> Iterator[bytes]:

@@ -12,12 +12,12 @@ import pyarrow as pa
 
 from streammetrics.io.columns.names import has_column
 from streammetrics.io.columns.values import text_array
-from streammetrics.io.files.table import Chunk, Table
+from streammetrics.io.files.table import Chunk, TableReader
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def with_partitions(table: Table, path: str, wanted: Collection[str]) -> Table:
+def with_partitions(table: TableReader, path: str, wanted: Collection[str]) -> TableReader:
     """The table, and after its own columns the `wanted` ones that only its folders hold."""
     folders = (name.partition("=") for name in Path(path).parent.parts if "=" in name)
     constants = {

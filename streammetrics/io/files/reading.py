@@ -28,7 +28,7 @@ from streammetrics.io.columns.names import (
 from streammetrics.io.columns.values import is_text, text_array
 from streammetrics.io.files.opening import display_name, open_binary, open_table
 from streammetrics.io.files.partitions import with_partitions
-from streammetrics.io.files.table import Chunk, FileError, Table
+from streammetrics.io.files.table import Chunk, FileError, TableReader
 from streammetrics.io.job import Cleaned, Job
 from streammetrics.io.spec import ReadOptions
 from streammetrics.streams.time_formats import EPOCH
@@ -68,7 +68,7 @@ class Reading:
         self._new_state, self._count, self._on_progress = new_state, count, on_progress
         self._options = options or ReadOptions()
         self._states: dict[str | None, Any] = {}  # by time format
-        self._doubt = Message()
+        self._ambiguity = Message()
         self._taken: dict[str, dict[str, None]] = {}  # the values are ordered sets
         self._bytes = self._rows = 0
         self._pool = ThreadPoolExecutor(_THREADS)  # its threads end when it is dropped
@@ -107,7 +107,7 @@ class Reading:
     @property
     def columns(self) -> dict[str, str]:
         """The columns that each option took."""
-        return {option: _ranged(list(titles)) for option, titles in self._taken.items()}
+        return {option: _format_titles(list(titles)) for option, titles in self._taken.items()}
 
     def state(self) -> Any:
         """The state, once every file has been read."""
@@ -119,14 +119,14 @@ class Reading:
         elif list(states) == [EPOCH]:
             self.notes.append("Times were read as seconds since 1970. For others: " + setting + ".")
         if len(states) > 1:
-            raise FileError(self._doubt)
+            raise FileError(self._ambiguity)
         return next(iter(states.values()))
 
-    def _read_table(self, job: Job, table: Table, path: str, file: IO[bytes]) -> None:
+    def _read_table(self, job: Job, table: TableReader, path: str, file: IO[bytes]) -> None:
         try:
             found = job.find_columns(table.names)
         except ColumnError as error:
-            raise ColumnError(error.message + _other_ways(job, table.names)) from None
+            raise ColumnError(error.message + _suggest_settings(job, table.names)) from None
         titles = {field: column_title(table.names, index) for field, index in found.items()}
         self.titles |= titles
         if table.sheet is not None:
@@ -153,24 +153,26 @@ class Reading:
             parsed = dict(zip(indices, chunk.parse(), strict=True))
             columns = {field: parsed[index] for field, index in found.items()}
             if has_predicted_classes:  # any word can be a class
-                _refuse_repeated_header({field: columns[field] for field in classes}, titles)
+                _check_repeated_header({field: columns[field] for field in classes}, titles)
             times = columns.pop("time", None)
             cleaned = job.clean(columns)
             readings = {} if times is None else dates.readings(times, job.time_format)
             return len(parsed[indices[0]]), cleaned, times, readings
 
-        for chunk, result in _work_ahead(self._pool, clean, table.chunks(indices)):
+        for chunk, result in _prefetch(self._pool, clean, table.chunks(indices)):
             try:
                 size, cleaned, times, readings = result.result()
-                if doubt := self._follow(readings, times):
-                    self._doubt = f"{display_name(path)}: " + _worded(doubt, titles, chunk, job)
+                if ambiguity := self._follow(readings, times):
+                    self._ambiguity = f"{display_name(path)}: " + _format_error(
+                        ambiguity, titles, chunk, job
+                    )
                 for name, state in self._states.items():
                     if readings:
                         chosen = readings[None if None in readings else name]
                         cleaned["time"] = chosen.view("M8[us]")
                     self._count(job, state, cleaned)
             except InputError as error:
-                raise FileError(_worded(error, titles, chunk, job)) from error
+                raise FileError(_format_error(error, titles, chunk, job)) from error
             self._rows += size
             if self._on_progress:
                 self._on_progress(self._bytes + _position(file), self._rows)
@@ -197,13 +199,13 @@ def listed(paths: Sequence[str]) -> str:
     return f"{named} and {rest:,} more" if rest > 0 else named
 
 
-def _ranged(titles: Sequence[str]) -> str:
+def _format_titles(titles: Sequence[str]) -> str:
     if len(titles) <= 8:
         return ", ".join(titles)
     return f"{titles[0]} to {titles[-1]} ({len(titles):,} columns)"
 
 
-def _work_ahead(
+def _prefetch(
     pool: Executor, work: Callable[[Chunk], Any], chunks: Iterable[Chunk]
 ) -> Iterator[tuple[Chunk, Future[Any]]]:
     """Each chunk in order, while threads work on the next few. `Executor.map` would read all."""
@@ -215,7 +217,7 @@ def _work_ahead(
     yield from waiting
 
 
-def _refuse_repeated_header(columns: dict[str, Any], titles: dict[str, str]) -> None:
+def _check_repeated_header(columns: dict[str, Any], titles: dict[str, str]) -> None:
     fields = list(columns)
     if all(is_text(columns[field].type) for field in fields):
         found = (pc.is_in(columns[field], text_array([titles[field]])) for field in fields)
@@ -224,7 +226,7 @@ def _refuse_repeated_header(columns: dict[str, Any], titles: dict[str, str]) -> 
             raise InputError(fields[-1], titles[fields[-1]], "the column's own name", int(rows[0]))
 
 
-def _other_ways(job: Job, header: Sequence[str]) -> str:
+def _suggest_settings(job: Job, header: Sequence[str]) -> str:
     """What else to try, where the file may lack a label or a score altogether."""
     ways = {"label": _IF_NO_LABEL, "score": _IF_NO_SCORE}
     if job.feed == "labels":
@@ -235,12 +237,12 @@ def _other_ways(job: Job, header: Sequence[str]) -> str:
     return ""
 
 
-def _worded(error: InputError, titles: dict[str, str], chunk: Chunk, job: Job) -> Message:
+def _format_error(error: InputError, titles: dict[str, str], chunk: Chunk, job: Job) -> Message:
     title = titles.get(error.field)
     place = repr(title)
     if title is None:  # the fault lies in several columns together
         parts = [name for field, name in titles.items() if field.startswith(error.field + "[")]
-        place = _ranged(parts) or error.field
+        place = _format_titles(parts) or error.field
     if error.position is not None:
         place = f"At {chunk.place(error.position)}, {place}"
     message = error.message_at(place)

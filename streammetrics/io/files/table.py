@@ -25,7 +25,7 @@ class Chunk:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableReader:
     """An open file. `chunks` goes through it once, reading only the columns at given indices."""
 
     names: Sequence[str]  # none at all in an empty file
@@ -33,4 +33,4 @@ class Table:
     sheet: str | None = None
 
 
-EMPTY = Table((), lambda indices: iter(()))
+EMPTY = TableReader((), lambda indices: iter(()))

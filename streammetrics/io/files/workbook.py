@@ -13,12 +13,12 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 from streammetrics.core.errors import Setting
 from streammetrics.io.columns.names import normalize_name
 from streammetrics.io.columns.values import text_array
-from streammetrics.io.files.header import ROWS_TO_INSPECT, filled, find_header, named_row
-from streammetrics.io.files.table import EMPTY, ROWS_PER_CHUNK, Chunk, FileError, Table
+from streammetrics.io.files.header import ROWS_TO_INSPECT, count_filled, find_header, named_row
+from streammetrics.io.files.table import EMPTY, ROWS_PER_CHUNK, Chunk, FileError, TableReader
 from streammetrics.io.spec import ReadOptions
 
 
-def open_workbook(file: IO[bytes], options: ReadOptions, expected: frozenset[str]) -> Table:
+def open_workbook(file: IO[bytes], options: ReadOptions, expected: frozenset[str]) -> TableReader:
     """The sheet that was asked for, or else the only one that could be meant."""
     try:
         sheet = _choose_sheet(CalamineWorkbook.from_filelike(file), options.sheet, expected)
@@ -34,7 +34,7 @@ def open_workbook(file: IO[bytes], options: ReadOptions, expected: frozenset[str
             numbers, cells = zip(*part, strict=True)
             yield Chunk(partial(_columns, cells), partial(_place, numbers))
 
-    return Table(names, chunks, sheet.name)
+    return TableReader(names, chunks, sheet.name)
 
 
 def _choose_sheet(
@@ -66,7 +66,7 @@ def _rows(sheet: CalamineSheet) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not blank, each with the number that Excel shows beside it."""
     if sheet.start is not None:
         for number, row in enumerate(sheet.iter_rows(), 1):
-            if row.count("") < len(row) and filled(cells := [_text(cell) for cell in row]):
+            if row.count("") < len(row) and count_filled(cells := [_text(cell) for cell in row]):
                 yield number, cells
 
 

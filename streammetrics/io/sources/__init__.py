@@ -12,13 +12,13 @@ __all__ = ["Piece", "Positions", "Source", "SourceError", "Status", "open_source
 
 
 def open_source(
-    spec: str, settings: Mapping[str, Any] | None = None, stamped: bool = False
+    spec: str, settings: Mapping[str, Any] | None = None, with_timestamps: bool = False
 ) -> Source:
     """The source that `spec` describes, ready for its `open`. Nothing is read or reached yet.
 
     `spec` is a path, `-` for standard input, `kafka://host:port/topic` or
-    `redis://host:port/stream`. `settings` go to the broker's client. `stamped` asks a broker for
-    the time of each event.
+    `redis://host:port/stream`. `settings` go to the broker's client.
+    `with_timestamps` asks a broker for the time of each event.
 
     >>> open_source("-").name
     'standard input'
@@ -28,11 +28,11 @@ def open_source(
     if scheme == "kafka":
         from streammetrics.io.sources.kafka import KafkaSource
 
-        return KafkaSource(spec, settings, stamped)
+        return KafkaSource(spec, settings, with_timestamps)
     if scheme in ("redis", "rediss"):
         from streammetrics.io.sources.redis import RedisSource
 
-        return RedisSource(spec, settings, stamped)
+        return RedisSource(spec, settings, with_timestamps)
     if scheme is not None:
         raise SourceError(
             f"There is no {scheme}:// source. Use a file's path, - for standard input, "

@@ -23,7 +23,7 @@ class Piece:
 
     `events` is one buffer of whole lines, or a list of messages, for a `Decoder`. It may be
     empty, when only the position moved. `lost` counts events just before these that were deleted
-    before they could be read. Stored with the position, it is counted once. `stamps`, if they were
+    before they could be read. Stored with the position, it is counted once. `timestamps`, if
     asked for, are when a broker got each event, in milliseconds since 1970.
     """
 
@@ -31,7 +31,7 @@ class Piece:
     events: bytes | list[bytes]
     position: Any
     lost: int = 0
-    stamps: Sequence[int] = ()
+    timestamps: Sequence[int] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +85,7 @@ class Source(Protocol):
     """A feed of raw events. It knows nothing of the store, and is used on one thread.
 
     `name` is fit to show and to log: it holds no secret. Positions are good for any source of
-    the same `identity`, which outlasts a change of host or of how a path is spelt. `durable` says
+    the same `identity`, which outlasts a change of host or of how a path is written. `durable` says
     whether the source can give again what follows a position, as exactly-once counting needs.
     """
 
@@ -103,7 +103,7 @@ class Source(Protocol):
     def poll(self, timeout: float) -> list[Piece]:
         """A bounded amount of what has arrived, after waiting up to `timeout` seconds for any.
 
-        Not polling is the back-pressure. An outage raises nothing: it shows in `status`, and
+        Not polling is the backpressure. An outage raises nothing: it shows in `status`, and
         later polls reconnect.
         """
 

@@ -13,7 +13,7 @@ import msgspec
 
 from streammetrics.io.events import Decoder
 from streammetrics.io.sources.base import Gaps, Piece, Positions, SourceError, Status
-from streammetrics.io.sources.log_file import LogFile, Mark
+from streammetrics.io.sources.log_file import FileCheckpoint, LogFile
 
 _PARTITION = "file"
 _PAUSE = 0.02
@@ -23,9 +23,11 @@ _STAMP = r"\d[\d_.:T-]*"
 
 
 class _Position(msgspec.Struct):
-    current: Mark | None = None  # None between two files
-    finished: list[Mark] = []
-    lost: list[Mark] = []  # files that went missing, as when the path was mistyped for a run
+    current: FileCheckpoint | None = None  # None between two files
+    finished: list[FileCheckpoint] = []
+    lost: list[
+        FileCheckpoint
+    ] = []  # files that went missing, as when the path was mistyped for a run
     since: int | None = None  # rotated files last changed before this, in ns, are not ours to read
     naming: str | None = None  # how rotated files were seen to be named
     name: str | None = None  # of the live file
@@ -172,7 +174,7 @@ class FileSource:
             position.set_aside()
         return file
 
-    def _marked_file(self, mark: Mark, listing: list[_Entry]) -> LogFile | None:
+    def _marked_file(self, mark: FileCheckpoint, listing: list[_Entry]) -> LogFile | None:
         """The file that was being read, under whatever name it has now."""
         rotated = self._rotated(listing)
         likeliest = sorted(

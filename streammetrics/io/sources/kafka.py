@@ -23,7 +23,7 @@ _ADDRESS = re.compile(r"kafka://([^/@?#\s]*)/([A-Za-z0-9._-]+)", re.I)
 _MAX_MESSAGES = 100_000
 _MAX_BYTES = 8 << 20
 # Too few live messages to wake the garbage collector, which would cost six times the reading.
-_AT_ONCE = 500
+_CONSUME_BATCH = 500
 _REQUEST_TIMEOUT = 2.0
 _RETRY = 0.25
 _PAST_ANY_END = 2**62
@@ -57,7 +57,7 @@ class _Partition:
     cut_at: int | None = None  # where the log ended, when that was found to be before `offset`
     lost: int = 0
     events: list[bytes] = field(default_factory=list)
-    stamps: list[int] = field(default_factory=list)
+    timestamps: list[int] = field(default_factory=list)
     moved: bool = False
 
 
@@ -70,8 +70,8 @@ class KafkaSource:
 
     durable = True
 
-    def __init__(self, url: str, settings: Mapping[str, Any], stamped: bool) -> None:
-        given = dict(_flattened(settings))
+    def __init__(self, url: str, settings: Mapping[str, Any], with_timestamps: bool) -> None:
+        given = dict(_flatten(settings))
         address = _ADDRESS.fullmatch(url)
         servers = address and (address[1] or given.get("bootstrap.servers"))
         if not address or not servers:
@@ -79,7 +79,7 @@ class KafkaSource:
                 "A Kafka source is kafka://host:port/topic, with commas between several hosts. "
                 "A user name, a password and other options go in its settings."
             )
-        self._topic, self._stamped = address[2], stamped
+        self._topic, self._with_timestamps = address[2], with_timestamps
         self.name = f"kafka://{servers}/{self._topic}"
         self.identity = f"kafka {self._topic}"
         self._from_latest = given.get("auto.offset.reset") in _LATEST
@@ -96,27 +96,27 @@ class KafkaSource:
         self._gaps = Gaps()
         self._error: str | None = None
         self._cause: str | None = None
-        self._next_survey = 0.0
+        self._next_refresh = 0.0
         self._bytes = 0
         self._cluster: str | None = None
-        hooks = {"error_cb": self._hear_error, "logger": self}
+        hooks = {"error_cb": self._on_error, "logger": self}
         try:
             self._consumer = _kafka.Consumer(self._settings | hooks)
         except (_kafka.KafkaException, TypeError, ValueError) as error:
             raise SourceError(f"{self.name} has a bad setting: {self._text(error)}") from None
 
     def poll(self, timeout: float) -> list[Piece]:
-        flush_cache = False
+        is_drained = False
         try:
-            if time.monotonic() >= self._next_survey:
-                self._survey()
-            flush_cache = self._consume(timeout)
+            if time.monotonic() >= self._next_refresh:
+                self._refresh_metadata()
+            is_drained = self._consume(timeout)
         except _kafka.KafkaException as error:
             self._error = self._text(error)
         for number, partition in self._partitions.items():
             if partition.out_of_range and not self._error:
                 self._recover(number, partition)
-        self._status = self._measure(flush_cache)
+        self._status = self._measure(is_drained)
         return list(self._pieces())
 
     def committed(self, positions: Positions) -> None:
@@ -149,12 +149,12 @@ class KafkaSource:
             if count >= _MAX_MESSAGES or self._bytes >= _MAX_BYTES:
                 return False
             del messages
-            messages = self._consumer.consume(min(_AT_ONCE, _MAX_MESSAGES - count), 0)
+            messages = self._consumer.consume(min(_CONSUME_BATCH, _MAX_MESSAGES - count), 0)
         return True
 
-    def _survey(self) -> None:
+    def _refresh_metadata(self) -> None:
         """Learn whether the cluster answers, and take on any new partitions."""
-        self._next_survey = time.monotonic() + _RETRY
+        self._next_refresh = time.monotonic() + _RETRY
         try:
             cluster = self._consumer.list_topics(self._topic, timeout=_REQUEST_TIMEOUT)
         except _kafka.KafkaException as error:
@@ -166,24 +166,24 @@ class KafkaSource:
             return
         self._error = self._cause = None
         interval = int(self._settings["topic.metadata.refresh.interval.ms"]) / 1000
-        self._next_survey = time.monotonic() + (interval if interval > 0 else 5)
+        self._next_refresh = time.monotonic() + (interval if interval > 0 else 5)
         is_first = not self._stored and not self._partitions
         start = _kafka.OFFSET_END if self._from_latest and is_first else _kafka.OFFSET_BEGINNING
         self._cluster = cluster.cluster_id
         numbers = topic.partitions.keys() - self._partitions.keys()
-        new = {number: self._resumed(number) or _Partition(start) for number in numbers}
+        new = {number: self._resume_partition(number) or _Partition(start) for number in numbers}
         if new:
             self._consumer.incremental_assign([self._at(n, new[n].offset) for n in new])
             self._partitions |= new
 
-    def _resumed(self, number: int) -> _Partition | None:
+    def _resume_partition(self, number: int) -> _Partition | None:
         if (stored := self._stored.get(str(number))) is None:
             return None
         # Another cluster's offset means nothing here, so it is treated as one past the end.
         offset = stored["offset"] if stored["cluster"] == self._cluster else _PAST_ANY_END
         return _Partition(offset, stored["time"])
 
-    def _hear_error(self, error: Any) -> None:
+    def _on_error(self, error: Any) -> None:
         if error.code() == _Error._ALL_BROKERS_DOWN:
             self._note_outage(self._text(error))
         else:
@@ -191,7 +191,7 @@ class KafkaSource:
 
     def _note_outage(self, reason: str) -> None:
         self._error = f"Cannot reach Kafka: {self._cause or reason}"
-        self._next_survey = time.monotonic() + _RETRY
+        self._next_refresh = time.monotonic() + _RETRY
 
     def _take(self, number: int | None, run: list[Any]) -> None:
         partition = self._partitions.get(-1 if number is None else number)
@@ -216,8 +216,8 @@ class KafkaSource:
         values = list(map(_Message.value, messages))
         values = values if all(values) else [value or b"" for value in values]
         partition.events += values
-        if self._stamped:
-            partition.stamps += [stamp for _, stamp in map(_Message.timestamp, messages)]
+        if self._with_timestamps:
+            partition.timestamps += [stamp for _, stamp in map(_Message.timestamp, messages)]
         self._bytes += sum(map(len, values))
         partition.offset, partition.time = messages[-1].offset() + 1, messages[-1].timestamp()[1]
         partition.at_end, partition.moved = False, True
@@ -271,18 +271,18 @@ class KafkaSource:
                     "cluster": self._cluster,
                 }
                 yield Piece(
-                    str(number), partition.events, position, partition.lost, partition.stamps
+                    str(number), partition.events, position, partition.lost, partition.timestamps
                 )
-                partition.events, partition.stamps = [], []
+                partition.events, partition.timestamps = [], []
                 partition.lost, partition.moved = 0, False
 
-    def _measure(self, flush_cache: bool) -> Status:
+    def _measure(self, is_drained: bool) -> Status:
         caught_up, lags = {}, []
         for number, partition in self._partitions.items():
             _, high = self._consumer.get_watermark_offsets(self._at(number), cached=True)
             known = high >= 0 and partition.offset >= 0
             # An end seen earlier says nothing while later messages may wait in the client's queue.
-            idle = (known and partition.offset == high) or (partition.at_end and flush_cache)
+            idle = (known and partition.offset == high) or (partition.at_end and is_drained)
             caught_up[str(number)] = idle and not partition.out_of_range
             lags += [max(0, high - partition.offset)] if known else []
         is_known = not self._error and len(lags) == len(caught_up) > 0
@@ -298,10 +298,10 @@ class KafkaSource:
         return without_secrets(text, self._settings)
 
 
-def _flattened(settings: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten(settings: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:
     """TOML reads `sasl.username = ...` as a table within a table."""
     for key, value in settings.items():
         if isinstance(value, Mapping):
-            yield from _flattened(value, f"{above}{key}.")
+            yield from _flatten(value, f"{above}{key}.")
         else:
             yield above + key, value

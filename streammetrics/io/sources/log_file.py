@@ -16,7 +16,7 @@ from streammetrics.io.sources.lines import READ_BYTES, Lines
 _SAMPLE_BYTES = 1024
 
 
-class Mark(msgspec.Struct, frozen=True):
+class FileCheckpoint(msgspec.Struct, frozen=True):
     """How far a file was read. It finds the file again, also once renamed, copied or gzipped."""
 
     offset: int
@@ -50,13 +50,15 @@ class LogFile:
         self._lines = Lines()
         self._head = self._tail = self._last_read = b""
 
-    def mark(self) -> Mark:
-        return Mark(self.offset, self.inode, _first_line_digest(self._head), _digest(self._tail))
+    def mark(self) -> FileCheckpoint:
+        return FileCheckpoint(
+            self.offset, self.inode, _first_line_digest(self._head), _digest(self._tail)
+        )
 
-    def starts_like(self, mark: Mark) -> bool:
+    def starts_like(self, mark: FileCheckpoint) -> bool:
         return _first_line_digest(self._bytes(0, _SAMPLE_BYTES)) == mark.head
 
-    def resume(self, mark: Mark) -> bool:
+    def resume(self, mark: FileCheckpoint) -> bool:
         """Move to `mark`, if this file holds what was read up to it."""
         if not self.starts_like(mark) or _digest(tail := self._before(mark.offset)) != mark.tail:
             return False
@@ -70,7 +72,7 @@ class LogFile:
         while self.compressed and (block := self._bytes(end, READ_BYTES)):
             end += len(block)
         head, tail = self._bytes(0, _SAMPLE_BYTES), self._before(end)
-        self.resume(Mark(end, self.inode, _first_line_digest(head), _digest(tail)))
+        self.resume(FileCheckpoint(end, self.inode, _first_line_digest(head), _digest(tail)))
 
     def has_more(self) -> bool:
         return bool(

@@ -18,7 +18,7 @@ _redis = import_extra("redis", "redis")
 _PARTITION = "stream"
 _START = "0-0"
 _MAX_ENTRIES = 10_000
-_LONGEST_WAIT = 1.0
+_MAX_WAIT = 1.0
 _DEFAULTS = {"socket_connect_timeout": 2, "socket_timeout": 10, "socket_keepalive": True}
 _USAGE = "A Redis source is redis://host:port/stream, or rediss:// for TLS, and may end in ?db=N."
 
@@ -32,14 +32,14 @@ class RedisSource:
 
     durable = True
 
-    def __init__(self, url: str, settings: Mapping[str, Any], stamped: bool) -> None:
+    def __init__(self, url: str, settings: Mapping[str, Any], with_timestamps: bool) -> None:
         try:
             parts = urlsplit(url)
             query = dict(parse_qsl(parts.query))
             port, db = parts.port or 6379, int(query.pop("db", 0))
         except ValueError:
             raise SourceError(_USAGE) from None
-        self._stream, self._stamped = unquote(parts.path[1:]), stamped
+        self._stream, self._with_timestamps = unquote(parts.path[1:]), with_timestamps
         # An unescaped / or # in a password would otherwise put the rest of it in the shown name.
         if not parts.hostname or not self._stream or query or "@" in parts.path + parts.fragment:
             raise SourceError(f"{_USAGE} Percent-encode @, /, ? and # in a password or a name.")
@@ -71,11 +71,11 @@ class RedisSource:
             raise SourceError(f"{self.name} has a bad setting: {self._text(error)}") from None
 
     def poll(self, timeout: float) -> list[Piece]:
-        wait = min(timeout, _LONGEST_WAIT)
+        wait = min(timeout, _MAX_WAIT)
         try:
-            events, stamps, lost = self._read()
+            events, timestamps, lost = self._read()
             if not events and not lost and wait >= 0.001 and self._arrives_within(wait):
-                events, stamps, lost = self._read()
+                events, timestamps, lost = self._read()
         except (_redis.RedisError, OSError) as error:
             reason = f"Cannot read {self.name}: {self._text(error)}"
             self._status = self._gaps.status(reason, {_PARTITION: False}, None)
@@ -86,7 +86,7 @@ class RedisSource:
         if position == self._given:
             return []
         self._given = position
-        return [Piece(_PARTITION, events, position, lost, stamps)]
+        return [Piece(_PARTITION, events, position, lost, timestamps)]
 
     def committed(self, positions: Positions) -> None:
         pass
@@ -106,7 +106,7 @@ class RedisSource:
             return False  # the next read meets the same fault, and shows it
 
     def _read(self) -> tuple[list[bytes], list[int], int]:
-        """The next events, their stamps, and how many were lost before them."""
+        """The next events, their timestamps, and how many were lost before them."""
         # One transaction, so that no trim falls between the entries and the counts.
         with self._client.pipeline() as pipeline:
             pipeline.xrange(self._stream, f"({self._id}", "+", self._count)
@@ -126,7 +126,7 @@ class RedisSource:
             fitting = READ_BYTES * len(events) // (1 + sum(map(len, events)))
             self._count = max(1, min(fitting, 8 * self._count, _MAX_ENTRIES))
         # An ID starts with the server's time, unless the producer chose it, as a count perhaps.
-        starts = (int(entry.partition(b"-")[0]) for entry, _ in entries if self._stamped)
+        starts = (int(entry.partition(b"-")[0]) for entry, _ in entries if self._with_timestamps)
         return events, [start if 10**12 < start < 10**13 else 0 for start in starts], lost
 
     def _account(self, info: Mapping[str, Any], entries: list[Any]) -> int:
