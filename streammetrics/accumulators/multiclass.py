@@ -166,6 +166,9 @@ class MulticlassMetrics(ClassScores, ClassRanking):
         # Most of the loss comes from the mistakes, so it is as thin as they are few.
         return spreads | {"log_loss": Spread(loss, variance, "log", spreads["accuracy"].thin)}
 
+    def approximations(self) -> dict[str, Any]:
+        return {"roc_auc_bounds": self.roc_auc_bounds()}
+
     def report(self) -> Report:
         report = super().report()
         state: Any = report.state

@@ -116,5 +116,8 @@ class MultilabelMetrics(LabelScores, ClassMetrics, ClassRanking):
         sums = right[WEIGHT], wrong[WEIGHT], right[SQUARES], wrong[SQUARES]
         return {"subset_accuracy": share_of_events(*sums, count)}
 
+    def approximations(self) -> dict[str, Any]:
+        return {"roc_auc_bounds": self.roc_auc_bounds()}
+
     def report(self) -> Report:
         return class_report(self.copy(), "Multilabel classification", "Label")

@@ -20,6 +20,7 @@ from .errors import StateError, StreamMetricsError
 MAGIC, VERSION = b"SMST", 1
 _HEAD, _CHECKSUM = struct.Struct("<4sHQ"), struct.Struct("<I")
 MAX_DEPTH = 32
+FindKind = Callable[[str], Any]  # gives the class of a name, or raises StateError
 
 STATE, ARRAY, TUPLE, TEXT, PAIRS = range(1, 6)  # MessagePack extension types
 _ARRAY_TYPES = frozenset(np.dtype(code).newbyteorder("<").str for code in "?bBhHiIqQfd")
@@ -97,13 +98,15 @@ def encode(state: Any) -> bytes:
     return b"".join((head, body, _CHECKSUM.pack(zlib.crc32(body, zlib.crc32(head)))))
 
 
-def _unpack(body: memoryview, find_kind: Callable[[str], Any], depth: int) -> Any:
+def _unpack(body: memoryview, find_kind: FindKind, depth: int, build: bool = True) -> Any:
     def extension(code: int, data: memoryview) -> Any:
         if depth > MAX_DEPTH:
             raise ValueError(f"it nests deeper than {MAX_DEPTH} levels")
         parts = _unpack(data, find_kind, depth + 1)
         if code == STATE:
             name, settings, fields = parts
+            if not build:
+                return settings, fields
             state = object.__new__(find_kind(name))
             state.__setstate__((settings, fields))
             return state
@@ -124,8 +127,20 @@ def _unpack(body: memoryview, find_kind: Callable[[str], Any], depth: int) -> An
     return msgspec.msgpack.decode(body, ext_hook=extension)
 
 
-def decode(data: bytes, find_kind: Callable[[str], Any]) -> Any:
-    """The state in `data`; `find_kind` gives the class of a name, or raises StateError."""
+def decode(data: bytes, find_kind: FindKind) -> Any:
+    """The state in `data`."""
+    state = _decode(data, find_kind, build=True)
+    if not hasattr(state, "_restore"):
+        raise StateError("The state is corrupt: it holds no accumulator.")
+    return state
+
+
+def decode_fields(data: bytes, find_kind: FindKind) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings and the fields of a trusted state, for a reader that needs only part of it."""
+    return _decode(data, find_kind, build=False)
+
+
+def _decode(data: bytes, find_kind: FindKind, build: bool) -> Any:
     view = memoryview(data)
     if view[: len(MAGIC)] != MAGIC[: len(view)] or not view:
         raise StateError("This is not a streammetrics state: it does not start with 'SMST'.")
@@ -146,11 +161,8 @@ def decode(data: bytes, find_kind: Callable[[str], Any]) -> Any:
     if zlib.crc32(view[:end]) != _CHECKSUM.unpack_from(view, end)[0]:
         raise StateError("The state is corrupt: its checksum does not match.")
     try:
-        state = _unpack(view[_HEAD.size : end], find_kind, 0)
+        return _unpack(view[_HEAD.size : end], find_kind, 0, build)
     except StateError:
         raise
     except Exception as error:  # the checksum held, so whatever fails is in the content
         raise StateError(f"The state is corrupt: {error!s:.300}") from error
-    if not hasattr(state, "_restore"):
-        raise StateError("The state is corrupt: it holds no accumulator.")
-    return state

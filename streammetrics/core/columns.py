@@ -7,6 +7,7 @@ import math
 import struct
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Set
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -151,6 +152,9 @@ def as_array(values: Any, field: str) -> np.ndarray:
 def _from_list(values: list[Any], field: str) -> np.ndarray:
     if values and hasattr(values[0], "detach"):
         values = [as_array(v, field) if hasattr(v, "detach") else v for v in values]
+    if len(values) >= FEW_VALUES and type(values[0]) is int:
+        with suppress(TypeError, ValueError):  # small labels convert five times as fast as bytes
+            return np.frombuffer(bytes(values), np.uint8).astype(np.int64)
     try:
         if not (values and isinstance(values[0], str)):
             array = np.asarray(values)

@@ -7,8 +7,9 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 from ..core.errors import Setting, StreamMetricsError, import_extra
+from ..streams.decayed import Decayed
 from ..streams.join import LabelJoin
-from ..streams.recent import Recent
+from ..streams.rolling import Rolling
 from ..streams.slice_keys import key_name
 from ..streams.sliced import Sliced
 from ..streams.times import duration
@@ -154,7 +155,7 @@ class MetricsCollector:
             if isinstance(state, LabelJoin):
                 families.add_join(model, state.counts, state.label_lag, state.stalled)
                 state = state.sink
-            if not isinstance(state, Recent):  # whose count is not one of all events
+            if not isinstance(state, Rolling | Decayed):  # whose count is not one of all events
                 families.add_outcomes(model, {"counted": state.count, "skipped": state.skipped})
             if isinstance(state, Windowed):
                 families.add_unwindowed(model, state.late, state.set_aside)
@@ -166,11 +167,11 @@ class MetricsCollector:
 def _recent(state: Any, last: Any) -> Any:
     if isinstance(state, Windowed):
         return state.last(min(last, state.settings["retention"] or last, key=duration))
-    return state.current() if isinstance(state, Recent) else state.copy()
+    return state.current() if isinstance(state, Rolling | Decayed) else state.copy()
 
 
 def _unwrapped(state: Any, last: Any) -> Any:
-    while isinstance(state, Sliced | Windowed | Recent):
+    while isinstance(state, Sliced | Windowed | Rolling | Decayed):
         state = state.total() if isinstance(state, Sliced) else _recent(state, last)
     return state
 

@@ -7,14 +7,13 @@ from typing import Any
 
 from ..core.batch import Batch
 from ..core.errors import MergeError
+from ..core.inputs import KEY, TIME
 from ..io.sending.resolution import LIFETIME_BINS
-from ..streams.sliced import Sliced
 from ..streams.times import format_duration
 from ..streams.windowed import Windowed
 from .config import Model
 
 MAX_WINDOWS = 2048
-_MAX_UNPACKED = 1 << 22  # bins, past which windows pack their slices as a `Windowed`'s do
 
 
 class Delta(Windowed):
@@ -23,7 +22,7 @@ class Delta(Windowed):
     A sparse backlog touches many windows. So that they do not fill memory, `spill` takes them.
     """
 
-    MAX_SHORT = 0  # no batch waits in a buffer, since the windows are read directly
+    MAX_SHORT_BATCH = 0  # it is read after a few batches, so buffering them would gain nothing
 
     def __init__(
         self,
@@ -34,8 +33,8 @@ class Delta(Windowed):
     ) -> None:
         super().__init__(template, model.window, window_bins=model.window_bins)
         self._slice_bins, self._spill = model.slice_bins, spill
-        if isinstance(self._total, Sliced):
-            self._total._fit(bins=LIFETIME_BINS * model.slice_bins)
+        if KEY in self.inputs:
+            self.lifetime.limit_part_bins(LIFETIME_BINS * model.slice_bins)
         self.admit_labels(labels)
 
     @property
@@ -44,68 +43,60 @@ class Delta(Windowed):
 
     @property
     def lifetime(self) -> Any:
-        return self._total
+        return self.split()[0]
 
     def by_start(self) -> dict[int, Any]:
         """The windows themselves, not copies."""
-        return {pane * self._pane: state for pane, state in self._panes.items()}
+        return self.split()[1]
 
-    def _add(self, batch: Batch) -> None:
+    def add(self, batch: Batch) -> None:
         times = batch.columns[-1]
-        is_wide = batch.size and int(times.max()) - int(times.min()) > MAX_WINDOWS * self._pane
-        step = MAX_WINDOWS if is_wide else max(batch.size, 1)
+        span = int(times.max()) - int(times.min()) if batch.size else 0
+        step = MAX_WINDOWS if span > MAX_WINDOWS * self.pane_length else max(batch.size, 1)
         for start in range(0, batch.size, step):
-            super()._add(batch.take(slice(start, start + step)))
-            if len(self._panes) > MAX_WINDOWS:
-                self._spill(self.by_start())
-                self._panes = {}
+            super().add(batch.take(slice(start, start + step)))
+            if len(windows := self.by_start()) > MAX_WINDOWS:
+                self._spill(windows)
+                self.remove_panes(windows)
 
-    def _thin(self, part: Any) -> Any:
+    def _fit_part(self, part: Any) -> None:
         """A window's bins must not depend on how many others shared its transaction."""
-        part.limit_bins(self._part_bins)
-        if isinstance(part, Sliced):
-            part._fit(bins=self._slice_bins)
-        return part
-
-    def _was_busy(self, pane: int) -> None:
-        """Windows are about to be read, so packing them pays only where memory is at stake."""
-        slices = len(self._total) if isinstance(self._total, Sliced) else 0
-        if len(self._panes) * slices * self._slice_bins > _MAX_UNPACKED:
-            super()._was_busy(pane)
+        part.limit_bins(self.part_bins)
+        if KEY in self.inputs:
+            part.limit_part_bins(self._slice_bins)
 
     def add_sent(self, state: Any, now: int) -> dict[int, Any]:
         """Merge what a sender counted, or raise MergeError. Returns its parts by their start."""
-        total, parts = state, {now: state} if state.count or state.skipped else {}
-        if isinstance(state, Windowed):
-            if self._pane % state._pane:
-                raise MergeError(
-                    f"The states differ in size: {format_duration(self._pane)!r} and "
-                    f"{format_duration(state._pane)!r}. "
-                    "A sender's windows must divide the monitor's."
-                )
-            state._flush()
-            total = state._total
-            parts = {pane * state._pane: part for pane, part in sorted(state._panes.items())}
-        for each in (total, *parts.values()):
-            self._check_like(each, total)
-        self._total._merge(total)
-        self._open([*{start // self._pane for start in parts}])
-        for start, part in parts.items():
-            self._panes[start // self._pane]._merge(part)
-        return parts
-
-    def _check_like(self, state: Any, total: Any) -> None:
-        """Limits on slices may differ. Fewer bins may not: they would blur the total for good."""
-        ours = self._total
-        if isinstance(ours, Sliced) and isinstance(state, Sliced):
-            if (theirs := state.settings["by"]) != (by := ours.settings["by"]):
-                raise MergeError(f"The states differ in by: {by!r} and {theirs!r}.")
-            ours, state, total = ours._total, state._total, total._total
-        ours.check_merge(state)
-        total.check_merge(state)
-        bins, theirs = (each.settings.get("max_bins", 0) for each in (ours, total))
-        if theirs < bins:
+        total, windows = split_sent(state)
+        if windows is None:
+            windows = {now: state} if state.count or state.skipped else {}
+        elif self.pane_length % state.pane_length:
             raise MergeError(
-                f"The states differ in max_bins: {bins} and {theirs}. A sender needs at least as "
-                "many as the monitor."
+                f"The states differ in size: {format_duration(self.pane_length)!r} and "
+                f"{format_duration(state.pane_length)!r}. "
+                "A sender's windows must divide the monitor's."
             )
+        _check_sent(self.lifetime, total)
+        self.add_split(total, windows)
+        return windows
+
+
+def split_sent(state: Any) -> tuple[Any, dict[int, Any] | None]:
+    """A sender's total, and its windows by their start if it has any."""
+    return state.split() if state.has_windows and state.inputs[-1] == TIME else (state, None)
+
+
+def _check_sent(ours: Any, theirs: Any) -> None:
+    """Limits on slices may differ. Fewer bins may not: they would blur the total for good."""
+    if KEY in ours.inputs and type(theirs) is type(ours):
+        if (by := ours.settings["by"]) != theirs.settings["by"]:
+            raise MergeError(f"The states differ in by: {by!r} and {theirs.settings['by']!r}.")
+        ours.settings["template"].check_merge(theirs.settings["template"])
+        ours, theirs = ours.overall(), theirs.overall()
+    ours.check_merge(theirs)
+    bins, their_bins = (each.settings.get("max_bins", 0) for each in (ours, theirs))
+    if their_bins < bins:
+        raise MergeError(
+            f"The states differ in max_bins: {bins} and {their_bins}. A sender needs at least as "
+            "many as the monitor."
+        )

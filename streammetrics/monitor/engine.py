@@ -19,10 +19,10 @@ from ..alerts import Alert
 from ..core.accumulator import Accumulator
 from ..core.errors import StreamMetricsError
 from ..io.sources import Status, open_source
-from ..streams.windowed import Windowed
 from . import health
 from .clocks import wall_time
 from .config import Config
+from .delta import split_sent
 from .errors import DiskFull, StoreError, Unavailable, UnknownNameError
 from .inbox import Inbox, Posted, Pump, Work, results_of
 from .pipeline import Pipeline
@@ -147,11 +147,10 @@ class Monitor(Queries):
         if not 0 <= sequence < 2**63 - 1:
             raise StreamMetricsError("A sequence is a whole number from 0, of up to 18 digits.")
         sent = read_sent(state, pipeline.history.plain) if isinstance(state, bytes) else state
-        parts = [sent, *(sent._panes.values() if isinstance(sent, Windowed) else ())]
+        parts = [sent, *(split_sent(sent)[1] or {}).values()]
         if sum(part.count + part.skipped for part in parts) > MAX_STATE_EVENTS:
             raise StreamMetricsError("The state claims more events than a sender can count.")
-        size = getattr(sent, "nbytes", 0)
-        return self._ask(lambda: pipeline.take_state(sender, sequence, sent, last), size)
+        return self._ask(lambda: pipeline.take_state(sender, sequence, sent, last), sent.nbytes)
 
     def accept_alert(self, alert_id: int) -> Future[None]:
         """Take what a firing alert reports as the new normal: resolve it, and learn afresh."""

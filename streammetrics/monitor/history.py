@@ -10,12 +10,10 @@ from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from ..streams.sliced import Sliced
 from ..streams.times import duration
 from ..streams.watermark import FOREVER, NEVER
-from ..streams.wrapper import innermost
 from .config import Model
-from .states import read_state, summed
+from .states import add_up, read_state
 from .store import Database, numbers, one
 
 LIFETIME = 0  # the span of the rows that hold every event
@@ -47,8 +45,7 @@ class History:
 
     def __init__(self, model: Model, number: int) -> None:
         self.number, self.template = number, model.template()
-        self.plain = innermost(self.template)
-        self.threshold = self.plain.settings.get("threshold")
+        self.plain = self.template.leaf()
         self.window = duration(model.window)
         self.spans = [self.window]
         for span in _SPANS:
@@ -70,11 +67,11 @@ class History:
     def merged(self, db: Database, rows: Sequence[int], more: Any = None) -> Any:
         """These rows added up, in `more` if that is given."""
         blobs = self.blobs(db, rows, "coalesce(slices, total)")
-        states = (read_state(data, self.threshold) for data in blobs)
+        states = (read_state(data, self.plain) for data in blobs)
         if more is None:
-            return summed(self.template, states)
+            return add_up(self.template, states)
         for state in states:
-            more._merge(state)
+            more.add_state(state)
         return more
 
     def _taken(self, db: Database, rows: Sequence[int], more: Any = None) -> Any:
@@ -86,7 +83,7 @@ class History:
                 if more is None:
                     more = known.state
                 else:
-                    more._merge(known.state)
+                    more.add_state(known.state)
             elif row in left:
                 more = self.merged(db, [row], more)
         return self.template.empty() if more is None else more
@@ -97,7 +94,7 @@ class History:
         sums: dict[Any, _Recent] = {}
         for row, each in recent.items():
             if (first := sums.setdefault(each.place or row, each)) is not each:
-                first.state._merge(each.state)
+                first.state.add_state(each.state)
                 first.rows.extend(each.rows)
         self.recent = {each.rows[0]: each for each in sums.values()}
 
@@ -115,9 +112,8 @@ class History:
         is_delta: bool = False,
     ) -> None:
         # The total is kept apart as well, so that most queries never read the slices.
-        is_sliced = isinstance(state, Sliced)
-        slices = state.to_bytes() if is_sliced else None
-        total = (state._total if is_sliced else state).to_bytes()
+        slices = None if self.template is self.plain else state.to_bytes()
+        total = state.overall().to_bytes()
         row = self.number, span, start, rolled, state.count, len(slices or total), total, slices
         added = db.execute("insert into states values (null, ?, ?, ?, ?, ?, ?, ?, ?)", row)
         if added.lastrowid and len(slices or total) <= _MAX_RECENT_BYTES:

@@ -16,9 +16,9 @@ from ..alerts import Alert, Alerts
 from ..io.events import BodyError
 from ..streams.join import MAX_PENDING, LabelJoin
 from ..streams.join_rules import MAX_LEAP
-from ..streams.timed import MAX_PANES_AHEAD
 from ..streams.times import EARLIEST, as_datetime, duration
 from ..streams.watermark import MIN_CONFIRMATIONS, NEVER, default_leap
+from ..streams.windowed import MAX_PANES_AHEAD
 from . import notices, repeats, store
 from .clocks import POSTS, SENDERS, FeedClock
 from .config import Model

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from ..core.errors import StreamMetricsError
+from ..core.errors import StreamMetricsError, worded
 from ..core.report import Report, jsonable
 from ..streams.slice_keys import key_name
 from ..streams.times import EARLIEST, LATEST, duration, format_duration, instant
@@ -20,7 +20,7 @@ from .config import Config, Model
 from .errors import UnknownNameError
 from .history import LIFETIME, History, ceiling, floor
 from .ledger import Ledger, read_ledger
-from .states import read_slice, read_state, summed
+from .states import add_up, read_slice, read_state
 from .store import Database, Store
 
 POINTS = 150
@@ -126,13 +126,12 @@ class Queries:
 
     def _plain(self, db: Database, history: History, rows: Sequence[int], name: str | None) -> Any:
         """The total of some rows, or one slice of them."""
-        threshold = history.threshold
         if name is None:
-            parts = [read_state(data, threshold) for data in history.blobs(db, rows, "total")]
+            parts = [read_state(data, history.plain) for data in history.blobs(db, rows, "total")]
         else:
             blobs = history.blobs(db, rows, "slices")
-            parts = [part for data in blobs for part in read_slice(data, threshold, name)]
-        return parts[0] if len(parts) == 1 else summed(history.plain, parts)
+            parts = [part for data in blobs for part in read_slice(data, history.plain, name)]
+        return parts[0] if len(parts) == 1 else add_up(history.plain, parts)
 
     def _state(self, db: Database, history: History, rows: Sequence[int], name: str | None) -> Any:
         if name is not None or history.template is history.plain:
@@ -180,8 +179,8 @@ class Queries:
         report.tables = dict(report.tables)
         # A monitor has its own names for how many bins are kept.
         of_total = "max_bins" if first is None and stop is None else "window_bins"
-        setting = f"({of_total if name is None else 'slice_bins'})"
-        report.notes = [note.replace("(max_bins)", setting) for note in report.notes]
+        names = {"max_bins": of_total if name is None else "slice_bins"}
+        report.notes = [worded(note, names.get) for note in report.notes]
         return report
 
     def series(

@@ -8,17 +8,15 @@ import numpy as np
 
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
-from ..core.checks import as_weight
-from ..core.columns import check_lengths
 from ..core.errors import Setting, StreamMetricsError
 from ..core.inputs import TIME
 from ..core.report import Report
+from ..core.state import BIN_LIMIT
 from .grouping import runs
-from .recent import Recent
-from .stored import all_settings, event_times
+from .partitioned import Partitioned
+from .state_array import ObjectArray
 from .times import MISSING, as_datetime, duration, format_duration, instant
 from .watermark import saved_time
-from .wrapper import ABSENT, check_part, checked_counts, retuned, with_times
 
 # An event is stored with the weight that it will have at the end of its pane of time. So nothing
 # stored is ever rescaled, no weight overflows, and panes merge by their numbers.
@@ -31,16 +29,7 @@ MIN_WILD, MAX_WILD, EVENTS_TO_A_WILD_ONE = 3, 64, 20
 MAX_PANES = MAX_WILD + READ_PANES
 
 
-def _given(time: Any) -> Any:
-    if time is ABSENT:
-        raise TypeError(
-            "Decayed needs time= with every event. Inside Windowed it gets none, since windows "
-            "that also fade have no meaning: update the two side by side."
-        )
-    return time
-
-
-class Decayed(Recent):
+class Decayed(Partitioned):
     """The template's figures, with weights that halve each `half_life` of event time.
 
     The order of events makes no difference, and shards merge. A lone event stamped far ahead of a
@@ -54,21 +43,18 @@ class Decayed(Recent):
     0.8
     """
 
-    OWN = "time"
+    _parts: ObjectArray
 
     def __init__(self, template: Accumulator, half_life: Any = "1h") -> None:
-        super().__init__(template)
-        self.inputs = (*self.inputs, TIME)
+        self._refuse_recency(template)
+        super().__init__(template, TIME, BIN_LIMIT)  # so few panes need no bin budget
         self._half_life = duration(half_life, Setting("half_life"))
         if not self._half_life:
             raise StreamMetricsError(
                 Setting("half_life") + " is 0; it must be a length of time, such as '1h'."
             )
         self._width = PANE_HALF_LIVES * self._half_life
-        self._missing = self._inner_settings.get("missing", "error")
-        self._weight_at = self._arguments.index("sample_weight")
-        self._total: Any = self._template.empty()
-        self._panes: dict[int, Accumulator] = {}
+        self._parts = ObjectArray({})
         self._newest: dict[int, int] = {}  # each pane's latest time
 
     @property
@@ -76,22 +62,18 @@ class Decayed(Recent):
         return {"template": self._template, "half_life": format_duration(self._half_life)}
 
     @property
-    def count(self) -> int:
-        return self._total.count
+    def _panes(self) -> dict[int, Any]:
+        """By their start over their length."""
+        return self._parts.states
 
     @property
-    def skipped(self) -> int:
-        return self._total.skipped
-
-    def total(self) -> Any:
-        """A copy of every event at its full weight."""
-        with self._lock:
-            return self._total.copy()
+    def recency(self) -> str:
+        return type(self).__name__
 
     def _pane(self, number: int, time: int) -> Accumulator | None:
         """None for a time that has faded past every pane."""
         if number not in self._panes:
-            self._panes[number], self._newest[number] = self._template.empty(), time
+            self._panes[number], self._newest[number] = self._new_part(), time
             self._prune()
         elif time > self._newest[number]:
             self._newest[number] = time
@@ -108,51 +90,17 @@ class Decayed(Recent):
             if place >= MAX_PANES or sure - number >= READ_PANES:
                 del self._panes[number], self._newest[number]
 
-    def update(self, *event: Any, time: Any = ABSENT, **options: Any) -> None:
-        """Count one event, with the template's own arguments."""
-        if (at := instant(_given(time), missing=self._missing)) == MISSING:
-            columns = {name: [value] for name, value in options.items()}
-            return self.update_many(*([value] for value in event), **columns, time=None)
-        number, offset = divmod(at, self._width)
-        factor = 2.0 ** ((offset - self._width) / self._half_life)
-        with self._lock:
-            self._total.update(*event, **options)
-            if options or len(event) > self._weight_at:
-                given = event[self._weight_at :] or (options.pop("sample_weight", None),)
-                event, factor = event[: self._weight_at], factor * as_weight(given[0])
-            if (pane := self._pane(number, at)) is not None:
-                if options or len(event) < self._weight_at:
-                    pane.update(*event, sample_weight=factor, **options)
-                else:  # twice as quick as by name
-                    pane.update(*event, factor)
-
-    def check(self, *columns: Any, time: Any = ABSENT, **options: Any) -> Batch:
-        return self._tag(self._total.check(*columns, **options), time)
-
-    def check_counts(self, *columns: Any, time: Any = ABSENT, **options: Any) -> Batch:
-        return self._tag(checked_counts(self._total, *columns, **options), time)
-
-    def _tag(self, batch: Batch, time: Any) -> Batch:
-        times = event_times(_given(time), batch.size, self._missing)
-        check_lengths(**{self._arguments[1]: batch.columns[0]}, time=times)
-        return with_times(batch, times)
-
-    def add(self, batch: Batch) -> None:
-        times = batch.columns[-1]
-        batch = whole = batch._replace(columns=batch.columns[:-1])
+    def _route(self, batch: Batch, times: Any) -> None:
         if self._missing == "skip" and not (is_timed := times != MISSING).all():
             batch, times = batch.take(is_timed), times[is_timed]
         # Older panes than these would be dropped at once.
-        found = list(runs(times, self._width))[-MAX_PANES:]
-        with self._lock:
-            self._total.add(whole)
-            for number, rows in reversed(found):
-                own, part = times[rows], batch.take(rows)
-                if (pane := self._pane(number, int(own.max()))) is None:  # so are the older ones
-                    break
-                factors = np.exp2((own - (number + 1) * self._width) / self._half_life)
-                weights = factors if part.weights is None else factors * part.weights
-                self._add_weighted(pane, part._replace(weights=weights))
+        for number, rows in reversed(list(runs(times, self._width))[-MAX_PANES:]):
+            own, part = times[rows], batch.take(rows)
+            if (pane := self._pane(number, int(own.max()))) is None:  # so are the older ones
+                break
+            factors = np.exp2((own - (number + 1) * self._width) / self._half_life)
+            weights = factors if part.weights is None else factors * part.weights
+            self._add_weighted(pane, part._replace(weights=weights))
 
     def _believed(self) -> list[int]:
         """The panes' numbers, newest first, without those that hold only a wild event."""
@@ -171,12 +119,14 @@ class Decayed(Recent):
     def set_aside(self) -> int:
         """How many events are too far ahead to believe yet. They are in `total` alone."""
         with self._lock:
+            self.flush()
             return len(self._panes) - len(self._believed())
 
     def current(self, at: Any = None) -> Any:
         """A state like the template, weighted as of the newest event or of a later time `at`."""
         state = self._template.empty()
         with self._lock:
+            self.flush()
             numbers = self._believed()
             if not numbers:
                 return state
@@ -189,23 +139,24 @@ class Decayed(Recent):
                 if numbers[0] - number < READ_PANES:
                     pane = self._panes[number].copy()
                     pane.scale(2.0 ** (((number + 1) * self._width - now) / self._half_life))
-                    state._merge(pane)
+                    state.add_state(pane)
         return state
 
-    def with_threshold(self, threshold: float) -> Self:
-        """A copy at another threshold, which moves to a bin's nearer edge if it falls in one."""
-        with self._lock:
-            twin = type(self)(retuned(self._template, threshold), format_duration(self._half_life))
-            panes = {number: retuned(pane, threshold) for number, pane in self._panes.items()}
-            twin._take(retuned(self._total, threshold), panes, self._newest)
-            return twin
+    def _described(self) -> Any:
+        return self.current()
 
-    def _described(self) -> str:
-        return f"with a half-life of {format_duration(self._half_life)}"
+    def recent(self, length: Any) -> Any:
+        return self.current()
+
+    def event_counts(self) -> dict[str, Any]:
+        return {}
 
     def report(self) -> Report:
+        """The report of `current`."""
         with self._lock:
-            report, set_aside = super().report(), self.set_aside
+            state, set_aside = self.current(), self.set_aside
+        report: Report = state.report()
+        report.title += f", with a half-life of {format_duration(self._half_life)}"
         report.details["set_aside"] = set_aside
         if set_aside:
             report.notes.append(
@@ -214,43 +165,33 @@ class Decayed(Recent):
             )
         return report
 
-    def scale(self, factor: float) -> None:
-        with self._lock:
-            for state in (self._total, *self._panes.values()):
-                state.scale(factor)
+    def _merge_parts(self, other: Self) -> None:
+        self._add_panes(other._panes, other._newest)
 
-    def limit_bins(self, max_bins: int) -> None:
-        with self._lock:
-            for state in (self._total, *self._panes.values()):
-                state.limit_bins(max_bins)
-            super().limit_bins(max_bins)
-
-    def check_merge(self, other: Any) -> None:
-        super().check_merge(other)
-        self._total.check_merge(other._total)
-
-    def _merge(self, other: Self) -> None:
-        if max_bins := all_settings(other).get("max_bins"):
-            self.limit_bins(max_bins)
-        self._take(other._total, other._panes, other._newest)
-
-    def _take(self, total: Any, panes: dict[int, Any], newest: dict[int, int]) -> None:
-        self._total._merge(total)
+    def _add_panes(self, panes: dict[int, Any], newest: dict[int, int]) -> None:
         for number, theirs in panes.items():
             if (pane := self._pane(int(number), int(newest[number]))) is not None:
-                pane._merge(theirs)
+                pane.add_state(theirs)
+
+    def copy(self) -> Self:
+        with self._lock:
+            twin = super().copy()
+            twin._newest = self._newest.copy()
+            return twin
 
     def _dump(self) -> dict[str, Any]:
+        """The format has whole states here, each with its settings."""
+        self.flush()
         if self._panes:
             self._prune()
-        panes = {number: pane.copy() for number, pane in self._panes.items()}
+        panes = self._parts.copy().states
         return {"total": self._total.copy(), "panes": panes, "newest": dict(self._newest)}
 
     def _restore(self, fields: dict[str, Any]) -> None:
         if any(saved_time(at) // self._width != number for number, at in fields["newest"].items()):
             raise ValueError("its panes do not match their times")
-        self._total.check_merge(fields["total"])
+        self._total.merge(fields["total"])
         for pane in fields["panes"].values():
-            self._total.check_merge(pane)
-            check_part(pane, fields["total"])
-        self._take(**fields)
+            self._template.check_merge(pane)
+            self._check_labels(pane)
+        self._add_panes(fields["panes"], fields["newest"])

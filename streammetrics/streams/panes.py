@@ -13,7 +13,7 @@ def joined(states: Iterable[Any]) -> Any:
         if whole is None:
             whole = state.copy()
         else:
-            whole._merge(state)
+            whole.add_state(state)
     return whole
 
 
@@ -48,7 +48,7 @@ def slide(
                 if running is None:
                     running = panes[pane].copy()
                 else:
-                    running._merge(panes[pane])
+                    running.add_state(panes[pane])
         while older and older[-1][0] < start:
             older.pop()
         if newer and newer[0] < start:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import math
 from collections import deque
 from typing import Any, Self
 
@@ -13,13 +13,14 @@ from ..core.batch import Batch
 from ..core.checks import as_weight, as_weights
 from ..core.columns import check_lengths
 from ..core.errors import MergeError, StreamMetricsError
-from .recent import Recent
+from ..core.inputs import WEIGHT, positional_names
+from ..core.report import Report
 from .slice_keys import is_one_value
-from .stored import Columns, as_given, as_stored, one_row, packed, unpacked
-from .wrapper import checked_counts, retuned
+from .stored import Columns, as_given, packed, store_column, unpacked
+from .wrapper import Wrapper
 
 MAX_SIZE = 2**31
-_UNCHANGING = frozenset((bool, int, float, str, type(None), np.float64, np.float32, np.int64))
+MAX_CHECKED = 1024  # events in the state that checks, which needs only their labels
 
 
 def _length(part: Columns) -> int:
@@ -30,7 +31,7 @@ def _layout(part: Columns) -> list[Any]:
     return [(name, column.dtype, column.shape[1:]) for name, column in part.items()]
 
 
-class Rolling(Recent):
+class Rolling(Wrapper):
     """The template's figures for the last `size` events, in the order that they were added.
 
     It keeps those events and counts them afresh when read, so nothing drifts, and no resolution is
@@ -46,6 +47,7 @@ class Rolling(Recent):
     """
 
     def __init__(self, template: Accumulator, size: int = 10_000) -> None:
+        self._refuse_recency(template)
         super().__init__(template)
         if (
             isinstance(size, bool)
@@ -56,96 +58,87 @@ class Rolling(Recent):
         self._size = int(size)
         self._parts: deque[Columns] = deque()
         self._held = 0
-        self._has_rows = "labels" in self._inner_settings
-        # Appending is atomic, so `update` needs no lock. Only the lock's holder removes.
-        self._singles: list[tuple[Any, ...]] = []
-        self._most_singles = 2 * self._size + 1024
-        self._checker: Any = self._template.empty()  # refuses what the template would, at once
-        self._keeps_events = "max_events" in self._inner_settings
-        if self._keeps_events and 6 * self._size + 4096 > self._inner_settings["max_events"]:
-            raise StreamMetricsError(
-                f"A size of {size:,} needs max_events of at least {6 * self._size + 4096:,}."
-            )
+        self._max_buffered = 2 * self._size + 1024  # so that most are dropped unread
+        needed = max(self._size, 2 * MAX_CHECKED)
+        if needed > template.leaf().settings.get("max_events", needed):
+            raise StreamMetricsError(f"A size of {size:,} needs max_events of at least {needed:,}.")
 
     @property
     def settings(self) -> dict[str, Any]:
         return {"template": self._template, "size": self._size}
 
     @property
+    def recency(self) -> str:
+        return type(self).__name__
+
+    @property
     def count(self) -> int:
         with self._lock:
-            return min(self._held + len(self._singles), self._size) - self.skipped
+            return min(self._held + len(self._buffer), self._size) - self.skipped
 
     @property
     def skipped(self) -> int:
-        return self.current().skipped if self._inner_settings.get("missing") != "error" else 0
+        return self.current().skipped if self.leaf().settings.get("missing") != "error" else 0
 
-    def update(self, *event: Any, **options: Any) -> None:
-        """Count one event, with the template's own arguments."""
-        self._checker.update(*event, **options)
-        for value in event:
-            if type(value) not in _UNCHANGING:
-                event = tuple(map(one_row, event, self._arguments))
-                break
-        if options:  # marked by an Ellipsis, which no event holds
-            event = (*event, *map(one_row, options.values(), options), tuple(options), ...)
-        singles = self._singles
-        singles.append(event)
-        if len(singles) > self._most_singles:
-            with self._lock:
-                del singles[: max(len(singles) - self._size, 0)]
-                if self._keeps_events:
-                    self._flush()
+    @property
+    def room(self) -> float:
+        return math.inf
 
-    def _flush(self) -> None:
-        """Turn the single events into columns. The caller holds the lock."""
-        waiting = len(self._singles)
-        events = self._singles[max(waiting - self._size, 0) : waiting]
-        shape = _shape_and_types if self._has_rows else _shape
-        for (width, options, *_), run in itertools.groupby(events, shape):
-            positional = width - len(options) - 2 if options else width
-            names = (*self._arguments[:positional], *options)
-            part = {}
-            for name, values in zip(names, zip(*run, strict=True), strict=False):
-                if name == "sample_weight":
-                    values = tuple(map(as_weight, values))
-                part[name] = as_stored(list(values), name, len(values), self._inner_settings)
-            self._append(part)
-        del self._singles[:waiting]
-        if self._keeps_events and self._checker.count > self._most_singles:
-            self._checker = self._counted()
+    @property
+    def nbytes(self) -> int:
+        with self._lock:
+            self.flush()
+            return sum(column.nbytes for part in self._parts for column in part.values())
+
+    def _drain(self) -> list[list[Any]]:
+        return [column[-self._size :] for column in super()._drain()]
+
+    def _add_buffered(self, given: dict[str, Any]) -> None:
+        """They need no check, since they bring no new label."""
+        size = next(len(values) for values in given.values() if values is not None)
+        self._append(self._store(given, size))
 
     def check(self, *columns: Any, **options: Any) -> Batch:
-        batch = self._checker.check(*columns, **options)
-        return self._stored(batch, dict(zip(self._arguments, columns, strict=False)) | options)
+        batch = self._total.check(*columns, **options)
+        given = dict(zip(positional_names(self.inputs), columns, strict=False)) | options
+        return self._with_columns(batch, given | {WEIGHT: None})
 
     def check_counts(self, *columns: Any, **options: Any) -> Batch:
-        batch = checked_counts(self._checker, *columns, **options)
+        batch = self._total.check_counts(*columns, **options)
         given: dict[str, Any] = {"positives": batch.columns[0], "y_score": batch.columns[1]}
         if "key" in options:
             is_one_row = is_one_value(columns[0] if columns else options["positives"])
             given["key"] = [options["key"]] if is_one_row else options["key"]
-        return self._stored(batch, given)
+        return self._with_columns(batch, given)
 
-    def _stored(self, batch: Batch, given: dict[str, Any]) -> Batch:
-        stored = {
-            name: as_stored(values, name, batch.size, self._inner_settings)
+    def _store(self, given: dict[str, Any], size: int) -> Columns:
+        return {
+            name: store_column(values, name, size, self._template)
             for name, values in given.items()
-            if name == "key" or (values is not None and name != "sample_weight")
+            if values is not None or name == "key"
         }
-        context = (tuple(stored), batch.take(slice(0, 0)))
+
+    def _with_columns(self, batch: Batch, given: dict[str, Any]) -> Batch:
+        """The checked batch with the columns as they were given, and its first row as context."""
+        stored = self._store(given, batch.size)
+        context = (tuple(stored), batch.take(slice(0, 1)))
         return Batch(tuple(stored.values()), batch.weights, batch.skipped, batch.trials, context)
 
-    def add(self, batch: Batch) -> None:
-        names, no_rows = batch.context
+    def _add(self, batch: Batch) -> None:
+        names, first_row = batch.context
         last = batch.take(slice(-self._size, None)) if batch.trials is None else self._trials(batch)
         part = {name: column.copy() for name, column in zip(names, last.columns, strict=True)}
         if last.weights is not None:
-            part["sample_weight"] = last.weights.astype(np.float64)
-        with self._lock:
-            self._checker.add(no_rows)  # so that it learns the labels
-            self._flush()
-            self._append(part)
+            part[WEIGHT] = last.weights.astype(np.float64)
+        self._append(part)
+        self._total.add(first_row)  # so that it learns the labels
+        if self._total.count > MAX_CHECKED:
+            self._keep_labels_of(self._total)
+
+    def _keep_labels_of(self, state: Any) -> None:
+        total = self._template.empty()
+        total.admit_labels(state.label_space)
+        self._total = total
 
     def _trials(self, batch: Batch) -> Batch:
         """The last events of pre-aggregated rows. Each row's positives are spread evenly in it."""
@@ -181,36 +174,48 @@ class Rolling(Recent):
     def current(self) -> Any:
         """A state like the template that holds the last `size` events. It is yours to keep."""
         with self._lock:
-            self._flush()
-            return self._counted()
+            self.flush()
+            return self._count_parts()
 
-    def _counted(self) -> Any:
+    def _count_parts(self) -> Any:
         state: Any = self._template.empty()
         for part in map(as_given, self._parts):
             if "positives" not in part:
                 state.update_many(**part)
                 continue
-            weights = part.pop("sample_weight", None)
+            weights = part.pop(WEIGHT, None)
             batch = state.check_counts(**part, trials=np.ones(len(part["positives"])))
             self._add_weighted(state, batch._replace(weights=as_weights(weights)))
         return state
 
     def with_threshold(self, threshold: float) -> Self:
         """A copy at another threshold, which is exact since the events are kept."""
-        twin = type(self)(retuned(self._template, threshold), self._size)
+        twin = type(self)(self._template.with_threshold(threshold), self._size)
         with self._lock:
             twin._merge(self)
         return twin
 
-    def _described(self) -> str:
-        return f"last {self._size:,} events"
+    def _described(self) -> Any:
+        return self.current()
+
+    def recent(self, length: Any) -> Any:
+        return self.current()
+
+    def event_counts(self) -> dict[str, Any]:
+        return {}
+
+    def report(self) -> Report:
+        """The report of `current`."""
+        report: Report = self.current().report()
+        report.title += f", last {self._size:,} events"
+        return report
 
     def scale(self, factor: float) -> None:
         factor = as_weight(factor)
         with self._lock:
-            self._flush()
+            self.flush()
             for part in self._parts:
-                part["sample_weight"] = part.get("sample_weight", np.ones(_length(part))) * factor
+                part[WEIGHT] = part.get(WEIGHT, np.ones(_length(part))) * factor
 
     def check_merge(self, other: Any) -> None:
         raise MergeError(
@@ -219,30 +224,21 @@ class Rolling(Recent):
         )
 
     def _merge(self, other: Self) -> None:
-        if self._held or self._singles:  # a copy is a merge into nothing, which has a meaning
+        if self._held or self._buffer.values:  # a copy is a merge into nothing, which has a meaning
             self.check_merge(other)
-        other._flush()
+        other.flush()
         self._refill(list(map(dict, other._parts)))
 
     def _refill(self, parts: list[Columns]) -> None:
         for part in parts:
             check_lengths(**part)
             self._append(part)
-        self._checker = self.current()
+        self._keep_labels_of(self.current())
+        self._update_guards()
 
     def _dump(self) -> dict[str, Any]:
-        self._flush()
+        self.flush()
         return {"parts": [{name: packed(c) for name, c in part.items()} for part in self._parts]}
 
     def _restore(self, fields: dict[str, Any]) -> None:
         self._refill([{name: unpacked(c) for name, c in part.items()} for part in fields["parts"]])
-
-
-def _shape(event: tuple[Any, ...]) -> tuple[int, tuple[str, ...]]:
-    """How many values a single event has, and which of them were passed by name."""
-    return len(event), event[-2] if event[-1] is ... else ()
-
-
-def _shape_and_types(event: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A column of class scores cannot hold both dicts and lists."""
-    return *_shape(event), *map(type, event)

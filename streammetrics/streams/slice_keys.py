@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,16 @@ from .grouping import first_rows
 
 PLAIN_KEYS: frozenset[type] = frozenset((str, int, bool, type(None)))
 Coded = tuple[np.ndarray, Sequence[Hashable]]  # a code of -1 is a missing key
+
+
+@dataclass
+class NumberedKeys:
+    """A key column that has been read already, which `coded_keys` takes as it is."""
+
+    coded: Coded
+
+    def __len__(self) -> int:
+        return len(self.coded[0])
 
 
 class Overflow(enum.Enum):
@@ -88,9 +99,10 @@ def keys_at(names: Sequence[Hashable], codes: np.ndarray) -> list[Hashable]:
     return [names[code] if code >= 0 else None for code in codes.tolist()]
 
 
-def numbered_keys(keys: list[Hashable]) -> Coded:
+def numbered_keys(keys: list[Hashable]) -> NumberedKeys:
     """For keys that `one_key` has read."""
-    return factorize(keys if isinstance(keys[0], str | tuple) else np.fromiter(keys, object), "key")
+    column = keys if isinstance(keys[0], str | tuple) else np.fromiter(keys, object)
+    return NumberedKeys(factorize(column, "key"))
 
 
 def _normalised(codes: np.ndarray, keys: Sequence[Any], by: tuple[str, ...] | None) -> Coded:
@@ -156,6 +168,8 @@ def _combined(columns: list[Coded]) -> Coded:
 
 def coded_keys(key: Any, size: int, by: tuple[str, ...] | None) -> Coded:
     """The keys of a batch of `size` events. One key alone stands for all of them."""
+    if isinstance(key, NumberedKeys):
+        return key.coded
     is_one_tuple = isinstance(key, tuple) and by and len(by) > 1 and all(map(is_one_value, key))
     if is_one_value(key) or is_one_tuple:
         return np.zeros(size, np.int32), [one_key(key, by)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import count, filterfalse, repeat
 from typing import Any, ClassVar, Self
 
@@ -11,28 +11,21 @@ import numpy as np
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.errors import Setting, StreamMetricsError
+from ..core.inputs import KEY
 from ..core.layout import Ints
 from ..core.report import Report
+from ..core.state import BIN_LIMIT
 from . import tables
-from .cells import KernelCells, ObjectCells
 from .grouping import first_rows
-from .slice_keys import (
-    PLAIN_KEYS,
-    Coded,
-    Overflow,
-    coded_keys,
-    key_name,
-    keys_at,
-    numbered_keys,
-    one_key,
-)
-from .wrapper import ABSENT, FIELDS, KEY, Wrapper, check_part
+from .partitioned import Partitioned
+from .slice_keys import Overflow, key_name, keys_at, one_key
+from .state_array import new_array
 
 OVERFLOW_CELL = 0
 BYTES_TO_PACK = 1 << 27  # in all the windows; less is not worth the time that packing takes
 
 
-class Sliced(Wrapper):
+class Sliced(Partitioned):
     """The template's figures for each key, such as a campaign or a (country, device) pair.
 
     Missing keys are the slice `None`. Past `max_slices`, new keys share the slice
@@ -49,7 +42,7 @@ class Sliced(Wrapper):
     """
 
     OVERFLOW: ClassVar[Overflow] = Overflow.KEY
-    OWN, BUDGET = "key", 1 << 20
+    BIN_BUDGET, table = 1 << 20, "slices"
 
     def __init__(
         self,
@@ -60,7 +53,7 @@ class Sliced(Wrapper):
         pinned: Iterable[Hashable] = (),
         slice_bins: int | None = None,
     ) -> None:
-        super().__init__(template, slice_bins)
+        super().__init__(template, KEY, slice_bins)
         if not isinstance(max_slices, int | np.integer) or max_slices < 0:
             raise StreamMetricsError(
                 Setting("max_slices") + f" is {max_slices!r}; it must be a whole number."
@@ -73,14 +66,11 @@ class Sliced(Wrapper):
             )
         pinned = [pinned] if isinstance(pinned, str) else pinned
         self._pinned = frozenset(one_key(key, self._by) for key in pinned)
-        self._plain_keys = frozenset() if self._by and len(self._by) > 1 else PLAIN_KEYS
         self._cell_of: dict[Hashable, int] = {}  # in the order of their cells, from 1
         self._incomplete: set[Hashable] = set()
         self._has_overflow = False
-        self._cells: Any = (ObjectCells if self._binary is None else KernelCells)(
-            self._template.empty() if self._binary is None else self._template
-        )
-        self._fit()
+        self._parts = new_array(self._template)
+        self._fit_budget()
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -92,35 +82,8 @@ class Sliced(Wrapper):
             "slice_bins": self._fixed_bins,
         }
 
-    @property
-    def nbytes(self) -> int:
-        """The memory that the counts and the histograms take."""
-        with self._lock:
-            self._flush()
-            return getattr(self._total, "nbytes", 0) + self._cells.nbytes
-
-    def _read_key(self, key: Any) -> Hashable:
-        if key is ABSENT:
-            raise self._absent()
-        if type(key) is tuple and len(key) > 1 and PLAIN_KEYS.issuperset(map(type, key)):
-            return key if not self._by or len(key) == len(self._by) else one_key(key, self._by)
-        return one_key(key, self._by)
-
-    def _tag(self, batch: Batch, own: Any) -> Batch:
-        return _with_keys(batch, coded_keys(own, batch.size, self._by))
-
-    def _tag_waiting(self, batch: Batch, keys: list[Hashable], times: Ints) -> Batch:
-        return _with_keys(batch, numbered_keys(keys))
-
-    def _untag(self, batch: Batch, waiting: list[Any]) -> Batch:
-        context, names = batch.context
-        waiting[KEY::FIELDS] = keys_at(names, batch.columns[-1])
-        return Batch(batch.columns[:-1], context=context)
-
-    def _add(self, batch: Batch) -> None:
-        codes, (context, names) = batch.columns[-1], batch.context
-        batch = batch._replace(columns=batch.columns[:-1], context=context)
-        self._total.add(batch)
+    def _route(self, batch: Batch, column: Any) -> None:
+        codes, names = column
         present = codes[first_rows(codes, len(names), not isinstance(names, range))]
         cells = self._cells_for(keys_at(names, present))
         groups: Any = np.arange(len(cells))
@@ -128,13 +91,7 @@ class Sliced(Wrapper):
             cells, groups = np.unique(cells, return_inverse=True)
         group_of = np.empty(len(names) + 1, np.int32)
         group_of[present + 1] = groups
-        self._cells.add(batch, codes, group_of, cells)
-
-    def _update_now(self, own: Any, event: tuple[Any, ...], options: dict[str, Any]) -> None:
-        key = self._read_key(own)
-        self._total.update(*event, **options)
-        cell = self._cell_of.get(key) or self._cells_for([key])[0]
-        self._cells.states[cell].update(*event, **options)
+        self._parts.add(batch, codes, group_of, cells)
 
     def _cells_for(self, keys: list[Hashable]) -> Ints:
         """The cell of each of these distinct keys. New keys get one while there is room."""
@@ -154,53 +111,65 @@ class Sliced(Wrapper):
         if pinned:
             admitted += [key for key in keys if key in pinned]
         cell_of.update(zip(admitted, count(len(cell_of) + 1)))
-        self._fit(len(cell_of))
-        self._cells.grow(len(cell_of) + 1, self._new_part)
+        self._fit_budget(len(cell_of))
+        self._parts.grow(len(cell_of) + 1, self._new_part)
 
     def _new_part(self) -> Any:
         part = super()._new_part()
-        if isinstance(part, Wrapper):
-            part._keep_step_with(self._total)  # type: ignore[attr-defined]
+        if self.has_windows:
+            part.start_from(self._total)
         return part
 
-    def _thin_parts(self) -> None:
-        if self._binary is not None:
-            self._cells.limit_bins(self._part_bins)
-            return
-        for state in self._cells.states:
-            self._thin(state)
+    def compact(self, n_siblings: int) -> None:
+        with self._lock:
+            if self._parts.nbytes * n_siblings >= BYTES_TO_PACK:
+                self._parts.compact()
 
-    def _rest(self) -> None:
-        if self._binary is not None and self._cells.nbytes * self._siblings >= BYTES_TO_PACK:
-            self._cells.rest()
-
-    def _timed(self, method: str) -> list[Any]:
-        """The states to pass a call about time to, if the template takes it."""
-        return [self._total, *self._cells.states] if hasattr(self._total, method) else []
+    def _windows(self) -> list[Any]:
+        """The total and then the state of each cell, if the template has windows."""
+        self.flush()
+        parts: Any = self._parts
+        return [self._total, *parts.states.values()] if self.has_windows else []
 
     def advance(self, time: Any) -> None:
-        """Move the clock of every slice, if the template has one."""
+        """Move the watermark of every slice, if the template has one."""
         with self._lock:
-            for state in self._timed("advance"):
+            for state in self._windows():
                 state.advance(time)
 
     def follow_clock(self) -> None:
-        """Let only `advance` move the clocks of the slices' windows, if they have any."""
+        """Let only `advance` move the watermarks of the slices' windows, if they have any."""
         with self._lock:
-            for state in self._timed("follow_clock"):
+            for state in self._windows():
                 state.follow_clock()
 
     def pop_closed(self) -> dict[Hashable, Any]:
         """For a `Windowed` template: each key's windows that have closed since the last call."""
         with self._lock:
-            if not self._timed("pop_closed"):
+            if not self.has_windows:
                 raise StreamMetricsError("These slices have no windows to close.")
-            closed = (state.pop_closed() for state in self._cells.states)
+            closed = (state.pop_closed() for state in self._windows()[1:])
             keys = (self.OVERFLOW, *self._cell_of)
             return {key: windows for key, windows in zip(keys, closed, strict=True) if windows}
 
+    def recent(self, length: Any) -> Self:
+        with self._lock:
+            if not self.has_windows:
+                return self.copy()
+            total, *parts = (state.recent(length) for state in self._windows())
+            twin = type(self)(**self.settings | {"template": total})
+            twin._total, twin._has_overflow = total, self._has_overflow
+            twin._cell_of, twin._incomplete = self._cell_of.copy(), self._incomplete.copy()
+            twin._fit_budget(
+                bins=min(part.leaf().settings.get("max_bins", BIN_LIMIT) for part in parts)
+            )
+            for part in parts:
+                twin._fit_part(part)
+            twin._parts.fill(dict(enumerate(parts)))
+            return twin
+
     def _cell(self, key: Any) -> int | None:
-        self._flush()
+        self.flush()
         if key is self.OVERFLOW:
             return OVERFLOW_CELL if self._has_overflow else None
         return self._cell_of.get(one_key(key, None if not isinstance(key, dict) else self._by))
@@ -210,7 +179,7 @@ class Sliced(Wrapper):
         with self._lock:
             if (cell := self._cell(key)) is None:
                 raise KeyError(key)
-            return self._cells.snapshot(cell, self._total)
+            return self._parts.get(cell, self._total)
 
     def __contains__(self, key: Any) -> bool:
         with self._lock:
@@ -221,7 +190,7 @@ class Sliced(Wrapper):
 
     def __len__(self) -> int:
         with self._lock:
-            self._flush()
+            self.flush()
             return len(self._cell_of) + self._has_overflow
 
     def __bool__(self) -> bool:
@@ -230,8 +199,8 @@ class Sliced(Wrapper):
     def keys(self) -> list[Hashable]:
         """The keys, from the largest slice to the smallest. The overflow slice, if any, is last."""
         with self._lock:
-            self._flush()
-            counts, cell_of = self._cells.counts(), self._cell_of
+            self.flush()
+            counts, cell_of = self._parts.counts(), self._cell_of
             keys = sorted(cell_of, key=lambda key: (-counts[cell_of[key]], key_name(key)))
             return keys + [self.OVERFLOW] * self._has_overflow
 
@@ -249,7 +218,7 @@ class Sliced(Wrapper):
 
     def _snapshots(self, keys: list[Hashable]) -> Iterator[tuple[Hashable, Any]]:
         for key in keys:
-            yield key, self._cells.snapshot(self._cell_of.get(key, OVERFLOW_CELL), self._total)
+            yield key, self._parts.get(self._cell_of.get(key, OVERFLOW_CELL), self._total)
 
     @property
     def incomplete(self) -> frozenset[Hashable]:
@@ -267,7 +236,7 @@ class Sliced(Wrapper):
         2
         """
         with self._lock:
-            self._flush()
+            self.flush()
             self._template.check_merge(self._template)
             keys = [key if isinstance(key, tuple) else (key,) for key in self._cell_of]
             width = len(self._by) if self._by else min(map(len, keys), default=None)
@@ -279,8 +248,8 @@ class Sliced(Wrapper):
                 by=by,
                 slice_bins=self._fixed_bins,
             )
-            rolled._total._merge(self._total)
-            rolled._fit(bins=self._part_bins)
+            rolled._total.add_state(self._total)
+            rolled._fit_budget(bins=self._part_bins)
             rolled._has_overflow = self._has_overflow
             shorter = [one_key([key[place] for place in places], None) for key in keys]
             rolled._admit(list(dict.fromkeys(shorter)))
@@ -308,24 +277,26 @@ class Sliced(Wrapper):
         [('b', 0.75), ('a', -0.75)]
         """
         with self._lock:
-            return tables.ranked_by_excess_loss(self.total(), self._snapshots(self.keys()), figure)
+            return tables.rank_by_excess_loss(self.overall(), self._snapshots(self.keys()), figure)
+
+    def table_rows(self, intervals: bool = True, limit: int | None = None) -> list[tables.Row]:
+        """A row for each of the `limit` largest slices."""
+        with self._lock:
+            slices = self._snapshots(self.keys()[:limit])
+            return tables.slice_rows(self.overall(), slices, self._incomplete, intervals)
 
     def report(self) -> Report:
         """The total's report, with a row for each slice in `tables["slices"]`."""
-        return tables.sliced_report(self.copy())
+        state = self.copy()
+        report: Report = state._total.report()
+        tables.add_slices(report, state.table_rows(), self.settings)
+        return report
 
     def to_frame(self, library: str = "pandas") -> Any:
         """A row for each slice, as a "pandas" or "polars" data frame or a "pyarrow" table."""
-        return tables.as_frame(tables.slice_rows(self.copy(), intervals=False), self._by, library)
+        return tables.as_frame(self.copy().table_rows(intervals=False), self._by, library)
 
-    def scale(self, factor: float) -> None:
-        with self._lock:
-            self._flush()
-            self._total.scale(factor)
-            self._cells.scale(factor)
-
-    def _merge(self, other: Self) -> None:
-        super()._merge(other)
+    def _merge_parts(self, other: Self) -> None:
         if other._has_overflow:
             self._incomplete |= self._cell_of.keys() - other._cell_of.keys() - self._pinned
         self._merge_cells(list(other._cell_of), other)
@@ -334,14 +305,12 @@ class Sliced(Wrapper):
 
     def _merge_cells(self, keys: list[Hashable], other: Self) -> None:
         """Add the other's cells, in their order, to the slices of these keys."""
-        self._cells.merge(np.concatenate(([OVERFLOW_CELL], self._cells_for(keys))), other._cells)
+        self._parts.merge(np.concatenate(([OVERFLOW_CELL], self._cells_for(keys))), other._parts)
 
     def copy(self) -> Self:
         with self._lock:
             twin = super().copy()
             twin._cell_of, twin._incomplete = self._cell_of.copy(), self._incomplete.copy()
-            twin._cells = self._cells.copy()
-            twin._thin_parts()
             return twin
 
     def _dump(self) -> dict[str, Any]:
@@ -349,7 +318,7 @@ class Sliced(Wrapper):
             "keys": list(self._cell_of),
             "incomplete": sorted(map(self._cell_of.__getitem__, self._incomplete)),
             "has_overflow": self._has_overflow,
-            "cells": self._cells.dump(),
+            "cells": self._parts.dump(),
         }
 
     def _restore(self, fields: dict[str, Any]) -> None:
@@ -358,20 +327,19 @@ class Sliced(Wrapper):
         self._cell_of = {key: cell for cell, key in enumerate(keys, 1)}
         if len(self._cell_of) != len(keys) or len(set(keys) - self._pinned) > self._max_slices:
             raise ValueError("its slices do not match its keys")
-        self._fit(len(keys))
+        self._fit_budget(len(keys))
         self._incomplete = {keys[cell - 1] for cell in fields["incomplete"]}
         self._has_overflow = bool(fields["has_overflow"])
-        self._cells.restore(fields["cells"], len(keys) + 1, self._new_part)
-        if self._binary is None:
-            for state in self._cells.states:
-                check_part(state, self._total)
-        elif sum(self._cells.counts()) != self._total.count:
+        self._parts.restore(fields["cells"], len(keys) + 1, self._restore_part)
+        if self._template.is_kernel_state and sum(self._parts.counts()) != self._total.count:
             raise ValueError("its slices do not add up to its total")
 
-    def _retune(self, threshold: float) -> None:
-        self._cells.retune(threshold, self._template)
-
-
-def _with_keys(batch: Batch, keys: Coded) -> Batch:
-    codes, names = keys
-    return batch._replace(columns=(*batch.columns, codes), context=(batch.context, names))
+    def restore_slices(self, fields: dict[str, Any], is_wanted: Callable[[Any], bool]) -> list[Any]:
+        """Some of the slices in what `dump` gave, by their keys. Far quicker than `restore`."""
+        with self._lock:
+            self._fit_budget(bins=fields["part_bins"])
+            return [
+                self._restore_part(self._parts.part_fields(fields["cells"], cell, fields["total"]))
+                for cell, key in enumerate([self.OVERFLOW, *fields["keys"]])
+                if is_wanted(key)
+            ]

@@ -12,6 +12,7 @@ import numpy as np
 from ..core.accumulator import Accumulator
 from ..core.columns import as_array, as_arrow, as_numbers, factorize, scalar
 from ..core.errors import StreamMetricsError
+from ..core.inputs import KEY, TIME, WEIGHT
 from ..core.layout import Ints
 from ..core.score_rows import as_rows, is_frame
 from ..core.state import contiguous
@@ -44,7 +45,7 @@ def parameters(state: Accumulator) -> tuple[str, ...]:
 
 
 def takes_time(state: Any) -> bool:
-    return any(getattr(layer, "OWN", None) == "time" for layer in layers(state))
+    return TIME in state.inputs
 
 
 def all_settings(state: Any) -> dict[str, Any]:
@@ -59,7 +60,7 @@ def event_times(time: Any, size: int, missing: str = "error") -> Ints:
     return contiguous(instants(time, missing=missing), np.int64)
 
 
-def one_row(value: Any, field: str) -> Any:
+def one_row(value: Any, field: str = "") -> Any:
     """One event's argument as an entry of a column, safe from the caller's later changes."""
     if hasattr(value, "to_dict"):  # a row of a pandas frame
         return value.to_dict()
@@ -87,7 +88,26 @@ def as_stored(values: Any, field: str, size: int, settings: dict[str, Any]) -> n
         return named(*factorize(values, field))
     if field == "sample_weight" or ("score" in field and "pos_label" in settings):
         return as_numbers(values, field)
-    classes = settings.get("labels")
+    return _store_objects(values, field, settings.get("labels"))
+
+
+def store_column(values: Any, name: str, size: int, state: Accumulator | None) -> np.ndarray:
+    """An argument of a state's `update_many` for `size` events, as an array to be cut by rows.
+
+    An array of numbers is not copied. With no state, only the column's name is known.
+    """
+    if name == KEY.name:
+        codes, keys = coded_keys(values, size, (state and state.slice_fields) or None)
+        return named(codes, list(keys))
+    kind = next((each.type for each in (state.inputs if state else ()) if each.name == name), None)
+    if kind == "key":
+        return named(*factorize(values, name))
+    if kind == "number" or name == WEIGHT:
+        return as_numbers(values, name)
+    return _store_objects(values, name, state and state.leaf().settings.get("labels"))
+
+
+def _store_objects(values: Any, field: str, classes: Any) -> np.ndarray:
     if is_frame(values) or isinstance(values, Mapping) or hasattr(values, "toarray"):
         rows, names = as_rows(values, field)
         if names is None or (classes and set(classes).isdisjoint(names)):

@@ -8,39 +8,18 @@ import importlib
 import itertools
 import math
 from collections import UserList
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from typing import Any
 
 from ..core.errors import Setting, StreamMetricsError
 from ..core.figures import NotApplicableError
 from ..core.report import Report, Table
+from ..core.rows import Row
 from .slice_keys import Overflow, key_name
 from .times import as_datetime
-from .wrapper import Wrapper
-
-if TYPE_CHECKING:
-    from .sliced import Sliced
-    from .windowed import Windowed
-
-Row = dict[str, Any]
 
 MAX_NESTED_ROWS = 10_000  # slices within windows that a report lists; a frame has them all
-LOSSES = ("log_loss", "error_rate")
-# People are shown the first few of these that the template gives.
-SHOWN = {
-    "actual_rate": "Actual",
-    "calibration_ratio": "Pred/actual",
-    "log_loss": "Log loss",
-    "grouped_auc": "Grouped AUC",
-    "roc_auc": "ROC AUC",
-    "accuracy": "Accuracy",
-    "f1": "F1",
-    "average_precision": "Avg precision",
-    "roc_auc_difference": "AUC, A - B",
-    "log_loss_difference": "Log loss, A - B",
-    "accuracy_difference": "Accuracy, A - B",
-}
-MAX_SHOWN = 4
+MAX_COLUMNS = 4  # metrics that people are shown for each row
 
 
 class LazyRows(UserList[Row]):
@@ -54,32 +33,22 @@ class LazyRows(UserList[Row]):
         return self._rows() if callable(self._rows) else self._rows
 
 
-def _plain(state: Any) -> Any:
-    """The accumulator that has the figures of a wrapper's events."""
-    while isinstance(state, Wrapper):
-        state._flush()
-        state = state._total
-    return _plain(state.current()) if hasattr(state, "current") else state
-
-
-def _figures_row(state: Any, intervals: bool) -> Row:
-    state = _plain(state)
+def _metrics_row(state: Any, intervals: bool) -> Row:
+    """`state` is a plain one."""
     row = {"count": state.count, "skipped": state.skipped, **state.figures()}
-    if hasattr(state, "roc_auc_bounds"):
-        row["roc_auc_bounds"] = state.roc_auc_bounds()
-    if getattr(state, "threshold_is_approximate", False):
-        row["threshold_used"] = state.threshold_used
+    row |= state.approximations()
     if intervals:
         row["intervals"] = state.intervals()
     return row
 
 
-def _weight(state: Any) -> float:
-    return getattr(state, "total_weight", state.count)
+def _inner_table(state: Any) -> str | None:
+    """The name of the table that a slice or a window has of its own, if it is a wrapper."""
+    return None if state.leaf() is state else state.table
 
 
 def _default_loss(total: Any) -> str | None:
-    for name in LOSSES:
+    for name in total.losses:
         with contextlib.suppress(NotApplicableError):
             if name in total.FIGURES and total.figures([name]):
                 return name
@@ -92,92 +61,89 @@ def _excess(loss: float, weight: float, total_loss: float, total_weight: float) 
     return weight / total_weight * (loss / total_loss - 1.0)
 
 
-def ranked_by_excess_loss(
-    total: Any, slices: Iterable[tuple[Hashable, Any]], figure: str | None
+def rank_by_excess_loss(
+    total: Any, slices: Iterable[tuple[Hashable, Any]], metric: str | None
 ) -> list[tuple[Hashable, float]]:
-    total = _plain(total)
-    if (name := figure or _default_loss(total)) is None:
+    if (name := metric or _default_loss(total)) is None:
         raise NotApplicableError("This template has no log loss or error rate to rank slices by.")
 
-    def measured(state: Any) -> tuple[float, float]:
-        return state.figures([name])[name], _weight(state)
+    def measure(state: Any) -> tuple[float, float]:
+        return state.figures([name])[name], state.total_weight
 
-    whole = measured(total)
-    excesses = [(key, _excess(*measured(_plain(state)), *whole)) for key, state in slices]
+    whole = measure(total)
+    excesses = [(key, _excess(*measure(state.overall()), *whole)) for key, state in slices]
     return sorted(excesses, key=lambda pair: -pair[1])
 
 
-def slice_rows(sliced: Sliced, intervals: bool = True, most: int | None = None) -> list[Row]:
-    """The largest slices first. `sliced` is a snapshot."""
-    total = _plain(sliced)
+def slice_rows(
+    total: Any,
+    slices: Iterable[tuple[Hashable, Any]],
+    incomplete: Container[Hashable],
+    intervals: bool,
+) -> list[Row]:
+    """A row for each key and its snapshot. `total` is a plain state."""
     loss = _default_loss(total)
-    whole = (total.figures([loss])[loss], _weight(total)) if loss else (math.nan, math.nan)
+    whole = (total.figures([loss])[loss], total.total_weight) if loss else (math.nan, math.nan)
     rows = []
-    for key, state in sliced._snapshots(sliced.keys()[:most]):
-        is_incomplete = key in sliced._incomplete
-        row: Row = {"key": key, "name": key_name(key) + " *" * is_incomplete}
-        row |= _figures_row(state, intervals)
+    for key, state in slices:
+        row: Row = {"key": key, "name": key_name(key) + " *" * (key in incomplete)}
+        row |= _metrics_row(overall := state.overall(), intervals)
         if loss:
-            row["excess_loss"] = _excess(row[loss], _weight(_plain(state)), *whole)
-        row |= {"overflow": key is Overflow.KEY, "incomplete": is_incomplete}
-        if isinstance(state, Wrapper):
-            row["windows"] = LazyRows(functools.partial(window_rows, state, intervals))  # type: ignore[arg-type]
+            row["excess_loss"] = _excess(row[loss], overall.total_weight, *whole)
+        row |= {"overflow": key is Overflow.KEY, "incomplete": key in incomplete}
+        if table := _inner_table(state):
+            row[table] = LazyRows(functools.partial(state.table_rows, intervals))
         rows.append(row)
     return rows
 
 
-def window_rows(windowed: Windowed, intervals: bool = True, most: int | None = None) -> list[Row]:
-    """Oldest first, each with its `most` largest slices. `windowed` is a snapshot."""
-    rows, is_tumbling = [], windowed._size == windowed._pane
-    panes = ((pane * windowed._pane, state) for pane, state in sorted(windowed._shown().items()))
-    for start, state in panes if is_tumbling else windowed._all_windows():
-        end = start + windowed._size
-        status = windowed._status(end)
-        opening = as_datetime(start).replace(tzinfo=None)
-        precision = "auto" if windowed._pane % 60_000_000 else "minutes"
-        name = opening.isoformat(" ", precision) + " *" * status["provisional"]
-        row = {"start": as_datetime(start), "end": as_datetime(end), "name": name}
-        row |= _figures_row(state, intervals) | status
-        if isinstance(state, Wrapper):
+def window_rows(
+    windows: Iterable[tuple[int, int, Any, dict[str, bool]]],
+    pane_length: int,
+    intervals: bool,
+    limit: int | None,
+    is_lazy: bool,
+) -> list[Row]:
+    """A row for each start, end, state and status, with the state's `limit` largest slices."""
+    precision, rows = "auto" if pane_length % 60_000_000 else "minutes", []
+    for start, end, state, status in windows:
+        name = as_datetime(start).replace(tzinfo=None).isoformat(" ", precision)
+        row: Row = {"start": as_datetime(start), "end": as_datetime(end)}
+        row["name"] = name + " *" * status["provisional"]
+        row |= _metrics_row(state.overall(), intervals) | status
+        if table := _inner_table(state):
             # Sliding windows are not kept for later: together they are many times their panes.
-            slices = functools.partial(_slices_of_window, state, intervals, most)
-            row["slices"] = LazyRows(slices) if is_tumbling else slices()
+            slices = functools.partial(_slices_of_window, state, intervals, limit)
+            row[table] = LazyRows(slices) if is_lazy else slices()
         rows.append(row)
     return rows
 
 
-def _slices_of_window(window: Any, intervals: bool, most: int | None) -> list[Row]:
-    return slice_rows(window.copy(), intervals, most)  # reading unpacks, so the copy takes that
+def _slices_of_window(window: Any, intervals: bool, limit: int | None) -> list[Row]:
+    return window.copy().table_rows(intervals, limit)  # reading unpacks, so the copy takes that
 
 
 def _columns(report: Report, heading: str) -> dict[str, str]:
-    names = [name for name in SHOWN if name in report.figures]
-    names += [name for name in report.figures if name not in SHOWN]
-    figures = {name: SHOWN.get(name, report.described[name].title) for name in names[:MAX_SHOWN]}
-    return {"name": heading, "count": "Events", **figures}
+    metrics = {name: report.described[name] for name in report.breakdown[:MAX_COLUMNS]}
+    headings = {name: metric.heading or metric.title for name, metric in metrics.items()}
+    return {"name": heading, "count": "Events", **headings}
 
 
-def sliced_report(sliced: Sliced) -> Report:
-    """`sliced` is a snapshot."""
-    report, rows = sliced._total.report(), slice_rows(sliced)
-    columns = _columns(report, " / ".join(sliced._by or ["Slice"]))
+def add_slices(report: Report, rows: list[Row], settings: dict[str, Any]) -> None:
+    """Add the table of a `Sliced` with these settings to its total's report."""
+    columns = _columns(report, " / ".join(settings["by"] or ["Slice"]))
     if rows and "excess_loss" in rows[0]:
         columns["excess_loss"] = "Excess loss"
     report.tables["slices"] = Table("Slices", columns, rows)
-    report.details |= {"by": sliced._by, "max_slices": sliced._max_slices}
-    report.notes += _slice_notes(sliced, rows)
-    return report
-
-
-def _slice_notes(sliced: Sliced, rows: list[Row]) -> Iterator[str]:
+    report.details |= {name: settings[name] for name in ("by", "max_slices")}
     if rows and rows[-1]["overflow"]:
-        yield (
-            "There are more keys than " + Setting("max_slices") + f" ({sliced._max_slices:,}), so "
-            f"{rows[-1]['count']:,} events share the slice {Overflow.KEY}. The total is right."
+        report.notes.append(
+            "There are more keys than " + Setting("max_slices") + f" ({settings['max_slices']:,}), "
+            f"so {rows[-1]['count']:,} events share the slice {Overflow.KEY}. The total is right."
         )
-    if sliced._incomplete:
-        yield f"Slices marked * may have more events in {Overflow.KEY}."
-    yield from _bounds_note(rows, "slice")
+    if any(row["incomplete"] for row in rows):
+        report.notes.append(f"Slices marked * may have more events in {Overflow.KEY}.")
+    report.notes += _bounds_note(rows, "slice")
 
 
 def _bounds_note(rows: list[Row], part: str) -> Iterator[str]:
@@ -195,17 +161,13 @@ def _bounds_note(rows: list[Row], part: str) -> Iterator[str]:
         )
 
 
-def windowed_report(windowed: Windowed) -> Report:
-    """`windowed` is a snapshot."""
-    report = windowed._total.report()
-    count = len(windowed._shown()) + windowed._size // windowed._step - 1
-    most = max(MAX_NESTED_ROWS // max(count, 1), 1)
-    rows = window_rows(windowed, most=most)
-    settings = windowed.settings
+def add_windows(
+    report: Report, rows: list[Row], settings: dict[str, Any], counts: dict[str, int], limit: int
+) -> None:
+    """Add the table of a `Windowed` to its total's report. `counts` are of events in no window."""
     title = f"Windows of {settings['size']}"
     title += f", every {settings['step']}" if settings["step"] != settings["size"] else ""
     report.tables["windows"] = Table(title, _columns(report, "Start (UTC)"), rows)
-    counts = {"late": windowed.late, "set_aside": windowed.set_aside, "expired": windowed.expired}
     lengths = {name: settings[name] for name in ("size", "step", "lateness", "retention")}
     report.details |= {"window": lengths, **counts}
     reasons = {
@@ -220,10 +182,9 @@ def windowed_report(windowed: Windowed) -> Report:
     ]
     if any(row["provisional"] for row in rows):
         report.notes.append("Windows marked * are provisional: some of their labels may yet come.")
-    if isinstance(windowed._total, Wrapper) and len(windowed._total) > most:  # type: ignore[arg-type]
-        report.notes.append(f"Each window lists at most its {most:,} largest slices.")
+    if "slices" in report.tables and len(report.tables["slices"].rows) > limit:
+        report.notes.append(f"Each window lists at most its {limit:,} largest slices.")
     report.notes += _bounds_note(rows, "window")
-    return report
 
 
 def _flat(rows: list[Row], by: tuple[str, ...] | None) -> Iterator[Row]:

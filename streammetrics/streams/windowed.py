@@ -2,23 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import copy
+import heapq
+import math
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
-from ..core.errors import StreamMetricsError
+import numpy as np
+
+from ..core.accumulator import Accumulator
+from ..core.batch import Batch
+from ..core.codec import saved_count
+from ..core.errors import Setting, StreamMetricsError
+from ..core.inputs import TIME
 from ..core.report import Report
 from . import tables
+from .grouping import add_runs, runs
 from .panes import joined, slide, window_starts
-from .timed import TimedEvents
-from .times import as_datetime, duration, instant
-from .watermark import FOREVER, MAX_LEAP, NEVER
-from .wrapper import FIELDS, TIME
+from .partitioned import Partitioned
+from .state_array import ObjectArray
+from .times import LATEST, MISSING, SECOND, as_datetime, duration, format_duration, instant
+from .watermark import (
+    FOREVER,
+    MAX_LEAP,
+    MIN_CONFIRMATIONS,
+    NEVER,
+    Watermark,
+    default_leap,
+    saved_clock,
+    saved_time,
+)
+from .wrapper import TIME_FIELD
 
+MAX_PANES = 1_000_000
+MAX_PANES_IN_WINDOW = 100_000
+MAX_PANES_AHEAD = 1024  # of events that are set aside
+BUSY_PANES = 3  # kept ready for events; the others rest
+PANES_AT_ONCE = 16
 BUSY_FEED = 100  # after this many events, a lone one far ahead is wild rather than the newest
+_COUNTS, _OPTIONAL = ("_late", "_lost_ahead"), ("_settled", "_handed")
+_MARKS = (*_COUNTS, "_reach", "_horizon", "_dropped", *_OPTIONAL)
 
 
-class Windowed(TimedEvents):
+class Windowed(Partitioned):
     """The template's figures for each window of event time.
 
     Windows are `size` long, half open, and aligned to the epoch in UTC; with a `step`, one starts
@@ -36,25 +63,281 @@ class Windowed(TimedEvents):
     [(9, 1.0), (10, 0.0)]
     """
 
+    BIN_BUDGET, table = 1 << 22, "windows"
+    _parts: ObjectArray
+
+    def __init__(
+        self,
+        template: Accumulator,
+        size: Any = "1h",
+        step: Any = None,
+        lateness: Any = None,
+        retention: Any = None,
+        *,
+        max_leap: Any = None,
+        window_bins: int | None = None,
+    ) -> None:
+        super().__init__(template, TIME, window_bins)
+        self.has_windows = True
+        self._size = duration(size, Setting("size"))
+        self._step = self._size if step is None else duration(step, Setting("step"))
+        self._lateness = None if lateness is None else duration(lateness, Setting("lateness"))
+        self._retention = None if retention is None else duration(retention, Setting("retention"))
+        self._pane = math.gcd(self._size, self._step)
+        self._check_lengths()
+        leap = default_leap(self._size, self._lateness or 0)
+        leap = leap if max_leap is None else duration(max_leap, Setting("max_leap"))
+        self._clock = Watermark(self._pane, self._lateness or 0, leap)
+        self._parts = ObjectArray({})
+        self._late = self._lost_ahead = 0
+        self._reach = NEVER  # the newest time vouched for by `advance` or by a merged state
+        self._settled: int | None = None  # how far a join has released its events
+        self._horizon = NEVER  # where retention starts
+        self._dropped = NEVER  # before this, panes are gone; after it, they wait for `pop_closed`
+        self._handed: int | None = None  # the end of the last window that `pop_closed` covered
+        self._looked_at = 0  # how much of the buffer is known to close nothing
+        self._busy: list[int] = []  # the panes that took events last
+        self._fit_budget((self._retention or 0) // self._pane)
+
+    def _check_lengths(self) -> None:
+        size, step = format_duration(self._size), format_duration(self._step)
+        if not 0 < self._step <= self._size:
+            raise StreamMetricsError(
+                Setting("size")
+                + f" is {size} and "
+                + Setting("step")
+                + f" is {step}; both must be above 0, and step at most size."
+            )
+        if self._size // self._pane > MAX_PANES_IN_WINDOW:
+            raise StreamMetricsError(
+                f"A size of {size} with a step of {step} cuts a window into more than "
+                f"{MAX_PANES_IN_WINDOW:,} panes. Use a longer step that divides the size."
+            )
+        if self._retention is not None and self._retention < self._size:
+            raise StreamMetricsError(
+                Setting("retention") + f" is {format_duration(self._retention)}, less than one "
+                f"window of {size}. "
+                'It is a length of time, such as "7d".'
+            )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        lengths = {
+            "size": self._size,
+            "step": self._step,
+            "lateness": self._lateness,
+            "retention": self._retention,
+            "max_leap": self._clock.leap,
+        }
+        spellings = {
+            name: None if us is None else format_duration(us) for name, us in lengths.items()
+        }
+        return {"template": self._template, **spellings, "window_bins": self._fixed_bins}
+
+    @property
+    def _has_clock(self) -> bool:
+        """Windows close by their own events, or by a join."""
+        return self._lateness is not None or self._settled is not None
+
+    @property
+    def _keeps_few(self) -> bool:
+        """Retention alone bounds the panes, since none waits for `pop_closed`."""
+        return not self._has_clock and 0 < (self._retention or 0) < MAX_PANES * self._pane
+
+    @property
+    def _panes(self) -> dict[int, Any]:
+        """By their start over their length."""
+        return self._parts.states
+
+    @property
+    def recency(self) -> str:
+        return type(self).__name__
+
+    # Taking events
+
+    @property
+    def room(self) -> float:
+        """Each event may open a pane."""
+        return min(super().room, math.inf if self._keeps_few else MAX_PANES - len(self._panes))
+
+    def _check(self, *arguments: Any) -> Batch:
+        with self._lock:
+            batch = super()._check(*arguments)
+            self._check_room(batch.columns[-1])
+            return batch
+
+    def _check_room(self, times: np.ndarray) -> None:
+        room = MAX_PANES - len(self._panes)
+        if len(times) > room and not self._keeps_few and len(times := times[times != MISSING]):
+            if (times.max() - times.min()) // self._pane + 2 <= room:
+                return
+            panes = {pane for pane, _ in runs(times, self._pane)} - self._panes.keys()
+            if len(panes) > max(room, 0):
+                raise StreamMetricsError(
+                    f"These times need more than {MAX_PANES:,} windows, one each "
+                    f"{format_duration(self._pane)}. Use a larger size or step, or a retention."
+                )
+
+    def _drain(self) -> list[list[Any]]:
+        self._looked_at = 0
+        return super()._drain()
+
+    def _route(self, batch: Batch, times: Any) -> None:
+        is_placed = times >= self._dropped
+        if self._lateness is not None and (late := self._judge(times)).any():
+            self._late += _events_in(batch.take(late))
+            is_placed &= ~late
+        if not is_placed.all():
+            batch, times = batch.take(is_placed), times[is_placed]
+        found = list(runs(times, self._pane))
+        if self._keeps_few and len(found) > PANES_AT_ONCE:
+            # The newest panes settle the horizon, so those behind it need never be made.
+            self._place(batch, found[-PANES_AT_ONCE:])
+            first = self._dropped // self._pane
+            found = [(pane, rows) for pane, rows in found[:-PANES_AT_ONCE] if pane >= first]
+        self._place(batch, found)
+
+    def _place(self, batch: Batch, found: list[tuple[int, Any]]) -> None:
+        has_new = self._open([pane for pane, _ in found])
+        # Panes rest a few at a time, so that a long batch never has them all unpacked.
+        for start in range(0, len(found), PANES_AT_ONCE):
+            some = found[start : start + PANES_AT_ONCE]
+            add_runs(batch, [(self._panes[pane], rows) for pane, rows in some])
+            for pane, _ in some:
+                self._was_busy(pane)
+        if has_new:
+            self._limit_ahead()
+        self._expire()
+
+    def _judge(self, times: np.ndarray) -> np.ndarray:
+        """With a lateness: move the clock, if events move it. True for each event that is late."""
+        if self._settled is None:
+            return self._clock.observe(times)
+        return (times < self._clock.closed_until) & (times != MISSING)
+
+    def _open(self, panes: list[int]) -> bool:
+        """True if any of these panes is new."""
+        if new := [pane for pane in panes if pane not in self._panes]:
+            if self._retention is None:
+                self._fit_budget(len(self._panes) + len(new))
+            self._panes.update((pane, self._new_part()) for pane in new)
+        return bool(new)
+
+    def _was_busy(self, pane: int) -> None:
+        if pane not in self._busy:
+            idle, self._busy = self._busy[BUSY_PANES - 1 :], [pane, *self._busy[: BUSY_PANES - 1]]
+            if idle and self._is_nested and idle[0] in self._panes:
+                self._panes[idle[0]].compact(self._n_parts)
+
+    # The watermark and retention
+
+    def _believed_until(self) -> int:
+        if self._lateness is None or self._settled is not None:
+            return FOREVER
+        return max(self._clock.believed_until, self._reach)
+
+    def _newest_vouched_for(self) -> int | None:
+        """Without a clock: the start of a newest pane with a few events or a near neighbour."""
+        newest = heapq.nlargest(MIN_CONFIRMATIONS + 1, self._panes)
+        for pane, earlier in zip(newest[:MIN_CONFIRMATIONS], [*newest[1:], NEVER], strict=False):
+            is_near = (pane - earlier - 1) * self._pane <= self._clock.leap
+            if is_near or self._panes[pane].count >= MIN_CONFIRMATIONS:
+                return pane * self._pane
+        return None
+
+    def _limit_ahead(self) -> None:
+        """Drop the farthest of too many panes that are set aside."""
+        if self._lateness is not None and len(self._panes) > MAX_PANES_AHEAD:
+            last = self._believed_until() // self._pane
+            for pane in sorted(pane for pane in self._panes if pane > last)[MAX_PANES_AHEAD:]:
+                self._lost_ahead += self._panes.pop(pane).count
+
+    def _expire(self) -> None:
+        if self._retention is None:
+            return
+        if self._has_clock:
+            oldest_open = self._clock.closed_until + self._pane - self._size
+            horizon = min(self._clock.now - self._retention, oldest_open)
+        else:
+            if (newest := self._newest_vouched_for()) is None:  # a sparse feed
+                newest = min(heapq.nlargest(MIN_CONFIRMATIONS, self._panes), default=0) * self._pane
+                newest = newest if len(self._panes) >= MIN_CONFIRMATIONS else NEVER
+            horizon = max(newest, self._reach) - self._retention
+        previous, self._horizon = self._horizon, max(self._horizon, horizon - horizon % self._pane)
+        if not self._has_clock:
+            self._drop(self._horizon)
+        elif self._handed is None:  # a first `pop_closed` may follow this very update
+            self._drop(previous)
+        else:
+            self._drop(min(self._horizon, self._handed + self._pane - self._size))
+
+    def _drop(self, before: int) -> None:
+        if before > self._dropped:
+            self._dropped = before
+            self._parts.fill(self._within(before, FOREVER))
+
+    def _within(self, start: int, end: int) -> dict[int, Any]:
+        """The panes that overlap a stretch of time."""
+        first, stop = start // self._pane, -(-end // self._pane)
+        return {pane: state for pane, state in self._panes.items() if first <= pane < stop}
+
+    def _shown(self) -> dict[int, Any]:
+        self.flush()
+        return self._within(self._horizon, self._believed_until() + 1)
+
+    def advance(self, time: Any) -> None:
+        """Move the clock to `time` with no event: a heartbeat, or the end of a feed."""
+        moment = instant(time)
+        with self._lock:
+            self.flush()
+            self._move_to(moment)
+
+    def _move_to(self, moment: int) -> None:
+        self._reach = max(self._reach, moment)
+        if self._settled is not None:
+            self._settled = max(self._settled, moment)
+        if self._has_clock:
+            self._clock.advance(moment)
+        self._expire()
+
+    def follow_clock(self) -> None:
+        """Let only `advance` move the clock, with windows provisional until it passes them.
+
+        `LabelJoin` calls this, since it knows when a window's last event has been released.
+        """
+        with self._lock:
+            self.flush()
+            if self._settled is None:
+                self._settled = self._clock.now
+
+    def start_from(self, other: Self) -> None:
+        """Start a new slice's windows where `advance` has brought those of the total, `other`."""
+        if other._settled is not None:
+            self.follow_clock()
+        if other._reach != NEVER:
+            self._move_to(other._reach)
+
+    # Reading
+
     @property
     def closed_until(self) -> datetime | None:
         """The time by which a window must end to be closed, or None if none can be yet."""
         with self._lock:
-            self._flush()
+            self.flush()
             return None if self._clock.now == NEVER else as_datetime(self._clock.closed_until)
 
     @property
     def late(self) -> int:
         """How many events came after their window had closed. They are in the total."""
         with self._lock:
-            self._flush()
+            self.flush()
             return self._late
 
     @property
     def set_aside(self) -> int:
         """How many events are stamped too far ahead of the feed. They are in the total."""
         with self._lock:
-            self._flush()
+            self.flush()
             last = self._believed_until() // self._pane
             ahead = (state.count for pane, state in self._panes.items() if pane > last)
             return self._lost_ahead + sum(ahead)
@@ -93,7 +376,7 @@ class Windowed(TimedEvents):
         with self._lock:
             if not self._has_clock or not self._may_have_closed():
                 return []
-            self._flush()
+            self.flush()
             handed, closed = self._handed or 0, self._clock.closed_until
             first = max(self._dropped, NEVER if self._handed is None else handed - self._size + 1)
             found = self._windows(self._within(first, closed), first, closed - self._size)
@@ -104,9 +387,15 @@ class Windowed(TimedEvents):
 
     def _may_have_closed(self) -> bool:
         """Spares a caller who asks after every event the cost of a batch for each."""
-        times = self._waiting[self._looked_at + TIME :: FIELDS]
-        self._looked_at += FIELDS * len(times)
-        return self._clock.closed_at(round(max(self._clock.dump() + times))) != self._handed
+        values, width = self._buffer.values, self._buffer.width
+        times = values[self._looked_at + TIME_FIELD :: width]
+        self._looked_at += width * len(times)
+        return (
+            self._clock.closed_at(
+                max([*self._clock.dump(), *(round(time * SECOND) for time in times)])
+            )
+            != self._handed
+        )
 
     def between(self, start: Any, end: Any) -> Any:
         """One state for the events from `start` up to `end`, both moved outwards to whole steps."""
@@ -114,7 +403,7 @@ class Windowed(TimedEvents):
         if first > stop:
             raise StreamMetricsError(f"start is {start!r}, which is after the end, {end!r}.")
         with self._lock:
-            self._flush()
+            self.flush()
             return self._between(first, stop) if first < stop else self._template.empty()
 
     def last(self, length: Any) -> Any:
@@ -131,6 +420,17 @@ class Windowed(TimedEvents):
             end = max([end, *(start + self._pane for start in starts)])
             return self._between(end - length, end)
 
+    def recent(self, length: Any) -> Any:
+        retention = self.settings["retention"] or length
+        return self.last(min(length, retention, key=duration))
+
+    def event_counts(self) -> dict[str, Any]:
+        with self._lock:
+            return super().event_counts() | {"late": self.late, "set_aside": self.set_aside}
+
+    def closing_windows(self) -> Self | None:
+        return self if self._has_clock and self._step == self._size else None
+
     def _between(self, start: int, end: int) -> Any:
         if start < self._horizon and self.expired:
             raise StreamMetricsError(
@@ -145,11 +445,110 @@ class Windowed(TimedEvents):
         is_waiting = self._settled is not None and end + self._clock.lateness > self._settled
         return {"closed": end <= self._clock.closed_until, "provisional": is_waiting}
 
+    def table_rows(self, intervals: bool = True, limit: int | None = None) -> list[tables.Row]:
+        """A row for each window of a snapshot, oldest first, with its `limit` largest slices."""
+        is_tumbling = self._size == self._pane
+        panes = ((pane * self._pane, state) for pane, state in sorted(self._shown().items()))
+        windows = (
+            (start, start + self._size, state, self._status(start + self._size))
+            for start, state in (panes if is_tumbling else self._all_windows())
+        )
+        return tables.window_rows(windows, self._pane, intervals, limit, is_lazy=is_tumbling)
+
     def report(self) -> Report:
         """The total's report, with a row for each window in `tables["windows"]`."""
-        return tables.windowed_report(self.copy())
+        state = self.copy()
+        report: Report = state._total.report()
+        windows = len(state._shown()) + self._size // self._step - 1
+        limit = max(tables.MAX_NESTED_ROWS // max(windows, 1), 1)
+        counts = {"late": state.late, "set_aside": state.set_aside, "expired": state.expired}
+        tables.add_windows(report, state.table_rows(limit=limit), self.settings, counts, limit)
+        return report
 
     def to_frame(self, library: str = "pandas") -> Any:
         """A row for each window, or each slice of one, for "pandas", "polars" or "pyarrow"."""
-        rows = tables.window_rows(self.copy(), intervals=False)
-        return tables.as_frame(rows, self._template.settings.get("by"), library)
+        rows = self.copy().table_rows(intervals=False)
+        return tables.as_frame(rows, self.slice_fields or None, library)
+
+    # The total and the panes apart, as the monitor stores them and as senders send them
+
+    @property
+    def pane_length(self) -> int:
+        """In microseconds, as are the starts of the panes below."""
+        return self._pane
+
+    def split(self) -> tuple[Any, dict[int, Any]]:
+        """The total, and every pane by its start, oldest first. These are not copies."""
+        with self._lock:
+            self.flush()
+            panes = sorted(self._panes.items())
+            return self._total, {pane * self._pane: state for pane, state in panes}
+
+    def add_split(self, total: Any, panes: dict[int, Any]) -> None:
+        """Add what another's `split` gave, or some of it. The caller has checked that it merges."""
+        with self._lock:
+            self.flush()
+            self._total.add_state(total)
+            self._add_panes([(start // self._pane, state) for start, state in panes.items()])
+
+    def remove_panes(self, starts: Iterable[int]) -> None:
+        """Forget these panes. Their events stay in the total."""
+        with self._lock:
+            for start in starts:
+                del self._panes[start // self._pane]
+
+    # Merging and serializing
+
+    def _add_panes(self, panes: list[tuple[int, Any]]) -> None:
+        self._open(list(dict(panes)))
+        for pane, state in panes:
+            self._panes[pane].add_state(state)
+            self._was_busy(pane)
+
+    def _merge_parts(self, other: Self) -> None:
+        """The clock, and what `pop_closed` has handed over, stay this state's own."""
+        self._late += other._late
+        self._lost_ahead += other._lost_ahead
+        self._reach = max(self._reach, other._reach, other._clock.now, *other._clock.suspects)
+        settled = [each for each in (self._settled, other._settled) if each is not None]
+        self._settled = min(settled, default=None)
+        # A window that either side has dropped would be only part of the truth.
+        self._horizon = max(self._horizon, other._horizon)
+        self._drop(other._dropped)
+        self._add_panes(list(other._within(self._dropped, FOREVER).items()))
+        self._expire()
+
+    def copy(self) -> Self:
+        with self._lock:
+            twin = super().copy()
+            twin._clock = copy.deepcopy(self._clock)
+            return twin
+
+    def _dump(self) -> dict[str, Any]:
+        fields = super()._dump() | {name[1:]: getattr(self, name) for name in _MARKS}
+        if self._handed is None:
+            fields["dropped"] = self._horizon
+        panes = sorted(self._within(fields["dropped"], FOREVER).items())
+        return fields | {
+            "clock": self._clock.dump(),
+            "panes": [[pane, state.dump()] for pane, state in panes],
+        }
+
+    def _restore(self, fields: dict[str, Any]) -> None:
+        super()._restore(fields)
+        for name in _MARKS:
+            mark, read = fields[name[1:]], saved_count if name in _COUNTS else saved_time
+            setattr(self, name, None if mark is None and name in _OPTIONAL else read(mark))
+        self._clock.restore(saved_clock(fields["clock"]))
+        self._fit_budget(0 if self._retention else len(fields["panes"]))
+        # Each pane is made only once its fields are at hand, so that few bytes claim little memory.
+        for pane, dumped in fields["panes"]:
+            if saved_time(pane) in self._panes or abs(pane * self._pane) > 2 * LATEST:
+                raise ValueError("a window is there twice, or off the calendar")
+            self._panes[pane] = self._restore_part(dumped)
+            self._was_busy(pane)
+
+
+def _events_in(batch: Batch) -> int:
+    kept = batch.kept()[0]
+    return kept.size if kept.trials is None else int(kept.trials.sum())

@@ -96,7 +96,7 @@ def alone(rows=slice(None)):
 
 def test_threads_and_coroutines_lose_nothing_while_states_are_being_sent(monitor, monkeypatch):
     # So that callers count, too.
-    monkeypatch.setattr("streammetrics.io.sending.reporter.MAX_WAITING", 500)
+    monkeypatch.setattr("streammetrics.io.sending.reporter.MAX_BUFFERED", 500)
 
     async def serve(rows):
         for y, p in zip(CLICK[rows::4].tolist(), PCTR[rows::4].tolist(), strict=True):
@@ -142,7 +142,7 @@ def test_a_long_outage_takes_bounded_memory_and_keeps_the_total(monitor):
         for rows in np.split(np.arange(len(CLICK)), 20):
             reporter.update_many(CLICK[rows], PCTR[rows], time=times[rows])
             reporter._backlog.count()
-            assert sum(w.nbytes for w in reporter._backlog._state._panes.values()) < 1_000_000
+            assert sum(w.nbytes for w in reporter._backlog._state.split()[1].values()) < 1_000_000
         relay.mode = "pass"
         assert reporter.close(60)
     assert_same(held(monitor, "backlog"), alone())

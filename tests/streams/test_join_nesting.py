@@ -100,8 +100,8 @@ def test_nests_with_no_meaning_say_so():
     for wrap in (sm.Rolling, sm.Decayed):
         with pytest.raises(sm.StreamMetricsError, match=r"Windowed inside a \w+ has no meaning"):
             wrap(sm.Sliced(windowed))
-    with pytest.raises(TypeError, match="no meaning"):
-        sm.Windowed(sm.Decayed(sm.BinaryMetrics())).update(1, 0.5, time=0)
+    with pytest.raises(sm.StreamMetricsError, match="no meaning"):
+        sm.Windowed(sm.Decayed(sm.BinaryMetrics()))
     rolled = sm.Windowed(sm.Rolling(sm.BinaryMetrics()), "1m")
     rolled.update_many([0, 1], [0.5, 0.5], time=[0, MINUTE])
     with pytest.raises(sm.MergeError, match="do not merge"):

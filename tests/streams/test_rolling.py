@@ -92,7 +92,7 @@ def test_a_long_run_of_single_events_stays_small_and_right():
     for i in range(5000):
         rolling.update(i % 2, i % 2 * (i >= 4990), group=i // 2)
     assert rolling.figures()["grouped_auc"] == 1
-    assert max(len(rolling._singles), rolling._checker.count) < 1100
+    assert max(len(rolling._buffer), rolling.leaf().count) < 1100
 
 
 def test_rows_dicts_frames_and_sets_are_copied_and_saved():

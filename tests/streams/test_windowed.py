@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import streammetrics as sm
-from streammetrics.streams import timed
+from streammetrics.streams import windowed
 from tests.same import assert_same
 
 START, DAY = 1_735_689_600, 86_400
@@ -149,7 +149,7 @@ def test_a_sparse_feed_keeps_every_window_and_still_closes_them():
 
 
 def test_endless_wild_timestamps_take_bounded_memory(monkeypatch):
-    monkeypatch.setattr(timed, "MAX_PANES_AHEAD", 5)
+    monkeypatch.setattr(windowed, "MAX_PANES_AHEAD", 5)
     state = tick(binary(lateness=0), [0, *(t for day in range(1, 50) for t in (day * DAY, 1))])
     assert (state.set_aside, len(state._panes)) == (49, 6)
 
@@ -214,7 +214,7 @@ def test_a_following_clock_moves_only_by_advance(nest):
 
 
 def test_a_batch_makes_no_windows_that_retention_would_drop_at_once(monkeypatch):
-    monkeypatch.setattr("streammetrics.streams.timed.MAX_PANES", 100)
+    monkeypatch.setattr("streammetrics.streams.windowed.MAX_PANES", 100)
     state = tick(binary(retention="5m"), range(0, 60_000, 30))
     assert ([each.count for _, each in state.windows()], state.expired) == ([2] * 6, 1988)
 

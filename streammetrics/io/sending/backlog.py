@@ -10,33 +10,38 @@ from typing import Any
 import numpy as np
 
 from streammetrics.core.errors import StreamMetricsError
+from streammetrics.core.inputs import KEY, TIME, WEIGHT, as_arguments
+from streammetrics.core.row_buffer import RowBuffer
 from streammetrics.io.columns import keys, values
 from streammetrics.io.sending import link
 from streammetrics.streams.slice_keys import one_key
 
 log = logging.getLogger("streammetrics")
 
-FIELDS = 5  # of a waiting event: label, score, weight, key, time
 _WINDOW_BYTES = 4096  # that a window takes beside its counts
 
 
 class Backlog:
-    """Anyone may extend `waiting` by whole events, which is atomic. All else holds `lock`."""
+    """Anyone may append rows to `buffer`, which is atomic. All else holds `lock`.
+
+    A row has a key, a time, the plain state's inputs and a weight. It may yet be refused.
+    """
 
     def __init__(self, template: Any, max_bytes: int) -> None:
-        self.waiting: list[Any] = []
+        self._inputs = (KEY, TIME, *template.leaf().inputs)
+        self.buffer = RowBuffer(len(self._inputs) + 1)
         self.lock = threading.RLock()
         self.unwindowed = self.rejected = 0
         self.is_stuck = False  # the monitor is out of reach, so only `max_bytes` bounds the state
         self._rejecting = threading.Lock()  # apart from `lock`, as the serving path may take it
         self._state, self._max_bytes = template.empty(), max_bytes
         self.by = template.slice_fields
-        self._takes_unlabelled = template.inputs[0].optional
+        self.as_row = self._state.leaf().as_row
 
     @property
     def size(self) -> int:
         with self.lock:
-            return len(self.waiting) // FIELDS + self._state.count + self._state.skipped
+            return len(self.buffer) + self._state.count + self._state.skipped
 
     def reject(self, error: Exception, events: int = 1) -> None:
         """Logs less and less often, so that a fault in every event does not flood the log."""
@@ -47,17 +52,19 @@ class Backlog:
             log.warning("The reporter has rejected %s events. The latest: %s", after, error)
 
     def count(self) -> None:
-        """Move the waiting events into the state."""
+        """Move the buffered events into the state."""
         with self.lock:
-            if not (end := len(self.waiting)):
+            if not self.buffer.values:
                 return
-            columns = [self.waiting[field:end:FIELDS] for field in range(FIELDS)]
-            del self.waiting[:end]
+            columns, counted = self.buffer.drain(), 0
             try:
-                self._count_together(*columns)
-            except Exception:  # nothing was counted, and one bad event must not cost the others
-                for event in zip(*columns, strict=True):
-                    self._count_one(*event)
+                for given in as_arguments(self._inputs, columns):
+                    size = len(given[TIME.name])
+                    self._count_together(given)
+                    counted += size
+            except Exception:  # that batch was not counted, and one bad event must not cost others
+                for row in zip(*(column[counted:] for column in columns), strict=True):
+                    self._count_one(row)
             if self.is_stuck:
                 self._drop_old_windows()
 
@@ -67,33 +74,29 @@ class Backlog:
             self.count()
             state, self._state = self._state, self._state.empty()
             events = state.count + state.skipped
+            if events:  # the newest state that has met labels vouches for single events
+                self.as_row = state.leaf().as_row
             try:
                 return events, list(link.messages(state))
             except StreamMetricsError as error:  # a class label that the byte format cannot hold
                 self.reject(error, events)
                 return 0, []
 
-    def _count_together(self, *columns: list[Any]) -> None:
-        labels, scores, weights, given_keys, times = columns
-        options: dict[str, Any] = {"time": times}
-        if weights.count(1.0) < len(weights):
-            options["sample_weight"] = weights
-        if self.by or given_keys.count(None) < len(given_keys):
-            spelt = {key: self._as_text(key) for key in set(given_keys)}
-            options["key"] = np.fromiter(map(spelt.__getitem__, given_keys), object, len(labels))
-        if not (self._takes_unlabelled and None in labels):
-            self._state.update_many(labels, scores, **options)
-        elif labels.count(None) == len(labels):
-            self._state.update_many(None, scores, **options)
-        else:
-            raise ValueError("a batch is either labelled or not")
+    def _count_together(self, given: dict[str, Any]) -> None:
+        column = given.pop(KEY.name)
+        if self.by or column.count(None) < len(column):
+            texts = {key: self._as_text(key) for key in set(column)}
+            given[KEY.name] = np.fromiter(map(texts.__getitem__, column), object, len(column))
+        self._state.update_many(**given)
 
-    def _count_one(self, label: Any, score: Any, weight: Any, key: Any, time: Any) -> None:
+    def _count_one(self, row: tuple[Any, ...]) -> None:
+        given = dict(zip((*(each.name for each in self._inputs), WEIGHT), row, strict=True))
         try:
-            options = {} if key is None and not self.by else {"key": self._as_text(key)}
-            if weight is not None and weight != 1.0:
-                options["sample_weight"] = weight
-            self._state.update(label, score, time=time, **options)
+            if (key := given.pop(KEY.name)) is not None or self.by:
+                given[KEY.name] = self._as_text(key)
+            if given[WEIGHT] is None:
+                del given[WEIGHT]
+            self._state.update(**given)
         except Exception as error:
             self.reject(error)
 
@@ -102,23 +105,23 @@ class Backlog:
         if not self.by:
             raise TypeError("key= needs slices: give the reporter `by`.")
         key = one_key(key, self.by)
-        return tuple(map(_spelt, key)) if isinstance(key, tuple) else _spelt(key)
+        return tuple(map(_format_key, key)) if isinstance(key, tuple) else _format_key(key)
 
     def _drop_old_windows(self) -> None:
         """Their events stay in the state's total, whose size is bounded."""
-        panes = self._state._panes
-        surplus = sum(map(_bytes_of, panes.values())) - self._max_bytes
-        for pane in sorted(panes)[:-1]:
+        windows = self._state.split()[1]
+        surplus = sum(map(_bytes_of, windows.values())) - self._max_bytes
+        for start, window in [*windows.items()][:-1]:
             if surplus <= 0:
                 break
-            dropped = panes.pop(pane)
-            surplus -= _bytes_of(dropped)
-            self.unwindowed += dropped.count + dropped.skipped
+            self._state.remove_panes([start])
+            surplus -= _bytes_of(window)
+            self.unwindowed += window.count + window.skipped
 
 
 def _bytes_of(window: Any) -> int:
-    return getattr(window, "nbytes", 0) + _WINDOW_BYTES
+    return window.nbytes + _WINDOW_BYTES
 
 
-def _spelt(part: Hashable) -> str | None:
-    return None if (text := values.spelling(part)) in keys._ABSENT else text
+def _format_key(part: Hashable) -> str | None:
+    return None if (text := values.spelling(part)) in keys.ABSENT else text

@@ -113,30 +113,29 @@ def sender_template(
 
 
 def messages(state: Any) -> Iterator[bytes]:
-    """A `Windowed`, which is used up, as one message a window. The first also has the total.
+    """A `Windowed` as one message a window. The first also has the total.
 
     So no backlog is too large to send, and the same events are always cut in the same way.
     """
-    state._flush()
-    panes = sorted(state._panes.items())
-    for _, part in panes:
-        if isinstance(part, sm.Sliced):  # the monitor would keep no more
-            part._fit(bins=part.settings["slice_bins"] // LIFETIME_BINS)
-    for start in range(max(len(panes), 1)):
-        state._panes = dict(panes[start : start + 1])
-        saved = state.to_bytes()
-        while len(saved) > MAX_BYTES and _halve_slice_bins(state):
-            saved = state.to_bytes()
+    total, windows = state.split()
+    for start in [*windows] or [None]:
+        message = state.empty()
+        message.add_split(total, {} if start is None else {start: windows[start]})
+        total, (own_total, own) = total.empty(), message.split()
+        sliced = [own_total, *own.values()] if state.slice_fields else []
+        for window in sliced[1:]:  # the monitor would keep no more
+            window.limit_part_bins(window.settings["slice_bins"] // LIFETIME_BINS)
+        saved = message.to_bytes()
+        while len(saved) > MAX_BYTES and _halve_slice_bins(sliced):
+            saved = message.to_bytes()
         yield saved
-        state = state.empty()
 
 
-def _halve_slice_bins(state: Any) -> bool:
+def _halve_slice_bins(sliced: list[Any]) -> bool:
     """False if there are no slices that can spare any."""
-    parts = (state._total, *state._panes.values())
-    most = max(part._part_bins if isinstance(part, sm.Sliced) else 0 for part in parts)
-    if most <= _MIN_SLICE_BINS:
+    bins = max((state.part_bins for state in sliced), default=0)
+    if bins <= _MIN_SLICE_BINS:
         return False
-    for part in parts:
-        part._fit(bins=most // 2)
+    for state in sliced:
+        state.limit_part_bins(bins // 2)
     return True

@@ -21,15 +21,17 @@ import numpy as np
 
 from streammetrics.core.columns import as_array
 from streammetrics.core.errors import StreamMetricsError
+from streammetrics.core.inputs import WEIGHT, bind
 from streammetrics.io.sending import link, resolution
-from streammetrics.io.sending.backlog import FIELDS, Backlog
+from streammetrics.io.sending.backlog import Backlog
 from streammetrics.streams.slice_keys import is_one_value
 from streammetrics.streams.stored import one_row
 from streammetrics.streams.times import SECOND, duration
+from streammetrics.streams.wrapper import ABSENT, positional
 
 log = logging.getLogger("streammetrics")
 
-MAX_WAITING = 1_000_000  # events; past this the caller counts them itself, so that none is lost
+MAX_BUFFERED = 1_000_000  # events; past this the caller counts them itself, so that none is lost
 _COUNT_EVERY = 0.25
 _UNCHANGING = frozenset((str, int, bool, float, tuple, type(None), *np.sctypeDict.values()))
 
@@ -66,6 +68,7 @@ class Reporter:
         self._template = link.sender_template(
             template, by, window, max_slices, window_bins, slice_bins
         )
+        self._inputs = self._template.leaf().inputs
         self._interval = duration(interval, "interval") / SECOND
         self._name, self._max_bytes = name or socket.gethostname(), max_bytes
         if not self._interval:
@@ -80,8 +83,8 @@ class Reporter:
         self._suffix = secrets.token_hex(6)
         self.error: str | None = None  # why the last try to send failed
         self._backlog = Backlog(self._template, self._max_bytes)
-        self._waiting = self._backlog.waiting
-        self._attend_at = 0  # so the first event starts the threads, at no cost to the others
+        self._buffer = self._backlog.buffer
+        self._buffer.capacity = 0  # so the first event starts the threads, at no cost to the others
         self._stopping: threading.Event | None = None
         self._starting, self._sending = threading.Lock(), threading.Lock()
         self._outbox: deque[bytes] = deque()  # may have been counted, so it never changes
@@ -94,52 +97,54 @@ class Reporter:
 
     def update(
         self,
-        y_true: Any,
-        y_score: Any,
-        sample_weight: Any = 1.0,
-        *,
+        first: Any = ABSENT,
+        second: Any = ABSENT,
+        /,
+        *rest: Any,
         key: Any = None,
         time: Any = None,
+        **options: Any,
     ) -> None:
-        """Record an event, as of now unless it has a `time`. It is checked later: see `stats`."""
-        if not (
-            type(y_score) in _UNCHANGING
-            and type(y_true) in _UNCHANGING
-            and (key is None or type(key) in _UNCHANGING)
-        ):
-            try:
-                y_true, y_score = one_row(y_true, "y_true"), one_row(y_score, "y_score")
+        """Record an event, with the template's arguments, as of now unless it has a `time`.
+
+        It is checked later: see `stats`.
+        """
+        as_row = self._backlog.as_row
+        try:
+            if rest or options or second is ABSENT:
+                row = as_row(*positional(first, second, rest), **options)
+            else:  # a call without stars is quicker
+                row = as_row(first, second)
+            if row is None:
+                row = tuple(map(one_row, self._bind(positional(first, second, rest), options)))
+            if type(key) not in _UNCHANGING:
                 key = one_row(key, "key")
-            except Exception as error:
-                return self._backlog.reject(error)
-        waiting = self._waiting
-        waiting += (y_true, y_score, sample_weight, key, now() if time is None else time)
-        if len(waiting) >= self._attend_at:
+        except Exception as error:
+            return self._backlog.reject(error)
+        values = self._buffer.values  # `append`, inlined
+        values += (key, now() if time is None else time) + row  # noqa: RUF005 - unpacking is slower
+        if len(values) >= self._buffer.capacity:
             self._attend()
 
-    def update_many(
-        self,
-        y_true: Any,
-        y_score: Any,
-        sample_weight: Any = 1.0,
-        *,
-        key: Any = None,
-        time: Any = None,
-    ) -> None:
+    def update_many(self, *columns: Any, key: Any = None, time: Any = None, **options: Any) -> None:
         """`update`, for columns. A single value stands for every event."""
         size = 1
         try:
-            size = len(y_score)
+            given = self._bind(columns, options)
+            size = min(len(values) for values in given if not is_one_value(values))
             if isinstance(key, Mapping):
                 key = tuple(key[name] for name in self._backlog.by)
-            given = (y_true, y_score, sample_weight, now() if time is None else time)
-            labels, scores, weights, times = (_listed(values, size) for values in given)
-            rows = zip(labels, scores, weights, _keys(key, size), times, strict=True)
-            self._waiting.extend(list(chain.from_iterable(rows)))
+            listed = (_listed(values, size) for values in (now() if time is None else time, *given))
+            rows = list(chain.from_iterable(zip(_keys(key, size), *listed, strict=True)))
         except Exception as error:
-            self._backlog.reject(error, size)
-        if len(self._waiting) >= self._attend_at:
+            return self._backlog.reject(error, size)
+        if self._buffer.append(rows):
             self._attend()
+
+    def _bind(self, values: tuple[Any, ...], options: dict[str, Any]) -> list[Any]:
+        """The template's inputs in their order, and then the weight."""
+        given = bind(self._inputs, values, options)
+        return [*(given.get(each.name) for each in self._inputs), given.get(WEIGHT, 1.0)]
 
     @property
     def stats(self) -> dict[str, int]:
@@ -160,7 +165,8 @@ class Reporter:
         """Start reporting before the first event, so that the monitor lists an idle replica."""
         with self._starting:
             if self._stopping is None:
-                self._stopping, self._attend_at = threading.Event(), MAX_WAITING * FIELDS
+                self._stopping = threading.Event()
+                self._buffer.capacity = MAX_BUFFERED * self._buffer.width
                 # This runs at exit, even in a worker of `multiprocessing`, which skips `atexit`.
                 self._at_exit = multiprocessing.util.Finalize(None, self.close, exitpriority=0)
                 for work in (self._keep_counting, self._keep_sending):
@@ -175,7 +181,7 @@ class Reporter:
     def close(self, timeout: float = 5.0) -> bool:
         """`flush`, stop the threads, and tell the monitor that the silence to come is no fault."""
         with self._starting:
-            stopping, self._stopping, self._attend_at = self._stopping, None, 0
+            stopping, self._stopping, self._buffer.capacity = self._stopping, None, 0
         if stopping is not None:
             stopping.set()
             self._at_exit.cancel()
@@ -195,7 +201,7 @@ class Reporter:
     def _attend(self) -> None:
         if self._stopping is None:
             _quietly(self.start)
-        if len(self._waiting) >= MAX_WAITING * FIELDS:
+        if len(self._buffer) >= MAX_BUFFERED:
             _quietly(self._backlog.count)
 
     def _keep_counting(self, stopping: threading.Event) -> None:
@@ -276,7 +282,7 @@ def _listed(values: Any, size: int) -> Iterable[Any]:
     if is_one_value(values):
         return repeat(values, size)
     if isinstance(values, list | tuple):
-        return [row if type(row) in _UNCHANGING else one_row(row, "row") for row in values]
+        return [row if type(row) in _UNCHANGING else one_row(row) for row in values]
     if hasattr(values, "columns"):  # a pandas frame, whose names say what its columns are
         return values.to_dict("records")
     array = as_array(values, "column")
