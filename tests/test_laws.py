@@ -323,13 +323,11 @@ def test_rows_equal_the_events_that_they_stand_for(subject):
         pytest.skip("a wrapper buffers its template's rows")
     events = [{name: column[row] for name, column in columns.items()} for row in range(stream.size)]
     rows = [state.as_row(**event) for event in events]
-    if state.inputs[0].type != "class" and not isinstance(state, sm.MultilabelMetrics):
-        assert None not in rows
+    assert None not in rows
     assert_same(state, expected)
     for event, row in zip(events, rows, strict=True):
-        if row is not None:
-            state.update(**dict(zip(names, row, strict=True)))
-            expected.update(**event)
+        state.update(**{n: value for n, value in zip(names, row, strict=True) if value is not None})
+        expected.update(**event)
     assert_same(state, expected)
 
 

@@ -629,8 +629,6 @@ class BinaryMetrics(Accumulator, RankingMetrics):
         tn, fp, fn, tp, _, _, _ = self._sums()  # quicker than a slice
         return tn, fp, fn, tp
 
-    _counts = confusion_counts
-
     def confusion_matrix(self) -> np.ndarray:
         """The counts [[tn, fp], [fn, tp]], or sums of weights once any were given."""
         with self._lock:

@@ -9,14 +9,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..core.checks import check_beta, check_choice
+from ..core.accumulator import Accumulator
+from ..core.batch import Batch
+from ..core.checks import as_weight, check_beta, check_choice
+from ..core.errors import InputError
 from ..core.figures import figure
 from ..formulas import confusion
 from ..formulas.classes import ClassCounts, averaged
 from .class_report import DECISIONS, report_rows, report_text
 
 
-class ClassMetrics:
+class ClassMetrics(Accumulator):
     """The figures at a threshold or of decisions, for each class or averaged.
 
     `average` is "macro", "micro", "weighted", or None for an array in the order of `labels`.
@@ -30,8 +33,20 @@ class ClassMetrics:
     def class_counts(self) -> ClassCounts:
         """A snapshot of each class's counts against the rest."""
 
+    @property
     @abstractmethod
-    def copy(self) -> Any: ...
+    def is_weighted(self) -> bool:
+        """True once any event has come with a weight."""
+
+    def _check_event(self, sample_weight: Any, **event: Any) -> Batch:
+        """`check`, for one event."""
+        weights = None if (weight := as_weight(sample_weight)) == 1.0 else [weight]
+        try:
+            return self.check(
+                **{name: [each] for name, each in event.items()}, sample_weight=weights
+            )
+        except InputError as error:
+            raise error.at(None) from None
 
     def _averaged(
         self, formula: Callable[..., Any], average: str | None, pos_label: Hashable

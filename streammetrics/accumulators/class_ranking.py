@@ -3,57 +3,86 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..core.checks import check_choice
+from ..core.classes import Classes
 from ..core.figures import RANKING, figure
-from ..core.histogram import fit_to_budget, merged, read_bins
-from ..core.layout import State
-from ..core.state import emptied
+from ..core.row_buffer import RowBuffer
 from ..formulas import ranking
 from ..formulas.bins import Bins, Floats
 from ..formulas.classes import mean_of_present
 from .binary import BinaryMetrics
+from .class_figures import ClassMetrics
+from .class_histograms import sum_histograms
+
+SHORT_SCORES, MAX_SHORT_BATCHES = 1 << 12, 128
 
 
-def bins_of(*states: State) -> Bins:
-    """The histogram of all the events of these states."""
-    total = emptied(states[0])
-    for state in states:
-        total = merged(total, state)
-    return Bins(*read_bins(fit_to_budget(total)))
-
-
-class ClassRanking:
-    """The ranking figures of each class against the rest.
+class ClassRanking(ClassMetrics):
+    """A histogram for each class against the rest, and the ranking figures that follow.
 
     `average` is "macro", "weighted", "micro", or None for an array in the order of `labels`.
     """
 
     RANKING_AVERAGES: ClassVar[tuple[str, ...]] = ("micro", "macro", "weighted")
-    _lock: Any
+    _classes: Classes
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        # Visiting every histogram for each would make short batches four times as slow.
+        self._short_batches = RowBuffer(2, MAX_SHORT_BATCHES)
+
+    @property
+    def nbytes(self) -> int:
+        scores = len(self._buffer) * len(self._classes.names)
+        arrays = self._short_batches.values[:]
+        return super().nbytes + 48 * scores + sum(array.nbytes for array in arrays)
 
     @abstractmethod
-    def _class_states(self) -> list[State]:
-        """The fitted kernel states in the order of `labels`. The caller holds the lock."""
+    def _accumulate(self, actual: np.ndarray, scores: np.ndarray) -> None:
+        """Count events with no weight, whose scores have a column for each code."""
+
+    def _accumulate_later(self, actual: np.ndarray, scores: np.ndarray) -> None:
+        """For at most SHORT_SCORES scores. The caller holds the lock."""
+        if self._short_batches.append((actual.copy(), scores.copy())):
+            self.flush()
+
+    def _flush_short_batches(self) -> None:
+        if self._short_batches.values:
+            self._accumulate(*map(np.concatenate, self._short_batches.drain()))
 
     @abstractmethod
+    def _histograms(self) -> Sequence[BinaryMetrics]:
+        """Each class against the rest, by code. The caller holds the lock."""
+
     def one_vs_rest(self, label: Hashable) -> BinaryMetrics:
         """A copy of one class's scores as a binary problem, with every binary figure and curve."""
+        with self._lock:
+            return sum_histograms(self._histograms()[self._classes.code(label)])
+
+    def class_histograms(self) -> dict[Hashable, BinaryMetrics]:
+        with self._lock:
+            names = self._classes.names
+            return {names[code]: self.one_vs_rest(names[code]) for code in self._classes.order()}
+
+    def _ordered_histograms(self) -> list[BinaryMetrics]:
+        histograms = self._histograms()
+        return [histograms[code] for code in self._classes.order()]
 
     def _ranked(self, formula: Callable[[Bins], Any], width: int, average: str | None) -> list[Any]:
         """Each of the `width` values that a formula gives, averaged."""
         check_choice("average", average, (*self.RANKING_AVERAGES, None))
         with self._lock:
-            states = self._class_states()
+            states = self._ordered_histograms()
             if average == "micro" and states:
-                return np.reshape(formula(bins_of(*states)), width).tolist()
+                return np.reshape(formula(sum_histograms(*states).bins()), width).tolist()
             figures, support = np.empty((width, len(states))), np.empty(len(states))
             for place, state in enumerate(states):
-                bins = Bins(*read_bins(state))
+                bins = state.bins()
                 figures[:, place], support[place] = formula(bins), bins.positives.sum()
         if average is None:
             return list(figures)
@@ -68,6 +97,9 @@ class ClassRanking:
         """Two values that surely hold the exact AUC, and are equal where it is known exactly."""
         _, low, high = self._ranked(ranking.roc_auc_with_bounds, 3, average)
         return low, high
+
+    def approximations(self) -> dict[str, Any]:
+        return {"roc_auc_bounds": self.roc_auc_bounds()}
 
     @figure("Macro average precision", RANKING, heading="Avg precision")
     def average_precision(self, average: str | None = "macro") -> Any:

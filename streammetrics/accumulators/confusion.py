@@ -2,46 +2,27 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import repeat
-from operator import length_hint
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..core.accumulator import shortcut
 from ..core.batch import Batch
-from ..core.checks import MAX_WEIGHT, as_weight, as_weights, skipped_events
-from ..core.classes import as_label
+from ..core.checks import as_weight, as_weights, skipped_events
+from ..core.classes import Classes, as_label
 from ..core.columns import as_floats, as_integers, check_lengths, size_of
 from ..core.errors import UNUSUAL, InputError, uncounted_error
 from ..core.inputs import CLASS_LABEL, Input
 from ..core.layout import Ints
 from ..core.pairs import count_pairs
+from ..core.row_buffer import MAX_ROWS, RowBuffer
 from ..core.state import CHUNK, contiguous
-from ..core.tally import PART_BITS, counted_rows
+from ..core.tally import PART_BITS
 from .decisions import Decisions
-from .scored import MAX_WAITING
 
-MAX_OPEN_CELLS = 1 << 14
-UNREAD = 32  # events in a row with no reading, after which it pays to open cells
-SHORT = 1 << 14  # events that are counted one by one sooner than a matrix is set up
-
-
-class _OpenCell:
-    """The single events of one cell that wait to be tallied.
-
-    An event is a step of `countdown`: unlike an addition, that makes no new Python object.
-    """
-
-    __slots__ = ("countdown", "reverted")
-
-    def __init__(self) -> None:
-        self.countdown, self.reverted = repeat(None, sys.maxsize), 0
-
-    @property
-    def events(self) -> int:
-        return sys.maxsize - length_hint(self.countdown) - self.reverted
+BUFFERED, MAX_CACHED_CELLS = 4096, 1 << 14
+LONG = 1 << 14  # events that repay setting up a matrix before their labels are numbered
 
 
 class ConfusionMatrix(Decisions):
@@ -59,118 +40,93 @@ class ConfusionMatrix(Decisions):
     """
 
     inputs = (CLASS_LABEL, Input("y_pred", "prediction", "class"))
+    headline = ("f1", "accuracy", "balanced_accuracy", "mcc")
+    breakdown = ("accuracy", "f1", "error_rate", "balanced_accuracy")
+    losses = ("error_rate",)
 
     def __init__(self, labels: Iterable[Hashable] | None = None, *, missing: str = "error") -> None:
-        super().__init__(labels, missing)
-        # No other thread runs between finding a cell and adding to it, so `update` needs no lock.
-        self._open: dict[Hashable, dict[Hashable, Iterator[None]]] = {}
-        self._open_cells: dict[int, _OpenCell] = {}
-        self._keys: list[int] = []
-        self._weighted: list[float] = []  # key, weight, key, ...
-        self._code_of = self._classes.code_of
+        super().__init__(Classes(labels), has_scores=False, missing=missing)
+        self._label_of, self._code_of = self._classes.label_of, self._classes.code_of
+        self._buffer = RowBuffer(2, BUFFERED)  # each event's cell and weight
+        self._cell_rows: dict[Hashable, dict[Hashable, tuple[float, float]]] = {}  # ready to buffer
+        self._cached_cells = 0
 
     @property
     def nbytes(self) -> int:
-        """The memory that the counts take."""
-        waiting = len(self._keys) + len(self._weighted)
-        return self._cells.nbytes + 32 * waiting + 250 * len(self._open_cells)
+        return super().nbytes + 128 * self._cached_cells
 
+    # Single events
+
+    def as_row(self, y_true: Any, y_pred: Any, sample_weight: Any = 1.0) -> tuple[Any, ...] | None:
+        try:
+            weight = 1.0 if sample_weight == 1.0 else as_weight(sample_weight)
+            return self._label_of[y_true], self._label_of[y_pred], weight
+        except UNUSUAL:
+            return None
+
+    @shortcut
     def update(self, y_true: Any, y_pred: Any, sample_weight: Any = 1.0) -> None:
         """Count one event."""
-        try:
-            if sample_weight == 1.0:
-                return next(self._open[y_true][y_pred])
-            if isinstance(sample_weight, float) and 0.0 <= sample_weight <= MAX_WEIGHT:
-                return self._wait(
-                    self._code_of[y_true] << PART_BITS | self._code_of[y_pred], sample_weight
-                )
+        values = self._buffer.values
+        try:  # a call to `as_row` for each event would halve the speed
+            row = self._cell_rows[y_true][y_pred]
+            values += row if sample_weight == 1.0 else (row[0], as_weight(sample_weight))
         except UNUSUAL:
             pass
-        self._update_carefully(y_true, y_pred, as_weight(sample_weight))
+        else:
+            return self.flush() if len(values) >= 2 * BUFFERED else None
+        self._update_new_cell(y_true, y_pred, sample_weight)
 
-    def _wait(self, key: int, weight: float) -> None:
-        self._weighted += (key, weight)
-        if len(self._weighted) >= 2 * MAX_WAITING:
-            with self._lock:
-                self._flush()
-
-    def _update_carefully(self, y_true: Any, y_pred: Any, weight: float) -> None:
-        """An event of a cell that is not open, or with a missing value, an odd type, or a fault."""
+    def _update_new_cell(self, y_true: Any, y_pred: Any, sample_weight: Any) -> None:
         with self._lock:
-            key = self._key(y_true, y_pred, admit=True)
-            if key is None:
-                self._skipped += 1
-            elif weight != 1.0:
-                self._wait(key, weight)
-            elif len(self._keys) < UNREAD:
-                self._keys.append(key)
-            else:
-                self._open_cell(key)
-            if len(self._open_cells) >= MAX_OPEN_CELLS:
-                self._flush()
+            if (row := self.as_row(y_true, y_pred, sample_weight)) is None:
+                return self.add(self._check_pair(y_true, y_pred, sample_weight))
+            actual, predicted, weight = row
+            key = float(self._code_of[actual] << PART_BITS | self._code_of[predicted])
+            if self._cached_cells < MAX_CACHED_CELLS:
+                self._cell_rows.setdefault(actual, {})[predicted] = key, 1.0
+                self._cached_cells += 1
+            if self._buffer.append((key, weight)):
+                self.flush()
 
-    def _key(self, y_true: Any, y_pred: Any, admit: bool) -> int | None:
-        """An event's cell: None if it is to be skipped, and negative if a class is not known."""
-        code_of = self._code_of
-        try:
-            return code_of[y_true] << PART_BITS | code_of[y_pred]
-        except (KeyError, TypeError):
-            pass
+    def _check_pair(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Batch:
         actual, predicted = as_label(y_true, "y_true"), as_label(y_pred, "y_pred")
-        if self._skips(y_true=actual is None, y_pred=predicted is None):
-            return None
-        if admit:
-            self._classes.check(y_true=[actual], y_pred=[predicted])
-            self._admit_all([actual, predicted])
-        return code_of.get(actual, -1) << PART_BITS | code_of.get(predicted, -1)
-
-    def _open_cell(self, key: int) -> None:
-        actual, predicted = (self._classes.names[code] for code in divmod(key, 1 << PART_BITS))
-        countdown = self._open_cells.setdefault(key, _OpenCell()).countdown
-        self._open.setdefault(actual, {})[predicted] = countdown
-        next(countdown)
+        return self._check_event(sample_weight, y_true=actual, y_pred=predicted)
 
     def _flush(self) -> None:
-        if self._open_cells:
-            while self._open:  # from here on, no `update` can reach the cells
-                self._open.popitem()[1].clear()
-            cells = np.array([(key, cell.events) for key, cell in self._open_cells.items()])
-            self._cells.add_rows(counted_rows(*cells.T))
-            self._open_cells.clear()
-        if self._keys:
-            self._cells.add(np.array(self._keys, np.int64))
-            self._keys.clear()
-        if self._weighted:
-            keys, weights = as_floats(self._weighted).reshape(-1, 2).T
-            self._cells.add(keys.astype(np.int64), contiguous(weights))
-            del self._weighted[: 2 * len(keys)]
+        if self._buffer.values:
+            keys, weights = self._buffer.drain()
+            is_weighted = weights.count(1.0) < len(weights)
+            self._cells.add(
+                as_floats(keys).astype(np.int64), as_floats(weights) if is_weighted else None
+            )
 
     def revert(self, y_true: Any, y_pred: Any, sample_weight: Any = 1.0) -> None:
         """Take back one event."""
         weight = as_weight(sample_weight)
         with self._lock:
-            key = self._key(y_true, y_pred, admit=False)
-            if key is None:
-                return self._unskip((y_true, y_pred, weight))
-            if weight == 1.0 and (cell := self._open_cells.get(key)) and cell.events:
-                cell.reverted += 1
-                return
-            if self._weighted or not self._cells.holds(key, weight):
-                self._flush()
-                if not self._cells.holds(key, weight):
-                    raise uncounted_error((y_true, y_pred, weight))
-            self._cells.take_back(key, weight)
+            if self.as_row(y_true, y_pred) is None:
+                if self._check_pair(y_true, y_pred, weight).skipped is not None:
+                    return self._skipped.take_back((y_true, y_pred, weight))
+                y_true, y_pred = as_label(y_true, "y_true"), as_label(y_pred, "y_pred")
+            code_of, cells = self._code_of, self._cells
+            key = code_of.get(y_true, -1) << PART_BITS | code_of.get(y_pred, -1)
+            if key < 0 or not cells.holds(key, weight):
+                raise uncounted_error((y_true, y_pred, weight))
+            cells.take_back(key, weight)
+
+    # Batches
 
     def check(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Batch:
-        actual, actual_names = self._classes.factorize(y_true, "y_true")
-        predicted, predicted_names = self._classes.factorize(y_pred, "y_pred")
+        classes, skipped = self._classes, None
+        actual, actual_names = classes.factorize(y_true, "y_true")
+        predicted, predicted_names = classes.factorize(y_pred, "y_pred")
         weights = as_weights(sample_weight)
         check_lengths(y_true=actual, y_pred=predicted, sample_weight=weights)
-        skipped = None
         if min(actual.min(initial=0), predicted.min(initial=0)) < 0:
             skipped = skipped_events(self._missing, y_true=actual < 0, y_pred=predicted < 0)
         with self._lock:
-            self._classes.check_columns(
+            classes.check_columns(
                 skipped, y_true=(actual, actual_names), y_pred=(predicted, predicted_names)
             )
         return Batch((actual, predicted), weights, skipped, None, (actual_names, predicted_names))
@@ -178,15 +134,16 @@ class ConfusionMatrix(Decisions):
     def add(self, batch: Batch) -> None:
         ((actual, predicted), weights, _, _, names), skipped = batch.kept()
         matrix, recode = None, self._classes.recode
-        if weights is None and len(actual) > MAX_WAITING:
+        if weights is None and len(actual) > MAX_ROWS:
             matrix = count_pairs(actual, predicted, max(map(len, names)) - 1)
         with self._lock:
-            self._skipped += skipped
+            if skipped:
+                self._skipped.count += skipped
             if matrix is not None:
                 return self._add_matrix(matrix, *names)
             for start in range(0, len(actual), CHUNK):
                 chunk = slice(start, start + CHUNK)
-                rows, columns = map(recode, (actual[chunk], predicted[chunk]), names)
+                rows, columns = recode(actual[chunk], names[0]), recode(predicted[chunk], names[1])
                 some = None if weights is None else contiguous(weights[chunk])
                 self._cells.add(rows << PART_BITS | columns, some)
 
@@ -195,6 +152,7 @@ class ConfusionMatrix(Decisions):
         rows, columns = map(self._classes.recode, met, names)
         self._cells.add_matrix(rows, columns, matrix[met[0]].take(met[1], axis=1))
 
+    @shortcut
     def update_many(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         """Count a batch, whole or not at all: lists, NumPy, pandas, Polars, Arrow or tensors."""
         with self._lock:
@@ -207,13 +165,13 @@ class ConfusionMatrix(Decisions):
         events = size_of(y_true)
         if events is None or (weights is not None and len(weights) != events):
             return False
-        if events > SHORT:
+        if events > LONG:
             matrix, names = self._count_small_integers(y_true, y_pred)
             if matrix is not None and weights is None:
                 self._add_matrix(matrix, names, names)
                 return True
             if matrix is not None:
-                self._admit_all([names[code] for code in _met(matrix)])
+                self._classes.admit_all([names[code] for code in _met(matrix)])
         keys = self._classes.keys(y_true, y_pred)
         if keys is not None:
             self._cells.add(keys, None if weights is None else contiguous(weights))

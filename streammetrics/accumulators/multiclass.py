@@ -4,35 +4,66 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
 
-from ..core import layout as at
-from ..core.checks import check_choice
-from ..core.errors import StreamMetricsError
+from ..core.accumulator import shortcut
+from ..core.batch import Batch
+from ..core.checks import as_weight, as_weights, check_choice, first, skipped_events
+from ..core.classes import MAX_CLASSES, Classes, as_label
+from ..core.columns import as_array, as_floats, check_lengths, scalar, size_of
+from ..core.errors import UNUSUAL, InputError, StreamMetricsError, uncounted_error
 from ..core.figures import PROBABILITIES, RANKING, NotApplicableError, figure
-from ..core.histogram import fit_to_budget
 from ..core.inputs import CLASS_LABEL, Input
-from ..core.layout import State
+from ..core.layout import Ints
+from ..core.pairs import RankTally
 from ..core.report import Report
-from ..core.tally import PART, WEIGHT, keys_of
+from ..core.score_rows import (
+    CHUNK_SCORES,
+    as_rows,
+    buffer_rows,
+    check_probabilities,
+    column_labels,
+    is_frame,
+    is_frame_rows,
+    pack_rows,
+    parts_of,
+    row_getter,
+)
+from ..core.state import check_max_bins, contiguous
+from ..core.summary import SubState
+from ..core.tally import PART, PART_BITS, WEIGHT, keys_of
+from ..core.threads import EVENTS_PER_THREAD, in_parallel
 from ..formulas import ranking
 from ..formulas.bins import Floats
 from ..formulas.classes import weighted_mean
 from ..formulas.confusion import ratio
 from ..formulas.intervals import Spread
-from ..formulas.rows import UNRANKED
+from ..formulas.pointwise import loss_of
+from ..formulas.rows import SLACK, UNRANKED, judge
 from ..formulas.variances import class_loss_variance
 from .binary import BinaryMetrics
-from .class_ranking import ClassRanking, bins_of
-from .class_scores import OWN, TOP, ClassScores
+from .class_histograms import OneVsRestHistograms, ProbabilityHistogram, revert_all, sum_histograms
+from .class_ranking import SHORT_SCORES, ClassRanking
+from .decisions import Decisions
 
 REPORTED_TOP_K = (1, 2, 3, 5, 10)
+MAX_PAIRED_CLASSES = 64
+# TOP has the top probability, and whether it was right. OWN has the actual class's, whose binary
+# log loss is the multiclass one.
+TOP, OWN = range(2)
+MAX_OWN_BINS = 1024  # they serve only the variance of the log loss
+NO_DECISION = -1
+MAX_UNSUMMED = 64  # buffered events whose losses are quicker to add up than to count
+_MIN_SUM, _MAX_SUM = (
+    1.0 - SLACK + 1e-9,
+    1.0 + SLACK - 1e-9,
+)  # `check` adds a row up in another order
 
 
-class MulticlassMetrics(ClassScores, ClassRanking):
+class MulticlassMetrics(Decisions, ClassRanking):
     """All that `ConfusionMatrix` gives, and the losses, calibration and ranking of the scores.
 
     An event's scores are a {label: probability} dict, or a row in the order of `labels`; without
@@ -52,6 +83,16 @@ class MulticlassMetrics(ClassScores, ClassRanking):
         Input("y_score", "score", "row"),
         Input("y_pred", "prediction", "class", keyword=True, optional=True),
     )
+    headline = (
+        *("roc_auc", "average_precision", "log_loss"),
+        *("f1", "accuracy", "balanced_accuracy", "mcc"),
+    )
+    breakdown = ("log_loss", "roc_auc", "accuracy", "f1")
+    losses = ("log_loss",)
+
+    _ranks = SubState[RankTally]()
+    _summaries = SubState[list[ProbabilityHistogram]]()
+    _banks = SubState[OneVsRestHistograms]()  # these names are those of the byte format
 
     def __init__(
         self,
@@ -61,38 +102,275 @@ class MulticlassMetrics(ClassScores, ClassRanking):
         missing: str = "error",
         one_vs_one: bool = False,
     ) -> None:
-        super().__init__(labels, max_bins, missing, one_vs_one)
+        classes = Classes(labels, MAX_PAIRED_CLASSES if one_vs_one else MAX_CLASSES)
+        max_bins, one_vs_one = check_max_bins(max_bins), bool(one_vs_one)
+        super().__init__(
+            classes, has_scores=True, missing=missing, max_bins=max_bins, one_vs_one=one_vs_one
+        )
+        self._ranks = RankTally(classes)
+        self._summaries = [
+            ProbabilityHistogram(max_bins=bins) for bins in (max_bins, min(max_bins, MAX_OWN_BINS))
+        ]
+        self._own = self._summaries[OWN]  # to be read without a flush
+        self._banks = OneVsRestHistograms(classes, max_bins, one_vs_one)
+        self._summed = 0, 0.0, 0.0  # how far `log_loss` has read the buffer, its loss and weight
+        self._set_columns()
 
-    def _class_states(self) -> list[State]:
-        self._flush()
-        states = self._bank.states = [fit_to_budget(state) for state in self._bank.states]
-        return [states[code] for code in self._classes.order()]
+    @property
+    def max_bins(self) -> int:
+        """The most bins that a histogram keeps."""
+        return self._settings["max_bins"]
 
-    def one_vs_rest(self, label: Hashable) -> BinaryMetrics:
-        """A copy of one class's scores as a binary problem, with every binary figure and curve."""
+    def admit_labels(self, labels: Iterable[Hashable]) -> None:
         with self._lock:
-            self._flush()
-            return _as_binary(self._bank.states[self._classes.code(label)])
+            super().admit_labels(labels)
+            self._follow_classes()
+
+    def _follow_classes(self) -> None:
+        if len(self._columns[0]) < len(self._classes.names):
+            self._banks.grow()  # this also flushes the short batches, which have the old width
+            self._set_columns()
+
+    def _set_columns(self) -> None:
+        """What `_coded_row` knows of the classes. It holds no lock, so this is replaced whole."""
+        names, code_of = list(self._classes.names), dict(self._classes.code_of)
+        is_positional = self._classes.is_declared or names == list(range(len(names)))
+        self._columns = code_of, row_getter(names), dict.fromkeys(names, 0.0), is_positional
+        self._buffer.capacity = self._buffer.width * buffer_rows(len(names))
+
+    # Single events
+
+    def _coded_row(
+        self, y_true: Any, y_score: Any, sample_weight: Any, y_pred: Any
+    ) -> tuple[Any, ...] | None:
+        """`as_row`, with the classes as codes and the scores as a tuple in their order."""
+        code_of, pick, zeros, is_positional = self._columns
+        try:
+            scores = y_score if type(y_score) is dict else _as_scores(y_score)
+            if type(scores) is dict and len(scores) < len(zeros):
+                scores = zeros | scores
+            if len(scores) != len(zeros) or not (is_positional or type(scores) is dict):
+                return None
+            row, total = pick(scores) if type(scores) is dict else tuple(scores), 0.0
+            for score in row:
+                if score < 0.0:
+                    return None
+                total += score
+            if type(total) is not float:  # NumPy's numbers round otherwise, and tensors can change
+                total = sum(row := tuple(map(float, row)))
+            if not (total >= _MIN_SUM and total <= _MAX_SUM):
+                return None
+            decision = NO_DECISION if y_pred is ... else code_of[y_pred]
+            weight = 1.0 if sample_weight == 1.0 else as_weight(sample_weight)
+            return code_of[y_true], row, decision, weight
+        except UNUSUAL:
+            return None
+
+    def as_row(
+        self, y_true: Any, y_score: Any, sample_weight: Any = 1.0, y_pred: Any = ...
+    ) -> tuple[Any, ...] | None:
+        if (row := self._coded_row(y_true, y_score, sample_weight, y_pred)) is None:
+            return None
+        (actual, scores, decision, weight), names = row, self._classes.names
+        if not self._classes.is_declared:  # another state may have them in another order
+            scores = dict(zip(names, scores, strict=False))
+        return names[actual], scores, None if decision == NO_DECISION else names[decision], weight
+
+    @shortcut
+    def update(
+        self, y_true: Any, y_score: Any, sample_weight: Any = 1.0, y_pred: Any = ...
+    ) -> None:
+        """Count one event. `y_score` is a {label: probability} dict, or a row."""
+        row = self._coded_row(y_true, y_score, sample_weight, y_pred)
+        if row is None:
+            with self._lock:
+                self.add(self._check_scored_event(y_true, y_score, sample_weight, y_pred))
+        elif self._buffer.append(row):
+            self.flush()
+
+    def _check_scored_event(self, y_true: Any, y_score: Any, weight: Any, y_pred: Any) -> Batch:
+        decision = {} if y_pred is ... else {"y_pred": as_label(y_pred, "y_pred")}
+        label, scores = as_label(y_true, "y_true"), _as_scores(y_score) or None
+        return self._check_event(weight, y_true=label, y_score=scores, **decision)
+
+    def _flush(self) -> None:
+        self._flush_short_batches()
+        if not self._buffer.values:
+            return
+        self._summed = 0, 0.0, 0.0
+        actual, rows, decisions, weights = self._buffer.drain()
+        if len(widths := set(map(len, rows))) > 1:  # a class came in between, and had 0 before
+            rows = [row + (0.0,) * (max(widths) - len(row)) for row in rows]
+        self._accumulate(
+            np.fromiter(actual, np.int64, len(actual)),
+            pack_rows(rows, max(widths)),
+            decisions=np.array(decisions) if decisions.count(NO_DECISION) < len(rows) else None,
+            weights=as_floats(weights) if weights.count(1.0) < len(rows) else None,
+        )
+
+    def revert(
+        self, y_true: Any, y_score: Any, sample_weight: Any = 1.0, y_pred: Any = ...
+    ) -> None:
+        """Take back one event. Counts and bounds hold, but lost resolution does not return."""
+        weight = as_weight(sample_weight)
+        with self._lock:
+            batch = self._check_scored_event(y_true, y_score, weight, y_pred)
+            if batch.skipped is not None:
+                self._skipped.take_back((y_true, y_score, weight))
+            elif not self._take_back(batch, weight):
+                raise uncounted_error((y_true, y_score, weight))
+
+    def _take_back(self, batch: Batch, weight: float) -> bool:
+        (rows, *columns), (labels, *names) = batch.columns, batch.context
+        given = [each[column[0]] for column, each in zip(columns, names, strict=True)]
+        if not self._classes.code_of.keys() >= {*labels, *given}:
+            return False
+        actual, *decision = self._classes.admit_all(given).tolist()
+        by_class, *found = self._judge(np.array([actual]), rows, self._classes.admit_all(labels))
+        top, highest, own, rank = (column.item() for column in found)
+        cell = actual << PART_BITS | (decision[0] if decision else top)
+        tallies = ((self._cells, cell), (self._ranks, actual << PART_BITS | rank))
+        entries = [
+            (self._summaries[TOP], top == actual, highest),
+            (self._summaries[OWN], True, own),
+            *self._banks.entries(actual, by_class.ravel().tolist()),
+        ]
+        is_held = all(tally.holds(key, weight) for tally, key in tallies)
+        if not (is_held and revert_all(entries, weight)):
+            return False
+        for tally, key in tallies:
+            tally.take_back(key, weight)
+        return True
+
+    # Batches
+
+    def update_many(
+        self, y_true: Any, y_score: Any, sample_weight: Any = None, *, y_pred: Any = None
+    ) -> None:
+        """Count a batch, whole or not at all.
+
+        `y_score` is a matrix, a data frame, a list of dicts, or a dict of columns.
+        """
+        with self._lock:
+            self.add(self.check(y_true, y_score, sample_weight, y_pred=y_pred))
+
+    def check(
+        self, y_true: Any, y_score: Any, sample_weight: Any = None, *, y_pred: Any = None
+    ) -> Batch:
+        labelled = {"y_true": self._classes.factorize(y_true, "y_true")}
+        if y_pred is not None:
+            labelled["y_pred"] = self._classes.factorize(y_pred, "y_pred")
+        codes = {field: column for field, (column, _) in labelled.items()}
+        rows, names = as_rows(y_score, "y_score")
+        weights = as_weights(sample_weight)
+        check_lengths(**codes, y_score=rows, sample_weight=weights)
+        absent = {field: column < 0 for field, column in codes.items()}
+        absent["y_score"], skipped = check_probabilities(rows), None
+        if any(map(np.count_nonzero, absent.values())):
+            skipped = skipped_events(self._missing, **absent)
+        actual, actual_names = labelled["y_true"]
+        with self._lock:
+            labels: Sequence[Hashable] = []
+            if len(rows) and (skipped is None or not skipped.all()):
+                is_table = is_frame(y_score) or is_frame_rows(y_score)
+                labels = column_labels(self._classes, rows.shape[1], names, is_table, "y_score")
+                if not self._classes.is_declared and (names is None or is_table):
+                    _check_scored(actual, actual_names, labels, skipped)
+            self._classes.check_columns(skipped, y_score=(None, labels), **labelled)
+        context = (labels, *(names for _, names in labelled.values()))
+        return Batch((rows, *codes.values()), weights, skipped, None, context)
+
+    def add(self, batch: Batch) -> None:
+        ((rows, *columns), weights, _, _, (labels, *names)), skipped = batch.kept()
+        classes = self._classes
+        with self._lock:
+            if skipped:
+                self._skipped.count += skipped
+            if not len(rows):
+                return
+            codes = None if list(labels) == classes.names else classes.admit_all(labels)
+            actual, *decisions = map(classes.recode, columns, names)
+            self._follow_classes()
+            if (
+                rows.size <= SHORT_SCORES
+                and weights is codes is None
+                and not decisions
+                and rows.shape[1] == len(classes.names)
+            ):
+                return self._accumulate_later(actual, rows)
+            step = min(CHUNK_SCORES // len(classes.names), EVENTS_PER_THREAD)
+            for start in range(0, len(rows), step):
+                chunk = slice(start, start + step)
+                self._accumulate(
+                    actual[chunk],
+                    contiguous(rows[chunk], rows.dtype.type),
+                    codes,
+                    decisions[0][chunk] if decisions else None,
+                    None if weights is None else contiguous(weights[chunk]),
+                )
+
+    def _accumulate(
+        self,
+        actual: Ints,
+        scores: np.ndarray,
+        codes: Ints | None = None,
+        decisions: Ints | None = None,
+        weights: Floats | None = None,
+    ) -> None:
+        """Count events, in this state's codes. `codes` has each column's, unless in order."""
+        codes = np.arange(scores.shape[1]) if codes is None else codes
+        by_class, top, highest, own, ranks = self._judge(actual, scores, codes)
+        self._banks.add(actual, by_class, weights)
+        summaries, shifted = self._summaries, actual << PART_BITS
+        summaries[TOP].add(Batch(((top == actual).view(np.uint8), highest), weights))
+        summaries[OWN].add(Batch((np.ones(len(own), np.uint8), own), weights))
+        self._ranks.add(shifted | ranks, weights)
+        predicted = top if decisions is None else np.where(decisions == NO_DECISION, top, decisions)
+        self._cells.add(shifted | predicted, weights)
+
+    def _judge(self, actual: Ints, rows: np.ndarray, codes: Ints) -> tuple[Any, ...]:
+        """The scores class by class, then the verdicts of `judge`."""
+        order, events = self._classes.order(), len(rows)
+        by_class = (np.empty if len(codes) == len(order) else np.zeros)((len(order) + 1, events))
+        by_class[-1] = 0.0  # a class still to come
+        verdicts = np.empty((4, events))
+        spans = [(part.start, part.stop) for part in parts_of(rows)]
+        in_parallel(lambda span: judge(rows, codes, actual, order, span, by_class, verdicts), spans)
+        top, highest, own, ranks = verdicts
+        return by_class, top.astype(np.int64), highest, own, ranks.astype(np.int64)
+
+    # Metrics
+
+    def _histograms(self) -> Sequence[BinaryMetrics]:
+        return self._banks.groups[0]
 
     def top_label(self) -> BinaryMetrics:
         """Each event's highest probability, against whether that class was right."""
         with self._lock:
-            self._flush()
-            return _as_binary(self._summaries[TOP])
-
-    def _mean(self, total: float, waiting_weight: float = 0.0) -> float:
-        own = self._summaries[OWN]
-        return ratio(max(float(total), 0.0), own.item(at.FN) + own.item(at.TP) + waiting_weight)
+            return sum_histograms(self._summaries[TOP])
 
     @figure("Log loss", PROBABILITIES, "lower")
     def log_loss(self) -> float:
         """The mean of minus the logarithm of the actual class's probability, in nats."""
         with self._lock:
-            # A reading after every event must not take each one through every class's histogram.
-            if (waiting := self._waiting.loss_and_weight()) is None:
-                self._flush()
-            loss, weight = waiting or (0.0, 0.0)
-            return self._mean(self._summaries[OWN].item(at.LOSS) + loss, weight)
+            (loss, weight), own = self._sum_buffered_losses(), self._own
+            if not weight:
+                return own.log_loss()
+            if counted := own.total_weight:
+                loss += own.log_loss() * counted
+            return loss / (counted + weight)
+
+    def _sum_buffered_losses(self) -> tuple[float, float]:
+        """A reading after every event must not take each one through every class's histogram."""
+        values, width = self._buffer.values, self._buffer.width
+        if self._short_batches.values or len(values) - self._summed[0] > MAX_UNSUMMED * width:
+            self.flush()
+        (start, loss, weight), end = self._summed, len(values)
+        for at in range(start, end, width):
+            actual, scores, _, each = values[at : at + width]
+            loss, weight = loss + each * loss_of(scores[actual]), weight + each
+        self._summed = end, loss, weight
+        return loss, weight
 
     @figure("Brier score", PROBABILITIES, "lower")
     def brier_score(self, scale_by_half: bool | str = "auto") -> float:
@@ -102,11 +380,10 @@ class MulticlassMetrics(ClassScores, ClassRanking):
         """
         check_choice("scale_by_half", scale_by_half, ("auto", True, False))
         with self._lock:
-            self._flush()
+            total = math.fsum(histogram.brier_score() for histogram in self._histograms())
             if scale_by_half == "auto":
                 scale_by_half = len(self._classes.names) < 3
-            total = math.fsum(state[at.SQUARED_ERROR] for state in self._bank.states)
-            return self._mean(total / 2 if scale_by_half else total)
+            return total / 2 if scale_by_half else total
 
     @figure("Top-label calibration error", PROBABILITIES, "lower")
     def expected_calibration_error(self, n_bins: int = 10, strategy: str = "quantile") -> float:
@@ -125,7 +402,6 @@ class MulticlassMetrics(ClassScores, ClassRanking):
         if not isinstance(k, int | np.integer) or k < 1:
             raise StreamMetricsError(f"k is {k!r}; it must be a whole number from 1.")
         with self._lock:
-            self._flush()
             rows, places = self._ranks.rows(), self._classes.order().argsort()
         actual, ranks = np.divmod(keys_of(rows), PART + 1)
         later_classes = len(places) - 1 - places[actual]
@@ -135,34 +411,25 @@ class MulticlassMetrics(ClassScores, ClassRanking):
     @figure("One-against-one ROC AUC", RANKING)
     def one_vs_one_auc(self, average: str = "macro") -> float:
         """Hand and Till's mean AUC over the pairs of classes that are present."""
-        if not self._one_vs_one:
+        if not self._settings["one_vs_one"]:
             raise NotApplicableError("This figure needs MulticlassMetrics(one_vs_one=True).")
         check_choice("average", average, ("macro", "weighted"))
         aucs, weights = [], []
         with self._lock:
-            support = self.support()
+            support, by_actual = self.support(), self._banks.groups[1:]
             present = zip(self._classes.order()[support > 0], support[support > 0], strict=True)
             for (one, weight), (other, other_weight) in itertools.permutations(present, 2):
-                bins = bins_of(self._pairs[one].states[one], self._pairs[other].states[one])
+                bins = sum_histograms(by_actual[one][one], by_actual[other][one]).bins()
                 aucs.append(ranking.roc_auc_with_bounds(bins)[0])
                 weights.append(1.0 if average == "macro" else weight + other_weight)
         return weighted_mean(np.array(aucs), np.array(weights))
-
-    def class_histograms(self) -> dict[Hashable, BinaryMetrics]:
-        with self._lock:
-            return {label: self.one_vs_rest(label) for label in self.labels}
-
-    def admit_labels(self, labels: Iterable[Hashable]) -> None:
-        with self._lock:
-            super().admit_labels(labels)
-            self._follow_classes()
 
     def spreads(self) -> dict[str, Spread]:
         return self._at_one_moment(MulticlassMetrics._spreads)
 
     def _spreads(self) -> dict[str, Spread]:
         spreads, loss = super().spreads(), self.log_loss()
-        variance = class_loss_variance([bins_of(state) for state in self._class_states()], loss)
+        variance = class_loss_variance([each.bins() for each in self._ordered_histograms()], loss)
         # Most of the loss comes from the mistakes, so it is as thin as they are few.
         return spreads | {"log_loss": Spread(loss, variance, "log", spreads["accuracy"].thin)}
 
@@ -177,5 +444,37 @@ class MulticlassMetrics(ClassScores, ClassRanking):
         return report
 
 
-def _as_binary(state: State) -> BinaryMetrics:
-    return BinaryMetrics().with_state(state.copy())
+def _as_scores(y_score: Any) -> Any:
+    """One event's scores as a dict, a list or a tuple, which is empty if they are missing."""
+    if type(y_score) is np.ndarray and y_score.ndim == 1:
+        return y_score.tolist()
+    if type(y_score) in (list, tuple) and y_score and type(y_score[0]) is float:
+        return y_score
+    if hasattr(y_score, "to_dict"):  # a row of a pandas frame
+        return y_score.to_dict()
+    if y_score is None or isinstance(y_score, Mapping):
+        return dict(y_score or {})
+    is_row = size_of(y_score) is not None and not isinstance(y_score, str | bytes | Set)
+    if not is_row or (y_score := as_array(y_score, "y_score")).ndim != 1:
+        remedy = "Pass a {label: probability} dict, or a row. For many, call update_many."
+        raise InputError("y_score", scalar(y_score), "not one event's scores", None, remedy)
+    return y_score.tolist()
+
+
+def _no_column_error(label: Hashable, columns: Sequence[Any], position: int | None) -> InputError:
+    shown = ", ".join(map(repr, columns[:4])) + ", ..." * (len(columns) > 4)
+    problem = f"not one of the score columns' classes ({shown})"
+    remedy = "Give the class of each column, in order, as {setting}."
+    return InputError("y_true", label, problem, position, remedy, "labels")
+
+
+def _check_scored(
+    codes: np.ndarray, names: list[Hashable], columns: Sequence[Any], skipped: np.ndarray | None
+) -> None:
+    """Columns that only seem to be classes would score every actual class 0, unnoticed."""
+    scored = set(columns)
+    if not scored.issuperset(names):
+        is_unscored = np.array([name not in scored for name in names] + [False])[codes]
+        position = first(is_unscored if skipped is None else is_unscored & ~skipped)
+        if position is not None:
+            raise _no_column_error(names[codes[position]], columns, position)

@@ -11,13 +11,14 @@ import numpy as np
 
 from ..formulas.jit import kernel
 from .checks import check_choice
-from .columns import FEW_VALUES, as_hashable, as_integers, factorize, is_missing, size_of
+from .columns import as_hashable, as_integers, factorize, is_missing, size_of
 from .errors import UNUSUAL, InputError, Setting, StreamMetricsError
 from .layout import Ints
 from .state import contiguous
 from .tally import PART_BITS
 
 MAX_CLASSES = 4096
+MAX_LISTED = 4096  # a longer list is quicker to number first
 
 
 @kernel()
@@ -60,6 +61,7 @@ class Classes:
     def __init__(self, declared: Iterable[Hashable] | None, most: int = MAX_CLASSES) -> None:
         self.names: list[Any] = []
         self.code_of: dict[Any, int] = {}
+        self.label_of: dict[Any, Hashable] = {}  # the plain label that a NumPy scalar equals
         self.most = most
         self.is_declared = declared is not None
         self._spelt: dict[str, Hashable] = {}
@@ -99,11 +101,15 @@ class Classes:
             label = self._spelt[str(label)] = as_label(label, "label")
             self.names.append(label)
             self.code_of[label] = len(self.names) - 1
+            self.label_of[label] = label
             if isinstance(label, int) and 0 <= label < MAX_CLASSES:
                 if label >= len(codes := self._code_of_integer):
                     self._code_of_integer = np.append(codes, np.full(label + 1, -1))
                 self._code_of_integer[int(label)] = self.code_of[label]
         return self.code_of[label]
+
+    def admit_all(self, labels: Iterable[Hashable]) -> Ints:
+        return np.array([self.admit(label) for label in labels], np.int64)
 
     def code(self, label: Hashable) -> int:
         """The code of a class that a caller asks about."""
@@ -123,8 +129,8 @@ class Classes:
                         self._code_of_integer, contiguous(integers, np.int64), keys
                     ):
                         return None
-                elif type(column) is list and len(keys) <= FEW_VALUES:
-                    codes = np.array([*map(self.code_of.__getitem__, column)], np.int64)
+                elif type(column) is list and len(keys) <= MAX_LISTED:
+                    codes = np.fromiter(map(self.code_of.__getitem__, column), np.int64, len(keys))
                     keys = keys << PART_BITS | codes
                 else:
                     return None
@@ -157,7 +163,12 @@ class Classes:
                 new[label], spelt[text] = None, label
 
     def factorize(self, values: Any, field: str) -> tuple[np.ndarray, list[Hashable]]:
-        """`columns.factorize`, which refuses a long column of ids from its first events."""
+        """`columns.factorize`, which refuses a long column of ids from its first events.
+
+        Labels that are all known come as codes into `names` itself, and need no further check.
+        """
+        if (known := self.keys(values)) is not None:
+            return known, self.names
         sample = 4 * MAX_CLASSES
         is_long = (size_of(values) or 0) > 16 * sample
         if is_long and hasattr(values, "__getitem__") and not isinstance(values, Mapping | deque):
@@ -171,7 +182,8 @@ class Classes:
     ) -> None:
         """`check`, for factorized columns. A column without codes brings all its labels."""
         try:
-            return self.check(**{field: names for field, (_, names) in columns.items()})
+            new = {field: names for field, (_, names) in columns.items() if names is not self.names}
+            return self.check(**new)
         except InputError:
             pass  # but the label may be one that no counted event has
         firsts: dict[str, dict[Hashable, int | None]] = {}
@@ -191,6 +203,8 @@ class Classes:
 
     def recode(self, codes: np.ndarray, names: Sequence[Hashable]) -> Ints:
         """Positions in `names` as codes of these classes. Admits the labels that occur."""
+        if names is self.names:
+            return codes
         own = np.zeros(len(names), np.int64)
         (met,) = np.bincount(codes).nonzero()
         own[met] = [self.admit(names[code]) for code in met.tolist()]

@@ -1,14 +1,31 @@
-"""Counting pairs of small integers, such as an actual and a predicted class."""
+"""Tallies by class: of actual and predicted classes, and of the actual class's rank."""
 
 from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from typing import Any, Self
 
 import numpy as np
 from numba import carray, int64, uint32, uint64
 
 from ..formulas.bins import Floats
+from ..formulas.classes import ClassCounts
 from ..formulas.jit import kernel, stack, step
+from .classes import Classes
+from .errors import InputError, MergeError
 from .layout import BLOCK, Ints
-from .tally import COUNT, KEY, PART, PART_BITS, WEIGHT, Tally, counted_rows, keys_of
+from .tally import (
+    COUNT,
+    KEY,
+    PART,
+    PART_BITS,
+    WEIGHT,
+    Tally,
+    counted_rows,
+    keys_of,
+    packed_rows,
+    unpacked_rows,
+)
 from .threads import in_parallel, parts_for
 
 MAX_DENSE_CELLS = 1 << 22
@@ -100,14 +117,14 @@ def _agreement(rows: Floats, field: int) -> tuple[float, float]:
     return wrong, right
 
 
-def pairs_of(rows: Floats) -> tuple[Ints, Ints]:
+def _split_keys(rows: Floats) -> tuple[Ints, Ints]:
     keys = keys_of(rows)
     return keys >> PART_BITS, keys & PART
 
 
-def recoded(rows: Floats, firsts: Ints, seconds: Ints | None = None) -> Floats:
+def _recode(rows: Floats, firsts: Ints, seconds: Ints | None = None) -> Floats:
     """A tally's rows, changed in place to other codes for the halves of their keys."""
-    first, second = pairs_of(rows)
+    first, second = _split_keys(rows)
     rows[:, KEY] = firsts[first] << PART_BITS | (second if seconds is None else seconds[second])
     return rows
 
@@ -127,10 +144,15 @@ def _add_at(matrix: np.ndarray, rows: Ints, columns: Ints, counts: Ints) -> None
 
 
 class PairTally(Tally):
-    """A tally of pairs. Large and well-filled matrices of counts stay dense while they can."""
+    """A sparse confusion matrix, in the codes of `classes`. It merges and is saved by label.
 
-    def __init__(self) -> None:
+    Large and well-filled matrices of counts stay dense while they can. A class that is neither
+    declared nor in any event is left out, unless `keeps_unused`.
+    """
+
+    def __init__(self, classes: Classes, keeps_unused: bool) -> None:
         super().__init__()
+        self._classes, self._keeps_unused = classes, keeps_unused
         self._dense = np.zeros((0, 0), np.int64)
 
     @property
@@ -140,6 +162,18 @@ class PairTally(Tally):
     @property
     def count(self) -> int:
         return super().count + int(self._dense.sum())
+
+    @property
+    def label_space(self) -> list[Hashable]:
+        return [] if self._classes.is_declared else list(self._classes.names)
+
+    def admit_labels(self, labels: Iterable[Hashable]) -> None:
+        labels = list(labels)
+        try:
+            self._classes.check(y_true=labels)
+        except InputError as error:
+            raise error.at(labels.index(error.value)) from None
+        self._classes.admit_all(labels)
 
     def add_matrix(self, firsts: Ints, seconds: Ints, counts: Ints) -> None:
         """`firsts` and `seconds` are the codes of the matrix's rows and columns."""
@@ -159,9 +193,21 @@ class PairTally(Tally):
         rows = self._table_rows()
         return rows[rows[:, KEY].argsort()]
 
-    def one_vs_rest(self, order: Ints, field: int) -> Floats:
-        """Lines of tn, fp, fn, tp, and 1 if any event has the class. `order` lists every code."""
-        return _one_vs_rest(self._in_summing_order(), field, self._dense, order)
+    def class_counts(self, field: int = WEIGHT) -> ClassCounts:
+        """Each class's sums against the rest, in the order in which classes are shown."""
+        order, names = self._classes.order(), self._classes.names
+        lines = _one_vs_rest(self._in_summing_order(), field, self._dense, order)
+        if self._classes.is_declared:
+            lines[4] = 1.0
+        elif not self._keeps_unused and np.count_nonzero(lines[4]) < len(order):
+            lines, order = lines[:, lines[4] > 0], order[lines[4] > 0]
+        return ClassCounts([names[code] for code in order.tolist()], *lines)
+
+    def _places(self) -> tuple[list[Any], Ints]:
+        """The labels that are shown, and each code's place among them."""
+        labels, places = self.class_counts().labels, np.zeros(len(self._classes.names), np.int64)
+        places[self._classes.admit_all(labels)] = np.arange(len(labels))
+        return labels, places
 
     def agreement(self, field: int = WEIGHT) -> tuple[float, float]:
         """The sums of the pairs whose halves differ, and of those whose halves are equal."""
@@ -171,11 +217,11 @@ class PairTally(Tally):
             return wrong + (int(self._dense.sum()) - hits), right + hits
         return wrong, right
 
-    def matrix(self, places: Ints, side: int, field: int) -> np.ndarray:
-        """One of the pairs' sums, as a square in which each code has its place."""
-        rows = self._table_rows()
-        matrix = np.zeros((side, side), np.float64 if self.is_weighted else np.int64)
-        matrix[tuple(places[codes] for codes in pairs_of(rows))] = rows[:, field]
+    def matrix(self, field: int) -> np.ndarray:
+        """One of the pairs' sums, as a square in the order of `class_counts`."""
+        (labels, places), rows = self._places(), self._table_rows()
+        matrix = np.zeros((len(labels), len(labels)), np.float64 if self.is_weighted else np.int64)
+        matrix[tuple(places[codes] for codes in _split_keys(rows))] = rows[:, field]
         if self._dense.size:
             _add_at(matrix, places, places, self._dense)
         return matrix
@@ -197,3 +243,46 @@ class PairTally(Tally):
     def scale(self, factor: float) -> None:
         self._settle()
         super().scale(factor)
+
+    def check_merge(self, other: Self) -> None:
+        try:
+            self._classes.check(label=other._classes.names)
+        except InputError as error:
+            raise MergeError(error.message_at("A class of the other state")) from None
+
+    def add_state(self, other: Self) -> None:
+        codes = self._classes.admit_all(other._classes.names)
+        self.add_rows(_recode(other.rows(), codes, codes), other.is_weighted)
+
+    def dump(self) -> dict[str, Any]:
+        labels, places = self._places()
+        cells = packed_rows(_recode(self.rows(), places, places), self.is_weighted)
+        return {"classes": labels, "cells": cells}
+
+    def restore(self, fields: dict[str, Any]) -> None:
+        if self._classes.declared not in (None, fields["classes"]):
+            raise ValueError("its classes are not its labels")
+        self._classes.check(label=fields["classes"])
+        codes = self._classes.admit_all(fields["classes"])
+        rows, is_weighted = unpacked_rows(fields["cells"])
+        self.add_rows(_recode(rows, codes, codes), is_weighted)
+
+
+class RankTally(Tally):
+    """Events by actual class and the rank of its score. It merges and is saved by label."""
+
+    def __init__(self, classes: Classes) -> None:
+        super().__init__()
+        self._classes = classes
+
+    def add_state(self, other: Self) -> None:
+        codes = self._classes.admit_all(other._classes.names)
+        self.add_rows(_recode(other.rows(), codes), other.is_weighted)
+
+    def dump(self) -> Any:
+        places = self._classes.order().argsort()
+        return packed_rows(_recode(self.rows(), places), self.is_weighted)
+
+    def restore(self, fields: Any) -> None:
+        rows, is_weighted = unpacked_rows(fields)
+        self.add_rows(_recode(rows, self._classes.order()), is_weighted)

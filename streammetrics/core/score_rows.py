@@ -3,17 +3,34 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
+import operator
+import struct
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..formulas.bins import Floats
 from ..formulas.rows import mark_doubtful, sums_to_one
 from .checks import first
 from .classes import MAX_CLASSES, Classes
 from .columns import FLOAT_TYPES, as_array, as_arrow, as_number, as_numbers, check_lengths
-from .errors import InputError, StreamMetricsError
+from .errors import UNUSUAL, InputError, StreamMetricsError
 from .threads import in_parallel, parts_for
+
+CHUNK_SCORES = 1 << 23  # a batch is transposed this many scores at a time
+
+
+def buffer_rows(classes: int) -> int:
+    """Enough single events to repay bringing the histograms into the cache, in a few megabytes."""
+    return min(4096, 64 + (1 << 16) // max(classes, 1))
+
+
+def row_getter(labels: Sequence[Hashable]) -> Callable[[Any], tuple[Any, ...]]:
+    """A function that takes these labels' values from a dict, as a tuple however few they are."""
+    if len(labels) > 1:
+        return operator.itemgetter(*labels)
+    return lambda values: tuple(values[label] for label in labels)
 
 
 def as_rows(values: Any, field: str) -> tuple[np.ndarray, list[Hashable] | None]:
@@ -21,6 +38,13 @@ def as_rows(values: Any, field: str) -> tuple[np.ndarray, list[Hashable] | None]
 
     What is missing is NaN. In rows that are dicts, a label that is left out has 0.
     """
+    if is_frame_rows(values):
+        values = [_by_name(row) for row in values]
+    if type(values) is np.ndarray and values.ndim == 2:
+        _check_width(values.shape[1], field)
+        return _as_floats(values, field), None
+    if type(values) is list and (plain := plain_rows(values, field)) is not None:
+        return plain
     if is_frame(values):
         names = list(getattr(values, "column_names", None) or values.columns)
         if len(set(names)) < len(names):
@@ -47,6 +71,36 @@ def as_rows(values: Any, field: str) -> tuple[np.ndarray, list[Hashable] | None]
     return _as_floats(rows, field), None
 
 
+def _by_name(row: Any) -> Any:
+    is_named = hasattr(row, "to_dict") and list(row.keys()) != list(range(len(row)))
+    return row.to_dict() if is_named else row
+
+
+def plain_rows(items: list[Any], field: str) -> tuple[np.ndarray, list[Hashable] | None] | None:
+    """`as_rows` with no Python step for each number, if the items are all dicts or all rows."""
+    kinds, names = set(map(type, items)), None
+    if not (kinds == {dict} or kinds <= {list, tuple}) or not (items and all(items)):
+        return None
+    if kinds == {dict}:
+        names = list(dict.fromkeys(itertools.chain.from_iterable(items)))
+    _check_width(width := len(names or items[0]), field)
+    rows: Iterable[Any] = items
+    if names is not None:
+        if min(map(len, items)) < width:
+            rows = map(dict.fromkeys(names, 0.0).__or__, items)
+        rows = map(row_getter(names), rows)
+    try:
+        return pack_rows(rows, width), names
+    except UNUSUAL:  # a row of another width, or a value that is missing or no number
+        return None
+
+
+def pack_rows(rows: Iterable[Sequence[Any]], width: int) -> Floats:
+    """Rows of numbers as a matrix, three times as fast as NumPy converts them."""
+    packed = bytearray().join(itertools.starmap(struct.Struct(f"{width}d").pack, rows))
+    return np.frombuffer(packed).reshape(-1, width)
+
+
 def _check_width(classes: int, field: str) -> None:
     if classes > MAX_CLASSES:
         raise StreamMetricsError(f"{field} has more than {MAX_CLASSES:,} classes, the limit.")
@@ -54,6 +108,11 @@ def _check_width(classes: int, field: str) -> None:
 
 def is_frame(values: Any) -> bool:
     return hasattr(values, "columns")
+
+
+def is_frame_rows(values: Any) -> bool:
+    """Whether this is a list of a pandas frame's rows, whose names may be in any order."""
+    return type(values) is list and len(values) > 0 and hasattr(values[0], "to_dict")
 
 
 def _even_lists(arrow: Any) -> np.ndarray | None:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any, Self
+
 import numpy as np
 from numba import int64, uint64
 
 from ..formulas.bins import Floats
 from ..formulas.jit import kernel, step
 from .checks import MAX_COUNT, MAX_MEAN_WEIGHT, is_rounding_error
+from .codec import saved_count
+from .errors import uncounted_error
 from .histogram import GOLDEN, two_sum
 from .layout import Ints
 from .state import NO_WEIGHTS
+from .summary import Summary
 
 # A row of the hash table. A sum's rounding error is carried in the word after it.
 KEY, COUNT, WEIGHT, SQUARES, WIDTH = 0, 1, 2, 4, 6
@@ -103,7 +108,7 @@ def counted_rows(keys: Ints, counts: np.ndarray) -> Floats:
     return rows
 
 
-class Tally:
+class Tally(Summary):
     """For each key, the number of its events, their weight and their squared weight."""
 
     def __init__(self) -> None:
@@ -146,6 +151,9 @@ class Tally:
         self._reserve(len(rows))
         self._size = _add_rows(self._table, self._size, rows)
 
+    def add_state(self, other: Self) -> None:
+        self.add_rows(other.rows(), other.is_weighted)
+
     def holds(self, key: int, weight: float) -> bool:
         """Whether such an event can have been counted."""
         return (self.is_weighted or weight == 1.0) and _take_back(self._table, key, weight, False)
@@ -158,6 +166,38 @@ class Tally:
         self.is_weighted = True
         self._table[:, WEIGHT:SQUARES] *= factor
         self._table[:, SQUARES:] *= factor * factor
+
+    def dump(self) -> Any:
+        return packed_rows(self.rows(), self.is_weighted)
+
+    def restore(self, fields: Any) -> None:
+        self.add_rows(*unpacked_rows(fields))
+
+
+class SkipCount(Summary):
+    """How many events were skipped for a missing value. They have no weight to scale."""
+
+    nbytes = 0
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def take_back(self, event: tuple[Any, ...]) -> None:
+        if not self.count:
+            raise uncounted_error(event)
+        self.count -= 1
+
+    def add_state(self, other: Self) -> None:
+        self.count += other.count
+
+    def scale(self, factor: float) -> None:
+        pass
+
+    def dump(self) -> int:
+        return self.count
+
+    def restore(self, fields: int) -> None:
+        self.count = saved_count(fields)
 
 
 def packed_rows(rows: Floats, is_weighted: bool) -> dict[str, np.ndarray | None]:

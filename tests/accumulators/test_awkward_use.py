@@ -187,7 +187,7 @@ def test_arguments_of_the_wrong_shape():
 @pytest.mark.parametrize("kind", [sm.ConfusionMatrix, sm.MultilabelMetrics])
 def test_a_malformed_saved_count_is_refused(kind, skipped):
     m = kind(["a", "b"])
-    m._skipped = skipped
+    m._skipped.count = skipped
     with pytest.raises(sm.StateError, match="corrupt"):
         sm.from_bytes(m.to_bytes())
 

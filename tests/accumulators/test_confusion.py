@@ -193,6 +193,14 @@ def test_scale_keeps_squared_weights():
     assert (m.count, m.total_weight, m.confusion_matrix(squared=True).item()) == (2, 1.5, 1.25)
 
 
+def test_single_events_in_more_cells_than_are_cached():
+    y, p = np.random.default_rng(0).integers(0, 200, (2, 30_000))
+    m = sm.ConfusionMatrix()
+    for event in zip(y.tolist(), p.tolist(), strict=True):
+        m.update(*event)
+    assert np.array_equal(m.confusion_matrix(), metrics.confusion_matrix(y, p))
+
+
 def test_threads_lose_no_event():
     m = sm.ConfusionMatrix()
 

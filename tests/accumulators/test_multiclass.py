@@ -190,6 +190,57 @@ def test_rows_of_a_checked_batch_go_to_any_state():
     assert_same(part, counted(y[rows], p[rows], w[rows]) + counted(*other), exact=False)
 
 
+def test_buffered_events_and_short_batches_outlive_a_merge_that_brings_a_class():
+    y, p, _ = events(60, classes=3)
+    m, late = counted(y[:10], p[:10]), ([3], [{3: 0.75, 1: 0.25}])
+    m.update_many(y[10:20], p[10:20])
+    m.update(y[20], p[20])
+    m.merge(counted(*late))
+    m.update(y[21], p[21])
+    m.update_many([3], [[0.0, 0.25, 0.0, 0.75]])
+    m.update(3, [0.0, 0.25, 0.0, 0.75])
+    rows = np.vstack((np.pad(p[:22], ((0, 0), (0, 1))), [[0.0, 0.25, 0.0, 0.75]] * 3))
+    assert_same(m, counted([*y[:22], 3, 3, 3], rows))
+
+
+@pytest.mark.parametrize("labels", [None, [0, 1]])
+def test_the_caller_may_reuse_what_it_passed(labels):
+    m = counted([0], [[1.0, 0.0]], labels=labels)
+    row, scores, matrix = [0.75, 0.25], {0: 0.75, 1: 0.25}, np.array([[0.75, 0.25]])
+    kept = m.as_row(0, scores)
+    m.update(0, row)
+    m.update(0, scores)
+    m.update_many(np.array([0]), matrix)
+    row[0] = scores[0] = matrix[0, 0] = 0.0
+    m.update(*kept[:2])
+    assert m.copy().log_loss() == pytest.approx(-4 * np.log(0.75) / 5)
+
+
+def test_a_row_means_the_same_to_a_state_that_met_its_classes_in_another_order():
+    one, other = (counted(["a"], [dict.fromkeys(order, 0.5)]) for order in ("ab", "ba"))
+    label, scores, decision, weight = one.as_row("a", {"a": 0.25, "b": 0.75}, 2, y_pred="a")
+    other.update_many([label], [scores], [weight], y_pred=[decision])
+    assert (other.accuracy(), other.log_loss()) == (1, pytest.approx(5 * np.log(2) / 3))
+
+
+def test_rows_of_a_frame_are_matched_by_name():
+    frame = pd.DataFrame({"b": [0.25], "a": [0.75]})
+    m = counted(["a"], [frame.iloc[0]], labels=["a", "b"])
+    m.update("a", frame.iloc[0])
+    m.update_many(["a"], [pd.Series({"p0": 0.75, "p1": 0.25})])
+    assert m.log_loss() == pytest.approx(-np.log(0.75))
+
+
+def test_admitted_labels_are_classes_and_go_with_a_copy():
+    m = sm.MulticlassMetrics()
+    m.admit_labels(["b", 1])
+    assert m.copy().label_space == ["b", 1] and list(m.class_histograms()) == [1, "b"]
+    assert m.as_row("b", {"b": 1.0}) is not None
+    with pytest.raises(sm.InputError, match="also a class"):
+        m.admit_labels(["c", "1"])
+    assert m.label_space == ["b", 1]
+
+
 def test_revert_is_all_or_nothing():
     y, p, _ = events(40, votes=16)
     m = counted(y, p, one_vs_one=True)

@@ -83,6 +83,22 @@ def test_a_bad_event_changes_nothing(truth, scores, message):
     assert m.count == m.one_vs_rest("news").count == 0
 
 
+def test_rows_of_a_frame_go_by_name_or_else_by_position():
+    m = sm.MultilabelMetrics(LABELS)
+    truths, scores = pd.DataFrame(TRUTHS, columns=LABELS), pd.DataFrame(SCORES, columns=[*"xyz"])
+    m.update(truths.iloc[0, ::-1], scores.iloc[0])
+    m.update_many([truths.iloc[1, ::-1]], [scores.iloc[1]])
+    assert_same(m, counted(TRUTHS[:2], SCORES[:2]))
+
+
+def test_a_refused_revert_changes_nothing():
+    m = counted(TRUTHS, SCORES)
+    with pytest.raises(sm.InputError, match="not one that was counted"):
+        m.revert(TRUTHS[0], SCORES[0] + [0, 0, 1e-9])
+    assert_same(m, counted(TRUTHS, SCORES))
+    assert m.label_space == []
+
+
 def test_skip_revert_and_scale():
     m = counted(TRUTHS, SCORES, WEIGHTS, missing="skip")
     m.update({"art"}, [0.1, np.nan, 0.3])

@@ -1,0 +1,158 @@
+"""A `BinaryMetrics` for each class or label: its scores, against whether an event has it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from ..core.batch import Batch
+from ..core.classes import Classes
+from ..core.errors import InputError
+from ..core.layout import Ints
+from ..core.state import check_max_bins
+from ..core.summary import Summary
+from ..core.threads import in_parallel, parts_for
+from ..formulas.bins import Floats
+from .binary import BinaryMetrics
+
+BIN_BUDGET = 1 << 20  # for all the histograms of a kind in one accumulator
+Entry = tuple[BinaryMetrics, bool, float]  # a histogram, and an event's label and score in it
+
+
+def bins_each(max_bins: int, histograms: int) -> int:
+    """It only falls as classes arrive, so the bins do not depend on when they did."""
+    return min(max_bins, 1 << (BIN_BUDGET // max(histograms, 1)).bit_length() - 1)
+
+
+def sum_histograms(*histograms: BinaryMetrics) -> BinaryMetrics:
+    """A new, plain `BinaryMetrics` of all their events."""
+    total = BinaryMetrics(**histograms[0].settings)
+    for histogram in histograms:
+        total.add_state(histogram)
+    return total
+
+
+def add_to_each(
+    histograms: Sequence[BinaryMetrics], labels: np.ndarray, scores: Floats, weights: Floats | None
+) -> None:
+    """Boolean `labels` and `scores` have a row for each histogram, and a column for each event."""
+    rows = list(zip(histograms, labels.view(np.uint8), scores, strict=True))
+
+    def add(share: list[Any]) -> None:
+        for histogram, is_positive, own_scores in share:
+            histogram.add(Batch((is_positive, own_scores), weights))
+
+    threads = min(len(parts_for(4 * scores.size)), len(rows))
+    in_parallel(add, [rows[first::threads] for first in range(threads)])
+
+
+def revert_all(entries: Sequence[Entry], weight: float) -> bool:
+    """Remove an event from every histogram, or from none: False."""
+    for done, (histogram, label, score) in enumerate(entries):
+        try:
+            histogram.revert(label, score, weight)
+        except InputError:
+            weights = None if weight == 1.0 else np.array([weight])
+            for histogram, label, score in entries[:done]:
+                histogram.add(Batch((np.array([label], np.uint8), np.array([score])), weights))
+            return False
+    return True
+
+
+class ProbabilityHistogram(BinaryMetrics):
+    """One that has the default threshold and no labels of its own, so only its events are saved."""
+
+    def dump(self) -> Any:
+        return super().dump()["events"]
+
+    def restore(self, fields: Any) -> None:
+        super().restore(
+            {"negative_label": None, "threshold_used": self.threshold, "events": fields}
+        )
+
+
+class OneVsRestHistograms(Summary):
+    """Histograms for classes that may arrive at any time. They merge and are saved by label.
+
+    A group has one for each class, by code, and a last one for a class still to come, in which
+    every event is a negative scored 0. `groups[0]` has all the events. With `one_vs_one`,
+    `groups[1 + code]` has those of one actual class.
+    """
+
+    def __init__(self, classes: Classes, max_bins: int, one_vs_one: bool) -> None:
+        self._classes, self._max_bins, self._one_vs_one = classes, max_bins, one_vs_one
+        self.groups = [[ProbabilityHistogram(max_bins=max_bins)]]
+        self.grow()
+
+    def _all(self) -> Iterator[ProbabilityHistogram]:
+        return (histogram for group in self.groups for histogram in group)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(histogram.nbytes for histogram in self._all())
+
+    def grow(self) -> None:
+        """Give each new class its histograms, within the budget."""
+        classes = len(self._classes.names)
+        if len(self.groups[0]) > classes:
+            return
+        while self._one_vs_one and len(self.groups) <= classes:
+            self.groups.append([ProbabilityHistogram(max_bins=self._max_bins)])
+        self.limit_bins(self._max_bins)
+        for group in self.groups:
+            last, new = group[-1].kernel_state(), classes + 1 - len(group)
+            group[-1:-1] = [group[-1].with_state(last.copy()) for _ in range(new)]
+
+    def limit_bins(self, max_bins: int) -> None:
+        self._max_bins = min(check_max_bins(max_bins), self._max_bins)
+        classes = len(self._classes.names)
+        for place, group in enumerate(self.groups):
+            bins = bins_each(self._max_bins, classes * classes if place else classes)
+            if bins < group[-1].max_bins:
+                for histogram in group:
+                    histogram.limit_bins(bins)
+
+    def add(self, actual: Ints, scores: Floats, weights: Floats | None) -> None:
+        """`scores` has a row for each histogram of a group, and a column for each event."""
+        self.grow()
+        labels = actual == np.arange(len(scores))[:, None]
+        add_to_each(self.groups[0], labels, scores, weights)
+        for group, is_actual in zip(self.groups[1:], labels, strict=False):
+            (events,) = is_actual.nonzero()
+            if len(events):
+                some = None if weights is None else weights[events]
+                add_to_each(group, labels.take(events, axis=1), scores.take(events, axis=1), some)
+
+    def entries(self, actual: int, scores: list[float]) -> list[Entry]:
+        """One event, for `revert_all`."""
+        groups = self.groups[0], *self.groups[1 + actual : 2 + actual]
+        return [(each[code], code == actual, p) for each in groups for code, p in enumerate(scores)]
+
+    def add_state(self, other: Self) -> None:
+        codes = self._classes.admit_all(other._classes.names)
+        self.grow()
+        self.limit_bins(other._max_bins)
+        theirs = [other._classes.code_of.get(label, -1) for label in self._classes.names]
+        for place, their_group in zip((0, *(1 + codes)), other.groups, strict=False):
+            for histogram, code in zip(self.groups[place], (*theirs, -1), strict=True):
+                histogram.add_state(their_group[code])
+
+    def scale(self, factor: float) -> None:
+        for histogram in self._all():
+            histogram.scale(factor)
+
+    def _by_label(self) -> list[list[ProbabilityHistogram]]:
+        order = self._classes.order().tolist()
+        places = (0, *(1 + code for code in order if self._one_vs_one))
+        return [[self.groups[place][code] for code in (*order, -1)] for place in places]
+
+    def dump(self) -> list[list[bytes]]:
+        return [[histogram.dump() for histogram in group] for group in self._by_label()]
+
+    def restore(self, fields: list[list[bytes]]) -> None:
+        self.grow()
+        for group, saved in zip(self._by_label(), fields, strict=True):
+            for histogram, events in zip(group, saved, strict=True):
+                histogram.restore(events)
