@@ -9,7 +9,6 @@ from streammetrics.io.columns import values
 
 # "NA" and "None" are not among these: they are a country and a common category.
 ABSENT = ("", "NULL", "null", "NaN", "nan", "\\N", "<NA>", "#N/A")
-_ABSENT = ABSENT
 _NOT_CANONICAL = (
     r"^\s|\s$|^$|\.0$|^(?i:true|false|null|nan|\\n|<na>|#n/a)$"
     r"|[\xa0\x{200b}\pM\x{1100}-\x{11ff}]"  # odd spaces, and letters in parts
