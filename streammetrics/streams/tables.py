@@ -124,7 +124,8 @@ def _slices_of_window(window: Any, intervals: bool, limit: int | None) -> list[R
 
 
 def _columns(report: Report, heading: str) -> dict[str, str]:
-    metrics = {name: report.described[name] for name in report.breakdown[:MAX_COLUMNS]}
+    names = [*dict.fromkeys([*report.breakdown, *report.figures])][:MAX_COLUMNS]
+    metrics = {name: report.described[name] for name in names}
     headings = {name: metric.heading or metric.title for name, metric in metrics.items()}
     return {"name": heading, "count": "Events", **headings}
 
