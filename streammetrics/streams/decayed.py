@@ -1,4 +1,4 @@
-"""`Decayed`: events that fade by a half-life."""
+"""`Decayed`: events that decay exponentially, by a half-life."""
 
 from __future__ import annotations
 
@@ -22,18 +22,18 @@ from .watermark import saved_time
 # stored is ever rescaled, no weight overflows, and panes merge by their numbers.
 PANE_HALF_LIVES = 16
 READ_PANES = 5  # what is not read is 64 half-lives old, and weighs 5e-20 of new
-# A lone event is doubted if it is this many half-lives ahead of a feed that has this many events.
-WILD_HALF_LIVES, BUSY = 8, 10
-# A feed may have this many such events ahead of it, or one for every so many of its own.
-MIN_WILD, MAX_WILD, EVENTS_TO_A_WILD_ONE = 3, 64, 20
-MAX_PANES = MAX_WILD + READ_PANES
+# A lone event is an outlier if it is this many half-lives ahead of a feed of this many events.
+OUTLIER_HALF_LIVES, MIN_EVENTS = 8, 10
+# A feed may have this many outliers ahead of it, or one for every so many of its own.
+MIN_OUTLIERS, MAX_OUTLIERS, EVENTS_PER_OUTLIER = 3, 64, 20
+MAX_PANES = MAX_OUTLIERS + READ_PANES
 
 
 class Decayed(Partitioned):
-    """The template's figures, with weights that halve each `half_life` of event time.
+    """The template's metrics, with weights that halve each `half_life` of event time.
 
     The order of events makes no difference, and shards merge. A lone event stamped far ahead of a
-    busy feed would wipe out all else, so it is set aside until another bears it out.
+    busy feed would wipe out all else, so it is set aside until another confirms it.
 
     >>> from streammetrics import BinaryMetrics
     >>> fading = Decayed(BinaryMetrics(), half_life="1h")
@@ -70,7 +70,7 @@ class Decayed(Partitioned):
     def recency(self) -> str:
         return type(self).__name__
 
-    def _pane(self, number: int, time: int) -> Accumulator | None:
+    def _open_pane(self, number: int, time: int) -> Accumulator | None:
         """None for a time that has faded past every pane."""
         if number not in self._panes:
             self._panes[number], self._newest[number] = self._new_part(), time
@@ -96,20 +96,20 @@ class Decayed(Partitioned):
         # Older panes than these would be dropped at once.
         for number, rows in reversed(list(runs(times, self._width))[-MAX_PANES:]):
             own, part = times[rows], batch.take(rows)
-            if (pane := self._pane(number, int(own.max()))) is None:  # so are the older ones
+            if (pane := self._open_pane(number, int(own.max()))) is None:  # so are the older ones
                 break
             factors = np.exp2((own - (number + 1) * self._width) / self._half_life)
             weights = factors if part.weights is None else factors * part.weights
             self._add_weighted(pane, part._replace(weights=weights))
 
-    def _believed(self) -> list[int]:
-        """The panes' numbers, newest first, without those that hold only a wild event."""
+    def _trusted_panes(self) -> list[int]:
+        """The panes' numbers, newest first, without those that hold only an outlier."""
         numbers = sorted(self._panes, reverse=True)
-        for lone, number in enumerate(numbers[: MAX_WILD + 1]):
+        for lone, number in enumerate(numbers[: MAX_OUTLIERS + 1]):
             events = self._events(number) + self._events(number - 1)
-            if events >= BUSY and 0 < lone <= max(events // EVENTS_TO_A_WILD_ONE, MIN_WILD):
+            if events >= MIN_EVENTS and 0 < lone <= max(events // EVENTS_PER_OUTLIER, MIN_OUTLIERS):
                 gap = self._newest[numbers[lone - 1]] - self._newest[number]
-                if gap > WILD_HALF_LIVES * self._half_life:
+                if gap > OUTLIER_HALF_LIVES * self._half_life:
                     return numbers[lone:]
             if self._events(number) > 1:
                 break
@@ -117,17 +117,17 @@ class Decayed(Partitioned):
 
     @property
     def set_aside(self) -> int:
-        """How many events are too far ahead to believe yet. They are in `total` alone."""
+        """The number of events too far in the future to trust yet. They are in `total` alone."""
         with self._lock:
             self.flush()
-            return len(self._panes) - len(self._believed())
+            return len(self._panes) - len(self._trusted_panes())
 
     def current(self, at: Any = None) -> Any:
         """A state like the template, weighted as of the newest event or of a later time `at`."""
         state = self._template.empty()
         with self._lock:
             self.flush()
-            numbers = self._believed()
+            numbers = self._trusted_panes()
             if not numbers:
                 return state
             now = self._newest[numbers[0]]
@@ -161,7 +161,7 @@ class Decayed(Partitioned):
         if set_aside:
             report.notes.append(
                 f"Events stamped far ahead of the rest are set aside: {set_aside}. "
-                "They count once others bear their times out."
+                "They count once other events confirm their times."
             )
         return report
 
@@ -170,7 +170,7 @@ class Decayed(Partitioned):
 
     def _add_panes(self, panes: dict[int, Any], newest: dict[int, int]) -> None:
         for number, theirs in panes.items():
-            if (pane := self._pane(int(number), int(newest[number]))) is not None:
+            if (pane := self._open_pane(int(number), int(newest[number]))) is not None:
                 pane.add_state(theirs)
 
     def copy(self) -> Self:

@@ -38,22 +38,22 @@ from .wrapper import TIME_FIELD
 MAX_PANES = 1_000_000
 MAX_PANES_IN_WINDOW = 100_000
 MAX_PANES_AHEAD = 1024  # of events that are set aside
-BUSY_PANES = 3  # kept ready for events; the others rest
+ACTIVE_PANES = 3  # kept ready for events; the others are compacted
 PANES_AT_ONCE = 16
-BUSY_FEED = 100  # after this many events, a lone one far ahead is wild rather than the newest
+BUSY_FEED = 100  # after this many events, a lone one far ahead is an outlier, not the newest
 _COUNTS, _OPTIONAL = ("_late", "_lost_ahead"), ("_settled", "_handed")
 _MARKS = (*_COUNTS, "_reach", "_horizon", "_dropped", *_OPTIONAL)
 
 
 class Windowed(Partitioned):
-    """The template's figures for each window of event time.
+    """The template's metrics for each window of event time.
 
     Windows are `size` long, half open, and aligned to the epoch in UTC; with a `step`, one starts
-    that often. With a `lateness`, a window closes once the feed is that far past its end, and
-    events that come after that count as `late` and reach only the total. A lone event more than
-    `max_leap` ahead of the feed is set aside. With no lateness, order does not matter, and only a
-    `LabelJoin` closes windows. Windows older than `retention` are dropped. Windows get fewer bins
-    as they multiply, unless `window_bins` fixes the number.
+    that often. With an allowed `lateness`, a window closes once the watermark is that far past
+    its end. Events that come after that count as `late` and reach only the total. A lone event
+    more than `max_leap` ahead of the feed is an outlier, and is set aside. With no lateness, order
+    does not matter, and only a `LabelJoin` closes windows. Windows older than `retention` are
+    dropped. Windows get fewer bins as they multiply, unless `window_bins` fixes the number.
 
     >>> from streammetrics import BinaryMetrics
     >>> w = Windowed(BinaryMetrics(), size="1h")
@@ -87,16 +87,16 @@ class Windowed(Partitioned):
         self._check_lengths()
         leap = default_leap(self._size, self._lateness or 0)
         leap = leap if max_leap is None else duration(max_leap, Setting("max_leap"))
-        self._clock = Watermark(self._pane, self._lateness or 0, leap)
+        self._watermark = Watermark(self._pane, self._lateness or 0, leap)
         self._parts = ObjectArray({})
         self._late = self._lost_ahead = 0
-        self._reach = NEVER  # the newest time vouched for by `advance` or by a merged state
+        self._reach = NEVER  # the newest time confirmed by `advance` or by a merged state
         self._settled: int | None = None  # how far a join has released its events
         self._horizon = NEVER  # where retention starts
         self._dropped = NEVER  # before this, panes are gone; after it, they wait for `pop_closed`
         self._handed: int | None = None  # the end of the last window that `pop_closed` covered
-        self._looked_at = 0  # how much of the buffer is known to close nothing
-        self._busy: list[int] = []  # the panes that took events last
+        self._scanned = 0  # how much of the buffer is known to close nothing
+        self._active: list[int] = []  # the panes that took events last
         self._fit_budget((self._retention or 0) // self._pane)
 
     def _check_lengths(self) -> None:
@@ -127,7 +127,7 @@ class Windowed(Partitioned):
             "step": self._step,
             "lateness": self._lateness,
             "retention": self._retention,
-            "max_leap": self._clock.leap,
+            "max_leap": self._watermark.leap,
         }
         spellings = {
             name: None if us is None else format_duration(us) for name, us in lengths.items()
@@ -140,7 +140,7 @@ class Windowed(Partitioned):
         return self._lateness is not None or self._settled is not None
 
     @property
-    def _keeps_few(self) -> bool:
+    def _is_bounded_by_retention(self) -> bool:
         """Retention alone bounds the panes, since none waits for `pop_closed`."""
         return not self._has_clock and 0 < (self._retention or 0) < MAX_PANES * self._pane
 
@@ -158,7 +158,10 @@ class Windowed(Partitioned):
     @property
     def room(self) -> float:
         """Each event may open a pane."""
-        return min(super().room, math.inf if self._keeps_few else MAX_PANES - len(self._panes))
+        return min(
+            super().room,
+            math.inf if self._is_bounded_by_retention else MAX_PANES - len(self._panes),
+        )
 
     def _check(self, *arguments: Any) -> Batch:
         with self._lock:
@@ -168,7 +171,11 @@ class Windowed(Partitioned):
 
     def _check_room(self, times: np.ndarray) -> None:
         room = MAX_PANES - len(self._panes)
-        if len(times) > room and not self._keeps_few and len(times := times[times != MISSING]):
+        if (
+            len(times) > room
+            and not self._is_bounded_by_retention
+            and len(times := times[times != MISSING])
+        ):
             if (times.max() - times.min()) // self._pane + 2 <= room:
                 return
             panes = {pane for pane, _ in runs(times, self._pane)} - self._panes.keys()
@@ -179,18 +186,18 @@ class Windowed(Partitioned):
                 )
 
     def _drain(self) -> list[list[Any]]:
-        self._looked_at = 0
+        self._scanned = 0
         return super()._drain()
 
     def _route(self, batch: Batch, times: Any) -> None:
         is_placed = times >= self._dropped
-        if self._lateness is not None and (late := self._judge(times)).any():
+        if self._lateness is not None and (late := self._find_late(times)).any():
             self._late += _events_in(batch.take(late))
             is_placed &= ~late
         if not is_placed.all():
             batch, times = batch.take(is_placed), times[is_placed]
         found = list(runs(times, self._pane))
-        if self._keeps_few and len(found) > PANES_AT_ONCE:
+        if self._is_bounded_by_retention and len(found) > PANES_AT_ONCE:
             # The newest panes settle the horizon, so those behind it need never be made.
             self._place(batch, found[-PANES_AT_ONCE:])
             first = self._dropped // self._pane
@@ -198,24 +205,24 @@ class Windowed(Partitioned):
         self._place(batch, found)
 
     def _place(self, batch: Batch, found: list[tuple[int, Any]]) -> None:
-        has_new = self._open([pane for pane, _ in found])
-        # Panes rest a few at a time, so that a long batch never has them all unpacked.
+        has_new = self._open_panes([pane for pane, _ in found])
+        # Panes are compacted a few at a time, so that a long batch never has them all unpacked.
         for start in range(0, len(found), PANES_AT_ONCE):
             some = found[start : start + PANES_AT_ONCE]
             add_runs(batch, [(self._panes[pane], rows) for pane, rows in some])
             for pane, _ in some:
-                self._was_busy(pane)
+                self._mark_active(pane)
         if has_new:
             self._limit_ahead()
         self._expire()
 
-    def _judge(self, times: np.ndarray) -> np.ndarray:
-        """With a lateness: move the clock, if events move it. True for each event that is late."""
+    def _find_late(self, times: np.ndarray) -> np.ndarray:
+        """With a lateness: move the watermark, if events move it. True for each late event."""
         if self._settled is None:
-            return self._clock.observe(times)
-        return (times < self._clock.closed_until) & (times != MISSING)
+            return self._watermark.observe(times)
+        return (times < self._watermark.closed_until) & (times != MISSING)
 
-    def _open(self, panes: list[int]) -> bool:
+    def _open_panes(self, panes: list[int]) -> bool:
         """True if any of these panes is new."""
         if new := [pane for pane in panes if pane not in self._panes]:
             if self._retention is None:
@@ -223,24 +230,27 @@ class Windowed(Partitioned):
             self._panes.update((pane, self._new_part()) for pane in new)
         return bool(new)
 
-    def _was_busy(self, pane: int) -> None:
-        if pane not in self._busy:
-            idle, self._busy = self._busy[BUSY_PANES - 1 :], [pane, *self._busy[: BUSY_PANES - 1]]
+    def _mark_active(self, pane: int) -> None:
+        if pane not in self._active:
+            idle, self._active = (
+                self._active[ACTIVE_PANES - 1 :],
+                [pane, *self._active[: ACTIVE_PANES - 1]],
+            )
             if idle and self._is_nested and idle[0] in self._panes:
                 self._panes[idle[0]].compact(self._n_parts)
 
     # The watermark and retention
 
-    def _believed_until(self) -> int:
+    def _trusted_until(self) -> int:
         if self._lateness is None or self._settled is not None:
             return FOREVER
-        return max(self._clock.believed_until, self._reach)
+        return max(self._watermark.believed_until, self._reach)
 
-    def _newest_vouched_for(self) -> int | None:
-        """Without a clock: the start of a newest pane with a few events or a near neighbour."""
+    def _newest_confirmed(self) -> int | None:
+        """With no watermark: the start of a newest pane with a few events or a near neighbour."""
         newest = heapq.nlargest(MIN_CONFIRMATIONS + 1, self._panes)
         for pane, earlier in zip(newest[:MIN_CONFIRMATIONS], [*newest[1:], NEVER], strict=False):
-            is_near = (pane - earlier - 1) * self._pane <= self._clock.leap
+            is_near = (pane - earlier - 1) * self._pane <= self._watermark.leap
             if is_near or self._panes[pane].count >= MIN_CONFIRMATIONS:
                 return pane * self._pane
         return None
@@ -248,7 +258,7 @@ class Windowed(Partitioned):
     def _limit_ahead(self) -> None:
         """Drop the farthest of too many panes that are set aside."""
         if self._lateness is not None and len(self._panes) > MAX_PANES_AHEAD:
-            last = self._believed_until() // self._pane
+            last = self._trusted_until() // self._pane
             for pane in sorted(pane for pane in self._panes if pane > last)[MAX_PANES_AHEAD:]:
                 self._lost_ahead += self._panes.pop(pane).count
 
@@ -256,10 +266,10 @@ class Windowed(Partitioned):
         if self._retention is None:
             return
         if self._has_clock:
-            oldest_open = self._clock.closed_until + self._pane - self._size
-            horizon = min(self._clock.now - self._retention, oldest_open)
+            oldest_open = self._watermark.closed_until + self._pane - self._size
+            horizon = min(self._watermark.now - self._retention, oldest_open)
         else:
-            if (newest := self._newest_vouched_for()) is None:  # a sparse feed
+            if (newest := self._newest_confirmed()) is None:  # a sparse feed
                 newest = min(heapq.nlargest(MIN_CONFIRMATIONS, self._panes), default=0) * self._pane
                 newest = newest if len(self._panes) >= MIN_CONFIRMATIONS else NEVER
             horizon = max(newest, self._reach) - self._retention
@@ -274,19 +284,19 @@ class Windowed(Partitioned):
     def _drop(self, before: int) -> None:
         if before > self._dropped:
             self._dropped = before
-            self._parts.fill(self._within(before, FOREVER))
+            self._parts.fill(self._panes_within(before, FOREVER))
 
-    def _within(self, start: int, end: int) -> dict[int, Any]:
+    def _panes_within(self, start: int, end: int) -> dict[int, Any]:
         """The panes that overlap a stretch of time."""
         first, stop = start // self._pane, -(-end // self._pane)
         return {pane: state for pane, state in self._panes.items() if first <= pane < stop}
 
-    def _shown(self) -> dict[int, Any]:
+    def _visible_panes(self) -> dict[int, Any]:
         self.flush()
-        return self._within(self._horizon, self._believed_until() + 1)
+        return self._panes_within(self._horizon, self._trusted_until() + 1)
 
     def advance(self, time: Any) -> None:
-        """Move the clock to `time` with no event: a heartbeat, or the end of a feed."""
+        """Move the watermark to `time` with no event: a heartbeat, or the end of a feed."""
         moment = instant(time)
         with self._lock:
             self.flush()
@@ -297,18 +307,18 @@ class Windowed(Partitioned):
         if self._settled is not None:
             self._settled = max(self._settled, moment)
         if self._has_clock:
-            self._clock.advance(moment)
+            self._watermark.advance(moment)
         self._expire()
 
     def follow_clock(self) -> None:
-        """Let only `advance` move the clock, with windows provisional until it passes them.
+        """Let only `advance` move the watermark. Windows are provisional until it passes them.
 
         `LabelJoin` calls this, since it knows when a window's last event has been released.
         """
         with self._lock:
             self.flush()
             if self._settled is None:
-                self._settled = self._clock.now
+                self._settled = self._watermark.now
 
     def start_from(self, other: Self) -> None:
         """Start a new slice's windows where `advance` has brought those of the total, `other`."""
@@ -324,7 +334,9 @@ class Windowed(Partitioned):
         """The time by which a window must end to be closed, or None if none can be yet."""
         with self._lock:
             self.flush()
-            return None if self._clock.now == NEVER else as_datetime(self._clock.closed_until)
+            return (
+                None if self._watermark.now == NEVER else as_datetime(self._watermark.closed_until)
+            )
 
     @property
     def late(self) -> int:
@@ -338,7 +350,7 @@ class Windowed(Partitioned):
         """How many events are stamped too far ahead of the feed. They are in the total."""
         with self._lock:
             self.flush()
-            last = self._believed_until() // self._pane
+            last = self._trusted_until() // self._pane
             ahead = (state.count for pane, state in self._panes.items() if pane > last)
             return self._lost_ahead + sum(ahead)
 
@@ -346,7 +358,7 @@ class Windowed(Partitioned):
     def expired(self) -> int:
         """How many events belong to windows past retention. They are in the total."""
         with self._lock:
-            shown = sum(state.count for state in self._shown().values())
+            shown = sum(state.count for state in self._visible_panes().values())
             # A rolling total holds fewer events than its windows do.
             return max(self._total.count - self._late - self.set_aside - shown, 0)
 
@@ -358,7 +370,7 @@ class Windowed(Partitioned):
         return ((start * self._pane, state) for start, state in slide(panes, wanted, length))
 
     def _all_windows(self) -> Iterator[tuple[int, Any]]:
-        return self._windows(self._shown(), self._horizon, FOREVER)
+        return self._windows(self._visible_panes(), self._horizon, FOREVER)
 
     def windows(self) -> list[tuple[datetime, Any]]:
         """The start and a snapshot of each window that has events, oldest first, open or closed."""
@@ -368,7 +380,7 @@ class Windowed(Partitioned):
     def panes(self) -> list[tuple[datetime, Any]]:
         """The start and a snapshot of each piece that windows are made of; no two overlap."""
         with self._lock:
-            panes = sorted(self._shown().items())
+            panes = sorted(self._visible_panes().items())
             return [(as_datetime(pane * self._pane), state.copy()) for pane, state in panes]
 
     def pop_closed(self) -> list[tuple[datetime, Any]]:
@@ -377,9 +389,9 @@ class Windowed(Partitioned):
             if not self._has_clock or not self._may_have_closed():
                 return []
             self.flush()
-            handed, closed = self._handed or 0, self._clock.closed_until
+            handed, closed = self._handed or 0, self._watermark.closed_until
             first = max(self._dropped, NEVER if self._handed is None else handed - self._size + 1)
-            found = self._windows(self._within(first, closed), first, closed - self._size)
+            found = self._windows(self._panes_within(first, closed), first, closed - self._size)
             windows = [(as_datetime(start), state) for start, state in found]
             self._handed = closed
             self._expire()
@@ -388,11 +400,11 @@ class Windowed(Partitioned):
     def _may_have_closed(self) -> bool:
         """Spares a caller who asks after every event the cost of a batch for each."""
         values, width = self._buffer.values, self._buffer.width
-        times = values[self._looked_at + TIME_FIELD :: width]
-        self._looked_at += width * len(times)
+        times = values[self._scanned + TIME_FIELD :: width]
+        self._scanned += width * len(times)
         return (
-            self._clock.closed_at(
-                max([*self._clock.dump(), *(round(time * SECOND) for time in times)])
+            self._watermark.closed_at(
+                max([*self._watermark.dump(), *(round(time * SECOND) for time in times)])
             )
             != self._handed
         )
@@ -410,12 +422,12 @@ class Windowed(Partitioned):
         """One state for the newest `length` of event time, in whole steps, the current one too."""
         length = duration(length, "length")
         with self._lock:
-            starts = [pane * self._pane for pane in self._shown()]
+            starts = [pane * self._pane for pane in self._visible_panes()]
             is_busy = self._total.count >= BUSY_FEED
-            if is_busy and (vouched := self._newest_vouched_for()) is not None:
+            if is_busy and (vouched := self._newest_confirmed()) is not None:
                 starts = [start for start in starts if start <= vouched + MAX_LEAP]
-            # A join's clock stands just past the last moment that it has released.
-            reached = max(self._reach, self._clock.now) - (self._settled is not None)
+            # A join's watermark stands just past the last moment that it has released.
+            reached = max(self._reach, self._watermark.now) - (self._settled is not None)
             end = -(-reached // self._pane) * self._pane
             end = max([end, *(start + self._pane for start in starts)])
             return self._between(end - length, end)
@@ -437,18 +449,20 @@ class Windowed(Partitioned):
                 f"Windows before {as_datetime(self._horizon).isoformat()} are past retention. "
                 "Ask for a later time, or use total() for the whole lifetime."
             )
-        panes = self._within(start, min(end, self._believed_until() + 1))
+        panes = self._panes_within(start, min(end, self._trusted_until() + 1))
         return joined(panes[pane] for pane in sorted(panes)) or self._template.empty()
 
     def _status(self, end: int) -> dict[str, bool]:
         """What a report says of the window that ends at this time."""
-        is_waiting = self._settled is not None and end + self._clock.lateness > self._settled
-        return {"closed": end <= self._clock.closed_until, "provisional": is_waiting}
+        is_waiting = self._settled is not None and end + self._watermark.lateness > self._settled
+        return {"closed": end <= self._watermark.closed_until, "provisional": is_waiting}
 
     def table_rows(self, intervals: bool = True, limit: int | None = None) -> list[tables.Row]:
         """A row for each window of a snapshot, oldest first, with its `limit` largest slices."""
         is_tumbling = self._size == self._pane
-        panes = ((pane * self._pane, state) for pane, state in sorted(self._shown().items()))
+        panes = (
+            (pane * self._pane, state) for pane, state in sorted(self._visible_panes().items())
+        )
         windows = (
             (start, start + self._size, state, self._status(start + self._size))
             for start, state in (panes if is_tumbling else self._all_windows())
@@ -459,7 +473,7 @@ class Windowed(Partitioned):
         """The total's report, with a row for each window in `tables["windows"]`."""
         state = self.copy()
         report: Report = state._total.report()
-        windows = len(state._shown()) + self._size // self._step - 1
+        windows = len(state._visible_panes()) + self._size // self._step - 1
         limit = max(tables.MAX_NESTED_ROWS // max(windows, 1), 1)
         counts = {"late": state.late, "set_aside": state.set_aside, "expired": state.expired}
         tables.add_windows(report, state.table_rows(limit=limit), self.settings, counts, limit)
@@ -500,37 +514,39 @@ class Windowed(Partitioned):
     # Merging and serializing
 
     def _add_panes(self, panes: list[tuple[int, Any]]) -> None:
-        self._open(list(dict(panes)))
+        self._open_panes(list(dict(panes)))
         for pane, state in panes:
             self._panes[pane].add_state(state)
-            self._was_busy(pane)
+            self._mark_active(pane)
 
     def _merge_parts(self, other: Self) -> None:
-        """The clock, and what `pop_closed` has handed over, stay this state's own."""
+        """The watermark, and what `pop_closed` has handed over, stay this state's own."""
         self._late += other._late
         self._lost_ahead += other._lost_ahead
-        self._reach = max(self._reach, other._reach, other._clock.now, *other._clock.suspects)
+        self._reach = max(
+            self._reach, other._reach, other._watermark.now, *other._watermark.suspects
+        )
         settled = [each for each in (self._settled, other._settled) if each is not None]
         self._settled = min(settled, default=None)
         # A window that either side has dropped would be only part of the truth.
         self._horizon = max(self._horizon, other._horizon)
         self._drop(other._dropped)
-        self._add_panes(list(other._within(self._dropped, FOREVER).items()))
+        self._add_panes(list(other._panes_within(self._dropped, FOREVER).items()))
         self._expire()
 
     def copy(self) -> Self:
         with self._lock:
             twin = super().copy()
-            twin._clock = copy.deepcopy(self._clock)
+            twin._watermark = copy.deepcopy(self._watermark)
             return twin
 
     def _dump(self) -> dict[str, Any]:
         fields = super()._dump() | {name[1:]: getattr(self, name) for name in _MARKS}
         if self._handed is None:
             fields["dropped"] = self._horizon
-        panes = sorted(self._within(fields["dropped"], FOREVER).items())
+        panes = sorted(self._panes_within(fields["dropped"], FOREVER).items())
         return fields | {
-            "clock": self._clock.dump(),
+            "clock": self._watermark.dump(),
             "panes": [[pane, state.dump()] for pane, state in panes],
         }
 
@@ -539,14 +555,14 @@ class Windowed(Partitioned):
         for name in _MARKS:
             mark, read = fields[name[1:]], saved_count if name in _COUNTS else saved_time
             setattr(self, name, None if mark is None and name in _OPTIONAL else read(mark))
-        self._clock.restore(saved_clock(fields["clock"]))
+        self._watermark.restore(saved_clock(fields["clock"]))
         self._fit_budget(0 if self._retention else len(fields["panes"]))
         # Each pane is made only once its fields are at hand, so that few bytes claim little memory.
         for pane, dumped in fields["panes"]:
             if saved_time(pane) in self._panes or abs(pane * self._pane) > 2 * LATEST:
                 raise ValueError("a window is there twice, or off the calendar")
             self._panes[pane] = self._restore_part(dumped)
-            self._was_busy(pane)
+            self._mark_active(pane)
 
 
 def _events_in(batch: Batch) -> int:
