@@ -21,10 +21,11 @@ from streammetrics.io.files.table import FileError
 from streammetrics.io.job import Cleaned, Job
 from streammetrics.io.spec import NO_TIMEOUT, JoinSpec, ReadOptions, given, options_of
 from streammetrics.streams.join import LabelJoin
+from streammetrics.streams.join_report import FOREVER
 from streammetrics.streams.times import EARLIEST, as_datetime, instant
 
 _FEEDS = ("predictions", "labels")
-_FOREVER, _END_OF_TIME = "365000d", "9000-01-01"
+_END_OF_TIME = "9000-01-01"
 
 
 class _FileJoin:
@@ -61,10 +62,10 @@ def join_files(
     def new_join(job: Job) -> _FileJoin:
         join = LabelJoin(
             new_state(job),
-            labels.timeout if labels.has_timeout else _FOREVER,
+            labels.timeout if labels.has_timeout else FOREVER,
             labels.on_timeout,
             lateness=None,
-            grace=_FOREVER,  # so that a label counts as late, however late it is
+            grace=FOREVER,  # so that a label counts as late, however late it is
             negative_label=job.parse_label(labels.negative_label),
             max_pending=labels.max_pending,
         )
@@ -106,9 +107,6 @@ def join_files(
     def make_report() -> Any:
         report = join.report()
         report.details["join"] |= {f"incomplete_{f}": joined.incomplete[f] for f in _FEEDS}
-        # Files have no limit on how early or late a label may be.
-        endless = f", and that labels come within {_FOREVER} of their predictions"
-        report.notes = [note.replace(endless, "") for note in report.notes]
         if not labels.has_timeout:
             report.details["join"]["settings"]["timeout"] = report.details["join"]["clock"] = None
         if not (job.timed and label_job.timed):

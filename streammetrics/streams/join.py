@@ -72,13 +72,13 @@ class LabelJoin(JoinSteps):
                 Setting("max_pending")
                 + f" is {max_pending!r}, not a whole number from 1 to {MAX_PENDING:,}."
             )
-        self._timeout = duration(timeout, "timeout")
+        self._timeout = duration(timeout, Setting("timeout"))
         if not self._timeout:
             raise StreamMetricsError(
                 Setting("timeout") + " is 0; it must be the longest that a label may take."
             )
-        self._lateness = None if lateness is None else duration(lateness, "lateness")
-        self._grace = self._timeout if grace is None else duration(grace, "grace")
+        self._lateness = None if lateness is None else duration(lateness, Setting("lateness"))
+        self._grace = self._timeout if grace is None else duration(grace, Setting("grace"))
         self._leap = min(self._timeout, rules.MAX_LEAP)
         self._on_timeout, self._negative_label = on_timeout, scalar(negative_label)
         self.max_pending = int(max_pending)

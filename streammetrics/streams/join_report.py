@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .join import LabelJoin
 
 QUANTILES = (0.5, 0.9, 0.99, 1.0)
+FOREVER = "365000d"  # the timeout of a join that has none
 LATE_SHARE = 0.05  # of labels, above which the timeout is worth a note
 _TITLES = {
     "predictions": "Predictions",
@@ -91,10 +92,9 @@ def _notes(join: LabelJoin, counts: dict[str, int]) -> Iterator[str]:
             "and are in no figure yet."
         )
     if counts["unmatched_labels"] > counts["labels"] / 2:
-        yield (
-            "Most labels match no prediction. Check that both feeds spell ids alike, and that "
-            f"labels come within {timeout} of their predictions."
-        )
+        advice = "Most labels match no prediction. Check that both feeds spell ids alike"
+        in_time = f", and that labels come within {timeout} of their predictions"
+        yield advice + ("." if timeout == FOREVER else f"{in_time}.")
     if counts["late_labels"] > LATE_SHARE * (counts["accepted_labels"] + counts["late_labels"]):
         yield (
             f"{counts['late_labels']:,} labels came after the timeout of {timeout} and were not "

@@ -70,6 +70,13 @@ def test_settings_are_named_as_options_and_values_stay_as_they_are(run, options,
     assert "`" not in result.err
 
 
+def test_files_whose_ids_differ_get_no_advice_about_a_timeout_that_they_lack(figures):
+    Path("rows.csv").write_text("id,score\n1,0.2\n2,0.7\n")
+    Path("labels.csv").write_text("id,label\n1,0\nx,1\ny,1\n")
+    report = figures("report", "rows.csv", "--labels", "labels.csv", "--on-timeout", "unknown")
+    assert any(note.endswith("spell ids alike.") for note in report["notes"])
+
+
 def test_help_loads_no_large_library():
     code = """
 import contextlib, sys

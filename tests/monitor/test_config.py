@@ -1,4 +1,7 @@
+import json
 import re
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -7,6 +10,7 @@ import streammetrics as sm
 from streammetrics.io.job import Job
 from streammetrics.monitor.config import Config, ConfigError, Model
 from streammetrics.monitor.engine import Monitor
+from tests.monitor.test_golden_store import unpack
 from tests.serving import json_lines
 
 WHOLE = """
@@ -73,6 +77,19 @@ def test_a_template_takes_the_labels_of_events(tmp_path, template, labels):
         assert monitor.submit(json_lines(events)).result().rejected == 0
         state = monitor.state(slice="7")
     assert (state.count, state.skipped, state.accuracy()) == (3, 1, 1)
+
+
+def test_an_upgrade_is_no_change_of_settings_so_the_fields_that_were_found_stay(tmp_path):
+    def found_fields():
+        with closing(sqlite3.connect(tmp_path / "state/monitor.sqlite")) as db:
+            rows = db.execute("select * from saved where name = 'ledger' order by model").fetchall()
+        return [feed["fields"] for row in rows for feed in json.loads(row[-1])["feeds"].values()]
+
+    unpack("1-monitor", tmp_path)
+    before = found_fields()
+    with Monitor(Config.from_toml(tmp_path / "monitor.toml")):
+        assert found_fields() == before
+    assert sum(map(bool, before)) > 5
 
 
 def test_a_model_has_its_own_default_for_slices():

@@ -278,7 +278,7 @@ class Job(JobSpec):
         kind, description = self._kind
         if "labels" in self._arguments and self.known_classes:
             arguments["labels"] = self.known_classes
-        if self.classes and self._takes("score", "row") and len(self.scores) != len(self.classes):
+        if self.classes and self._has_class_columns and len(self.scores) != len(self.classes):
             raise StreamMetricsError(
                 marked("classes") + f" names {len(self.classes)} classes, but "
                 + marked("score") + f" has {len(self.scores)} columns."
@@ -310,9 +310,7 @@ class Job(JobSpec):
     def _check_columns(self) -> None:
         """Refuse a column that the accumulator has no input for."""
         kind, description = self._kind
-        if self.unlabelled and not (
-            "label" not in self._by_role or self._by_role["label"].optional
-        ):
+        if self.unlabelled and any(x.role == "label" and not x.optional for x in self.inputs):
             raise self._misfit_error("unlabelled")
         takes_counts = kind.check_counts is not Accumulator.check_counts and not self.unlabelled
         if self.trials is not None and not takes_counts:
