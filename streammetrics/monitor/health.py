@@ -28,22 +28,22 @@ _FEW = 100  # events, which show nothing about a feed
 
 def snapshot(pipeline: Pipeline) -> dict[str, Any]:
     """A model as of the commit that the writer has just made."""
-    ledger, join = pipeline.ledger, pipeline.join
+    metadata, join = pipeline.metadata, pipeline.join
     feeds = [_feed(pipeline, name) for name in pipeline.clocks]
     return {
         "name": pipeline.model.name,
         "number": pipeline.number,
-        "received": sum(feed["received"] for feed in feeds) + ledger.from_states,
-        "counted": ledger.counted,
-        "skipped": ledger.skipped,
+        "received": sum(feed["received"] for feed in feeds) + metadata.from_states,
+        "counted": metadata.counted,
+        "skipped": metadata.skipped,
         "rejected": sum(feed["rejected"] for feed in feeds),
         "last_rejection": pipeline.rejection,
-        "late": ledger.late,
-        "set_aside": ledger.ahead + ledger.lost_ahead,
-        "from_states": ledger.from_states,
-        "repeated_states": ledger.repeated_states,
-        "dropped_alerts": ledger.dropped_alerts,
-        "closed_until": shown(ledger.closed),
+        "late": metadata.late,
+        "set_aside": metadata.ahead + metadata.lost_ahead,
+        "from_states": metadata.from_states,
+        "repeated_states": metadata.repeated_states,
+        "dropped_alerts": metadata.dropped_alerts,
+        "closed_until": shown(metadata.closed),
         "rules": pipeline.rules,
         "feeds": feeds,
         "join": join
@@ -56,7 +56,7 @@ def snapshot(pipeline: Pipeline) -> dict[str, Any]:
 
 
 def _feed(pipeline: Pipeline, name: str) -> dict[str, Any]:
-    counts, clock = pipeline.ledger.feeds[name], pipeline.clocks[name]
+    counts, clock = pipeline.metadata.feeds[name], pipeline.clocks[name]
     return {
         "name": name,
         "fields": counts.fields,

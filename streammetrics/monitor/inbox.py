@@ -145,7 +145,7 @@ class Pump:
         self._parser = ThreadPoolExecutor(1, f"{feed} parser")
         self._parsing: Future[None] | None = None
         self._error: str | None = None
-        self._read = dict(pipeline.ledger.feeds[feed].positions.get(source.identity, {}))
+        self._read = dict(pipeline.metadata.feeds[feed].positions.get(source.identity, {}))
 
     def start(self) -> None:
         self._open()
@@ -222,11 +222,11 @@ class Pump:
         positions = {piece.partition: piece.position for piece in pieces}
 
         def apply() -> None:
-            ledger = pipeline.ledger.feeds[feed]
+            metadata = pipeline.metadata.feeds[feed]
             for partitions, cuts, parsed in batches:
                 pipeline.take_events(feed, partitions, parsed, cuts)
-            ledger.lost += lost
-            ledger.positions.setdefault(self.source.identity, {}).update(positions)
+            metadata.lost += lost
+            metadata.positions.setdefault(self.source.identity, {}).update(positions)
             # The status travels with the events, or a partition would look idle before they count.
             pipeline.clocks[feed].status = status
 

@@ -10,7 +10,7 @@ import msgspec
 from ..alerts import Alert
 from ..streams.slice_keys import key_name
 from ..streams.times import instant
-from .ledger import Ledger
+from .metadata import Metadata
 from .store import Database
 
 MAX_ALERTS = 20_000  # that are resolved, for each model
@@ -52,7 +52,10 @@ def post_alerts(db: Database, model: int, alerts: Sequence[Alert]) -> int:
 
 
 def keep_dead_letters(
-    db: Database, model: int, ledger: Ledger, letters: Sequence[tuple[int, str, str, str, bytes]]
+    db: Database,
+    model: int,
+    metadata: Metadata,
+    letters: Sequence[tuple[int, str, str, str, bytes]],
 ) -> None:
     """Each is a time, a feed, a partition, a reason and the event."""
     kept = letters[-MAX_DEAD_LETTERS:]
@@ -64,9 +67,9 @@ def keep_dead_letters(
             reason.encode(errors="replace").decode(),
             event[:MAX_STORED_EVENT_BYTES],
         )
-        for number, (*about, reason, event) in enumerate(kept, ledger.dead_letters + 1)
+        for number, (*about, reason, event) in enumerate(kept, metadata.dead_letters + 1)
     ]
     db.executemany("insert into dead_letters values (?, ?, ?, ?, ?, ?, ?)", rows)
-    ledger.dead_letters += len(kept)
-    old = model, ledger.dead_letters - MAX_DEAD_LETTERS
+    metadata.dead_letters += len(kept)
+    old = model, metadata.dead_letters - MAX_DEAD_LETTERS
     db.execute("delete from dead_letters where model = ? and number <= ?", old)

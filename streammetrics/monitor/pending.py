@@ -13,7 +13,7 @@ from ..streams.join_ids import Prints
 from ..streams.join_rules import NO_LABEL, PENDING, RELEASED, UNOBSERVABLE, Marks
 from ..streams.stored import Columns, packed, unpacked
 from ..streams.watermark import NEVER
-from .ledger import Ledger
+from .metadata import Metadata
 from .store import Database, numbers, one
 
 _STATEMENT_ROWS = 1024
@@ -68,8 +68,8 @@ def _distinct(ids: Prints) -> tuple[Ints, Ints]:
 class StoredRows:
     """A `JoinStore` inside the writer's transaction."""
 
-    def __init__(self, db: Database, model: int, ledger: Ledger) -> None:
-        self._db, self._model, self._ledger = db, model, ledger
+    def __init__(self, db: Database, model: int, metadata: Metadata) -> None:
+        self._db, self._model, self._metadata = db, model, metadata
         self._by_id = _BY_ID.format(model=model)
         self._found = np.empty((0, 6), np.int64)
 
@@ -89,13 +89,13 @@ class StoredRows:
         is_new = np.zeros(len(ids), bool)
         is_new[firsts] = True
         is_new[self._look_up("predictions", "stage", ids, firsts)[:, 0]] = False
-        first, rows = self._ledger.serial, firsts[is_new[firsts]]
+        first, rows = self._metadata.serial, firsts[is_new[firsts]]
         serials = first + is_new.cumsum() - 1
         given = ids[rows].view(np.int64), serials[rows], times[rows], stages[rows]
         for listed, values in _statements(*given):
             new = f"select {self._model}, *, {NO_LABEL}, {NEVER} from ({listed})"
             self._db.execute(f"insert or fail into predictions {new}", values)
-        self._ledger.serial += len(rows)
+        self._metadata.serial += len(rows)
         rows = np.flatnonzero(is_new)
         for start in range(0, len(rows), _CARRIED_ROWS):
             part = rows[start : start + _CARRIED_ROWS]

@@ -26,7 +26,7 @@ from .delta import Delta
 from .errors import ConflictError
 from .history import LIFETIME, History, floor
 from .intake import Intake, Outcome, Parsed
-from .ledger import read_ledger, register, write_ledger
+from .metadata import read_metadata, register, write_metadata
 from .pending import StoredRows
 from .repeats import Post, Receipt
 
@@ -58,7 +58,7 @@ class Pipeline:
         self._main = next(iter(self.clocks))
         self.rejection: str | None = None  # why the newest dead letter is one
         self.reload()
-        feeds = self.ledger.feeds
+        feeds = self.metadata.feeds
         self.intakes = {name: Intake(model, name, feeds[name].fields) for name in self.clocks}
         self.begin(0)
         self._news: list[Alert] = self._alerts.retune(model.alerts)
@@ -66,9 +66,9 @@ class Pipeline:
 
     def reload(self) -> None:
         """Go back to what the store holds."""
-        self.ledger = read_ledger(self._db, self.number)
+        self.metadata = read_metadata(self._db, self.number)
         for name, clock in self.clocks.items():
-            clock.dumps = self.ledger.feeds[name].clocks
+            clock.dumps = self.metadata.feeds[name].clocks
         saved = store.load(self._db, self.number, "alerts")
         self._alerts = Alerts(self.model.alerts) if saved is None else sm.from_bytes(saved)
         self._checkpoint = store.load(self._db, self.number, "join")
@@ -85,7 +85,7 @@ class Pipeline:
 
     @functools.cached_property
     def _delta(self) -> Delta:
-        return Delta(self.model, self.history.template, self.ledger.labels, self._spill)
+        return Delta(self.model, self.history.template, self.metadata.labels, self._spill)
 
     @functools.cached_property
     def join(self) -> LabelJoin | None:
@@ -99,7 +99,7 @@ class Pipeline:
             grace=settings.grace,
             negative_label=settings.negative_label,
             max_pending=MAX_PENDING,
-            store=StoredRows(self._db, self.number, self.ledger),
+            store=StoredRows(self._db, self.number, self.metadata),
         )
         if self._checkpoint is not None:
             join.resume(self._checkpoint)
@@ -120,7 +120,7 @@ class Pipeline:
         outcome: Outcome,
         cuts: Sequence[int] = (),
     ) -> Receipt:
-        intake, counts = self.intakes[feed], self.ledger.feeds[feed]
+        intake, counts = self.intakes[feed], self.metadata.feeds[feed]
         times, rejected, letters, refused = outcome
         taken = [row - bisect_left(refused, row) for row in parsed.events.rows_before(cuts)]
         for partition, own in zip(partitions, np.split(times, taken), strict=True):
@@ -150,7 +150,7 @@ class Pipeline:
         for turn, post in enumerate(posts):
             try:
                 if post.key is not None and (earlier := repeats.earlier_receipt(*place, post)):
-                    self.ledger.feeds[feed].repeated_requests += 1
+                    self.metadata.feeds[feed].repeated_requests += 1
                     answers[turn] = earlier
                 else:
                     bodies[turn] = post.body
@@ -175,32 +175,32 @@ class Pipeline:
             witnesses = [min(part.count, MIN_CONFIRMATIONS) for part in parts.values()]
             times = np.repeat(np.array([*parts], np.int64), witnesses)
             self.clocks[self._main].observe(SENDERS, times, self._wall)
-            self.ledger.from_states += state.count + state.skipped
-        self.ledger.repeated_states += not is_new
+            self.metadata.from_states += state.count + state.skipped
+        self.metadata.repeated_states += not is_new
         events = state.count * is_new
         repeats.keep_sender(self._db, self.number, sender, seen, events, self._wall, last)
         return Receipt(state.count + state.skipped, duplicate=not is_new)
 
     def finish(self) -> list[Alert]:
         """Write all that has changed. Returns the alerts that fired or resolved."""
-        db, ledger, history = self._db, self.ledger, self.history
+        db, metadata, history = self._db, self.metadata, self.history
         closable, leading = self._closable()
         fresh = self._fresh_windows()
-        believed = max(self.clocks[self._main].believed_until, ledger.closed)
-        may_be_ahead = ledger.ahead or self._newest_start > believed
-        if closable > max(ledger.closed, EARLIEST):
+        believed = max(self.clocks[self._main].believed_until, metadata.closed)
+        may_be_ahead = metadata.ahead or self._newest_start > believed
+        if closable > max(metadata.closed, EARLIEST):
             self._close(closable, fresh)
         for start, state in fresh.items():
             history.add(db, self._window, start, state)
         if may_be_ahead:
-            ledger.lost_ahead += history.drop_farthest(db, believed, MAX_PANES_AHEAD)
-            ledger.ahead = history.events_after(db, believed)
-        ledger.believed = believed
+            metadata.lost_ahead += history.drop_farthest(db, believed, MAX_PANES_AHEAD)
+            metadata.ahead = history.events_after(db, believed)
+        metadata.believed = believed
         if leading > self._rolled or self._late_rows > _MAX_LATE_ROWS:
             self._tidy(max(leading, self._rolled))
         self._finish_join()
         self._write_news()
-        write_ledger(db, self.number, ledger)
+        write_metadata(db, self.number, metadata)
         return self._news
 
     def _reached(self, feed: str, most_drift: int = 0) -> int:
@@ -227,20 +227,20 @@ class Pipeline:
         """Silence never ends a wait while predictions flow: the label feed may have stalled."""
         if self.model.is_timed:
             return self._reached("labels")
-        predicted, labelled = (self.ledger.feeds[feed].heard for feed in self.clocks)
+        predicted, labelled = (self.metadata.feeds[feed].heard for feed in self.clocks)
         is_over = self._wall - predicted > self._timeout and predicted - labelled <= self._timeout
         return max(labelled, floor(self._wall, self._window) if is_over else NEVER)
 
     def _fresh_windows(self) -> dict[int, Any]:
         """Add this transaction's events to the lifetime, and return them by window."""
-        ledger = self.ledger
+        metadata = self.metadata
         if "_delta" not in vars(self):
             return {}
         if not ((delta := self._delta).count or delta.skipped):
             return self._placed(delta.by_start())  # a sender's windows may follow their total
-        ledger.counted += delta.count
-        ledger.skipped += delta.skipped
-        ledger.labels = delta.labels
+        metadata.counted += delta.count
+        metadata.skipped += delta.skipped
+        metadata.labels = delta.labels
         self.history.add(self._db, LIFETIME, 0, delta.lifetime)
         return self._placed(delta.by_start())
 
@@ -249,16 +249,18 @@ class Pipeline:
             self.history.add(self._db, self._window, start, state)
 
     def _placed(self, fresh: dict[int, Any]) -> dict[int, Any]:
-        ledger, self._newest_start = self.ledger, max([self._newest_start, *fresh])
-        ledger.late += sum(state.count for start, state in fresh.items() if start < ledger.closed)
+        metadata, self._newest_start = self.metadata, max([self._newest_start, *fresh])
+        metadata.late += sum(
+            state.count for start, state in fresh.items() if start < metadata.closed
+        )
         self._late_rows += sum(start < self._rolled for start in fresh)
         return fresh
 
     def _close(self, until: int, fresh: dict[int, Any]) -> None:
-        for start, state in self.history.windows(self._db, self.ledger.closed, until, fresh):
+        for start, state in self.history.windows(self._db, self.metadata.closed, until, fresh):
             self._judge(start, state)
         self._judge(until, None)
-        self.ledger.closed = until
+        self.metadata.closed = until
 
     def _judge(self, start: int, state: Any) -> None:
         """Show the rules the empty windows before a time, and then any window that starts there."""
@@ -275,8 +277,8 @@ class Pipeline:
     def _tidy(self, until: int) -> None:
         self.history.roll(self._db, until)
         self._rolled, self._late_rows = until, 0
-        self.ledger.expired = max(self.ledger.expired, min(self.ledger.closed, until))
-        self.history.expire(self._db, self.ledger.expired)
+        self.metadata.expired = max(self.metadata.expired, min(self.metadata.closed, until))
+        self.history.expire(self._db, self.metadata.expired)
 
     def _finish_join(self) -> None:
         if self.join is None:
@@ -304,10 +306,10 @@ class Pipeline:
         if self._news:
             notices.keep_alerts(db, self.number, self._news)
         if self._news and self._has_outbox:
-            self.ledger.dropped_alerts += notices.post_alerts(db, self.number, self._news)
+            self.metadata.dropped_alerts += notices.post_alerts(db, self.number, self._news)
         if self._letters:
             self.rejection = self._letters[-1][3]
-            notices.keep_dead_letters(db, self.number, self.ledger, self._letters)
+            notices.keep_dead_letters(db, self.number, self.metadata, self._letters)
 
     def accept(self, fired: Mapping[str, Any]) -> None:
         """Take what a firing alert reports as the new normal."""

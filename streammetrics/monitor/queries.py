@@ -19,7 +19,7 @@ from .clocks import shown
 from .config import Config, Model
 from .errors import UnknownNameError
 from .history import LIFETIME, History, ceiling, floor
-from .ledger import Ledger, read_ledger
+from .metadata import Metadata, read_metadata
 from .states import add_up, read_slice, read_state
 from .store import Database, Store
 
@@ -80,7 +80,7 @@ class Queries:
     def _described(self, db: Database, model: Model) -> dict[str, Any]:
         history, join = self._histories[model.name], model.join
         plain = history.plain.empty()
-        start, end = history.extent(db, read_ledger(db, history.number).believed)
+        start, end = history.extent(db, read_metadata(db, history.number).believed)
         return jsonable(
             {
                 "name": model.name,
@@ -115,13 +115,13 @@ class Queries:
         """The rows that hold a stretch of time, and where it then starts and ends."""
         if start is None and end is None:
             return tuple(sorted(row for row, _ in history.rows(db, LIFETIME, 0, 1))), None, None
-        ledger = read_ledger(db, history.number)
+        metadata = read_metadata(db, history.number)
         first, stop = _stretch(start, end)
         if first == stop:
             return (), first, stop
-        first = floor(first, _finest(history, ledger, first))
-        stop = ceiling(stop, _finest(history, ledger, stop))
-        rows = tuple(history.covering(db, first, stop, ledger.believed))
+        first = floor(first, _finest(history, metadata, first))
+        stop = ceiling(stop, _finest(history, metadata, stop))
+        rows = tuple(history.covering(db, first, stop, metadata.believed))
         return rows, None if start is None else first, None if end is None else stop
 
     def _plain(self, db: Database, history: History, rows: Sequence[int], name: str | None) -> Any:
@@ -201,19 +201,19 @@ class Queries:
         history = self._histories[chosen]
         name, (first, stop), found = self._slice_name(history, slice), _stretch(start, end), []
         with self._store.reading() as db:
-            ledger = read_ledger(db, history.number)
-            oldest, newest = history.extent(db, ledger.believed)
+            metadata = read_metadata(db, history.number)
+            oldest, newest = history.extent(db, metadata.believed)
             first, stop = max(first, oldest), min(stop, newest)
-            finest = max(_finest(history, ledger, first), (stop - first) // points)
+            finest = max(_finest(history, metadata, first), (stop - first) // points)
             span = next((span for span in history.spans if span >= finest), history.spans[-1])
             if first < stop:
                 first, stop = floor(first, span), ceiling(stop, span)
-            for at, rows in sorted(history.steps(db, span, first, stop, ledger.believed).items()):
+            for at, rows in sorted(history.steps(db, span, first, stop, metadata.believed).items()):
                 point = self._point(db, history, tuple(sorted(rows)), name)
                 if point["count"] or point["skipped"]:
                     edges = {"start": shown(at), "end": shown(at + span)}
-                    found.append(edges | {"closed": at + span <= ledger.closed} | point)
-        edges = {"start": shown(first), "end": shown(stop), "closed_until": shown(ledger.closed)}
+                    found.append(edges | {"closed": at + span <= metadata.closed} | point)
+        edges = {"start": shown(first), "end": shown(stop), "closed_until": shown(metadata.closed)}
         return {
             "model": chosen,
             "slice": name,
@@ -293,7 +293,7 @@ def _stretch(start: Any, end: Any) -> tuple[int, int]:
     return first, stop
 
 
-def _finest(history: History, ledger: Ledger, time: int) -> int:
+def _finest(history: History, metadata: Metadata, time: int) -> int:
     """The shortest span that is still kept for a time."""
-    kept = (span for span in history.spans if history.horizon(span, ledger.expired) <= time)
+    kept = (span for span in history.spans if history.horizon(span, metadata.expired) <= time)
     return next(kept, history.spans[-1])

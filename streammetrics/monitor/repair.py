@@ -1,6 +1,6 @@
 """Mending a store in which a model has counted more than one negative label.
 
-A ledger that lacks the model's labels cannot have kept a stray one out, and rows with different
+A metadata that lacks the model's labels cannot have kept a stray one out, and rows with different
 negative labels do not merge. Each such event was counted as a negative, and stays one.
 """
 
@@ -16,15 +16,15 @@ import streammetrics as sm
 from . import store
 from .config import Model
 from .history import LIFETIME
-from .ledger import read_ledger, write_ledger
+from .metadata import read_metadata, write_metadata
 
 log = logging.getLogger("streammetrics")
 
 
 def repair_labels(db: store.Database, model: Model) -> None:
-    """Give the ledger the negative label that most events had, and every stored state too."""
+    """Give the metadata the negative label that most events had, and every stored state too."""
     number = store.one(db, "select id from models where name = ?", model.name)
-    if number is None or (ledger := read_ledger(db, number)).labels:
+    if number is None or (metadata := read_metadata(db, number)).labels:
         return
     leaf = model.template().leaf()
     if not any(each.type == "binary" for each in leaf.inputs):
@@ -38,8 +38,8 @@ def repair_labels(db: store.Database, model: Model) -> None:
     if not events:
         return
     negative, *strays = (label for label, _ in events.most_common())
-    ledger.labels = [negative]
-    write_ledger(db, number, ledger)
+    metadata.labels = [negative]
+    write_metadata(db, number, metadata)
     if strays:
         _relabel_store(db, number, negative, type(leaf))
         log.warning(

@@ -20,7 +20,7 @@ APPLICATION_ID = 0x534D4D4E
 _SCHEMA = """
 create table models (id integer primary key, name text not null unique);
 
--- A model's ledger, and the checkpoints of its join and of its alert rules.
+-- A model's metadata, and the checkpoints of its join and of its alert rules.
 create table saved (model integer, name text, value blob, primary key (model, name));
 
 -- States, which never change. Rows with one span and start add up; span 0 is the whole lifetime.

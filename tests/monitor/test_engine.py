@@ -235,7 +235,7 @@ def test_an_absent_weight_is_rejected_along_with_a_negative_one(tmp_path):
 
 def test_a_fault_in_reporting_a_commit_counts_nothing_twice(tmp_path, monkeypatch):
     def failing(pipeline):
-        if pipeline.ledger.counted and not failed:
+        if pipeline.metadata.counted and not failed:
             failed.append(True)
             raise RuntimeError
         return snapshot(pipeline)

@@ -256,7 +256,7 @@ def positives(*scores):
 def test_a_fault_in_counting_stays_with_its_feed(tmp_path, file, monkeypatch, step):
     def failing(pipeline, *given):
         result = valid(pipeline, *given)
-        if pipeline.model.name == "bad" and pipeline.ledger.feeds["events"].received in fatal:
+        if pipeline.model.name == "bad" and pipeline.metadata.feeds["events"].received in fatal:
             raise ZeroDivisionError
         return result
 

@@ -19,9 +19,10 @@ from .config import Model
 from .errors import StoreError
 
 RECENT_EVENTS = 1000
+_KEY = "ledger"  # in the table `saved`
 
 
-class FeedLedger(msgspec.Struct):
+class FeedMetadata(msgspec.Struct):
     fields: dict[str, str] = {}  # the field that was found for each role
     positions: dict[str, dict[str, Any]] = {}  # by the identity of each source that it has read
     clocks: dict[str, list[int]] = {}  # watermarks by partition, as `Watermark` dumps them
@@ -41,11 +42,11 @@ class FeedLedger(msgspec.Struct):
         self.heard = wall
 
 
-class Ledger(msgspec.Struct):
+class Metadata(msgspec.Struct):
     identity: dict[str, Any] = {}
     named: dict[str, str] = {}  # what the job called the fields that give the metrics their meaning
     reading: str = ""  # all the settings that say how events are read
-    feeds: dict[str, FeedLedger] = {}
+    feeds: dict[str, FeedMetadata] = {}
     labels: list[Any] = []  # the negative label, or the classes, that it has met
     counted: int = 0
     skipped: int = 0
@@ -62,48 +63,48 @@ class Ledger(msgspec.Struct):
     expired: int = NEVER  # retention counts back from here
 
 
-def read_ledger(db: store.Database, model: int) -> Ledger:
-    saved = store.load(db, model, "ledger")
-    return Ledger() if saved is None else msgspec.json.decode(saved, type=Ledger)
+def read_metadata(db: store.Database, model: int) -> Metadata:
+    saved = store.load(db, model, _KEY)
+    return Metadata() if saved is None else msgspec.json.decode(saved, type=Metadata)
 
 
-def write_ledger(db: store.Database, model: int, ledger: Ledger) -> None:
-    store.save(db, model, "ledger", msgspec.json.encode(ledger))
+def write_metadata(db: store.Database, model: int, metadata: Metadata) -> None:
+    store.save(db, model, _KEY, msgspec.json.encode(metadata))
 
 
 def register(db: store.Database, model: Model) -> int:
     """The model's number in the store. A job that would mix unlike states is refused."""
     db.execute("insert or ignore into models (name) values (?)", (model.name,))
     number = store.one(db, "select id from models where name = ?", model.name)
-    ledger, identity = read_ledger(db, number), _identity(model)
+    metadata, identity = read_metadata(db, number), _identity(model)
     roles = model.job.roles().items()
     named = {field: role.wanted for field, role in roles if not field.startswith("key")}
     reading = _reading(model.job, model.time, model.join)
-    ledger.reading = _upgrade_reading(ledger.reading)
-    if ledger.counted or ledger.serial or ledger.from_states:
-        if change := _change(ledger, identity, named):
+    metadata.reading = _upgrade_reading(metadata.reading)
+    if metadata.counted or metadata.serial or metadata.from_states:
+        if change := _change(metadata, identity, named):
             raise StoreError(
                 f"The model {model.name!r} has changed: {change}, so new events would not add up "
                 "with its history. Change it back, or start a new history under another model "
                 "name or in another state folder."
             )
-    elif (ledger.identity, ledger.reading) != (identity, reading):
+    elif (metadata.identity, metadata.reading) != (identity, reading):
         # Nothing was counted, as after a mistyped field. Start afresh, and read the source again.
         for table in (*store.MODEL_TABLES, "dead_letters"):
             db.execute(f"delete from {table} where model = ?", (number,))
-        ledger = Ledger()
-    known = ledger.named | _found(ledger)
-    ledger.named = {role: name or known.get(role, "") for role, name in named.items()}
-    if ledger.reading != reading:
-        for name, each in ledger.feeds.items():
+        metadata = Metadata()
+    known = metadata.named | _found(metadata)
+    metadata.named = {role: name or known.get(role, "") for role, name in named.items()}
+    if metadata.reading != reading:
+        for name, each in metadata.feeds.items():
             each.fields = {}
             if 0 < each.received == each.rejected:  # as above, but for one feed of a join
-                ledger.feeds[name] = FeedLedger()
+                metadata.feeds[name] = FeedMetadata()
                 db.execute("delete from dead_letters where model = ? and feed = ?", (number, name))
-    ledger.identity, ledger.reading = identity, reading
+    metadata.identity, metadata.reading = identity, reading
     for feed in model.feeds:
-        ledger.feeds.setdefault(feed, FeedLedger())
-    write_ledger(db, number, ledger)
+        metadata.feeds.setdefault(feed, FeedMetadata())
+    write_metadata(db, number, metadata)
     return number
 
 
@@ -150,17 +151,19 @@ def _identity(model: Model) -> dict[str, Any]:
     )
 
 
-def _change(ledger: Ledger, identity: dict[str, Any], named: dict[str, str | None]) -> str | None:
-    for setting, was in ledger.identity.items():
+def _change(
+    metadata: Metadata, identity: dict[str, Any], named: dict[str, str | None]
+) -> str | None:
+    for setting, was in metadata.identity.items():
         if identity.get(setting) != was:
             return f"{setting} was {was!r} and is now {identity.get(setting)!r}"
-    found = _found(ledger)
+    found = _found(metadata)
     for role, name in named.items():
-        spellings = [each for each in (ledger.named.get(role), found.get(role)) if each]
+        spellings = [each for each in (metadata.named.get(role), found.get(role)) if each]
         if name and spellings and normalize_name(name) not in map(normalize_name, spellings):
             return f"it read the field {spellings[0]!r} and now reads {name!r}"
     return None
 
 
-def _found(ledger: Ledger) -> dict[str, str]:
-    return {role: name for feed in ledger.feeds.values() for role, name in feed.fields.items()}
+def _found(metadata: Metadata) -> dict[str, str]:
+    return {role: name for feed in metadata.feeds.values() for role, name in feed.fields.items()}
