@@ -184,7 +184,7 @@ class KafkaSource:
         return _Partition(offset, stored["time"])
 
     def _on_error(self, error: Any) -> None:
-        if error.code() == _Error._ALL_BROKERS_DOWN:
+        if error.name() == "_ALL_BROKERS_DOWN":
             self._note_outage(self._text(error))
         else:
             self._cause = self._text(error)  # says more: a refusal, a certificate, a password
@@ -223,13 +223,13 @@ class KafkaSource:
         partition.at_end, partition.moved = False, True
 
     def _take_signal(self, message: Any, partition: _Partition | None) -> None:
-        code = message.error().code()
-        if partition and code == _Error._PARTITION_EOF:
+        name = message.error().name()
+        if partition and name == "_PARTITION_EOF":
             if not partition.out_of_range:
                 # The end may lie past the last message: transaction markers take up offsets.
                 partition.moved |= message.offset() != partition.offset
                 partition.offset, partition.at_end, partition.cut_at = message.offset(), True, None
-        elif partition and code in (_Error._AUTO_OFFSET_RESET, _Error._LOG_TRUNCATION):
+        elif partition and name in ("_AUTO_OFFSET_RESET", "_LOG_TRUNCATION"):
             partition.out_of_range = True
         else:
             self._error = f"Cannot read the topic {self._topic!r}: {self._text(message.error())}"
