@@ -44,7 +44,7 @@ def _note_lookalikes(classes: Sequence[Any]) -> Iterator[str]:
     seen: dict[str, str] = {}
     for name in (name for name in classes if isinstance(name, str)):
         if (twin := seen.setdefault(name.casefold().strip(".,;"), name)) != name:
-            yield f"The classes {twin!r} and {name!r} are spelled almost alike, and count as two."
+            yield f"The classes {twin!r} and {name!r} are spelt almost alike, and count as two."
             return
 
 
