@@ -36,7 +36,7 @@ def counted(per_second, kind):
 # Each with the finest unit that it keeps.
 SPELLINGS = [
     *((DAY, written(layout)) for layout in ("%Y-%m-%d", "%d-%b-%Y", "%G-W%V-%u")),
-    *((DAY, written("%Y%m%d", kind=kind)) for kind in (str, int, float)),
+    (DAY, written("%Y%m%d")),
     *((MINUTE, written("%Y%m%d%H%M", kind=kind)) for kind in (str, int, float)),
     *((SECOND, written("%Y%m%d%H%M%S", kind=kind)) for kind in (str, int, float)),
     *((SECOND, counted(1000**power, kind)) for power in range(4) for kind in (str, int)),
@@ -74,6 +74,16 @@ def test_every_parser_gives_each_value_its_own_instant(batch):
     for column in (values, values * 300, text, text.dictionary_encode()):
         assert instants(column)[: len(values)].tolist() == expected
     assert parse_times(pa.array([None, *map(str, values)]))[1:].tolist() == expected
+
+
+@pytest.mark.parametrize("kind", [int, float, np.int64])
+def test_a_program_may_count_seconds_from_its_own_origin(kind):
+    seconds = [kind(each) for each in (19_000_001, 20_250_131, 20_250_231)]
+    expected = [int(each) * 1_000_000 for each in seconds]
+    assert [instant(each) for each in seconds] == expected
+    for column in (seconds, np.array(seconds), pa.array(seconds)):
+        assert instants(column).tolist() == expected
+    assert parse_times(pa.array(seconds[1:2]))[0] == instant("2025-01-31")  # but not a file
 
 
 def counts(windowed):

@@ -25,6 +25,7 @@ class TimeColumn(NamedTuple):
     values: np.ndarray
     codes: np.ndarray | None = None
     offsets: Ints | None = None
+    is_cast: bool = False  # the values were text
 
     def expand(self, each: np.ndarray, missing: Any) -> np.ndarray:
         """From something for each of `values` to the same for each row."""
@@ -66,7 +67,7 @@ def cast_text(text: Any) -> TimeColumn | None:
             head.cast(kind)  # a cast that fails still goes through every row
             values = _as_numpy(known.cast(kind))
             if kind != pa.float64() or np.abs(values).max(initial=0) < _MAX_EXACT:
-                return TimeColumn(text, values, _codes_around_nulls(text))
+                return TimeColumn(text, values, _codes_around_nulls(text), is_cast=True)
     return None
 
 

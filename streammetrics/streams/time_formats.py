@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_right
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 from functools import lru_cache
@@ -15,7 +14,6 @@ NAMED_FORMATS = (*ORDERS, EPOCH, EXCEL)
 
 # 20250131, 202501310930 and 20250131093000: the years 1900 to 2099, in 8, 12 and 14 digits.
 COMPACT_RANGES = tuple((19e6 * scale, 21e6 * scale) for scale in (1, 10**4, 10**6))
-_COMPACT_EDGES = sum(COMPACT_RANGES, ())
 
 # Both Python and Arrow read this pattern.
 DAY_AND_CLOCK = (
@@ -73,7 +71,7 @@ def parse_compact(number: float) -> datetime | None:
     A date that does not exist raises ValueError, so that no stream is part dates and part seconds.
     Day 00 is no attempt at one, which keeps whole hours from an origin of one's own as seconds.
     """
-    if not bisect_right(_COMPACT_EDGES, number) % 2 or number % 1:
+    if number % 1:
         return None
     digits = str(int(number)).ljust(14, "0")
     return None if digits[6:8] == "00" else datetime.fromisoformat(f"{digits[:8]}T{digits[8:]}")

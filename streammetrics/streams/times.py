@@ -34,7 +34,7 @@ _OFF_THE_CALENDAR = "outside the years 1 to 9999"
 MAX_SECONDS = 1e10
 _EDGES = (MAX_SECONDS, 1e11, 1e13, 1e14, 1e16, 1e17, 9.2e18)
 _SCALES = (10**9, 0, 10**6, 0, 10**3, 0, 1, 0)
-_FIRST_COMPACT, MIN_SECONDS = formats.COMPACT_RANGES[0]  # between these, a number may be a date
+MIN_SECONDS = -MAX_SECONDS
 _EXCEL_1970 = 25_569.0
 _MAX_FAULTS_MARKED = 10_000
 _WRITE_ISO = "Write it in ISO 8601, as 2025-01-31T09:30:00Z: day and month are then in no doubt."
@@ -135,11 +135,17 @@ def _digits(number: float) -> str:
     return str(number).removesuffix(".0")
 
 
+def _compact_ranges(time_format: str | None) -> tuple[tuple[float, float], ...]:
+    """Where numbers are dates. A program's own may be seconds from any origin, so not 20250131."""
+    return () if time_format == formats.EPOCH else formats.COMPACT_RANGES[time_format is None :]
+
+
 def _from_number(number: float, time_format: str | None) -> int:
     if time_format == formats.EXCEL and abs(number) < MAX_SECONDS:
         return int(_excel_seconds(number)) * SECOND
+    is_compact = any(start <= number < end for start, end in _compact_ranges(time_format))
     try:
-        time = None if time_format == formats.EPOCH else formats.parse_compact(number)
+        time = formats.parse_compact(number) if is_compact else None
     except ValueError:
         problem = "which is shaped like the date 20250131, but is no date"
         remedy = "If it counts from 1970, set {setting} to epoch."
@@ -183,7 +189,7 @@ def _from_value(value: Any, time_format: str | None) -> int:
         value = scalar(value)
     if isinstance(value, str):
         parse = _from_pattern if _is_pattern(time_format) else _from_text
-        value = parse(value, time_format or "")
+        value, time_format = parse(value, time_format or ""), time_format or formats.AUTO
     if isinstance(value, datetime):
         return _from_datetime(value) if value == value else MISSING
     if isinstance(value, date):
@@ -208,15 +214,11 @@ def instant(
 
     A time with no zone is UTC. With `missing="skip"`, a missing time is MISSING, not an error.
 
-    >>> instant("2025-01-01T09:00+09:00") == instant(1735689600_000) == instant(20250101)
+    >>> instant("2025-01-01T09:00+09:00") == instant(1735689600_000) == instant("20250101")
     True
     """
     kind = type(value)
-    if (
-        (kind is float or kind is int)
-        and (MIN_SECONDS < value < MAX_SECONDS or -MAX_SECONDS < value < _FIRST_COMPACT)
-        and time_format is None
-    ):
+    if (kind is float or kind is int) and MIN_SECONDS < value < MAX_SECONDS and time_format is None:
         return round(value * SECOND)
     try:
         time = _from_datetime(value) if kind is datetime else _from_value(value, time_format)
@@ -245,7 +247,8 @@ def instants(values: Any, field: str = "time", missing: str = "error") -> Ints:
 
 def parse_column(column: TimeColumn, field: str, missing: str, time_format: str | None) -> Ints:
     """`instants`, for a column that may be read in several formats. A pattern needs uncut text."""
-    times, is_left = _convert_plain(column.values, time_format)
+    reading = time_format or (formats.AUTO if column.is_cast else None)
+    times, is_left = _convert_plain(column.values, reading)
     if is_left is not None and is_left.any():
         times[is_left] = _convert_each(column, is_left, field, time_format)
     times = column.expand(times, MISSING)
@@ -275,7 +278,7 @@ def _convert_plain(values: np.ndarray, time_format: str | None) -> tuple[Ints, n
         is_left = ~(np.abs(numbers) < 1e7)  # days that reach past the calendar, but do not overflow
         return _excel_seconds(np.where(is_left, 0, numbers)).astype(np.int64) * SECOND, is_left
     low, high = float(numbers.min()), float(numbers.max())
-    ranges = () if time_format == formats.EPOCH else formats.COMPACT_RANGES
+    ranges = _compact_ranges(time_format)
     compact = [(start, end) for start, end in ranges if not (high < start or low >= end)]
     band = bisect_right(_EDGES, max(-low, high))
     if low == low and _SCALES[band] and not compact and (not band or low >= _EDGES[band - 1]):
@@ -310,7 +313,9 @@ def _convert_each(
     faults: dict[int, InputError] = {}
     for code, value in enumerate(distinct):
         try:
-            times[code] = instant(value, field, "skip", None, time_format)
+            times[code] = instant(
+                str(value) if column.is_cast else value, field, "skip", None, time_format
+            )
         except InputError as error:
             faults[code] = error.at(None)  # a copy, which holds no traceback
             if time_format is None or len(faults) == _MAX_FAULTS_MARKED:

@@ -151,7 +151,7 @@ def test_stamps_follow_only_what_is_compiled_in(copy):
     changed = {
         name.removeprefix("streammetrics.") for name in before if before[name] != after[name]
     }
-    assert {"core.absorb.absorb", "callers.jitted", "callers.indirect"} <= changed
+    assert {"core.accumulate.accumulate", "callers.jitted", "callers.indirect"} <= changed
     assert not {"callers.named", "callers.callee", "core.keys.score_of"} & changed
 
 

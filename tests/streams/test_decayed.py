@@ -36,8 +36,7 @@ def test_any_order_batching_and_sharding_gives_the_weights_of_the_definition(see
 def test_years_of_a_short_half_life_neither_overflow_nor_grow():
     decayed = sm.Decayed(sm.ConfusionMatrix(), "1s")
     for day in range(0, 3650, 10):
-        times = np.array([day * DAY, day * DAY + 2]).astype("datetime64[s]")
-        decayed.update_many(["a", "a"], ["b", "a"], time=times)
+        decayed.update_many(["a", "a"], ["b", "a"], time=[day * DAY, day * DAY + 2])
     assert decayed.current().accuracy() == pytest.approx(0.8)
     assert len(decayed.to_bytes()) < 5000
 

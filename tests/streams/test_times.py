@@ -59,7 +59,7 @@ def test_a_column_may_mix_spellings_and_units():
         ("01/02/2025", "day and month"),
         (5 * 10**13, "milliseconds"),
         (np.inf, "seconds"),
-        (20250231, "no date"),
+        ("20250231", "no date"),
         ("2025-Q2", "known form"),
         ("0x10", "known form"),
     ],
