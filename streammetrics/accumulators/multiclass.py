@@ -14,7 +14,7 @@ from ..core.batch import Batch
 from ..core.checks import as_weight, as_weights, check_choice, first, skipped_events
 from ..core.classes import MAX_CLASSES, Classes, as_label
 from ..core.columns import as_array, as_floats, check_lengths, scalar, size_of
-from ..core.errors import UNUSUAL, InputError, StreamMetricsError, uncounted_error
+from ..core.errors import UNUSUAL, InputError, Setting, StreamMetricsError, uncounted_error
 from ..core.figures import PROBABILITIES, RANKING, NotApplicableError, figure
 from ..core.inputs import CLASS_LABEL, Input
 from ..core.layout import Ints
@@ -412,7 +412,11 @@ class MulticlassMetrics(Decisions, ClassRanking):
     def one_vs_one_auc(self, average: str = "macro") -> float:
         """Hand and Till's mean AUC over the pairs of classes that are present."""
         if not self._settings["one_vs_one"]:
-            raise NotApplicableError("This figure needs MulticlassMetrics(one_vs_one=True).")
+            raise NotApplicableError(
+                "This metric needs "
+                + Setting("one_vs_one")
+                + ", as in MulticlassMetrics(one_vs_one=True)."
+            )
         check_choice("average", average, ("macro", "weighted"))
         aucs, weights = [], []
         with self._lock:
