@@ -8,8 +8,6 @@ from contextlib import suppress
 from itertools import chain, repeat
 from typing import Any
 
-from ...accumulators.binary import BinaryMetrics
-from ...accumulators.multiclass import MulticlassMetrics
 from ...core.errors import InputError
 from .running import RunningState
 
@@ -69,8 +67,8 @@ class Events:
         self._twins: Counter[Event] = Counter()
         self._adopted: Counter[Event] = Counter()
         self._built: Any = None
-        self._is_binary = isinstance(state, BinaryMetrics)
-        self._takes_dicts = isinstance(state, MulticlassMetrics)
+        self._takes_dicts = state.inputs[1].type == "row"
+        self._has_bins = "max_bins" in state.settings
 
     def _start_keeping(self) -> None:
         self._count_with(self._keep)
@@ -83,10 +81,7 @@ class Events:
         frozen = tuple(prediction.items()) if self._takes_dicts else prediction
         event, kept = (label, frozen, weight), self._kept
         copies = kept.get(event, 0)
-        is_valid = copies or (
-            self._is_binary and type(frozen) is float and 0.0 <= frozen <= 1.0 and weight == 1.0
-        )
-        if not is_valid:
+        if not copies and self._checker.as_row(label, prediction, weight) is None:
             self._checker.update(label, prediction, weight)  # refuses it now, not at a reading
         kept[event] = copies + 1
         self._built = None
@@ -143,7 +138,7 @@ class Events:
 
         With tied scores that leaves a twin behind. Each turn ends by moving those among the kept.
         """
-        if taken is not None and hasattr(self._earlier, "max_bins"):
+        if taken is not None and self._has_bins:
             self._twins[taken] += 1
         self._left_of_turn -= 1
         if self._left_of_turn > 0:

@@ -11,6 +11,7 @@ from river.metrics.base import BinaryMetric, MultiClassMetric
 
 from ...accumulators.binary import BinaryMetrics
 from ...accumulators.multiclass import MulticlassMetrics
+from ...core.accumulator import Accumulator
 from ...core.checks import check_choice
 from ...core.errors import MergeError
 from .base import StateMetric
@@ -63,10 +64,11 @@ class _OfOneScore(StateMetric, BinaryMetric):
                 f"The metrics differ in pos_val: {self.pos_val!r} and {other.pos_val!r}."
             )
         state = getattr(other, "state", other)
-        if isinstance(state, BinaryMetrics) and not state.count:
-            return self  # a metric with no events has no score type yet
-        if isinstance(state, BinaryMetrics) and not self._is_typed:
-            self._settle_type(state.score_type)
+        if isinstance(state, Accumulator) and state.inputs == BinaryMetrics.inputs:
+            if not state.count:
+                return self  # a metric with no events has no score type yet
+            if not self._is_typed:
+                self._settle_type(state.settings.get("score_type", "probability"))
         return super().merge(state)
 
 
