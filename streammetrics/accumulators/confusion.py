@@ -21,7 +21,7 @@ from ..core.state import CHUNK, contiguous
 from ..core.tally import PART_BITS
 from .decisions import Decisions
 
-BUFFERED, MAX_CACHED_CELLS = 4096, 1 << 14
+BUFFER_CAPACITY, MAX_CACHED_CELLS = 8192, 1 << 14
 LONG = 1 << 14  # events that repay setting up a matrix before their labels are numbered
 
 
@@ -44,12 +44,14 @@ class ConfusionMatrix(Decisions):
     breakdown = ("accuracy", "f1", "error_rate", "balanced_accuracy")
     losses = ("error_rate",)
 
+    __slots__ = ("_buffered", "_cell_rows")  # `update` finds these sooner than other attributes
+
     def __init__(self, labels: Iterable[Hashable] | None = None, *, missing: str = "error") -> None:
         super().__init__(Classes(labels), has_scores=False, missing=missing)
         self._label_of, self._code_of = self._classes.label_of, self._classes.code_of
-        self._buffer = RowBuffer(2, BUFFERED)  # each event's cell and weight
-        self._cell_rows: dict[Hashable, dict[Hashable, tuple[float, float]]] = {}  # ready to buffer
-        self._cached_cells = 0
+        self._buffer = RowBuffer(2, BUFFER_CAPACITY // 2)  # each event's cell and weight
+        self._cell_rows: dict[Hashable, dict[Hashable, tuple[int, float]]] = {}  # ready to buffer
+        self._cached_cells, self._buffered = 0, self._buffer.values
 
     @property
     def nbytes(self) -> int:
@@ -67,14 +69,14 @@ class ConfusionMatrix(Decisions):
     @shortcut
     def update(self, y_true: Any, y_pred: Any, sample_weight: Any = 1.0) -> None:
         """Count one event."""
-        values = self._buffer.values
+        values = self._buffered
         try:  # a call to `as_row` for each event would halve the speed
             row = self._cell_rows[y_true][y_pred]
             values += row if sample_weight == 1.0 else (row[0], as_weight(sample_weight))
         except UNUSUAL:
             pass
         else:
-            return self.flush() if len(values) >= 2 * BUFFERED else None
+            return self.flush() if len(values) >= BUFFER_CAPACITY else None
         self._update_new_cell(y_true, y_pred, sample_weight)
 
     def _update_new_cell(self, y_true: Any, y_pred: Any, sample_weight: Any) -> None:
@@ -82,7 +84,7 @@ class ConfusionMatrix(Decisions):
             if (row := self.as_row(y_true, y_pred, sample_weight)) is None:
                 return self.add(self._check_pair(y_true, y_pred, sample_weight))
             actual, predicted, weight = row
-            key = float(self._code_of[actual] << PART_BITS | self._code_of[predicted])
+            key = self._code_of[actual] << PART_BITS | self._code_of[predicted]
             if self._cached_cells < MAX_CACHED_CELLS:
                 self._cell_rows.setdefault(actual, {})[predicted] = key, 1.0
                 self._cached_cells += 1
@@ -98,7 +100,7 @@ class ConfusionMatrix(Decisions):
             keys, weights = self._buffer.drain()
             is_weighted = weights.count(1.0) < len(weights)
             self._cells.add(
-                as_floats(keys).astype(np.int64), as_floats(weights) if is_weighted else None
+                np.fromiter(keys, np.int64, len(keys)), as_floats(weights) if is_weighted else None
             )
 
     def revert(self, y_true: Any, y_pred: Any, sample_weight: Any = 1.0) -> None:

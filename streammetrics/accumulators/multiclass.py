@@ -90,6 +90,8 @@ class MulticlassMetrics(Decisions, ClassRanking):
     breakdown = ("log_loss", "roc_auc", "accuracy", "f1")
     losses = ("log_loss",)
 
+    __slots__ = ("_buffer", "_columns")  # `update` finds these sooner than other attributes
+
     _ranks = SubState[RankTally]()
     _summaries = SubState[list[ProbabilityHistogram]]()
     _banks = SubState[OneVsRestHistograms]()  # these names are those of the byte format
@@ -264,7 +266,8 @@ class MulticlassMetrics(Decisions, ClassRanking):
         rows, names = as_rows(y_score, "y_score")
         weights = as_weights(sample_weight)
         check_lengths(**codes, y_score=rows, sample_weight=weights)
-        absent = {field: column < 0 for field, column in codes.items()}
+        known = self._classes.names
+        absent = {field: each < 0 for field, (each, met) in labelled.items() if met is not known}
         absent["y_score"], skipped = check_probabilities(rows), None
         if any(map(np.count_nonzero, absent.values())):
             skipped = skipped_events(self._missing, **absent)

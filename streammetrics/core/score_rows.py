@@ -180,7 +180,7 @@ def parts_of(rows: np.ndarray) -> list[slice]:
     return [slice(part.start // width, part.stop // width) for part in parts_for(len(rows) * width)]
 
 
-def check_probabilities(rows: np.ndarray, has_positions: bool = True) -> np.ndarray:
+def check_probabilities(rows: np.ndarray) -> np.ndarray:
     """Refuse a row that is not probabilities. Returns which rows have a missing value."""
     doubtful = np.empty(len(rows), bool)
     in_parallel(lambda part: mark_doubtful(rows[part], doubtful[part]), parts_of(rows))
@@ -193,7 +193,7 @@ def check_probabilities(rows: np.ndarray, has_positions: bool = True) -> np.ndar
         is_off = ~doubtful[some] & ~sums_to_one(np.clip(suspects, 0, 2))
         if (at := first(is_outside.any(axis=1) | is_off)) is None:
             continue
-        position = int(some[at]) if has_positions else None
+        position = int(some[at])
         if is_outside[at].any():
             value, remedy = float(suspects[at][is_outside[at]][0]), "For logits, take the softmax."
             raise InputError("y_score", value, "outside 0 to 1", position, remedy)
