@@ -1,4 +1,4 @@
-"""Ranking figures of each class against the rest, and their averages."""
+"""Ranking metrics of each class against the rest, and their averages."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from ..formulas import ranking
 from ..formulas.bins import Bins, Floats
 from ..formulas.classes import mean_of_present
 from .binary import BinaryMetrics
-from .class_figures import ClassMetrics
 from .class_histograms import sum_histograms
+from .class_metrics import ClassMetrics
 
 SHORT_SCORES, MAX_SHORT_BATCHES = 1 << 12, 128
 
 
 class ClassRanking(ClassMetrics):
-    """A histogram for each class against the rest, and the ranking figures that follow.
+    """A histogram for each class against the rest, and the ranking metrics that follow.
 
     `average` is "macro", "weighted", "micro", or None for an array in the order of `labels`.
     """
@@ -60,7 +60,7 @@ class ClassRanking(ClassMetrics):
         """Each class against the rest, by code. The caller holds the lock."""
 
     def one_vs_rest(self, label: Hashable) -> BinaryMetrics:
-        """A copy of one class's scores as a binary problem, with every binary figure and curve."""
+        """A copy of one class's scores as a binary problem, with every binary metric and curve."""
         with self._lock:
             return sum_histograms(self._histograms()[self._classes.code(label)])
 
@@ -73,29 +73,31 @@ class ClassRanking(ClassMetrics):
         histograms = self._histograms()
         return [histograms[code] for code in self._classes.order()]
 
-    def _ranked(self, formula: Callable[[Bins], Any], width: int, average: str | None) -> list[Any]:
+    def _rank_metrics(
+        self, formula: Callable[[Bins], Any], width: int, average: str | None
+    ) -> list[Any]:
         """Each of the `width` values that a formula gives, averaged."""
         check_choice("average", average, (*self.RANKING_AVERAGES, None))
         with self._lock:
             states = self._ordered_histograms()
             if average == "micro" and states:
                 return np.reshape(formula(sum_histograms(*states).bins()), width).tolist()
-            figures, support = np.empty((width, len(states))), np.empty(len(states))
+            metrics, support = np.empty((width, len(states))), np.empty(len(states))
             for place, state in enumerate(states):
                 bins = state.bins()
-                figures[:, place], support[place] = formula(bins), bins.positives.sum()
+                metrics[:, place], support[place] = formula(bins), bins.positives.sum()
         if average is None:
-            return list(figures)
-        return [mean_of_present(row, support, average) for row in figures]
+            return list(metrics)
+        return [mean_of_present(row, support, average) for row in metrics]
 
     @figure("Macro ROC AUC", RANKING, heading="ROC AUC")
     def roc_auc(self, average: str | None = "macro") -> Any:
         """The AUC of a class against the rest, for each class or averaged over those present."""
-        return self._ranked(ranking.roc_auc_with_bounds, 3, average)[0]
+        return self._rank_metrics(ranking.roc_auc_with_bounds, 3, average)[0]
 
     def roc_auc_bounds(self, average: str | None = "macro") -> tuple[Any, Any]:
         """Two values that surely hold the exact AUC, and are equal where it is known exactly."""
-        _, low, high = self._ranked(ranking.roc_auc_with_bounds, 3, average)
+        _, low, high = self._rank_metrics(ranking.roc_auc_with_bounds, 3, average)
         return low, high
 
     def approximations(self) -> dict[str, Any]:
@@ -104,7 +106,7 @@ class ClassRanking(ClassMetrics):
     @figure("Macro average precision", RANKING, heading="Avg precision")
     def average_precision(self, average: str | None = "macro") -> Any:
         """The average precision of a class against the rest, averaged or for each class."""
-        return self._ranked(ranking.average_precision, 1, average)[0]
+        return self._rank_metrics(ranking.average_precision, 1, average)[0]
 
     def roc_curve(
         self, label: Hashable, drop_intermediate: bool = True

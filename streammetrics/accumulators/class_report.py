@@ -33,8 +33,8 @@ def report_rows(state: Any, target_names: Any) -> tuple[Rows, Rows]:
         )
 
     def columns(average: str | None, support: Any) -> list[Any]:
-        figures = (state.precision(average), state.recall(average), state.f1(average), support)
-        return np.nan_to_num(figures).T.tolist()
+        metrics = (state.precision(average), state.recall(average), state.f1(average), support)
+        return np.nan_to_num(metrics).T.tolist()
 
     def row(values: list[float]) -> dict[str, float]:
         return dict(zip(_SCIKIT_COLUMNS, values, strict=True))
@@ -57,8 +57,8 @@ def report_text(classes: Rows, averages: Rows, digits: int, is_weighted: bool) -
 
     def lines(rows: Rows) -> Iterator[str]:
         for name, row in rows.items():
-            *figures, support = row.values()
-            cells = [f"{figure:.{digits}f}" for figure in figures]
+            *metrics, support = row.values()
+            cells = [f"{metric:.{digits}f}" for metric in metrics]
             if rows is averages and name == "accuracy":
                 cells[:2] = "", ""
             yield line(name, [*cells, support if is_weighted else int(support)])
@@ -98,9 +98,9 @@ def class_report(state: Any, title: str, noun: str = "Class") -> Report:
     ]
     shown = {name: heading for name, heading in columns.items() if name != "jaccard"}
     plural = "Classes" if noun == "Class" else f"{noun}s"
-    figures = state.figures()
-    names = sorted(figures, key=lambda name: state.FIGURES[name].group != DECISIONS)
-    report = Report(state, title, {name: figures[name] for name in names}, state.intervals())
+    metrics = state.figures()
+    names = sorted(metrics, key=lambda name: state.FIGURES[name].group != DECISIONS)
+    report = Report(state, title, {name: metrics[name] for name in names}, state.intervals())
     report.tables = {
         "classes": Table(plural, {"label": noun, "support": "Support"} | shown, rows),
         "averages": Table("Averages", {"average": "Average"} | shown, averages),
@@ -114,21 +114,21 @@ def class_report(state: Any, title: str, noun: str = "Class") -> Report:
     return report
 
 
-def _named(labels: list[Any]) -> str:
+def _join_labels(labels: list[Any]) -> str:
     more = f" and {len(labels) - MAX_NAMED:,} more" if len(labels) > MAX_NAMED else ""
     return ", ".join(map(str, labels[:MAX_NAMED])) + more
 
 
 def _notes(report: Report, rows: list[dict[str, Any]]) -> Iterator[str]:
     if not report.details["total_weight"]:
-        yield "No events were counted, so no figure is defined."
+        yield "No events were counted, so no metric is defined."
         return
     if absent := report.details["absent_classes"]:
         skipping = ("balanced_accuracy", *_RANKED)
         titles = [about.title for name, about in report.described.items() if name in skipping]
-        yield f"No event belongs to {_named(absent)}. Left out of: {', '.join(titles)}."
+        yield f"No event belongs to {_join_labels(absent)}. Left out of: {', '.join(titles)}."
     if missed := [row["label"] for row in rows if row["support"] and not row["predicted"]]:
-        yield f"Never predicted, so counted as 0 in averages of precision: {_named(missed)}."
+        yield f"Never predicted, so counted as 0 in averages of precision: {_join_labels(missed)}."
     if absent and missed and not any(row["support"] and row["predicted"] for row in rows):
         yield "The labels and the predictions share no class. Check that these are the columns."
     low, high = report.details.get("roc_auc_bounds", (0.0, 0.0))

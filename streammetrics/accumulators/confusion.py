@@ -26,7 +26,7 @@ LONG = 1 << 14  # events that repay setting up a matrix before their labels are 
 
 
 class ConfusionMatrix(Decisions):
-    """The confusion matrix of a stream of hard predictions, and every figure that follows from it.
+    """The confusion matrix of a stream of hard predictions, and every metric that follows from it.
 
     Labels are any hashable values, and a class may first appear at any time. Giving `labels` fixes
     the classes and their order. `missing="skip"` counts events that lack a label or a prediction
@@ -150,9 +150,9 @@ class ConfusionMatrix(Decisions):
                 self._cells.add(rows << PART_BITS | columns, some)
 
     def _add_matrix(self, matrix: Ints, *names: Sequence[Hashable]) -> None:
-        met = np.flatnonzero(matrix.any(axis=1)), np.flatnonzero(matrix.any(axis=0))
-        rows, columns = map(self._classes.recode, met, names)
-        self._cells.add_matrix(rows, columns, matrix[met[0]].take(met[1], axis=1))
+        seen = np.flatnonzero(matrix.any(axis=1)), np.flatnonzero(matrix.any(axis=0))
+        rows, columns = map(self._classes.recode, seen, names)
+        self._cells.add_matrix(rows, columns, matrix[seen[0]].take(seen[1], axis=1))
 
     @shortcut
     def update_many(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
@@ -173,7 +173,7 @@ class ConfusionMatrix(Decisions):
                 self._add_matrix(matrix, names, names)
                 return True
             if matrix is not None:
-                self._classes.admit_all([names[code] for code in _met(matrix)])
+                self._classes.admit_all([names[code] for code in _seen(matrix)])
         keys = self._classes.keys(y_true, y_pred)
         if keys is not None:
             self._cells.add(keys, None if weights is None else contiguous(weights))
@@ -191,11 +191,11 @@ class ConfusionMatrix(Decisions):
             return None, ()
         names = (False, True) if actual.dtype == predicted.dtype == bool else range(len(matrix))
         try:
-            self._classes.check(label=[names[code] for code in _met(matrix)])
+            self._classes.check(label=[names[code] for code in _seen(matrix)])
         except InputError:  # `check` will find the position
             return None, ()
         return matrix, names
 
 
-def _met(matrix: Ints) -> list[int]:
+def _seen(matrix: Ints) -> list[int]:
     return np.flatnonzero(matrix.any(axis=0) | matrix.any(axis=1)).tolist()

@@ -1,4 +1,4 @@
-"""What every classifier that picks one class shares: the confusion matrix and its figures."""
+"""What every classifier that picks one class shares: the confusion matrix and its metrics."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from ..core.tally import SQUARES, WEIGHT, SkipCount
 from ..formulas import confusion
 from ..formulas.classes import ClassCounts
 from ..formulas.intervals import Spread, share_of_events
-from .class_figures import DECISIONS, ClassMetrics
+from .class_metrics import DECISIONS, ClassMetrics
 from .class_report import class_report
 
 _NORMALIZED_AXES = {"true": 1, "pred": 0, "all": None}
 
 
 class Decisions(ClassMetrics):
-    """The classes that have been met, and a tally of (actual, predicted) pairs."""
+    """The classes that have been seen, and a tally of (actual, predicted) pairs."""
 
     default_rules = ("accuracy worsens 0.02",)
 

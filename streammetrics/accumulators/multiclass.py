@@ -1,4 +1,4 @@
-"""`MulticlassMetrics`: every figure of a classifier that gives each class a probability."""
+"""`MulticlassMetrics`: every metric of a classifier that gives each class a probability."""
 
 from __future__ import annotations
 
@@ -267,7 +267,7 @@ class MulticlassMetrics(Decisions, ClassRanking):
         weights = as_weights(sample_weight)
         check_lengths(**codes, y_score=rows, sample_weight=weights)
         known = self._classes.names
-        absent = {field: each < 0 for field, (each, met) in labelled.items() if met is not known}
+        absent = {field: each < 0 for field, (each, seen) in labelled.items() if seen is not known}
         absent["y_score"], skipped = check_probabilities(rows), None
         if any(map(np.count_nonzero, absent.values())):
             skipped = skipped_events(self._missing, **absent)

@@ -43,8 +43,8 @@ from ..formulas.bins import Floats
 from ..formulas.classes import ClassCounts, weighted_mean
 from ..formulas.intervals import Spread, share_of_events
 from .binary import BinaryMetrics
-from .class_figures import DECISIONS
 from .class_histograms import add_to_each, bins_each, revert_all
+from .class_metrics import DECISIONS
 from .class_ranking import SHORT_SCORES, ClassRanking
 from .class_report import class_report
 
@@ -52,7 +52,7 @@ _TRUTHS, _ROWS = frozenset((0, 1)), (list, tuple)
 
 
 class MultilabelMetrics(ClassRanking):
-    """A binary problem for each label, and the figures of whole events.
+    """A binary problem for each label, and the metrics of whole events.
 
     An event's labels are a set, a {label: 0 or 1} dict, or a row of 0s and 1s in the order of
     `labels`. Its scores come in the same forms, so hard predictions are scores of 0 and 1. The
@@ -305,18 +305,18 @@ class MultilabelMetrics(ClassRanking):
         fp, fn, tp = (1.0 * (keys_of(rows) >> part * PART_BITS & PART) for part in (2, 1, 0))
         return (self._width - fp - fn - tp, fp, fn, tp), rows[:, WEIGHT]
 
-    def _averaged(
+    def _average(
         self, formula: Callable[..., Any], average: str | None, pos_label: Hashable
     ) -> Any:
         if average != "samples":
-            return super()._averaged(formula, average, pos_label)
+            return super()._average(formula, average, pos_label)
         counts, weights = self._event_counts()
         return weighted_mean(formula(*counts), weights)
 
     @figure("Subset accuracy", DECISIONS)
     def subset_accuracy(self) -> float:
         """The share of events with every label right."""
-        return self._averaged(lambda tn, fp, fn, tp: 1.0 * (fp + fn == 0), "samples", None)
+        return self._average(lambda tn, fp, fn, tp: 1.0 * (fp + fn == 0), "samples", None)
 
     @figure("Hamming loss", DECISIONS, "lower")
     def hamming_loss(self) -> float:

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from ..accumulators.class_figures import DECISIONS
+from ..accumulators.class_metrics import DECISIONS
 from ..accumulators.difference import whole
 from ..core import codec
 from ..core.errors import Setting, StreamMetricsError

@@ -56,15 +56,15 @@ def in_order(labels: Iterable[Any]) -> list[Any]:
 
 
 class Classes:
-    """Labels, numbered as they were met. A code never changes, so it may wait in a buffer."""
+    """Labels, numbered as they were seen. A code never changes, so it may wait in a buffer."""
 
-    def __init__(self, declared: Iterable[Hashable] | None, most: int = MAX_CLASSES) -> None:
+    def __init__(self, declared: Iterable[Hashable] | None, max_classes: int = MAX_CLASSES) -> None:
         self.names: list[Any] = []
         self.code_of: dict[Any, int] = {}
         self.label_of: dict[Any, Hashable] = {}  # the plain label that a NumPy scalar equals
-        self.most = most
+        self.max_classes = max_classes
         self.is_declared = declared is not None
-        self._spelt: dict[str, Hashable] = {}
+        self._by_text: dict[str, Hashable] = {}
         self._order = self._code_of_integer = np.empty(0, np.int64)
         if declared is None:
             return
@@ -72,14 +72,14 @@ class Classes:
             raise StreamMetricsError(
                 Setting("labels") + f" is {declared!r}; it must be a list, in order."
             )
-        labels = [as_label(label, "labels") for label in islice(declared, most + 1)]
-        if not 1 <= len(labels) <= most:
+        labels = [as_label(label, "labels") for label in islice(declared, max_classes + 1)]
+        if not 1 <= len(labels) <= max_classes:
             size = size_of(declared) or len(labels)
             raise StreamMetricsError(
-                Setting("labels") + f" has {size:,} entries, not 1 to {most:,}."
+                Setting("labels") + f" has {size:,} entries, not 1 to {max_classes:,}."
             )
         for position, label in enumerate(labels):
-            if label is None or label in self.code_of or str(label) in self._spelt:
+            if label is None or label in self.code_of or str(label) in self._by_text:
                 problem = "a missing value" if label is None else "there twice"
                 raise InputError("labels", label, problem, position)
             self.admit(label)
@@ -98,7 +98,7 @@ class Classes:
     def admit(self, label: Hashable) -> int:
         """The label's code, which is new if the label is."""
         if label not in self.code_of:
-            label = self._spelt[str(label)] = as_label(label, "label")
+            label = self._by_text[str(label)] = as_label(label, "label")
             self.names.append(label)
             self.code_of[label] = len(self.names) - 1
             self.label_of[label] = label
@@ -141,7 +141,7 @@ class Classes:
     def check(self, **fields: Iterable[Hashable]) -> None:
         """Refuse the labels of these fields if they cannot all be admitted."""
         new: dict[Hashable, None] = {}
-        spelt: dict[str, Hashable] = {}
+        by_text: dict[str, Hashable] = {}
         for field, labels in fields.items():
             for label in labels:
                 if label in self.code_of or label in new:
@@ -149,18 +149,18 @@ class Classes:
                 text = str(label := as_label(label, field))
                 if label is None:
                     raise InputError(field, label, "not a class")
-                if text in self._spelt or text in spelt:
-                    twin = self._spelt.get(text, spelt.get(text))
+                if text in self._by_text or text in by_text:
+                    twin = self._by_text.get(text, by_text.get(text))
                     remedy = "Give the labels and the predictions one type."
                     raise InputError(field, label, f"but {twin!r} is also a class", None, remedy)
                 if self.is_declared:
                     shown = ", ".join(map(repr, self.names[:8])) + ", ..." * (len(self.names) > 8)
                     problem = f"not one of the classes ({shown})"
                     raise InputError(field, label, problem, None, "Add it to {setting}.", "labels")
-                if len(self.names) + len(new) >= self.most:
-                    problem = f"one more than the limit of {self.most:,} classes"
+                if len(self.names) + len(new) >= self.max_classes:
+                    problem = f"one more than the limit of {self.max_classes:,} classes"
                     raise InputError(field, label, problem, None, "Is it an id or a score?")
-                new[label], spelt[text] = None, label
+                new[label], by_text[text] = None, label
 
     def factorize(self, values: Any, field: str) -> tuple[np.ndarray, list[Hashable]]:
         """`columns.factorize`, which refuses a long column of ids from its first events.
@@ -173,7 +173,7 @@ class Classes:
         is_long = (size_of(values) or 0) > 16 * sample
         if is_long and hasattr(values, "__getitem__") and not isinstance(values, Mapping | deque):
             codes, names = factorize(values[:sample], field)
-            if len(names) > self.most:
+            if len(names) > self.max_classes:
                 self.check_columns(codes < 0, **{field: (codes, names)})
         return factorize(values, field)
 
@@ -194,8 +194,10 @@ class Classes:
             rows = np.arange(len(codes)) if skipped is None else np.flatnonzero(~skipped)
             first = np.full(len(names), len(codes))
             np.minimum.at(first, codes[rows], rows)
-            met = np.argsort(first)[: min(np.count_nonzero(first < len(codes)), self.most + 1)]
-            firsts[field] = {names[code]: int(first[code]) for code in met}
+            seen = np.argsort(first)[
+                : min(np.count_nonzero(first < len(codes)), self.max_classes + 1)
+            ]
+            firsts[field] = {names[code]: int(first[code]) for code in seen}
         try:
             self.check(**firsts)
         except InputError as error:
@@ -206,6 +208,6 @@ class Classes:
         if names is self.names:
             return codes
         own = np.zeros(len(names), np.int64)
-        (met,) = np.bincount(codes).nonzero()
-        own[met] = [self.admit(names[code]) for code in met.tolist()]
+        (seen,) = np.bincount(codes).nonzero()
+        own[seen] = [self.admit(names[code]) for code in seen.tolist()]
         return own[codes]

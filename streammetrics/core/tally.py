@@ -218,9 +218,11 @@ def unpacked_rows(fields: dict[str, np.ndarray]) -> tuple[Floats, bool]:
         rows[:, WEIGHT:] = sums
     is_whole = keys.dtype.kind == counts.dtype.kind == "u" and (keys < 2**53).all()
     totals, errors = rows[:, WEIGHT::2], rows[:, WEIGHT + 1 :: 2]
-    most = rows[:, COUNT] * MAX_MEAN_WEIGHT  # holds for a sum of states too
+    max_weight = rows[:, COUNT] * MAX_MEAN_WEIGHT  # holds for a sum of states too
     is_possible = is_rounding_error(errors, totals).all() and rows[:, COUNT].sum() < MAX_COUNT
-    is_possible &= (totals >= 0).all() and (totals <= np.column_stack((most, most * most))).all()
+    is_possible &= (totals >= 0).all() and (
+        totals <= np.column_stack((max_weight, max_weight * max_weight))
+    ).all()
     if not (is_whole and is_possible):
         raise ValueError("its counts are malformed")
     return rows, sums is not None

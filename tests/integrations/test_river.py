@@ -23,7 +23,7 @@ from sklearn import metrics as sk
 
 import streammetrics as sm
 from streammetrics.integrations import river as ours
-from streammetrics.integrations.river import events, running
+from streammetrics.integrations.river import live_state, running
 
 PRINTED = {"ConfusionMatrix", "ClassificationReport"}
 SHARED = [name for name in ours.__all__ if hasattr(theirs, name) and name not in PRINTED]
@@ -120,7 +120,7 @@ def test_frequent_readings_of_a_binned_auc_stay_close_and_seldom_build_a_state(w
     labels, scores = (column[:3000] for column in drifting(100_000, ties=False))
     metric = utils.Rolling(ours.ROCAUC, window_size=window, max_bins=2048)
     fed(metric, zip(labels[:2600], scores[:2600], strict=True)).get()
-    monkeypatch.delattr(events.Events, "_build")
+    monkeypatch.delattr(live_state.LiveState, "_build")
     for event in zip(labels[2600:], scores[2600:], strict=True):
         metric.update(*event)
         value = metric.get()
@@ -227,7 +227,7 @@ def test_a_rolling_auc_neither_blurs_nor_grows(max_bins, ties):
             fresh = sm.BinaryMetrics(score_type="rank", max_bins=max_bins)
             fresh.update_many(*last)
             assert rolling.get() == pytest.approx(fresh.roc_auc(), abs=1e-12)
-            sizes.append(len(pickle.dumps(rolling.obj._events._kept)) + rolling.state.nbytes)
+            sizes.append(len(pickle.dumps(rolling.obj._live._kept)) + rolling.state.nbytes)
     assert max(sizes) < 1.5 * sizes[0]
 
 
@@ -255,14 +255,14 @@ def test_a_rolling_multiclass_auc_is_that_of_its_window():
 
 
 def test_an_occasional_revert_does_not_make_a_metric_keep_everything(monkeypatch):
-    monkeypatch.setattr(events, "FIRST_REVIEW", 100)
+    monkeypatch.setattr(live_state, "FIRST_REVIEW", 100)
     metric, (labels, scores) = ours.ROCAUC(), drifting(3000, ties=False)
     for position, event in enumerate(zip(labels, scores, strict=True)):
         metric.update(*event)
         if not position % 50:
             metric.revert(*event)
             metric.update(*event)
-        assert len(metric._events._kept) <= 100
+        assert len(metric._live._kept) <= 100
     assert metric.get() == pytest.approx(sk.roc_auc_score(labels, scores))
 
 

@@ -18,7 +18,7 @@ from ...formulas import confusion
 from ...formulas.classes import weighted_mean
 from ...render.terminal import matrix_text
 from .base import StateMetric
-from .events import Events
+from .live_state import LiveState
 from .running import RunningCounts
 
 NO_PREDICTION = "(no prediction)"  # a model that has learnt nothing says None, which is a mistake
@@ -38,16 +38,16 @@ class LabelMetric(StateMetric):
                 f"cm is a {type(cm).__module__}.{type(cm).__name__}; it must be the "
                 "ConfusionMatrix of streammetrics.integrations.river. To add a state, call merge."
             )
-        events = Events(matrices.ConfusionMatrix(), RunningCounts) if cm is None else cm._events
-        super().__init__(events)
+        live = LiveState(matrices.ConfusionMatrix(), RunningCounts) if cm is None else cm._live
+        super().__init__(live)
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
         """Count one event."""
-        self._events.add(y_true, NO_PREDICTION if y_pred is None else y_pred, w)
+        self._live.add(y_true, NO_PREDICTION if y_pred is None else y_pred, w)
 
     def revert(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
         """Take back one event."""
-        self._events.remove(y_true, NO_PREDICTION if y_pred is None else y_pred, w)
+        self._live.remove(y_true, NO_PREDICTION if y_pred is None else y_pred, w)
 
 
 class _OfOneClass(LabelMetric, BinaryMetric):
@@ -273,7 +273,7 @@ class ConfusionMatrix(Accuracy):
 
     @property
     def classes(self) -> list[Any]:
-        """The classes that have been met, sorted."""
+        """The classes that have been seen, sorted."""
         return self.state.labels
 
     def __getitem__(self, actual: Hashable) -> Mapping[Any, float]:

@@ -1,4 +1,4 @@
-"""Figures that follow a state from one reading to the next, for those who read after every event.
+"""Metrics that follow a state from one reading to the next, for those who read after every event.
 
 Each starts from a state, and takes the events that come (sign 1) and go (sign -1). `follow` returns
 False for an event that it cannot take, and the next reading starts again from the state.
@@ -73,10 +73,10 @@ class RunningCounts:
             return formula(0.0, self.wrong, self.wrong, self.right)
         total = weights = 0.0
         for _, fp, fn, tp in self._rows.values():
-            figure, weight = formula(0.0, fp, fn, tp), 1.0 if average == "macro" else fn + tp
+            metric, weight = formula(0.0, fp, fn, tp), 1.0 if average == "macro" else fn + tp
             weights += weight
-            if figure == figure:
-                total += weight * figure
+            if metric == metric:
+                total += weight * metric
         return ratio(total, weights)
 
 
@@ -100,7 +100,7 @@ class RunningLoss:
 
 
 class RunningState:
-    """For any figure: a window's state, moved along for a while instead of being built anew."""
+    """For any metric: a window's state, moved along for a while instead of being built anew."""
 
     def __init__(self, state: Any) -> None:
         self.state, self._left = state.copy(), MAX_FOLLOWED

@@ -15,7 +15,7 @@ from ...core.accumulator import Accumulator
 from ...core.checks import check_choice
 from ...core.errors import MergeError
 from .base import StateMetric
-from .events import Events
+from .live_state import LiveState
 from .running import RunningLoss
 
 
@@ -33,7 +33,7 @@ class _OfOneScore(StateMetric, BinaryMetric):
 
     def _start(self, score_type: str) -> None:
         state = BinaryMetrics(None, None, score_type, self.max_bins)
-        super().__init__(Events(state, self._running))
+        super().__init__(LiveState(state, self._running))
 
     def _settle_type(self, score_type: str) -> None:
         if not self.state.count:
@@ -48,7 +48,7 @@ class _OfOneScore(StateMetric, BinaryMetric):
             self._settle_type("rank")
         if self.decimals is not None:
             y_pred = round(float(y_pred), self.decimals)
-        self._events.add(y_true == self.pos_val, y_pred, w)
+        self._live.add(y_true == self.pos_val, y_pred, w)
 
     def revert(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
         """Take back one event."""
@@ -56,7 +56,7 @@ class _OfOneScore(StateMetric, BinaryMetric):
             y_pred = y_pred.get(self.pos_val, 0.0)
         if self.decimals is not None:
             y_pred = round(float(y_pred), self.decimals)
-        self._events.remove(y_true == self.pos_val, y_pred, w)
+        self._live.remove(y_true == self.pos_val, y_pred, w)
 
     def merge(self, other: Any) -> Self:
         if isinstance(other, _OfOneScore) and other.pos_val != self.pos_val:
@@ -126,25 +126,25 @@ class CrossEntropy(StateMetric, MultiClassMetric):
     """The multiclass log loss, in nats.
 
     That needs only the probability of the actual class, so the state is a `BinaryMetrics` in which
-    every event is a positive with that score. `MultiClassROCAUC` keeps every class's figures.
+    every event is a positive with that score. `MultiClassROCAUC` keeps every class's metrics.
     """
 
     _fmt, bigger_is_better, requires_labels = "", False, False
 
     def __init__(self) -> None:
-        super().__init__(Events(BinaryMetrics(max_bins=1024), RunningLoss))
+        super().__init__(LiveState(BinaryMetrics(max_bins=1024), RunningLoss))
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
         """Count one event."""
         own = y_pred.get(y_true, 0.0)
         if own or _is_prediction(y_pred):
-            self._events.add(True, own, w)
+            self._live.add(True, own, w)
 
     def revert(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
         """Take back one event."""
         own = y_pred.get(y_true, 0.0)
         if own or _is_prediction(y_pred):
-            self._events.remove(True, own, w)
+            self._live.remove(True, own, w)
 
     def _read(self, state: Any) -> float:
         return state.log_loss()
@@ -164,18 +164,18 @@ class MultiClassROCAUC(StateMetric, MultiClassMetric):
 
     def __init__(self, average: str = "macro", *, max_bins: int = 16384) -> None:
         check_choice("average", average, MulticlassMetrics.RANKING_AVERAGES)
-        super().__init__(Events(MulticlassMetrics(max_bins=max_bins)))
+        super().__init__(LiveState(MulticlassMetrics(max_bins=max_bins)))
         self.average, self.max_bins = average, max_bins
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
         """Count one event."""
         if _is_prediction(y_pred):
-            self._events.add(y_true, y_pred, w)
+            self._live.add(y_true, y_pred, w)
 
     def revert(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
         """Take back one event."""
         if _is_prediction(y_pred):
-            self._events.remove(y_true, y_pred, w)
+            self._live.remove(y_true, y_pred, w)
 
     def _read(self, state: Any) -> float:
         return state.roc_auc(self.average)

@@ -1,4 +1,4 @@
-"""The figures that are found for each class or label, and then averaged."""
+"""The metrics that are found for each class or label, and then averaged."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ from .class_report import DECISIONS, report_rows, report_text
 
 
 class ClassMetrics(Accumulator):
-    """The figures at a threshold or of decisions, for each class or averaged.
+    """The metrics at a threshold or of decisions, for each class or averaged.
 
     `average` is "macro", "micro", "weighted", or None for an array in the order of `labels`.
 
-    With "binary", the figure is that of `pos_label` against the rest.
+    With "binary", the metric is that of `pos_label` against the rest.
     """
 
     AVERAGES: ClassVar[tuple[str, ...]] = ("micro", "macro", "weighted")
@@ -48,7 +48,7 @@ class ClassMetrics(Accumulator):
         except InputError as error:
             raise error.at(None) from None
 
-    def _averaged(
+    def _average(
         self, formula: Callable[..., Any], average: str | None, pos_label: Hashable
     ) -> Any:
         check_choice("average", average, (*self.AVERAGES, "binary", None))
@@ -66,31 +66,31 @@ class ClassMetrics(Accumulator):
     @figure("Macro precision", DECISIONS)
     def precision(self, average: str | None = "macro", *, pos_label: Hashable = 1) -> Any:
         """The share of a class's predictions that are right, averaged or for each class."""
-        return self._averaged(confusion.precision, average, pos_label)
+        return self._average(confusion.precision, average, pos_label)
 
     @figure("Macro recall", DECISIONS)
     def recall(self, average: str | None = "macro", *, pos_label: Hashable = 1) -> Any:
         """The share of a class's events that are found, averaged or for each class."""
-        return self._averaged(confusion.recall, average, pos_label)
+        return self._average(confusion.recall, average, pos_label)
 
     @figure("Macro F1", DECISIONS, heading="F1")
     def f1(self, average: str | None = "macro", *, pos_label: Hashable = 1) -> Any:
         """The harmonic mean of precision and recall, averaged or for each class."""
-        return self._averaged(confusion.fbeta, average, pos_label)
+        return self._average(confusion.fbeta, average, pos_label)
 
     def fbeta(self, beta: float, average: str | None = "macro", *, pos_label: Hashable = 1) -> Any:
         """The F score in which recall matters `beta` times as much as precision."""
         formula = functools.partial(confusion.fbeta, beta=check_beta(beta))
-        return self._averaged(formula, average, pos_label)
+        return self._average(formula, average, pos_label)
 
     @figure("Macro Jaccard", DECISIONS)
     def jaccard(self, average: str | None = "macro", *, pos_label: Hashable = 1) -> Any:
         """A class's hits over its hits, misses and false alarms, averaged or for each class."""
-        return self._averaged(confusion.jaccard, average, pos_label)
+        return self._average(confusion.jaccard, average, pos_label)
 
     def specificity(self, average: str | None = "macro", *, pos_label: Hashable = 1) -> Any:
         """The share of other events that are not taken for a class, averaged or for each class."""
-        return self._averaged(confusion.specificity, average, pos_label)
+        return self._average(confusion.specificity, average, pos_label)
 
     def support(self) -> np.ndarray:
         """The weight of each class's events."""
@@ -103,7 +103,7 @@ class ClassMetrics(Accumulator):
     def classification_report(
         self, *, target_names: Any = None, digits: int = 2, output_dict: bool = False
     ) -> Any:
-        """scikit-learn's report, as text or a dict. As there, an undefined figure shows as 0.
+        """scikit-learn's report, as text or a dict. As there, an undefined metric shows as 0.
 
         `target_names` is a list in the order of `labels`, or a mapping from label to name.
         """

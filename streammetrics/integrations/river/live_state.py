@@ -14,18 +14,18 @@ from .running import RunningState
 Event = tuple[Any, Any, Any]  # label, prediction, weight; a dict is frozen as its items
 
 FIRST_REVIEW = 1 << 16  # different events kept before asking whether they are really a window
-MAX_UNREAD = 64  # events that a running figure follows with nobody reading it
+MAX_UNREAD = 64  # events that a running metric follows with nobody reading it
 
 
-class Events:
+class LiveState:
     """`add` goes straight to a state, until the first `remove`.
 
     A histogram never regains the resolution that it has lost, so from then on new events are kept
     as they are, and a reading builds a state from those still there. The earlier state empties as
     its own events are removed, which takes one turn of the window.
 
-    `running` makes one of the `running` module's figures from the state. `reading` is what to read
-    a figure from, or None until `start_reading`; whoever reads it sets `unread` to 0.
+    `running` makes one of the `running` module's metrics from the state. `reading` is what to read
+    a metric from, or None until `start_reading`; whoever reads it sets `unread` to 0.
     """
 
     add: Callable[[Any, Any, Any], None]
