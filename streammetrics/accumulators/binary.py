@@ -526,14 +526,14 @@ class BinaryMetrics(Accumulator, RankingMetrics):
     def kernel_state(self) -> State:
         """The state's own array, with every event in it. It is valid until the next call."""
         with self._lock:
-            return self._fit()
+            return self._flush_and_fit()
 
     def set_kernel_state(self, state: State) -> None:
         """Take the array that a kernel returned in place of `kernel_state`."""
         with self._lock:
             self._state, self._recent_sums, self._auc_cache = state, None, None
 
-    def _fit(self) -> State:
+    def _flush_and_fit(self) -> State:
         """The kernel state with every event in it, sorted and fitted. The caller holds the lock."""
         self._flush()
         self._state = fit_to_budget(self._state)
@@ -542,7 +542,7 @@ class BinaryMetrics(Accumulator, RankingMetrics):
     def bins(self) -> Bins:
         """A snapshot of the histogram's occupied bins, by rising score."""
         with self._lock:
-            return Bins(*read_bins(self._fit()))
+            return Bins(*read_bins(self._flush_and_fit()))
 
     def _sums(self) -> tuple[float, ...]:
         """tn, fp, fn, tp, then the sums of log loss, squared error and probability."""
@@ -582,7 +582,7 @@ class BinaryMetrics(Accumulator, RankingMetrics):
             before, self._count_at_auc = self._count_at_auc, self.count
             since = self._count_at_auc - before
             is_frequent = before > MAX_RUNNING_GAP and 0 < since <= MAX_RUNNING_GAP
-            state = self._fit()
+            state = self._flush_and_fit()
             if is_frequent and not self.is_weighted:
                 auc_cache, auc = running_auc.build_cache(state)
                 if auc != running_auc.STALE:
@@ -882,13 +882,13 @@ class BinaryMetrics(Accumulator, RankingMetrics):
     def limit_bins(self, max_bins: int) -> None:
         with self._lock:
             self._state.view(np.int64)[at.MAX_BINS] = min(check_max_bins(max_bins), self.max_bins)
-            self._fit()
+            self._flush_and_fit()
             super().limit_bins(max_bins)
 
     def _dump(self) -> dict[str, Any]:
         return super()._dump() | {
             "negative_label": self._labels.negative,
-            "events": packed(self._fit()),
+            "events": packed(self._flush_and_fit()),
             "threshold_used": self._threshold_used,
         }
 

@@ -140,7 +140,7 @@ class Accumulator(Summary):
                 part.admit_labels(labels)
 
     def _sub_states(self) -> list[Any]:
-        held = (vars(self)[name] for name in self._SUB_STATES.values())
+        held = (getattr(self, name) for name in self._SUB_STATES.values())
         return [part for each in held for part in (each if type(each) is list else [each])]
 
     def _of_first_part(self, name: str) -> Any:
@@ -245,13 +245,16 @@ class Accumulator(Summary):
 
     def _update_alone(self, *event: Any, **options: Any) -> None:
         """A batch of one: for a new label, a missing value, an unusual type, or a fault."""
+        unnamed: list[Any] = []
+        if not self.leaf().inputs:  # only its own `check` knows their names
+            unnamed, event = [[value] for value in event], ()
         given = dict(zip(positional_names(self.inputs), event, strict=False)) | options
         if len(given) < len(event) + len(options):
             bind(self.inputs, event, options)
         if (weight := as_weight(given.pop(WEIGHT, None))) != 1.0:
             given[WEIGHT] = weight
         try:
-            self.update_many(**as_batch_of_one(self.inputs, given))
+            self.update_many(*unnamed, **as_batch_of_one(self.inputs, given))
         except InputError as error:
             raise error.at(None) from None
 
@@ -426,7 +429,7 @@ class Accumulator(Summary):
 
     def _dump(self) -> dict[str, Any]:
         self.flush()
-        held = {field: vars(self)[name] for field, name in self._SUB_STATES.items()}
+        held = {field: getattr(self, name) for field, name in self._SUB_STATES.items()}
         return {
             field: [part.dump() for part in each] if type(each) is list else each.dump()
             for field, each in held.items()
@@ -438,7 +441,7 @@ class Accumulator(Summary):
 
     def _restore(self, fields: dict[str, Any]) -> None:
         for field, name in self._SUB_STATES.items():
-            if type(held := vars(self)[name]) is list:
+            if type(held := getattr(self, name)) is list:
                 for part, dumped in zip(held, fields[field], strict=True):
                     part.restore(dumped)
             else:

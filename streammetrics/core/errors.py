@@ -117,9 +117,6 @@ class InputError(StreamMetricsError):
         remedy = before + Setting(self.setting) + after if has_setting else self.remedy
         return Message(place, f" is {shown}, ", self.problem, ". " if remedy else ".", remedy)
 
-    def worded(self, place: str, setting: str) -> str:
-        return self.message_at(place).worded(lambda _: setting)
-
     @property
     def message(self) -> Message:
         position = "" if self.position is None else f"[{self.position}]"

@@ -34,7 +34,8 @@ class Input(NamedTuple):
 
     `type` says how a file's cells are read: as a "number", one of two labels ("binary"), any
     "class", a "row" of numbers from several columns, a "key" or a "time". A `keyword` input is
-    passed by name, and follows `sample_weight`.
+    passed by name, and follows `sample_weight`. An event leaves out an `optional` input by omitting
+    it, or by None in its position; None passed for a keyword input is a missing value.
     """
 
     name: str
@@ -108,11 +109,11 @@ def _check_numbers(values: Any, name: str, kind: str) -> tuple[np.ndarray, np.nd
 def row_of(inputs: Sequence[Input], given: dict[str, Any], missing: str) -> tuple[Any, ...] | None:
     """One event's values and weight, if `check_inputs` is sure to pass them."""
     row = []
-    for name, _, kind, _, is_optional in inputs:
+    for name, _, kind, is_keyword, is_optional in inputs:
         value: Any = given.get(name)
         if type(value) is np.float32:
             value = float(value)
-        if value is None and is_optional:
+        if value is None and is_optional and not (is_keyword and name in given):
             is_valid = True
         elif kind == "number" and type(value) in PLAIN_NUMBERS:
             is_valid = -MAX_NUMBER <= value <= MAX_NUMBER or (value != value and missing == "skip")
@@ -130,10 +131,10 @@ def row_of(inputs: Sequence[Input], given: dict[str, Any], missing: str) -> tupl
 def as_batch_of_one(inputs: Sequence[Input], given: dict[str, Any]) -> dict[str, Any]:
     """One event's arguments as those of `update_many`. A column in place of a value is refused."""
     batch: dict[str, Any] = {name: [scalar(value)] for name, value in given.items()}
-    for name, _, kind, _, is_optional in inputs:
+    for name, _, kind, is_keyword, is_optional in inputs:
         if name not in given:
             continue
-        if given[name] is None and is_optional:
+        if given[name] is None and is_optional and not is_keyword:
             batch[name] = None
         elif kind == "number":
             batch[name] = [as_number(given[name], name)]

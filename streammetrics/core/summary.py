@@ -63,7 +63,8 @@ class SubState(Generic[Held]):
     """
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
+        # Not `__dict__[name]`: once that is touched, every attribute of the state loads slower.
+        self.storage = f"_held_{name}"
 
     @overload
     def __get__(self, state: None, owner: type) -> Self: ...
@@ -73,16 +74,16 @@ class SubState(Generic[Held]):
         if state is None:
             return self
         state.flush()
-        return state.__dict__[self.name]
+        return getattr(state, self.storage)
 
     def __set__(self, state: Any, held: Held) -> None:
-        state.__dict__[self.name] = held
+        setattr(state, self.storage, held)
 
 
 def declared_sub_states(kind: type) -> dict[str, str]:
-    """The attribute of each, by its field in the byte format. A base class's come first."""
+    """Where each is stored, by its field in the byte format. A base class's come first."""
     return {
-        name.lstrip("_"): name
+        name.lstrip("_"): member.storage
         for base in reversed(kind.__mro__)
         for name, member in vars(base).items()
         if isinstance(member, SubState)

@@ -78,9 +78,11 @@ class Percentages(sm.Accumulator):
 
 def test_single_events_are_buffered_with_or_without_an_optional_input():
     m = Percentages()
-    for unit in ["kg"] * 100 + [None] * 300:
-        m.update(2.0, 3.0, unit=unit)
+    for options in [{"unit": "kg"}] * 100 + [{}] * 300:
+        m.update(2.0, 3.0, **options)
     assert m.batches == 0
+    with pytest.raises(sm.InputError, match="unit is None, a missing value"):
+        m.update(2.0, 3.0, unit=None)
     assert (m.mape(), m.errors["named"], m.batches) == (0.5, 0.25, 2)
 
 
