@@ -14,7 +14,7 @@ from typing import Any
 from ..core.errors import Setting, StreamMetricsError
 from ..core.figures import NotApplicableError
 from ..core.report import Report, Table
-from ..core.rows import Row
+from ..core.rows import NESTED, Row, flatten, walk
 from .slice_keys import Overflow, key_name
 from .times import as_datetime
 
@@ -188,31 +188,38 @@ def add_windows(
     report.notes += _bounds_note(rows, "window")
 
 
-def _flat(rows: list[Row], by: tuple[str, ...] | None) -> Iterator[Row]:
-    """One row for each innermost part, with the keys and times that lead to it."""
-    for row in rows:
-        place: Row = {name: row[name] for name in ("start", "end") if name in row}
-        if "key" in row:
-            key, names = row["key"], by or ("key",)
-            if len(names) == 1:
-                key = (key_name(key) if isinstance(key, tuple) and not by else key,)
-            place = dict(zip(names, [None] * len(names) if row["overflow"] else key, strict=True))
-        flags = {name: value for name, value in row.items() if isinstance(value, bool)}
-        if (inner := row.get("slices", row.get("windows"))) is not None:
-            yield from (place | each | flags for each in _flat(inner, by))
+def _place(row: Row, by: tuple[str, ...] | None) -> Row:
+    """The columns that say which slice or window a row is of."""
+    if "key" not in row:
+        return {"start": row["start"], "end": row["end"]}
+    key, names = row["key"], by or ("key",)
+    if len(names) == 1:
+        key = (key_name(key) if isinstance(key, tuple) and not by else key,)
+    return dict(zip(names, [None] * len(names) if row["overflow"] else key, strict=True))
+
+
+def _frame_rows(rows: list[Row], by: tuple[str, ...] | None) -> Iterator[Row]:
+    """One row for each innermost part, with the keys, times and flags of those that hold it."""
+    for _, path in walk("", rows):
+        *outer, row = path
+        if not row.keys().isdisjoint(NESTED):
             continue
-        rest = {name: row[name] for name in row if name not in ("key", "name", "start", "end")}
-        if bounds := rest.pop("roc_auc_bounds", None):
-            rest |= {"roc_auc_low": bounds[0], "roc_auc_high": bounds[1]}
-        if clash := place.keys() & rest.keys():
-            raise StreamMetricsError(f"The key column {clash.pop()!r} has the name of a figure.")
-        yield place | rest
+        place = {name: value for each in path for name, value in _place(each, by).items()}
+        own = {
+            name.replace("_bounds_", "_"): value
+            for name, value in flatten(row).items()
+            if name not in ("key", "name", "start", "end")
+        }
+        if clash := place.keys() & own.keys():
+            raise StreamMetricsError(f"The key column {clash.pop()!r} has the name of a metric.")
+        flags = {name: flag for each in outer for name, flag in each.items() if type(flag) is bool}
+        yield place | own | flags
 
 
 def as_frame(rows: list[Row], by: tuple[str, ...] | None, library: str) -> Any:
     if library not in ("pandas", "polars", "pyarrow"):
         raise StreamMetricsError(f"library is {library!r}, not 'pandas', 'polars' or 'pyarrow'.")
-    flat = list(_flat(rows, by))
+    flat = list(_frame_rows(rows, by))
     names = dict.fromkeys(itertools.chain.from_iterable(flat))
     columns = {name: [row.get(name) for row in flat] for name in names}
     for name in by or ("key",):  # a column has one type

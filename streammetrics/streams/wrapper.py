@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from itertools import chain, repeat
 from typing import Any, ClassVar
 
@@ -22,7 +22,8 @@ from .stored import event_times, one_row
 from .times import MIN_SECONDS, MISSING, SECOND, as_datetime, instant
 
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "<required>"})()
-KEY_FIELD, TIME_FIELD = range(2)  # of a buffered row, before the leaf's own values
+_NO_KEY = frozenset((type(ABSENT),))
+TIME_FIELD = 1  # of a buffered row: a key, a time, and then the leaf's own row
 MAX_BUFFERED = 65_536  # rows; a batch costs a call for each part, so it must be long
 MAX_BUFFERED_TIME = 2.0**32  # rows have seconds, which float64 holds to the microsecond up to this
 
@@ -54,10 +55,7 @@ class Wrapper(Accumulator):
         self._buffer = RowBuffer(len(self._row_inputs) + 1)
         self._max_buffered = MAX_BUFFERED
         self._takes_key, self._takes_time = KEY in self.inputs, TIME in self.inputs
-        self._max_seconds = MAX_BUFFERED_TIME if self._takes_time else 0.0
-        # The first event is checked in full, and sets these two.
-        self._as_leaf_row: Callable[..., Any] = _no_row
-        self._plain_keys: frozenset[type] = frozenset()
+        self._guards: tuple[Any, ...] = _no_row, (), 0.0, [], 0  # the first event sets them
 
     @property
     def recency(self) -> str | None:
@@ -137,26 +135,23 @@ class Wrapper(Accumulator):
         **options: Any,
     ) -> None:
         """Count one event: the template's arguments, with any `key=` and `time=`."""
-        as_row = self._as_leaf_row
+        as_row, plain_keys, max_time, values, capacity = self._guards
         if rest or options or second is ABSENT:
             row = as_row(*positional(first, second, rest), **options)
         else:  # a call without stars is quicker
             row = as_row(first, second)
-        if type(key) not in self._plain_keys:
+        if type(key) not in plain_keys:
             key = self._read_key(key)
-        seconds = time
-        if self._takes_time or time is not ABSENT:
-            is_number = type(time) is float or type(time) is int
-            if not (is_number and time > MIN_SECONDS and time < self._max_seconds):
-                seconds = self._read_time(time) / SECOND
-                if abs(seconds) >= MAX_BUFFERED_TIME:  # as a missing time is
-                    row = None
+        if (type(time) is float or type(time) is int) and time > MIN_SECONDS and time < max_time:
+            seconds = time
+        elif time is ABSENT and not self._takes_time:
+            seconds = 0.0
+        elif abs(seconds := self._read_time(time) / SECOND) >= MAX_BUFFERED_TIME:  # or missing
+            row = None
         if row is None:
             return self._update_unbuffered(positional(first, second, rest), options, key, time)
-        buffer = self._buffer
-        values = buffer.values  # `append`, inlined
         values += (key, seconds) + row  # noqa: RUF005 - unpacking is slower
-        if len(values) >= buffer.capacity:
+        if len(values) >= capacity:
             self.flush()
 
     def _read_key(self, key: Any) -> Hashable:
@@ -195,11 +190,11 @@ class Wrapper(Accumulator):
         """Count a batch, whole or not at all: the template's columns, with any keys and times."""
         if (rows := self._as_rows(columns, options)) is None:
             super().update_many(*columns, **options)
-        elif self._buffer.append(rows):
-            self.flush()
+        else:
+            self._buffer.append(rows)
 
     def _as_rows(self, columns: tuple[Any, ...], options: dict[str, Any]) -> list[Any] | None:
-        """A short batch as rows end to end, if all of them can be buffered."""
+        """A short batch as rows end to end, if all of them can be buffered and they fit."""
         if not columns or len(options) != self._takes_key + self._takes_time:
             return None
         if ("key" in options, "time" in options) != (self._takes_key, self._takes_time):
@@ -212,8 +207,9 @@ class Wrapper(Accumulator):
             if not 0 < len(column) <= self.MAX_SHORT_BATCH:
                 return None
             lists.append(column.tolist() if is_array else column)
-        rows, size = list(map(self._as_leaf_row, *lists)), len(lists[0])
-        if None in rows or (len(self._buffer) + size) * self._buffer.width > self._buffer.capacity:
+        as_row, _, _, values, capacity = self._guards
+        rows, size = list(map(as_row, *lists)), len(lists[0])
+        if None in rows or len(values) + size * self._buffer.width > capacity:
             return None
         keys: Iterable[Any] = repeat(ABSENT, size)
         times: Iterable[Any] = repeat(ABSENT, size)
@@ -257,12 +253,16 @@ class Wrapper(Accumulator):
             self._update_guards()
 
     def _update_guards(self) -> None:
-        """Decide which single events may be buffered from now on."""
+        """Decide which single events may be buffered from now on.
+
+        All that `update` needs is in one tuple, since each attribute would cost it time.
+        """
         rows = int(min(self.room, self._max_buffered))
-        self._buffer.capacity = rows * self._buffer.width
-        self._as_leaf_row = self.leaf().as_row if rows > 0 else _no_row
-        if len(self.slice_fields) < 2:
-            self._plain_keys = PLAIN_KEYS if self._takes_key else frozenset((type(ABSENT),))
+        as_row = self.leaf().as_row if rows > 0 else _no_row
+        key_types = PLAIN_KEYS if self._takes_key else _NO_KEY
+        plain_keys = key_types if len(self.slice_fields) < 2 else ()
+        max_time = MAX_BUFFERED_TIME if self._takes_time else 0.0
+        self._guards = as_row, plain_keys, max_time, self._buffer.values, rows * self._buffer.width
 
     def update_counts(self, *columns: Any, **options: Any) -> None:
         """Count pre-aggregated rows, as the template does, with any keys and times."""

@@ -34,6 +34,7 @@ CONFIG = "".join(f"[models.{name}]\n" for name in PLAIN) + (
     '[models.pairs]\nby = ["site", "slot"]\n'
     '[models.manual]\nby = ["campaign"]\nthreshold = 0.05\n'
     "[models.unlabelled]\nunlabelled = true\n"
+    '[models.logged]\nscore = "score"\nprediction = "flagged"\n'
     '[models.classes]\nscore = ["a", "b"]\n'
 )
 CLICK, PCTR = click_feed(40_000, rate=0.1)
@@ -322,3 +323,13 @@ def test_forked_workers_are_senders_of_their_own_and_all_flush_at_exit(monitor):
 def test_wrong_settings_are_refused_at_once(arguments, message):
     with pytest.raises(sm.StreamMetricsError, match=message):
         sm.Reporter(**{"url": "http://127.0.0.1"} | arguments)
+
+
+def test_any_template_is_given_its_own_arguments(monitor):
+    with reporter_for(monitor, "logged", template=sm.LoggedDecisions()) as reporter:
+        reporter.update(1, 0.9, y_pred=0)
+        reporter.update(0, 0.2, 3.0, y_pred=0)
+        reporter.update_many([1, 0], [0.8, 0.1], y_pred=[1, 1])
+        reporter.update(1, 0.9)
+    assert (reporter.stats["sent"], reporter.stats["rejected"]) == (4, 1)
+    assert held(monitor, "logged").confusion_matrix().tolist() == [[3, 1], [1, 1]]

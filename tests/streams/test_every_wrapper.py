@@ -1,12 +1,15 @@
 """What all the wrappers do alike, against a plain state that is given the same events."""
 
+import runpy
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import streammetrics as sm
+from streammetrics.core import codec
 from tests.same import assert_same
 
 WRAPPERS = {
@@ -103,6 +106,104 @@ def test_threads_that_feed_and_read_a_join_at_once_lose_nothing():
     hammer(write, [join.report, lambda: sm.from_bytes(join.to_bytes())])
     join.advance("1971-01-01")
     assert_same(sink.total(), filled(sm.Sliced(sm.BinaryMetrics()), "key"))
+
+
+Regression = runpy.run_path(str(Path(__file__).parents[2] / "examples/regression.py"))[
+    "RegressionMetrics"
+]
+CLASSES = np.array(list("xyz"))[np.c_[ROWS % 3, ROWS * ROWS % 5 % 3]]
+SHARES = np.c_[P / 2, P / 2, 1 - P]
+KINDS = {
+    "regression": (Regression, (10 * P, 10 * P[::-1]), {}),
+    "histogram": (sm.ScoreHistogram, (Y, P), {}),
+    "comparison": (sm.Comparison, (Y, P, P[::-1]), {}),
+    "logged": (sm.LoggedDecisions, (Y, P), {"y_pred": P > 0.3}),
+    "confusion": (sm.ConfusionMatrix, tuple(CLASSES.T), {}),
+    "multiclass": (lambda: sm.MulticlassMetrics(list("xyz")), (CLASSES[:, 0], SHARES), {}),
+    "multilabel": (lambda: sm.MultilabelMetrics(list("xyz")), (SHARES > 0.3, SHARES[::-1]), {}),
+    "grouped": (sm.GroupedAUC, (Y, P), {"group": ROWS % 7}),
+}
+
+
+@pytest.mark.parametrize("nest", ["windowed-sliced", "sliced-windowed", "rolling", "decayed"])
+@pytest.mark.parametrize(("new", "columns", "named"), KINDS.values(), ids=KINDS)
+def test_single_events_of_every_kind_are_buffered_and_count_as_a_batch(nest, new, columns, named):
+    wrap, names = WRAPPERS[nest]
+    state, expected, named = wrap(new()), wrap(new()), named | tags(names, ROWS)
+    expected.update_many(*columns, **named)
+    for row in ROWS:
+        options = {name: column[row].item() for name, column in named.items()}
+        state.update(*(column[row].tolist() for column in columns), **options)
+    assert len(state._buffer) > 590
+    assert_same(state, expected, exact=False)
+
+
+@each_wrapper
+def test_a_class_of_the_users_own_reports_saves_and_merges(wrap, names):
+    actual, predicted = KINDS["regression"][1]
+    error, given = abs(predicted - actual), tags(names, ROWS)
+    if "time" in given:
+        given["time"] = given["time"] * 0  # so that nothing decays
+    state = wrap(Regression())
+    state.update_many(actual, predicted, **given)
+    state = sm.from_bytes(state.to_bytes(), [Regression])
+    if state.recency != "Rolling":
+        state += state
+    report = state.report()
+    assert report.figures["mae"] == pytest.approx(error.mean())
+    if "key" in names:
+        table = report.tables["slices"]
+        assert list(table.columns) == ["name", "count", "mae", "rmse", "bias", "excess_loss"]
+        found = {row["key"]: row["mae"] for row in table.rows}
+        assert found == pytest.approx({key: error[at::3].mean() for at, key in enumerate("abc")})
+    if state.table:
+        frame = state.to_frame()
+        assert np.average(frame["mae"], weights=frame["count"]) == pytest.approx(error.mean())
+
+
+@each_wrapper
+def test_a_refused_event_raises_at_once_and_costs_no_buffered_one(wrap, names):
+    state = wrap(Regression())
+    for row in range(5):
+        state.update(1.0, 2.0, **tags(names, np.int64(row)))
+        with pytest.raises(sm.InputError, match="y_pred is inf"):
+            state.update(1.0, np.inf, **tags(names, np.int64(row)))
+    assert (state.count, state.figures()["mae"]) == (5, pytest.approx(1))
+
+
+def test_the_buffer_takes_no_event_past_a_limit(monkeypatch):
+    monkeypatch.setattr("streammetrics.streams.windowed.MAX_PANES", 20)
+    grouped = sm.Sliced(sm.GroupedAUC(max_events=20))
+    windows = sm.Sliced(sm.Windowed(sm.BinaryMetrics(), "1s"))
+    for state, name in ((grouped, "group"), (windows, "time")):
+        for row in range(20):
+            state.update(row % 2, 0.5, key="a", **{name: row})
+        with pytest.raises(sm.StreamMetricsError, match=r"max_events|more than 20 windows"):
+            state.update(1, 0.5, key="a", **{name: 20})
+        assert state["a"].count == 20
+
+
+@pytest.mark.parametrize("year", [1960, 2025, 2105, 9000])
+def test_a_buffered_time_keeps_its_last_microsecond(year):
+    state = sm.Windowed(sm.BinaryMetrics(), "1d")
+    for time in ("01T00:00", "01T23:59:59.999999", "02T00:00"):
+        state.update(1, 0.5, time=f"{year}-01-{time}")
+        state.update_many([1], [0.5], time=[f"{year}-01-{time}"])
+    assert [window.count for _, window in state.windows()] == [4, 2]
+
+
+class Clicks(sm.BinaryMetrics):
+    pass
+
+
+def test_a_subclass_keeps_the_compiled_slices_and_loads_from_a_list_of_parts(monkeypatch):
+    state, plain = (filled(sm.Sliced(kind()), "key") for kind in (Clicks, sm.BinaryMetrics))
+    fields = state.dump()
+    assert fields["cells"][0] == plain.dump()["cells"][0]
+    parts = [Clicks(), *(state[key] for key in fields["keys"])]
+    monkeypatch.setattr(state, "_dump", lambda: fields | {"cells": [p.dump() for p in parts]})
+    loaded = sm.from_bytes(codec.encode(state), [Clicks])
+    assert type(loaded["a"]) is Clicks and loaded.dump()["cells"][0] == fields["cells"][0]
 
 
 def hammer(write, reads):

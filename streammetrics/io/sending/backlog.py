@@ -24,7 +24,8 @@ _WINDOW_BYTES = 4096  # that a window takes beside its counts
 class Backlog:
     """Anyone may append rows to `buffer`, which is atomic. All else holds `lock`.
 
-    A row has a key, a time, the plain state's inputs and a weight. It may yet be refused.
+    A row has a key, a time, the plain state's inputs and a weight. It is checked here, off
+    the serving path.
     """
 
     def __init__(self, template: Any, max_bytes: int) -> None:
@@ -36,7 +37,6 @@ class Backlog:
         self._rejecting = threading.Lock()  # apart from `lock`, as the serving path may take it
         self._state, self._max_bytes = template.empty(), max_bytes
         self.by = template.slice_fields
-        self.as_row = self._state.leaf().as_row
 
     @property
     def size(self) -> int:
@@ -74,8 +74,6 @@ class Backlog:
             self.count()
             state, self._state = self._state, self._state.empty()
             events = state.count + state.skipped
-            if events:  # the newest state that has met labels vouches for single events
-                self.as_row = state.leaf().as_row
             try:
                 return events, list(link.messages(state))
             except StreamMetricsError as error:  # a class label that the byte format cannot hold

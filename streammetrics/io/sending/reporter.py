@@ -69,6 +69,7 @@ class Reporter:
             template, by, window, max_slices, window_bins, slice_bins
         )
         self._inputs = self._template.leaf().inputs
+        self._takes_pairs = [each.keyword for each in self._inputs] == [False, False]
         self._interval = duration(interval, "interval") / SECOND
         self._name, self._max_bytes = name or socket.gethostname(), max_bytes
         if not self._interval:
@@ -109,20 +110,21 @@ class Reporter:
 
         It is checked later: see `stats`.
         """
-        as_row = self._backlog.as_row
+        if time is None:
+            time = now()
         try:
-            if rest or options or second is ABSENT:
-                row = as_row(*positional(first, second, rest), **options)
-            else:  # a call without stars is quicker
-                row = as_row(first, second)
-            if row is None:
-                row = tuple(map(one_row, self._bind(positional(first, second, rest), options)))
             if type(key) not in _UNCHANGING:
                 key = one_row(key, "key")
+            is_pair = self._takes_pairs and not rest and not options
+            if is_pair and type(first) in _UNCHANGING and type(second) in _UNCHANGING:
+                row = (key, time, first, second, 1.0)
+            else:
+                given = self._bind(positional(first, second, rest), options)
+                row = (key, time, *[v if type(v) in _UNCHANGING else one_row(v) for v in given])
         except Exception as error:
             return self._backlog.reject(error)
         values = self._buffer.values  # `append`, inlined
-        values += (key, now() if time is None else time) + row  # noqa: RUF005 - unpacking is slower
+        values += row
         if len(values) >= self._buffer.capacity:
             self._attend()
 
