@@ -74,7 +74,7 @@ class History:
             more.add_state(state)
         return more
 
-    def _taken(self, db: Database, rows: Sequence[int], more: Any = None) -> Any:
+    def _take_merged(self, db: Database, rows: Sequence[int], more: Any = None) -> Any:
         """`merged`, for the writer."""
         left = set(rows)
         for row in sorted(rows):
@@ -136,7 +136,7 @@ class History:
             run.append(row)
             total += size
         if len(run) >= _RUN:
-            state = self._taken(db, run)
+            state = self._take_merged(db, run)
             self._delete(db, run)
             self._insert(db, span, start, state, rolled)
 
@@ -162,7 +162,7 @@ class History:
         for at in sorted(stored.keys() | {at for at in fresh if start <= at < end}):
             unrolled, rolled = stored.get(at, ([], []))
             is_changed = at in fresh or len(unrolled) > 1
-            state = self._taken(db, unrolled, fresh.pop(at, None))
+            state = self._take_merged(db, unrolled, fresh.pop(at, None))
             if is_changed:
                 self._delete(db, unrolled)
                 self._insert(db, self.window, at, state)
@@ -176,7 +176,7 @@ class History:
             for start, group in groupby(placed, itemgetter(0)):
                 _, members, starts = zip(*group, strict=True)
                 has_rolled = bool(self.rows(db, longer, start, start + 1))
-                self.add(db, longer, start, self._taken(db, members))
+                self.add(db, longer, start, self._take_merged(db, members))
                 db.execute(
                     "update states set rolled = 1 where id in (select value from json_each(?))",
                     (str(list(members)),),
@@ -195,25 +195,25 @@ class History:
         query = "select sum(count) from states where model = ? and span = ? and start > ?"
         return one(db, query, self.number, self.window, time) or 0
 
-    def drop_farthest(self, db: Database, after: int, most: int) -> int:
+    def drop_farthest(self, db: Database, after: int, limit: int) -> int:
         """Keep only so many windows after a time. Returns how many events the others held."""
         later = "from states where model = ? and span = ? and start > ?"
         query = f"select distinct start {later} order by start limit 1 offset ?"
-        last = one(db, query, self.number, self.window, after, most - 1)
+        last = one(db, query, self.number, self.window, after, limit - 1)
         if last is None:
             return 0
         lost = self.events_after(db, last)
         db.execute(f"delete {later}", (self.number, self.window, last))
         return lost
 
-    def extent(self, db: Database, believed: int) -> tuple[int, int]:
+    def extent(self, db: Database, trusted_until: int) -> tuple[int, int]:
         """Where the history starts and ends, as closely as its rows tell. NEVER if it has none."""
         rows = "from states where model = ? and span = ? and start <= ?"
         start = end = reach = newest = NEVER
         for span in reversed(self.spans):
-            first = one(db, f"select min(start) {rows}", self.number, span, believed)
+            first = one(db, f"select min(start) {rows}", self.number, span, trusted_until)
             if first is not None:
-                last = one(db, f"select max(start) {rows}", self.number, span, believed)
+                last = one(db, f"select max(start) {rows}", self.number, span, trusted_until)
                 # A shorter span knows better, unless it has expired there.
                 if start == NEVER or first < reach:
                     start, reach = first, first + span
@@ -221,9 +221,9 @@ class History:
                     newest, end = last, last + span
         return start, end
 
-    def covering(self, db: Database, start: int, end: int, believed: int) -> list[int]:
+    def covering(self, db: Database, start: int, end: int, trusted_until: int) -> list[int]:
         """The fewest rows that hold each event of a stretch once."""
-        end, found = min(end, ceiling(believed + 1, self.window)), []
+        end, found = min(end, ceiling(trusted_until + 1, self.window)), []
         inner = FOREVER, FOREVER  # what longer spans have covered
         for span in reversed(self.spans):
             first, stop = ceiling(start, span), floor(end, span)
@@ -235,11 +235,11 @@ class History:
         return sorted(row for row, _ in found)
 
     def steps(
-        self, db: Database, span: int, start: int, end: int, believed: int
+        self, db: Database, span: int, start: int, end: int, trusted_until: int
     ) -> dict[int, list[int]]:
         """The rows of each step of one span, by its start."""
         found: dict[int, list[int]] = {}
         for each in self.spans[: self.spans.index(span) + 1]:
-            for row, at in self.rows(db, each, start, min(end, believed + 1), each != span):
+            for row, at in self.rows(db, each, start, min(end, trusted_until + 1), each != span):
                 found.setdefault(floor(at, span), []).append(row)
         return found

@@ -73,7 +73,7 @@ class Queries:
         return models[name]
 
     def models(self) -> list[dict[str, Any]]:
-        """Each model's settings and figures, and the `start` and `end` of its history."""
+        """Each model's settings and metrics, and the `start` and `end` of its history."""
         with self._store.reading() as db:
             return [self._described(db, model) for model in self.config.models]
 
@@ -124,7 +124,9 @@ class Queries:
         rows = tuple(history.covering(db, first, stop, metadata.believed))
         return rows, None if start is None else first, None if end is None else stop
 
-    def _plain(self, db: Database, history: History, rows: Sequence[int], name: str | None) -> Any:
+    def _read_total(
+        self, db: Database, history: History, rows: Sequence[int], name: str | None
+    ) -> Any:
         """The total of some rows, or one slice of them."""
         if name is None:
             parts = [read_state(data, history.plain) for data in history.blobs(db, rows, "total")]
@@ -135,7 +137,7 @@ class Queries:
 
     def _state(self, db: Database, history: History, rows: Sequence[int], name: str | None) -> Any:
         if name is not None or history.template is history.plain:
-            return self._plain(db, history, rows, name)
+            return self._read_total(db, history, rows, name)
         # From one refresh to the next, only the newest few rows differ.
         settled = len(rows) - min(len(rows), 4 + len(rows) % 4)
         older = self._states.get(
@@ -159,7 +161,7 @@ class Queries:
         history = self._histories[self.model(model).name]
         name = self._slice_name(history, slice)
         with self._store.reading() as db:
-            return self._plain(db, history, self._rows(db, history, start, end)[0], name)
+            return self._read_total(db, history, self._rows(db, history, start, end)[0], name)
 
     def report(
         self, model: str | None = None, start: Any = None, end: Any = None, slice: Any = None
@@ -191,7 +193,7 @@ class Queries:
         slice: Any = None,
         points: int = POINTS,
     ) -> dict[str, Any]:
-        """Figures and intervals for each `step` that has events, in about `points` steps or fewer.
+        """Metrics and intervals for each `step` that has events, in about `points` steps or fewer.
 
         A point is `closed` once alerts have judged all of it.
         """
@@ -226,7 +228,7 @@ class Queries:
         self, db: Database, history: History, rows: tuple[int, ...], name: str | None
     ) -> dict[str, Any]:
         def made() -> dict[str, Any]:
-            state = self._plain(db, history, rows, name)
+            state = self._read_total(db, history, rows, name)
             counts = {"count": state.count, "skipped": state.skipped}
             return jsonable(counts | state.figures() | {"intervals": state.intervals()})
 

@@ -46,11 +46,11 @@ def _first_table(state: State, events: int, meaning: int) -> tuple[int, int]:
 
 
 @kernel()
-def first_table_edges(states: States, cells: Ints, edges: Ints, meaning: int) -> Ints:
-    """Where each run's table would lie in one block of memory, for the cells that have none."""
+def first_table_edges(states: States, indices: Ints, edges: Ints, meaning: int) -> Ints:
+    """Where each run's table would lie in one block of memory, for the states that have none."""
     words = np.zeros(len(edges), np.int64)
-    for run in range(len(cells)):
-        words[run + 1], state = words[run], states[cells[run]]
+    for run in range(len(indices)):
+        words[run + 1], state = words[run], states[indices[run]]
         if not state.view(np.int64)[at.CAPACITY]:
             capacity, row_width = _first_table(state, edges[run + 1] - edges[run], meaning)
             words[run + 1] += words_for(capacity, row_width)
@@ -60,7 +60,7 @@ def first_table_edges(states: States, cells: Ints, edges: Ints, meaning: int) ->
 @kernel()
 def accumulate_runs(
     states: States,
-    cells: Ints,
+    indices: Ints,
     edges: Ints,
     block: Floats,
     labels: np.ndarray,
@@ -68,13 +68,13 @@ def accumulate_runs(
     weights: Floats,
     meaning: int,
 ) -> None:
-    """Add the events between each two edges to a cell. Threads may share `states`, not cells.
+    """Add the events between each two edges to a state. Threads must have different indices.
 
-    `block` is zeroed memory for the cells' first tables, or else empty.
+    `block` is zeroed memory for the states' first tables, or else empty.
     """
     used = 0
-    for run in range(len(cells)):
-        rows, state = slice(edges[run], edges[run + 1]), states[cells[run]]
+    for run in range(len(indices)):
+        rows, state = slice(edges[run], edges[run + 1]), states[indices[run]]
         own = borrowed(scores)[rows]
         if len(block) and not state.view(np.int64)[at.CAPACITY]:
             capacity, row_width = _first_table(state, len(own), meaning)
@@ -82,69 +82,69 @@ def accumulate_runs(
             state = laid_out(block[start:used], state, capacity, row_width)
         own_weights = borrowed(weights)[rows]
         state = with_estimated_shift(state, own, own_weights)
-        states[cells[run]] = accumulate(state, borrowed(labels)[rows], own, own_weights, meaning)
+        states[indices[run]] = accumulate(state, borrowed(labels)[rows], own, own_weights, meaning)
 
 
 @kernel()
-def skip(states: States, cells: Ints) -> None:
-    for cell in cells:
-        states[cell].view(np.int64)[at.SKIPPED] += 1
+def skip(states: States, indices: Ints) -> None:
+    for index in indices:
+        states[index].view(np.int64)[at.SKIPPED] += 1
 
 
 @kernel()
 def merge_into(states: States, targets: Ints, others: States) -> None:
-    for cell in range(len(targets)):
-        states[targets[cell]] = merged(states[targets[cell]], others[cell])
+    for index in range(len(targets)):
+        states[targets[index]] = merged(states[targets[index]], others[index])
 
 
 @kernel()
 def copies(states: States) -> States:
     twins = new_states(states[0])
-    for cell in range(1, len(states)):
-        twins.append(states[cell].copy())
+    for index in range(1, len(states)):
+        twins.append(states[index].copy())
     return twins
 
 
 @kernel()
-def fitted_copy(states: States, cell: int) -> State:
-    states[cell] = fit_to_budget(states[cell])
-    return states[cell].copy()
+def fit_and_copy(states: States, index: int) -> State:
+    states[index] = fit_to_budget(states[index])
+    return states[index].copy()
 
 
 @kernel()
 def limit(states: States, max_bins: int) -> None:
-    for cell in range(len(states)):
-        ints = states[cell].view(np.int64)
+    for index in range(len(states)):
+        ints = states[index].view(np.int64)
         ints[at.MAX_BINS] = min(ints[at.MAX_BINS], max_bins)
         if ints[at.SIZE] > max_bins:
-            states[cell] = fit_to_budget(states[cell])
+            states[index] = fit_to_budget(states[index])
 
 
 @kernel()
 def scale(states: States, factor: float) -> None:
-    for cell in range(len(states)):
-        states[cell] = scaled(states[cell], factor)
+    for index in range(len(states)):
+        states[index] = scaled(states[index], factor)
 
 
 @kernel()
 def sizes(states: States) -> Ints:
-    """Each cell's count of events, and its bytes."""
+    """Each state's count of events, and its bytes."""
     found = np.empty((2, len(states)), np.int64)
-    for cell in range(len(states)):
-        ints = states[cell].view(np.int64)
-        found[0, cell] = ints[at.NEGATIVE_COUNT] + ints[at.POSITIVE_COUNT]
-        found[1, cell] = 8 * len(ints)
+    for index in range(len(states)):
+        ints = states[index].view(np.int64)
+        found[0, index] = ints[at.NEGATIVE_COUNT] + ints[at.POSITIVE_COUNT]
+        found[1, index] = 8 * len(ints)
     return found
 
 
 @kernel()
 def pack_all(states: States) -> tuple[np.ndarray, Ints]:
-    """The cells' bytes end to end, and the length of each."""
+    """The states' bytes end to end, and the length of each."""
     data, end = np.empty(4096, np.uint8), 0
     lengths = np.empty(len(states), np.int64)
-    for cell in range(len(states)):
-        states[cell] = fit_to_budget(states[cell])
-        own = pack(states[cell])
+    for index in range(len(states)):
+        states[index] = fit_to_budget(states[index])
+        own = pack(states[index])
         if end + len(own) > len(data):
             old, data = data[:end], np.empty(2 * (end + len(own)), np.uint8)
             for byte in range(len(old)):
@@ -152,18 +152,18 @@ def pack_all(states: States) -> tuple[np.ndarray, Ints]:
         room = data[end:]  # an index that counts from 0 lets the copy vectorise
         for byte in range(len(own)):
             room[byte] = own[byte]
-        lengths[cell] = len(own)
+        lengths[index] = len(own)
         end += len(own)
     return data[:end], lengths
 
 
 @kernel()
 def unpack_all(states: States, data: np.ndarray, lengths: Ints) -> bool:
-    """Fill blank cells. The lengths must add up to the data's. False if any cell is malformed."""
+    """Fill blank states. The lengths must add up to the data's. False if any state is malformed."""
     start = int64(0)
-    for cell in range(len(lengths)):
-        states[cell], valid = unpack(states[cell], data[start : start + lengths[cell]])
+    for index in range(len(lengths)):
+        states[index], valid = unpack(states[index], data[start : start + lengths[index]])
         if not valid:
             return False
-        start += lengths[cell]
+        start += lengths[index]
     return True

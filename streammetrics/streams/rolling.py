@@ -32,7 +32,7 @@ def _layout(part: Columns) -> list[Any]:
 
 
 class Rolling(Wrapper):
-    """The template's figures for the last `size` events, in the order that they were added.
+    """The template's metrics for the last `size` events, in the order that they were added.
 
     It keeps those events and counts them afresh when read, so nothing drifts, and no resolution is
     lost to scores that have left. A skipped event takes its place among them. Two streams have no

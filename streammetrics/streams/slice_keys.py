@@ -60,7 +60,7 @@ def is_one_value(value: Any) -> bool:
     return not (hasattr(value, "__iter__") or hasattr(value, "columns"))
 
 
-def _dated(times: Any) -> Any:
+def _as_dates(times: Any) -> Any:
     """NumPy times in a unit that reads as dates or datetimes. Finer ones would read as integers."""
     return times if times.dtype == "M8[D]" else times.astype("M8[us]")
 
@@ -68,7 +68,7 @@ def _dated(times: Any) -> Any:
 def _part(value: Any) -> Hashable:
     if type(value) in PLAIN_KEYS:
         return value
-    value = scalar(_dated(value) if isinstance(value, np.datetime64) else value)
+    value = scalar(_as_dates(value) if isinstance(value, np.datetime64) else value)
     try:
         hash(value)
     except TypeError:
@@ -77,7 +77,7 @@ def _part(value: Any) -> Hashable:
     return None if is_missing(value) else value
 
 
-def _named(columns: Any, names: Sequence[str], by: tuple[str, ...] | None) -> list[Any]:
+def _pick_columns(columns: Any, names: Sequence[str], by: tuple[str, ...] | None) -> list[Any]:
     if absent := [name for name in by or () if name not in names]:
         raise StreamMetricsError(f"key has no {absent[0]!r}; it has {list(names)}.")
     return [columns[name] for name in by or names]
@@ -86,7 +86,7 @@ def _named(columns: Any, names: Sequence[str], by: tuple[str, ...] | None) -> li
 def one_key(key: Any, by: tuple[str, ...] | None) -> Hashable:
     """Python values, with None for a missing one, and a tuple only for several columns."""
     if isinstance(key, Mapping):
-        key = _named(key, list(key), by)
+        key = _pick_columns(key, list(key), by)
     parts = tuple(map(_part, key)) if isinstance(key, tuple | list) else (_part(key),)
     if by and len(parts) != len(by):
         raise InputError("key", key, f"not one value for each of {', '.join(by)}")
@@ -105,7 +105,7 @@ def numbered_keys(keys: list[Hashable]) -> NumberedKeys:
     return NumberedKeys(factorize(column, "key"))
 
 
-def _normalised(codes: np.ndarray, keys: Sequence[Any], by: tuple[str, ...] | None) -> Coded:
+def _normalise(codes: np.ndarray, keys: Sequence[Any], by: tuple[str, ...] | None) -> Coded:
     """Keys that were given whole, such as tuples, may be equal once their parts are read."""
     code_of: dict[Hashable, int] = {}
     recoded = [code_of.setdefault(one_key(key, by), len(code_of)) for key in keys]
@@ -118,7 +118,7 @@ def _coded_column(values: Any) -> Coded:
     if isinstance(getattr(values, "dtype", None), np.dtype):
         values = as_column(values, "key")
         if values.dtype.kind == "M":
-            values = _dated(values)
+            values = _as_dates(values)
         elif values.dtype.kind in "iu" and len(values):
             # Small whole numbers are their own codes. As unsigned, a negative one is not small.
             highest = int(values.view(f"u{values.itemsize}").max())
@@ -133,9 +133,9 @@ def _coded_column(values: Any) -> Coded:
 def _columns_of(key: Any, size: int, by: tuple[str, ...] | None) -> list[Any] | None:
     """The columns of a key, or None if it is given row by row."""
     if isinstance(key, Mapping):
-        return _named(key, list(key), by)
+        return _pick_columns(key, list(key), by)
     if hasattr(key, "columns"):
-        return _named(key, list(getattr(key, "column_names", key.columns)), by)
+        return _pick_columns(key, list(getattr(key, "column_names", key.columns)), by)
     if isinstance(key, np.ndarray) and key.ndim == 2:
         return list(key.T)
     if not isinstance(key, tuple | list) or not key:
@@ -154,7 +154,7 @@ def _columns_of(key: Any, size: int, by: tuple[str, ...] | None) -> list[Any] | 
     return list(key)
 
 
-def _combined(columns: list[Coded]) -> Coded:
+def _combine(columns: list[Coded]) -> Coded:
     codes, names = columns[0]
     for more, more_names in columns[1:]:
         pairs = (codes.astype(np.int64) + 1) * (len(more_names) + 1) + (more.astype(np.int64) + 1)
@@ -176,9 +176,9 @@ def coded_keys(key: Any, size: int, by: tuple[str, ...] | None) -> Coded:
     columns = _columns_of(key, size, by)
     if columns is None:
         try:
-            coded: list[Coded] = [_normalised(*factorize(key := list(key), "key"), by)]
+            coded: list[Coded] = [_normalise(*factorize(key := list(key), "key"), by)]
         except StreamMetricsError:  # rows as lists or dicts
-            coded = [_normalised(np.arange(len(key)), key, by)]
+            coded = [_normalise(np.arange(len(key)), key, by)]
     elif not columns or (by and len(by) != len(columns) and size):
         raise StreamMetricsError(
             f"key has {len(columns)} columns, but " + Setting("by") + f" is {by!r}."
@@ -189,9 +189,9 @@ def coded_keys(key: Any, size: int, by: tuple[str, ...] | None) -> Coded:
             for column in columns
         ]
         if not isinstance(names := coded[0][1], range) and tuple in set(map(type, names)):
-            coded[0] = _normalised(*coded[0], None)
+            coded[0] = _normalise(*coded[0], None)
     for codes, _ in coded:
         check_lengths(y_true=range(size), key=codes)
-    codes, names = coded[0] if len(coded) == 1 else _combined(coded)
+    codes, names = coded[0] if len(coded) == 1 else _combine(coded)
     # Kernels are compiled for these two types only.
     return np.ascontiguousarray(codes, np.int64 if codes.dtype == np.int64 else np.int32), names

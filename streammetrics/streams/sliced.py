@@ -26,7 +26,7 @@ BYTES_TO_PACK = 1 << 27  # in all the windows; less is not worth the time that p
 
 
 class Sliced(Partitioned):
-    """The template's figures for each key, such as a campaign or a (country, device) pair.
+    """The template's metrics for each key, such as a campaign or a (country, device) pair.
 
     Missing keys are the slice `None`. Past `max_slices`, new keys share the slice
     `Sliced.OVERFLOW`, and the total stays right; `pinned` keys always get a slice, on top of that

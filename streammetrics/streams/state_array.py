@@ -215,7 +215,7 @@ class KernelArray(StateArray):
             self._pack(self._read())
 
     def get(self, index: int, total: Any) -> Any:
-        state = kernels.fitted_copy(self._expand(), index)
+        state = kernels.fit_and_copy(self._expand(), index)
         return total.with_state(state, is_retuned=self._is_retuned)
 
     def fill(self, states: dict[int, Any]) -> None:

@@ -158,7 +158,7 @@ def _bounds_note(rows: list[Row], part: str) -> Iterator[str]:
     if moved := sum("threshold_used" in row for row in rows):
         yield (
             f"In {moved:,} of the {part}s the threshold falls inside a bin, so their confusion "
-            "figures are those of the bin's nearer edge."
+            "metrics are those of the bin's nearer edge."
         )
 
 

@@ -94,7 +94,7 @@ class MonitorSink:
                     raise
                 log.warning("%s. Trying again in %g s.", str(error).rstrip("."), wait)
             time.sleep(wait)
-            wait = min(2 * wait, link.LONGEST_WAIT)
+            wait = min(2 * wait, link.MAX_WAIT)
 
 
 def _query_name(batch: Any) -> str:

@@ -18,7 +18,7 @@ from streammetrics.io.sending.resolution import LIFETIME_BINS, MAX_SLICES, SLICE
 
 MAX_BYTES = 32 << 20  # that the monitor takes in a request
 TIMEOUT = 30.0
-LONGEST_WAIT = 15.0  # between tries: less than a monitor's `idle`, for which it waits for senders
+MAX_WAIT = 15.0  # between tries: less than a monitor's `idle`, for which it waits for senders
 _MIN_SLICE_BINS = 32
 _FINAL_STATUSES = (400, 409, 413)  # these judge the state; the others may mend with time
 _MAX_ANSWER_BYTES = 1 << 16

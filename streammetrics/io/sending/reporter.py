@@ -136,7 +136,9 @@ class Reporter:
             size = min(len(values) for values in given if not is_one_value(values))
             if isinstance(key, Mapping):
                 key = tuple(key[name] for name in self._backlog.by)
-            listed = (_listed(values, size) for values in (now() if time is None else time, *given))
+            listed = (
+                _as_list(values, size) for values in (now() if time is None else time, *given)
+            )
             rows = list(chain.from_iterable(zip(_keys(key, size), *listed, strict=True)))
         except Exception as error:
             return self._backlog.reject(error, size)
@@ -215,7 +217,7 @@ class Reporter:
         while not stopping.wait(wait * random.uniform(0.8, 1.0)):  # replicas drift apart
             with self._sending:
                 is_through = stopping.is_set() or _quietly(lambda: self._send(link.TIMEOUT))
-            wait = self._interval if is_through else max(min(2 * wait, link.LONGEST_WAIT), wait)
+            wait = self._interval if is_through else max(min(2 * wait, link.MAX_WAIT), wait)
 
     def _flush(self, timeout: float, last: bool) -> bool:
         self._backlog.count()  # off the clock, since a first run waits here for the compiler
@@ -276,11 +278,11 @@ class Reporter:
 def _keys(key: Any, size: int) -> Iterable[Any]:
     """A tuple has a column, or one value, for each name in `by`."""
     if isinstance(key, tuple):
-        return zip(*(_listed(part, size) for part in key), strict=True)
-    return _listed(key, size)
+        return zip(*(_as_list(part, size) for part in key), strict=True)
+    return _as_list(key, size)
 
 
-def _listed(values: Any, size: int) -> Iterable[Any]:
+def _as_list(values: Any, size: int) -> Iterable[Any]:
     if is_one_value(values):
         return repeat(values, size)
     if isinstance(values, list | tuple):
