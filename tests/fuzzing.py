@@ -26,7 +26,6 @@ import numpy as np
 import streammetrics as sm
 from streammetrics.alerts import rule
 from streammetrics.core import codec
-from streammetrics.streams.stored import layers
 from streammetrics.streams.times import as_datetime, duration, format_duration, instant, instants
 from tests.test_golden import GOLDEN, KINDS, MORE, SAVED, binary, keys, scored, times, update
 
@@ -199,7 +198,8 @@ def read(state):
 
 
 def kinds(state):
-    return [type(layer) for layer in (state, *layers(getattr(state, "sink", state)))]
+    inner = getattr(state, "sink", getattr(state, "settings", {}).get("template"))
+    return [type(state), *([] if inner is None else kinds(inner))]
 
 
 @np.errstate(all="ignore")  # nonsense may overflow

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..core.batch import Batch
-from ..core.errors import MergeError
+from ..core.errors import MergeError, Setting
 from ..core.inputs import KEY, TIME
 from ..io.sending.resolution import LIFETIME_BINS
 from ..streams.times import format_duration
@@ -72,7 +72,9 @@ class Delta(Windowed):
             windows = {now: state} if state.count or state.skipped else {}
         elif self.pane_length % state.pane_length:
             raise MergeError(
-                f"The states differ in size: {format_duration(self.pane_length)!r} and "
+                "The states differ in "
+                + Setting("size")
+                + f": {format_duration(self.pane_length)!r} and "
                 f"{format_duration(state.pane_length)!r}. "
                 "A sender's windows must divide the monitor's."
             )
@@ -90,13 +92,15 @@ def _check_sent(ours: Any, theirs: Any) -> None:
     """Limits on slices may differ. Fewer bins may not: they would blur the total for good."""
     if KEY in ours.inputs and type(theirs) is type(ours):
         if (by := ours.settings["by"]) != theirs.settings["by"]:
-            raise MergeError(f"The states differ in by: {by!r} and {theirs.settings['by']!r}.")
+            raise MergeError(
+                "The states differ in " + Setting("by") + f": {by!r} and {theirs.settings['by']!r}."
+            )
         ours.settings["template"].check_merge(theirs.settings["template"])
         ours, theirs = ours.overall(), theirs.overall()
     ours.check_merge(theirs)
     bins, their_bins = (each.settings.get("max_bins", 0) for each in (ours, theirs))
     if their_bins < bins:
         raise MergeError(
-            f"The states differ in max_bins: {bins} and {their_bins}. A sender needs at least as "
-            "many as the monitor."
+            "The states differ in " + Setting("max_bins") + f": {bins} and {their_bins}. "
+            "A sender needs at least as many as the monitor."
         )

@@ -12,7 +12,7 @@ from ..core.accumulator import Accumulator
 from ..core.batch import Batch
 from ..core.checks import as_weight, as_weights
 from ..core.columns import check_lengths
-from ..core.errors import MergeError, StreamMetricsError
+from ..core.errors import MergeError, Setting, StreamMetricsError
 from ..core.inputs import WEIGHT, positional_names
 from ..core.report import Report
 from .slice_keys import is_one_value
@@ -54,14 +54,18 @@ class Rolling(Wrapper):
             or not isinstance(size, int | np.integer)
             or not 0 < size <= MAX_SIZE
         ):
-            raise StreamMetricsError(f"size is {size!r}, not a count from 1 to {MAX_SIZE:,}.")
+            raise StreamMetricsError(
+                Setting("size") + f" is {size!r}, not a count from 1 to {MAX_SIZE:,}."
+            )
         self._size = int(size)
         self._parts: deque[Columns] = deque()
         self._held = 0
         self._max_buffered = 2 * self._size + 1024  # so that most are dropped unread
         needed = max(self._size, 2 * MAX_CHECKED)
         if needed > template.leaf().settings.get("max_events", needed):
-            raise StreamMetricsError(f"A size of {size:,} needs max_events of at least {needed:,}.")
+            raise StreamMetricsError(
+                f"A size of {size:,} needs " + Setting("max_events") + f" of at least {needed:,}."
+            )
 
     @property
     def settings(self) -> dict[str, Any]:

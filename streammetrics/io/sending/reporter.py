@@ -20,7 +20,7 @@ from typing import Any, Self
 import numpy as np
 
 from streammetrics.core.columns import as_array
-from streammetrics.core.errors import StreamMetricsError
+from streammetrics.core.errors import Setting, StreamMetricsError
 from streammetrics.core.inputs import WEIGHT, bind
 from streammetrics.io.sending import link, resolution
 from streammetrics.io.sending.backlog import Backlog
@@ -73,9 +73,11 @@ class Reporter:
         self._interval = duration(interval, "interval") / SECOND
         self._name, self._max_bytes = name or socket.gethostname(), max_bytes
         if not self._interval:
-            raise StreamMetricsError('interval is 0; it must be a length of time, such as "5s".')
+            raise StreamMetricsError(
+                Setting("interval") + ' is 0; it must be a length of time, such as "5s".'
+            )
         if len(self._name) > 150 or not self._name.isprintable():
-            raise StreamMetricsError("name must be one line of up to 150 characters.")
+            raise StreamMetricsError(Setting("name") + " must be one line of up to 150 characters.")
         self._reset()
         _reporters.add(self)
 
