@@ -70,7 +70,8 @@ class Pipeline:
         for name, clock in self.clocks.items():
             clock.dumps = self.metadata.feeds[name].clocks
         saved = store.load(self._db, self.number, "alerts")
-        self._alerts = Alerts(self.model.alerts) if saved is None else sm.from_bytes(saved)
+        kinds = self.model.job.kinds
+        self._alerts = Alerts(self.model.alerts) if saved is None else sm.from_bytes(saved, kinds)
         self._checkpoint = store.load(self._db, self.number, "join")
         self._rolled, self._late_rows = NEVER, 0
         self.history.recent.clear()
