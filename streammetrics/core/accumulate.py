@@ -119,7 +119,7 @@ def _add_confusion(
 
 
 @step()
-def _measure(state: State, raw_scores: Floats, scores: Floats, keys: Ints) -> None:
+def compute_keys(state: State, raw_scores: Floats, scores: Floats, keys: Ints) -> None:
     """Fill in the scores, corrected for down-sampling, and their keys."""
     is_probability = state.view(np.int64)[at.SCORE_TYPE] == at.PROBABILITY
     rate = state[at.SAMPLING_RATE]
@@ -141,7 +141,7 @@ def _measure(state: State, raw_scores: Floats, scores: Floats, keys: Ints) -> No
 @step()
 def score_keys(state: State, raw_scores: Floats) -> Ints:
     keys = np.empty(len(raw_scores), np.int64)
-    _measure(state, raw_scores, np.empty(len(keys)), keys)
+    compute_keys(state, raw_scores, np.empty(len(keys)), keys)
     return keys
 
 
@@ -216,7 +216,7 @@ def _add_sums(
     keys: Ints,
 ) -> None:
     """All but the histogram, for which it fills in `scores` and `keys`."""
-    _measure(state, raw_scores, scores, keys)
+    compute_keys(state, raw_scores, scores, keys)
     _add_confusion(state, labels, scores, weights, meaning, int64(1))
     _add_losses(state, labels, scores, weights, meaning, int64(1))
 
@@ -233,7 +233,7 @@ def accumulate_cached(
 ) -> tuple[State, bool]:
     """`accumulate`, through a write-back cache unless `cache` is empty. Flush it afterwards.
 
-    With `limits`, the events are unchecked: each block is screened while it is at hand, which saves
+    With `limits`, the events are unchecked: each block is validated while in cache, which saves
     a pass over memory. The first that fails ends the work half done, and False is returned.
     """
     if meaning == at.SAMPLED:
@@ -308,7 +308,7 @@ def accumulate_one(
 def accumulate_if_valid(
     state: State, y_true: np.ndarray, y_score: np.ndarray, limits: Floats
 ) -> tuple[bool, State | None]:
-    """Screen a batch of at most SHORT events, and add it if it passes."""
+    """Validate a batch of at most SHORT events, and add it if it passes."""
     labels = carray(stack(SHORT, np.uint8), len(y_true))
     scores = carray(stack(SHORT, np.float64), len(y_true))
     for i in range(len(scores)):
@@ -337,7 +337,7 @@ def take_back(state: State, label: int, score: float, weight: float) -> bool:
     """Remove one event. False, with nothing changed, if the state cannot have seen it."""
     labels, scores, weights = _block_of_one(label, score, weight)
     keys = carray(stack(1, np.int64), 1)
-    _measure(state, scores, scores, keys)
+    compute_keys(state, scores, scores, keys)
     ints, _, index = views(state)
     is_weighted = ints[at.ROW_WIDTH] == at.WEIGHTED_ROW
     cell = 2 * label + (scores[0] >= state[at.THRESHOLD])

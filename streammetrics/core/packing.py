@@ -115,7 +115,7 @@ def _reversed_bytes(bits: int) -> int:
 
 @kernel()
 def unpack(template: State, data: np.ndarray) -> tuple[State, bool]:
-    """The state in `data` under the template's settings, and whether the data were sound."""
+    """The state in `data` under the template's settings, and whether the data were valid."""
     data = borrowed(data)  # or every number read counts a reference, which takes most of the time
     shift, position = _get_varint(data, int64(0))
     is_weighted, position = _get_varint(data, position)

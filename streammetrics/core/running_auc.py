@@ -16,7 +16,7 @@ from ..formulas.bins import Floats
 from ..formulas.jit import borrowed, kernel, stack, step
 from ..formulas.ranking import add_unrounded, pairs_inside
 from . import layout as at
-from .accumulate import _measure
+from .accumulate import compute_keys
 from .histogram import find_slot, place_of, views
 from .layout import State
 
@@ -90,7 +90,7 @@ def update_auc(state: State, cache: Floats, label: int, score: float, is_revert:
         return STALE
     scores, keys = carray(stack(1, np.float64), 1), carray(stack(1, np.int64), 1)
     scores[0] = score
-    _measure(state, scores, scores, keys)
+    compute_keys(state, scores, scores, keys)
     # A positive is in order with the negatives below it, a negative with all but the positives
     # up to its own bin.
     own = keys[0] >> ints[at.SHIFT]
