@@ -290,6 +290,36 @@ class LabelJoin(JoinSteps):
             return math.nan
         return float(edges[np.searchsorted(counts.cumsum(), q * counts.sum()) + 1])
 
+    def leaf(self) -> Any:
+        """The plain state inside the sink's wrappers."""
+        return self.sink.leaf()
+
+    def overall(self) -> Any:
+        """The plain state of the sink's events. To be read, and not changed."""
+        return self.sink.overall()
+
+    def slices(self) -> dict[Hashable, Any]:
+        """A snapshot of each of the sink's slices."""
+        return self.sink.slices()
+
+    @property
+    def slice_fields(self) -> tuple[str, ...]:
+        """The names of the columns of the sink's key."""
+        return self.sink.slice_fields
+
+    def recent(self, length: Any) -> Any:
+        """A snapshot of the sink's newest events."""
+        return self.sink.recent(length)
+
+    def closing_windows(self) -> Any:
+        """The sink, if its windows close and do not overlap."""
+        return self.sink.closing_windows()
+
+    def event_counts(self) -> dict[str, Any]:
+        """The sink's counts of events by outcome, with the join's own under "join"."""
+        own = self.counts | {"label_lag_seconds": self.label_lag, "stalled": self.stalled}
+        return self.sink.event_counts() | {"join": own}
+
     def report(self) -> Report:
         """The sink's report, with the join's counts, coverage, delays and warnings."""
         with self._up_to_date():
