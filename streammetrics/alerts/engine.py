@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from ..accumulators.class_metrics import DECISIONS
-from ..accumulators.difference import whole
+from ..accumulators.difference import overall_snapshot
 from ..core import codec
 from ..core.errors import Setting, StreamMetricsError
 from ..core.figures import THRESHOLD
@@ -120,12 +120,12 @@ class Alerts:
 
     def validate(self, state: Any) -> None:
         """Raise RuleError unless the rules can be applied to states like this one."""
-        _in_force(self._chosen, whole(state))
+        _in_force(self._chosen, overall_snapshot(state))
 
     def expect(self, state: Any) -> None:
         """Say what the windows will be like, which puts their default rules in force at once."""
         with self._lock:
-            self._adopt(whole(state))
+            self._adopt(overall_snapshot(state))
 
     def set_reference(self, state: Any) -> None:
         """Compare with these events from now on. A slice with too few of them uses its history."""
@@ -208,17 +208,18 @@ class Alerts:
 
     def watch(self, windowed: Any) -> list[Alert]:
         """`observe` what a `Windowed` has closed since the last call, empty windows too."""
-        windowed = getattr(windowed, "sink", windowed)
-        settings = windowed.settings
-        if not getattr(windowed, "_has_clock", False) or settings["step"] != settings["size"]:
+        if (windowed := windowed.closing_windows()) is None:
             raise StreamMetricsError(
                 "Alerts need windows that close and do not overlap: a Windowed on the outside, "
                 "with no step, that has a lateness or is behind a LabelJoin."
             )
+        settings = windowed.settings
         size, empty, alerts = duration(settings["size"]), settings["template"], []
-        with self._lock, windowed._lock:
+        with self._lock:
             self.validate(empty)  # before any window is taken
-            for start, state in [*windowed.pop_closed(), (windowed.closed_until, None)]:
+            # Read first: a window that another thread closes meanwhile must not pass for a gap.
+            until = windowed.closed_until
+            for start, state in [*windowed.pop_closed(), (until, None)]:
                 if start is not None:
                     alerts += self.observe_gap(start, size, empty)
                 if state is not None:
@@ -295,7 +296,7 @@ class Alerts:
 
     def _restore(self, fields: dict[str, Any]) -> None:
         if fields["template"] is not None:
-            self._adopt(whole(fields["template"]))
+            self._adopt(overall_snapshot(fields["template"]))
         progress = msgspec.convert(fields["progress"], tuple[int | None, Amount, Count, Count])
         self._start, self._mean_tests, self._windows, self._unwatched = progress
         watches = (Watch.from_dump(dumped, self._template) for dumped in fields["watches"])

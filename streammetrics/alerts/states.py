@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from ..accumulators.difference import inside, whole
+from ..accumulators.difference import overall_snapshot
 from ..core.errors import StreamMetricsError
 from ..core.figures import NotApplicableError
 from ..streams.slice_keys import Overflow, key_name
-from ..streams.sliced import Sliced
 from .alert import Place
 from .rules import (
     Change,
@@ -34,14 +33,8 @@ class Overall:
 
 def split_slices(state: Any) -> dict[Any, Any]:
     """The plain state of all the events, under `Overall`, and that of each slice."""
-    found: dict[Any, Any] = {Overall: whole(state)}
-    state = getattr(state, "sink", state)
-    while not isinstance(state, Sliced) and (inner := inside(state)) is not None:
-        state = inner
-    if isinstance(state, Sliced):
-        is_nested = "template" in state.settings["template"].settings
-        found.update((key, whole(part) if is_nested else part) for key, part in state.items())
-    return found
+    total = overall_snapshot(state)
+    return {Overall: total, **{key: part.overall() for key, part in state.slices().items()}}
 
 
 def place_of(key: Any) -> Place:

@@ -6,20 +6,16 @@ import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
+from ..accumulators.difference import overall_snapshot
 from ..core.errors import Setting, StreamMetricsError, import_extra
-from ..streams.decayed import Decayed
-from ..streams.join import LabelJoin
-from ..streams.rolling import Rolling
 from ..streams.slice_keys import key_name
-from ..streams.sliced import Sliced
 from ..streams.times import duration
-from ..streams.windowed import Windowed
 
 _core = import_extra("prometheus_client.core", "prometheus")
 
 MAX_LISTED_SLICES = 50
 MAX_LABEL_LENGTH = 200
-SLICE_FIGURES = ("roc_auc", "log_loss", "calibration_ratio", "actual_rate", "accuracy", "f1")
+MAX_SLICE_METRICS = 6  # the first of the state's breakdown
 _PREDICTION_FATES = {
     "matched": "matched",
     "timed_out": "timed_out",
@@ -58,45 +54,45 @@ class Families:
             self._families[name] = kind(f"{self._namespace}_{name}", text, labels=list(labels))
         self._families[name].add_metric(list(labels.values()), float(value))
 
-    def add_metrics(
-        self, model: str, state: Any, last: Any = None, max_slices: int = MAX_LISTED_SLICES
-    ) -> None:
+    def add_metrics(self, model: str, state: Any, max_slices: int = MAX_LISTED_SLICES) -> None:
         """A snapshot's metrics with their intervals, and a few for each of its largest slices."""
-        whole = _unwrapped(state, last)
+        whole = state.overall()
         self.gauge("measured_events", "Events that the metrics rest on.", whole.count, model=model)
-        figures = whole.figures()
-        for name, value in figures.items():
+        metrics = whole.figures()
+        for name, value in metrics.items():
             self.gauge(name, f"{whole.FIGURES[name].title}.", value, model=model)
         for name, interval in whole.intervals().items():
             for end, value in (("low", interval[0]), ("high", interval[1])):
                 text = f"The {end} end of a metric's 95% confidence interval."
                 self.gauge(f"interval_{end}", text, value, model=model, figure=name)
-        if not isinstance(state, Sliced):
+        if all(each.role != "by" for each in state.inputs):
             return
-        keys = state.keys()
+        slices = state.slices()
+        keys = list(slices)
+        shown = (whole.breakdown or whole.headline or [*metrics])[:MAX_SLICE_METRICS]
         text = "Slices that have no series, because larger ones fill the limit."
         self.gauge("omitted_slices", text, max(len(keys) - max_slices, 0), model=model)
         for label, key in _slice_labels(keys[:max_slices]).items():
-            part = _unwrapped(state[key], last)
+            part = slices[key].overall()
             text = "Events that a slice's metrics rest on."
             self.gauge("slice_measured_events", text, part.count, model=model, slice=label)
-            for name, value in part.figures(filter(figures.__contains__, SLICE_FIGURES)).items():
+            for name, value in part.figures(each for each in shown if each in metrics).items():
                 text = f"{whole.FIGURES[name].title} of a slice."
                 self.gauge(f"slice_{name}", text, value, model=model, slice=label)
 
-    def add_outcomes(self, model: str, counts: Mapping[str, int]) -> None:
-        for outcome, count in counts.items():
+    def add_event_counts(self, model: str, counts: Mapping[str, Any]) -> None:
+        """`counts` is a state's `event_counts`, or a monitor's health of one model."""
+        for outcome in ("counted", "skipped", "rejected"):
             text = "Events, by what became of them."
-            self.counter("events", text, count, model=model, outcome=outcome)
-
-    def add_unwindowed(self, model: str, late: int, set_aside: int) -> None:
+            self.counter("events", text, counts.get(outcome), model=model, outcome=outcome)
         text = "Counted events that came after their window had closed."
-        self.counter("late_events", text, late, model=model)
+        self.counter("late_events", text, counts.get("late"), model=model)
         text = "Counted events that are stamped too far ahead of the feed to be in a window."
-        self.gauge("set_aside_events", text, set_aside, model=model)
+        self.gauge("set_aside_events", text, counts.get("set_aside"), model=model)
+        if join := counts.get("join"):
+            self._add_join(model, join)
 
-    def add_join(self, model: str, counts: Mapping[str, int], lag: float, stalled: bool) -> None:
-        """`counts`, `lag` and `stalled` are a `LabelJoin`'s."""
+    def _add_join(self, model: str, counts: Mapping[str, Any]) -> None:
         for name, outcome in _PREDICTION_FATES.items():
             text = "Predictions that are no longer pending, by what became of them."
             self.counter("join_predictions", text, counts[name], model=model, outcome=outcome)
@@ -106,9 +102,12 @@ class Families:
         text = "Predictions that are waiting for a label."
         self.gauge("join_pending_predictions", text, counts["pending"], model=model)
         text = "How far the labels' event time is behind the predictions'."
-        self.gauge("join_label_lag_seconds", text, lag, model=model)
+        self.gauge("join_label_lag_seconds", text, counts["label_lag_seconds"], model=model)
         self.gauge(
-            "join_stalled", "1 if the label feed seems to have stalled.", stalled, model=model
+            "join_stalled",
+            "1 if the label feed seems to have stalled.",
+            counts["stalled"],
+            model=model,
         )
 
 
@@ -144,36 +143,19 @@ class MetricsCollector:
             )
         self._states = states if isinstance(states, Mapping) else {"default": states}
         for model, state in self._states.items():
-            if not hasattr(state.sink if isinstance(state, LabelJoin) else state, "figures"):
-                raise StreamMetricsError(f"{model!r} is a {type(state).__name__}, not a state.")
+            try:
+                overall_snapshot(state)
+            except StreamMetricsError:
+                kind = type(state).__name__
+                raise StreamMetricsError(f"{model!r} is a {kind}, not a state.") from None
         self._last, self._max_slices, self._namespace = last, max_slices, namespace
 
     def collect(self) -> Iterator[Any]:
         families = Families(self._namespace)
         for name, state in list(self._states.items()):
-            model = str(name)
-            if isinstance(state, LabelJoin):
-                families.add_join(model, state.counts, state.label_lag, state.stalled)
-                state = state.sink
-            if not isinstance(state, Rolling | Decayed):  # whose count is not one of all events
-                families.add_outcomes(model, {"counted": state.count, "skipped": state.skipped})
-            if isinstance(state, Windowed):
-                families.add_unwindowed(model, state.late, state.set_aside)
-            snapshot = _recent(state, self._last)
-            families.add_metrics(model, snapshot, self._last, self._max_slices)
+            families.add_event_counts(str(name), state.event_counts())
+            families.add_metrics(str(name), state.recent(self._last), self._max_slices)
         return families.collect()
-
-
-def _recent(state: Any, last: Any) -> Any:
-    if isinstance(state, Windowed):
-        return state.last(min(last, state.settings["retention"] or last, key=duration))
-    return state.current() if isinstance(state, Rolling | Decayed) else state.copy()
-
-
-def _unwrapped(state: Any, last: Any) -> Any:
-    while isinstance(state, Sliced | Windowed | Rolling | Decayed):
-        state = state.total() if isinstance(state, Sliced) else _recent(state, last)
-    return state
 
 
 def _slice_labels(keys: Iterable[Hashable]) -> dict[str, Hashable]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from streammetrics.accumulators.difference import compare, whole
+from streammetrics.accumulators.difference import compare, overall_snapshot
 from streammetrics.accumulators.unlabelled import estimate, score_drift
 from streammetrics.core.errors import Setting, StreamMetricsError
 from streammetrics.core.report import Report, Table
@@ -20,7 +20,7 @@ _ESTIMATES = {
 
 def check_reference(state: Any, reference: Any) -> None:
     """Refuse a reference that has nothing to say about this kind of state."""
-    now, before = whole(state), whole(reference)
+    now, before = overall_snapshot(state), overall_snapshot(reference)
     scores, earlier = now.score_histogram(), before.score_histogram()
     if not (_are_alike(now, before) or (scores and earlier)):
         kinds = f"a {type(before).__name__}, but this run makes a {type(now).__name__}"
@@ -33,7 +33,7 @@ def check_reference(state: Any, reference: Any) -> None:
 
 def add_reference(report: Report, reference: Any) -> None:
     """Add tables that set the report's events against the reference's."""
-    now, before = whole(report.state), whole(reference)
+    now, before = overall_snapshot(report.state), overall_snapshot(reference)
     scores, earlier = now.score_histogram(), before.score_histogram()
     is_unlabelled = scores and scores.effective_counts() is None and not len(scores.bins().low)
     if _are_alike(now, before) and not is_unlabelled:

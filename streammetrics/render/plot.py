@@ -7,7 +7,7 @@ new figure, and returns the axes.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -22,7 +22,16 @@ from .heat import DARK_FROM, MAX_WRITTEN, heat
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Model = Accumulator | Report
+
+@runtime_checkable
+class Reporting(Protocol):
+    """A state, or a label join into one."""
+
+    def overall(self) -> Accumulator: ...
+    def report(self) -> Report: ...
+
+
+Model = Reporting | Report
 Models = Model | dict[Any, Model]
 
 _DASHES = ("-", "--", ":", "-.")
@@ -126,7 +135,7 @@ def _named(models: Models) -> dict[str, Any]:
     named: dict[str, Any] = {"": models}
     if isinstance(models, dict):
         named = {text.label(name): model for name, model in models.items()}
-    if not named or not all(isinstance(m, Report) or hasattr(m, "report") for m in named.values()):
+    if not named or not all(isinstance(each, Report | Reporting) for each in named.values()):
         raise StreamMetricsError(
             "A plot takes a state, a report, or a dict of them, such as {'old': a, 'new': b}."
         )
@@ -141,8 +150,10 @@ def _states(models: Models) -> dict[str, Accumulator]:
     """Snapshots. Slices and windows are drawn as their total."""
     states: dict[str, Accumulator] = {}
     for name, model in _named(models).items():
-        is_scored = hasattr(model, "roc_curve")
-        states |= {name: model.copy()} if is_scored else curves.models_of(_report(model), name)
+        if isinstance(model, Report) or (state := model.overall()).score_histogram() is None:
+            states |= curves.models_of(_report(model), name)
+        else:  # a report's rows for every slice and window would go unused
+            states[name] = state.copy()
     return states
 
 

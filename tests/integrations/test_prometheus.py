@@ -10,6 +10,7 @@ import streammetrics as sm
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.integrations.prometheus import MetricsCollector
 from streammetrics.io.generated import click_feed
+from tests.model_kinds import RegressionMetrics
 from tests.programs import find_program
 
 Y, P = click_feed(3600, 0, rate=0.3)
@@ -89,6 +90,18 @@ def test_every_kind_of_state_shares_one_scrape():
     assert found["measured_events", "e"] == 0
     assert ("roc_auc", "e") not in found
     assert ("log_loss", "k") not in found
+
+
+def test_a_class_of_your_own_has_its_metrics_for_each_slice():
+    state = sm.Windowed(sm.Sliced(RegressionMetrics()), size="1m")
+    state.update_many(Y, P, key=KEYS, time=TIMES)
+    found, ones = scrape({"m": state}, last="10m"), KEYS[-600:] == 1
+    y, p = Y[-600:], P[-600:]
+    assert found["rmse", "m"] == pytest.approx(metrics.root_mean_squared_error(y, p))
+    assert found["slice_mae", "m", "1"] == pytest.approx(
+        metrics.mean_absolute_error(y[ones], p[ones])
+    )
+    assert found["interval_low", "mae", "m"] < found["mae", "m"]
 
 
 def test_what_is_not_a_state_is_refused_at_once():

@@ -73,11 +73,7 @@ def _add_metrics(families: Families, monitor: Monitor, model: str, last: str) ->
 
 def _add_model(families: Families, found: Mapping[str, Any]) -> None:
     model = found["name"]
-    outcomes = {name: found[name] for name in ("counted", "skipped", "rejected")}
-    families.add_outcomes(model, outcomes)
-    families.add_unwindowed(model, found["late"], found["set_aside"])
-    if join := found["join"]:
-        families.add_join(model, join, join["label_lag_seconds"], join["stalled"])
+    families.add_event_counts(model, found)
     families.gauge("firing_alerts", "Alerts that are firing.", found["firing"], model=model)
     text = "Alerts that were dropped unsent, because the outbox was full."
     families.counter("dropped_alerts", text, found["dropped_alerts"], model=model)
