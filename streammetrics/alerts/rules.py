@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Mapping
+from inspect import signature
 from typing import Any, Literal, get_args
 
 import msgspec
@@ -114,7 +115,9 @@ class Detector(_Move, frozen=True, tag="detector", kw_only=True):
             kind = type(self.detector)
             if kind is not self._kind(kind.__name__):
                 raise RuleError(f"{kind.__name__} is not river's own, so it could not be saved.")
-            msgspec.structs.force_setattr(self, "parameters", self.detector._get_params())
+            # A river object keeps each argument of its constructor under the same name.
+            given = {name: getattr(self.detector, name) for name in signature(kind).parameters}
+            msgspec.structs.force_setattr(self, "parameters", given)
             msgspec.structs.force_setattr(self, "detector", kind.__name__)
         try:
             self.new()
