@@ -21,7 +21,7 @@ from .rules import (
     rules_of,
 )
 from .scores import ScoreHistory, shift
-from .series import INDEPENDENT, Series, measure_block, scale_of
+from .series import INDEPENDENT, Series, binned_spreads, measure_block, scale_of
 from .states import Overall, check_applicable, class_counts, place_of, split_slices
 from .volume import p_value_of_fall
 
@@ -121,7 +121,7 @@ def _judge_metric(
     minimum = _MIN_POSITIVES if name in spreads else _ENOUGH_POSITIVES
     if not is_overall and any(min(class_counts(side)) < minimum for side in sides):
         return None
-    blocks = [measure_block(side, name, side.spreads()) for side in sides]
+    blocks = [measure_block(side, name, binned_spreads(side)) for side in sides]
     if not (blocks[0] and blocks[-1]):
         return None
     series = Series(scale_of(name, spreads), True, reference=blocks[-1], recent=[blocks[0]])

@@ -107,6 +107,16 @@ def unstabilize(y: float, scale: str) -> float:
     return y * y if scale == "root" else 1.0 / (y * y) if y * y else math.inf
 
 
+def binned_spreads(state: Any) -> dict[str, Spread]:
+    """The state's `spreads`, each with the variance that a coarse histogram adds to it."""
+    spreads, known = dict(state.spreads()), state.approximations()
+    for name, spread in spreads.items():
+        if bounds := known.get(f"{name}_bounds"):
+            blur = ((bounds[1] - bounds[0]) / 8.0) ** 2
+            spreads[name] = spread._replace(variance=spread.variance + blur)
+    return spreads
+
+
 def measure_block(
     state: Any, name: str, spreads: dict[str, Spread], windows: int = 1
 ) -> BlockSums | None:
@@ -114,8 +124,6 @@ def measure_block(
     scale, count = scale_of(name, spreads), float(state.count)
     spread = spreads.get(name) or Spread(state.figures([name])[name], 0.0, "plain", thin=False)
     value, variance, size = spread.value, spread.variance, spread.trials or count
-    if name in spreads and (bounds := state.approximations().get(f"{name}_bounds")):
-        variance += ((bounds[1] - bounds[0]) / 8.0) ** 2  # a coarse histogram blurs the AUC
     if scale == "inverse root":
         size = count * spreads["predicted_rate"].value
         if not size > 0.0:

@@ -13,7 +13,7 @@ from . import judge
 from .alert import Alert, Transition
 from .rules import Change, Detector, Limit, Rule, ScoreDrift, VolumeFall
 from .scores import ScoreHistory
-from .series import Amount, Count, Dispersion, Series, measure_block, scale_of
+from .series import Amount, Count, Dispersion, Series, binned_spreads, measure_block, scale_of
 from .states import Overall, class_counts, place_of
 from .volume import VolumeHistory
 
@@ -69,7 +69,7 @@ class Watch:
         self._pool: Any = None
 
     def set_reference(self, state: Any, groups: RuleGroups) -> None:
-        spreads = state.spreads()
+        spreads = binned_spreads(state)
         # Every metric that has a variance is kept, for rules that are added later.
         for name in dict.fromkeys((*spreads, *groups.metrics)):
             if block := measure_block(state, name, spreads):
@@ -128,7 +128,7 @@ class Watch:
         alpha: float,
         time: datetime,
     ) -> list[Alert]:
-        spreads, alerts = block.spreads() if groups.metrics else {}, []
+        spreads, alerts = binned_spreads(block) if groups.metrics else {}, []
         for name, rules in groups.metrics.items():
             if not (latest := measure_block(block, name, spreads, windows)):
                 continue

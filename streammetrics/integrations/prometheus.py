@@ -55,7 +55,7 @@ class Families:
         self._families[name].add_metric(list(labels.values()), float(value))
 
     def add_metrics(self, model: str, state: Any, max_slices: int = MAX_LISTED_SLICES) -> None:
-        """A snapshot's metrics with their intervals, and a few for each of its largest slices."""
+        """The metrics of a `recent` snapshot, and a few for each of its largest slices."""
         whole = state.overall()
         self.gauge("measured_events", "Events that the metrics rest on.", whole.count, model=model)
         metrics = whole.figures()
@@ -67,13 +67,12 @@ class Families:
                 self.gauge(f"interval_{end}", text, value, model=model, figure=name)
         if all(each.role != "by" for each in state.inputs):
             return
-        slices = state.slices()
-        keys = list(slices)
+        keys = state.keys()  # of thousands of slices, only a few are unpacked
         shown = (whole.breakdown or whole.headline or [*metrics])[:MAX_SLICE_METRICS]
         text = "Slices that have no series, because larger ones fill the limit."
         self.gauge("omitted_slices", text, max(len(keys) - max_slices, 0), model=model)
         for label, key in _slice_labels(keys[:max_slices]).items():
-            part = slices[key].overall()
+            part = state[key].overall()
             text = "Events that a slice's metrics rest on."
             self.gauge("slice_measured_events", text, part.count, model=model, slice=label)
             for name, value in part.figures(each for each in shown if each in metrics).items():

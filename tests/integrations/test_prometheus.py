@@ -104,6 +104,12 @@ def test_a_class_of_your_own_has_its_metrics_for_each_slice():
     assert found["interval_low", "mae", "m"] < found["mae", "m"]
 
 
+def test_slices_are_found_inside_other_wrappers():
+    state = sm.Windowed(sm.Rolling(sm.Sliced(sm.BinaryMetrics()), size=30), size="1d")
+    state.update_many(Y, P, key=KEYS, time=TIMES[0])
+    assert scrape(state)["slice_measured_events", "default", "1"] == 10
+
+
 def test_what_is_not_a_state_is_refused_at_once():
     with pytest.raises(StreamMetricsError, match="'ctr' is a float"):
         MetricsCollector({"ctr": 0.5})
