@@ -59,22 +59,6 @@ class Differences(dict[str, Difference]):
         return "\n".join(f"{name:<{width}}  {difference}" for name, difference in self.items())
 
 
-def inside(state: Any) -> Any:
-    """What a wrapper's own metrics are of, or None for a plain state."""
-    read = getattr(state, "current", None) or getattr(state, "total", None)
-    return read() if callable(read) else None
-
-
-def whole(state: Any) -> Accumulator:
-    """The plain state of all the events, from inside any join, slices and windows."""
-    state = getattr(state, "sink", state)
-    while (inner := inside(state)) is not None:
-        state = inner
-    if not isinstance(state, Accumulator):
-        raise StreamMetricsError(f"A {type(state).__name__} is not a streammetrics state.")
-    return state
-
-
 def overall_snapshot(state: Any) -> Accumulator:
     """A copy of the plain state of all the events, from inside any join, slices and windows."""
     try:

@@ -153,7 +153,9 @@ class MetricsCollector:
         families = Families(self._namespace)
         for name, state in list(self._states.items()):
             families.add_event_counts(str(name), state.event_counts())
-            families.add_metrics(str(name), state.recent(self._last), self._max_slices)
+            # Twice, since a window may hold a `Rolling`, which has recent events of its own.
+            snapshot = state.recent(self._last).recent(self._last)
+            families.add_metrics(str(name), snapshot, self._max_slices)
         return families.collect()
 
 
