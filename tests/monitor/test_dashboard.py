@@ -112,7 +112,7 @@ def test_it_says_since_when_and_where_and_the_url_keeps_the_view(browser, server
         threshold = float(page.locator("#threshold output").inner_text())
         assert threshold > 0.3
         expect_matrix(page, chosen, threshold)
-        page.get_by_label("Figure", exact=True).select_option("recall")
+        page.get_by_label("Metric", exact=True).select_option("recall")
         page.get_by_label("Find a slice").fill("S")
 
         page.reload()
