@@ -14,23 +14,28 @@ from ..core import codec
 from ..core.checks import first
 from ..core.columns import as_numbers, check_lengths, scalar
 from ..core.errors import InputError, Setting, StreamMetricsError
+from ..core.layout import Ints
 from ..core.report import Report
+from ..core.row_buffer import RowBuffer
 from . import join_rules as rules
 from .join_ids import fingerprints, is_plain_id
 from .join_report import join_report
 from .join_rules import Ledger
-from .join_sink import Outlet
-from .join_steps import JoinSteps
+from .join_sink import label_column, open_outlet
 from .join_store import JoinStore, MemoryStore
-from .stored import as_given, event_times, objects, one_row
-from .times import SECOND, as_datetime, duration, format_duration, instant
-from .watermark import FOREVER, NEVER
+from .stored import Columns, as_given, event_times, objects, one_row
+from .times import EARLIEST, SECOND, as_datetime, duration, format_duration, instant
+from .watermark import FOREVER, MIN_CONFIRMATIONS, NEVER
 
 MAX_PENDING = 2**29
 MAX_SINGLES = 4096
 
 
-class LabelJoin(JoinSteps):
+class JoinFullError(StreamMetricsError):
+    """A batch that would take a join past `max_pending`. None of it was taken."""
+
+
+class LabelJoin:
     """Holds each prediction for `timeout`, then counts it in `sink` with the label that came.
 
     `on_timeout` says what no label means: "negative", as for clicks, or "unknown", which leaves the
@@ -83,10 +88,10 @@ class LabelJoin(JoinSteps):
         self._on_timeout, self._negative_label = on_timeout, scalar(negative_label)
         self.max_pending = int(max_pending)
         self._store: JoinStore = MemoryStore() if store is None else store
-        self._outlet, self._ledger, self._lock = Outlet(sink), Ledger(), threading.RLock()
+        self._outlet, self._ledger, self._lock = open_outlet(sink), Ledger(), threading.RLock()
         # A single prediction stamped after `_quiet_after` changes nothing in the sink, so it can
         # wait here for the next call of any other kind.
-        self._singles: list[tuple[Any, ...]] = []
+        self._buffer = RowBuffer(4, MAX_SINGLES)  # id, score, time and key
         self._quiet_after = FOREVER
         if on_timeout == "negative":
             self._outlet.check_labels([self._negative_label])
@@ -127,10 +132,11 @@ class LabelJoin(JoinSteps):
         at = instant(time)
         is_plain = sample_weight is None and observable is True and is_plain_id(id)
         with self._lock:
-            room = min(self.max_pending - self._ledger.counts["pending"], MAX_SINGLES)
-            is_quiet = at > self._quiet_after and len(self._singles) < room
+            has_room = self._ledger.counts["pending"] + len(self._buffer) < self.max_pending
+            is_quiet = at > self._quiet_after and has_room
             if is_plain and is_quiet and self._outlet.is_plain(y_score, keys):
-                self._singles.append((str(id), y_score, at, *keys.values()))
+                if self._buffer.append((str(id), y_score, at, keys.get("key"))):
+                    self._flush()
                 return
         _singly(
             self.add_predictions,
@@ -149,14 +155,18 @@ class LabelJoin(JoinSteps):
     def _up_to_date(self) -> Iterator[None]:
         """Hold the lock, with the single predictions added."""
         with self._lock:
-            if self._singles:
-                ids, scores, times, *keys = map(list, zip(*self._singles, strict=True))
-                columns = {"y_score": np.array(scores)} | (
-                    {"key": objects(keys[0])} if keys else {}
-                )
-                self._singles, prints = [], fingerprints(ids, self._ledger.secret)
-                self._admit(prints, np.array(times, np.int64), _stages(None, len(ids)), columns)
+            self._flush()
             yield
+
+    def _flush(self) -> None:
+        if not self._buffer.values:
+            return
+        ids, scores, times, keys = self._buffer.drain()
+        columns = {"y_score": np.array(scores)}
+        if self._outlet.takes_key:
+            columns["key"] = objects(keys)
+        prints = fingerprints(ids, self._ledger.secret)
+        self._admit(prints, np.array(times, np.int64), _stages(None, len(ids)), columns)
 
     def add_label(self, id: Any, y_true: Any, *, time: Any) -> None:
         """Give a prediction its label, stamped with when the outcome happened or became known."""
@@ -182,7 +192,6 @@ class LabelJoin(JoinSteps):
             if not len(times):
                 return
             columns = self._outlet.check_predictions(given, times, ledger.labels)
-            check_lengths(id=prints, **columns)
             self._check_room("pending", len(times))
             self._check_layout(columns)
             self._admit(prints, times, stages, columns)
@@ -323,7 +332,15 @@ class LabelJoin(JoinSteps):
     def report(self) -> Report:
         """The sink's report, with the join's counts, coverage, delays and warnings."""
         with self._up_to_date():
-            return join_report(self)
+            details = {
+                "settings": self.settings,
+                **self.counts,
+                "coverage": self.coverage(),
+                "clock": self.clock,
+                "label_lag_seconds": self.label_lag,
+                "stalled": self.stalled,
+            }
+            return join_report(self._outlet.report(), details, self.delay_quantile)
 
     def checkpoint(self) -> bytes:
         """Clocks, counts and the ids' secret: what to save beside your own store and sink."""
@@ -345,9 +362,8 @@ class LabelJoin(JoinSteps):
         if not isinstance(self._store, MemoryStore):
             raise StreamMetricsError("This join's rows are in your store. Save its checkpoint().")
         with self._up_to_date():
-            sink = self.sink.copy() if hasattr(self.sink, "copy") else self.sink
             fields = {"checkpoint": self.checkpoint(), "rows": self._store.dump()}
-            return {"sink": sink, **self.settings}, fields
+            return {"sink": self._outlet.copy_sink(), **self.settings}, fields
 
     def __setstate__(self, saved: tuple[dict[str, Any], dict[str, Any]]) -> None:
         LabelJoin.__init__(self, **saved[0])
@@ -375,6 +391,144 @@ class LabelJoin(JoinSteps):
     def __repr__(self) -> str:
         pending = self.counts["pending"]
         return f"<LabelJoin(timeout={format_duration(self._timeout)!r}) with {pending:,} pending>"
+
+    # The steps from admission to release. The caller holds the lock, and times are microseconds.
+
+    def _check_room(self, count: str, to_come: int) -> None:
+        if (held := self._ledger.counts[count]) + to_come <= self.max_pending:
+            return
+        what = "pending predictions" if count == "pending" else "labels with no prediction"
+        raise JoinFullError(
+            f"The join holds {held:,} {what}, and {to_come:,} more would pass "
+            + Setting("max_pending")
+            + f" ({self.max_pending:,}), so none were taken. Let the other feed catch up, call "
+            "advance, shorten the timeout, or raise " + Setting("max_pending") + "."
+        )
+
+    def _check_layout(self, columns: Columns) -> None:
+        layout = [
+            name + "".join(f" of {width} columns" for width in column.shape[1:])
+            for name, column in sorted(columns.items())
+            if name != "sample_weight"
+        ]
+        if self._ledger.columns and layout != self._ledger.columns:
+            raise StreamMetricsError(
+                f"These predictions have {', '.join(layout)}, but earlier ones had "
+                f"{', '.join(self._ledger.columns)}."
+            )
+        self._ledger.columns = layout
+
+    def _admit(self, prints: np.ndarray, times: Ints, stages: np.ndarray, columns: Columns) -> None:
+        """Take predictions that have passed their checks."""
+        counts = self._ledger.counts
+        counts["predictions"] += len(times)
+        self._follow_predictions(times)
+        # Its label, or its own first copy, may be among the rows that are no longer kept.
+        if not (fresh := times > self._ledger.forgotten).all():
+            counts["stale_predictions"] += len(times) - int(fresh.sum())
+            prints, times, stages = prints[fresh], times[fresh], stages[fresh]
+            columns = {name: column[fresh] for name, column in columns.items()}
+        is_new = self._store.insert(prints, times, stages, columns)
+        new = int(np.count_nonzero(is_new))
+        unobservable = int(np.count_nonzero(is_new & (stages == rules.UNOBSERVABLE)))
+        counts["duplicate_predictions"] += len(times) - new
+        counts["pending"] += new - unobservable
+        counts["unobservable"] += unobservable
+        counts["remembered"] += unobservable
+        if counts["waiting_labels"] and new:
+            self._claim_labels(prints if new == len(prints) else prints[is_new])
+        self._settle()
+
+    def _judge(self, marks: rules.Marks, rows: Ints, times: Ints, labels: np.ndarray) -> None:
+        ledger = self._ledger
+        fates = rules.judge(marks, rows, times, labels, self._timeout, self._grace, ledger.delays)
+        self._store.save(marks)
+        for name, count in zip(rules.LABEL_FATES, fates.tolist(), strict=True):
+            ledger.counts[name] += count
+
+    def _claim_labels(self, prints: np.ndarray) -> None:
+        owners, times, labels = self._store.claim(prints)
+        if len(owners):
+            self._ledger.counts["waiting_labels"] -= len(owners)
+            rows, marks = self._store.find(prints[owners])
+            self._judge(marks, rows, times, labels)
+
+    def _follow_predictions(self, times: Ints) -> None:
+        ledger, oldest = self._ledger, int(times.min())
+        ledger.oldest = oldest if ledger.oldest == NEVER else min(ledger.oldest, oldest)
+        if is_new := ledger.prediction_clock[0] == NEVER:  # the very first time may be a wild one
+            ledger.first_time = min(*ledger.prediction_clock[1:], *times[:2].tolist(), FOREVER)
+        ledger.prediction_clock = rules.followed(ledger.prediction_clock, times, self._leap)
+        if is_new:
+            ledger.predictions_proven = ledger.prediction_clock[0] + self._timeout
+
+    def _follow_labels(self, times: Ints) -> None:
+        ledger = self._ledger
+        is_first_batch = ledger.label_clock[0] == NEVER and len(times) > MIN_CONFIRMATIONS
+        ledger.label_clock = rules.followed(ledger.label_clock, times, self._leap)
+        # Labels that start after the first waits have ended say nothing of those waits.
+        if is_first_batch and NEVER < ledger.oldest < times.min() - self._timeout - self._leap:
+            ledger.labels_proven = ledger.label_clock[0] + self._timeout
+
+    def _complete_to(self, newest: int) -> int:
+        """More events may share the newest time, so a feed is complete to just before it."""
+        return NEVER if self._lateness is None or newest == NEVER else newest - self._lateness - 1
+
+    def _label_clock(self) -> int:
+        ledger = self._ledger
+        newest, doubted = ledger.label_clock[0], ledger.label_clock[-1]
+        if newest == NEVER and doubted <= ledger.first_time + self._timeout + self._leap:
+            newest = doubted  # the only label so far, and the predictions bear it out
+        newest = newest if newest >= ledger.labels_proven else NEVER
+        return max(self._complete_to(newest), ledger.advanced)
+
+    def _settle(self) -> None:
+        """Release what is due, drop what can no longer matter, and move the sink's clock."""
+        ledger, counts, store = self._ledger, self._ledger.counts, self._store
+        labels_to = self._label_clock()
+        predictions_to = self._complete_to(ledger.prediction_clock[0])
+        predictions_to = max(predictions_to, ledger.predictions_advanced)
+        due = labels_to - self._timeout
+        if counts["pending"] and labels_to != NEVER:
+            for marks, columns in store.due(due):
+                self._release(marks, columns)
+        # A feed that lags may yet bring the other half of a row, so both must have passed it.
+        is_proven = ledger.prediction_clock[0] >= ledger.predictions_proven
+        passed = min(labels_to, predictions_to if is_proven else ledger.predictions_advanced)
+        passed -= self._timeout
+        if counts["waiting_labels"]:
+            self._drop("waiting_labels", store.drop_parked, passed)
+        if counts["remembered"]:
+            self._drop("remembered", store.forget, passed - self._grace)
+        if counts["remembered"] > self.max_pending:
+            counts["forgotten_early"] += self._drop("remembered", store.forget, due)
+        if (closed := min(due, max(predictions_to, ledger.both_advanced))) >= EARLIEST:
+            self._outlet.close_windows(closed + 1)
+        # If this feed is the one behind, it moves the windows. A store of the user's own sees all.
+        is_ahead = predictions_to >= due or labels_to == NEVER
+        may_wait = is_ahead and ledger.columns and isinstance(store, MemoryStore)
+        self._quiet_after = due if may_wait else FOREVER
+
+    def _drop(self, count: str, drop: Callable[[int], tuple[int, int]], until: int) -> int:
+        dropped, newest = drop(until)
+        if dropped:
+            self._ledger.counts[count] -= dropped
+            self._ledger.forgotten = max(self._ledger.forgotten, newest)
+        return dropped
+
+    def _release(self, marks: rules.Marks, columns: Columns) -> None:
+        times, is_matched = marks.time, marks.label >= 0
+        labels = np.maximum(marks.label, 0)  # where timeouts are negatives, that label is first
+        if self._on_timeout == "unknown":
+            times, labels = times[is_matched], labels[is_matched]
+            columns = {name: column[is_matched] for name, column in columns.items()}
+        if len(times):
+            self._outlet.send(label_column(labels, self._ledger.labels), columns, times)
+        counts, size, matched = self._ledger.counts, len(is_matched), int(is_matched.sum())
+        counts["pending"] -= size
+        counts["remembered"] += size
+        counts["matched"] += matched
+        counts["timed_out"] += size - matched
 
 
 def _stages(observable: Any, size: int) -> np.ndarray:

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
-from ..core.errors import Setting, StreamMetricsError
+from ..core.errors import Setting
 from ..core.report import Report, Table
-
-if TYPE_CHECKING:
-    from .join import LabelJoin
 
 QUANTILES = (0.5, 0.9, 0.99, 1.0)
 FOREVER = "365000d"  # the timeout of a join that has none
@@ -50,23 +47,15 @@ def fates(counts: Mapping[str, int]) -> list[dict[str, Any]]:
     ]
 
 
-def join_report(join: LabelJoin) -> Report:
-    if not hasattr(join.sink, "report"):
-        raise StreamMetricsError("The join's sink has no report. Read the join's counts instead.")
-    report: Report = join.sink.report()
-    counts, coverage = join.counts, join.coverage()
-    delays = {q: join.delay_quantile(q) for q in QUANTILES}
-    report.details["join"] = {
-        "settings": join.settings,
-        **counts,
-        "coverage": coverage,
-        "clock": join.clock,
-        "label_lag_seconds": join.label_lag,
-        "stalled": join.stalled,
-    }
+def join_report(
+    report: Report, details: dict[str, Any], delay_quantile: Callable[[float], float]
+) -> Report:
+    """Add a join's `details`, which include its counts, to its sink's report."""
+    report.details["join"], coverage = details, details["coverage"]
+    delays = {q: delay_quantile(q) for q in QUANTILES}
     title = "Label join" if math.isnan(coverage) else f"Label join ({coverage:.1%} labelled)"
     report.tables["join_events"] = Table(
-        title, {"title": "Events", "count": "Count"}, fates(counts)
+        title, {"title": "Events", "count": "Count"}, fates(details)
     )
     if not math.isnan(delays[1.0]):
         rows = [
@@ -75,44 +64,45 @@ def join_report(join: LabelJoin) -> Report:
         ]
         columns = {"share": "Labels", "within": "Came within"}
         report.tables["label_delays"] = Table("Label delay", columns, rows)
-    report.notes = [*_notes(join, counts), *report.notes]
+    report.notes = [*_notes(details), *report.notes]
     return report
 
 
-def _notes(join: LabelJoin, counts: dict[str, int]) -> Iterator[str]:
-    timeout = join.settings["timeout"]
-    if join.stalled:
+def _notes(details: dict[str, Any]) -> Iterator[str]:
+    timeout = details["settings"]["timeout"]
+    if details["stalled"]:
+        lag = rough_length(details["label_lag_seconds"])
         yield (
-            f"The label feed is {rough_length(join.label_lag)} behind the predictions and may have "
-            f"stalled. {counts['pending']:,} predictions stay pending until it moves."
+            f"The label feed is {lag} behind the predictions and may have stalled. "
+            f"{details['pending']:,} predictions stay pending until it moves."
         )
-    elif counts["pending"]:
+    elif details["pending"]:
         yield (
-            f"{counts['pending']:,} predictions are still within their wait of {timeout}, "
+            f"{details['pending']:,} predictions are still within their wait of {timeout}, "
             "and are in no figure yet."
         )
-    if counts["unmatched_labels"] > counts["labels"] / 2:
+    if details["unmatched_labels"] > details["labels"] / 2:
         advice = "Most labels match no prediction. Check that both feeds spell ids alike"
         in_time = f", and that labels come within {timeout} of their predictions"
         yield advice + ("." if timeout == FOREVER else f"{in_time}.")
-    if counts["late_labels"] > LATE_SHARE * (counts["accepted_labels"] + counts["late_labels"]):
+    if details["late_labels"] > LATE_SHARE * (details["accepted_labels"] + details["late_labels"]):
         yield (
-            f"{counts['late_labels']:,} labels came after the timeout of {timeout} and were not "
+            f"{details['late_labels']:,} labels came after the timeout of {timeout} and were not "
             "used. A longer timeout would count them."
         )
-    if counts["missed_labels"]:
+    if details["missed_labels"]:
         yield (
-            f"{counts['missed_labels']:,} labels were in time, but came out of order after the "
+            f"{details['missed_labels']:,} labels were in time, but came out of order after the "
             "label clock had ended their wait, and were not used. Give the join a longer lateness."
         )
-    if counts["stale_predictions"]:
+    if details["stale_predictions"]:
         yield (
-            f"{counts['stale_predictions']:,} predictions are older than rows that the join had "
+            f"{details['stale_predictions']:,} predictions are older than rows that the join had "
             "already dropped, and were not scored. Unless they are replays, give it a longer "
             "lateness."
         )
-    if counts["forgotten_early"]:
+    if details["forgotten_early"]:
         yield (
-            "To stay within " + Setting("max_pending") + f", {counts['forgotten_early']:,} scored "
+            "To stay within " + Setting("max_pending") + f", {details['forgotten_early']:,} scored "
             "ids were forgotten early. Late labels for them count as unmatched."
         )

@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
-from ..accumulators.binary import BinaryMetrics
+from ..core.accumulator import Accumulator
 from ..core.checks import first
-from ..core.columns import factorize
+from ..core.columns import check_lengths, factorize
 from ..core.errors import InputError, Setting, StreamMetricsError
+from ..core.inputs import KEY, TIME, positional_names
 from ..core.layout import Ints
+from ..core.report import Report
+from ..core.score_rows import as_rows
 from .slice_keys import PLAIN_KEYS, is_one_value
-from .stored import (
-    Columns,
-    all_settings,
-    as_given,
-    as_stored,
-    layers,
-    named,
-    parameters,
-    takes_time,
-)
+from .stored import Columns, as_given, named, store_column
 from .watermark import NEVER
 
 MAX_LABELS = 100_000  # distinct values
@@ -35,66 +29,59 @@ def label_column(codes: np.ndarray, labels: list[Any]) -> np.ndarray:
     return named(codes, labels)
 
 
-class Outlet:
-    """Asks the sink about events as they arrive, so that none is refused a timeout later."""
+def open_outlet(sink: Any) -> Outlet:
+    if isinstance(sink, Accumulator):
+        return AccumulatorOutlet(sink)
+    if not hasattr(sink, "update_many"):
+        raise StreamMetricsError(
+            f"The sink is a {type(sink).__name__}, which has no update_many. "
+            "Pass an accumulator, as in LabelJoin(Windowed(BinaryMetrics(), '5m'), ...)."
+        )
+    return Outlet(sink, has_windows=hasattr(sink, "follow_clock"))
 
-    def __init__(self, sink: Any) -> None:
-        if not hasattr(sink, "update_many"):
-            raise StreamMetricsError(
-                f"The sink is a {type(sink).__name__}, which has no update_many. "
-                "Pass an accumulator, as in LabelJoin(Windowed(BinaryMetrics(), '5m'), ...)."
-            )
-        self.sink = sink
-        nested = layers(sink)
-        if nested and type(nested[-1]).__name__ == "MultilabelMetrics":
-            raise StreamMetricsError(
-                "A join gives each prediction one label, so it cannot feed MultilabelMetrics."
-            )
-        self._takes_time = not nested or takes_time(sink)
-        self._settings = all_settings(sink)
-        self._probe = nested[-1].empty() if nested else None
-        self._plain_keys: set[str] | None = None
-        if type(self._probe) is BinaryMetrics and len(self._settings.get("by") or ()) < 2:
-            self._plain_keys = {"key"} if "max_slices" in self._settings else set()
-        self._follows, self._told = hasattr(sink, "follow_clock"), NEVER
-        if self._follows:
+
+class Outlet:
+    """Asks the sink about events as they arrive, so that none is refused a timeout later.
+
+    This class serves any object with `update_many`, whose other methods are optional.
+    """
+
+    takes_key = False  # whether every event must have one
+
+    def __init__(self, sink: Any, has_windows: bool) -> None:
+        self.sink, self._has_windows, self._told = sink, has_windows, NEVER
+        if has_windows:
             sink.follow_clock()
 
     def is_plain(self, score: Any, keys: dict[str, Any]) -> bool:
         """True for one prediction that the sink is sure to take, with no need to ask it."""
-        if self._plain_keys != keys.keys() or not (isinstance(score, float) and 0 <= score <= 1):
-            return False
-        return not keys or type(keys["key"]) in PLAIN_KEYS
+        return False
 
-    def _arguments(self, columns: Columns, times: Ints) -> tuple[np.ndarray, dict[str, Any]]:
-        options: dict[str, Any] = dict(columns)
-        if self._takes_time:
-            options["time"] = times.view("M8[us]")
-        return options.pop("y_score"), options
+    def check_labels(self, labels: list[Any]) -> None:
+        """Refuse labels that the sink would. An error's position is one in the list."""
 
-    def _any_label(self, known: list[Any]) -> Hashable:
-        declared = self._settings.get("labels") or [self._settings.get("pos_label")]
-        return next(label for label in (*known, *declared, 1) if label is not None)
+    def _store(self, values: Any, name: str, size: int) -> np.ndarray:
+        return store_column(values, name, size, None)
+
+    def _stand_in(self, known: list[Any], scores: Any) -> Hashable:
+        """A label that the sink takes, since `check` needs one before the true one has come."""
+        return known[0] if known else 1
+
+    def _call(self, method: Callable[..., Any], labels: Any, given: Columns, times: Ints) -> None:
+        options = dict(given)
+        method(labels, options.pop("y_score"), time=times.view("M8[us]"), **options)
 
     def check_predictions(self, given: dict[str, Any], times: Ints, known: list[Any]) -> Columns:
         """The columns as a store keeps them, if the sink would take them."""
         # To slices, a key of None is the slice of missing keys.
-        needed = ("y_score", "key") if "max_slices" in self._settings else ("y_score",)
+        needed = ("y_score", "key") if self.takes_key else ("y_score",)
         given = {name: v for name, v in given.items() if v is not None or name in needed}
-        if hasattr(self.sink, "check"):
-            labels = label_column(np.zeros(len(times), np.intp), [self._any_label(known)])
-            scores, options = self._arguments(given, times)
-            try:
-                self.sink.check(labels, scores, **options)
-            except StreamMetricsError as error:
-                if type(error) is not StreamMetricsError:
-                    raise
-                # The labels are stand-ins, one for each id.
-                raise StreamMetricsError(str(error).replace("y_true has", "id has")) from None
-        size = len(times)
-        return {
-            name: as_stored(values, name, size, self._settings) for name, values in given.items()
-        }
+        columns = {name: self._store(values, name, len(times)) for name, values in given.items()}
+        check_lengths(id=times, **columns)
+        if check := getattr(self.sink, "check", None):
+            label = self._stand_in(known, given["y_score"])
+            self._call(check, label_column(np.zeros(len(times), np.intp), [label]), given, times)
+        return columns
 
     def read_labels(self, y_true: Any, size: int, known: list[Any]) -> tuple[np.ndarray, list[Any]]:
         """Each label's position in the list of known labels, and that list with any new ones."""
@@ -126,27 +113,91 @@ class Outlet:
                 raise refused from None
         return recoded[codes], list(places)
 
-    def check_labels(self, labels: list[Any]) -> None:
-        """The sink would take all of these labels. An error's position is one in the list."""
-        if self._probe is None or not labels:
-            return
-        classes = self._settings.get("labels")
-        if parameters(self._probe)[1] == "y_pred":
-            scores: Any = labels
-        elif "pos_label" in self._settings:
-            scores = np.zeros(len(labels))
-        elif classes:
-            scores = np.full((len(labels), len(classes)), 1 / len(classes))
-        else:  # its classes are whichever come, up to its limit
-            scores = [{labels[0]: 1.0}] * len(labels)
-        options = {name: scores for name in ("group", "score_b") if name in parameters(self._probe)}
-        self._probe.check(labels, scores, **options)
-
     def send(self, labels: np.ndarray, columns: Columns, times: Ints) -> None:
-        scores, options = self._arguments(as_given(columns), times)
-        self.sink.update_many(labels, scores, **options)
+        self._call(self.sink.update_many, labels, as_given(columns), times)
 
     def close_windows(self, time: int) -> None:
-        if self._follows and time > self._told:
+        if self._has_windows and time > self._told:
             self.sink.advance(np.datetime64(time, "us"))
             self._told = time
+
+    def copy_sink(self) -> Any:
+        return self.sink.copy() if hasattr(self.sink, "copy") else self.sink
+
+    def report(self) -> Report:
+        if not hasattr(self.sink, "report"):
+            raise StreamMetricsError(
+                "The join's sink has no report. Read the join's counts instead."
+            )
+        return self.sink.report()
+
+
+class AccumulatorOutlet(Outlet):
+    """An accumulator declares its inputs and labels. A join's `y_score` is its first non-label."""
+
+    def __init__(self, sink: Accumulator) -> None:
+        self._leaf = leaf = sink.leaf().empty()
+        self._names = _label_and_score(leaf)
+        self._is_in_order = not leaf.inputs or positional_names(leaf.inputs)[:2] == self._names
+        self.takes_key, self._takes_time = KEY in sink.inputs, TIME in sink.inputs
+        settings = leaf.settings
+        self._declared = (settings.get("labels") or [settings.get("pos_label")])[0]
+        self._guard_label = 1 if self._declared is None else self._declared
+        self._plain_keys: set[str] | None = None
+        is_one_number = [each.type for each in leaf.inputs[1:]] == ["number"]
+        if is_one_number and self._is_in_order and len(sink.slice_fields) < 2:
+            self._plain_keys = {KEY.name} if self.takes_key else set()
+        super().__init__(sink, sink.has_windows)
+
+    def is_plain(self, score: Any, keys: dict[str, Any]) -> bool:
+        if self._plain_keys != keys.keys() or (keys and type(keys["key"]) not in PLAIN_KEYS):
+            return False
+        return isinstance(score, float) and self._leaf.as_row(self._guard_label, score) is not None
+
+    def check_labels(self, labels: list[Any]) -> None:
+        trial = self._leaf.empty()  # a batch may yet be refused, so the sink must not change
+        trial.admit_labels(self.sink.label_space)
+        trial.admit_labels(labels)
+
+    def _store(self, values: Any, name: str, size: int) -> np.ndarray:
+        name = self._names[1] if name == "y_score" else name
+        return store_column(values, name, size, self.sink)
+
+    def _stand_in(self, known: list[Any], scores: Any) -> Hashable:
+        if self._declared is not None:
+            return self._declared
+        if not known and any(each.type == "row" for each in self._leaf.inputs[1:2]):
+            known = as_rows(scores, "y_score")[1] or []  # scores may name their classes
+        return super()._stand_in(known or self.sink.label_space, scores)
+
+    def _call(self, method: Callable[..., Any], labels: Any, given: Columns, times: Ints) -> None:
+        options = dict(given)
+        if self._takes_time:
+            options["time"] = times.view("M8[us]")
+        event = labels, options.pop("y_score")
+        if self._is_in_order:  # wrappers buffer a short batch only if it is passed by position
+            method(*event, **options)
+        else:
+            method(**dict(zip(self._names, event, strict=True)), **options)
+
+
+def _label_and_score(leaf: Accumulator) -> tuple[str, str]:
+    """The names of the two inputs that a join fills."""
+    if not leaf.inputs:
+        return "y_true", "y_score"
+    label = next((each for each in leaf.inputs if each.role == "label"), None)
+    score = next((each for each in leaf.inputs if each.role != "label"), None)
+    kind = type(leaf).__name__
+    if label is None or score is None:
+        raise StreamMetricsError(f"A join pairs predictions with labels, but {kind} lacks one.")
+    if label.type == "number":
+        raise StreamMetricsError(
+            f"A join keeps labels as classes, so it cannot feed {kind}, whose {label.name} is "
+            "real-valued. Join the two feeds beforehand, or if the labels are classes, declare "
+            "that input with type='binary' or type='class'."
+        )
+    if label.type == "row":
+        raise StreamMetricsError(
+            f"A join gives each prediction one label, so it cannot feed {kind}."
+        )
+    return label.name, score.name

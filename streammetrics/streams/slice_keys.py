@@ -191,7 +191,7 @@ def coded_keys(key: Any, size: int, by: tuple[str, ...] | None) -> Coded:
         if not isinstance(names := coded[0][1], range) and tuple in set(map(type, names)):
             coded[0] = _normalise(*coded[0], None)
     for codes, _ in coded:
-        check_lengths(y_true=range(size), key=codes)
+        check_lengths(**{"the batch": range(size)}, key=codes)
     codes, names = coded[0] if len(coded) == 1 else _combine(coded)
     # Kernels are compiled for these two types only.
     return np.ascontiguousarray(codes, np.int64 if codes.dtype == np.int64 else np.int32), names

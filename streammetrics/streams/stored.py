@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import inspect
 from collections.abc import Mapping, Set
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from ..core.accumulator import Accumulator
 from ..core.columns import as_array, as_arrow, as_numbers, factorize, scalar
 from ..core.errors import StreamMetricsError
-from ..core.inputs import KEY, TIME, WEIGHT
+from ..core.inputs import KEY, WEIGHT
 from ..core.layout import Ints
 from ..core.score_rows import as_rows, is_frame
 from ..core.state import contiguous
@@ -30,27 +29,6 @@ def objects(values: Any) -> np.ndarray:
 def named(codes: np.ndarray, names: list[Any]) -> np.ndarray:
     """What `factorize` took apart, as objects that are shared between rows."""
     return objects((*names, None))[codes]
-
-
-def layers(state: Any) -> list[Accumulator]:
-    """A wrapper, the template inside it, and so on inwards."""
-    if not isinstance(state, Accumulator):
-        return []
-    return [state, *layers(state.settings.get("template"))]
-
-
-def parameters(state: Accumulator) -> tuple[str, ...]:
-    """The names of the arguments that a plain accumulator takes."""
-    return tuple(inspect.signature(state.check).parameters)
-
-
-def takes_time(state: Any) -> bool:
-    return TIME in state.inputs
-
-
-def all_settings(state: Any) -> dict[str, Any]:
-    """The settings of every layer together, as `as_stored` wants them."""
-    return {name: value for layer in layers(state) for name, value in layer.settings.items()}
 
 
 def event_times(time: Any, size: int, missing: str = "error") -> Ints:
@@ -74,21 +52,6 @@ def one_row(value: Any, field: str = "") -> Any:
 def as_given(columns: Columns) -> dict[str, Any]:
     """Stored columns as arguments. Only a list can say that tuples are the rows of a key."""
     return {name: column.tolist() if name == "key" else column for name, column in columns.items()}
-
-
-def as_stored(values: Any, field: str, size: int, settings: dict[str, Any]) -> np.ndarray:
-    """An argument of `update_many` for `size` events, as one array that can be cut by rows.
-
-    An array of numbers is not copied.
-    """
-    if field == "key":
-        codes, keys = coded_keys(values, size, settings.get("by"))
-        return named(codes, list(keys))
-    if field == "group":
-        return named(*factorize(values, field))
-    if field == "sample_weight" or ("score" in field and "pos_label" in settings):
-        return as_numbers(values, field)
-    return _store_objects(values, field, settings.get("labels"))
 
 
 def store_column(values: Any, name: str, size: int, state: Accumulator | None) -> np.ndarray:

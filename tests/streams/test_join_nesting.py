@@ -147,6 +147,7 @@ def test_windows_wait_for_a_prediction_feed_that_lags():
             pd.DataFrame({"dog": [0.8, 0.6], "cat": [0.2, 0.4]}),
         ),
         (sm.MulticlassMetrics(), [{"dog": 0.8, "cat": 0.2}, {"dog": 1.0}]),
+        (sm.MulticlassMetrics(), pd.DataFrame({"dog": [0.8, 0.6], "cat": [0.2, 0.4]})),
     ],
 )
 def test_a_join_feeds_class_metrics(sink, predictions):
@@ -245,3 +246,59 @@ def test_a_wild_first_prediction_does_not_hide_a_label_feed_that_never_starts(to
     for rows in np.arange(100).reshape(-1, together):
         join.add_predictions(rows, [0.1] * together, time=times[rows])
     assert join.stalled and join.label_lag == 98 * MINUTE
+
+
+class Hits(sm.Accumulator):
+    """Its label comes second, and its inputs have names of its own."""
+
+    inputs = (sm.Input("guess", "prediction"), sm.Input("truth", "label", "class"))
+    _means = sm.SubState()
+
+    def __init__(self):
+        super().__init__()
+        self._means = sm.Means("hit")
+
+    def add(self, batch):
+        guess, truth = batch.columns
+        self._means.add(batch, hit=1.0 * (guess == truth))
+
+    @sm.figure("Hit rate", "Hits")
+    def hit_rate(self):
+        return self._means["hit"]
+
+
+def test_a_join_feeds_a_users_accumulator_by_its_declared_inputs():
+    join = sm.LabelJoin(sm.Windowed(sm.Sliced(Hits()), "1m"), "1m", "unknown")
+    for id, guess in enumerate([3.0, 4.0, 5.0, 6.0]):
+        join.add_prediction(id, guess, time=id, key="a")
+    join.add_labels(range(4), [3, 4, 5, 9], time=5)
+    join.advance(2 * MINUTE)
+    assert join.overall().hit_rate() == 0.75
+
+
+def test_sinks_whose_labels_are_not_classes_are_refused_at_once():
+    class RealValued(Hits):
+        inputs = (sm.Input("guess", "prediction"), sm.Input("truth", "label"))
+
+    with pytest.raises(sm.StreamMetricsError, match="RealValued, whose truth is real-valued"):
+        sm.LabelJoin(sm.Sliced(RealValued()), "1m", "unknown")
+    with pytest.raises(sm.StreamMetricsError, match="one label, so it cannot feed Multilabel"):
+        sm.LabelJoin(sm.MultilabelMetrics(["a", "b"]), "1m", "unknown")
+
+
+def test_a_label_that_clashes_with_the_sinks_own_is_refused_as_it_arrives():
+    sink = sm.BinaryMetrics()
+    sink.update_many([-1, 1], [0.2, 0.7])
+    join = sm.LabelJoin(sink, "1m", "unknown")
+    with pytest.raises(sm.InputError, match=r"y_true\[1\] is 0, a third label"):
+        join.add_labels(["a", "b"], [1, 0], time=0)
+
+
+@pytest.mark.parametrize(
+    ("scores", "keys", "message"),
+    [([0.5], "k", "id has 2, y_score has 1"), ([0.5, 0.5], ["k"] * 3, "batch has 2, key has 3")],
+)
+def test_errors_of_length_name_no_label(scores, keys, message):
+    join = sm.LabelJoin(sm.Sliced(sm.BinaryMetrics()), "1m", "unknown")
+    with pytest.raises(sm.StreamMetricsError, match=message):
+        join.add_predictions([1, 2], scores, time=0, key=keys)
