@@ -137,6 +137,8 @@ class AccumulatorOutlet(Outlet):
 
     def __init__(self, sink: Accumulator) -> None:
         self._leaf = leaf = sink.leaf().empty()
+        self._twin = leaf.empty()
+        self._tried: list[Any] | None = []  # the twin's labels; None after a refusal
         self._names = _label_and_score(leaf)
         self._is_in_order = not leaf.inputs or positional_names(leaf.inputs)[:2] == self._names
         self.takes_key, self._takes_time = KEY in sink.inputs, TIME in sink.inputs
@@ -155,9 +157,14 @@ class AccumulatorOutlet(Outlet):
         return isinstance(score, float) and self._leaf.as_row(self._guard_label, score) is not None
 
     def check_labels(self, labels: list[Any]) -> None:
-        trial = self._leaf.empty()  # a batch may yet be refused, so the sink must not change
-        trial.admit_labels(self.sink.label_space)
-        trial.admit_labels(labels)
+        # A batch may yet be refused, so an empty twin of the sink takes the labels. It is reused
+        # while they only grow, since each class may cost it a histogram.
+        twin, tried, self._tried = self._twin, self._tried, None
+        if tried is None or labels[: len(tried)] != tried:
+            twin = self._twin = self._leaf.empty()
+        twin.admit_labels(self.sink.label_space)
+        twin.admit_labels(labels)
+        self._tried = list(labels)
 
     def _store(self, values: Any, name: str, size: int) -> np.ndarray:
         name = self._names[1] if name == "y_score" else name

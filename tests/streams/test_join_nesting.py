@@ -302,3 +302,13 @@ def test_errors_of_length_name_no_label(scores, keys, message):
     join = sm.LabelJoin(sm.Sliced(sm.BinaryMetrics()), "1m", "unknown")
     with pytest.raises(sm.StreamMetricsError, match=message):
         join.add_predictions([1, 2], scores, time=0, key=keys)
+
+
+def test_the_labels_of_a_refused_batch_leave_no_trace():
+    join = sm.LabelJoin(sm.BinaryMetrics(), "1m", "unknown", max_pending=1)
+    with pytest.raises(sm.JoinFullError):
+        join.add_labels(["a", "b"], [-1, 1], time=0)
+    with pytest.raises(sm.InputError, match="third label"):
+        join.add_labels(["a", "b"], [-1, 0], time=0)
+    join.add_label("a", 0, time=0)
+    assert join.counts["labels"] == 1
