@@ -21,14 +21,14 @@ from . import join_rules as rules
 from .join_ids import fingerprints, is_plain_id
 from .join_report import join_report
 from .join_rules import Ledger
-from .join_sink import label_column, open_outlet
+from .join_sink import adapt_sink, decode_labels
 from .join_store import JoinStore, MemoryStore
 from .stored import Columns, as_given, event_times, objects, one_row
 from .times import EARLIEST, SECOND, as_datetime, duration, format_duration, instant
 from .watermark import FOREVER, MIN_CONFIRMATIONS, NEVER
 
 MAX_PENDING = 2**29
-MAX_SINGLES = 4096
+MAX_BUFFERED = 4096
 
 
 class JoinFullError(StreamMetricsError):
@@ -41,10 +41,10 @@ class LabelJoin:
     `on_timeout` says what no label means: "negative", as for clicks, or "unknown", which leaves the
     prediction out. Events are counted at the prediction's time, with its key and weight.
 
-    Waits end by the label feed's clock. Each feed may be out of order by `lateness` from call to
-    call; with None, only `advance` moves the clock. An id is remembered for `grace` after its wait
-    (by default, one more timeout) to tell duplicates and late labels. Past `max_pending`, a batch
-    is refused whole. `store` keeps the rows somewhere other than in memory.
+    A wait ends when the label feed's watermark passes it. `lateness` is the allowed lateness of
+    each feed; with None, only `advance` moves the watermark. An id is remembered for `grace` after
+    its wait (by default, one more timeout) to tell duplicates and late labels. Past `max_pending`,
+    a batch is refused whole. `store` keeps the rows somewhere other than in memory.
 
     >>> from streammetrics import BinaryMetrics
     >>> join = LabelJoin(BinaryMetrics(), timeout="30m", on_timeout="negative")
@@ -88,19 +88,19 @@ class LabelJoin:
         self._on_timeout, self._negative_label = on_timeout, scalar(negative_label)
         self.max_pending = int(max_pending)
         self._store: JoinStore = MemoryStore() if store is None else store
-        self._outlet, self._ledger, self._lock = open_outlet(sink), Ledger(), threading.RLock()
-        # A single prediction stamped after `_quiet_after` changes nothing in the sink, so it can
+        self._adapter, self._ledger, self._lock = adapt_sink(sink), Ledger(), threading.RLock()
+        # A single prediction stamped after `_buffer_after` changes nothing in the sink, so it can
         # wait here for the next call of any other kind.
-        self._buffer = RowBuffer(4, MAX_SINGLES)  # id, score, time and key
-        self._quiet_after = FOREVER
+        self._buffer = RowBuffer(4, MAX_BUFFERED)  # id, score, time and key
+        self._buffer_after = FOREVER
         if on_timeout == "negative":
-            self._outlet.check_labels([self._negative_label])
+            self._adapter.check_labels([self._negative_label])
             self._ledger.labels = [self._negative_label]
 
     @property
     def sink(self) -> Any:
         """The state in which events are counted once their wait has ended."""
-        return self._outlet.sink
+        return self._adapter.sink
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -133,12 +133,12 @@ class LabelJoin:
         is_plain = sample_weight is None and observable is True and is_plain_id(id)
         with self._lock:
             has_room = self._ledger.counts["pending"] + len(self._buffer) < self.max_pending
-            is_quiet = at > self._quiet_after and has_room
-            if is_plain and is_quiet and self._outlet.is_plain(y_score, keys):
+            may_buffer = at > self._buffer_after and has_room
+            if is_plain and may_buffer and self._adapter.is_plain(y_score, keys):
                 if self._buffer.append((str(id), y_score, at, keys.get("key"))):
                     self._flush()
                 return
-        _singly(
+        _add_one(
             self.add_predictions,
             [id],
             [y_score],
@@ -152,8 +152,8 @@ class LabelJoin:
         )
 
     @contextlib.contextmanager
-    def _up_to_date(self) -> Iterator[None]:
-        """Hold the lock, with the single predictions added."""
+    def _flushed(self) -> Iterator[None]:
+        """Hold the lock, with the buffered predictions added."""
         with self._lock:
             self._flush()
             yield
@@ -163,14 +163,14 @@ class LabelJoin:
             return
         ids, scores, times, keys = self._buffer.drain()
         columns = {"y_score": np.array(scores)}
-        if self._outlet.takes_key:
+        if self._adapter.takes_key:
             columns["key"] = objects(keys)
         prints = fingerprints(ids, self._ledger.secret)
-        self._admit(prints, np.array(times, np.int64), _stages(None, len(ids)), columns)
+        self._admit(prints, np.array(times, np.int64), _initial_stages(None, len(ids)), columns)
 
     def add_label(self, id: Any, y_true: Any, *, time: Any) -> None:
         """Give a prediction its label, stamped with when the outcome happened or became known."""
-        _singly(self.add_labels, [id], [y_true], time=time)
+        _add_one(self.add_labels, [id], [y_true], time=time)
 
     def add_predictions(
         self,
@@ -184,25 +184,25 @@ class LabelJoin:
     ) -> None:
         """Hold a batch of predictions, in any order: all of them, or none."""
         given = {"y_score": y_score, "sample_weight": sample_weight, **keys}
-        with self._up_to_date():
+        with self._flushed():
             ledger = self._ledger
             prints = fingerprints(ids, ledger.secret)
-            times, stages = event_times(time, len(prints)), _stages(observable, len(prints))
+            times, stages = event_times(time, len(prints)), _initial_stages(observable, len(prints))
             check_lengths(id=prints, time=times, observable=stages)
             if not len(times):
                 return
-            columns = self._outlet.check_predictions(given, times, ledger.labels)
+            columns = self._adapter.check_predictions(given, times, ledger.labels)
             self._check_room("pending", len(times))
             self._check_layout(columns)
             self._admit(prints, times, stages, columns)
 
     def add_labels(self, ids: Any, y_true: Any, *, time: Any) -> None:
         """Take a batch of labels, in any order: all of them, or none. One may stand for all."""
-        with self._up_to_date():
+        with self._flushed():
             ledger = self._ledger
             prints = fingerprints(ids, ledger.secret)
             times = event_times(time, len(prints))
-            labels, known = self._outlet.read_labels(y_true, len(prints), ledger.labels)
+            labels, known = self._adapter.read_labels(y_true, len(prints), ledger.labels)
             check_lengths(id=prints, y_true=labels, time=times)
             rows, marks = self._store.find(prints)
             alone = np.flatnonzero(rows < 0)
@@ -210,7 +210,7 @@ class LabelJoin:
 
             ledger.labels = known
             ledger.counts["labels"] += len(times)
-            self._judge(marks, rows, times, labels)
+            self._apply_labels(marks, rows, times, labels)
             if len(alone):
                 self._store.park(prints[alone], times[alone], labels[alone])
                 ledger.counts["waiting_labels"] += len(alone)
@@ -224,7 +224,7 @@ class LabelJoin:
         Windows then close as the prediction feed passes them.
         """
         until = instant(time)
-        with self._up_to_date():
+        with self._flushed():
             ledger = self._ledger
             ledger.advanced = max(ledger.advanced, until)
             if close_windows:
@@ -237,22 +237,22 @@ class LabelJoin:
         Rows that waited only for this feed are dropped. It is needed only with `lateness=None`.
         """
         until = instant(time)
-        with self._up_to_date():
+        with self._flushed():
             self._ledger.predictions_advanced = max(self._ledger.predictions_advanced, until)
             self._settle()
 
     @property
     def counts(self) -> dict[str, int]:
         """What became of every prediction and every label, by the names in docs/label-join.md."""
-        with self._up_to_date():
+        with self._flushed():
             counts = dict(self._ledger.counts)
-        judged = sum(counts[name] for name in rules.LABEL_FATES)
-        return counts | {"unmatched_labels": counts["labels"] - judged}
+        with_prediction = sum(counts[name] for name in rules.LABEL_OUTCOMES)
+        return counts | {"unmatched_labels": counts["labels"] - with_prediction}
 
     @property
     def nbytes(self) -> int:
         """The memory that the rows take, unless they are in a store of your own."""
-        with self._up_to_date():
+        with self._flushed():
             return self._store.nbytes if isinstance(self._store, MemoryStore) else 0
 
     def coverage(self) -> float:
@@ -263,15 +263,15 @@ class LabelJoin:
 
     @property
     def clock(self) -> Any:
-        """The UTC datetime up to which all labels are taken to have come, or None."""
-        with self._up_to_date():
+        """The watermark: the UTC datetime up to which labels are taken to be complete, or None."""
+        with self._flushed():
             clock = self._label_clock()
         return None if clock == NEVER else as_datetime(clock)
 
     @property
     def label_lag(self) -> float:
         """Seconds by which the label feed is behind the prediction feed."""
-        with self._up_to_date():
+        with self._flushed():
             ledger = self._ledger
             heard = max(self._label_clock(), ledger.label_clock[0])
             since = ledger.first_time if heard == NEVER else heard
@@ -284,7 +284,7 @@ class LabelJoin:
 
     def delays(self) -> tuple[np.ndarray, np.ndarray]:
         """How long first labels took, late ones too: counts and edges in seconds, as NumPy's."""
-        with self._up_to_date():
+        with self._flushed():
             counts = self._ledger.delays.copy()
         used = np.flatnonzero(counts)
         start, stop = (used[0], used[-1] + 1) if len(used) else (0, 0)
@@ -331,7 +331,7 @@ class LabelJoin:
 
     def report(self) -> Report:
         """The sink's report, with the join's counts, coverage, delays and warnings."""
-        with self._up_to_date():
+        with self._flushed():
             details = {
                 "settings": self.settings,
                 **self.counts,
@@ -340,30 +340,30 @@ class LabelJoin:
                 "label_lag_seconds": self.label_lag,
                 "stalled": self.stalled,
             }
-            return join_report(self._outlet.report(), details, self.delay_quantile)
+            return join_report(self._adapter.report(), details, self.delay_quantile)
 
     def checkpoint(self) -> bytes:
-        """Clocks, counts and the ids' secret: what to save beside your own store and sink."""
-        with self._up_to_date():
+        """Watermarks, counts and the ids' secret: what to save beside your own store and sink."""
+        with self._flushed():
             return codec.encode(self._ledger)
 
     def resume(self, checkpoint: bytes) -> None:
         """Go on from a `checkpoint`. The settings, the store and the sink are as they were then."""
-        with self._up_to_date():
+        with self._flushed():
             self._ledger = codec.decode(checkpoint, lambda name: Ledger)
-            self._quiet_after = FOREVER
+            self._buffer_after = FOREVER
 
     def to_bytes(self) -> bytes:
         """The join with its rows and its sink, for `from_bytes`."""
-        with self._up_to_date():
+        with self._flushed():
             return codec.encode(self)
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
         if not isinstance(self._store, MemoryStore):
             raise StreamMetricsError("This join's rows are in your store. Save its checkpoint().")
-        with self._up_to_date():
+        with self._flushed():
             fields = {"checkpoint": self.checkpoint(), "rows": self._store.dump()}
-            return {"sink": self._outlet.copy_sink(), **self.settings}, fields
+            return {"sink": self._adapter.copy_sink(), **self.settings}, fields
 
     def __setstate__(self, saved: tuple[dict[str, Any], dict[str, Any]]) -> None:
         LabelJoin.__init__(self, **saved[0])
@@ -382,10 +382,10 @@ class LabelJoin:
         if not is_valid or (parked < 0).any() or (labels >= len(ledger.labels)).any():
             raise ValueError("the join's rows do not match its counts or its labels")
         # The sink is asked about them now, as it was when they came, and not a timeout later.
-        self._outlet.check_labels(ledger.labels)
+        self._adapter.check_labels(ledger.labels)
         if held[0]:
             marks, columns = pending
-            self._outlet.check_predictions(as_given(columns), marks.time, ledger.labels)
+            self._adapter.check_predictions(as_given(columns), marks.time, ledger.labels)
             self._check_layout(columns)
 
     def __repr__(self) -> str:
@@ -439,11 +439,15 @@ class LabelJoin:
             self._claim_labels(prints if new == len(prints) else prints[is_new])
         self._settle()
 
-    def _judge(self, marks: rules.Marks, rows: Ints, times: Ints, labels: np.ndarray) -> None:
+    def _apply_labels(
+        self, marks: rules.Marks, rows: Ints, times: Ints, labels: np.ndarray
+    ) -> None:
         ledger = self._ledger
-        fates = rules.judge(marks, rows, times, labels, self._timeout, self._grace, ledger.delays)
+        outcomes = rules.apply_labels(
+            marks, rows, times, labels, self._timeout, self._grace, ledger.delays
+        )
         self._store.save(marks)
-        for name, count in zip(rules.LABEL_FATES, fates.tolist(), strict=True):
+        for name, count in zip(rules.LABEL_OUTCOMES, outcomes.tolist(), strict=True):
             ledger.counts[name] += count
 
     def _claim_labels(self, prints: np.ndarray) -> None:
@@ -451,7 +455,7 @@ class LabelJoin:
         if len(owners):
             self._ledger.counts["waiting_labels"] -= len(owners)
             rows, marks = self._store.find(prints[owners])
-            self._judge(marks, rows, times, labels)
+            self._apply_labels(marks, rows, times, labels)
 
     def _follow_predictions(self, times: Ints) -> None:
         ledger, oldest = self._ledger, int(times.min())
@@ -483,7 +487,7 @@ class LabelJoin:
         return max(self._complete_to(newest), ledger.advanced)
 
     def _settle(self) -> None:
-        """Release what is due, drop what can no longer matter, and move the sink's clock."""
+        """Release what is due, drop what can no longer matter, and advance the sink's watermark."""
         ledger, counts, store = self._ledger, self._ledger.counts, self._store
         labels_to = self._label_clock()
         predictions_to = self._complete_to(ledger.prediction_clock[0])
@@ -503,11 +507,11 @@ class LabelJoin:
         if counts["remembered"] > self.max_pending:
             counts["forgotten_early"] += self._drop("remembered", store.forget, due)
         if (closed := min(due, max(predictions_to, ledger.both_advanced))) >= EARLIEST:
-            self._outlet.close_windows(closed + 1)
+            self._adapter.close_windows(closed + 1)
         # If this feed is the one behind, it moves the windows. A store of the user's own sees all.
         is_ahead = predictions_to >= due or labels_to == NEVER
         may_wait = is_ahead and ledger.columns and isinstance(store, MemoryStore)
-        self._quiet_after = due if may_wait else FOREVER
+        self._buffer_after = due if may_wait else FOREVER
 
     def _drop(self, count: str, drop: Callable[[int], tuple[int, int]], until: int) -> int:
         dropped, newest = drop(until)
@@ -523,7 +527,7 @@ class LabelJoin:
             times, labels = times[is_matched], labels[is_matched]
             columns = {name: column[is_matched] for name, column in columns.items()}
         if len(times):
-            self._outlet.send(label_column(labels, self._ledger.labels), columns, times)
+            self._adapter.send(decode_labels(labels, self._ledger.labels), columns, times)
         counts, size, matched = self._ledger.counts, len(is_matched), int(is_matched.sum())
         counts["pending"] -= size
         counts["remembered"] += size
@@ -531,7 +535,7 @@ class LabelJoin:
         counts["timed_out"] += size - matched
 
 
-def _stages(observable: Any, size: int) -> np.ndarray:
+def _initial_stages(observable: Any, size: int) -> np.ndarray:
     if observable is None:
         return np.full(size, rules.PENDING, np.uint8)
     flags = as_numbers(observable, "observable")
@@ -540,7 +544,7 @@ def _stages(observable: Any, size: int) -> np.ndarray:
     return np.where(flags, rules.PENDING, rules.UNOBSERVABLE).astype(np.uint8)
 
 
-def _singly(add: Callable[..., None], *columns: Any, **options: Any) -> None:
+def _add_one(add: Callable[..., None], *columns: Any, **options: Any) -> None:
     """One event as a batch of one, whose errors name no position."""
     try:
         add(*columns, **options)

@@ -31,14 +31,14 @@ _TITLES = {
 _ALWAYS_SHOWN = ("predictions", "matched", "timed_out", "pending", "labels")
 
 
-def rough_length(seconds: float, form: str = ".3g") -> str:
+def format_delay(seconds: float, form: str = ".3g") -> str:
     for unit, length in (("d", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:{form}} {unit}"
     return f"{seconds:{form}} s"
 
 
-def fates(counts: Mapping[str, int]) -> list[dict[str, Any]]:
+def outcome_rows(counts: Mapping[str, int]) -> list[dict[str, Any]]:
     """A row for each thing that has become of a join's predictions and labels."""
     return [
         {"name": name, "title": title, "count": counts[name]}
@@ -55,11 +55,11 @@ def join_report(
     delays = {q: delay_quantile(q) for q in QUANTILES}
     title = "Label join" if math.isnan(coverage) else f"Label join ({coverage:.1%} labelled)"
     report.tables["join_events"] = Table(
-        title, {"title": "Events", "count": "Count"}, fates(details)
+        title, {"title": "Events", "count": "Count"}, outcome_rows(details)
     )
     if not math.isnan(delays[1.0]):
         rows = [
-            {"quantile": q, "seconds": delay, "share": f"{q:.0%}", "within": rough_length(delay)}
+            {"quantile": q, "seconds": delay, "share": f"{q:.0%}", "within": format_delay(delay)}
             for q, delay in delays.items()
         ]
         columns = {"share": "Labels", "within": "Came within"}
@@ -71,7 +71,7 @@ def join_report(
 def _notes(details: dict[str, Any]) -> Iterator[str]:
     timeout = details["settings"]["timeout"]
     if details["stalled"]:
-        lag = rough_length(details["label_lag_seconds"])
+        lag = format_delay(details["label_lag_seconds"])
         yield (
             f"The label feed is {lag} behind the predictions and may have stalled. "
             f"{details['pending']:,} predictions stay pending until it moves."
@@ -79,7 +79,7 @@ def _notes(details: dict[str, Any]) -> Iterator[str]:
     elif details["pending"]:
         yield (
             f"{details['pending']:,} predictions are still within their wait of {timeout}, "
-            "and are in no figure yet."
+            "and are in no metric yet."
         )
     if details["unmatched_labels"] > details["labels"] / 2:
         advice = "Most labels match no prediction. Check that both feeds spell ids alike"
@@ -93,7 +93,7 @@ def _notes(details: dict[str, Any]) -> Iterator[str]:
     if details["missed_labels"]:
         yield (
             f"{details['missed_labels']:,} labels were in time, but came out of order after the "
-            "label clock had ended their wait, and were not used. Give the join a longer lateness."
+            "watermark had ended their wait, and were not used. Give the join a longer lateness."
         )
     if details["stale_predictions"]:
         yield (

@@ -18,8 +18,8 @@ from .watermark import FOREVER, MIN_CONFIRMATIONS, NEVER, Watermark, saved_clock
 PENDING, RELEASED, UNOBSERVABLE = 1, 2, 3
 NO_LABEL, ONLY_LATE = -1, -2
 
-# What became of labels; `judge` counts them in this order.
-LABEL_FATES = (
+# What became of labels; `apply_labels` counts them in this order.
+LABEL_OUTCOMES = (
     "accepted_labels",
     "duplicate_labels",
     "corrected_labels",
@@ -36,7 +36,7 @@ COUNTS = (
     "duplicate_predictions",
     "stale_predictions",
     "labels",
-    *LABEL_FATES,
+    *LABEL_OUTCOMES,
     "waiting_labels",
     "remembered",
     "forgotten_early",
@@ -57,7 +57,7 @@ class Marks(NamedTuple):
 
 
 @kernel()
-def judge(
+def apply_labels(
     marks: Marks,
     rows: Ints,
     times: Ints,
@@ -68,10 +68,10 @@ def judge(
 ) -> Ints:
     """Apply labels, in their feed's order, to their predictions' `rows` of `marks`.
 
-    Returns how many met each of LABEL_FATES; the others are unmatched. Only event times decide, so
+    Returns the count of each of LABEL_OUTCOMES; the rest are unmatched. Only event times decide, so
     it makes no difference whether a label waited for its prediction or came after it.
     """
-    fates = np.zeros(MISSED + 1, np.int64)
+    outcomes = np.zeros(MISSED + 1, np.int64)
     time, stage, label, label_time = marks
     for i in range(len(rows)):
         row = rows[i]
@@ -84,17 +84,17 @@ def judge(
             delays[(bits_of(float(max(delay, 1))) >> _DELAY_SHIFT) - _FIRST_DELAY_BIN] += 1
         if delay > timeout or stage[row] == RELEASED:
             too_late = LATE if delay > timeout else MISSED
-            fates[DUPLICATE if labels[i] == label[row] else too_late] += 1
+            outcomes[DUPLICATE if labels[i] == label[row] else too_late] += 1
             if label[row] == NO_LABEL:
                 label[row] = ONLY_LATE
             continue
         if label[row] < 0:
-            fates[ACCEPTED] += 1
+            outcomes[ACCEPTED] += 1
         else:
-            fates[DUPLICATE if labels[i] == label[row] else CORRECTED] += 1
+            outcomes[DUPLICATE if labels[i] == label[row] else CORRECTED] += 1
         if label[row] < 0 or times[i] >= label_time[row]:
             label[row], label_time[row] = labels[i], times[i]
-    return fates
+    return outcomes
 
 
 def delay_edges() -> NDArray[np.float64]:
@@ -118,7 +118,7 @@ def followed(dumped: list[int], times: Ints, leap: int) -> list[int]:
 
 
 class Ledger:
-    """All of a join but its rows and its sink: about 17 kB, however much is pending."""
+    """A join's checkpoint: all but its rows and its sink, in about 17 kB. Its name is stored."""
 
     def __init__(self) -> None:
         self.secret = np.frombuffer(secrets.token_bytes(16), np.uint64).copy()

@@ -1,4 +1,4 @@
-"""The far side of a join: what its sink accepts, and released events in the form that it takes."""
+"""A join's sink: what it accepts, and released events in the form that it takes."""
 
 from __future__ import annotations
 
@@ -22,25 +22,25 @@ from .watermark import NEVER
 MAX_LABELS = 100_000  # distinct values
 
 
-def label_column(codes: np.ndarray, labels: list[Any]) -> np.ndarray:
+def decode_labels(codes: np.ndarray, labels: list[Any]) -> np.ndarray:
     if all(type(label) in (bool, int) and abs(label) < 128 for label in labels):
         is_boolean = all(type(label) is bool for label in labels)
         return np.array(labels, bool if is_boolean else np.int8)[codes]
     return named(codes, labels)
 
 
-def open_outlet(sink: Any) -> Outlet:
+def adapt_sink(sink: Any) -> SinkAdapter:
     if isinstance(sink, Accumulator):
-        return AccumulatorOutlet(sink)
+        return AccumulatorAdapter(sink)
     if not hasattr(sink, "update_many"):
         raise StreamMetricsError(
             f"The sink is a {type(sink).__name__}, which has no update_many. "
             "Pass an accumulator, as in LabelJoin(Windowed(BinaryMetrics(), '5m'), ...)."
         )
-    return Outlet(sink, has_windows=hasattr(sink, "follow_clock"))
+    return SinkAdapter(sink, has_windows=hasattr(sink, "follow_clock"))
 
 
-class Outlet:
+class SinkAdapter:
     """Asks the sink about events as they arrive, so that none is refused a timeout later.
 
     This class serves any object with `update_many`, whose other methods are optional.
@@ -49,7 +49,7 @@ class Outlet:
     takes_key = False  # whether every event must have one
 
     def __init__(self, sink: Any, has_windows: bool) -> None:
-        self.sink, self._has_windows, self._told = sink, has_windows, NEVER
+        self.sink, self._has_windows, self._advanced_to = sink, has_windows, NEVER
         if has_windows:
             sink.follow_clock()
 
@@ -63,7 +63,7 @@ class Outlet:
     def _store(self, values: Any, name: str, size: int) -> np.ndarray:
         return store_column(values, name, size, None)
 
-    def _stand_in(self, known: list[Any], scores: Any) -> Hashable:
+    def _placeholder_label(self, known: list[Any], scores: Any) -> Hashable:
         """A label that the sink takes, since `check` needs one before the true one has come."""
         return known[0] if known else 1
 
@@ -79,8 +79,8 @@ class Outlet:
         columns = {name: self._store(values, name, len(times)) for name, values in given.items()}
         check_lengths(id=times, **columns)
         if check := getattr(self.sink, "check", None):
-            label = self._stand_in(known, given["y_score"])
-            self._call(check, label_column(np.zeros(len(times), np.intp), [label]), given, times)
+            label = self._placeholder_label(known, given["y_score"])
+            self._call(check, decode_labels(np.zeros(len(times), np.intp), [label]), given, times)
         return columns
 
     def read_labels(self, y_true: Any, size: int, known: list[Any]) -> tuple[np.ndarray, list[Any]]:
@@ -117,9 +117,9 @@ class Outlet:
         self._call(self.sink.update_many, labels, as_given(columns), times)
 
     def close_windows(self, time: int) -> None:
-        if self._has_windows and time > self._told:
+        if self._has_windows and time > self._advanced_to:
             self.sink.advance(np.datetime64(time, "us"))
-            self._told = time
+            self._advanced_to = time
 
     def copy_sink(self) -> Any:
         return self.sink.copy() if hasattr(self.sink, "copy") else self.sink
@@ -132,7 +132,7 @@ class Outlet:
         return self.sink.report()
 
 
-class AccumulatorOutlet(Outlet):
+class AccumulatorAdapter(SinkAdapter):
     """An accumulator declares its inputs and labels. A join's `y_score` is its first non-label."""
 
     def __init__(self, sink: Accumulator) -> None:
@@ -170,12 +170,12 @@ class AccumulatorOutlet(Outlet):
         name = self._names[1] if name == "y_score" else name
         return store_column(values, name, size, self.sink)
 
-    def _stand_in(self, known: list[Any], scores: Any) -> Hashable:
+    def _placeholder_label(self, known: list[Any], scores: Any) -> Hashable:
         if self._declared is not None:
             return self._declared
         if not known and any(each.type == "row" for each in self._leaf.inputs[1:2]):
             known = as_rows(scores, "y_score")[1] or []  # scores may name their classes
-        return super()._stand_in(known or self.sink.label_space, scores)
+        return super()._placeholder_label(known or self.sink.label_space, scores)
 
     def _call(self, method: Callable[..., Any], labels: Any, given: Columns, times: Ints) -> None:
         options = dict(given)

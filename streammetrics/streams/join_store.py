@@ -88,7 +88,7 @@ def _up_to(
 
 
 @kernel()
-def _note(time: Ints, stage: np.ndarray, earliest: Ints, rows: Ints) -> None:
+def _update_earliest(time: Ints, stage: np.ndarray, earliest: Ints, rows: Ints) -> None:
     for row in rows:
         which = 1 if stage[row] == PENDING else 0
         earliest[which, row // BLOCK] = min(earliest[which, row // BLOCK], time[row])
@@ -144,7 +144,7 @@ class _Table:
             self.note(np.arange(start, stop))
 
     def note(self, rows: Ints) -> None:
-        _note(self.own["time"], self.own["stage"], self.earliest, rows)
+        _update_earliest(self.own["time"], self.own["stage"], self.earliest, rows)
 
     def _admit(self, name: str, values: np.ndarray) -> None:
         """Make sure of a column that can hold the values."""

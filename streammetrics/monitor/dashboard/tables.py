@@ -9,7 +9,7 @@ from typing import Any
 from ...core.report import Report
 from ...render import text
 from ...render.sheets import Column, Sheet, sheet
-from ...streams.join_report import fates, rough_length
+from ...streams.join_report import format_delay, outcome_rows
 from ...streams.slice_keys import key_name
 from ...streams.times import duration, format_duration
 from ..config import Model
@@ -93,14 +93,14 @@ def feeds(model: Model, health: Record, service: Record) -> list[Any]:
         _table("Since the start", ["Events", "Count"], outcomes, 1, caption),
     ]
     if model.join and (join := health["join"]):
-        rows = [[row["title"], f"{row['count']:,}"] for row in fates(join)]
+        rows = [[row["title"], f"{row['count']:,}"] for row in outcome_rows(join)]
         caption = (
             f"A prediction waits up to {format_duration(duration(model.join.timeout))} for its "
             "label, and is "
             "in no metric until then."
         )
         if (lag := join["label_lag_seconds"]) and lag >= 1:
-            caption += f" Labels are {rough_length(lag, '.0f')} behind."
+            caption += f" Labels are {format_delay(lag, '.0f')} behind."
         tables.append(_table("Label join", ["Events", "Count"], rows, 1, caption))
     return tables
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...render import text
-from ...streams.join_report import rough_length
+from ...streams.join_report import format_delay
 from ...streams.times import SECOND, as_datetime, duration, instant
 from ..clocks import wall_time
 from ..config import Model
@@ -28,7 +28,7 @@ def ago(time: str | None) -> str:
     if time is None:
         return "never"
     seconds = round((wall_time() - instant(time)) / SECOND)
-    return "just now" if seconds < 2 else f"{rough_length(seconds, '.0f')} ago"
+    return "just now" if seconds < 2 else f"{format_delay(seconds, '.0f')} ago"
 
 
 def alert_rows(alerts: Sequence[Record]) -> list[dict[str, Any]]:
