@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import threading
 from abc import abstractmethod
@@ -53,6 +54,12 @@ def _owner(kind: type, name: str) -> type:
     return next(base for base in kind.__mro__ if name in vars(base))
 
 
+def _constructor_names(kind: type) -> frozenset[str]:
+    """The named arguments of a class's constructor."""
+    _, *parameters = inspect.signature(kind.__init__).parameters.values()  # type: ignore[misc]
+    return frozenset(p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+
+
 class Accumulator(Summary):
     """A small state that takes events and adds to others of its kind.
 
@@ -76,10 +83,12 @@ class Accumulator(Summary):
     FIGURES: ClassVar[dict[str, Figure]] = {}
     _SUB_STATES: ClassVar[dict[str, str]] = {}
     _HAS_OWN_BUFFER: ClassVar[bool] = False
+    _ARGUMENTS: ClassVar[frozenset[str]] = frozenset()
 
     def __init_subclass__(cls) -> None:
         cls.FIGURES, cls._SUB_STATES = figures_of(cls), declared_sub_states(cls)
         cls._HAS_OWN_BUFFER = overrides(cls, Accumulator, "_flush")
+        cls._ARGUMENTS = _constructor_names(cls)
         if overrides(cls, _owner(cls, "as_row"), "check"):
             # An inherited guard knows nothing of the new checks, so it can vouch for no event.
             cls.as_row = _no_row  # type: ignore[method-assign]
@@ -103,6 +112,17 @@ class Accumulator(Summary):
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments. States merge only if they agree, `max_bins` apart."""
         return dict(self._settings)
+
+    def _whole_settings(self) -> dict[str, Any]:
+        """`settings`, to build a twin from. One that lacked an argument would take its default."""
+        settings = self.settings
+        if lacking := self._ARGUMENTS.difference(settings):
+            raise StreamMetricsError(
+                f"{type(self).__name__} takes {min(lacking)}=, but its `settings` lack that, so "
+                "reports, slices and copies would lose it. Pass it to Accumulator.__init__ or, in "
+                "a subclass of a built-in class, add it to the `settings` property."
+            )
+        return settings
 
     @property
     def count(self) -> int:
@@ -280,7 +300,7 @@ class Accumulator(Summary):
 
     def empty(self) -> Self:
         """A state with the same settings and no events."""
-        return type(self)(**self.settings)
+        return type(self)(**self._whole_settings())
 
     def copy(self) -> Self:
         """A state with the same settings and events, which shares nothing with this one."""
@@ -454,7 +474,7 @@ class Accumulator(Summary):
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
         with self._lock:
-            return self.settings, self._dump()
+            return self._whole_settings(), self._dump()
 
     def __setstate__(self, saved: tuple[dict[str, Any], dict[str, Any]]) -> None:
         settings, fields = saved

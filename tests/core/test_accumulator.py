@@ -227,3 +227,43 @@ def test_a_class_that_does_everything_by_hand_works():
     sliced.update_many([2.0, 6.0], key=["a", "b"], time=[20, 30])
     total = sm.from_bytes(sliced.to_bytes(), [Undeclared]).total()
     assert (total["a"].mean(), total["b"].mean()) == (1.5, 6.0)
+
+
+class Priced(sm.BinaryMetrics):
+    def __init__(self, price=1.0, **settings):
+        super().__init__(**settings)
+        self.price = price
+
+    @sm.figure("Cost", "Money", better="lower")
+    def cost(self):
+        return self.price * self.error_rate()
+
+
+class PricedInSettings(Priced):
+    @property
+    def settings(self):
+        return super().settings | {"price": self.price}
+
+
+class Shifted(RegressionMetrics):
+    def __init__(self, shift=0.0, missing="error"):
+        super().__init__(missing=missing)
+        self.shift = shift
+
+
+@pytest.mark.parametrize(("kind", "name"), [(Priced, "price"), (Shifted, "shift")])
+@pytest.mark.parametrize(
+    "rebuild", [sm.Sliced, pickle.dumps, lambda m: m.report(), lambda m: m.to_bytes()]
+)
+def test_an_argument_that_the_settings_lack_is_not_reset_to_its_default(kind, name, rebuild):
+    with pytest.raises(sm.StreamMetricsError, match=f"takes {name}=, but its `settings` lack"):
+        rebuild(kind(5.0))
+
+
+def test_a_subclass_keeps_an_argument_that_it_adds_to_its_settings():
+    by_site = sm.Sliced(PricedInSettings(5.0, threshold=0.3))
+    by_site.update_many([0, 1], [0.1, 0.2], key=["a", "a"])
+    again = sm.from_bytes(by_site.to_bytes(), kinds=[PricedInSettings])
+    assert again["a"].cost() == again.report().to_dict()["cost"] == 2.5
+    with pytest.raises(sm.MergeError, match="price"):
+        PricedInSettings(5.0).merge(PricedInSettings(2.0))
