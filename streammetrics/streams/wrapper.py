@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable
 from itertools import chain, repeat
+from types import NoneType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -206,6 +207,8 @@ class Wrapper(Accumulator):
                 return None
             if not 0 < len(column) <= self.MAX_SHORT_BATCH:
                 return None
+            if not is_array and NoneType in map(type, column):
+                return None  # it is a missing value here, but in a row it leaves an input out
             lists.append(column.tolist() if is_array else column)
         as_row, _, _, values, capacity = self._guards
         rows, size = list(map(as_row, *lists)), len(lists[0])

@@ -231,3 +231,16 @@ def test_a_key_that_utf8_cannot_hold_is_saved_and_shown():
     assert b"caf\\udce9" in str(state.report()).encode()
     for library in ("pandas", "polars"):
         assert list(state.to_frame(library)["key"]) == ["caf\\udce9\\", "é"]
+
+
+@pytest.mark.parametrize("size", [3, 3000])
+def test_a_batch_of_any_length_takes_none_for_a_missing_label(size):
+    labels, scores = [None, *[1] * (size - 1)], [0.5] * size
+    strict, lenient = (sm.Sliced(sm.ScoreHistogram(missing=m)) for m in ("error", "skip"))
+    for state in strict, lenient:
+        state.update(1, 0.5, key="a")  # from now on, short batches are buffered
+    with pytest.raises(sm.InputError, match=r"y_true\[0\] is None"):
+        strict.update_many(labels, scores, key="a")
+    lenient.update_many(labels, scores, key="a")
+    assert (strict.count, lenient.count, lenient.skipped) == (1, size, 1)
+    assert lenient["a"].unlabelled == 0
