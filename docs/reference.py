@@ -26,10 +26,14 @@ MODULES = {
     "integrations.prometheus": "MetricsCollector",
 }
 # How the package's own parts talk to each other, which may change.
-PLUMBING = """bins check_counts checkpoint described distribution follow_clock last_window
-binary_labels has_thin_class caveats closing_windows event_counts room
-confusion_counts kernel_state set_kernel_state
-observe_gap resume spreads with_state""".split()  # noqa: SIM905
+PLUMBING = """
+add_split add_state admit_labels approximations as_row binary_labels bins caveats check_counts
+check_merge checkpoint class_histograms closing_windows compact confusion_counts described
+distribution dump effective_counts event_counts follow_clock has_thin_class kernel_state
+label_space last_window leaf limit_part_bins observe_gap pane_length part_bins recency recent
+remove_panes restore restore_slices resume room score_histogram set_kernel_state share_bins split
+start_from table_rows with_state
+""".split()  # noqa: SIM905
 
 
 def summary(thing):

@@ -64,9 +64,11 @@ def test_no_module_reads_anothers_private_names():
     # Numba has no public way to replace a kernel's cache, or to look inside an intrinsic.
     own |= {("formulas.jit", name) for name in ("_cache", "_getvalue")}
     own |= {("formulas.kernel_cache", name) for name in ("_Intrinsic", "_ctor_kwargs", "_defn")}
-    read = {(module, node.attr) for module, node in nodes(ast.Attribute)} - own
+    read = {(module, node.attr) for module, node in nodes(ast.Attribute)}
     read |= {(module, node.name) for module, node in nodes(ast.alias)}
-    private = {(module, name) for module, name in read if name[0] == "_" and name[-2:] != "__"}
+    private = {
+        (module, name) for module, name in read - own if name[0] == "_" and name[-2:] != "__"
+    }
     assert sorted(each for each in private if each[1] not in NAMED_TUPLE) == []
 
 

@@ -19,13 +19,13 @@ from ..core.pairs import count_pairs
 from ..core.row_buffer import MAX_ROWS, RowBuffer
 from ..core.state import CHUNK, contiguous
 from ..core.tally import PART_BITS
-from .decisions import Decisions
+from .decisions import DecisionMetrics
 
 BUFFER_CAPACITY, MAX_CACHED_CELLS = 8192, 1 << 14
 LONG = 1 << 14  # events that repay setting up a matrix before their labels are numbered
 
 
-class ConfusionMatrix(Decisions):
+class ConfusionMatrix(DecisionMetrics):
     """The confusion matrix of a stream of hard predictions, and every metric that follows from it.
 
     Labels are any hashable values, and a class may first appear at any time. Giving `labels` fixes

@@ -23,7 +23,7 @@ from .class_report import class_report
 _NORMALIZED_AXES = {"true": 1, "pred": 0, "all": None}
 
 
-class Decisions(ClassMetrics):
+class DecisionMetrics(ClassMetrics):
     """The classes that have been seen, and a tally of (actual, predicted) pairs."""
 
     default_rules = ("accuracy worsens 0.02",)

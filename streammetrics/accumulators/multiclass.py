@@ -47,7 +47,7 @@ from ..formulas.variances import class_loss_variance
 from .binary import BinaryMetrics
 from .class_histograms import OneVsRestHistograms, ProbabilityHistogram, revert_all, sum_histograms
 from .class_ranking import SHORT_SCORES, ClassRanking
-from .decisions import Decisions
+from .decisions import DecisionMetrics
 
 REPORTED_TOP_K = (1, 2, 3, 5, 10)
 MAX_PAIRED_CLASSES = 64
@@ -63,7 +63,7 @@ _MIN_SUM, _MAX_SUM = (
 )  # `check` adds a row up in another order
 
 
-class MulticlassMetrics(Decisions, ClassRanking):
+class MulticlassMetrics(DecisionMetrics, ClassRanking):
     """All that `ConfusionMatrix` gives, and the losses, calibration and ranking of the scores.
 
     An event's scores are a {label: probability} dict, or a row in the order of `labels`; without

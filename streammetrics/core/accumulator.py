@@ -91,7 +91,7 @@ class Accumulator(Summary):
         cls._ARGUMENTS = _constructor_names(cls)
         if overrides(cls, _owner(cls, "as_row"), "check"):
             # An inherited guard knows nothing of the new checks, so it can vouch for no event.
-            cls.as_row = _no_row  # type: ignore[method-assign]
+            cls.as_row = no_row  # type: ignore[method-assign]
         plain = {"update": cls._update_alone, "update_many": Accumulator.update_many}
         for name, method in plain.items():
             is_shortcut = getattr(getattr(cls, name), "is_shortcut", False)
@@ -492,7 +492,7 @@ class Accumulator(Summary):
         return f"<{type(self).__name__}({settings}) of {self.count:,} events>"
 
 
-def _no_row(self: Accumulator, *event: Any, **options: Any) -> None:
+def no_row(*event: Any, **options: Any) -> None:
     return None
 
 

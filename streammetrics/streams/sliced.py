@@ -163,10 +163,13 @@ class Sliced(Partitioned):
             twin._fit_budget(
                 bins=min(part.leaf().settings.get("max_bins", BIN_LIMIT) for part in parts)
             )
-            for part in parts:
-                twin._fit_part(part)
-            twin._parts.fill(dict(enumerate(parts)))
+            twin._fill_parts(parts)
             return twin
+
+    def _fill_parts(self, parts: list[Any]) -> None:
+        for part in parts:
+            self._fit_part(part)
+        self._parts.fill(dict(enumerate(parts)))
 
     def _cell(self, key: Any) -> int | None:
         self.flush()

@@ -34,7 +34,6 @@ _OFF_THE_CALENDAR = "outside the years 1 to 9999"
 MAX_SECONDS = 1e10
 _EDGES = (MAX_SECONDS, 1e11, 1e13, 1e14, 1e16, 1e17, 9.2e18)
 _SCALES = (10**9, 0, 10**6, 0, 10**3, 0, 1, 0)
-MIN_SECONDS = -MAX_SECONDS
 _EXCEL_1970 = 25_569.0
 _MAX_FAULTS_MARKED = 10_000
 _WRITE_ISO = "Write it in ISO 8601, as 2025-01-31T09:30:00Z: day and month are then in no doubt."
@@ -218,7 +217,11 @@ def instant(
     True
     """
     kind = type(value)
-    if (kind is float or kind is int) and MIN_SECONDS < value < MAX_SECONDS and time_format is None:
+    if (
+        (kind is float or kind is int)
+        and -MAX_SECONDS < value < MAX_SECONDS
+        and time_format is None
+    ):
         return round(value * SECOND)
     try:
         time = _from_datetime(value) if kind is datetime else _from_value(value, time_format)

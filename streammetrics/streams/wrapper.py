@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..core.accumulator import Accumulator
+from ..core.accumulator import Accumulator, no_row
 from ..core.batch import Batch
 from ..core.columns import as_floats, check_lengths
 from ..core.errors import StreamMetricsError
@@ -20,7 +20,7 @@ from ..formulas.intervals import Spread
 from .grouping import runs
 from .slice_keys import PLAIN_KEYS, coded_keys, keys_at, numbered_keys, one_key
 from .stored import event_times, one_row
-from .times import MIN_SECONDS, MISSING, SECOND, as_datetime, instant
+from .times import MISSING, SECOND, as_datetime, instant
 
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "<required>"})()
 _NO_KEY = frozenset((type(ABSENT),))
@@ -56,7 +56,7 @@ class Wrapper(Accumulator):
         self._buffer = RowBuffer(len(self._row_inputs) + 1)
         self._max_buffered = MAX_BUFFERED
         self._takes_key, self._takes_time = KEY in self.inputs, TIME in self.inputs
-        self._guards: tuple[Any, ...] = _no_row, (), 0.0, [], 0  # the first event sets them
+        self._guards: tuple[Any, ...] = no_row, (), 0.0, [], 0  # the first event sets them
 
     @property
     def recency(self) -> str | None:
@@ -143,7 +143,7 @@ class Wrapper(Accumulator):
             row = as_row(first, second)
         if type(key) not in plain_keys:
             key = self._read_key(key)
-        if (type(time) is float or type(time) is int) and time > MIN_SECONDS and time < max_time:
+        if (type(time) is float or type(time) is int) and time > 0 and time < max_time:
             seconds = time
         elif time is ABSENT and not self._takes_time:
             seconds = 0.0
@@ -261,7 +261,7 @@ class Wrapper(Accumulator):
         All that `update` needs is in one tuple, since each attribute would cost it time.
         """
         rows = int(min(self.room, self._max_buffered))
-        as_row = self.leaf().as_row if rows > 0 else _no_row
+        as_row = self.leaf().as_row if rows > 0 else no_row
         key_types = PLAIN_KEYS if self._takes_key else _NO_KEY
         plain_keys = key_types if len(self.slice_fields) < 2 else ()
         max_time = MAX_BUFFERED_TIME if self._takes_time else 0.0
@@ -293,7 +293,3 @@ class Wrapper(Accumulator):
 def positional(first: Any, second: Any, rest: tuple[Any, ...]) -> tuple[Any, ...]:
     """The positional arguments of a call that names its first two for speed."""
     return (first, second, *rest) if second is not ABSENT else (first,) * (first is not ABSENT)
-
-
-def _no_row(*event: Any, **options: Any) -> None:
-    return None
