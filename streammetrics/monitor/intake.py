@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import hashlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
@@ -253,8 +254,20 @@ def _truncate(names: pa.Array) -> pa.Array:
         is_number = values.is_numeric(names.type)
         return names if is_number else _truncate(values.as_text(names, "name").cast(pa.string()))
     ends = np.frombuffer(names.buffers()[1], np.int32, len(names) + 1, 4 * names.offset)
-    is_short = np.diff(ends).max(initial=0) <= MAX_NAME
-    return names if is_short else pc.utf8_slice_codeunits(names, 0, MAX_NAME)
+    is_long = np.diff(ends) > MAX_NAME  # in bytes, of which a character has at least one
+    if not is_long.any():
+        return names
+    rows = values.mask(is_long)
+    short = [_shorten(name) for name in names.filter(rows).to_pylist()]
+    return pc.replace_with_mask(names, rows, pa.array(short, pa.string()))
+
+
+def _shorten(name: str | None) -> str | None:
+    """A digest of the whole name keeps apart those that start alike."""
+    if name is None or len(name) <= MAX_NAME:
+        return name
+    digest = "~" + hashlib.sha256(name.encode()).hexdigest()[:16]
+    return name[: MAX_NAME - len(digest)] + digest
 
 
 def _find_field(role: Role, header: list[str]) -> str:

@@ -363,3 +363,14 @@ def test_rows_summed_ahead_count_once_when_only_some_are_compacted(tmp_path):
         expected = metrics.confusion_matrix(CLICKS.label, CLICKS.score >= 0.5).tolist()
         for state in (monitor.total(), monitor.total(start=0)):
             assert state.confusion_matrix().tolist() == expected
+
+
+def test_long_slice_names_that_start_alike_stay_apart(tmp_path):
+    names = ["é" * 1000 + "a", "é" * 1000 + "b", "é" * 1000 + "a", "é" * 1000, None]
+    events = [{"label": 1, "score": 0.5, "ts": START, "campaign": name} for name in names]
+    with monitor_of(tmp_path) as monitor:
+        monitor.submit(json.dumps(events).encode()).result()
+        slices = monitor.state().slices()
+    assert sorted(each.count for each in slices.values()) == [1, 1, 1, 2]
+    assert "é" * 1000 in slices
+    assert max(len(str(name)) for name in slices) == intake.MAX_NAME
