@@ -4,14 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from ..core.errors import Setting
 from ..core.report import Report
+from .miscalibration import gross_miscalibration
 from .ranking import RankingMetrics
 
 WIDE_BOUNDS = 0.001
+
+
+def binary_notes(report: Report) -> Iterator[str]:
+    yield from sampling_notes(report.state)
+    yield from threshold_notes(report)
+    yield from ranking_notes(report.state)
+
+
+def sampling_notes(state: Any) -> Iterator[str]:
+    is_corrected = state.settings["negative_sampling_rate"] < 1.0
+    if is_corrected and (fault := gross_miscalibration(state)) and fault.cause:
+        yield f"The model {fault.extent}. " + fault.cause
 
 
 def threshold_notes(report: Report) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from ..core.checks import (
     skipped_events,
 )
 from ..core.columns import as_numbers, check_lengths
+from ..core.errors import Setting, StreamMetricsError
 from ..core.figures import NotApplicableError, figure
 from ..core.inputs import BINARY_LABEL, Input
 from ..core.report import Report, Table
@@ -26,10 +27,12 @@ from ..core.summary import SubState, Summary
 from ..formulas import paired
 from ..formulas.bins import Floats
 from ..formulas.intervals import MIN_OUTCOMES, Interval, Spread, effective, p_value, z_of
+from ..formulas.pointwise import correct_downsampling
 from .binary import BinaryMetrics, check_same_events
 from .binary_report import ranking_notes
 from .difference import Difference, difference_bounds
 from .joint import JointHistogram
+from .miscalibration import gross_miscalibration
 from .verdict import Verdict, ranking_sentence, verdict_of
 
 A_MINUS_B = "A minus B"
@@ -72,8 +75,8 @@ class Comparison(Accumulator):
     """Whether model A is better than model B, from each event's label and both scores.
 
     Differences are A's metric minus B's, and paired, so luck that both models share cancels out.
-    The settings are as in `BinaryMetrics`, and apply to both. An event that lacks either score is
-    left out for both.
+    The settings are as in `BinaryMetrics`, and apply to both; `negative_sampling_rate` may also be
+    a pair, A's and B's. An event that lacks either score is left out for both.
 
     >>> c = Comparison()
     >>> c.update_many([0, 0, 1, 1], [0.1, 0.2, 0.7, 0.8], [0.1, 0.4, 0.35, 0.8])
@@ -99,12 +102,17 @@ class Comparison(Accumulator):
         max_bins: int = 16384,
         *,
         missing: str = "error",
+        negative_sampling_rate: float | Sequence[float] = 1.0,
     ) -> None:
-        a = BinaryMetrics(threshold, pos_label, score_type, max_bins, missing=missing)
-        settings = a.settings
-        del settings["negative_sampling_rate"]
-        super().__init__(**settings)
-        self._a, self._b = a, a.empty()
+        shared = threshold, pos_label, score_type, max_bins
+        a, b = (
+            BinaryMetrics(*shared, missing=missing, negative_sampling_rate=rate)
+            for rate in _pair_of_rates(negative_sampling_rate)
+        )
+        self._rates = tuple(each.settings["negative_sampling_rate"] for each in (a, b))
+        differing = {"negative_sampling_rate": self._rates} if len(set(self._rates)) > 1 else {}
+        super().__init__(**(a.settings | differing))
+        self._a, self._b = a, b
         self._sums = _PairedSums(a.threshold, is_logit=score_type == "logit")
         self._joint = JointHistogram(a.max_bins, is_probability=score_type == "probability")
         self._row_of = a.as_row  # reading a sub-state would flush
@@ -156,11 +164,20 @@ class Comparison(Accumulator):
 
     def _pair(self, batch: Batch) -> None:
         (labels, a, b), weights, *_ = batch
-        labels, a, b = contiguous(labels, np.uint8), contiguous(a), contiguous(b)
+        labels = contiguous(labels, np.uint8)
+        a, b = map(self._correct, (contiguous(a), contiguous(b)), self._rates)
         weights = np.ones(len(a)) if weights is None else contiguous(weights)
         squares = weights * weights
         self._sums.add(labels, a, b, weights, squares)
         self._joint.add(labels, a, b, squares)
+
+    def _correct(self, scores: Floats, rate: float) -> Floats:
+        """The scores as the model's own state has counted them."""
+        if rate == 1.0:
+            return scores
+        if self._settings["score_type"] == "logit":
+            return scores + math.log(rate)
+        return correct_downsampling(scores, rate)
 
     def update_many(
         self, y_true: Any, score_a: Any, score_b: Any, sample_weight: Any = None
@@ -215,7 +232,9 @@ class Comparison(Accumulator):
             gap, _, _, thin = self._loss_spread()[:4]
             reach = paired.sequence_reach(self._sums.values, check_confidence(confidence))
             interval = Interval((gap - reach, gap + reach), thin)
-            return verdict_of(interval, self._a.log_loss(), self._b.log_loss(), self.count)
+            a, b = self._a, self._b
+            faults = gross_miscalibration(a), gross_miscalibration(b)
+            return verdict_of(interval, a.log_loss(), b.log_loss(), self.count, faults)
 
     def effective_counts(self) -> tuple[float, float]:
         return self._a.effective_counts()
@@ -245,7 +264,7 @@ class Comparison(Accumulator):
         if a.score_type != "rank":
             verdict = state.verdict()
             sentences, winner, sequence = (
-                [verdict.sentence(names)],
+                verdict.sentences(names),
                 verdict.winner,
                 verdict.interval,
             )
@@ -275,6 +294,17 @@ class Comparison(Accumulator):
     def _restore(self, fields: dict[str, Any]) -> None:
         super()._restore(fields)
         check_same_events(self._a, self._b)
+
+
+def _pair_of_rates(rates: Any) -> Sequence[Any]:
+    if not np.ndim(rates):
+        return rates, rates
+    if len(rates) != 2:
+        raise StreamMetricsError(
+            Setting("negative_sampling_rate")
+            + f" has {len(rates)} values. Give one for both models, or one for each."
+        )
+    return rates
 
 
 def _tested(spread: Spread, confidence: float) -> Difference:

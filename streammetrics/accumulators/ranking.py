@@ -89,7 +89,9 @@ class RankingMetrics:
     ) -> float:
         """The threshold with the best F-beta or, given a cost, the least total cost.
 
-        A cost that is left out is 1. Infinity means that flagging nothing is cheapest.
+        A cost that is left out is 1. Infinity means that flagging nothing is cheapest. Costs are
+        for each unit of weight. For a flat fee against a lost amount, weigh each positive by its
+        amount and each negative by 1, and give the fee as `fp_cost`.
         """
         points = ranking.sweep(self.bins())
         if fp_cost is None and fn_cost is None:

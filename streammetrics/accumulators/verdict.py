@@ -9,6 +9,7 @@ from typing import Literal
 from ..formulas.confusion import ratio
 from ..formulas.intervals import Interval
 from .difference import Difference
+from .miscalibration import Miscalibration
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,8 @@ class Verdict:
 
     `winner` is "a", "b", or None while either may be better. It prints as a sentence.
 
-    `interval` holds A's log loss minus B's at every look at once.
+    `interval` holds A's log loss minus B's at every look at once. `miscalibration` says of
+    each model how it is grossly miscalibrated, if it is. Log loss then mostly measures that.
     """
 
     winner: Literal["a", "b"] | None
@@ -25,9 +27,26 @@ class Verdict:
     log_loss_a: float
     log_loss_b: float
     count: int
+    miscalibration: tuple[Miscalibration | None, ...] = (None, None)
 
     def sentence(self, names: tuple[str, str] = ("A", "B")) -> str:
         """The verdict in words, under the models' `names`."""
+        return " ".join(self.sentences(names))
+
+    def sentences(self, names: tuple[str, str]) -> list[str]:
+        faults = [
+            (name, each) for name, each in zip(names, self.miscalibration, strict=True) if each
+        ]
+        if not faults:
+            return [self._outcome(names, "is better than")]
+        return [
+            *(f"{name} is grossly miscalibrated: it {each.extent}." for name, each in faults),
+            "Log loss then says little about which model ranks better.",
+            *dict.fromkeys(each.cause for _, each in faults if each.cause),
+            self._outcome(names, "fits these events better than"),
+        ]
+
+    def _outcome(self, names: tuple[str, str], beats: str) -> str:
         events = f"{self.count:,} events"
         if self.interval.thin:
             return f"No verdict yet: {events} hold too few of one class to compare log loss."
@@ -44,7 +63,7 @@ class Verdict:
             )
         seen = ratio(sign * (self.log_loss_a - self.log_loss_b), base)
         return (
-            f"{first} is better than {second}: on {events}, its log loss is "
+            f"{first} {beats} {second}: on {events}, its log loss is "
             f"{_percent(seen)} lower ({_percent(least)} to {_percent(most)})."
         )
 
@@ -56,10 +75,16 @@ def _percent(share: float) -> str:
     return f"{share:,.0%}" if abs(share) >= 0.1 else f"{100 * abs(share):.2g}%"
 
 
-def verdict_of(interval: Interval, loss_a: float, loss_b: float, count: int) -> Verdict:
+def verdict_of(
+    interval: Interval,
+    loss_a: float,
+    loss_b: float,
+    count: int,
+    faults: tuple[Miscalibration | None, ...],
+) -> Verdict:
     if interval.thin or not (interval[1] < 0.0 or interval[0] > 0.0):
-        return Verdict(None, interval, loss_a, loss_b, count)
-    return Verdict("a" if interval[1] < 0.0 else "b", interval, loss_a, loss_b, count)
+        return Verdict(None, interval, loss_a, loss_b, count, faults)
+    return Verdict("a" if interval[1] < 0.0 else "b", interval, loss_a, loss_b, count, faults)
 
 
 def ranking_sentence(auc: Difference, names: tuple[str, str]) -> str:
