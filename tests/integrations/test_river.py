@@ -131,6 +131,13 @@ def logistic(rate=0.01):
     return preprocessing.StandardScaler() | linear_model.LogisticRegression(optim.SGD(rate))
 
 
+def test_rivers_n_thresholds_is_accepted_and_costs_no_accuracy():
+    for metric in (ours.ROCAUC(n_thresholds=2, pos_val="a"), ours.ROCAUC(2, "a").clone()):
+        for y_true, y_pred in zip("bbaa", (0.1, 0.4, 0.35, 0.8), strict=True):
+            metric.update(y_true, y_pred)
+        assert metric.get() == 0.75
+
+
 def test_a_collection_with_rivers_own_in_progressive_validation():
     mixed = ours.ROCAUC() + theirs.ROCAUC() + ours.F1() + theirs.F1()
     values = evaluate.progressive_val_score(datasets.Phishing(), logistic(), mixed).get()

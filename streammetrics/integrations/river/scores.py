@@ -76,6 +76,7 @@ class ROCAUC(_OfOneScore):
     """The area under the ROC curve, of probabilities or of any scores, in bounded memory.
 
     Unless `score_type` says otherwise, dicts hold probabilities and bare numbers are ranks.
+    river's `n_thresholds` is accepted and has no effect: the area is not taken from a grid.
 
     >>> metric = ROCAUC()
     >>> for y_true, y_pred in [(0, 0.1), (0, 0.4), (1, 0.35), (1, 0.8)]:
@@ -86,14 +87,15 @@ class ROCAUC(_OfOneScore):
 
     def __init__(
         self,
-        *,
+        n_thresholds: int | None = None,
         pos_val: Hashable = True,
+        *,
         decimals: int | None = None,
         max_bins: int = 16384,
         score_type: str | None = None,
     ) -> None:
         super().__init__(pos_val, max_bins, score_type)
-        self.decimals, self.score_type = decimals, score_type
+        self.n_thresholds, self.decimals, self.score_type = n_thresholds, decimals, score_type
 
     def works_with(self, model: Estimator) -> bool:
         is_detector = isinstance(unwrap_estimator(model), AnomalyDetector)
