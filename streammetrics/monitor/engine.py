@@ -133,13 +133,15 @@ class Monitor(Queries):
         sequence: int,
         state: Accumulator | bytes,
         last: bool = False,
+        digest: str = "",
     ) -> Future[Receipt]:
         """Queue a state of events that were counted elsewhere. Each sequence number counts once.
 
         It is like the model's `template()`, and then goes in the current window, or it is a
         `Windowed` of such states. It is not copied. Bytes of another kind raise `StateError`.
         The future fails with `MergeError` for unlike settings, and otherwise as `submit`'s.
-        `last` says that the sender is stopping, so that it is not shown as silent.
+        `last` says that the sender is stopping, so that it is not shown as silent. With a `digest`
+        of its batch, a repeat fails with `ConflictError` unless it is of the sender's newest batch.
         """
         pipeline = self._pipelines[self.model(model).name]
         if not (0 < len(sender) <= MAX_SENDER_NAME and sender.isprintable()):
@@ -150,7 +152,9 @@ class Monitor(Queries):
         parts = [sent, *(split_sent(sent)[1] or {}).values()]
         if sum(part.count + part.skipped for part in parts) > MAX_STATE_EVENTS:
             raise StreamMetricsError("The state claims more events than a sender can count.")
-        return self._ask(lambda: pipeline.take_state(sender, sequence, sent, last), sent.nbytes)
+        return self._ask(
+            lambda: pipeline.take_state(sender, sequence, sent, last, digest), sent.nbytes
+        )
 
     def accept_alert(self, alert_id: int) -> Future[None]:
         """Take what a firing alert reports as the new normal: resolve it, and learn afresh."""

@@ -168,10 +168,12 @@ class Pipeline:
                 repeats.keep_receipt(*place, posts[turn], receipt, self._wall)
         return [answers[turn] for turn in range(len(posts))]
 
-    def take_state(self, sender: str, sequence: int, state: Any, last: bool = False) -> Receipt:
+    def take_state(
+        self, sender: str, sequence: int, state: Any, last: bool = False, digest: str = ""
+    ) -> Receipt:
         """Raises MergeError or ConflictError, and then has changed nothing."""
         seen = repeats.sequences_of(self._db, self.number, sender)
-        is_new = seen.add(sequence)
+        is_new = seen.add(sequence, digest)
         if is_new:
             parts = self._delta.add_sent(state, self._wall)
             witnesses = [min(part.count, MIN_CONFIRMATIONS) for part in parts.values()]

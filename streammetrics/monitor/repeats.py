@@ -80,16 +80,23 @@ class Sequences(msgspec.Struct, array_like=True):
 
     edges: list[int] = []
     floor: int = 0  # what lay below this was forgotten
+    digest: str = ""  # that came with the newest number
 
-    def add(self, number: int) -> bool:
-        """False if it had been added before."""
+    def add(self, number: int, digest: str = "") -> bool:
+        """False if it had been added before. With a `digest`, only the newest batch may repeat."""
         if number < self.floor:
             raise ConflictError(
                 f"Sequence {number} is too old to tell whether it was counted: the sender has left "
                 f"more than {MAX_GAPS:,} gaps since. If it starts again, give it a new name."
             )
         if bisect_right(self.edges, number) % 2:
+            if digest and (digest != (self.digest or digest) or number < self.edges[-2]):
+                raise ConflictError(
+                    "This sender has already used that sequence for other events. Give a new "
+                    "`sender` to each new checkpoint, and to each further sink for one model."
+                )
             return False
+        self.digest = digest
         self.edges = sorted(set(self.edges) ^ {number, number + 1})
         if len(self.edges) > 2 * MAX_GAPS + 2:
             self.floor, self.edges = self.edges[1], self.edges[2:]
@@ -107,7 +114,7 @@ def keep_sender(
     is_known = one(db, "select 1 from senders where model = ? and name = ?", model, sender)
     row = model, sender, now, events, msgspec.msgpack.encode(sequences), last
     db.execute(
-        "insert into senders values (?, ?, ?, ?, ?, ?) on conflict do update set "
+        "insert into senders values (?, ?, ?, ?, ?, ?) on conflict (model, name) do update set "
         "stopped = excluded.stopped, "
         "time = excluded.time, events = events + excluded.events, sequences = excluded.sequences",
         row,

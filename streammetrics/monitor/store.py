@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from .errors import StoreError
 Database = sqlite3.Connection
 SCHEMA_VERSION = 1
 APPLICATION_ID = 0x534D4D4E
+MIN_SQLITE = (3, 24)  # for upserts, which must name their conflict target before 3.35
 
 # Times are microseconds since 1970. Bulky columns come last, so that a scan does not read them.
 _SCHEMA = """
@@ -70,6 +71,7 @@ class Store:
         self.path = folder / "monitor.sqlite"
         self._open: list[Database] = []
         self._idle: list[Database] = []
+        _check_sqlite()
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
             # A lock that SQLite takes works on every system, and goes with a killed process.
@@ -152,6 +154,16 @@ class Store:
             self._open.pop().close()
 
 
+def _check_sqlite() -> None:
+    with closing(sqlite3.connect(":memory:")) as db, suppress(sqlite3.OperationalError):
+        if sqlite3.sqlite_version_info >= MIN_SQLITE and one(db, "select json_array()"):
+            return
+    raise StoreError(
+        f"The monitor needs SQLite {MIN_SQLITE[0]}.{MIN_SQLITE[1]} or later with JSON functions, "
+        f"which this Python's SQLite {sqlite3.sqlite_version} is not. Use a newer build of Python."
+    )
+
+
 def is_disk_full(error: BaseException) -> bool:
     """A quota, or a shared-memory file that cannot grow, shows as an I/O error."""
     codes = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE
@@ -181,6 +193,7 @@ def load(db: Database, model: int, name: str) -> bytes | None:
 
 def save(db: Database, model: int, name: str, value: bytes) -> None:
     db.execute(
-        "insert into saved values (?, ?, ?) on conflict do update set value = excluded.value",
+        "insert into saved values (?, ?, ?) "
+        "on conflict (model, name) do update set value = excluded.value",
         (model, name, value),
     )

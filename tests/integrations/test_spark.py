@@ -217,8 +217,15 @@ def test_a_sender_that_is_used_twice_fails_the_query(spark, monitor):
     template = sm.BinaryMetrics(threshold=0.05)
     options = {"by": "campaign", "time": "shown", "sender": "twice"}
     first, second = (MonitorSink(monitor.url, template, **options) for _ in range(2))
+    first(batch, 0)
+    counted = held(monitor).count
+    with pytest.raises(sm.StreamMetricsError, match="Give a new `sender`"):
+        second(batch.withColumn("pctr", f.lit(0.25)), 0)
+    second(batch, 0)  # as after a restart
     first(batch, 1)
-    second(batch, 0)
+    with pytest.raises(sm.StreamMetricsError, match="Give a new `sender`"):
+        MonitorSink(monitor.url, template, **options)(batch, 0)
+    assert held(monitor).count == counted + 1
     with pytest.raises(sm.StreamMetricsError, match="already has a batch 1 from 'twice'"):
         second(batch, 1)
 

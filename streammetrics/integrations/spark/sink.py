@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import time
 from collections.abc import Sequence
@@ -73,8 +74,10 @@ class MonitorSink:
         this = batch_id, state.count + state.skipped
         may_repeat = self._previous.get(sender, this) == this
         previous, self._previous = self._previous, {sender: this}
+        # A query's id is never used again, but a given name may be, by a new checkpoint.
+        digest = _digest(batch_id, state) if self._sender else ""
         for number, saved in enumerate(link.messages(state)):
-            is_repeat = self._send(sender, batch_id * _SEQUENCES_IN_BATCH + number, saved)
+            is_repeat = self._send(sender, batch_id * _SEQUENCES_IN_BATCH + number, saved, digest)
             if is_repeat and not may_repeat:
                 self._previous = previous
                 raise StreamMetricsError(
@@ -83,18 +86,27 @@ class MonitorSink:
                     "further sink for one model in a query."
                 )
 
-    def _send(self, sender: str, sequence: int, saved: bytes) -> bool:
+    def _send(self, sender: str, sequence: int, saved: bytes, digest: str) -> bool:
         """True if the monitor had this sequence before the first try."""
         deadline, wait = time.monotonic() + self._patience, _FIRST_WAIT
         while True:
             try:
-                return self._link.send(sender, sequence, saved) and wait == _FIRST_WAIT
+                return (
+                    self._link.send(sender, sequence, saved, digest=digest) and wait == _FIRST_WAIT
+                )
             except link.UnreachableError as error:
                 if time.monotonic() + wait > deadline:
                     raise
                 log.warning("%s. Trying again in %g s.", str(error).rstrip("."), wait)
             time.sleep(wait)
             wait = min(2 * wait, link.MAX_WAIT)
+
+
+def _digest(batch_id: int, state: Any) -> str:
+    """Metrics are rounded, since a repeated batch may be summed in another order."""
+    metrics = [f"{value:.5g}" for value in state.figures().values()]
+    described = repr((batch_id, state.count, state.skipped, metrics))
+    return hashlib.blake2b(described.encode(), digest_size=8).hexdigest()
 
 
 def _query_name(batch: Any) -> str:

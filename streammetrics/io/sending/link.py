@@ -61,7 +61,13 @@ class Link:
         self._model = {} if model is None else {"model": model}
 
     def send(
-        self, sender: str, sequence: int, saved: bytes, timeout: float = TIMEOUT, last: bool = False
+        self,
+        sender: str,
+        sequence: int,
+        saved: bytes,
+        timeout: float = TIMEOUT,
+        last: bool = False,
+        digest: str = "",
     ) -> bool:
         """Return once the monitor has stored this state. True if it had this sequence before."""
         if len(saved) > MAX_BYTES:
@@ -71,6 +77,7 @@ class Link:
             )
         query = {**self._model, "sender": sender, "sequence": sequence}
         query |= {"last": "true"} if last else {}
+        query |= {"digest": digest} if digest else {}
         kind = http.client.HTTPSConnection if self._is_secure else http.client.HTTPConnection
         try:
             port = self._port or kind.default_port

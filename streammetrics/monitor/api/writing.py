@@ -53,6 +53,9 @@ class FromSender(OfModel):
     sender: str = Field(description="A name of this process's own. Choose a new one at each start.")
     sequence: int = Field(description="The number of this state among the sender's, from 0.")
     last: bool = Field(False, description="The sender is stopping, so its silence is no fault.")
+    digest: str = Field(
+        "", max_length=64, description="Of this batch. Then only the newest batch may be repeated."
+    )
 
 
 @router.post(
@@ -109,7 +112,7 @@ async def post_state(
 ) -> Json:
     """A state's `to_bytes()`. Each `sender` and `sequence` counts once, in whatever order."""
     async with request.app.state.bodies.read(request) as body:
-        sent = query.model, query.sender, query.sequence, body, query.last
+        sent = query.model, query.sender, query.sequence, body, query.last, query.digest
         stored = await asyncio.to_thread(monitor.submit_state, *sent)  # it decodes the state
         return Json(await asyncio.wrap_future(stored))
 
