@@ -65,6 +65,8 @@ def _feed(pipeline: Pipeline, name: str) -> dict[str, Any]:
         "rejected": counts.rejected,
         "rejected_share": counts.rejected_share,
         "lost": counts.lost,
+        "gaps": counts.gaps,
+        "last_gap": counts.last_gap,
         "repeated_requests": counts.repeated_requests,
         "last_event": shown(counts.heard),
         "event_time": shown(clock.newest),
@@ -79,7 +81,7 @@ def _feed(pipeline: Pipeline, name: str) -> dict[str, Any]:
 
 def _source(pump: Pump | None) -> dict[str, Any]:
     status = pump.status() if pump else Status(connected=True)
-    named = ("connected", "error", "lag", "lag_unit", "gaps", "last_gap")
+    named = ("connected", "error", "lag", "lag_unit", "denied", "blocked")
     return {
         "source": pump.source.name if pump else None,
         "durable": pump.source.durable if pump else True,

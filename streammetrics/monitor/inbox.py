@@ -191,12 +191,12 @@ class Pump:
                 self._stopping.wait(REOPEN)
 
     def _log_change(self, known: Status, status: Status) -> None:
-        if status.error and not known.error:
+        if status.error and (not known.error or status.denied != known.denied):
             log.warning("%s: %s", self.source.name, status.error)
         elif known.error and not status.error:
             log.info("%s can be read again.", self.source.name)
-        if status.gaps > known.gaps:
-            log.warning("%s", status.last_gap)
+        if status.blocked and not known.blocked:
+            log.warning("%s: %s", self.source.name, status.blocked)
 
     def _poll(self, known: Status) -> Status:
         pieces, status = self.source.poll(0.1), self.source.status()
@@ -218,14 +218,18 @@ class Pump:
         pipeline, feed = self.pipeline, self.feed
         parse = pipeline.intakes[feed].parse
         batches = [(names, cuts, parse(raw, at)) for names, cuts, raw, at in _join_pieces(pieces)]
-        lost = sum(piece.lost for piece in pieces)
+        gaps = [gap for piece in pieces for gap in piece.gaps]
+        for gap in gaps:
+            log.warning("%s", gap.description)
         positions = {piece.partition: piece.position for piece in pieces}
 
         def apply() -> None:
             metadata = pipeline.metadata.feeds[feed]
             for partitions, cuts, parsed in batches:
                 pipeline.take_events(feed, partitions, parsed, cuts)
-            metadata.lost += lost
+            for gap in gaps:
+                metadata.lost += gap.lost
+                metadata.gaps, metadata.last_gap = metadata.gaps + 1, gap.description
             metadata.positions.setdefault(self.source.identity, {}).update(positions)
             # The status travels with the events, or a partition would look idle before they count.
             pipeline.clocks[feed].status = status

@@ -30,6 +30,8 @@ class FeedMetadata(msgspec.Struct):
     received: int = 0
     rejected: int = 0
     lost: int = 0
+    gaps: int = 0  # times that its source lost events, also in unknown number
+    last_gap: str | None = None
     repeated_requests: int = 0
     heard: int = NEVER  # when its last event arrived
     rejected_share: float = 0.0  # of about its last `RECENT_EVENTS`

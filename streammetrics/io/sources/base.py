@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.io.events import Decoder
@@ -17,20 +17,34 @@ class SourceError(StreamMetricsError):
     """A source that cannot work as it is described. An outage is not one: see `Status.error`."""
 
 
+class Gap(NamedTuple):
+    """Events that went before they could be read. `lost` is 0 if their number is not known."""
+
+    description: str
+    lost: int = 0
+
+
+class Fault(NamedTuple):
+    """Why a source cannot be read, and the remedy. `denied` means a refused login or right."""
+
+    message: str
+    denied: bool = False
+
+
 @dataclass(frozen=True, slots=True)
 class Piece:
     """Consecutive events of one partition, and the position after them.
 
     `events` is one buffer of whole lines, or a list of messages, for a `Decoder`. It may be
-    empty, when only the position moved. `lost` counts events just before these that were deleted
-    before they could be read. Stored with the position, it is counted once. `timestamps`, if
-    asked for, are when a broker got each event, in milliseconds since 1970.
+    empty, when only the position moved. `gaps` lie before the position: stored with it, each is
+    counted once. `timestamps`, if asked for, are when a broker got each event, in milliseconds
+    since 1970.
     """
 
     partition: str
     events: bytes | list[bytes]
     position: Any
-    lost: int = 0
+    gaps: Sequence[Gap] = ()
     timestamps: Sequence[int] = ()
 
 
@@ -38,11 +52,10 @@ class Piece:
 class Status:
     """How a source stands after its last poll.
 
-    `caught_up` has every known partition, and is true for those that had nothing more to read.
-    While a source is not connected, none is caught up. `lag` is what remains to be read, in
-    `lag_unit`, where that is known. `lost` is the sum of `Piece.lost` since `open`; `gaps` counts
-    the times that something may have been lost, also those of unknown size, and `last_gap`
-    describes the latest. `ended` is true once no event can ever follow.
+    `error` and `denied` are those of a `Fault`. `caught_up` has every known partition, and is true
+    for those that had nothing more to read. While a source is not connected, none is caught up.
+    `lag` is what remains to be read, in `lag_unit`, where that is known. `blocked` says why it has
+    long been held back from a working source. `ended` is true once no event can ever follow.
     """
 
     connected: bool = False
@@ -50,35 +63,14 @@ class Status:
     caught_up: Mapping[str, bool] = field(default_factory=dict)
     lag: int | None = None
     lag_unit: str = "events"
-    lost: int = 0
-    gaps: int = 0
-    last_gap: str | None = None
+    denied: bool = False
+    blocked: str | None = None
     ended: bool = False
 
-
-class Gaps:
-    """A source's running account of what it could not read."""
-
-    def __init__(self) -> None:
-        self._lost = self._count = 0
-        self._last: str | None = None
-
-    def note(self, description: str, lost: int = 0) -> None:
-        self._lost += lost
-        self._count += 1
-        self._last = description
-
-    def status(
-        self,
-        error: str | None,
-        caught_up: Mapping[str, bool],
-        lag: int | None,
-        unit: str = "events",
-    ) -> Status:
-        """The status of a source that is connected unless it has an `error`."""
-        connected = error is None
-        caught_up = {name: connected and idle for name, idle in caught_up.items()}
-        return Status(connected, error, caught_up, lag, unit, self._lost, self._count, self._last)
+    @classmethod
+    def failing(cls, fault: Fault, partitions: Iterable[str], lag_unit: str = "events") -> Self:
+        caught_up = dict.fromkeys(partitions, False)
+        return cls(False, fault.message, caught_up, None, lag_unit, fault.denied)
 
 
 class Source(Protocol):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from streammetrics.io.events import Decoder
-from streammetrics.io.sources.base import Gaps, Piece, Positions, SourceError, Status
+from streammetrics.io.sources.base import Fault, Gap, Piece, Positions, SourceError, Status
 from streammetrics.io.sources.log_file import FileCheckpoint, LogFile
 
 _PARTITION = "file"
@@ -75,24 +75,26 @@ class FileSource:
         if self._position.name != self._path.name:
             self._position.set_aside()
             self._position = _Position(lost=self._position.lost, name=self._path.name)
-        self._gaps = Gaps()
+        self._gaps: list[Gap] = []
         self._damaged: Path | None = None
         self._searched: list[_Entry] = []
 
     def poll(self, timeout: float) -> list[Piece]:
         deadline = time.monotonic() + timeout
         while True:
-            events, error, lag, idle = b"", None, None, False
             try:
                 events, lag, idle = self._read()
+                self._status = Status(True, None, {_PARTITION: idle}, lag, "bytes")
             except OSError as failure:
                 self.close()
-                error = f"Cannot read {failure.filename or self.name}: {failure.strerror}."
-            self._status = self._gaps.status(error, {_PARTITION: idle}, lag, "bytes")
+                events, self._status = (
+                    b"",
+                    Status.failing(self._fault(failure), [_PARTITION], "bytes"),
+                )
             position = msgspec.to_builtins(self._position)
-            if events or position != self._given:
-                self._given = position
-                return [Piece(_PARTITION, events, position)]
+            if events or position != self._given or self._gaps:
+                gaps, self._gaps, self._given = self._gaps, [], position
+                return [Piece(_PARTITION, events, position, gaps)]
             if (left := deadline - time.monotonic()) <= 0:
                 return []
             time.sleep(min(left, _PAUSE))
@@ -107,6 +109,12 @@ class FileSource:
         if self._file:
             self._file.close()
             self._file = None
+
+    def _fault(self, failure: OSError) -> Fault:
+        reason = f"Cannot read {failure.filename or self.name}: {failure.strerror}."
+        if isinstance(failure, PermissionError):
+            return Fault(f"{reason} Let the monitor's user read it, and list its folder.", True)
+        return Fault(f"{reason} Check the path, and that the producer is running.")
 
     def _read(self) -> tuple[bytes, int | None, bool]:
         """Events, the bytes that remain, and whether there is nothing more for now."""
@@ -167,9 +175,11 @@ class FileSource:
             return self._next_file(listing)
         file = self._marked_file(position.current, listing)
         if file is None and listing == self._listing():
-            self._gaps.note(
-                f"{self.name} was truncated or replaced, and no rotated copy was found beside it. "
-                f"Whatever followed byte {position.current.offset:,} of it is lost."
+            self._gaps.append(
+                Gap(
+                    f"{self.name} was truncated or replaced, and no rotated copy is beside it. "
+                    f"Whatever followed byte {position.current.offset:,} of it is lost."
+                )
             )
             position.set_aside()
         return file
@@ -231,7 +241,9 @@ class FileSource:
     def _note_damage(self, path: Path) -> None:
         if path != self._damaged:
             self._damaged = path
-            self._gaps.note(f"{path.name} is damaged. The events that were unread in it are lost.")
+            self._gaps.append(
+                Gap(f"{path.name} is damaged. The events that were unread in it are lost.")
+            )
 
     def _listing(self) -> list[_Entry]:
         """The live file, and those beside it that it may have been rotated to."""

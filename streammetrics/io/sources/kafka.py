@@ -13,7 +13,7 @@ from typing import Any
 
 from streammetrics.core.errors import import_extra
 from streammetrics.io.events import Decoder
-from streammetrics.io.sources.base import Gaps, Piece, Positions, SourceError, Status
+from streammetrics.io.sources.base import Fault, Gap, Piece, Positions, SourceError, Status
 from streammetrics.io.sources.secrets import without_secrets
 
 _kafka = import_extra("confluent_kafka", "kafka")
@@ -55,7 +55,7 @@ class _Partition:
     at_end: bool = False
     out_of_range: bool = False
     cut_at: int | None = None  # where the log ended, when that was found to be before `offset`
-    lost: int = 0
+    gaps: list[Gap] = field(default_factory=list)
     events: list[bytes] = field(default_factory=list)
     timestamps: list[int] = field(default_factory=list)
     moved: bool = False
@@ -93,7 +93,6 @@ class KafkaSource:
     def open(self, positions: Positions, decoder: Decoder) -> None:
         self._stored = dict(positions)
         self._partitions: dict[int, _Partition] = {}
-        self._gaps = Gaps()
         self._error: str | None = None
         self._cause: str | None = None
         self._next_refresh = 0.0
@@ -248,15 +247,16 @@ class KafkaSource:
         if partition.cut_at is not None:
             partition.offset, partition.cut_at, partition.moved = partition.cut_at, None, True
         elif partition.offset > high:
-            self._gaps.note(
-                f"The {place} does not reach the stored offset. It was made anew or cut short, or "
-                "is on another cluster."
+            partition.gaps.append(
+                Gap(
+                    f"The {place} does not reach the stored offset. It is new or cut short, or "
+                    "is on another cluster."
+                )
             )
             partition.offset, partition.cut_at = low, high
         elif 0 <= partition.offset < low:
             lost = low - partition.offset
-            self._gaps.note(f"Kafka deleted {lost:,} unread events of {place}.", lost)
-            partition.lost += lost
+            partition.gaps.append(Gap(f"Kafka deleted {lost:,} unread events of {place}.", lost))
             partition.offset, partition.moved = low, True
         self._consumer.incremental_unassign([self._at(number)])
         self._consumer.incremental_assign([self._at(number, partition.offset)])
@@ -271,10 +271,10 @@ class KafkaSource:
                     "cluster": self._cluster,
                 }
                 yield Piece(
-                    str(number), partition.events, position, partition.lost, partition.timestamps
+                    str(number), partition.events, position, partition.gaps, partition.timestamps
                 )
                 partition.events, partition.timestamps = [], []
-                partition.lost, partition.moved = 0, False
+                partition.gaps, partition.moved = [], False
 
     def _measure(self, is_drained: bool) -> Status:
         caught_up, lags = {}, []
@@ -286,7 +286,9 @@ class KafkaSource:
             caught_up[str(number)] = idle and not partition.out_of_range
             lags += [max(0, high - partition.offset)] if known else []
         is_known = not self._error and len(lags) == len(caught_up) > 0
-        return self._gaps.status(self._error, caught_up, sum(lags) if is_known else None)
+        if self._error:
+            return Status.failing(Fault(self._error), caught_up)
+        return Status(True, None, caught_up, sum(lags) if is_known else None)
 
     def _at(self, number: int, offset: int = _kafka.OFFSET_INVALID) -> Any:
         return _kafka.TopicPartition(self._topic, number, offset)

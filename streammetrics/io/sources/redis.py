@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from streammetrics.core.errors import import_extra
 from streammetrics.io.events import Decoder
-from streammetrics.io.sources.base import Gaps, Piece, Positions, SourceError, Status
+from streammetrics.io.sources.base import Fault, Gap, Piece, Positions, SourceError, Status
 from streammetrics.io.sources.lines import READ_BYTES
 from streammetrics.io.sources.secrets import without_secrets
 
@@ -62,7 +62,7 @@ class RedisSource:
         self._given = position
         self._lag = 0
         self._count = 16
-        self._gaps = Gaps()
+        self._gaps: list[Gap] = []
         no_retry = _redis.retry.Retry(_redis.backoff.NoBackoff(), 0)  # the next poll is the retry
         required = {"decode_responses": False, "protocol": 2, "retry": no_retry}
         try:
@@ -78,15 +78,15 @@ class RedisSource:
                 events, timestamps, lost = self._read()
         except (_redis.RedisError, OSError) as error:
             reason = f"Cannot read {self.name}: {self._text(error)}"
-            self._status = self._gaps.status(reason, {_PARTITION: False}, None)
+            self._status = Status.failing(Fault(reason), [_PARTITION])
             time.sleep(wait)
             return []
-        self._status = self._gaps.status(None, {_PARTITION: not self._lag}, self._lag)
+        self._status = Status(True, None, {_PARTITION: not self._lag}, self._lag)
         position = {"id": self._id, "passed": self._passed}
-        if position == self._given:
+        if position == self._given and not self._gaps:
             return []
-        self._given = position
-        return [Piece(_PARTITION, events, position, lost, timestamps)]
+        gaps, self._gaps, self._given = self._gaps, [], position
+        return [Piece(_PARTITION, events, position, gaps, timestamps)]
 
     def committed(self, positions: Positions) -> None:
         pass
@@ -135,9 +135,11 @@ class RedisSource:
         newest = info["last-generated-id"].decode()
         behind = _order(newest) < _order(self._id)
         if passed and (added < passed or behind):
-            self._gaps.note(
-                f"The stream {self._stream!r} was deleted, or restored from an older copy. "
-                f"Reading goes on with IDs after {self._id}."
+            self._gaps.append(
+                Gap(
+                    f"The stream {self._stream!r} was deleted, or restored from an older copy. "
+                    f"Reading goes on with IDs after {self._id}."
+                )
             )
             passed = None
         at_end = len(entries) < self._count
@@ -149,7 +151,9 @@ class RedisSource:
             before = passed  # entries deleted from the middle show once the end is reached
         lost = 0 if passed is None else max(0, before - passed)
         if lost:
-            self._gaps.note(f"Redis deleted {lost:,} unread entries of {self._stream!r}.", lost)
+            self._gaps.append(
+                Gap(f"Redis deleted {lost:,} unread entries of {self._stream!r}.", lost)
+            )
         self._passed = None if before is None or (behind and added) else before + len(entries)
         self._lag = 0 if at_end else max(1, added - (self._passed or 0))
         return lost

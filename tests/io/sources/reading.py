@@ -17,7 +17,7 @@ class Reader:
 
     def __init__(self, make_source):
         self._make_source = make_source
-        self.positions, self.events, self.lost = {}, [], 0
+        self.positions, self.events, self.gaps = {}, [], []
         self.source = make_source()
         self.source.open({}, JSON)
 
@@ -26,6 +26,10 @@ class Reader:
 
     def __exit__(self, *_):
         self.source.close()
+
+    @property
+    def lost(self):
+        return sum(gap.lost for gap in self.gaps)
 
     def restart(self):
         self.source.close()
@@ -37,7 +41,7 @@ class Reader:
             is_buffer = isinstance(piece.events, bytes)
             self.events += filter(None, piece.events.split(b"\n")) if is_buffer else piece.events
             self.positions[piece.partition] = piece.position
-            self.lost += piece.lost
+            self.gaps += piece.gaps
         return self.source.status()
 
     def until(self, condition):

@@ -107,8 +107,8 @@ def test_rotation_loses_and_repeats_nothing(log, reader, rotate, times, down):
     log.write(20)
     if down:
         reader.restart()
-    status = reader.catch_up()
-    assert (reader.events, status.gaps) == (log.written, 0)
+    reader.catch_up()
+    assert (reader.events, len(reader.gaps)) == (log.written, 0)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -218,9 +218,9 @@ def test_a_truncation_with_no_copy_is_shown(log, reader):
     reader.catch_up()
     log.path.write_bytes(b"")
     log.write(9)
-    status = reader.catch_up()
-    assert (reader.events, status.gaps) == (log.written, 1)
-    assert "no rotated copy" in status.last_gap
+    reader.catch_up()
+    assert (reader.events, len(reader.gaps)) == (log.written, 1)
+    assert "no rotated copy" in reader.gaps[0].description
 
 
 def test_a_damaged_archive_does_not_stop_the_feed(log, reader):
@@ -231,7 +231,8 @@ def test_a_damaged_archive_does_not_stop_the_feed(log, reader):
     log.old(1, ".gz").write_bytes(log.old(1, ".gz").read_bytes()[:15])
     log.write(2)
     reader.restart()
-    assert reader.catch_up().gaps
+    reader.catch_up()
+    assert reader.gaps
     assert reader.events == log.written
 
 

@@ -87,9 +87,9 @@ def test_offsets_lost_to_retention_are_counted(kafka):
         reader.source.close()
         sent = 2 + kafka.overflow(topic, b"{}")
         reader.restart()
-        status = reader.catch_up()
-    assert 0 < reader.lost == status.lost == sent - len(reader.events)
-    assert f"deleted {reader.lost} unread events" in status.last_gap
+        reader.catch_up()
+    assert 0 < reader.lost == sent - len(reader.events)
+    assert f"deleted {reader.lost} unread events" in reader.gaps[0].description
 
 
 @pytest.mark.parametrize("change", [{"offset": 50}, {"offset": 1, "cluster": "another"}])
@@ -103,7 +103,8 @@ def test_an_offset_of_another_log_rereads_only_a_new_topic(kafka, is_new, change
         reader.events.clear()
         reader.positions["0"] |= change | {"time": last_read}
         reader.restart()
-        assert reader.catch_up().gaps == 1
+        reader.catch_up()
+        assert len(reader.gaps) == 1
         kafka.send(topic, numbered(3, 5))
         reader.until(lambda _: b'{"n": 4}' in reader.events)
     assert reader.events == numbered(0 if is_new else 3, 5)

@@ -23,7 +23,8 @@ def test_a_stream_resumes_from_its_position(redis, stream, reader):
     status = reader.poll()
     assert (status.caught_up, status.lag) == ({"stream": False}, 500 - len(reader.events))
     reader.restart()
-    assert reader.catch_up().gaps == 0
+    reader.catch_up()
+    assert not reader.gaps
     assert reader.events == numbered(0, 500)
 
 
@@ -63,9 +64,11 @@ def test_a_deleted_stream_is_shown_and_its_successor_read(redis, stream, reader)
     redis.send(stream, numbered(0, 5))
     reader.catch_up()
     redis.client.delete(stream)
-    assert "was deleted" in reader.catch_up().last_gap
+    reader.catch_up()
+    assert "was deleted" in reader.gaps[0].description
     redis.send(stream, numbered(5, 7))
-    assert reader.catch_up().gaps == 1
+    reader.catch_up()
+    assert len(reader.gaps) == 1
     assert (reader.events, reader.lost) == (numbered(0, 7), 0)
 
 
@@ -76,7 +79,8 @@ def test_an_outage_is_shown_and_survived(redis, stream, reader):
         status = reader.until(lambda status: not status.connected)
     assert "Cannot read" in status.error
     redis.send(stream, numbered(5, 7))
-    assert reader.catch_up().gaps == 0
+    reader.catch_up()
+    assert not reader.gaps
     assert reader.events == numbered(0, 7)
 
 
