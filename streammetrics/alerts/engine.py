@@ -218,13 +218,20 @@ class Alerts:
         with self._lock:
             self.validate(empty)  # before any window is taken
             # Read first: a window that another thread closes meanwhile must not pass for a gap.
-            until = windowed.closed_until
+            if (until := windowed.closed_until) is not None:
+                self.rewind(until)
             for start, state in [*windowed.pop_closed(), (until, None)]:
                 if start is not None:
                     alerts += self.observe_gap(start, size, empty)
                 if state is not None:
                     alerts += self.observe(start, state)
         return alerts
+
+    def rewind(self, time: Any) -> None:
+        """Take windows from `time` again, after a watermark has undone a jump. History is kept."""
+        with self._lock:
+            if self._start is not None and self._start >= instant(time):
+                self._start = None
 
     def observe_gap(self, until: Any, microseconds: int, empty: Any) -> list[Alert]:
         """`observe` an empty state for each window of this length from the last up to a time."""

@@ -6,14 +6,35 @@ import time
 
 from ..core.layout import Ints
 from ..io.sources import Status
-from ..streams.times import as_datetime
+from ..streams.times import SECOND, as_datetime
 from ..streams.watermark import NEVER, Watermark
 
 POSTS, SENDERS = "http", "senders"  # the partitions of posted events, and of posted states
 
 
-def wall_time() -> int:
-    return time.time_ns() // 1000
+MAX_CLOCK_STEP, JUMP_DOUBTED_FOR = SECOND, 300 * SECOND
+
+
+class HostClock:
+    """The system's time, except that a jump is followed only once it has lasted.
+
+    Until then the time runs on by the monotonic clock, which tells a jump from a wait.
+    """
+
+    def __init__(self) -> None:
+        self._agreed = NEVER, 0  # when the two clocks last agreed, and the offset between them
+
+    def read(self) -> int:
+        steady = time.monotonic_ns() // 1000
+        offset = time.time_ns() // 1000 - steady
+        since, trusted = self._agreed
+        if abs(offset - trusted) > MAX_CLOCK_STEP and steady - since < JUMP_DOUBTED_FOR:
+            return steady + trusted
+        self._agreed = steady, offset
+        return steady + offset
+
+
+wall_time = HostClock().read
 
 
 def shown(time: int | None) -> str | None:
@@ -28,37 +49,45 @@ class FeedClock:
     that is behind, or whose source is down, is waited for however long that takes.
 
     `POSTS` and `SENDERS` each stand for many clients. After an outage they come back one by one,
-    each with its backlog, so the first to do so moves the clock only once `idle` has passed.
+    each with its backlog, so the first to do so moves the watermark only once `idle` has passed.
     """
 
-    def __init__(self, leap: int, idle: int, has_source: bool) -> None:
+    def __init__(self, pane: int, lateness: int, leap: int, idle: int, has_source: bool) -> None:
         self.dumps: dict[str, list[int]] = {}
         self.status = Status() if has_source else Status(connected=True)
+        self._lengths = pane, lateness, leap
         self._leap, self._idle, self._started = leap, idle, wall_time()
         self._heard: dict[str, int] = {}
         self._held: dict[str, tuple[int, int]] = {}  # at what time, and until when
 
-    def _clock(self, partition: str) -> Watermark:
-        clock = Watermark(pane=1, lateness=-NEVER // 2, leap=self._leap)
-        clock.restore(self.dumps.get(partition, [NEVER]))
-        return clock
+    def _watermark(self, partition: str) -> Watermark:
+        return Watermark(*self._lengths, self.dumps.get(partition, [NEVER]))
 
     def observe(self, partition: str, times: Ints, wall: int) -> None:
-        """However many events say so, it is not yet tomorrow."""
+        """Times ahead of the host's clock are outliers, however many there are."""
         if len(times) and times.max() > wall + self._leap:
             times = times[times <= wall + self._leap]
         if len(times):
-            clock = self._clock(partition)
-            is_back = clock.now > NEVER and wall - self._heard.get(partition, NEVER) >= self._idle
-            if is_back and partition in (POSTS, SENDERS):
-                self._held[partition] = clock.now, wall + self._idle
-            clock.observe(times)
-            self.dumps[partition], self._heard[partition] = clock.dump(), wall
+            watermark = self._watermark(partition)
+            silence = wall - self._heard.get(partition, NEVER)
+            if watermark.now > NEVER and silence >= self._idle and partition in (POSTS, SENDERS):
+                self._held[partition] = watermark.now, wall + self._idle
+            if partition == SENDERS:  # a state does not keep the order of its events
+                watermark.observe_unordered(times)
+            else:
+                watermark.observe(times)
+            self.dumps[partition], self._heard[partition] = watermark.dump(), wall
 
     def advance(self, partition: str, wall: int) -> None:
         """Note events that have no time but that of their arrival."""
-        now = max(wall, self.dumps.get(partition, [NEVER])[0])
-        self.dumps[partition], self._heard[partition] = [now], wall
+        self.dumps[partition], self._heard[partition] = [wall], wall
+
+    def forget_future(self, wall: int) -> None:
+        """Drop the watermarks that were set while the host's clock was wrong."""
+        for partition, dump in [*self.dumps.items()]:
+            if dump[0] > wall + self._leap:
+                del self.dumps[partition]
+                self._held.pop(partition, None)
 
     @property
     def newest(self) -> int:
@@ -70,8 +99,8 @@ class FeedClock:
         return status.ended or (status.connected and all(status.caught_up.values()))
 
     @property
-    def believed_until(self) -> int:
-        return max((self._clock(name).believed_until for name in self.dumps), default=NEVER)
+    def trusted_until(self) -> int:
+        return max((self._watermark(name).trusted_until for name in self.dumps), default=NEVER)
 
     def _silence(self, wall: int) -> int:
         return wall - max(self._heard.values(), default=self._started)
@@ -80,7 +109,7 @@ class FeedClock:
         return self._silence(wall) >= self._idle
 
     def partitions(self, wall: int) -> dict[str, tuple[int, bool]]:
-        """Each partition's clock, and whether it is idle."""
+        """Each partition's watermark, and whether it is idle."""
         caught_up, found = self.status.caught_up, {}
         for name in {**caught_up, **self.dumps}:
             is_silent = wall - self._heard.get(name, self._started) >= self._idle

@@ -13,14 +13,14 @@ import numpy as np
 import streammetrics as sm
 
 from ..alerts import Alert, Alerts
+from ..core.layout import Ints
 from ..io.events import BodyError
 from ..streams.join import MAX_PENDING, LabelJoin
 from ..streams.join_rules import MAX_LEAP
 from ..streams.times import EARLIEST, as_datetime, duration
-from ..streams.watermark import MIN_CONFIRMATIONS, NEVER, default_leap
-from ..streams.windowed import MAX_PANES_AHEAD
+from ..streams.watermark import MAX_PANES_AHEAD, NEVER, default_leap
 from . import notices, repeats, store
-from .clocks import POSTS, SENDERS, FeedClock
+from .clocks import POSTS, SENDERS, FeedClock, wall_time
 from .config import Model
 from .delta import Delta
 from .errors import ConflictError
@@ -34,11 +34,20 @@ log = logging.getLogger("streammetrics")
 
 SILENT_WINDOWS = 3  # that a silent feed closes: its last, and enough to show a fall in volume
 MAX_ERRORS = 10  # in a receipt
+_MAX_SAMPLE = 4096  # times that stand for a sender's events
 _MAX_LATE_ROWS = 64  # that may wait for a roll-up
 
 
 def _moment(time: int) -> np.datetime64:
     return np.datetime64(time, "us")
+
+
+def _sample_times(parts: Mapping[int, Any]) -> Ints:
+    """The starts of these windows, each repeated in proportion to its events."""
+    ends = np.cumsum([0, *(part.count for part in parts.values())])
+    size = min(ends[-1], _MAX_SAMPLE)
+    ranks = (np.arange(size) + 0.5) * (ends[-1] / max(size, 1))
+    return np.array([*parts], np.int64)[ends[1:].searchsorted(ranks)]
 
 
 class Pipeline:
@@ -52,7 +61,9 @@ class Pipeline:
         self._timeout = duration(model.join.timeout) if model.join else 0
         leap = max(default_leap(self._window, self._lateness), min(self._timeout, MAX_LEAP))
         self.clocks = {
-            name: FeedClock(leap, duration(model.idle), feed is not None)
+            name: FeedClock(
+                self._window, self._lateness, leap, duration(model.idle), feed is not None
+            )
             for name, feed in model.feeds.items()
         }
         self._main = next(iter(self.clocks))
@@ -60,7 +71,7 @@ class Pipeline:
         self.reload()
         feeds = self.metadata.feeds
         self.intakes = {name: Intake(model, name, feeds[name].fields) for name in self.clocks}
-        self.begin(0)
+        self.begin(wall_time())
         self._news: list[Alert] = self._alerts.retune(model.alerts)
         self._has_judged = True
 
@@ -176,9 +187,7 @@ class Pipeline:
         is_new = seen.add(sequence, digest)
         if is_new:
             parts = self._delta.add_sent(state, self._wall)
-            witnesses = [min(part.count, MIN_CONFIRMATIONS) for part in parts.values()]
-            times = np.repeat(np.array([*parts], np.int64), witnesses)
-            self.clocks[self._main].observe(SENDERS, times, self._wall)
+            self.clocks[self._main].observe(SENDERS, _sample_times(parts), self._wall)
             self.metadata.from_states += state.count + state.skipped
         self.metadata.repeated_states += not is_new
         events = state.count * is_new
@@ -188,10 +197,11 @@ class Pipeline:
     def finish(self) -> list[Alert]:
         """Write all that has changed. Returns the alerts that fired or resolved."""
         db, metadata, history = self._db, self.metadata, self.history
+        has_rewound = self._rewind()
         closable, leading = self._closable()
         fresh = self._fresh_windows()
-        believed = max(self.clocks[self._main].believed_until, metadata.closed)
-        may_be_ahead = metadata.ahead or self._newest_start > believed
+        believed = max(self.clocks[self._main].trusted_until, metadata.closed)
+        may_be_ahead = has_rewound or metadata.ahead or self._newest_start > believed
         if closable > max(metadata.closed, EARLIEST):
             self._close(closable, fresh)
         for start, state in fresh.items():
@@ -206,6 +216,20 @@ class Pipeline:
         self._write_news()
         write_metadata(db, self.number, metadata)
         return self._news
+
+    def _rewind(self) -> bool:
+        """Reopen the windows that a jump closed, if the watermark or the host's clock is back."""
+        for clock in self.clocks.values():
+            clock.forget_future(self._wall)
+        metadata, newest = self.metadata, self.clocks[self._main].newest
+        newest = newest if self.model.is_timed else max(newest, self._wall)
+        if not EARLIEST < newest < metadata.closed - SILENT_WINDOWS * self._window:
+            return False
+        metadata.closed = floor(newest - self._lateness, self._window)
+        metadata.expired = min(metadata.expired, metadata.closed)
+        self._rolled, self._has_judged = NEVER, True
+        self._alerts.rewind(_moment(metadata.closed))
+        return True
 
     def _reached(self, feed: str, most_drift: int = 0) -> int:
         """The time before which all of a feed's events should have come."""

@@ -2,38 +2,39 @@
 
 from __future__ import annotations
 
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
 
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
+from ..core.codec import saved_count
 from ..core.errors import Setting, StreamMetricsError
 from ..core.inputs import TIME
 from ..core.report import Report
 from ..core.state import BIN_LIMIT
-from .grouping import runs
+from .grouping import count_events, runs
+from .panes import joined
 from .partitioned import Partitioned
 from .state_array import ObjectArray
 from .times import MISSING, as_datetime, duration, format_duration, instant
-from .watermark import saved_time
+from .watermark import MAX_DOUBT, MAX_PANES_AHEAD, NEVER, saved_time, watermark_of
 
-# An event is stored with the weight that it will have at the end of its pane of time. So nothing
-# stored is ever rescaled, no weight overflows, and panes merge by their numbers.
-PANE_HALF_LIVES = 16
-READ_PANES = 5  # what is not read is 64 half-lives old, and weighs 5e-20 of new
-# A lone event is an outlier if it is this many half-lives ahead of a feed of this many events.
-OUTLIER_HALF_LIVES, MIN_EVENTS = 8, 10
-# A feed may have this many outliers ahead of it, or one for every so many of its own.
-MIN_OUTLIERS, MAX_OUTLIERS, EVENTS_PER_OUTLIER = 3, 64, 20
-MAX_PANES = MAX_OUTLIERS + READ_PANES
+# An event is stored with the weight that it will have at the end of its period. So nothing stored
+# is ever rescaled, no weight overflows, and the panes of one period simply add. They stay apart
+# near the watermark and after it, so that a read can leave outliers out.
+PANE_HALF_LIVES, PERIOD_PANES = 2, 8
+READ_PERIODS = 5  # what is not read is 64 half-lives old, and weighs 5e-20 of new
+LEAP_PANES = 4
+COUNTED_PANES = 256  # behind the watermark, whose counts are kept as its evidence
 
 
 class Decayed(Partitioned):
     """The template's metrics, with weights that halve each `half_life` of event time.
 
-    The order of events makes no difference, and shards merge. A lone event stamped far ahead of a
-    busy feed would wipe out all else, so it is set aside until another confirms it.
+    The order of events makes no difference, and shards merge. Outliers, stamped ahead of the feed,
+    would outweigh all else, so they are set aside until the feed reaches them.
 
     >>> from streammetrics import BinaryMetrics
     >>> fading = Decayed(BinaryMetrics(), half_life="1h")
@@ -55,7 +56,8 @@ class Decayed(Partitioned):
             )
         self._width = PANE_HALF_LIVES * self._half_life
         self._parts = ObjectArray({})
-        self._newest: dict[int, int] = {}  # each pane's latest time
+        self._evidence: dict[int, tuple[int, int]] = {}  # each pane's latest time, and its count
+        self._max_panes = LEAP_PANES  # before it prunes again
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -70,76 +72,86 @@ class Decayed(Partitioned):
     def recency(self) -> str:
         return type(self).__name__
 
-    def _open_pane(self, number: int, time: int) -> Accumulator | None:
-        """None for a time that has faded past every pane."""
+    def _note(self, time: int, count: int) -> None:
+        newest, earlier = self._evidence.get(time // self._width, (time, 0))
+        self._evidence[time // self._width] = max(newest, time), earlier + count
+
+    def _open_pane(self, number: int) -> Accumulator:
         if number not in self._panes:
-            self._panes[number], self._newest[number] = self._new_part(), time
-            self._prune()
-        elif time > self._newest[number]:
-            self._newest[number] = time
-        return self._panes.get(number)
+            self._panes[number] = self._new_part()
+        return self._panes[number]
 
-    def _events(self, number: int) -> int:
-        return 0 if (pane := self._panes.get(number)) is None else pane.count + pane.skipped
+    def _watermark(self, known: int = NEVER) -> int:
+        """The newest time that is no outlier. One that is `known` to be right vouches for more."""
+        if not self._evidence:
+            return NEVER
+        times, counts = np.array(sorted(self._evidence.values())).T
+        doubt = min(MAX_DOUBT, (MAX_PANES_AHEAD - COUNTED_PANES // 2) * self._width)
+        supported = watermark_of(times, counts, self._total.count, LEAP_PANES * self._width, doubt)
+        # So little ahead, an outlier weighs no more than two other events.
+        return int(times[times <= max(supported + self._half_life, known)][-1])
 
-    def _prune(self) -> None:
-        """Drop the panes that no later event could make worth reading."""
-        numbers = sorted(self._panes, reverse=True)
-        sure = next((number for number in numbers if self._events(number) > 1), numbers[-1])
-        for place, number in enumerate(numbers):
-            if place >= MAX_PANES or sure - number >= READ_PANES:
-                del self._panes[number], self._newest[number]
+    def _prune(self) -> set[int]:
+        """Drop faded panes and add up older ones. Returns the numbers of those worth keeping."""
+        newest = self._watermark() // self._width
+        behind = sorted(number for number in self._evidence if number <= newest)[-COUNTED_PANES:]
+        ahead = sorted(number for number in self._evidence if number > newest)
+        ahead = sorted(ahead, key=lambda number: -self._evidence[number][1])[:MAX_PANES_AHEAD]
+        self._evidence = {number: self._evidence[number] for number in (*behind, *ahead)}
+        kept = {number for number in self._evidence if _age(number, newest) < READ_PERIODS}
+        panes, sums = {}, dict[int, Any]()
+        for number in sorted(kept & self._panes.keys(), reverse=True):
+            pane = self._panes[number]
+            is_old = number <= newest - LEAP_PANES
+            if is_old and (whole := sums.setdefault(number // PERIOD_PANES, pane)) is not pane:
+                whole.add_state(pane)
+            else:
+                panes[number] = pane
+        self._parts.fill(panes)
+        self._max_panes = len(panes) + max(len(panes) // 4, LEAP_PANES)
+        return kept
 
     def _route(self, batch: Batch, times: Any) -> None:
         if self._missing == "skip" and not (is_timed := times != MISSING).all():
             batch, times = batch.take(is_timed), times[is_timed]
-        # Older panes than these would be dropped at once.
-        for number, rows in reversed(list(runs(times, self._width))[-MAX_PANES:]):
-            own, part = times[rows], batch.take(rows)
-            if (pane := self._open_pane(number, int(own.max()))) is None:  # so are the older ones
-                break
-            factors = np.exp2((own - (number + 1) * self._width) / self._half_life)
+        found = dict(runs(times, self._width))
+        for rows in found.values():
+            self._note(int(times[rows].max()), count_events(batch, rows))
+        is_crowded = len(found.keys() | self._panes.keys()) > self._max_panes
+        for number in sorted(self._prune() & found.keys()) if is_crowded else found:
+            part = batch.take(found[number])
+            factors = np.exp2((times[found[number]] - self._period_end(number)) / self._half_life)
             weights = factors if part.weights is None else factors * part.weights
-            self._add_weighted(pane, part._replace(weights=weights))
+            self._add_weighted(self._open_pane(number), part._replace(weights=weights))
+        if len(self._panes) > self._max_panes:
+            self._prune()
 
-    def _trusted_panes(self) -> list[int]:
-        """The panes' numbers, newest first, without those that hold only an outlier."""
-        numbers = sorted(self._panes, reverse=True)
-        for lone, number in enumerate(numbers[: MAX_OUTLIERS + 1]):
-            events = self._events(number) + self._events(number - 1)
-            if events >= MIN_EVENTS and 0 < lone <= max(events // EVENTS_PER_OUTLIER, MIN_OUTLIERS):
-                gap = self._newest[numbers[lone - 1]] - self._newest[number]
-                if gap > OUTLIER_HALF_LIVES * self._half_life:
-                    return numbers[lone:]
-            if self._events(number) > 1:
-                break
-        return numbers
+    def _period_end(self, number: int) -> int:
+        return (number // PERIOD_PANES + 1) * PERIOD_PANES * self._width
 
     @property
     def set_aside(self) -> int:
         """The number of events too far in the future to trust yet. They are in `total` alone."""
         with self._lock:
             self.flush()
-            return len(self._panes) - len(self._trusted_panes())
+            now = self._watermark()
+            return sum(count for time, count in self._evidence.values() if time > now)
 
     def current(self, at: Any = None) -> Any:
         """A state like the template, weighted as of the newest event or of a later time `at`."""
-        state = self._template.empty()
+        state, known = self._template.empty(), NEVER if at is None else instant(at, "at")
         with self._lock:
             self.flush()
-            numbers = self._trusted_panes()
-            if not numbers:
-                return state
-            now = self._newest[numbers[0]]
-            if at is not None and instant(at, "at") < now:
-                newest = as_datetime(now).isoformat()
-                raise StreamMetricsError(f"at is {at!r}, before the newest event at {newest}.")
-            now = now if at is None else instant(at, "at")
-            for number in numbers:
-                if numbers[0] - number < READ_PANES:
-                    pane = self._panes[number].copy()
-                    pane.scale(2.0 ** (((number + 1) * self._width - now) / self._half_life))
-                    state.add_state(pane)
+            now = self._watermark(known)
+            if at is not None and known < now:
+                shown = as_datetime(now).isoformat()
+                raise StreamMetricsError(f"at is {at!r}, before the newest event at {shown}.")
+            newest, now = now // self._width, max(now, known)
+            read = (n for n in self._panes if n <= newest and _age(n, newest) < READ_PERIODS)
+            for end, numbers in groupby(sorted(read, reverse=True), self._period_end):
+                period = joined(self._panes[number] for number in numbers)
+                period.scale(2.0 ** ((end - now) / self._half_life))
+                state.add_state(period)
         return state
 
     def _described(self) -> Any:
@@ -166,32 +178,45 @@ class Decayed(Partitioned):
         return report
 
     def _merge_parts(self, other: Self) -> None:
-        self._add_panes(other._panes, other._newest)
-
-    def _add_panes(self, panes: dict[int, Any], newest: dict[int, int]) -> None:
-        for number, theirs in panes.items():
-            if (pane := self._open_pane(int(number), int(newest[number]))) is not None:
-                pane.add_state(theirs)
+        for time, count in other._evidence.values():
+            self._note(time, count)
+        for number, pane in other._panes.items():
+            self._open_pane(number).add_state(pane)
+        self._prune()
 
     def copy(self) -> Self:
         with self._lock:
             twin = super().copy()
-            twin._newest = self._newest.copy()
+            twin._evidence = self._evidence.copy()
             return twin
 
     def _dump(self) -> dict[str, Any]:
         """The format has whole states here, each with its settings."""
         self.flush()
-        if self._panes:
-            self._prune()
+        self._prune()
         panes = self._parts.copy().states
-        return {"total": self._total.copy(), "panes": panes, "newest": dict(self._newest)}
+        return {
+            "total": self._total.copy(),
+            "panes": panes,
+            "newest": {number: self._evidence[number][0] for number in panes},
+            "counts": [list(each) for each in sorted(self._evidence.values())],
+        }
 
     def _restore(self, fields: dict[str, Any]) -> None:
-        if any(saved_time(at) // self._width != number for number, at in fields["newest"].items()):
+        newest, counts = fields["newest"], fields.get("counts")
+        width = self._width * (PERIOD_PANES if counts is None else 1)  # else each is a whole period
+        if any(saved_time(at) // width != number for number, at in newest.items()):
             raise ValueError("its panes do not match their times")
         self._total.merge(fields["total"])
-        for pane in fields["panes"].values():
+        for time, count in counts or ():
+            self._note(saved_time(time), saved_count(count))
+        for number, pane in fields["panes"].items():
             self._template.check_merge(pane)
             self._check_labels(pane)
-        self._add_panes(fields["panes"], fields["newest"])
+            self._note(newest[number], pane.count if counts is None else 0)
+            self._open_pane(newest[number] // self._width).add_state(pane)
+
+
+def _age(number: int, newest: int) -> int:
+    """By how many periods one pane is older than another."""
+    return newest // PERIOD_PANES - number // PERIOD_PANES

@@ -153,3 +153,9 @@ def sorted_events(
 
     in_parallel(deal, threads)
     return edges, *target
+
+
+def count_events(batch: Batch, rows: np.ndarray | slice) -> int:
+    """How many events these rows stand for, without those that are skipped."""
+    kept = Batch(batch.columns[:1], skipped=batch.skipped, trials=batch.trials).take(rows).kept()[0]
+    return kept.size if kept.trials is None else int(kept.trials.sum())

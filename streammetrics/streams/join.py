@@ -25,7 +25,7 @@ from .join_sink import adapt_sink, decode_labels
 from .join_store import JoinStore, MemoryStore
 from .stored import Columns, as_given, event_times, objects, one_row
 from .times import EARLIEST, SECOND, as_datetime, duration, format_duration, instant
-from .watermark import FOREVER, MIN_CONFIRMATIONS, NEVER
+from .watermark import FOREVER, MIN_SUPPORT, NEVER
 
 MAX_PENDING = 2**29
 MAX_BUFFERED = 4096
@@ -462,14 +462,14 @@ class LabelJoin:
         ledger.oldest = oldest if ledger.oldest == NEVER else min(ledger.oldest, oldest)
         if is_new := ledger.prediction_clock[0] == NEVER:  # the very first time may be a wild one
             ledger.first_time = min(*ledger.prediction_clock[1:], *times[:2].tolist(), FOREVER)
-        ledger.prediction_clock = rules.followed(ledger.prediction_clock, times, self._leap)
+        ledger.prediction_clock = rules.follow(ledger.prediction_clock, times, self._leap)
         if is_new:
             ledger.predictions_proven = ledger.prediction_clock[0] + self._timeout
 
     def _follow_labels(self, times: Ints) -> None:
         ledger = self._ledger
-        is_first_batch = ledger.label_clock[0] == NEVER and len(times) > MIN_CONFIRMATIONS
-        ledger.label_clock = rules.followed(ledger.label_clock, times, self._leap)
+        is_first_batch = ledger.label_clock[0] == NEVER and len(times) >= MIN_SUPPORT / 2
+        ledger.label_clock = rules.follow(ledger.label_clock, times, self._leap)
         # Labels that start after the first waits have ended say nothing of those waits.
         if is_first_batch and NEVER < ledger.oldest < times.min() - self._timeout - self._leap:
             ledger.labels_proven = ledger.label_clock[0] + self._timeout

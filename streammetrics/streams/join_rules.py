@@ -13,7 +13,7 @@ from ..core.codec import saved_count
 from ..core.layout import Ints
 from ..formulas.jit import bits_of, kernel
 from .times import SECOND
-from .watermark import FOREVER, MIN_CONFIRMATIONS, NEVER, Watermark, saved_clock, saved_time
+from .watermark import NEVER, Watermark, saved_time
 
 PENDING, RELEASED, UNOBSERVABLE = 1, 2, 3
 NO_LABEL, ONLY_LATE = -1, -2
@@ -103,18 +103,11 @@ def delay_edges() -> NDArray[np.float64]:
     return np.concatenate(([0.0], edges[1:] / SECOND))
 
 
-def followed(dumped: list[int], times: Ints, leap: int) -> list[int]:
-    """A feed's clock after these events: its newest believable time, then any that it doubts."""
-    if len(times) == len(dumped) == 1 and (time := times.item()) <= dumped[0] + leap:
-        return [max(dumped[0], time)]
-    clock = Watermark(pane=1, lateness=FOREVER // 2, leap=leap)  # the join judges lateness itself
-    clock.restore(dumped)
-    clock.observe(times)
-    # In a shuffled call the newest events look wild. They are not, if others lead up to them.
-    if clock.now != NEVER and len(doubted := times[times > clock.now]) >= MIN_CONFIRMATIONS:
-        steps = np.sort(np.append(doubted, (clock.now, FOREVER)))
-        clock.advance(int(steps[np.argmax(np.diff(steps) > leap)]))
-    return clock.dump()
+def follow(dumped: list[int], times: Ints, leap: int) -> list[int]:
+    """A feed's dumped watermark after the events of one call, whose order is free."""
+    watermark = Watermark(pane=1, lateness=leap, leap=leap, dumped=dumped)
+    watermark.observe_unordered(times)
+    return watermark.dump()
 
 
 class Ledger:
@@ -154,7 +147,7 @@ class Ledger:
             setattr(self, name, saved_time(value) if type(value) is int else value.copy())
         self.counts = {name: saved_count(self.counts[name]) for name in COUNTS}
         self.columns = msgspec.convert(self.columns, list[str])
-        self.prediction_clock = saved_clock(self.prediction_clock)
-        self.label_clock = saved_clock(self.label_clock)
+        for dumped in (self.prediction_clock, self.label_clock):
+            Watermark(pane=1, lateness=0, leap=0, dumped=dumped)  # which refuses a malformed one
         if len(set(self.labels)) < len(self.labels) or (self.delays >> 52).any():
             raise ValueError("the join's labels or their delays are malformed")

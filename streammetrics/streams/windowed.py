@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-import heapq
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, Self
@@ -18,29 +18,27 @@ from ..core.errors import Setting, StreamMetricsError
 from ..core.inputs import TIME
 from ..core.report import Report
 from . import tables
-from .grouping import add_runs, runs
+from .grouping import add_runs, count_events, runs
 from .panes import joined, slide, window_starts
 from .partitioned import Partitioned
 from .state_array import ObjectArray
 from .times import LATEST, MISSING, SECOND, as_datetime, duration, format_duration, instant
 from .watermark import (
     FOREVER,
-    MAX_LEAP,
-    MIN_CONFIRMATIONS,
+    MAX_PANES_AHEAD,
+    MIN_SUPPORT,
     NEVER,
     Watermark,
     default_leap,
-    saved_clock,
     saved_time,
+    watermark_of,
 )
 from .wrapper import TIME_FIELD
 
 MAX_PANES = 1_000_000
 MAX_PANES_IN_WINDOW = 100_000
-MAX_PANES_AHEAD = 1024  # of events that are set aside
 ACTIVE_PANES = 3  # kept ready for events; the others are compacted
 PANES_AT_ONCE = 16
-BUSY_FEED = 100  # after this many events, a lone one far ahead is an outlier, not the newest
 _COUNTS, _OPTIONAL = ("_late", "_lost_ahead"), ("_settled", "_handed")
 _MARKS = (*_COUNTS, "_reach", "_horizon", "_dropped", *_OPTIONAL)
 
@@ -50,9 +48,9 @@ class Windowed(Partitioned):
 
     Windows are `size` long, half open, and aligned to the epoch in UTC; with a `step`, one starts
     that often. With an allowed `lateness`, a window closes once the watermark is that far past
-    its end. Events that come after that count as `late` and reach only the total. A lone event
-    more than `max_leap` ahead of the feed is an outlier, and is set aside. With no lateness, order
-    does not matter, and only a `LabelJoin` closes windows. Windows older than `retention` are
+    its end. Events that come after that count as `late` and reach only the total. Outliers do
+    not move the watermark, and those more than `max_leap` ahead are set aside. With no lateness,
+    order does not matter, and only a `LabelJoin` closes windows. Windows older than `retention` are
     dropped. Windows get fewer bins as they multiply, unless `window_bins` fixes the number.
 
     >>> from streammetrics import BinaryMetrics
@@ -190,18 +188,18 @@ class Windowed(Partitioned):
         return super()._drain()
 
     def _route(self, batch: Batch, times: Any) -> None:
+        late = None if self._lateness is None else self._find_late(times)
         is_placed = times >= self._dropped
-        if self._lateness is not None and (late := self._find_late(times)).any():
-            self._late += _events_in(batch.take(late))
+        if late is not None and late.any():
+            self._late += count_events(batch, late)
             is_placed &= ~late
         if not is_placed.all():
             batch, times = batch.take(is_placed), times[is_placed]
         found = list(runs(times, self._pane))
         if self._is_bounded_by_retention and len(found) > PANES_AT_ONCE:
-            # The newest panes settle the horizon, so those behind it need never be made.
-            self._place(batch, found[-PANES_AT_ONCE:])
-            first = self._dropped // self._pane
-            found = [(pane, rows) for pane, rows in found[:-PANES_AT_ONCE] if pane >= first]
+            # Settle the horizon first, so that the panes behind it need never be made.
+            self._expire({pane: count_events(batch, rows) for pane, rows in found})
+            found = [(pane, rows) for pane, rows in found if pane >= self._dropped // self._pane]
         self._place(batch, found)
 
     def _place(self, batch: Batch, found: list[tuple[int, Any]]) -> None:
@@ -218,9 +216,21 @@ class Windowed(Partitioned):
 
     def _find_late(self, times: np.ndarray) -> np.ndarray:
         """With a lateness: move the watermark, if events move it. True for each late event."""
-        if self._settled is None:
-            return self._watermark.observe(times)
-        return (times < self._watermark.closed_until) & (times != MISSING)
+        closed, origin = self._watermark.closed_until, self._watermark.origin
+        is_behind = (times < closed) & (times != MISSING)
+        if self._settled is not None:
+            return is_behind
+        late = self._watermark.observe(times)
+        if (reopened := is_behind & ~late).any():
+            # It has stepped back. The pane that a jump closed stays closed: it may be handed over.
+            first = times[reopened].min() if origin is None else origin + self._pane
+            self._reopen(int(first) // self._pane * self._pane)
+        return late
+
+    def _reopen(self, start: int) -> None:
+        self._horizon, self._dropped = min(self._horizon, start), min(self._dropped, start)
+        if self._handed is not None:
+            self._handed = min(self._handed, start)
 
     def _open_panes(self, panes: list[int]) -> bool:
         """True if any of these panes is new."""
@@ -244,16 +254,16 @@ class Windowed(Partitioned):
     def _trusted_until(self) -> int:
         if self._lateness is None or self._settled is not None:
             return FOREVER
-        return max(self._watermark.believed_until, self._reach)
+        return max(self._watermark.trusted_until, self._reach)
 
-    def _newest_confirmed(self) -> int | None:
-        """With no watermark: the start of a newest pane with a few events or a near neighbour."""
-        newest = heapq.nlargest(MIN_CONFIRMATIONS + 1, self._panes)
-        for pane, earlier in zip(newest[:MIN_CONFIRMATIONS], [*newest[1:], NEVER], strict=False):
-            is_near = (pane - earlier - 1) * self._pane <= self._watermark.leap
-            if is_near or self._panes[pane].count >= MIN_CONFIRMATIONS:
-                return pane * self._pane
-        return None
+    def _newest_supported(self, total: int, arriving: dict[int, int]) -> int:
+        """By the counts of the panes and of `arriving` events: the start of the feed's newest."""
+        counts = Counter({pane: state.count for pane, state in self._panes.items()})
+        counts.update(arriving)
+        panes = sorted(counts)
+        starts = [pane * self._pane for pane in panes]
+        leap = max(self._watermark.leap, self._pane)
+        return watermark_of(starts, [counts[pane] for pane in panes], total, leap)
 
     def _limit_ahead(self) -> None:
         """Drop the farthest of too many panes that are set aside."""
@@ -262,17 +272,20 @@ class Windowed(Partitioned):
             for pane in sorted(pane for pane in self._panes if pane > last)[MAX_PANES_AHEAD:]:
                 self._lost_ahead += self._panes.pop(pane).count
 
-    def _expire(self) -> None:
+    def _expire(self, arriving: dict[int, int] | None = None) -> None:
         if self._retention is None:
             return
         if self._has_clock:
             oldest_open = self._watermark.closed_until + self._pane - self._size
             horizon = min(self._watermark.now - self._retention, oldest_open)
         else:
-            if (newest := self._newest_confirmed()) is None:  # a sparse feed
-                newest = min(heapq.nlargest(MIN_CONFIRMATIONS, self._panes), default=0) * self._pane
-                newest = newest if len(self._panes) >= MIN_CONFIRMATIONS else NEVER
-            horizon = max(newest, self._reach) - self._retention
+            horizon, total = self._reach - self._retention, self._total.count
+            panes = [*self._panes, *(arriving or ())]
+            may_move = panes and max(panes) > (self._horizon + self._retention) // self._pane
+            # Dropping cannot be undone, so even among a handful of events, outliers are doubted.
+            if may_move and (len(panes) > 1 or total > MIN_SUPPORT):
+                newest = self._newest_supported(max(total, MIN_SUPPORT + 1), arriving or {})
+                horizon = max(horizon, newest - self._retention)
         previous, self._horizon = self._horizon, max(self._horizon, horizon - horizon % self._pane)
         if not self._has_clock:
             self._drop(self._horizon)
@@ -393,7 +406,7 @@ class Windowed(Partitioned):
             first = max(self._dropped, NEVER if self._handed is None else handed - self._size + 1)
             found = self._windows(self._panes_within(first, closed), first, closed - self._size)
             windows = [(as_datetime(start), state) for start, state in found]
-            self._handed = closed
+            self._handed = closed if self._handed is None else max(handed, closed)
             self._expire()
             return windows
 
@@ -402,12 +415,9 @@ class Windowed(Partitioned):
         values, width = self._buffer.values, self._buffer.width
         times = values[self._scanned + TIME_FIELD :: width]
         self._scanned += width * len(times)
-        return (
-            self._watermark.closed_at(
-                max([*self._watermark.dump(), *(round(time * SECOND) for time in times)])
-            )
-            != self._handed
-        )
+        moments = [self._watermark.newest, *(round(time * SECOND) for time in times)]
+        closed = self._watermark.closed_at(max(moments))
+        return closed != self._handed or min(moments) < closed  # a late event may undo a jump
 
     def between(self, start: Any, end: Any) -> Any:
         """One state for the events from `start` up to `end`, both moved outwards to whole steps."""
@@ -423,9 +433,11 @@ class Windowed(Partitioned):
         length = duration(length, "length")
         with self._lock:
             starts = [pane * self._pane for pane in self._visible_panes()]
-            is_busy = self._total.count >= BUSY_FEED
-            if is_busy and (vouched := self._newest_confirmed()) is not None:
-                starts = [start for start in starts if start <= vouched + MAX_LEAP]
+            # The pane in progress may hold too few events so far to support its own time.
+            newest = self._newest_supported(self._total.count, {}) + self._pane
+            starts = [
+                start for start in starts if start <= max(newest, self._reach, self._watermark.now)
+            ]
             # A join's watermark stands just past the last moment that it has released.
             reached = max(self._reach, self._watermark.now) - (self._settled is not None)
             end = -(-reached // self._pane) * self._pane
@@ -523,9 +535,7 @@ class Windowed(Partitioned):
         """The watermark, and what `pop_closed` has handed over, stay this state's own."""
         self._late += other._late
         self._lost_ahead += other._lost_ahead
-        self._reach = max(
-            self._reach, other._reach, other._watermark.now, *other._watermark.suspects
-        )
+        self._reach = max(self._reach, other._reach, other._watermark.newest)
         settled = [each for each in (self._settled, other._settled) if each is not None]
         self._settled = min(settled, default=None)
         # A window that either side has dropped would be only part of the truth.
@@ -555,7 +565,7 @@ class Windowed(Partitioned):
         for name in _MARKS:
             mark, read = fields[name[1:]], saved_count if name in _COUNTS else saved_time
             setattr(self, name, None if mark is None and name in _OPTIONAL else read(mark))
-        self._watermark.restore(saved_clock(fields["clock"]))
+        self._watermark.restore(fields["clock"])
         self._fit_budget(0 if self._retention else len(fields["panes"]))
         # Each pane is made only once its fields are at hand, so that few bytes claim little memory.
         for pane, dumped in fields["panes"]:
@@ -563,8 +573,3 @@ class Windowed(Partitioned):
                 raise ValueError("a window is there twice, or off the calendar")
             self._panes[pane] = self._restore_part(dumped)
             self._mark_active(pane)
-
-
-def _events_in(batch: Batch) -> int:
-    kept = batch.kept()[0]
-    return kept.size if kept.trials is None else int(kept.trials.sum())

@@ -2,6 +2,7 @@
 
 import json
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import streammetrics as sm
 from streammetrics.io.sources import Status
-from streammetrics.monitor import delta
+from streammetrics.monitor import clocks, delta
 from streammetrics.monitor.clocks import POSTS, FeedClock, wall_time
 from streammetrics.streams.times import SECOND, instant
 from streammetrics.streams.watermark import NEVER
@@ -95,7 +96,7 @@ def test_a_replayed_backlog_gives_the_windows_and_alerts_of_live_consumption(tmp
 
 
 def test_a_slow_partition_is_waited_for_and_an_idle_one_is_not():
-    clock, now = FeedClock(leap=100, idle=10, has_source=True), wall_time()
+    clock, now = FeedClock(1, 50, leap=100, idle=10, has_source=True), wall_time()
     clock.observe("fast", np.array([50, 60, 70]), now + 95)
     clock.observe("slow", np.array([10, 20]), now)
     for connected, caught_up, reached in (
@@ -112,7 +113,7 @@ def test_a_slow_partition_is_waited_for_and_an_idle_one_is_not():
 
 
 def test_the_first_client_back_after_an_outage_closes_no_window_for_the_others():
-    clock, now = FeedClock(leap=100, idle=10, has_source=False), wall_time()
+    clock, now = FeedClock(1, 50, leap=100, idle=10, has_source=False), wall_time()
     clock.observe(POSTS, np.array([10, 20]), now)
     clock.observe(POSTS, np.array([60, 90]), now + 50)
     clock.observe(POSTS, np.array([30, 95]), now + 55)
@@ -160,16 +161,16 @@ def test_labels_find_predictions_90_days_and_a_restart_later(tmp_path, on_timeou
         assert (model_health(monitor)["join"]["pending"], monitor.state().count) == (600, 0)
     with monitor_of(tmp_path, **settings) as monitor:
         post(monitor, labels[100:], "labels", parts=5)
-        post(monitor, Clicks.generate(5, 1, 400 * DAY, first_id=1000), "labels")
+        post(monitor, Clicks.generate(10, 1, 400 * DAY, first_id=1000), "labels")
         counts = model_health(monitor)["join"]
         for name in ("matched", "timed_out", "late_labels", "duplicate_labels"):
             assert counts[name] == oracle.counts[name] > 0
         assert counts["duplicate_predictions"] == 50
         assert monitor.total(start=START, end=START + 20 * DAY).count == oracle.sink.count
         assert monitor.total(slice="c0002").roc_auc() == oracle.sink[2].roc_auc()
-        post(monitor, Clicks.generate(5, 1, 401 * DAY, first_id=2000), "predictions")
+        post(monitor, Clicks.generate(40, 1, 401 * DAY, first_id=2000), "predictions")
         with monitor._store.reading() as db:
-            for table, rows in (("predictions", 5), ("carried", 1)):
+            for table, rows in (("predictions", 40), ("carried", 1)):
                 assert db.execute(f"select count(*) from {table}").fetchone() == (rows,)
 
 
@@ -201,3 +202,73 @@ def test_a_join_by_arrival_ends_its_waits_once_both_feeds_rest(tmp_path):
         wait_until(lambda: monitor.total().count == 2)
         assert monitor.total().roc_auc() == 1.0
         assert model_health(monitor)["join"]["unobservable"] == 2
+
+
+def turning_to_noise(size, seconds, seed=0):
+    clicks = Clicks.generate(size, seconds, campaigns=1, seed=seed, rate=0.4)
+    clicks.label[size // 2 :] = np.random.default_rng(seed).permutation(clicks.label[size // 2 :])
+    return clicks
+
+
+@pytest.mark.parametrize(
+    ("size", "share", "ahead", "together", "parts"),
+    [(20_000, 0.005, 130, 1, 40), (40_000, 0.03, 45, 1, 7), (40_000, 0.02, DAY, 100, 60)],
+)
+def test_a_steady_share_of_future_stamps_hides_no_fault(
+    tmp_path, size, share, ahead, together, parts
+):
+    clicks = turning_to_noise(size, seconds=600)
+    is_ahead = (np.random.default_rng(1).random(size // together) < share).repeat(together)
+    clicks.time[is_ahead] += 1000 * ahead
+    with monitor_of(tmp_path, alerts=["roc_auc below 0.6"]) as monitor:
+        post(monitor, clicks, parts=parts)
+        assert model_health(monitor)["late"] == 0
+        assert seconds(model_health(monitor)["closed_until"]) == 480
+        assert monitor.alerts(firing=True)
+
+
+def test_windows_are_judged_again_after_a_jump_that_the_watermark_followed(tmp_path):
+    clicks = turning_to_noise(20_000, seconds=1200)
+    clicks.time[4000:5000] += 1000 * DAY
+    with monitor_of(tmp_path, alerts=["roc_auc below 0.6"]) as monitor:
+        post(monitor, clicks[:5000], parts=5)
+        assert seconds(model_health(monitor)["closed_until"]) >= DAY
+        post(monitor, clicks[5000:], parts=30)
+        health = model_health(monitor)
+        assert health["late"] <= 1000 == health["set_aside"]
+        assert seconds(health["closed_until"]) == 1080
+        assert monitor.alerts(firing=True)
+
+
+@pytest.mark.parametrize(("jump", "lasts"), [(3 * DAY, 10), (-3 * DAY, 60), (HOUR, 400)])
+def test_a_jump_of_the_hosts_clock_loses_no_history_and_no_alert(
+    tmp_path, monkeypatch, jump, lasts
+):
+    host = SimpleNamespace(steady=0, offset=START)
+    faked = SimpleNamespace(
+        monotonic_ns=lambda: host.steady * 10**9,
+        time_ns=lambda: (host.steady + host.offset) * 10**9,
+    )
+    monkeypatch.setattr(clocks, "time", faked)
+    monkeypatch.setattr(wall_time.__self__, "_agreed", (NEVER, 0))
+    clicks = turning_to_noise(20_000, seconds=1)
+    good, noise = clicks[:1000], clicks[-1000:]
+
+    def go_on(events, length, step):
+        for _ in range(length // step):
+            host.steady += step
+            post(monitor, events)
+
+    settings = {"time": None, "retention": {"windows": "1d"}, "alerts": ["roc_auc below 0.6"]}
+    with monitor_of(tmp_path, **settings) as monitor:
+        go_on(good, 150, 30)
+        host.offset += jump
+        go_on(good, lasts, lasts // 5)
+        host.offset -= jump
+        go_on(good, 360, 60)
+        assert not monitor.alerts()
+        go_on(noise, 300, 30)
+        assert monitor.alerts(firing=True)
+        assert seconds(model_health(monitor)["closed_until"]) == host.steady // 60 * 60
+        assert model_health(monitor)["late"] == 0
+        assert monitor.state(start=START, end=START + 120).count == 3000

@@ -203,7 +203,9 @@ def test_one_wild_label_ends_no_wait_but_a_feed_that_resumes_does(position):
     assert join.counts["pending"] == 10
     join.add_label("x", 1, time=day)
     join.add_labels(["y", "z"], 1, time=day + 1)
-    assert (join.counts["matched"], join.counts["unmatched_labels"]) == (10, 4)
+    assert join.counts["pending"] == 10
+    join.add_labels(list("abcde"), 1, time=day + 2)
+    assert (join.counts["matched"], join.counts["unmatched_labels"]) == (10, 9)
 
 
 def test_a_blocked_payment_is_never_a_negative():
@@ -225,11 +227,11 @@ def test_a_replay_after_a_restart_counts_once():
 def test_events_beyond_the_lateness_are_counted_and_explained():
     join = clicks()
     join.add_predictions(list("az"), [0.5] * 2, time=[0, 0])
-    join.add_predictions(list("bcd"), [0.5] * 3, time=99 * MINUTE)
+    join.add_predictions(list("bcde"), [0.5] * 4, time=99 * MINUTE)
     join.advance(200 * MINUTE)
     join.add_prediction("a", 0.5, time=0)
     join.add_label("b", 1, time=100 * MINUTE)
-    assert join.sink.count == 5
+    assert join.sink.count == 6
     assert (join.counts["stale_predictions"], join.counts["missed_labels"]) == (1, 1)
     assert sum("longer lateness" in note for note in join.report().notes) == 2
 

@@ -96,7 +96,9 @@ def test_nesting_in_either_order_gives_every_cell(template):
 @TEMPLATES
 @pytest.mark.parametrize("step", [60, 20])
 def test_lateness_equals_a_replay_and_each_window_is_handed_over_once(template, step):
-    rng, y, p, times = events(step, jitter=50)
+    rng, y, p, _ = events(step)
+    is_delayed = (rng.random(len(y)) < 0.25) & (np.arange(len(y)) > 50)
+    times = START + np.arange(len(y)) - is_delayed * rng.integers(0, 50, len(y))
     newest = np.maximum.accumulate(times)
     on_time = (times // step + 1) * step + 10 > newest
     state, popped = sm.Windowed(template, 60, step, lateness=10, retention="2m"), []
@@ -145,7 +147,7 @@ def test_a_feed_that_resumes_after_a_day_goes_on_and_loses_nothing():
 
 def test_a_sparse_feed_keeps_every_window_and_still_closes_them():
     state = tick(binary(lateness=0), [day * DAY for day in range(8)])
-    assert len(state.windows()) == 8 and len(state.pop_closed()) == 5
+    assert len(state.windows()) == 8 and len(state.pop_closed()) == 7
 
 
 def test_endless_wild_timestamps_take_bounded_memory(monkeypatch):
@@ -303,7 +305,8 @@ def test_thousands_of_cells_at_rest_are_small_and_still_right(shuffled, monkeypa
 def test_with_no_lateness_a_wild_time_does_not_become_the_last_hour():
     state = tick(binary(), [DAY, *range(150)])
     assert state.last("1h").count == 150
-    assert tick(state, [DAY + 1, DAY + 2]).last("1h").count == 3
+    assert tick(state, [DAY + 1, DAY + 2]).last("1h").count == 150
+    assert tick(state, range(DAY + 3, DAY + 30)).last("1h").count == 30
     assert tick(binary(), [0, 1, 2, DAY]).last("1h").count == 1
 
 
