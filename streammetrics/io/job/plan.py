@@ -1,0 +1,197 @@
+"""A job's settings, checked, and what its accumulator declares about them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from streammetrics.core.errors import StreamMetricsError
+from streammetrics.core.inputs import KEY, TIME, Input
+from streammetrics.io.columns import classes as class_names
+from streammetrics.io.columns import names, values
+from streammetrics.io.columns.names import marked
+from streammetrics.io.job.plugins import load_accumulator
+from streammetrics.io.job.states import (
+    choose_built_in,
+    constructor_defaults,
+    nested_templates,
+)
+from streammetrics.io.spec import (
+    JobSpec,
+    Length,
+)
+from streammetrics.streams.time_formats import NAMED_FORMATS
+
+COLUMN_SETTINGS = ("label", "score", "versus", "prediction", "group")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Plan(JobSpec):
+    """What a `Job` knows before any event comes. It needs no state to answer."""
+
+    template: Any = None
+    keeps_types: bool = True  # False to read even a template's labels and keys as in a file
+    retention: Length | None = None
+    feed: Literal["predictions", "labels", "positives"] | None = None  # one side of a `LabelJoin`
+    id: str | None = None  # of a feed
+    timed: bool = True  # False for a feed that has no time column
+
+    def __post_init__(self) -> None:
+        if self.weight is not None and self.trials is not None:
+            raise StreamMetricsError("Rows can have a weight or a number of trials, but not both.")
+        if self.decimal not in (None, ".", ","):
+            raise StreamMetricsError(marked("decimal") + f" is {self.decimal!r}. Use '.' or ','.")
+        if self.score_type not in names.SCORE_NAMES:
+            kinds = ", ".join(names.SCORE_NAMES)
+            raise StreamMetricsError(
+                marked("score_type") + f" is {self.score_type!r}. Use one of {kinds}."
+            )
+        if self.time_format not in (None, *NAMED_FORMATS) and "%" not in str(self.time_format):
+            raise StreamMetricsError(
+                marked("time_format") + f" is {self.time_format!r}. "
+                f"Use {', '.join(NAMED_FORMATS)}, or a pattern such as '%d/%m/%Y %H:%M'."
+            )
+        if len(labels := as_tuple(self.label)) == 1:
+            object.__setattr__(self, "label", labels[0])
+        object.__setattr__(self, "by", as_tuple(self.by) or None)
+        if self.accumulator is not None:
+            if self.template is not None:
+                raise StreamMetricsError(
+                    "Give a template or " + marked("accumulator") + ", not both."
+                )
+            object.__setattr__(self, "accumulator", load_accumulator(self.accumulator))
+
+    @cached_property
+    def kind(self) -> tuple[Any, str]:
+        """The class inside any slices and windows, and how messages describe it."""
+        kind: Any = self.accumulator if self.template is None else type(self.template.leaf())
+        return (kind, kind.__name__) if kind else choose_built_in(self, len(self.scores))
+
+    @cached_property
+    def inputs(self) -> tuple[Input, ...]:
+        """The accumulator's inputs, and those that its slices and windows add."""
+        own = (self.kind[0] if self.template is None else self.template).inputs
+        added = [KEY] * bool(self.by) + [TIME] * (self.window is not None)
+        return (*own, *(each for each in added if all(x.role != each.role for x in own)))
+
+    def type_of(self, field: str) -> str:
+        """How a field's cells are read: see `Input`."""
+        return self._types.get(field.partition("[")[0], "number")
+
+    @cached_property
+    def _types(self) -> dict[str, str]:
+        return {each.name: each.type for each in self.inputs} | {"id": "id", TIME.name: TIME.type}
+
+    @cached_property
+    def by_role(self) -> dict[str, Input]:
+        return {each.role: each for each in reversed(self.inputs)}
+
+    def takes(self, role: str, kind: str) -> bool:
+        """Whether the accumulator has an input of this role and type."""
+        return role in self.by_role and self.by_role[role].type == kind
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether labels are any number of classes, rather than a positive and a negative."""
+        return self.takes("label", "class")
+
+    @cached_property
+    def kinds(self) -> list[type]:
+        """The classes that `from_bytes` needs for this job's states, which may be a user's."""
+        if self.template is None:
+            return [self.kind[0]]
+        return [type(layer) for layer in nested_templates(self.template)]
+
+    @cached_property
+    def arguments(self) -> dict[str, Any]:
+        """The constructor's arguments, as the template has them or a new state would by default."""
+        if self.template is not None:
+            return self.template.leaf().settings
+        return constructor_defaults(self.kind[0])
+
+    @cached_property
+    def applies_softmax(self) -> bool:
+        """Logits for classes become probabilities here, unless the accumulator takes logits."""
+        is_for_classes = self.has_classes and self.takes("score", "row")
+        return is_for_classes and self.score_type == "logit" and "score_type" not in self.arguments
+
+    @cached_property
+    def scores(self) -> tuple[str, ...]:
+        """The score columns that were named."""
+        return as_tuple(self.score)
+
+    @cached_property
+    def slice_columns(self) -> tuple[str, ...]:
+        """`by`, or else the names that a sliced template gives its keys."""
+        return as_tuple(self.by) or (() if self.template is None else self.template.slice_fields)
+
+    @cached_property
+    def positive(self) -> Any:
+        """The positive label, as it is in cleaned columns."""
+        if self.pos_label is None or self.template is not None:
+            return self.arguments.get("pos_label")
+        label = self.pos_label
+        return values.parse_label(label) if isinstance(label, str) else label
+
+    @cached_property
+    def known_classes(self) -> list[Hashable]:
+        """The classes, where the job fixes them, in the order of any score columns."""
+        if self.classes and self.template is None:
+            return [class_names.parse_class(c) if isinstance(c, str) else c for c in self.classes]
+        declared = self.arguments.get("labels")
+        if declared and declared is not inspect.Parameter.empty:
+            return list(declared)
+        return class_names.classes_of(self.scores) if self.has_class_columns else []
+
+    @property
+    def has_class_columns(self) -> bool:
+        return len(self.scores) > 1 and self.takes("score", "row")
+
+    def parse_label(self, label: Hashable) -> Hashable:
+        """A label from an option, as it is in cleaned columns."""
+        if not isinstance(label, str) or self.keeps_text:
+            return label
+        return (class_names.parse_class if self.has_classes else values.parse_label)(label)
+
+    def wanted(self, role: str) -> tuple[str, ...]:
+        """The columns that were named for a role. A second score may stand for `versus`."""
+        if role in ("score", "versus") and "versus" in self.by_role and self.versus is None:
+            return self.scores[:1] if role == "score" else self.scores[1:]
+        return self.slice_columns if role == "by" else as_tuple(getattr(self, role))
+
+    @property
+    def is_typed(self) -> bool:
+        return self.template is not None and self.keeps_types
+
+    @cached_property
+    def keeps_text(self) -> bool:
+        """Whether a label that is text stays so, because the accumulator's own are text."""
+        if not self.has_classes:
+            label = self.positive
+            return isinstance(label, str) and (self.is_typed or values.parse_label(label) != label)
+        classes = self.known_classes
+        return self.is_typed and (not classes or any(isinstance(each, str) for each in classes))
+
+    @cached_property
+    def aliases(self) -> dict[Hashable, Hashable]:
+        """Other spellings of the classes that are named after the score columns."""
+        is_named = self.has_class_columns and not self.classes
+        if is_named and self.known_classes == class_names.classes_of(self.scores):
+            return class_names.aliases(self.scores, self.known_classes)
+        return {}
+
+    @cached_property
+    def column_order(self) -> list[int] | None:
+        """Where score columns are named after the classes, their names count, not their order."""
+        spellings: list[list[Hashable]] = [[*self.scores], class_names.classes_of(self.scores)]
+        for named in spellings:
+            if named != self.known_classes and set(named) == set(self.known_classes):
+                return [named.index(label) for label in self.known_classes]
+        return None
+
+
+def as_tuple(columns: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (columns,) if isinstance(columns, str) else tuple(columns or ())
