@@ -91,25 +91,28 @@ class Decayed(Partitioned):
         # So little ahead, an outlier weighs no more than two other events.
         return int(times[times <= max(supported + self._half_life, known)][-1])
 
-    def _prune(self) -> set[int]:
-        """Drop faded panes and add up older ones. Returns the numbers of those worth keeping."""
+    def _prune(self) -> dict[int, int]:
+        """Drop faded panes and add up older ones. Returns where each one's events now go."""
         newest = self._watermark() // self._width
         behind = sorted(number for number in self._evidence if number <= newest)[-COUNTED_PANES:]
         ahead = sorted(number for number in self._evidence if number > newest)
         ahead = sorted(ahead, key=lambda number: -self._evidence[number][1])[:MAX_PANES_AHEAD]
         self._evidence = {number: self._evidence[number] for number in (*behind, *ahead)}
-        kept = {number for number in self._evidence if _age(number, newest) < READ_PERIODS}
-        panes, sums = {}, dict[int, Any]()
-        for number in sorted(kept & self._panes.keys(), reverse=True):
+        homes, periods = {}, dict[int, int]()
+        for number in sorted(self._evidence, reverse=True):
+            if number > newest - LEAP_PANES:
+                homes[number] = number
+            elif _age(number, newest) < READ_PERIODS:
+                homes[number] = periods.setdefault(number // PERIOD_PANES, number)
+        panes: dict[int, Any] = {}
+        for number in sorted(homes.keys() & self._panes.keys()):
             pane = self._panes[number]
-            is_old = number <= newest - LEAP_PANES
-            if is_old and (whole := sums.setdefault(number // PERIOD_PANES, pane)) is not pane:
+            if (whole := panes.setdefault(homes[number], pane)) is not pane:
                 whole.add_state(pane)
-            else:
-                panes[number] = pane
         self._parts.fill(panes)
-        self._max_panes = len(panes) + max(len(panes) // 4, LEAP_PANES)
-        return kept
+        size = len(set(homes.values()))
+        self._max_panes = size + max(size // 4, LEAP_PANES)
+        return homes
 
     def _route(self, batch: Batch, times: Any) -> None:
         if self._missing == "skip" and not (is_timed := times != MISSING).all():
@@ -118,13 +121,12 @@ class Decayed(Partitioned):
         for rows in found.values():
             self._note(int(times[rows].max()), count_events(batch, rows))
         is_crowded = len(found.keys() | self._panes.keys()) > self._max_panes
-        for number in sorted(self._prune() & found.keys()) if is_crowded else found:
+        homes = self._prune() if is_crowded else {number: number for number in found}
+        for number in sorted(found.keys() & homes.keys()):
             part = batch.take(found[number])
             factors = np.exp2((times[found[number]] - self._period_end(number)) / self._half_life)
             weights = factors if part.weights is None else factors * part.weights
-            self._add_weighted(self._open_pane(number), part._replace(weights=weights))
-        if len(self._panes) > self._max_panes:
-            self._prune()
+            self._add_weighted(self._open_pane(homes[number]), part._replace(weights=weights))
 
     def _period_end(self, number: int) -> int:
         return (number // PERIOD_PANES + 1) * PERIOD_PANES * self._width
