@@ -30,7 +30,7 @@ def evaluate(
     """Check all that can be checked, and then read. The gate comes back with its reference."""
     load_numba()
     from streammetrics.io.evaluate import evaluate_files
-    from streammetrics.io.files.opening import STANDARD_INPUT, expand
+    from streammetrics.io.files.finding import STANDARD_INPUT, expand
     from streammetrics.io.job import Job
 
     if join and "label_files" not in join:

@@ -28,7 +28,7 @@ def merge(
     load_numba()
     from streammetrics.core.accumulator import Accumulator
     from streammetrics.io.evaluate import merge_files
-    from streammetrics.io.files.opening import expand
+    from streammetrics.io.files.finding import expand
     from streammetrics.io.job.plugins import load_accumulator
 
     paths = expand(states)

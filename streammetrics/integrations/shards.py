@@ -12,6 +12,7 @@ import pyarrow as pa
 import streammetrics as sm
 from streammetrics.core.errors import InputError, StreamMetricsError
 from streammetrics.core.threads import EVENTS_PER_THREAD
+from streammetrics.io.columns import nested
 from streammetrics.io.columns.names import column_title
 from streammetrics.io.job import Job
 from streammetrics.io.job.mergeable import mergeable_job
@@ -29,13 +30,20 @@ class BoundJob:
     job: Job
     header: tuple[str, ...]
     found: dict[str, int]
+    paths: dict[str, str]  # for the fields whose values lie inside their column's cells
 
     @classmethod
     def of(cls, header: Iterable[Any], template: Any, options: dict[str, Any]) -> BoundJob:
         """Refuses, before any task runs, whatever can be told from names and settings."""
         header = tuple(map(str, header))
-        job = mergeable_job(template, options, header)
-        return cls(job, header, job.find_columns(header))
+        named = Job(template=template, **options).roles().values()
+        parts = nested.find_parts(header, [role.wanted for role in named])
+        names = (*header, *parts)
+        job = mergeable_job(template, options, names)
+        places = [*(nested.Part(index, "") for index in range(len(header))), *parts.values()]
+        found = {field: places[index] for field, index in job.find_columns(names).items()}
+        paths = {field: part.path for field, part in found.items() if part.path}
+        return cls(job, header, {field: part.column for field, part in found.items()}, paths)
 
     @contextmanager
     def naming_columns(self) -> Iterator[None]:
@@ -44,14 +52,21 @@ class BoundJob:
             yield
         except InputError as error:
             index = self.found.get(error.field)
-            title = error.field if index is None else repr(column_title(self.header, index))
+            title = error.field
+            if index is not None:
+                parts = (column_title(self.header, index), self.paths.get(error.field))
+                name = ".".join(filter(None, parts))
+                title = repr(name)
+                error = error.naming(name) if isinstance(error, nested.NestedInputError) else error
             raise InputError(
                 f"A value of {title}", error.value, error.problem, None, error.remedy, error.setting
             ) from None
 
     def clean(self, chunk: pa.Table) -> dict[str, Any]:
         """A chunk whose first columns are those of `found`, in order."""
-        return self.job.clean(dict(zip(self.found, chunk.columns, strict=False)))
+        columns = dict(zip(self.found, chunk.columns, strict=False))
+        inside = {field: nested.reach(columns[field], p, field) for field, p in self.paths.items()}
+        return self.job.clean(columns | inside)
 
     def count(self, batches: Iterable[pa.RecordBatch]) -> bytes | None:
         """The state of one shard, or None if it has no rows."""

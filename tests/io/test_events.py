@@ -22,7 +22,8 @@ records = st.fixed_dictionaries(
         "ab": scalars,
         "é😀": scalars,
         "abc": anything,
-        "m": scalars | st.fixed_dictionaries({"a": scalars, "b": anything}),
+        "m": scalars.filter(lambda m: not str(m).lstrip().startswith(tuple("[{(")))
+        | st.fixed_dictionaries({"a": scalars, "b": anything}),
         "list": st.lists(st.fixed_dictionaries({"a": scalars})),
     },
 )
@@ -39,6 +40,9 @@ def expected_row(raw):
     if isinstance(record.get("m"), dict):
         record["m.a"] = record["m"].get("a")
     row = {name: record.get(name) for name in FIELDS}
+    for name in row:
+        while isinstance(row[name], list) and len(row[name]) < 2:
+            row[name] = next(iter(row[name]), None)
     if any(isinstance(value, dict | list) for value in row.values()):
         return None
     return {name: as_text(value) for name, value in row.items()}
@@ -98,7 +102,7 @@ def test_damaged_events_are_judged_as_python_judges_them():
         (b'{"a": 1', "ends before"),
         (b"{'a': 1}", "not valid JSON at byte 2"),
         (b'{"a": 1}{"a": 2}', "More text follows the event's JSON object, at byte 9"),
-        (b'{"m": {"a": [1]}}', "'m.a' holds a list or an object"),
+        (b'{"m": {"a": [1, 2]}}', "'m.a' is a list of 2 values"),
         (b'{"a": "\xe9"}', "not UTF-8"),
         (b'{"x":' + b"[" * 100_000, "limit of 64 levels"),
         (b"{}".ljust(MAX_EVENT_BYTES + 1), "limit of 1,048,576 bytes"),

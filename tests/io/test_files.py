@@ -16,8 +16,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from streammetrics.io.evaluate import evaluate_files
-from streammetrics.io.files import blocks, parquet
-from streammetrics.io.files.opening import expand, open_table
+from streammetrics.io.files import batches, blocks
+from streammetrics.io.files.finding import expand
+from streammetrics.io.files.opening import open_table
 from streammetrics.io.files.table import FileError
 from streammetrics.io.job import Job
 from streammetrics.io.spec import ReadOptions
@@ -56,12 +57,30 @@ def saved_by(write):
     return file.getvalue()
 
 
+def write_arrow_stream(file):
+    rows = pa.table(FRAME)
+    with pa.ipc.new_stream(file, rows.schema) as writer:
+        writer.write_table(rows, max_chunksize=11)
+
+
 def json_lines(record):
     return "".join(json.dumps(record(i, *event)) + "\n" for i, event in enumerate(EVENTS)).encode()
 
 
 SHEET = [("label", "score"), *EVENTS]
+RECORDS = FRAME.to_dict("records")
 SAVED = {
+    **{
+        f"JSON {orient}": FRAME.to_json(orient=orient).encode()
+        for orient in ("records", "columns", "index", "split", "table")
+    },
+    "JSON indented": json.dumps(RECORDS, indent=2).encode(),
+    "JSON wrapped": json.dumps({"score": 0.9, "rows": RECORDS}, indent=1).encode(),
+    "JSON lists": json.dumps(FRAME.to_dict("list") | {"classes": [0, 1], "run": "a"}).encode(),
+    "Feather": saved_by(FRAME.to_feather),
+    "Arrow stream": saved_by(write_arrow_stream),
+    "npz": saved_by(partial(np.savez_compressed, **FRAME, seed=1, other=np.array([None]))),
+    "npz columns": saved_by(partial(np.savez, label=FRAME[["label"]], score=FRAME[["score"]])),
     "tabs": table("label\tscore", "{y}\t{p}"),
     "pipes": table("label | score", "{y} | {p}"),
     "savetxt": table("# label score", "{y:.18e} {p:.18e}"),
@@ -107,7 +126,7 @@ SAVED = {
 def read(request, tmp_path, monkeypatch):
     if request.param != "whole":
         monkeypatch.setattr(blocks, "BLOCK_SIZE", 97)
-        monkeypatch.setattr(parquet, "ROWS_PER_CHUNK", 7)
+        monkeypatch.setattr(batches, "ROWS_PER_CHUNK", 7)
 
     def read(data, job=None, **options):
         (path := tmp_path / "data").write_bytes(data)
@@ -225,19 +244,27 @@ REFUSED = {
     "Line 32 has 3 cells": table() + b"1,0,5\n",
     "line 32 opens a quote": table("label,score,note") + b'1,0.5,"oops\n0,0.5,x\n',
     "line 33 opens a quote": table("label,score,note") + b'1,1,5" disk\n1,1,"oops\n0,0,x\n',
-    "an Arrow file": saved_by(FRAME.to_feather),
+    "a pickle": saved_by(FRAME.to_pickle),
+    "never unpickled": saved_by(partial(np.savez, label=np.array([1, None]), score=[0.1, 0.2])),
+    "'label' has 1, 'score' has 2": saved_by(partial(np.savez, label=[1], score=[0.1, 0.2])),
+    "'label' has 2, 'score' has 1": b'{"label": [0, 1], "score": [0.5]}',
+    "several lists of records": json.dumps({"train": RECORDS, "test": RECORDS}).encode(),
+    "more inside .'run'": json.dumps({"run": {"rows": RECORDS}}).encode(),
+    "row 31 cannot be read.*not a JSON object": json.dumps([*RECORDS, 7]).encode(),
+    "a second value follows": 2 * json.dumps(RECORDS, indent=1).encode(),
+    "More follows its Arrow stream": 2 * SAVED["Arrow stream"],
     "a NumPy array": saved_by(partial(np.save, arr=EVENTS)),
     "a saved state": Job().new_state().to_bytes(),
     "line 33, 'score' is 7": SAVED["short rows"] + b" ,\n1,7,x,,\n",
     "a tar archive": saved_by(partial(FRAME.to_csv, compression="tar")),
     "line 31 cannot be read.*ends before": SAVED["JSON Lines"] + b'{"label": true, "sco',
-    "JSON array": FRAME.to_json(orient="records").encode(),
+    "As JSON, line 1 cannot be read": FRAME.to_json(orient="records").encode()[:-9],
     "damaged or cut short .Compressed": gzip.compress(table())[:-12],
     "damaged or cut short .Truncated": SAVED["zstd"][:-5],
     "damaged or cut short .Parquet": SAVED["Parquet"][:-12],
     "damaged or cut short .File is not a zip": SAVED["xlsx"][:-200],
     "holds 2 files": zipped(table(), table()),
-    "of type list": FRAME.assign(score=[[0.5, 0.5]] * len(FRAME)).to_parquet(),
+    "'score.1' for class 1": FRAME.assign(score=[[0.5, 0.5]] * len(FRAME)).to_parquet(),
 }
 
 

@@ -61,7 +61,7 @@ def test_bad_events_are_kept_with_reasons_and_the_rest_count(tmp_path):
         "not a number": {"score": "high"},
         "third label": {"label": 2},
         "'ts' is 'noon'": {"ts": "noon"},
-        "list or an object": {"campaign": [1]},
+        "a list of 2 values": {"campaign": [1, 2]},
     }
     spellings = [good | {"ts": ts} for ts in ("2025-01-01T00:00:01Z", "1 Jan 2025 00:00:02")]
     with monitor_of(tmp_path) as monitor:

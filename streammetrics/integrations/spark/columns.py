@@ -57,7 +57,7 @@ def select_columns(frame: Any, bound: BoundJob, keys: Sequence[int] = ()) -> Any
     roles = bound.job.roles()
     for (name, index), field in zip(bound.found.items(), frame.schema, strict=False):
         if type(field.dataType).__name__ == "VectorUDT":
-            is_row = roles[name].type == "row"
+            is_row = roles[name].type == "row" or name in bound.paths
             scores = _scores(field.name, bound.header[index], is_row, bound.job.positive)
             frame = frame.withColumn(field.name, scores)
     return frame

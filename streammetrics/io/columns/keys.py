@@ -29,6 +29,8 @@ def keys(column: pa.Array, field: str) -> pa.Array:
 
 def ids(column: pa.Array) -> pa.Array:
     """`keys`, for values that seldom repeat."""
+    if pa.types.is_nested(column.type):
+        column = values.as_text(column, "id")
     if pa.types.is_integer(column.type):
         return column.cast(pa.string())
     if values.is_text(column.type) and not _may_need_normalizing(column):

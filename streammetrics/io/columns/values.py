@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -20,6 +20,8 @@ from numpy.typing import NDArray
 
 from streammetrics.core.columns import as_column
 from streammetrics.core.errors import InputError
+from streammetrics.io.columns import nested
+from streammetrics.io.columns.arrays import mask, text_array
 
 Label = int | float | str
 
@@ -44,14 +46,6 @@ _MARK_SAMPLE_ROWS = 200
 FIRST_ROWS = 16
 
 
-def text_array(texts: Sequence[str]) -> pa.Array:
-    """Python strings as an Arrow array."""
-    encoded = [text.encode(errors="replace") for text in texts]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
-
-
 def is_number(text: str) -> bool:
     """Whether a cell is a number with either decimal mark."""
     return any(re.match(pattern, text.strip(_PADDING)) for pattern in _NUMBER.values())
@@ -60,14 +54,25 @@ def is_number(text: str) -> bool:
 def parse_label(text: str) -> Label:
     """The label that a cell or an option spells.
 
-    >>> [parse_label(text) for text in ("TRUE", "no", "1.0", "2", " spam ")]
-    [1, 0, 1, 2, 'spam']
+    >>> [parse_label(text) for text in ("TRUE", "no", "1.0", "2", " spam ", "tensor(1)")]
+    [1, 0, 1, 2, 'spam', 1]
     """
-    text = text.strip(_PADDING)
+    text = _without_wrapper(text.strip(_PADDING))
     if re.fullmatch(rf"[-+{_MINUS}]?[0-9]{{1,15}}([.,][0-9]*)?([eE][-+]?[0-9]{{1,2}})?", text):
         number = float(text.replace(",", ".").replace(_MINUS, "-"))
         return int(number) if number.is_integer() else number
     return _TRUTH_VALUES.get(text.lower(), text)
+
+
+def _without_wrapper(text: str) -> str:
+    """`[1]` is 1 and `['cat']` is cat, but `[UNK]` and `(none)` are words of their own."""
+    if text.endswith(("]", ")")) and not text.startswith("("):
+        with suppress(nested.CellError):
+            inner = nested.only_value(nested.parse_cell(text))
+            inner = text if inner is None else str(inner)
+            if is_number(inner) or inner.lower() in ("true", "false") or text[-2] in "'\"":
+                return inner
+    return text
 
 
 def spelling(value: Any) -> str:
@@ -101,7 +106,10 @@ def labels(column: pa.Array, pos_label: Label | None = None, field: str = "y_tru
         return column
     if (digits := _single_digits(column)) is not None:
         return digits
-    encoded = as_text(column, field).dictionary_encode(null_encoding="encode")
+    text = as_text(column, field)
+    encoded = text.dictionary_encode(null_encoding="encode")
+    if not isinstance(pos_label, str) and nested.may_be_nested(encoded.dictionary):
+        encoded = nested.unwrap(text, field).dictionary_encode(null_encoding="encode")
     # Beside a class with a name, such as "fraud", "none" is the other class.
     missing = MISSING - {"none"} if isinstance(pos_label, str) else MISSING
     parsed = [parse_label(text or "") for text in encoded.dictionary.to_pylist()]
@@ -163,10 +171,16 @@ def numbers(column: pa.Array, field: str, decimal: str | None = None) -> NDArray
     text = with_nulls(as_text(column, field))
     with suppress(pa.ArrowInvalid):
         return _parse_plain(text, field, decimal)
+    if nested.may_be_nested(text):
+        text, decimal = with_nulls(nested.unwrap(text, field)), decimal or "."
+        with suppress(pa.ArrowInvalid):
+            return _parse_plain(text, field, decimal)
     return _parse_formatted(text, field, decimal)
 
 
 def _parse_plain(column: pa.Array, field: str, decimal: str | None) -> NDArray[np.float64]:
+    if pa.types.is_nested(column.type):
+        column = nested.unwrap(column, field)
     if is_numeric(column.type):
         return _floats(column, field)
     text = as_text(column, field)
@@ -223,11 +237,6 @@ def _match(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
     return as_column(found, "matches")
 
 
-def mask(rows: NDArray[np.bool_]) -> pa.Array:
-    bits = pa.py_buffer(np.packbits(rows, bitorder="little"))
-    return pa.Array.from_buffers(pa.bool_(), len(rows), [None, bits])
-
-
 def is_numeric(kind: pa.DataType) -> bool:
     """Whether NumPy can take a column of this type as it is."""
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
@@ -240,6 +249,8 @@ def is_text(kind: pa.DataType) -> bool:
 def as_text(column: pa.Array, field: str) -> pa.Array:
     if is_text(column.type):
         return column
+    if pa.types.is_nested(column.type) or isinstance(column, pa.FixedShapeTensorArray):
+        column = nested.unwrap(column, field)
     try:
         return column.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):

@@ -80,9 +80,10 @@ class DecodedEvents:
 class Decoder(Protocol):
     """Reads some fields of events in one format, on any number of threads.
 
-    Its class takes those fields. They are named exactly, with dots for nesting; with none, events
-    are only checked. A bad event raises nothing: it is malformed. So an exception means that the
-    decoder cannot work for now, and a source then reads the same events again.
+    Its class takes those fields. They are named exactly, with dots for nesting as in
+    `columns.nested`; with none, events are only checked. A bad event raises nothing: it is
+    malformed. So an exception means that the decoder cannot work for now, and a source then reads
+    the same events again.
     """
 
     def select(self, fields: Sequence[str]) -> Decoder:

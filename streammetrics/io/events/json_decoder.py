@@ -12,12 +12,14 @@ import numpy as np
 import pyarrow as pa
 
 from streammetrics.core.layout import Ints
+from streammetrics.io.columns import nested
 from streammetrics.io.events import json_kernels as kernels
 from streammetrics.io.events.decoder import MAX_EVENT_BYTES, BodyError, DecodedEvents
 from streammetrics.io.events.json_kernels import MAX_DEPTH
 
 MAX_BODY_EVENTS = 2_000_000  # each takes a hundred bytes to count, however short it is
 _MAX_BATCH_BYTES = 2**31 - 1  # Arrow's offsets into text have 32 bits
+_encode_json = json.JSONEncoder(default=str).encode
 _REASONS = {
     kernels.EMPTY: "The event is empty.",
     kernels.TOO_LONG: f"The event is longer than the limit of {MAX_EVENT_BYTES:,} bytes.",
@@ -46,6 +48,7 @@ class EventParser:
     def __init__(self, fields: Sequence[str]) -> None:
         self.fields = tuple(dict.fromkeys(fields))
         self._names = kernels.name_automaton(self.fields)
+        self._has_index = any(map(nested.has_index, self.fields))
         self._schema = pa.schema([(field, pa.string()) for field in self.fields])
 
     def select(self, fields: Sequence[str]) -> EventParser:
@@ -125,15 +128,12 @@ class EventParser:
             for i, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
                 if end - start <= MAX_EVENT_BYTES and not _is_utf8(data[start:end]):
                     faults[i] = kernels.NOT_UTF8
-        buffer = np.frombuffer(data, np.uint8)
-        spans = np.empty((len(starts), len(self.fields), 2), np.int32)
-        rows = kernels.scan(buffer, starts, ends, self._names, spans, faults, details)
-        columns = [
-            pa.Array.from_buffers(
-                pa.string(), rows, [*map(pa.py_buffer, kernels.gather(buffer, spans[:rows], field))]
-            )
-            for field in range(len(self.fields))
-        ]
+        rows, columns = self._scan(data, starts, ends, faults, details)
+        reasons: list[str] = []
+        # Spark writes a vector as an object, so with an index the kernel cannot tell.
+        if len(starts) and (self._has_index or details.min() == kernels.NESTED):
+            flat = self._flatten(data, starts, ends, faults, details, reasons)
+            rows, columns = self._scan(*flat, faults, details)
         if rows < len(starts) and skip_blank:
             kept = faults != kernels.EMPTY
             starts, ends, faults, details = starts[kept], ends[kept], faults[kept], details[kept]
@@ -145,9 +145,8 @@ class EventParser:
 
         def reason_at(index: int) -> str:
             fault, detail = int(faults[index]), int(details[index])
-            if fault == kernels.NOT_SCALAR:
-                name = self.fields[detail]
-                return f"The field {name!r} holds a list or an object, where one value is needed."
+            if fault == kernels.BAD_CELL:
+                return reasons[detail]
             if fault == kernels.NOT_JSON and detail == ends[index]:
                 return "The event ends before its JSON object does."
             is_array = fault == kernels.NOT_OBJECT and data[detail] == ord("[")
@@ -156,6 +155,38 @@ class EventParser:
 
         nbytes = len(data) + 3 * starts.nbytes
         return DecodedEvents(batch, len(starts), valid, raw_at, reason_at, nbytes)
+
+    def _scan(
+        self, data: bytes, starts: Ints, ends: Ints, faults: Any, details: Ints
+    ) -> tuple[int, list[pa.Array]]:
+        buffer = np.frombuffer(data, np.uint8)
+        spans = np.empty((len(starts), len(self.fields), 2), np.int32)
+        rows = kernels.scan(buffer, starts, ends, self._names, spans, faults, details)
+        gathered = (kernels.gather(buffer, spans[:rows], i) for i in range(len(self.fields)))
+        return rows, [
+            pa.Array.from_buffers(pa.string(), rows, [*map(pa.py_buffer, each)])
+            for each in gathered
+        ]
+
+    def _flatten(
+        self, data: bytes, starts: Ints, ends: Ints, faults: Any, details: Ints, reasons: list[str]
+    ) -> tuple[bytes, Ints, Ints]:
+        """The events, with each nested one rewritten as a flat one or else given a fault."""
+        events = [data[a:b] for a, b in zip(starts.tolist(), ends.tolist(), strict=True)]
+        is_nested = (faults == kernels.VALID) & (self._has_index | (details == kernels.NESTED))
+        for i in np.flatnonzero(is_nested).tolist():
+            record, flat = nested.decode_json(events[i].decode().removeprefix("\ufeff")), {}
+            try:
+                for name in self.fields:
+                    flat[name] = nested.only_value(nested.follow(record, name))
+            except nested.CellError as error:
+                faults[i], details[i] = kernels.BAD_CELL, len(reasons)
+                held = f"is {error}. {error.remedy(name)}"
+                held = f"is inside text {error}." if error.value is None else held
+                reasons.append(f"The field {name!r} {held}")
+            events[i] = _encode_json(flat).encode()
+        marks = np.cumsum([0, *map(len, events)])
+        return b"".join(events), marks[:-1], marks[1:]
 
 
 def _check_count(count: int, what: str) -> None:
@@ -173,7 +204,7 @@ def _is_utf8(data: bytes) -> bool:
 def _names(record: dict[str, Any], above: str = "") -> Iterator[str]:
     for key, value in record.items():
         name = above + key.encode(errors="replace").decode()
-        if isinstance(value, dict):
+        if isinstance(value, dict) and not nested.is_vector(value):
             yield from _names(value, f"{name}.")
         else:
             yield name

@@ -18,7 +18,8 @@ from streammetrics.io.events.decoder import MAX_EVENT_BYTES
 
 MAX_DEPTH = 64
 
-VALID, EMPTY, TOO_LONG, TOO_DEEP, NOT_OBJECT, NOT_JSON, TRAILING, NOT_SCALAR, NOT_UTF8 = range(9)
+VALID, EMPTY, TOO_LONG, TOO_DEEP, NOT_OBJECT, NOT_JSON, TRAILING, BAD_CELL, NOT_UTF8 = range(9)
+NESTED = -1  # in place of a position, for a valid event whose wanted values need a closer look
 
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _DOT, _MINUS, _PLUS, _ZERO = b'"\\,:.-+0'
 _OPEN_OBJECT, _CLOSE_OBJECT, _OPEN_LIST, _CLOSE_LIST = b"{}[]"
@@ -179,7 +180,7 @@ def _read_name(data: Any, at: int, end: int, names: Any, state: int, character: 
 
 @step(forceinline=True)
 def _scan_event(data: Any, at: int, end: int, names: Any, spans: Any) -> tuple[int, int]:
-    """Note each wanted value's span. Gives the fault, and its position or its field."""
+    """Note each wanted value's span. Gives the fault and its position, or `NESTED`."""
     above = numba.carray(stack(MAX_DEPTH, np.int64), MAX_DEPTH)
     character = numba.carray(stack(4, np.uint8), 4)
     if end - at > MAX_EVENT_BYTES:
@@ -190,7 +191,7 @@ def _scan_event(data: Any, at: int, end: int, names: Any, spans: Any) -> tuple[i
     if _byte(data, at, end) != _OPEN_OBJECT:
         return EMPTY if at == end else NOT_OBJECT, at
     at += 1
-    depth, inside, just_opened = 1, _TOP, True
+    depth, inside, just_opened, is_nested = 1, _TOP, True, False
     while True:
         at = _after_space(data, at, end)
         byte = _byte(data, at, end)
@@ -199,7 +200,7 @@ def _scan_event(data: Any, at: int, end: int, names: Any, spans: Any) -> tuple[i
             depth -= 1
             if depth == 0:
                 at = _after_space(data, at, end)
-                return VALID if at == end else TRAILING, at
+                return (VALID, NESTED * is_nested) if at == end else (TRAILING, at)
             inside, just_opened = above[depth], False
             continue
         if not just_opened:
@@ -222,8 +223,7 @@ def _scan_event(data: Any, at: int, end: int, names: Any, spans: Any) -> tuple[i
         byte = _byte(data, at, end)
         just_opened = (byte == _OPEN_OBJECT) | (byte == _OPEN_LIST)
         if just_opened:
-            if field >= 0:
-                return NOT_SCALAR, field
+            is_nested |= (field >= 0) | ((byte == _OPEN_LIST) & (names[name, _DOT] != _NO_FIELD))
             if depth == MAX_DEPTH:
                 return TOO_DEEP, at
             above[depth] = inside
@@ -236,8 +236,10 @@ def _scan_event(data: Any, at: int, end: int, names: Any, spans: Any) -> tuple[i
             after = _after_word(data, at, end)
         if after < 0:
             return NOT_JSON, ~after
+        quoted = byte == _QUOTE
+        if quoted and names[np.uint64(name), _DOT] != _NO_FIELD:
+            is_nested = True
         if field >= 0:
-            quoted = byte == _QUOTE
             spans[np.uint64(field), 0] = 0 if byte == _N else at + quoted
             spans[np.uint64(field), 1] = 0 if byte == _N else after - quoted
         at = after

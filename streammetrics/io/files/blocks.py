@@ -28,13 +28,16 @@ class Block:
     first_line: int
 
 
-def read_lines(stream: TextIO) -> bytes:
-    """About `BLOCK_SIZE` characters, up to the end of a line, in UTF-8."""
+def read_lines(stream: TextIO, may_stop_short: bool = False) -> bytes:
+    """About `BLOCK_SIZE` characters, up to the end of a line, in UTF-8.
+
+    A line that is too long is an error, or with `may_stop_short` is left unfinished.
+    """
     # Decoding copies text several times over, which is cheap only while it fits the CPU's cache.
     pieces = islice(iter(partial(stream.read, BLOCK_SIZE // _PIECES), ""), _PIECES)
     encoded = [piece.encode() for piece in pieces]
     rest = stream.readline(MAX_ROW_LENGTH)
-    if len(rest) == MAX_ROW_LENGTH:
+    if len(rest) == MAX_ROW_LENGTH and not may_stop_short:
         raise FileError(f"A line {TOO_LONG}.")
     return b"".join([*encoded, rest.encode()])
 

@@ -6,50 +6,81 @@ A nested field is a column with a dotted name, such as `model.score`.
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice
-from typing import TextIO
+from itertools import chain, islice
+from typing import NamedTuple, TextIO
 
 import pyarrow as pa
 
-from streammetrics.io.event_formats import FORMATS, new_decoder
+from streammetrics.io.event_formats import FORMATS, JSON, new_decoder
 from streammetrics.io.events.decoder import DecodedEvents, Decoder
 from streammetrics.io.files.blocks import Block, blocks
-from streammetrics.io.files.table import Chunk, FileError, TableReader
+from streammetrics.io.files.table import EMPTY, Chunk, FileError, TableReader, place_row
 
 _SCHEMA_SAMPLE_ROWS = 5000
+_RECORDS_PER_CHUNK = 1 << 15
+
+
+class _Events(NamedTuple):
+    data: bytes | list[bytes]
+    place: Callable[[int], str]
 
 
 def open_event_lines(head: bytes, stream: TextIO, format_name: str) -> TableReader:
     """The table whose text is `head` and then `stream`."""
-    decoder, title = new_decoder(format_name), FORMATS[format_name].lines_title
-    first = _decode(decoder, title, Block(head, 1))
+    parts = (_Events(block.data, partial(_place, block)) for block in blocks(head, stream))
+    return _open(parts, format_name, FORMATS[format_name].lines_title)
+
+
+def open_records(records: Iterable[bytes]) -> TableReader:
+    """The table of these JSON objects."""
+
+    def parts(remaining: Iterator[bytes]) -> Iterator[_Events]:
+        before = 0
+        while some := list(islice(remaining, _RECORDS_PER_CHUNK)):
+            yield _Events(some, partial(place_row, before))
+            before += len(some)
+
+    return _open(parts(iter(records)), JSON, "JSON")
+
+
+def _open(parts: Iterator[_Events], format_name: str, title: str) -> TableReader:
+    if (head := next(parts, None)) is None:
+        return EMPTY
+    decoder = new_decoder(format_name)
+    first = _decode(decoder, title, head)
     sample = range(len(first))[:_SCHEMA_SAMPLE_ROWS]
-    names = decoder.field_names([*map(first.raw, sample)])
-    if not names:
+    fields = decoder.field_names([*map(first.raw, sample)])
+    if not fields:
         raise FileError("Its first records have no fields.")
 
-    def chunks(indices: Sequence[int]) -> Iterator[Chunk]:
-        chosen = decoder.select([names[i] for i in indices])
-        for block in blocks(head, stream):
-            yield Chunk(partial(_columns, chosen, title, block), partial(_place, block))
+    def with_paths(paths: Sequence[str]) -> TableReader:
+        names = [*fields, *paths]
 
-    return TableReader(names, chunks)
+        def chunks(indices: Sequence[int]) -> Iterator[Chunk]:
+            wanted = [names[i] for i in indices]
+            chosen = decoder.select(wanted)
+            for events in chain([head], parts):
+                yield Chunk(partial(_columns, chosen, wanted, title, events), events.place)
+
+        return TableReader(names, chunks, with_paths=with_paths)
+
+    return with_paths(())
 
 
-def _columns(decoder: Decoder, title: str, block: Block) -> list[pa.Array]:
-    return _decode(decoder, title, block).batch.columns
+def _columns(decoder: Decoder, names: list[str], title: str, events: _Events) -> list[pa.Array]:
+    return [*map(_decode(decoder, title, events).batch.column, names)]
 
 
-def _decode(decoder: Decoder, title: str, block: Block) -> DecodedEvents:
-    events = decoder.parse(block.data)
-    if events.malformed_count:
-        fault = events.malformed()[0]
+def _decode(decoder: Decoder, title: str, events: _Events) -> DecodedEvents:
+    decoded = decoder.parse(events.data)
+    if decoded.malformed_count:
+        fault = decoded.malformed()[0]
         shown = fault.raw.strip()[:80].decode(errors="replace")
-        place = _place(block, fault.index)
+        place = events.place(fault.index)
         raise FileError(f"As {title}, {place} cannot be read: {shown!r}. {fault.reason}")
-    return events
+    return decoded
 
 
 def _place(block: Block, position: int) -> str:

@@ -1,23 +1,20 @@
-"""Finding files, and opening each as a table, whatever its format and compression."""
+"""Opening a file as a table, whatever its format and compression."""
 
 from __future__ import annotations
 
 import bz2
 import codecs
-import glob
 import gzip
 import io
 import lzma
-import os
 import re
 import shutil
 import sys
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
@@ -25,13 +22,15 @@ import pyarrow as pa
 from streammetrics.core.codec import MAGIC
 from streammetrics.core.errors import Setting, StreamMetricsError
 from streammetrics.io.event_formats import detect_line_format
+from streammetrics.io.files import storage
+from streammetrics.io.files.batches import open_arrow_file, open_arrow_stream, open_npz
 from streammetrics.io.files.blocks import read_lines
 from streammetrics.io.files.delimited import open_delimited
+from streammetrics.io.files.finding import DELTA, STANDARD_INPUT, table_format
 from streammetrics.io.files.table import FileError, TableReader
 from streammetrics.io.spec import ReadOptions
 
-STANDARD_INPUT = "-"
-MAX_WORKBOOK_BYTES = 1 << 30  # unpacked: a sheet, unlike the other formats, is held in memory
+MAX_UNPACKED_BYTES = 1 << 30  # of a workbook or an .npz file, which are held in memory
 
 # Formats are told by their first bytes, since a pipe has no name and part files no extension.
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
@@ -42,12 +41,22 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x04\x22\x4d\x18": lambda file: pa.CompressedInputStream(file, "lz4"),
 }
 PARQUET, _ZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_ARROW_FILE, _ARROW_STREAM = b"ARROW1\0", b"\xff\xff\xff\xff"
 _UNSUPPORTED = {
-    rb"ARROW1\0": "an Arrow file. Save it as Parquet first",
-    rb"\x93NUMPY": "a NumPy array. Save it as CSV first, or pass it to update_many in Python",
+    rb"FEA1[\0-\x08]": "a Feather file of version 1. Save it with version=2",
+    rb"ORC[\0-\x08\x11]": "an ORC file. Save it as Parquet first",
+    rb"\x80[\x02-\x05]": "a pickle, which could run code if it were read. Save it as Parquet",
+    rb"\x93NUMPY": "a NumPy array. Save it with names: numpy.savez(FILE, label=..., score=...)",
     rb"(?s).{257}ustar(  )?\0": "a tar archive. Unpack it first",
     MAGIC + rb"[\0-\x08]": "a saved state. Run merge on it, not report",
 }
+_OBJECT = rb'\s*+\{\s*+["}]'
+_JSON_START = re.compile(rb"(\xef\xbb\xbf)?(\s*+\[)?" + _OBJECT)
+# An array of objects, or an object that is alone or whose first line does not end it.
+_JSON_DOCUMENT = re.compile(
+    rb"\s*+\[(%b|\s*+\]\s*+\Z)|(?=%b)\s*+(.*+\s*+\Z|.*(\[ *+\n|[{,:] *+\n(?!\{)))"
+    % (_OBJECT, _OBJECT)
+)
 _CORRUPTION_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 _ENCODING_ADVICE = (
     "Give its encoding, such as " + Setting("`encoding`") + " cp1252, utf-16 or gb18030."
@@ -67,22 +76,6 @@ class _FullReads(io.RawIOBase):
         return self._file.readinto(buffer)
 
 
-def expand(patterns: Iterable[str]) -> list[str]:
-    """The files that names, globs and folders stand for. One that several fit counts once."""
-    files: dict[str, str] = {}
-    for pattern in patterns:
-        if pattern == STANDARD_INPUT or os.path.exists(pattern):
-            matches = [pattern]
-        else:
-            matches = sorted(glob.glob(os.path.expanduser(pattern), recursive=True))
-        found = [file for match in matches for file in _files_under(match)]
-        if not found:
-            raise FileError(f"No file matches {pattern}.")
-        for file in found:
-            files.setdefault(os.path.realpath(file), file)
-    return list(files.values())
-
-
 def display_name(path: str) -> str:
     """What messages call a file."""
     return "standard input" if path == STANDARD_INPUT else path
@@ -91,13 +84,33 @@ def display_name(path: str) -> str:
 @contextmanager
 def open_binary(path: str) -> Iterator[IO[bytes]]:
     """A file or standard input. Any error in reading it is worded with its name."""
+    with _naming(path), ExitStack() as stack:
+        piped = path == STANDARD_INPUT
+        if piped and sys.stdin is None:
+            raise FileError("It is closed. Name a file.")
+        yield sys.stdin.buffer if piped else stack.enter_context(storage.open_file(path))
+
+
+@contextmanager
+def open_path(
+    path: str, options: ReadOptions, expected: frozenset[str]
+) -> Iterator[tuple[TableReader, Callable[[], int]]]:
+    """The table at one of `expand`'s paths, and a function that gives the bytes read of it."""
+    if path != STANDARD_INPUT and table_format(path) == DELTA:
+        from streammetrics.io.files.delta import open_delta
+
+        with _naming(path):
+            yield open_delta(path), lambda: 0
+        return
+    with open_binary(path) as file, open_table(file, options, expected) as table:
+        yield table, lambda: file.tell() if not file.closed and file.seekable() else 0
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
     name = display_name(path)
     try:
-        with ExitStack() as stack:
-            piped = path == STANDARD_INPUT
-            if piped and sys.stdin is None:
-                raise FileError("It is closed. Name a file.")
-            yield sys.stdin.buffer if piped else stack.enter_context(open(path, "rb"))
+        yield
     except UnicodeError as error:
         raise FileError(f"{name}: Its text cannot be decoded. " + _ENCODING_ADVICE) from error
     except StreamMetricsError as error:
@@ -124,19 +137,6 @@ def open_table(
         yield _open(file, options, expected, stack)
 
 
-def _files_under(path: str, above: frozenset[str] = frozenset()) -> list[str]:
-    if path == STANDARD_INPUT or not os.path.isdir(path):
-        return [path]
-    if (real := os.path.realpath(path)) in above:  # a link back to a folder that holds it
-        return []
-    # Spark and Hive keep their markers and checksums under names that start with _ or a dot.
-    try:
-        children = sorted(child for child in Path(path).iterdir() if child.name[0] not in "._")
-    except OSError as error:
-        raise FileError(f"{path}: {error.strerror}.") from error
-    return [file for child in children for file in _files_under(str(child), above | {real})]
-
-
 def _open(
     file: Any, options: ReadOptions, expected: frozenset[str], stack: ExitStack, packed: int = 0
 ) -> TableReader:
@@ -153,7 +153,9 @@ def _open(
             return _open(
                 stack.enter_context(decompress(file)), options, expected, stack, packed + 1
             )
-    if not start.startswith((PARQUET, _ZIP, _OLD_EXCEL)):
+    if start.startswith(_ARROW_STREAM):
+        return open_arrow_stream(file)
+    if not start.startswith((PARQUET, _ARROW_FILE, _ZIP, _OLD_EXCEL)):
         return _open_text(file, options, expected, stack)
 
     if packed or not file.seekable():  # these formats keep their index at the end
@@ -164,13 +166,21 @@ def _open(
         from streammetrics.io.files.parquet import open_parquet
 
         return open_parquet(file)
+    if start.startswith(_ARROW_FILE):
+        return open_arrow_file(file)
     if start.startswith(_ZIP):
         archive = stack.enter_context(zipfile.ZipFile(file))
-        if not {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
+        is_npz = {name[-4:] for name in archive.namelist()} == {".npy"}
+        if not is_npz and not {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
             member = stack.enter_context(_only_member(archive))
             return _open(member, options, expected, stack, packed + 1)
-        if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
-            raise FileError("It unpacks to more than a workbook's limit of 1 GiB. Save it as CSV.")
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise FileError(
+                "It unpacks to more than 1 GiB, the limit for a workbook or an .npz file. "
+                "Save it as CSV or Parquet."
+            )
+        if is_npz:
+            return open_npz(archive)
     from streammetrics.io.files.workbook import open_workbook
 
     file.seek(0)
@@ -188,16 +198,21 @@ def _only_member(archive: zipfile.ZipFile) -> IO[bytes]:
 
 
 def _open_text(
-    file: IO[bytes], options: ReadOptions, expected: frozenset[str], stack: ExitStack
+    file: Any, options: ReadOptions, expected: frozenset[str], stack: ExitStack
 ) -> TableReader:
+    may_be_json = bool(_JSON_START.match(file.peek(8)))  # whose one line may be the whole file
     try:
         stream = io.TextIOWrapper(file, options.encoding)
     except LookupError:
         raise FileError(f"{options.encoding!r} is no encoding. " + _ENCODING_ADVICE) from None
     stack.callback(stream.detach)  # the file is the caller's to close
-    head = read_lines(stream).removeprefix(codecs.BOM_UTF8)
+    head = read_lines(stream, may_be_json).removeprefix(codecs.BOM_UTF8)
     if head.count(b"\0", 0, 100) > 2:
         raise FileError(f"It is not {options.encoding} text, Parquet or xlsx. " + _ENCODING_ADVICE)
+    if _JSON_DOCUMENT.match(head):
+        from streammetrics.io.files.json_document import open_json_document
+
+        return open_json_document(head, stream, expected)
     if format_name := detect_line_format(head):
         from streammetrics.io.files.event_lines import open_event_lines
 

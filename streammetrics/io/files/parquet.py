@@ -1,39 +1,28 @@
-"""Parquet. A field of a struct is a column with a dotted name, such as `model.score`."""
+"""Parquet."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import IO
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet
 
-from streammetrics.io.files.table import ROWS_PER_CHUNK, Chunk, FileError, TableReader
+from streammetrics.io.files.batches import ColumnPath, batch_table
+from streammetrics.io.files.table import ROWS_PER_CHUNK, FileError, TableReader
 
 _LARGE_CELLS_PER_BATCH = 64
-
-_Path = tuple[str, ...]
 
 
 def open_parquet(file: IO[bytes]) -> TableReader:
     """The table in a file that can seek."""
     parquet = _open(file)
-    paths = list(_paths(parquet.schema_arrow))
-    names = [".".join(path) for path in paths]
 
-    def chunks(indices: Sequence[int]) -> Iterator[Chunk]:
-        wanted = [paths[i] for i in indices]
-        columns = [names[i] for i in indices]
-        if repeated := [name for name in columns if names.count(name) > 1]:
-            raise FileError(f"Several columns are called {repeated[0]!r}. Rename one.")
-        rows_before = 0
-        for batch in parquet.iter_batches(ROWS_PER_CHUNK, columns=columns, use_threads=False):
-            yield Chunk(partial(_columns, batch, wanted), partial(_place, rows_before))
-            rows_before += len(batch)
+    def batches(paths: Sequence[ColumnPath]) -> Iterator[pa.RecordBatch]:
+        columns = [".".join(path) for path in paths]
+        return parquet.iter_batches(ROWS_PER_CHUNK, columns=columns, use_threads=False)
 
-    return TableReader(names, chunks)
+    return batch_table(parquet.schema_arrow, batches)
 
 
 def binary_cells(file: IO[bytes], name: str) -> Iterator[bytes]:
@@ -49,22 +38,3 @@ def binary_cells(file: IO[bytes], name: str) -> Iterator[bytes]:
 def _open(file: IO[bytes]) -> pyarrow.parquet.ParquetFile:
     # Reading through a small buffer keeps memory flat, however large the row groups are.
     return pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
-
-
-def _paths(fields: Iterable[pa.Field], above: _Path = ()) -> Iterator[_Path]:
-    for field in fields:
-        if pa.types.is_struct(field.type):
-            yield from _paths(field.type, (*above, field.name))
-        else:
-            yield (*above, field.name)
-
-
-def _columns(batch: pa.RecordBatch, paths: Sequence[_Path]) -> list[pa.Array]:
-    return [
-        pc.struct_field(batch.column(name), inner) if inner else batch.column(name)
-        for name, *inner in paths
-    ]
-
-
-def _place(rows_before: int, position: int) -> str:
-    return f"row {rows_before + position + 1:,}"

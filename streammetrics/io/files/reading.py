@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import reduce
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -25,9 +25,12 @@ from streammetrics.io.columns.names import (
     marked,
     normalize_name,
 )
+from streammetrics.io.columns.nested import NestedInputError
 from streammetrics.io.columns.values import is_text, text_array
-from streammetrics.io.files.opening import display_name, open_binary, open_table
+from streammetrics.io.files.finding import check_outside_tables
+from streammetrics.io.files.opening import display_name, open_path
 from streammetrics.io.files.partitions import with_partitions
+from streammetrics.io.files.parts import with_parts
 from streammetrics.io.files.table import Chunk, FileError, TableReader
 from streammetrics.io.job import Cleaned, Job
 from streammetrics.io.spec import ReadOptions
@@ -78,18 +81,21 @@ class Reading:
         job: Job,
         paths: Sequence[str],
         fit: Callable[[Job, Sequence[str]], Job] = Job.for_header,
+        prepare: Callable[[Job, TableReader], TableReader] = lambda job, table: table,
     ) -> Job:
         """Count these files. Returns the job as `fit` settled it on the first header."""
+        check_outside_tables(paths)
         empty, is_fitted = [], False
+        has_value: dict[str, bool] = {}
         for path in paths:
             with ExitStack() as stack:
-                file = stack.enter_context(open_binary(path))
-                table = stack.enter_context(open_table(file, self._options, job.expected_names))
+                opened = open_path(path, self._options, job.expected_names)
+                table, bytes_read = stack.enter_context(opened)
                 if not table.names:
                     empty.append(path)
                     continue
                 named = ",".join(filter(None, (role.wanted for role in job.roles().values())))
-                table = with_partitions(table, path, named.split(","))
+                table = with_partitions(with_parts(table, named, has_value), path, named.split(","))
                 if not is_fitted:
                     job, is_fitted = fit(job, table.names), True
                 try:
@@ -97,9 +103,14 @@ class Reading:
                 except StreamMetricsError:
                     stack.close()  # a wrong setting is no fault of the file's, so do not name it
                     raise
-                self._read_table(job, table, path, file)
+                self._read_table(job, prepare(job, table), path, bytes_read)
         if not is_fitted and not self._states:
             raise FileError(f"{listed(paths)}: There are no rows.")
+        if absent := [name for name, is_found in has_value.items() if not is_found]:
+            raise FileError(
+                f"{listed(paths)}: No row has a value at {absent[0]!r}. Check the name against a "
+                "cell: its keys are case-sensitive, and indices start at 0."
+            )
         if empty:
             self.notes.append(f"Nothing is in {listed(empty)}.")
         return job
@@ -122,7 +133,9 @@ class Reading:
             raise FileError(self._ambiguity)
         return next(iter(states.values()))
 
-    def _read_table(self, job: Job, table: TableReader, path: str, file: IO[bytes]) -> None:
+    def _read_table(
+        self, job: Job, table: TableReader, path: str, bytes_read: Callable[[], int]
+    ) -> None:
         try:
             found = job.find_columns(table.names)
         except ColumnError as error:
@@ -175,8 +188,8 @@ class Reading:
                 raise FileError(_format_error(error, titles, chunk, job)) from error
             self._rows += size
             if self._on_progress:
-                self._on_progress(self._bytes + _position(file), self._rows)
-        self._bytes += _position(file)
+                self._on_progress(self._bytes + bytes_read(), self._rows)
+        self._bytes += bytes_read()
 
     def _follow(self, readings: dates.Readings, times: Any) -> InputError | None:
         """Keep a state for each time format that still fits. Returns any doubt that begins here."""
@@ -240,6 +253,8 @@ def _suggest_settings(job: Job, header: Sequence[str]) -> str:
 def _format_error(error: InputError, titles: dict[str, str], chunk: Chunk, job: Job) -> Message:
     title = titles.get(error.field)
     place = repr(title)
+    if isinstance(error, NestedInputError):
+        error = error.naming(title or error.field)
     if title is None:  # the fault lies in several columns together
         parts = [name for field, name in titles.items() if field.startswith(error.field + "[")]
         place = _format_titles(parts) or error.field
@@ -262,7 +277,3 @@ def _format_error(error: InputError, titles: dict[str, str], chunk: Chunk, job: 
     if is_guessed and normalize_name(title or "") in _DECISIONS:
         return message + " If the column holds classes, give it as " + marked("prediction") + "."
     return message
-
-
-def _position(file: IO[bytes]) -> int:
-    return file.tell() if not file.closed and file.seekable() else 0

@@ -31,6 +31,13 @@ class TableReader:
     names: Sequence[str]  # none at all in an empty file
     chunks: Callable[[Sequence[int]], Iterator[Chunk]]
     sheet: str | None = None
+    # The table with more columns, named by paths into its cells, if it finds those by itself.
+    with_paths: Callable[[Sequence[str]], TableReader] | None = None
 
 
 EMPTY = TableReader((), lambda indices: iter(()))
+
+
+def place_row(rows_before: int, position: int) -> str:
+    """A `Chunk.place` for a format that has no lines."""
+    return f"row {rows_before + position + 1:,}"

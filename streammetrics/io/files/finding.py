@@ -1,0 +1,142 @@
+"""Which files a name, a glob or a folder stands for."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from pathlib import PurePath
+
+from streammetrics.core.errors import Setting
+from streammetrics.io.files import storage
+from streammetrics.io.files.table import FileError
+
+STANDARD_INPUT = "-"
+DELTA = "Delta Lake"
+
+# A table's folder also holds rows that were deleted or replaced. These files give its format away.
+_TABLE_MARKERS = {
+    DELTA: "_delta_log",
+    "Iceberg": "metadata/*.metadata.json*",
+    "Hudi": ".hoodie",
+    "Paimon": "schema/schema-[0-9]*",
+    "Lance": "_versions/*.manifest",
+    "Hive ACID": "[bd][ae][sl][et]*_[0-9][0-9][0-9][0-9][0-9][0-9][0-9]*/bucket_*",
+    "DuckLake": "ducklake-*.parquet",
+}
+_STREAM_LOG = "_spark_metadata"
+# Spark's rule for markers, checksums and unfinished output, and Hadoop's for unfinished copies.
+_HIDDEN = re.compile(r"\..*|_[^=]*|.*(\._COPYING_|_\$folder\$)")
+
+
+def expand(patterns: Iterable[str]) -> list[str]:
+    """The files and Delta tables that names, globs and folders stand for, each once."""
+    files: dict[str, str] = {}
+    for pattern in patterns:
+        if pattern == STANDARD_INPUT or storage.exists(pattern):
+            matches = [pattern]
+        else:
+            matches = [path for path in storage.match(pattern) if _is_meant(path, pattern)]
+        if not (found := _keep_committed([f for path in matches for f in _files_under(path)])):
+            raise FileError(f"No file matches {pattern}.")
+        for file in found:
+            files.setdefault(storage.resolve(file), file)
+    paths = list(files.values())
+    check_outside_tables(paths)
+    _check_finished(paths)
+    return paths
+
+
+def table_format(path: str) -> str | None:
+    """The table format of a folder that is a table's top one."""
+    markers = _TABLE_MARKERS.items() if storage.is_folder(path) else ()
+    return next((name for name, marker in markers if storage.contains(path, marker)), None)
+
+
+def check_outside_tables(paths: Iterable[str]) -> None:
+    """Refuse a table's own files, since only its log says which of their rows count."""
+    for folder, path in _folders_above(paths).items():
+        if (name := table_format(folder)) == DELTA:
+            raise FileError(
+                f"{path} is inside a Delta table, whose files may hold deleted rows. Give the "
+                f"table's folder, {folder}, and choose any partition with "
+                + Setting("`where`")
+                + "."
+            )
+        if name is not None:
+            raise _unreadable_table_error(folder, name)
+
+
+def _unreadable_table_error(folder: str, name: str) -> FileError:
+    return FileError(
+        f"{folder} is a table in the {name} format, which cannot be read: its files may hold "
+        "deleted rows. Export it to Parquet, or evaluate it in Spark."
+    )
+
+
+def _folders_above(paths: Iterable[str]) -> dict[str, str]:
+    """Each folder that holds any of these at some depth, with one that it holds."""
+    real = {storage.resolve(path): path for path in paths if path != STANDARD_INPUT}
+    nearest = {os.path.dirname(resolved): (resolved, path) for resolved, path in real.items()}
+    return {str(up): path for each, path in nearest.values() for up in PurePath(each).parents}
+
+
+def _is_meant(path: str, pattern: str) -> bool:
+    """A wildcard passes over hidden names, but `*.csv` does ask for `_old.csv`."""
+    *_, last = steps = PurePath(os.path.expanduser(pattern)).parts
+    *folders, name = PurePath(path).parts or (path,)
+    spelt = [step for step in steps if _HIDDEN.fullmatch(step)]
+    names = folders if PurePath(last).suffix.strip(".*") else [*folders, name]
+    hidden = filter(_HIDDEN.fullmatch, names)
+    return all(any(fnmatchcase(name, step) for step in spelt) for name in hidden)
+
+
+def _check_finished(paths: list[str]) -> None:
+    """A shell expands a glob by itself, and then Spark's unfinished files look asked for."""
+    unfinished = [path for path in paths if "_temporary" in PurePath(path).parts]
+    if 0 < len(unfinished) < len(paths):
+        raise FileError(
+            f"{unfinished[0]} is unfinished output, whose rows may be in the other files too. "
+            "Give the folder, or put the glob in quotes."
+        )
+
+
+def _files_under(path: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+    if path == STANDARD_INPUT or not storage.is_folder(path):
+        yield path
+    elif (name := table_format(path)) is not None:
+        if name != DELTA:
+            raise _unreadable_table_error(path, name)
+        yield path
+    elif (real := storage.resolve(path)) not in above:  # or it links to a folder that holds it
+        for child in storage.list_folder(path):
+            if not _HIDDEN.fullmatch(child):
+                yield from _files_under(str(PurePath(path, child)), above | {real})
+
+
+def _keep_committed(paths: list[str]) -> list[str]:
+    """A Spark stream leaves the files of failed tasks beside those that its log lists."""
+    for folder in _folders_above(paths):
+        if storage.is_folder(log := os.path.join(folder, _STREAM_LOG)):
+            committed = set(_read_stream_log(log))
+            paths = [
+                path
+                for path in paths
+                if not (name := os.path.basename(path)).startswith("part-")
+                or name in committed
+                or not PurePath(storage.resolve(path)).is_relative_to(folder)
+            ]
+    return paths
+
+
+def _read_stream_log(log: str) -> Iterator[str]:
+    """Each of its files has a line with a version, and then a JSON object for each data file."""
+    for name in filter(re.compile(r"\d+(\.compact)?").fullmatch, storage.list_folder(log)):
+        try:
+            with storage.open_file(os.path.join(log, name)) as file:
+                entries = map(json.loads, file.read().splitlines()[1:])
+                yield from (os.path.basename(entry["path"]) for entry in entries)
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise FileError(f"{log}: Its file {name} cannot be read as Spark's log.") from error
