@@ -12,6 +12,7 @@ import numpy as np
 from ..core.accumulator import shortcut
 from ..core.batch import Batch
 from ..core.checks import as_weight, as_weights, check_choice, first, skipped_events
+from ..core.class_names import infer_classes
 from ..core.classes import MAX_CLASSES, Classes, as_label
 from ..core.columns import as_array, as_floats, check_lengths, scalar, size_of
 from ..core.errors import UNUSUAL, InputError, Setting, StreamMetricsError, uncounted_error
@@ -276,6 +277,8 @@ class MulticlassMetrics(DecisionMetrics, ClassRanking):
             labels: Sequence[Hashable] = []
             if len(rows) and (skipped is None or not skipped.all()):
                 is_table = is_frame(y_score) or is_frame_rows(y_score)
+                if names and not self._classes.is_declared:
+                    names = infer_classes(names, [*known, *actual_names])
                 labels = column_labels(self._classes, rows.shape[1], names, is_table, "y_score")
                 if not self._classes.is_declared and (names is None or is_table):
                     _check_scored(actual, actual_names, labels, skipped)

@@ -13,6 +13,7 @@ import numpy as np
 from ..formulas.bins import Floats
 from ..formulas.rows import mark_doubtful, sums_to_one
 from .checks import first
+from .class_names import match_columns
 from .classes import MAX_CLASSES, Classes
 from .columns import FLOAT_TYPES, as_array, as_arrow, as_number, as_numbers, check_lengths
 from .errors import UNUSUAL, InputError, StreamMetricsError
@@ -160,13 +161,14 @@ def _from_objects(items: list[Any], field: str) -> tuple[np.ndarray, list[Hashab
 
 
 def column_labels(
-    classes: Classes, width: int, names: list[Hashable] | None, may_ignore_names: bool, field: str
+    classes: Classes, width: int, names: list[Hashable] | None, is_table: bool, field: str
 ) -> Sequence[Hashable]:
     """The class of each column: its name, or else the label or the number of its position."""
     if names is not None:
-        is_foreign = classes.is_declared and classes.code_of.keys().isdisjoint(names)
-        if not (may_ignore_names and is_foreign):
+        if not (is_table and classes.is_declared):
             return names
+        if (matched := match_columns(names, classes.names, field)) is not None:
+            return matched
     if classes.is_declared and width != len(classes.names):
         raise StreamMetricsError(
             f"{field} has {width:,} values an event, but there are {len(classes.names):,} labels."

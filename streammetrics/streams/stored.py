@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core.accumulator import Accumulator
+from ..core.class_names import match_columns
 from ..core.columns import as_array, as_arrow, as_numbers, factorize, scalar
 from ..core.errors import StreamMetricsError
 from ..core.inputs import KEY, WEIGHT
@@ -73,7 +74,9 @@ def store_column(values: Any, name: str, size: int, state: Accumulator | None) -
 def _store_objects(values: Any, field: str, classes: Any) -> np.ndarray:
     if is_frame(values) or isinstance(values, Mapping) or hasattr(values, "toarray"):
         rows, names = as_rows(values, field)
-        if names is None or (classes and set(classes).isdisjoint(names)):
+        if names and classes:
+            names = match_columns(names, classes, field)
+        if names is None:
             return rows
         return objects([dict(zip(names, row, strict=True)) for row in rows.tolist()])
     arrow = as_arrow(values)

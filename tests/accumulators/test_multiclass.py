@@ -163,7 +163,7 @@ def test_a_bad_event_changes_nothing(label, row, message):
 
 def test_columns_that_are_not_the_classes_are_refused():
     with pytest.raises(sm.InputError, match=r"\('p0', 'p1'\).*as labels"):
-        counted([0], pd.DataFrame({"p0": [1.0], "p1": [0.0]}))
+        counted(["a"], pd.DataFrame({"p0": [1.0], "p1": [0.0]}))
     with pytest.raises(sm.StreamMetricsError, match="2 values an event, but there are 3 labels"):
         counted(["a"], [[1, 0]], labels=["a", "b", "c"])
 

@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from streammetrics.core import class_names
 from streammetrics.core.columns import factorize
 from streammetrics.io.columns import values
 
-_SCORE_WORDS = re.compile(
-    r"(?:[\W_]*(?:probabilit(?:y|ies)|prob[as]?|pred(?:ict(?:ed|ion)?)?|scores?|conf(?:idence)?"
-    r"|softmax|pr?|y)(?![a-z]))+[\W_]*",
-    re.IGNORECASE,
-)
 _BITS = {"no": 0, "yes": 1}
 
 
@@ -33,38 +27,15 @@ def classes_of(columns: Sequence[str]) -> list[Hashable]:
     >>> classes_of(["p0", "p1"]), classes_of(["VF", "F"]), classes_of(["P(cat)", "P(cow)"])
     ([0, 1], ['VF', 'F'], ['cat', 'cow'])
     """
-    for before, after in _affixes(columns):
-        if all(not affix or _SCORE_WORDS.fullmatch(affix) for affix in (before, after.strip(")]"))):
-            return _without(columns, before, after)
-    return list(columns)
+    return class_names.classes_of(columns, parse_class)
 
 
 def aliases(columns: Sequence[str], classes: Sequence[Hashable]) -> dict[Hashable, Hashable]:
     """Labels may spell a class with more or less of its column's name: 1 or class_1."""
     found: dict[Hashable, Hashable] = {}
-    for before, after in _affixes(columns):
-        found |= zip(_without(columns, before, after), classes, strict=True)
+    for names in class_names.spellings(columns, parse_class):
+        found |= zip(names, classes, strict=True)
     return found
-
-
-def _affixes(columns: Sequence[str]) -> list[tuple[str, str]]:
-    """What all the names start and end with, cut between words. The longest come first."""
-    start, end = _shared_start(columns), _shared_start([name[::-1] for name in columns])[::-1]
-    starts = [cut.end() for cut in re.finditer(r"^|[\W_]", start)]
-    letters = start.rstrip("0123456789")
-    if all(name[len(letters) :].isdecimal() for name in columns):
-        starts.append(len(letters))
-    ends = [cut.start() for cut in re.finditer(r"[\W_]|$", end)]
-    pairs = [(start[:i], end[j:]) for i in sorted(starts, reverse=True) for j in ends]
-    return [pair for pair in pairs if len(set(_without(columns, *pair)) - {""}) == len(columns)]
-
-
-def _shared_start(texts: Sequence[str]) -> str:
-    return os.path.commonprefix(list(texts))  # noqa: RUF071 - these are not paths
-
-
-def _without(columns: Sequence[str], before: str, after: str) -> list[Hashable]:
-    return [parse_class(name.removeprefix(before).removesuffix(after)) for name in columns]
 
 
 def class_columns(
