@@ -1,0 +1,77 @@
+"""What a report cannot say once some outcomes are unobservable, as those of blocked payments are.
+
+A model blocks its highest scores, so the events that are left lack most of its true positives.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from ..accumulators.binary_report import threshold_notes
+from ..core.figures import RANKING, THRESHOLD
+from ..core.report import Report
+from ..formulas.intervals import Interval
+from .tables import LazyRows, Row
+
+NEGLIGIBLE = 0.05  # unobservable events to each one of the rarer class
+_OF_HIDDEN = ("roc_auc_bounds", "best_threshold", "best_f1")
+
+
+def hidden_metrics(state: Any, unobservable: int) -> list[str]:
+    """The metrics of a plain state that this many more events, of unknown class, could overturn."""
+    if not unobservable or (classes := state.effective_counts()) is None:
+        return []
+    # Weights may stand in for the blocked events, if a sample of those was let through.
+    is_reweighted = state.total_weight - state.count >= unobservable / 2
+    if is_reweighted and state.figures().get("recall", 1.0) > 0.0:
+        return []
+    if unobservable <= NEGLIGIBLE * min(classes):
+        return []
+    return [name for name, about in state.FIGURES.items() if about.group in (THRESHOLD, RANKING)]
+
+
+def hide_metrics(report: Report, unobservable: int) -> None:
+    """Make those metrics undefined throughout a report, and say why."""
+    if not unobservable:
+        return
+    note = f"{unobservable:,} predictions are unobservable, like blocked payments, and not scored."
+    if hidden := hidden_metrics(report.state, unobservable):
+        # The advice on thresholds rests on those metrics.
+        advice = set(threshold_notes(report)) if "best_f1" in report.details else set()
+        report.figures = _hide(report.figures, hidden)
+        report.details = _hide(report.details, hidden)
+        report.intervals = _hide(report.intervals, hidden)
+        report.matrix = None
+        for name in report.tables.keys() & {"slices", "windows"}:
+            table = report.tables[name]
+            report.tables[name] = table._replace(rows=_hide_in_rows(table.rows, hidden))
+        report.notes = [each for each in report.notes if each not in advice]
+        note += (
+            " They may hold most of the positives, so metrics of ranking and at the threshold are "
+            "undefined, and the rest describe only the events that were let through. To measure "
+            "them, let a random share of blocked events through, weighted by one over that share."
+        )
+    report.notes = [note, *report.notes]
+
+
+def _hide(values: dict[str, Any], hidden: list[str]) -> dict[str, Any]:
+    return values | {
+        name: _undefined(values[name]) for name in values.keys() & {*hidden, *_OF_HIDDEN}
+    }
+
+
+def _undefined(value: Any) -> Any:
+    return Interval((math.nan, math.nan), False) if isinstance(value, tuple) else math.nan
+
+
+def _hide_in_rows(rows: Iterable[Row], hidden: list[str]) -> list[Row]:
+    rows = [_hide(row, hidden) for row in rows]
+    for row in rows:
+        if "intervals" in row:
+            row["intervals"] = _hide(row["intervals"], hidden)
+        for name in row.keys() & {"slices", "windows"}:
+            row[name] = LazyRows(functools.partial(_hide_in_rows, row[name], hidden))
+    return rows
