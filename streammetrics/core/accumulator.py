@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import math
-import threading
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, ClassVar, Self, TypeVar
@@ -27,6 +26,7 @@ from .inputs import (
     positional_names,
     row_of,
 )
+from .locks import new_lock
 from .report import Report
 from .row_buffer import RowBuffer
 from .summary import Summary, declared_sub_states
@@ -101,7 +101,7 @@ class Accumulator(Summary):
     def __init__(self, **settings: Any) -> None:
         self._settings = settings
         self._missing = check_missing_policy(settings.get("missing", "error"))
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._buffer, self._is_flushing = RowBuffer(len(self.inputs) + 1), False
         is_plain = all(each.type == "number" and not each.keyword for each in self.inputs)
         self._plain_arity = len(self.inputs) if is_plain and self.inputs else -1

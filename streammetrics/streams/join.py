@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import threading
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -15,6 +14,7 @@ from ..core.checks import first
 from ..core.columns import as_numbers, check_lengths, scalar
 from ..core.errors import InputError, Setting, StreamMetricsError
 from ..core.layout import Ints
+from ..core.locks import new_lock
 from ..core.report import Report
 from ..core.row_buffer import RowBuffer
 from . import join_rules as rules
@@ -88,7 +88,7 @@ class LabelJoin:
         self._on_timeout, self._negative_label = on_timeout, scalar(negative_label)
         self.max_pending = int(max_pending)
         self._store: JoinStore = MemoryStore() if store is None else store
-        self._adapter, self._ledger, self._lock = adapt_sink(sink), Ledger(), threading.RLock()
+        self._adapter, self._ledger, self._lock = adapt_sink(sink), Ledger(), new_lock()
         # A single prediction stamped after `_buffer_after` changes nothing in the sink, so it can
         # wait here for the next call of any other kind.
         self._buffer = RowBuffer(4, MAX_BUFFERED)  # id, score, time and key

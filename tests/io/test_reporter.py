@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -28,6 +29,7 @@ from tests.serving import ROOT, serving
 
 TOKEN = "a-token-for-these-tests-only-0123"
 PLAIN = ["threads", "outage", "bad", "forks", "unlike", "idle", "backlog", "spread", "numpy"]
+PLAIN += ["unhandled", "locked", "handled"]
 CONFIG = "".join(f"[models.{name}]\n" for name in PLAIN) + (
     '[models.sliced]\nby = ["site"]\n'
     '[models.large]\nby = ["site"]\n'
@@ -308,6 +310,31 @@ def test_forked_workers_are_senders_of_their_own_and_all_flush_at_exit(monitor):
     subprocess.run([sys.executable, "-c", FORKING, monitor.url, TOKEN], check=True, timeout=120)
     assert held(monitor, "forks").count == 4
     assert [(s["events"], s["stopped"]) for s in senders(monitor, "forks")] == [(1, True)] * 4
+
+
+TERMINATED = """
+import contextlib, os, signal, sys, time
+import streammetrics as sm
+
+url, token, model = sys.argv[1:]
+if model == "handled":
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
+reporter = sm.Reporter(url, model=model, token=token, interval="1h")
+reporter.update_many([0, 1, 1], [0.1, 0.8, 0.7])
+with reporter._backlog.lock if model == "locked" else contextlib.nullcontext():
+    os.kill(os.getpid(), signal.SIGTERM)
+time.sleep(100)
+"""
+
+
+@pytest.mark.parametrize(
+    ("model", "status"),
+    [("unhandled", -signal.SIGTERM), ("locked", -signal.SIGTERM), ("handled", 7)],
+)
+def test_sigterm_flushes_and_then_ends_the_process_as_it_would_have(monitor, model, status):
+    command = [sys.executable, "-c", TERMINATED, monitor.url, TOKEN, model]
+    assert subprocess.run(command, timeout=90).returncode == status
+    assert held(monitor, model).count == 3
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import numpy as np
 
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.core.inputs import KEY, TIME, WEIGHT, as_arguments
+from streammetrics.core.locks import new_lock
 from streammetrics.core.row_buffer import RowBuffer
 from streammetrics.io.columns import keys, values
 from streammetrics.io.sending import link
@@ -31,7 +32,7 @@ class Backlog:
     def __init__(self, template: Any, max_bytes: int) -> None:
         self._inputs = (KEY, TIME, *template.leaf().inputs)
         self.buffer = RowBuffer(len(self._inputs) + 1)
-        self.lock = threading.RLock()
+        self.lock = new_lock()
         self.unwindowed = self.rejected = 0
         self.is_stuck = False  # the monitor is out of reach, so only `max_bytes` bounds the state
         self._rejecting = threading.Lock()  # apart from `lock`, as the serving path may take it

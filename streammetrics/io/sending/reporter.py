@@ -24,6 +24,7 @@ from streammetrics.core.errors import Setting, StreamMetricsError
 from streammetrics.core.inputs import WEIGHT, bind
 from streammetrics.io.sending import link, resolution
 from streammetrics.io.sending.backlog import Backlog
+from streammetrics.io.sending.sigterm import run_before_sigterm
 from streammetrics.streams.slice_keys import is_one_value
 from streammetrics.streams.stored import one_row
 from streammetrics.streams.times import SECOND, duration
@@ -42,7 +43,7 @@ class Reporter:
     `template`, `by` and `window` must be as the monitor has them for `model`. `token` defaults to
     $STREAMMETRICS_TOKEN. Any thread or coroutine may call `update`, and a forked process becomes a
     sender of its own. While the monitor is down, events merge into one state of about `max_bytes`.
-    It flushes at exit; a process that is killed loses what the monitor has not yet acknowledged::
+    It flushes at exit, and at a SIGTERM that the program does not handle itself::
 
         reporter = Reporter("http://monitor:8000", BinaryMetrics(threshold=0.05), by="campaign")
         reporter.update(clicked, pctr, key=campaign)
@@ -80,6 +81,7 @@ class Reporter:
             raise StreamMetricsError(Setting("name") + " must be one line of up to 150 characters.")
         self._reset()
         _reporters.add(self)
+        run_before_sigterm(_close_all)
 
     def _reset(self) -> None:
         """Become a new sender, which holds no events and has no threads."""
@@ -169,6 +171,7 @@ class Reporter:
 
     def start(self) -> Self:
         """Start reporting before the first event, so that the monitor lists an idle replica."""
+        run_before_sigterm(_close_all)  # a server may have reset the handlers in its worker
         with self._starting:
             if self._stopping is None:
                 self._stopping = threading.Event()
@@ -304,28 +307,17 @@ def _quietly(work: Callable[[], Any]) -> Any:
 
 
 _reporters: weakref.WeakSet[Reporter] = weakref.WeakSet()
-_paused: list[Reporter] = []
-_forking = threading.Lock()
 
 
-def _before_fork() -> None:
-    """A child must not inherit the locks that a thread holds while it counts or compiles."""
-    _forking.acquire()
-    _paused[:] = _reporters
-    for reporter in _paused:
-        reporter._backlog.lock.acquire()
+def _close_all() -> None:
+    for reporter in list(_reporters):
+        _quietly(reporter.close)
 
 
-def _after_fork(is_child: bool) -> None:
-    while _paused:
-        reporter = _paused.pop()
-        (reporter._reset if is_child else reporter._backlog.lock.release)()
-    _forking.release()
+def _reset_all() -> None:
+    for reporter in _reporters:
+        reporter._reset()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=lambda: _after_fork(is_child=False),
-        after_in_child=lambda: _after_fork(is_child=True),
-    )
+    os.register_at_fork(after_in_child=_reset_all)
