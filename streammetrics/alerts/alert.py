@@ -110,6 +110,14 @@ def describe_volume(count: int, expected: int, is_firing: bool) -> str:
     return f"Volume {{where}} fell by {share:.0%}, from {expected:,} events to {count:,}"
 
 
+def describe_skipped(share: float, limit: float, is_firing: bool) -> str:
+    side = "above" if is_firing else "back within"
+    return (
+        f"{100 * share:.3g}% of events {{where}} were skipped for a missing value, "
+        f"{side} the limit of {100 * limit:g}%"
+    )
+
+
 def describe_stall(lag: float, pending: int, is_firing: bool) -> str:
     behind = format_duration(round(lag if lag < 120 else lag - lag % 60) * SECOND)
     if not is_firing:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import Counter
 from datetime import datetime
 from typing import Any
@@ -14,6 +13,7 @@ from ..accumulators.difference import overall_snapshot
 from ..core import codec
 from ..core.errors import Setting, StreamMetricsError
 from ..core.figures import THRESHOLD
+from ..core.locks import new_lock
 from ..formulas.intervals import MIN_CLASS_COUNT
 from ..streams.slice_keys import Overflow
 from ..streams.times import SECOND, as_datetime, duration, instant
@@ -70,7 +70,7 @@ class Alerts:
                     Setting(name) + f" is {number!r}; it must be a number above 0."
                 )
         self._positives, self._false_alerts, self._max_slices = positives, false_alerts, max_slices
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._watches: dict[Any, Watch] = {Overall: Watch(Overall)}
         self._template: Any = None  # an empty plain state like the windows'
         self._start: int | None = None  # of the last window
@@ -186,7 +186,9 @@ class Alerts:
             count = 0 if part is None else part.count
             if part is not None or Overflow.KEY not in found:  # else its events may be there
                 alerts += watch.judge_volume(groups.volume, count, hour, alpha, time)
-            if count or not watch.history.last_seen[1]:
+            if part is not None:
+                alerts += watch.judge_skipped(groups.skipped, part, alpha, time)
+            if count or (part is not None and part.skipped) or not watch.history.last_seen[1]:
                 watch.history.last_seen = hour, self._windows
             if count and (block := watch.pool_window(part, count, self._positives)):
                 blocks.append((watch, groups, *block))

@@ -7,8 +7,9 @@ from typing import Any
 
 from ..accumulators.unlabelled import scored
 from ..core.errors import Setting
+from ..streams.unobservable import hidden_metrics
 from .alert import Alert, Transition, describe_drift, describe_limit, describe_volume
-from .judge import judge_firing
+from .judge import judge_firing, judge_skipped
 from .rules import (
     Change,
     Detector,
@@ -16,6 +17,7 @@ from .rules import (
     Rule,
     RuleError,
     ScoreDrift,
+    SkippedShare,
     StalledLabels,
     VolumeFall,
     rules_of,
@@ -28,14 +30,16 @@ from .volume import p_value_of_fall
 ALPHA = 0.05  # for each rule, over all slices
 _MIN_POSITIVES = 10  # in a slice, to trust its variance
 _ENOUGH_POSITIVES = 200  # to take at its word a slice's metric that has no interval
+_UNJUDGED = ", so the rules cannot be judged (a rule such as 'skipped_share above 50%' allows more)"
 
 
 def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
     """The ways in which `state` fails the rules: none if it passes.
 
     A limit is plain for all the events together: the metric meets it, or the job fails. Slices,
-    and every comparison with `reference`, fail only beyond noise. Checking the rules against an
-    empty state first finds a mistyped one before any data is read.
+    and every comparison with `reference`, fail only beyond noise. A state that cannot be
+    judged fails: one with no events, or over 10% skipped unless a rule sets that share.
+    Checking the rules against an empty state finds a mistyped one before any data is read.
 
     >>> import streammetrics as sm
     >>> m = sm.BinaryMetrics()
@@ -49,15 +53,42 @@ def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
     for rule in chosen:
         if isinstance(rule, Detector | StalledLabels) or getattr(rule, "against", "") == "history":
             raise RuleError(f"The rule {rule.title!r} needs a live feed, not one batch.")
-        if not isinstance(rule, Limit):
+        if not isinstance(rule, Limit | SkippedShare):
             _check_reference(rule, now[Overall], before.get(Overall))
-    failures = []
+    unobservable = state.event_counts().get("join", {}).get("unobservable", 0)
+    failures, hidden = [], hidden_metrics(now[Overall], unobservable)
     for rule in chosen:
-        keys = list(now if isinstance(rule, Limit) else before) if rule.slices else [Overall]
+        if isinstance(rule, Limit | Change) and rule.figure in hidden:
+            failures.append(_fail_hidden(rule, now[Overall], unobservable))
+            continue
+        keys = list(now if isinstance(rule, Limit | SkippedShare) else before)
+        keys = keys if rule.slices else [Overall]
         for key in keys:
             part = now[key] if key in now else now[Overall].empty()
             if transition := _judge(rule, key is Overall, part, before.get(key), len(keys)):
                 failures.append(transition.alert(rule.title, place_of(key)))
+    return failures + _check_coverage(chosen, now)
+
+
+def _fail_hidden(rule: Limit | Change, state: Any, unobservable: int) -> Alert:
+    title = state.FIGURES[rule.figure].title
+    words = f"{title} {{where}} is undefined, as {unobservable:,} predictions are unobservable"
+    found = Transition(True, rule.figure, math.nan, math.nan, state.count, words)
+    return found.alert(rule.title, place_of(Overall))
+
+
+def _check_coverage(rules: list[Rule], states: dict[Any, Any]) -> list[Alert]:
+    """The metrics of the events that are left say nothing of those that were skipped."""
+    if not rules or any(isinstance(rule, SkippedShare) for rule in rules):
+        return []
+    usual, failures = SkippedShare(), []
+    keys = list(states) if any(rule.slices for rule in rules) else [Overall]
+    for key in keys:
+        if found := _judge(usual, key is Overall, states[key], None, len(keys)):
+            words = found.words + _UNJUDGED
+            failures.append(found._replace(words=words).alert(usual.title, place_of(key)))
+            if key is Overall:  # its slices would only repeat it
+                break
     return failures
 
 
@@ -79,6 +110,8 @@ def _judge(
     rule: Any, is_overall: bool, state: Any, reference: Any, n_tests: int
 ) -> Transition | None:
     alpha, count = ALPHA / n_tests, state.count
+    if isinstance(rule, SkippedShare):
+        return judge_skipped(rule, state, False, 1.0 if is_overall or not count else alpha)
     if isinstance(rule, VolumeFall):
         expected = reference.count
         if count < (1.0 - rule.share) * expected and p_value_of_fall(count, expected) < alpha:
@@ -89,7 +122,8 @@ def _judge(
     if isinstance(rule, ScoreDrift):
         before, now = (each.score_histogram().distribution() for each in (reference, state))
         if not (len(before.low) and len(now.low)):
-            return None
+            words = "There are no scores {where} to compare with the reference"
+            return Transition(True, "psi", math.nan, rule.psi, count, words) if is_overall else None
         scores = ScoreHistory.of(before, is_given=False)
         found = shift(scores.counts(before), scores.counts(now))
         if found.psi > rule.psi and found.p_value() < alpha:
@@ -119,10 +153,17 @@ def _judge_metric(
         return Transition(True, name, value, reference.figures([name])[name], state.count, words)
     sides = [state] if isinstance(rule, Limit) else [state, reference]
     minimum = _MIN_POSITIVES if name in spreads else _ENOUGH_POSITIVES
-    if not is_overall and any(min(class_counts(side)) < minimum for side in sides):
+    if not is_overall and any(_count_evidence(side, name) < minimum for side in sides):
         return None
     blocks = [measure_block(side, name, binned_spreads(side)) for side in sides]
     if not (blocks[0] and blocks[-1]):
-        return None
+        words = f"{about.title} {{where}} cannot be compared with the reference"
+        return Transition(True, name, value, math.nan, state.count, words) if is_overall else None
     series = Series(scale_of(name, spreads), True, reference=blocks[-1], recent=[blocks[0]])
     return judge_firing(rule, about, series, INDEPENDENT, alpha)
+
+
+def _count_evidence(state: Any, name: str) -> float:
+    """The rarer class, or for a proportion such as accuracy, which needs only one, its trials."""
+    spread = state.spreads().get(name)
+    return spread.trials if spread and spread.scale == "share" else min(class_counts(state))

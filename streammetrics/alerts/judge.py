@@ -20,10 +20,11 @@ from .alert import (
     describe_change,
     describe_drift,
     describe_limit,
+    describe_skipped,
     describe_stall,
     describe_volume,
 )
-from .rules import Change, Detector, Limit, ScoreDrift, StalledLabels, VolumeFall
+from .rules import Change, Detector, Limit, ScoreDrift, SkippedShare, StalledLabels, VolumeFall
 from .scores import ScoreHistory
 from .series import HORIZONS, RECOVERY_BLOCKS, Deviation, Dispersion, Series, unstabilize
 from .volume import VolumeHistory
@@ -140,6 +141,24 @@ def judge_volume(
         return None
     words = describe_volume(count, expected, not is_firing)
     return Transition(not is_firing, "count", count, expected, count, words)
+
+
+def judge_skipped(
+    rule: SkippedShare, state: Any, is_firing: bool, alpha: float
+) -> Transition | None:
+    """The test is binomial. An `alpha` of 1 takes the share at its word."""
+    from scipy.special import bdtr, bdtrc  # slow to import
+
+    skipped, limit = state.skipped, rule.share
+    events = state.count + skipped
+    if is_firing:
+        is_clear = skipped <= limit / 2 * events or bdtr(skipped, events, limit) < 0.05
+    else:
+        is_clear = skipped > limit * events and bdtrc(skipped - 1, events, limit) <= alpha
+    if not (events and is_clear):
+        return None
+    words = describe_skipped(skipped / events, limit, not is_firing)
+    return Transition(not is_firing, "skipped_share", skipped / events, limit, events, words)
 
 
 def judge_stall(rule: StalledLabels, join: Any, is_firing: bool) -> Transition | None:

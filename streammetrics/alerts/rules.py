@@ -174,6 +174,23 @@ class VolumeFall(_Rule, frozen=True, tag="volume"):
         return "volume falls"
 
 
+class SkippedShare(_Rule, frozen=True, tag="skipped"):
+    """A rule that fires when over the share `above` of events lack a label or a score."""
+
+    above: float | str = "10%"
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.share < 1:
+            raise RuleError(f'above is {self.above!r}; it must be a share, such as "10%".')
+
+    @property
+    def share(self) -> float:
+        return _size(self.above, 1.0)
+
+    def _title(self) -> str:
+        return "skipped_share above limit"
+
+
 class StalledLabels(_Rule, frozen=True, tag="stall"):
     """A rule that fires when labels lag predictions by more than `after`, or else the timeout."""
 
@@ -187,13 +204,14 @@ class StalledLabels(_Rule, frozen=True, tag="stall"):
         return "labels stall"
 
 
-Rule = Limit | Change | Detector | ScoreDrift | VolumeFall | StalledLabels
+Rule = Limit | Change | Detector | ScoreDrift | VolumeFall | SkippedShare | StalledLabels
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 _AGAINST = r"(?: from (?P<against>reference|history))?"
 _PHRASES = {
     "volume": rf"volume falls(?: (?:by )?(?P<by>{_NUMBER}%?))?",
     "stall": r"labels stall(?: (?:for )?(?P<after>\d[\w. ]*))?",
+    "skipped": rf"skipped[_ ]share above (?P<above>{_NUMBER}%?)",
     "drift": rf"scores drift(?: (?:by )?(?P<psi>{_NUMBER}))?{_AGAINST}",
     "limit": rf"(?P<figure>\w+)(?: below (?P<below>{_NUMBER}))?"
     rf"(?:(?: or)? above (?P<above>{_NUMBER}))?",
@@ -203,7 +221,7 @@ _PHRASES = {
 _EXAMPLES = (
     'A rule names the trouble, as in "roc_auc below 0.7", "log_loss above 0.4 overall", '
     '"roc_auc falls 0.02", "calibration_ratio changes 10%", "scores drift 0.1", '
-    '"volume falls 50%" or "labels stall 30m".'
+    '"skipped_share above 5%", "volume falls 50%" or "labels stall 30m".'
 )
 MAX_RULE_TEXT = 200
 

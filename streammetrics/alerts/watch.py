@@ -11,7 +11,7 @@ import msgspec
 from ..streams.slice_keys import Overflow, one_key
 from . import judge
 from .alert import Alert, Transition
-from .rules import Change, Detector, Limit, Rule, ScoreDrift, VolumeFall
+from .rules import Change, Detector, Limit, Rule, ScoreDrift, SkippedShare, VolumeFall
 from .scores import ScoreHistory
 from .series import Amount, Count, Dispersion, Series, binned_spreads, measure_block, scale_of
 from .states import Overall, class_counts, place_of
@@ -28,10 +28,11 @@ class RuleGroups(NamedTuple):
     metrics: dict[str, list[Limit | Change | Detector]]
     drift: list[ScoreDrift]
     volume: list[VolumeFall]
+    skipped: list[SkippedShare]
 
     @classmethod
     def of(cls, rules: list[Rule]) -> Self:
-        groups = cls({}, [], [])
+        groups = cls({}, [], [], [])
         for rule in rules:
             if isinstance(rule, Limit | Change | Detector):
                 groups.metrics.setdefault(rule.figure, []).append(rule)
@@ -39,6 +40,8 @@ class RuleGroups(NamedTuple):
                 groups.drift.append(rule)
             elif isinstance(rule, VolumeFall):
                 groups.volume.append(rule)
+            elif isinstance(rule, SkippedShare):
+                groups.skipped.append(rule)
         return groups
 
 
@@ -117,6 +120,15 @@ class Watch:
         if alerts and not is_frozen:  # the fall may have ended in a new, lower normal
             volume.last.clear()
         volume.learn(count, is_frozen)
+        return alerts
+
+    def judge_skipped(
+        self, rules: list[SkippedShare], state: Any, alpha: float, time: datetime
+    ) -> list[Alert]:
+        alerts = []
+        for rule in rules:
+            transition = judge.judge_skipped(rule, state, rule.title in self.active, alpha)
+            alerts += self.record(rule, transition, time)
         return alerts
 
     def judge_metrics(

@@ -84,3 +84,47 @@ def test_windows_are_checked_as_a_whole_in_either_nesting():
 def test_a_rule_that_cannot_be_checked_is_refused(rule, message):
     with pytest.raises(RuleError, match=message):
         sm.check_rules(rule, sm.BinaryMetrics(score_type="rank"))
+
+
+def with_missing(shares):
+    """A slice of 2,000 events for each share, which lacks that share of its scores."""
+    state = sm.Sliced(sm.BinaryMetrics(missing="skip"))
+    for key, share in enumerate(shares):
+        labels, scores = click_feed(2_000, key, rate=0.3)
+        scores[: round(2_000 * share)] = np.nan
+        state.update_many(labels, scores, key=key)
+    return state
+
+
+def test_a_gate_that_cannot_judge_fails_and_says_why():
+    rule = "roc_auc below 0.6"
+    (alert,) = sm.check_rules(rule, with_missing([0.95, 0.95]))
+    assert str(alert).startswith("95% of events overall were skipped for a missing value")
+    assert failed(rule, with_missing([0] * 19 + [1])) == [("skipped_share", 19)]
+    assert failed(rule, with_missing([0] * 19 + [0.9])) == [("skipped_share", 19)]
+    assert not failed(rule + " overall", with_missing([0] * 19 + [1]))
+    assert not failed(rule, with_missing([0, 0.105]))
+    assert failed("scores drift", sm.BinaryMetrics(), batch(0)) == [("psi", None)]
+
+
+def test_a_rule_sets_the_skipped_share():
+    assert not failed(["roc_auc below 0.6", "skipped_share above 50%"], with_missing([0.4]))
+    assert not failed("skipped_share above 0", with_missing([0]))
+    assert failed("skipped_share above 0 overall", with_missing([0.001])) == [
+        ("skipped_share", None)
+    ]
+
+
+def test_an_alert_on_the_skipped_share_fires_and_resolves():
+    alerts, seen = sm.Alerts("skipped_share above 20%"), []
+    for step, share in enumerate([0.1, 0.205, 1, 1, 0.15]):
+        found = alerts.observe(step, with_missing([0] * 9 + [share]))
+        seen += [(step, alert.status, alert.key, alert.value) for alert in found]
+        alerts = sm.from_bytes(alerts.to_bytes())
+    assert seen == [(2, "firing", 9, 1.0), (4, "resolved", 9, 0.15)]
+
+
+def test_a_slice_of_one_class_is_judged_on_its_proportions():
+    state = batch(0, slices=2)
+    state.update_many(np.zeros(500), np.full(500, 0.9), key=2)
+    assert failed("accuracy below 0.5", state) == [("accuracy", 2)]
