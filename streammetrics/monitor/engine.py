@@ -1,42 +1,42 @@
-"""`Monitor`: the sources, the one writer and the store, as a context manager."""
+"""`Monitor`: the models, the one writer and the store, as a context manager."""
 
 from __future__ import annotations
 
 import logging
+import math
 import sqlite3
 import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 
-from ..alerts import Alert
 from ..core.accumulator import Accumulator
 from ..core.errors import StreamMetricsError
-from ..io.sources import Status, open_source
-from . import health
-from .clocks import wall_time
-from .config import Config
+from ..io.sources import Source, open_source
+from . import health, removal
+from .config import Config, ConfigError, Model
 from .delta import split_sent
-from .errors import DiskFull, StoreError, Unavailable, UnknownNameError
-from .inbox import Inbox, Posted, Pump, Work, results_of
+from .errors import DiskFull, ModelChanged, StoreError, Unavailable, UnknownNameError
+from .inbox import Inbox, Posted, Queue, Work
 from .pipeline import Pipeline
 from .queries import Queries
-from .repair import repair_labels
 from .repeats import Post, Receipt
+from .runner import Runner, check_feed
 from .states import read_sent
-from .store import Store, is_disk_full, one
+from .store import Database, Store, is_disk_full
 
 log = logging.getLogger("streammetrics")
 
 MAX_SENDER_NAME = 200
 MAX_STATE_EVENTS = 2**40  # so that no number of states can overflow a count in practice
-RETRY_SECONDS = 1.0
+TURN_SECONDS = 0.1  # for which one of several models takes events before it commits
 # A query gives up the GIL for each kernel and row. Python's own 5 ms to get it back would add up.
 SWITCH_SECONDS = 0.0005
 FAILURE_SHOWN = 30.0  # seconds, unless something is stored sooner
@@ -58,54 +58,48 @@ class Monitor(Queries):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self._inbox = Inbox()
-        self._pipelines: dict[str, Pipeline] = {}
-        self._pumps: list[Pump] = []
-        self._snapshots: dict[str, dict[str, Any]] = {}
+        self._own_queue = self._inbox.add_queue()  # for what is no one model's work
+        self._runners: dict[str, Runner] = {}  # replaced, never changed: other threads read it
+        self._pipes: dict[str, Source] = {}
         self._problems = health.ProblemLog()
-        self._is_stale = False  # true while memory may hold what the store does not
         self._failure: tuple[Unavailable, float] | None = None
-        self._apart: dict[Pump, list[Work]] = {}  # sources' work that failed, in its order
-        self._next_try = 0.0
-        self._writer = threading.Thread(target=self._write, name="writer", daemon=True)
+        self._changing = threading.Lock()  # one reload or deletion at a time
+        self._writer = threading.Thread(target=self._run_writer, name="writer", daemon=True)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            self._store = Store(Path(self.config.state), any(m.join for m in self.config.models))
+            models = self.config.models
+            self._store = Store(Path(self.config.state), any(model.join for model in models))
             stack.callback(self._store.close)
+            sources = [self._make_sources(model) for model in models]
             try:
-                self._open_models()
+                for model in models:
+                    self._open_model(model, self.config)
             except sqlite3.Error as error:
                 raise StoreError(f"{self._store.path} cannot be written: {error}.") from None
-            for pipeline in self._pipelines.values():
-                for name, feed in pipeline.model.feeds.items():
-                    if feed is not None:
-                        source = open_source(feed.source, feed.settings, not pipeline.model.time)
-                        self._pumps.append(Pump(source, pipeline, name, self._inbox))
-                        stack.callback(self._pumps[-1].close)
             stack.callback(sys.setswitchinterval, sys.getswitchinterval())
             sys.setswitchinterval(min(SWITCH_SECONDS, sys.getswitchinterval()))
             self._writer.start()
-            stack.callback(self._writer.join)
-            stack.callback(self._inbox.close)
-            for pump in self._pumps:
-                stack.callback(pump.stop)
-                pump.start()
+            stack.callback(self._drain)
+            for model, own in zip(models, sources, strict=True):
+                self._runners[model.name].start_pumps(own)
             self._closing = stack.pop_all()
         return self
 
     def __exit__(self, *error: object) -> None:
         """Store what has been read or posted, then let go of the sources and the folder."""
-        self._closing.close()
+        with self._changing:
+            self._closing.close()
 
-    def _open_models(self) -> None:
-        with self._store.writing() as db:
-            for model in self.config.models:
-                repair_labels(db, model)
-                pipeline = Pipeline(db, model, has_outbox=self.config.webhook is not None)
-                self._pipelines[model.name] = pipeline
-                self._histories[model.name] = pipeline.history
-            news = {name: each.finish() for name, each in self._pipelines.items()}
-        self._publish(news, self._snapshot())
+    def _drain(self) -> None:
+        with ExitStack() as stack:
+            for runner in self._runners.values():
+                stack.callback(runner.close_pumps)
+                runner.stop_pumps()
+            self._inbox.close()
+            self._writer.join()
+
+    # Requests
 
     def submit(
         self,
@@ -120,11 +114,8 @@ class Monitor(Queries):
         or `Overloaded`. The future may fail with `BodyError` or `ConflictError`, or with
         `Unavailable` or its subclass `DiskFull`.
         """
-        pipeline = self._pipelines[self.model(model).name]
-        if (chosen := feed or "events") not in pipeline.intakes:
-            feeds = " or ".join(f"feed={name}" for name in pipeline.intakes)
-            raise UnknownNameError(f"The model {pipeline.model.name!r} takes {feeds}.")
-        return self._ask(Posted(pipeline, chosen, Post(body, idempotency_key)), len(body))
+        check_feed(self.model(model), chosen := feed or "events")
+        return self.run_task(model, Posted(chosen, Post(body, idempotency_key)), len(body))
 
     def submit_state(
         self,
@@ -143,151 +134,237 @@ class Monitor(Queries):
         `last` says that the sender is stopping, so that it is not shown as silent. With a `digest`
         of its batch, a repeat fails with `ConflictError` unless it is of the sender's newest batch.
         """
-        pipeline = self._pipelines[self.model(model).name]
+        leaf = self._histories[self.model(model).name].plain
         if not (0 < len(sender) <= MAX_SENDER_NAME and sender.isprintable()):
             raise StreamMetricsError(f"A sender's name is 1 to {MAX_SENDER_NAME} characters.")
         if not 0 <= sequence < 2**63 - 1:
             raise StreamMetricsError("A sequence is a whole number from 0, of up to 18 digits.")
-        sent = read_sent(state, pipeline.history.plain) if isinstance(state, bytes) else state
+        sent = read_sent(state, leaf) if isinstance(state, bytes) else state
         parts = [sent, *(split_sent(sent)[1] or {}).values()]
         if sum(part.count + part.skipped for part in parts) > MAX_STATE_EVENTS:
             raise StreamMetricsError("The state claims more events than a sender can count.")
-        return self._ask(
-            lambda: pipeline.take_state(sender, sequence, sent, last, digest), sent.nbytes
+        return self.run_task(
+            model,
+            lambda pipeline: pipeline.take_state(sender, sequence, sent, last, digest),
+            sent.nbytes,
         )
 
     def accept_alert(self, alert_id: int) -> Future[None]:
         """Take what a firing alert reports as the new normal: resolve it, and learn afresh."""
-
-        def accept() -> None:
-            query = "select fired from alerts where id = ? and model = ?"
-            for pipeline in self._pipelines.values():
-                if fired := one(self._store.writer, query, alert_id, pipeline.number):
-                    pipeline.accept(msgspec.json.decode(fired))
-
-        return self._ask(accept)
+        query = "select name, fired from alerts a join models m on model = m.id where a.id = ?"
+        with self._store.reading() as db:
+            rows = db.execute(query, (alert_id,)).fetchall()
+        if not rows:
+            return self._write(lambda db: None)
+        [(name, fired)] = rows
+        return self.run_task(name, lambda pipeline: pipeline.accept(msgspec.json.decode(fired)))
 
     def mark_sent(self, notices: Sequence[Mapping[str, Any]]) -> None:
         """Remove what `outbox` gave, now that it has been delivered. This waits for the commit."""
         ids = [(notice["id"],) for notice in notices]
         query = "delete from outbox where id = ?"
-        self._ask(lambda: self._store.writer.executemany(query, ids).rowcount).result()
+        self._write(lambda db: db.executemany(query, ids).rowcount).result()
+
+    def run_task(
+        self, model: str | None, task: Callable[[Pipeline], Any] | Posted, size: int = 0
+    ) -> Future[Any]:
+        """Queue a task for a model's next transaction. The future is done once that is durable."""
+        if (runner := self._runners.get(self.model(model).name)) is None:
+            raise UnknownNameError("The model has just left the configuration.")
+        return self._inbox.ask(runner.queue, task, size)
 
     def health(self) -> dict[str, Any]:
         """Whether all is well, and where every event has gone. docs/monitor.md has the fields."""
         failure, since = self._failure or (None, 0.0)
         failure = failure if time.monotonic() - since < FAILURE_SHOWN else None
+        runners = [self._runners.get(model.name) for model in self.config.models]
         with self._store.reading() as db:
-            found = health.overall(db, self._snapshots, self._pumps, failure)
+            found = health.overall(db, [*filter(None, runners)], failure)
         return found | {"store_bytes": self._store.nbytes, "queued_bytes": self._inbox.nbytes}
 
-    def _ask(self, task: Callable[[], Any] | Posted, size: int = 0) -> Future[Any]:
-        future: Future[Any] = Future()
-        future.set_running_or_notify_cancel()  # a client that leaves cannot take its events back
-        self._inbox.put(Work(task, size, future))
-        return future
+    # Changing the models
 
-    def _write(self) -> None:
-        unstored: list[Work] = []
-        is_last = False
-        while not is_last:
-            is_last = self._inbox.is_closed
-            work, unstored = self._not_behind(unstored + self._inbox.take()), []
+    def reload(self, config: Config) -> None:
+        """Take up another configuration while requests go on. If it is refused, nothing changes.
+
+        A model whose change cannot be honoured is stopped, and `health` gives the remedy.
+        """
+        with self._changing:
+            was = self.config
+            for name in ("state", "host", "port"):
+                if getattr(config, name) != getattr(was, name):
+                    raise ConfigError(f"`{name}` cannot change without a restart.")
+            is_all = (config.webhook is None) != (was.webhook is None)
+            changed = [
+                (model, self._make_sources(model))
+                for model in config.models
+                if is_all or model not in was.models or model.name in self._stopped
+            ]
+            removed = self._runners.keys() - {model.name for model in config.models}
+            for name in removed | {model.name for model, _ in changed}:
+                self._quiesce(name)
+            for model, _ in changed:
+                self._call(partial(self._reopen_model, model, config))
+            self.config = config
+            for name in removed:
+                self._quiesce(name)  # for what was posted meanwhile
+                self._call(partial(self._remove_runner, name))
+            for model, sources in changed:
+                self._start_pumps(model, sources)
+
+    def delete_model(self, name: str, keep_positions: bool = False) -> int:
+        """Forget all that a model has counted and learnt. Returns how many events it had counted.
+
+        One that is in the configuration starts afresh, and reads its sources from their start
+        unless `keep_positions`. This waits for the commit; the space is freed afterwards.
+        """
+        with self._changing:
+            model = next((each for each in self.config.models if each.name == name), None)
+            if model is None:
+                return self._write(lambda db: removal.forget_model(db, name, False)).result()
+            sources = self._make_sources(model)
+            self._quiesce(name)
+
+            def start_afresh() -> int:
+                try:
+                    with self._store.writing() as db:
+                        return removal.forget_model(db, name, keep_positions)
+                finally:  # before any other turn, which would write as the model that is gone
+                    self._reopen_model(model, self.config)
+
             try:
-                self._commit(work)
-            except Exception as error:  # nothing was stored, and the monitor must go on
-                self._fail(error, work)
-                unstored = [each for each in work if each.pump]
-                work = [each for each in work if not each.pump]
-                if unstored and not isinstance(error, sqlite3.Error):
-                    self._set_apart(unstored)
-                    unstored = []
-                else:
-                    time.sleep(0 if is_last or work else RETRY_SECONDS)
-            self._inbox.release(work)
-            del work  # or the last events would stay in memory until others came
-            if is_last or time.monotonic() >= self._next_try:
-                self._try_apart()
-            for history in self._histories.values():  # while clients send their next requests
-                with suppress(Exception):  # compaction meets it again, in a transaction
-                    history.sum_ahead()
+                return self._call(start_afresh)
+            finally:
+                self._start_pumps(model, sources)
 
-    def _set_apart(self, work: list[Work]) -> None:
-        """One of these sources may be at fault, so each is tried in a transaction of its own."""
-        self._apart |= {each.pump: [] for each in work if each.pump}
-        self._not_behind(work)
-        self._next_try = 0.0
+    def _make_sources(self, model: Model) -> dict[str, Source]:
+        """By feed. Nothing is read or reached yet. A pipe is kept, for its half-read line."""
+        sources = {}
+        for name, feed in model.feeds.items():
+            if feed is not None:
+                new = open_source(feed.source, feed.settings, not model.time)
+                sources[name] = new if new.durable else self._pipes.setdefault(new.identity, new)
+        return sources
 
-    def _not_behind(self, work: list[Work]) -> list[Work]:
-        """Queue a source's work behind any of its own that is set apart, and return the rest."""
-        rest: list[Work] = []
-        for each in work:
-            (self._apart.get(each.pump, rest) if each.pump else rest).append(each)
-        return rest
+    def _quiesce(self, name: str) -> None:
+        """Stop a model's sources, and store what they have read: a pipe cannot give it again."""
+        if runner := self._runners.get(name):
+            runner.stop_pumps()
+            self._inbox.ask(runner.queue, lambda pipeline: None).exception()
+            runner.close_pumps()
 
-    def _try_apart(self) -> None:
-        """What still fails keeps its room in the inbox, which in time pauses its source."""
-        for pump, work in [*self._apart.items()]:
-            self._hold_clocks()
-            try:
-                self._commit(work)
-            except sqlite3.Error as error:
-                self._fail(error, work)
-            except Exception as error:
-                fault = f"Counting failed with {type(error).__name__}; the log has more."
-                if fault != pump.fault:
-                    log.exception("The events of %s cannot be counted.", pump.source.name)
-                    self._failure = None  # the fault is this feed's, not the store's
-                pump.fault = fault
-            else:
-                pump.fault = None
-                self._inbox.release(self._apart.pop(pump))
-            self._next_try = time.monotonic() + RETRY_SECONDS
-        self._hold_clocks()
+    def _start_pumps(self, model: Model, sources: Mapping[str, Source]) -> None:
+        runner = self._runners[model.name]
+        try:
+            runner.start_pumps(sources)
+        except StreamMetricsError as error:
+            self._quiesce(model.name)
+            reason = f"The model {model.name!r} is stopped. {error} Put that right and reload."
+            self._call(lambda: self._stop_model(model, reason))
 
-    def _hold_clocks(self) -> None:
-        """A feed that is set apart is waited for, as one whose broker is down."""
-        for pump in self._apart:
-            pump.pipeline.clocks[pump.feed].status = Status()
+    def _call(self, function: Callable[[], Any]) -> Any:
+        """Run a function in the writer's thread, between transactions, and wait for it."""
+        return self._inbox.ask(self._own_queue, lambda _: function()).result()
 
-    def _commit(self, work: list[Work]) -> None:
-        pipelines, is_stale = self._pipelines, self._is_stale
-        self._is_stale = True
-        with self._store.writing():
-            wall = wall_time()
-            for pipeline in pipelines.values():
-                if is_stale:
-                    pipeline.reload()
-                pipeline.begin(wall)
-            results = list(results_of(work))
-            news = {name: pipeline.finish() for name, pipeline in pipelines.items()}
-            snapshots = self._snapshot()  # a fault after the commit would have the work done twice
-        self._is_stale = False
-        if work and self._failure:
+    def _write(self, task: Callable[[Database], Any]) -> Future[Any]:
+        """Queue a task that is no one model's, for a transaction of its own."""
+
+        def write(store: Store) -> Any:
+            with store.writing() as db:
+                return task(db)
+
+        return self._inbox.ask(self._own_queue, write)
+
+    # The writer's thread
+
+    def _open_model(self, model: Model, config: Config) -> None:
+        """Only a failure of the store is raised. Any other stops this model alone."""
+        if (runner := self._runners.get(model.name)) is None:
+            runner = Runner(model, self._store, self._inbox, health.snapshot)
+            self._runners = self._runners | {model.name: runner}
+        try:
+            self._histories[model.name] = runner.open(model, config.webhook is not None).history
+            self._stopped.pop(model.name, None)
+        except sqlite3.OperationalError:
+            raise
+        except ModelChanged as error:
+            self._stop_model(model, str(error))
+        except Exception as error:
+            log.exception("The model %s cannot be opened.", model.name)
+            self._stop_model(
+                model,
+                f"The model {model.name!r} is stopped: opening it failed with "
+                f"{type(error).__name__}; the log has more. Restore a backup, or start it afresh "
+                f"with DELETE /api/models/{model.name}.",
+            )
+
+    def _reopen_model(self, model: Model, config: Config) -> None:
+        try:
+            self._open_model(model, config)
+        except sqlite3.OperationalError as error:
+            cause = self._note_failure(error)
+            self._stop_model(model, f"The model {model.name!r} is stopped. {cause} Then reload.")
+
+    def _stop_model(self, model: Model, reason: str) -> None:
+        self._stopped[model.name] = reason
+        self._runners[model.name].stop(model, reason)
+
+    def _remove_runner(self, name: str) -> None:
+        for work in self._inbox.remove_queue(self._runners[name].queue):
+            if work.future:
+                work.future.set_exception(UnknownNameError(f"There is no model {name!r} now."))
+        self._runners = {other: each for other, each in self._runners.items() if other != name}
+        self._stopped.pop(name, None)
+
+    def _run_writer(self) -> None:
+        while turn := self._inbox.take():
+            queue, began = turn[0], time.monotonic()
+            has_more = self._take_turn(*turn)
+            del turn  # or the last events would stay in memory until others came
+            self._inbox.end_turn(queue, time.monotonic() - began, has_more)
+
+    def _take_turn(self, queue: Queue, work: list[Work]) -> bool:
+        """Returns whether the queue wants another turn at once."""
+        if queue is self._own_queue:
+            self._inbox.release(queue, work, [])
+            for each in work:
+                self._do_own(each)
+            return self._tidy()
+        [runner] = (each for each in self._runners.values() if each.queue is queue)
+        seconds = TURN_SECONDS if len(self._runners) > 1 else math.inf
+        try:
+            return runner.commit(work, seconds, self._clear_failure)
+        except sqlite3.OperationalError as error:
+            runner.fail(work, self._note_failure(error))
+        except Exception as error:  # nothing was stored, and the other models must go on
+            runner.fail(work, runner.note_fault(error, work))
+        return False
+
+    def _do_own(self, work: Work) -> None:
+        assert work.future and callable(work.task)
+        try:
+            work.future.set_result(work.task(self._store))
+        except StreamMetricsError as refusal:
+            work.future.set_exception(refusal)
+        except Exception as error:
+            work.future.set_exception(self._note_failure(error))
+
+    def _tidy(self) -> bool:
+        """What is done at each tick for the whole service. Returns whether there is more to do."""
+        try:
+            runners = self._runners.items()
+            self._problems.note({name: each.snapshot for name, each in runners if each.snapshot})
+            return removal.purge_some(self._store)
+        except Exception as error:
+            self._note_failure(error)
+            return False
+
+    def _clear_failure(self) -> None:
+        if self._failure:
             log.warning("The store can be written again.")
             self._failure = None
-        self._publish(news, snapshots)
-        self._inbox.count_clients(work)
-        for each, result in zip(work, results, strict=True):
-            if each.pump is not None and each.positions:
-                each.pump.stored = each.pump.stored | each.positions
-            elif each.future is not None and isinstance(result, Exception):
-                each.future.set_exception(result)
-            elif each.future is not None:
-                each.future.set_result(result)
 
-    def _snapshot(self) -> dict[str, dict[str, Any]]:
-        return {name: health.snapshot(each) for name, each in self._pipelines.items()}
-
-    def _publish(self, news: Mapping[str, list[Alert]], snapshots: dict[str, Any]) -> None:
-        self._snapshots = snapshots
-        self._problems.note(snapshots)
-        for name, alerts in news.items():
-            for alert in alerts:
-                level = logging.WARNING if alert.status == "firing" else logging.INFO
-                log.log(level, "[%s] %s: %s", alert.status.upper(), name, alert.message)
-
-    def _fail(self, error: Exception, work: list[Work]) -> None:
+    def _note_failure(self, error: Exception) -> Unavailable:
         kind, cause = Unavailable, f"Storing failed with {type(error).__name__}; the log has more."
         if is_disk_full(error):
             kind, cause = DiskFull, "The disk is full. Nothing is taken until there is room."
@@ -295,6 +372,4 @@ class Monitor(Queries):
         if self._failure is None or str(self._failure[0]) != cause:
             log.error(cause, exc_info=None if kind is DiskFull else error)
         self._failure = kind(cause), time.monotonic()
-        for each in work:
-            if each.future is not None and not each.future.done():
-                each.future.set_exception(kind(cause))
+        return kind(cause)

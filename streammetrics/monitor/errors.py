@@ -15,12 +15,20 @@ class StoreError(StreamMetricsError):
     """A state folder that is in use, or that holds something else."""
 
 
+class ModelChanged(StoreError):
+    """Settings under which new events would not add up with a model's history."""
+
+
 class Unavailable(Exception):
     """The monitor cannot store anything just now. The same request may be sent again."""
 
 
 class Overloaded(Unavailable):
     """Backpressure: too much is waiting to be stored."""
+
+
+class ModelStopped(Unavailable):
+    """One model takes nothing and answers nothing until someone acts. The text says how."""
 
 
 class DiskFull(Unavailable):

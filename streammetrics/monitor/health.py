@@ -13,8 +13,9 @@ from ..io.sources import Status
 from ..streams.times import SECOND, duration
 from .clocks import shown, wall_time
 from .errors import DiskFull
-from .inbox import Pump
 from .pipeline import Pipeline
+from .pump import Pump
+from .runner import Runner
 from .store import Database, one
 
 log = logging.getLogger("streammetrics")
@@ -143,12 +144,13 @@ class ProblemLog:
 
 def overall(
     db: Database,
-    snapshots: Mapping[str, dict[str, Any]],
-    pumps: Sequence[Pump],
+    runners: Sequence[Runner],
     failure: Exception | None,
 ) -> dict[str, Any]:
     """The snapshots, with what has to be fresh even when nothing can be committed."""
-    pump_of = {(pump.pipeline.model.name, pump.feed): pump for pump in pumps}
+    pump_of = {(each.model.name, pump.feed): pump for each in runners for pump in each.pumps}
+    snapshots = {each.model.name: saved for each in runners if (saved := each.snapshot)}
+    stopped = {each.model.name: reason for each in runners if (reason := each.stopped)}
     firing = "select count(*) from alerts where model = ? and until is null"
     models = []
     for name, saved in snapshots.items():
@@ -158,6 +160,7 @@ def overall(
         more = {"feeds": feeds, "senders": _senders(db, number), "firing": one(db, firing, number)}
         models.append(model | more)
     problems = [str(failure)] if failure else []
+    problems += [*stopped.values(), *filter(None, (each.fault for each in runners))]
     problems += [problem for model in models for problem in problems_of(model)]
     return {
         "ok": not problems,
@@ -165,5 +168,6 @@ def overall(
         "writable": failure is None,
         "disk_full": isinstance(failure, DiskFull),
         "unsent_alerts": one(db, "select count(*) from outbox"),
+        "stopped": stopped,
         "models": models,
     }

@@ -16,7 +16,7 @@ from ..streams.times import duration, format_duration
 from ..streams.watermark import NEVER
 from . import store
 from .config import Model
-from .errors import StoreError
+from .errors import ModelChanged
 
 RECENT_EVENTS = 1000
 _KEY = "ledger"  # in the table `saved`
@@ -74,10 +74,15 @@ def write_metadata(db: store.Database, model: int, metadata: Metadata) -> None:
     store.save(db, model, _KEY, msgspec.json.encode(metadata))
 
 
+def number_model(db: store.Database, name: str) -> int:
+    """The number of the model of this name, which is added if it is new."""
+    db.execute("insert or ignore into models (name) values (?)", (name,))
+    return store.one(db, "select id from models where name = ?", name)
+
+
 def register(db: store.Database, model: Model) -> int:
     """The model's number in the store. A job that would mix unlike states is refused."""
-    db.execute("insert or ignore into models (name) values (?)", (model.name,))
-    number = store.one(db, "select id from models where name = ?", model.name)
+    number = number_model(db, model.name)
     metadata, identity = read_metadata(db, number), _identity(model)
     roles = model.job.roles().items()
     named = {field: role.wanted for field, role in roles if not field.startswith("key")}
@@ -85,12 +90,12 @@ def register(db: store.Database, model: Model) -> int:
     metadata.reading = _upgrade_reading(metadata.reading)
     if metadata.counted or metadata.serial or metadata.from_states:
         if change := _change(metadata, identity, named):
-            raise StoreError(
-                f"The model {model.name!r} has changed: {change}, so new events would not add up "
+            raise ModelChanged(
+                f"The model {model.name!r} is stopped: {change}, so new events would not add up "
                 "with its history. Change it back, or start a new history under another model "
-                "name or in another state folder."
+                f"name, or erase this one with DELETE /api/models/{model.name}."
             )
-    elif (metadata.identity, metadata.reading) != (identity, reading):
+    elif metadata.identity and (metadata.identity, metadata.reading) != (identity, reading):
         # Nothing was counted, as after a mistyped field. Start afresh, and read the source again.
         for table in (*store.MODEL_TABLES, "dead_letters"):
             db.execute(f"delete from {table} where model = ?", (number,))

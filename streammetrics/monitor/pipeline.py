@@ -68,6 +68,7 @@ class Pipeline:
         }
         self._main = next(iter(self.clocks))
         self.rejection: str | None = None  # why the newest dead letter is one
+        self.has_backlog = False  # true if `finish` left work, and wants another commit at once
         self.reload()
         feeds = self.metadata.feeds
         self.intakes = {name: Intake(model, name, feeds[name].fields) for name in self.clocks}

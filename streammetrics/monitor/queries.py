@@ -17,7 +17,7 @@ from ..streams.times import EARLIEST, LATEST, duration, format_duration, instant
 from ..streams.watermark import FOREVER
 from .clocks import shown
 from .config import Config, Model
-from .errors import UnknownNameError
+from .errors import ModelStopped, UnknownNameError
 from .history import LIFETIME, History, ceiling, floor
 from .metadata import Metadata, read_metadata
 from .states import add_up, read_slice, read_state
@@ -60,22 +60,26 @@ class Queries:
     def __init__(self, config: Config) -> None:
         self.config = config
         self._histories: dict[str, History] = {}
+        self._stopped: dict[str, str] = {}  # why, by model
         self._states, self._reports, self._points = _Cache(4), _Cache(16), _Cache(5000)
 
     def model(self, name: str | None = None) -> Model:
-        """The model of this name, or the only one."""
+        """The model of this name, or the only one. It raises `ModelStopped` for one that is."""
         models = {model.name: model for model in self.config.models}
         if name is None and len(models) == 1:
-            return self.config.models[0]
-        if name not in models:
+            [name] = models
+        if name is None or name not in models:
             lack = "Say which model" if name is None else f"There is no model {name[:80]!r}"
             raise UnknownNameError(f"{lack}. The models are: {', '.join(models)}.")
+        if reason := self._stopped.get(name):
+            raise ModelStopped(reason)
         return models[name]
 
     def models(self) -> list[dict[str, Any]]:
-        """Each model's settings and metrics, and the `start` and `end` of its history."""
+        """Each running model's settings and metrics, and the `start` and `end` of its history."""
         with self._store.reading() as db:
-            return [self._described(db, model) for model in self.config.models]
+            running = [model for model in self.config.models if model.name not in self._stopped]
+            return [self._described(db, model) for model in running]
 
     def _described(self, db: Database, model: Model) -> dict[str, Any]:
         history, join = self._histories[model.name], model.join
@@ -141,7 +145,7 @@ class Queries:
         # From one refresh to the next, only the newest few rows differ.
         settled = len(rows) - min(len(rows), 4 + len(rows) % 4)
         older = self._states.get(
-            (history.number, rows[:settled]), lambda: history.merged(db, rows[:settled])
+            (history, rows[:settled]), lambda: history.merged(db, rows[:settled])
         )
         return history.merged(db, rows[settled:], older.copy())
 
@@ -173,7 +177,7 @@ class Queries:
         with self._store.reading() as db:
             rows, first, stop = self._rows(db, history, start, end)
             report = self._reports.get(
-                (chosen, rows, name), lambda: self._state(db, history, rows, name).report()
+                (history, rows, name), lambda: self._state(db, history, rows, name).report()
             )
         report = copy.copy(report)
         about = {"model": chosen, "slice": name, "start": shown(first), "end": shown(stop)}
@@ -232,7 +236,7 @@ class Queries:
             counts = {"count": state.count, "skipped": state.skipped}
             return jsonable(counts | state.figures() | {"intervals": state.intervals()})
 
-        return self._points.get((rows, name), made)
+        return self._points.get((history, rows, name), made)
 
     def alerts(
         self,

@@ -15,6 +15,7 @@ from .errors import StoreError
 Database = sqlite3.Connection
 SCHEMA_VERSION = 1
 APPLICATION_ID = 0x534D4D4E
+BUSY_SECONDS = 5
 MIN_SQLITE = (3, 24)  # for upserts, which must name their conflict target before 3.35
 
 # Times are microseconds since 1970. Bulky columns come last, so that a scan does not read them.
@@ -90,7 +91,7 @@ class Store:
             reason = str(getattr(error, "strerror", error)).rstrip(".")
             raise StoreError(f"{folder} cannot hold this monitor's state: {reason}.") from None
 
-    def _connect(self, path: Path, timeout: float = 5) -> Database:
+    def _connect(self, path: Path, timeout: float = BUSY_SECONDS) -> Database:
         db = sqlite3.connect(path, timeout, isolation_level=None, check_same_thread=False)
         self._open.append(db)
         return db
@@ -104,6 +105,8 @@ class Store:
                 f"its store has layout version {found[1]}, and this streammetrics reads version "
                 f"{SCHEMA_VERSION}. Use the release that wrote it, or another state folder"
             )
+        if is_new:
+            db.execute("pragma auto_vacuum = incremental")  # to give a deleted model's space back
         db.executescript(
             "pragma journal_mode = wal; pragma synchronous = full; pragma cache_size = -65536;"
             "pragma journal_size_limit = 67108864; pragma wal_autocheckpoint = 2000;"
@@ -142,8 +145,10 @@ class Store:
 
     def free_log(self) -> None:
         """Give the write-ahead log's room back to the disk, if its pages fit in the file."""
+        self.writer.execute("pragma busy_timeout = 0")  # a reader, such as a backup, may take long
         with suppress(sqlite3.Error):
             self.writer.execute("pragma wal_checkpoint(truncate)")
+        self.writer.execute(f"pragma busy_timeout = {BUSY_SECONDS * 1000}")
 
     @property
     def nbytes(self) -> int:

@@ -15,6 +15,7 @@ from streammetrics.monitor import health, inbox, intake, notices, repeats
 from streammetrics.monitor.errors import (
     ConflictError,
     DiskFull,
+    ModelStopped,
     Overloaded,
     StoreError,
     Unavailable,
@@ -83,7 +84,8 @@ def test_requests_that_share_a_commit_get_their_own_answers(tmp_path):
     for spoiler in (b"", b'{"label": 1, "score": 7, "ts": 0}'):
         with monitor_of(tmp_path / str(len(spoiler))) as monitor:
             post(monitor, CLICKS[:1])
-            monitor._ask((gate := threading.Event()).wait)
+            gate = threading.Event()
+            monitor.run_task(None, lambda _, gate=gate: gate.wait())
             first, cut, mixed, twin, last = [
                 monitor.submit(body, idempotency_key=key)
                 for body, key in zip([*bodies, spoiler], "abcad", strict=True)
@@ -127,7 +129,7 @@ def test_overload_pushes_back_while_queries_go_on(tmp_path, monkeypatch):
     monkeypatch.setattr(inbox, "MAX_POSTED", 200_000)
     with monitor_of(tmp_path) as monitor:
         busy, free, taken = threading.Event(), threading.Event(), []
-        monitor._ask(lambda: (busy.set(), free.wait(30)))
+        monitor.run_task(None, lambda _: (busy.set(), free.wait(30)))
         busy.wait(30)
         with pytest.raises(Overloaded):
             while len(taken) < 100:
@@ -159,8 +161,10 @@ def test_a_second_monitor_and_another_layout_are_refused(tmp_path):
 def test_a_changed_job_is_refused_with_the_way_forward(tmp_path, change, named):
     with monitor_of(tmp_path) as monitor:
         post(monitor, CLICKS)
-    with pytest.raises(StoreError, match=f"{named}.*another model name"):
-        monitor_of(tmp_path, **change).__enter__()
+    with monitor_of(tmp_path, **change) as monitor:
+        assert monitor.health()["problems"] == [monitor.health()["stopped"]["default"]]
+        with pytest.raises(ModelStopped, match=f"{named}.*another model name"):
+            post(monitor, CLICKS)
     with monitor_of(tmp_path, score="Score", max_slices=50, lateness="5m") as monitor:
         assert post(monitor, CLICKS).accepted + 400 == monitor.state().count == 800
 
@@ -346,7 +350,7 @@ def test_bodies_parsed_on_several_threads_keep_their_own_answers(tmp_path, monke
     with monitor_of(tmp_path) as monitor:
         post(monitor, CLICKS[:1])
         busy, free = threading.Event(), threading.Event()
-        monitor._ask(lambda: (busy.set(), free.wait(30)))
+        monitor.run_task(None, lambda _: (busy.set(), free.wait(30)))
         busy.wait(30)
         answers = [monitor.submit(CLICKS[:n].lines() if n != 4 else b"[{") for n in range(1, 8)]
         free.set()

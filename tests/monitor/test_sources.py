@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
-from streammetrics.monitor import engine, inbox
+from streammetrics.monitor import inbox, pump, runner
 from streammetrics.monitor.config import Config, Model
 from streammetrics.monitor.engine import Monitor
 from streammetrics.monitor.intake import Intake
@@ -253,7 +253,7 @@ def positives(*scores):
 
 
 @pytest.mark.parametrize("step", ["_note", "finish"])
-def test_a_fault_in_counting_stays_with_its_feed(tmp_path, file, monkeypatch, step):
+def test_a_fault_in_counting_stays_with_its_model(tmp_path, file, monkeypatch, step):
     def failing(pipeline, *given):
         result = valid(pipeline, *given)
         if pipeline.model.name == "bad" and pipeline.metadata.feeds["events"].received in fatal:
@@ -265,7 +265,7 @@ def test_a_fault_in_counting_stays_with_its_feed(tmp_path, file, monkeypatch, st
 
     fatal, valid = {2, 3}, getattr(Pipeline, step)
     monkeypatch.setattr(Pipeline, step, failing)
-    monkeypatch.setattr(engine, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(runner, "RETRY_SECONDS", 0)
     monkeypatch.setattr(inbox, "LINGER", 0.01)
     monkeypatch.setattr(inbox, "TICK", 0.02)
     bad, good = file.new_topic(), file.new_topic()
@@ -280,7 +280,7 @@ def test_a_fault_in_counting_stays_with_its_feed(tmp_path, file, monkeypatch, st
         wait_until(lambda: counts() == [0, 4])
         health = monitor.health()
         [problem] = health["problems"]
-        assert health["writable"] and bad.name in problem and "ZeroDivisionError" in problem
+        assert health["writable"] and "for bad" in problem and "ZeroDivisionError" in problem
         fatal.clear()
         wait_until(lambda: counts() == [3, 4] and monitor.health()["ok"])
         assert monitor.total("bad").confusion_matrix()[1].tolist() == [2, 1]
@@ -296,7 +296,7 @@ def test_events_whose_parsing_failed_are_read_again(tmp_path, file, monkeypatch)
 
     failed, parse, log = [], Intake.parse, file.new_topic()
     monkeypatch.setattr(Intake, "parse", failing)
-    monkeypatch.setattr(inbox, "REOPEN", 0)
+    monkeypatch.setattr(pump, "REOPEN", 0)
     file.send(log, positives(0.1, 0.2))
     with Monitor(Config(state=tmp_path, models=(Model.of(source=str(log)),))) as monitor:
         wait_until(lambda: monitor.total().count)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -48,7 +49,7 @@ def create_app(monitor: Monitor, webhook: Webhook | None = None) -> ASGIApp:
         },
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.monitor, app.state.webhook, app.state.bodies = monitor, webhook, Bodies()
+    app.state.monitor, app.state.webhook, app.state.bodies = monitor, webhook, defaultdict(Bodies)
     for router in (writing.router, reading.router, status.router, dashboard.router):
         app.include_router(router)
     app.router.routes.extend(page_routes())

@@ -14,14 +14,14 @@ from starlette.requests import ClientDisconnect, Request
 
 MIB = 1 << 20
 MAX_BODY = 32 * MIB  # as sent, and again once decompressed
-MAX_HELD = 128 * MIB  # by all requests that have not been answered yet
+MAX_HELD = 128 * MIB  # by one model's requests that have not been answered yet
 MAX_MEMBERS = 10_000
 MAX_SECONDS = 60.0
 RETRY_SOON = {"Retry-After": "1"}
 
 
 class Bodies:
-    """The bodies of the requests in progress. It is used on the event loop's thread alone."""
+    """The bodies of one model's requests in progress. Only the event loop's thread uses it."""
 
     def __init__(self) -> None:
         self._held = 0

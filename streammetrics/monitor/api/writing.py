@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from fastapi import APIRouter, HTTPException, Path, Query, Request
 from fastapi.exceptions import RequestValidationError
-from pydantic import Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from streammetrics.io.events import MAX_DEPTH, MAX_EVENT_BYTES
 from streammetrics.monitor.api.bodies import MAX_BODY, MIB
@@ -58,6 +58,12 @@ class FromSender(OfModel):
     )
 
 
+class Deletion(BaseModel, extra="forbid"):
+    keep_positions: bool = Field(
+        False, description="Go on from where its sources were, in place of reading them again."
+    )
+
+
 @router.post(
     "/events",
     responses=_ANSWERS,
@@ -97,7 +103,7 @@ async def post_events(request: Request) -> Json:
     if key is not None and not 0 < len(key) <= MAX_KEY_LENGTH:
         raise HTTPException(400, f"An {_KEY} is 1 to {MAX_KEY_LENGTH} characters.")
     service = request.app.state
-    async with service.bodies.read(request) as body:
+    async with service.bodies[service.monitor.model(query.model).name].read(request) as body:
         stored = service.monitor.submit(body, query.model, query.feed, key)
         return Json(await asyncio.wrap_future(stored))
 
@@ -111,7 +117,7 @@ async def post_state(
     request: Request, monitor: TheMonitor, query: Annotated[FromSender, Query()]
 ) -> Json:
     """A state's `to_bytes()`. Each `sender` and `sequence` counts once, in whatever order."""
-    async with request.app.state.bodies.read(request) as body:
+    async with request.app.state.bodies[monitor.model(query.model).name].read(request) as body:
         sent = query.model, query.sender, query.sequence, body, query.last, query.digest
         stored = await asyncio.to_thread(monitor.submit_state, *sent)  # it decodes the state
         return Json(await asyncio.wrap_future(stored))
@@ -122,10 +128,17 @@ async def accept_alert(monitor: TheMonitor, id: Annotated[int, Path(ge=0, lt=2**
     """Take what a firing alert reports as the new normal: it resolves, and its rule relearns."""
 
     def is_firing() -> bool:
-        alerts = (monitor.alerts(m.name, firing=True, limit=-1) for m in monitor.config.models)
+        alerts = (monitor.alerts(m["name"], firing=True, limit=-1) for m in monitor.models())
         return any(alert["id"] == id for of_model in alerts for alert in of_model)
 
     if not await asyncio.to_thread(is_firing):
         raise HTTPException(404, f"No alert with the id {id} is firing.")
     await asyncio.wrap_future(monitor.accept_alert(id))
     return Json({"accepted": id})
+
+
+@router.delete("/models/{name}")
+async def delete_model(monitor: TheMonitor, name: str, query: Annotated[Deletion, Query()]) -> Json:
+    """Forget all that a model has counted and learnt. One that is configured starts afresh."""
+    events = await asyncio.to_thread(monitor.delete_model, name, query.keep_positions)
+    return Json({"deleted": name, "events": events})

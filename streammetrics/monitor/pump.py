@@ -1,0 +1,139 @@
+"""The threads that bring a source's events to the inbox."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+from ..io.sources import Piece, Source, Status
+from .inbox import Inbox, Queue, Work
+from .pipeline import Pipeline
+
+log = logging.getLogger("streammetrics")
+
+REOPEN = 5  # seconds before a source that failed is opened again
+
+
+class Pump:
+    """Polls one source while the inbox has room, on its own thread. Another parses meanwhile."""
+
+    def __init__(
+        self, source: Source, pipeline: Pipeline, feed: str, inbox: Inbox, queue: Queue
+    ) -> None:
+        self.source, self.pipeline, self.feed = source, pipeline, feed
+        self.stored: dict[str, Any] = {}  # the writer replaces it after each commit
+        self._inbox, self._queue, self._stopping = inbox, queue, threading.Event()
+        self._thread = threading.Thread(target=self._run, name=f"{feed} source", daemon=True)
+        self._parser = ThreadPoolExecutor(1, f"{feed} parser")
+        self._parsing: Future[None] | None = None
+        self._error: str | None = None
+        self._read = dict(pipeline.metadata.feeds[feed].positions.get(source.identity, {}))
+
+    def start(self) -> None:
+        self._open()
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._thread.is_alive():
+            self._thread.join()
+        self._parser.shutdown()
+
+    def close(self) -> None:
+        if self.stored and not self._error:
+            self.source.committed(self.stored)
+        self.source.close()
+
+    def status(self) -> Status:
+        status = self.source.status()
+        return replace(status, connected=False, error=self._error) if self._error else status
+
+    def _open(self) -> None:
+        self.source.open(dict(self._read), self.pipeline.intakes[self.feed].decoder)
+
+    def _run(self) -> None:
+        told, known = self.stored, Status()
+        while not self._stopping.is_set():
+            try:
+                if self._error:
+                    known = Status()
+                    self._await_parser()
+                    self.source.close()
+                    self._open()
+                    self._error = None
+                if (stored := self.stored) is not told:
+                    self.source.committed(told := stored)
+                if self._inbox.has_room(self._queue, self, 0.1):
+                    known = self._poll(known)
+            except Exception as error:  # a source must not fall silent, whatever went wrong
+                log.exception("Reading %s failed. Trying again.", self.source.name)
+                self._error = f"Reading failed with {type(error).__name__}; the log has more."
+                self._stopping.wait(REOPEN)
+
+    def _log_change(self, known: Status, status: Status) -> None:
+        if status.error and (not known.error or status.denied != known.denied):
+            log.warning("%s: %s", self.source.name, status.error)
+        elif known.error and not status.error:
+            log.info("%s can be read again.", self.source.name)
+        if status.blocked and not known.blocked:
+            log.warning("%s: %s", self.source.name, status.blocked)
+
+    def _poll(self, known: Status) -> Status:
+        pieces, status = self.source.poll(0.1), self.source.status()
+        self._await_parser()  # if it failed, these pieces must not pass the ones that it dropped
+        if status.ended and not pieces:
+            time.sleep(0.1)
+        if not pieces and status == known:
+            return known
+        self._log_change(known, status)
+        self._parsing = self._parser.submit(self._enqueue, pieces, status)
+        return status
+
+    def _await_parser(self) -> None:
+        parsing, self._parsing = self._parsing, None
+        if parsing:
+            parsing.result()
+
+    def _enqueue(self, pieces: list[Piece], status: Status) -> None:
+        feed = self.feed
+        parse = self.pipeline.intakes[feed].parse
+        batches = [(names, cuts, parse(raw, at)) for names, cuts, raw, at in _join_pieces(pieces)]
+        gaps = [gap for piece in pieces for gap in piece.gaps]
+        for gap in gaps:
+            log.warning("%s", gap.description)
+        positions = {piece.partition: piece.position for piece in pieces}
+
+        def apply(pipeline: Pipeline) -> None:
+            metadata = pipeline.metadata.feeds[feed]
+            for partitions, cuts, parsed in batches:
+                pipeline.take_events(feed, partitions, parsed, cuts)
+            for gap in gaps:
+                metadata.lost += gap.lost
+                metadata.gaps, metadata.last_gap = metadata.gaps + 1, gap.description
+            metadata.positions.setdefault(self.source.identity, {}).update(positions)
+            # The status travels with the events, or a partition would look idle before they count.
+            pipeline.clocks[feed].status = status
+
+        size = sum(parsed.events.nbytes for *_, parsed in batches)
+        self._inbox.put(self._queue, Work(apply, size, pump=self, positions=positions))
+        self._read |= positions
+
+
+def _join_pieces(pieces: list[Piece]) -> Iterator[tuple[list[str], list[int], Any, list[int]]]:
+    """Partitions, cuts, events and timestamps. Lists are joined, since a batch has a fixed cost."""
+    names, starts, joined, timestamps = [], [], list[bytes](), list[int]()
+    for piece in pieces:
+        if isinstance(piece.events, bytes):
+            yield [piece.partition], [], piece.events, []
+        else:
+            names.append(piece.partition)
+            starts.append(len(joined))
+            joined += piece.events
+            timestamps += piece.timestamps
+    if joined:
+        yield names, starts[1:], joined, timestamps

@@ -1,0 +1,61 @@
+"""Deleting a model: it loses its name in one commit, and its rows go a few at a time."""
+
+from __future__ import annotations
+
+from .errors import UnknownNameError
+from .metadata import FeedMetadata, Metadata, number_model, read_metadata, write_metadata
+from .store import Database, Store, one
+
+_DELETED = "/deleted/"  # begins no model's name
+MAX_ROWS, MAX_BULKY_ROWS, MAX_PAGES = 10_000, 100, 500  # in one commit
+_BULKY = ("states", "carried")
+
+
+def forget_model(db: Database, name: str, keep_positions: bool) -> int:
+    """Returns how many events the model had counted."""
+    number = one(db, "select id from models where name = ?", name)
+    if number is None or name.startswith(_DELETED):
+        raise UnknownNameError(f"There is no model {name[:80]!r}, in the store or the settings.")
+    db.execute("update models set name = ? || id where id = ?", (_DELETED, number))
+    db.execute("delete from outbox where model = ?", (number,))
+    if keep_positions:
+        feeds = read_metadata(db, number).feeds.items()
+        kept = {feed: FeedMetadata(positions=each.positions) for feed, each in feeds}
+        write_metadata(db, number_model(db, name), Metadata(feeds=kept))
+    return one(db, "select sum(count) from states where model = ? and span = 0", number) or 0
+
+
+def purge_some(store: Store) -> bool:
+    """Free some of a deleted model's space. Returns whether there may be more."""
+    number = one(store.writer, "select id from models where name like ?", f"{_DELETED}%")
+    if number is None:
+        return False
+    with store.writing() as db:
+        if _delete_rows(db, number) or _shrink(db):
+            return True
+        db.execute("delete from models where id = ?", (number,))
+    store.free_log()
+    return True
+
+
+def _delete_rows(db: Database, model: int) -> bool:
+    tables = (
+        "select m.name from sqlite_master m, pragma_table_info(m.name) c "
+        "where m.type = 'table' and c.name = 'model'"
+    )
+    keys = "select group_concat(name) from pragma_table_info(?) where pk"
+    for (table,) in db.execute(tables).fetchall():
+        key = one(db, keys, table) or "rowid"
+        limit = MAX_BULKY_ROWS if table in _BULKY else MAX_ROWS
+        some = f"select {key} from {table} where model = ? limit ?"
+        if db.execute(f"delete from {table} where ({key}) in ({some})", (model, limit)).rowcount:
+            return True
+    return False
+
+
+def _shrink(db: Database) -> bool:
+    """A store from version 0.1.0 cannot shrink, and uses its free pages again instead."""
+    pages = one(db, "pragma auto_vacuum") and one(db, "pragma freelist_count")
+    for _ in range(min(pages, MAX_PAGES)):
+        db.execute("pragma incremental_vacuum(1)").close()
+    return pages > MAX_PAGES
