@@ -19,7 +19,7 @@ from .panes import joined
 from .partitioned import Partitioned
 from .state_array import ObjectArray
 from .times import MISSING, as_datetime, duration, format_duration, instant
-from .watermark import MAX_DOUBT, MAX_PANES_AHEAD, NEVER, saved_time, watermark_of
+from .watermark import MAX_DOUBT, MAX_PANES_AHEAD, NEVER, Arrivals, saved_time
 
 # An event is stored with the weight that it will have at the end of its period. So nothing stored
 # is ever rescaled, no weight overflows, and the panes of one period simply add. They stay apart
@@ -57,6 +57,7 @@ class Decayed(Partitioned):
         self._width = PANE_HALF_LIVES * self._half_life
         self._parts = ObjectArray({})
         self._evidence: dict[int, tuple[int, int]] = {}  # each pane's latest time, and its count
+        self._arrivals = Arrivals()
         self._max_panes = LEAP_PANES  # before it prunes again
 
     @property
@@ -81,13 +82,15 @@ class Decayed(Partitioned):
             self._panes[number] = self._new_part()
         return self._panes[number]
 
-    def _watermark(self, known: int = NEVER) -> int:
+    def _watermark(self, known: int = NEVER, arrivals: Arrivals | None = None) -> int:
         """The newest time that is no outlier. One that is `known` to be right vouches for more."""
         if not self._evidence:
             return NEVER
         times, counts = np.array(sorted(self._evidence.values())).T
         doubt = min(MAX_DOUBT, (MAX_PANES_AHEAD - COUNTED_PANES // 2) * self._width)
-        supported = watermark_of(times, counts, self._total.count, LEAP_PANES * self._width, doubt)
+        supported = (arrivals or self._arrivals).watermark_of(
+            times, counts, self._total.count, LEAP_PANES * self._width, doubt
+        )
         # So little ahead, an outlier weighs no more than two other events.
         return int(times[times <= max(supported + self._half_life, known)][-1])
 
@@ -117,6 +120,7 @@ class Decayed(Partitioned):
     def _route(self, batch: Batch, times: Any) -> None:
         if self._missing == "skip" and not (is_timed := times != MISSING).all():
             batch, times = batch.take(is_timed), times[is_timed]
+        self._arrivals = self._arrivals.followed_by(times)
         found = dict(runs(times, self._width))
         for rows in found.values():
             self._note(int(times[rows].max()), count_events(batch, rows))
@@ -180,6 +184,7 @@ class Decayed(Partitioned):
         return report
 
     def _merge_parts(self, other: Self) -> None:
+        self._arrivals = self._arrivals.joined(other._arrivals)
         for time, count in other._evidence.values():
             self._note(time, count)
         for number, pane in other._panes.items():
@@ -197,7 +202,9 @@ class Decayed(Partitioned):
         self.flush()
         self._prune()
         panes = self._parts.copy().states
-        return {
+        # Only where they matter, so that the order of events otherwise leaves no trace.
+        is_trickle = self._watermark() != self._watermark(arrivals=Arrivals())
+        return ({"arrivals": list(self._arrivals.times)} if is_trickle else {}) | {
             "total": self._total.copy(),
             "panes": panes,
             "newest": {number: self._evidence[number][0] for number in panes},
@@ -210,6 +217,7 @@ class Decayed(Partitioned):
         if any(saved_time(at) // width != number for number, at in newest.items()):
             raise ValueError("its panes do not match their times")
         self._total.merge(fields["total"])
+        self._arrivals = Arrivals(tuple(map(saved_time, fields.get("arrivals", ()))))
         for time, count in counts or ():
             self._note(saved_time(time), saved_count(count))
         for number, pane in fields["panes"].items():

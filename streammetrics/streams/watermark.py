@@ -10,7 +10,7 @@ events, where their order is unknown.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -152,6 +152,37 @@ def watermark_of(times: Any, counts: Any, total: int, leap: int, doubt: int = MA
         return NEVER
     times, counts = (contiguous(np.asarray(each), np.int64) for each in (times, counts))
     return _newest_supported(times, counts, total, leap, doubt)
+
+
+class Arrivals(NamedTuple):
+    """The times of the last few events, which tell a trickle from outliers where counts cannot.
+
+    Outliers are contradicted, since the feed goes on behind them. A feed that has slowed is not.
+    """
+
+    times: tuple[int, ...] = ()
+
+    def followed_by(self, times: Ints) -> Arrivals:
+        return Arrivals((*self.times, *times[-MIN_SUPPORT:].tolist())[-MIN_SUPPORT:])
+
+    def joined(self, other: Arrivals) -> Arrivals:
+        return max(self, other, key=lambda each: (each.oldest, each.times))
+
+    @property
+    def oldest(self) -> int:
+        return min(self.times) if len(self.times) == MIN_SUPPORT else NEVER
+
+    def watermark_of(
+        self, times: Any, counts: Any, total: int, leap: int, doubt: int = MAX_DOUBT
+    ) -> int:
+        """`watermark_of`, without the wait for a trickle that nothing has contradicted."""
+        newest = watermark_of(times, counts, total, leap, doubt)
+        if self.oldest <= newest:
+            return newest
+        last = watermark_of(sorted(self.times), [1] * MIN_SUPPORT, MIN_SUPPORT + 1, leap)
+        first = next((time for time in times if newest < time <= last), last)
+        # After a gap they may yet be a burst of outliers, until they have lasted as long as it did.
+        return last if first - newest <= max(leap, last - first) else newest
 
 
 def saved_time(time: Any) -> int:

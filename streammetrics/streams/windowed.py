@@ -28,10 +28,10 @@ from .watermark import (
     MAX_PANES_AHEAD,
     MIN_SUPPORT,
     NEVER,
+    Arrivals,
     Watermark,
     default_leap,
     saved_time,
-    watermark_of,
 )
 from .wrapper import TIME_FIELD
 
@@ -85,6 +85,7 @@ class Windowed(Partitioned):
         self._check_lengths()
         leap = default_leap(self._size, self._lateness or 0)
         leap = leap if max_leap is None else duration(max_leap, Setting("max_leap"))
+        self._arrivals = Arrivals()
         self._watermark = Watermark(self._pane, self._lateness or 0, leap)
         self._parts = ObjectArray({})
         self._late = self._lost_ahead = 0
@@ -188,6 +189,7 @@ class Windowed(Partitioned):
         return super()._drain()
 
     def _route(self, batch: Batch, times: Any) -> None:
+        self._arrivals = self._arrivals.followed_by(times)
         late = None if self._lateness is None else self._find_late(times)
         is_placed = times >= self._dropped
         if late is not None and late.any():
@@ -256,14 +258,23 @@ class Windowed(Partitioned):
             return FOREVER
         return max(self._watermark.trusted_until, self._reach)
 
-    def _newest_supported(self, total: int, arriving: dict[int, int]) -> int:
+    def _newest_supported(
+        self, total: int, arriving: dict[int, int], arrivals: Arrivals | None = None
+    ) -> int:
         """By the counts of the panes and of `arriving` events: the start of the feed's newest."""
         counts = Counter({pane: state.count for pane, state in self._panes.items()})
         counts.update(arriving)
         panes = sorted(counts)
         starts = [pane * self._pane for pane in panes]
         leap = max(self._watermark.leap, self._pane)
-        return watermark_of(starts, [counts[pane] for pane in panes], total, leap)
+        arrivals = arrivals or self._arrivals
+        newest = arrivals.watermark_of(starts, [counts[pane] for pane in panes], total, leap)
+        return newest - newest % self._pane
+
+    def _is_trickle(self) -> bool:
+        """Whether only the last arrivals vouch for the newest panes."""
+        total = self._total.count
+        return self._newest_supported(total, {}) != self._newest_supported(total, {}, Arrivals())
 
     def _limit_ahead(self) -> None:
         """Drop the farthest of too many panes that are set aside."""
@@ -533,6 +544,7 @@ class Windowed(Partitioned):
 
     def _merge_parts(self, other: Self) -> None:
         """The watermark, and what `pop_closed` has handed over, stay this state's own."""
+        self._arrivals = self._arrivals.joined(other._arrivals)
         self._late += other._late
         self._lost_ahead += other._lost_ahead
         self._reach = max(self._reach, other._reach, other._watermark.newest)
@@ -554,6 +566,8 @@ class Windowed(Partitioned):
         fields = super()._dump() | {name[1:]: getattr(self, name) for name in _MARKS}
         if self._handed is None:
             fields["dropped"] = self._horizon
+        if self._is_trickle():  # only then, so that the order of events otherwise leaves no trace
+            fields["arrivals"] = list(self._arrivals.times)
         panes = sorted(self._panes_within(fields["dropped"], FOREVER).items())
         return fields | {
             "clock": self._watermark.dump(),
@@ -566,6 +580,7 @@ class Windowed(Partitioned):
             mark, read = fields[name[1:]], saved_count if name in _COUNTS else saved_time
             setattr(self, name, None if mark is None and name in _OPTIONAL else read(mark))
         self._watermark.restore(fields["clock"])
+        self._arrivals = Arrivals(tuple(map(saved_time, fields.get("arrivals", ()))))
         self._fit_budget(0 if self._retention else len(fields["panes"]))
         # Each pane is made only once its fields are at hand, so that few bytes claim little memory.
         for pane, dumped in fields["panes"]:

@@ -138,15 +138,20 @@ def test_future_stamps_do_not_outweigh_a_decayed_feed(rate, share, ahead, parts)
         assert state.current().roc_auc() > 0.9999 - 4.5 * share
 
 
-def test_a_decayed_feed_that_falls_to_a_trickle_is_followed_in_the_end_or_when_told():
-    state = send(sm.Decayed(sm.BinaryMetrics(), "1m"), START + np.arange(60_000) / 10)
-    trickle = START + 6000 + 60 * np.arange(1, 2000.0)
-    send(state, trickle[:100])
-    assert state.set_aside > 90
-    assert state.current(at=trickle[99]).total_weight == pytest.approx(2)
-    for part in np.array_split(trickle[100:], 20):
-        send(state, part)
-    assert (state.set_aside, state.current().total_weight) == (0, pytest.approx(2))
+@pytest.mark.parametrize("every", [5, 60, 600])
+def test_a_feed_that_falls_to_a_trickle_is_followed_after_a_few_events(every):
+    busy, trickle = START + np.arange(60_000) / 10, START + 6000 + every * np.arange(1, 200.0)
+    decayed = send(sm.Decayed(sm.BinaryMetrics(), "1m"), busy)
+    windowed = send(live(lateness=None), busy)
+    for end in (10, 30, 199):
+        times = np.r_[busy, trickle[:end]]
+        for state in (decayed, windowed):
+            send(state, times[state.count :])
+        weight = (0.5 ** ((times[-1] - times) / 60)).sum()
+        for state in (decayed, sm.from_bytes(decayed.to_bytes()), decayed.empty() + decayed):
+            assert (state.set_aside, state.current().total_weight) == (0, pytest.approx(weight))
+        for state in (windowed, sm.from_bytes(windowed.to_bytes())):
+            assert state.last("1m").count == np.count_nonzero(times >= times[-1] // 60 * 60)
 
 
 @pytest.mark.parametrize("ahead", [600, YEAR, SCATTERED])
