@@ -16,12 +16,6 @@ from .ranking import RankingMetrics
 WIDE_BOUNDS = 0.001
 
 
-def binary_notes(report: Report) -> Iterator[str]:
-    yield from sampling_notes(report.state)
-    yield from threshold_notes(report)
-    yield from ranking_notes(report.state)
-
-
 def sampling_notes(state: Any) -> Iterator[str]:
     is_corrected = state.settings["negative_sampling_rate"] < 1.0
     if is_corrected and (fault := gross_miscalibration(state)) and fault.cause:
@@ -32,6 +26,7 @@ def threshold_notes(report: Report) -> Iterator[str]:
     state, best, best_f1 = report.state, report.details["best_threshold"], report.details["best_f1"]
     if not state.total_weight:
         return
+    yield from sampling_notes(state)  # first, since a wrong rate moves scores past the threshold
     advice = (
         ""
         if math.isnan(best)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from ..accumulators.unlabelled import scored
@@ -30,7 +31,10 @@ from .volume import p_value_of_fall
 ALPHA = 0.05  # for each rule, over all slices
 _MIN_POSITIVES = 10  # in a slice, to trust its variance
 _ENOUGH_POSITIVES = 200  # to take at its word a slice's metric that has no interval
-_UNJUDGED = ", so the rules cannot be judged (a rule such as 'skipped_share above 50%' allows more)"
+_UNJUDGED = (
+    " So the rules cannot be judged. To set another limit, add a rule such as "
+    "'skipped_share above 50%', with 'overall' to leave the slices out."
+)
 
 
 def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
@@ -85,8 +89,8 @@ def _check_coverage(rules: list[Rule], states: dict[Any, Any]) -> list[Alert]:
     keys = list(states) if any(rule.slices for rule in rules) else [Overall]
     for key in keys:
         if found := _judge(usual, key is Overall, states[key], None, len(keys)):
-            words = found.words + _UNJUDGED
-            failures.append(found._replace(words=words).alert(usual.title, place_of(key)))
+            alert = found.alert(usual.title, place_of(key))
+            failures.append(replace(alert, message=alert.message + _UNJUDGED))
             if key is Overall:  # its slices would only repeat it
                 break
     return failures

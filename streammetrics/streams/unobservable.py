@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from ..accumulators.binary_report import threshold_notes
+from ..accumulators.binary_report import sampling_notes, threshold_notes
 from ..core.figures import RANKING, THRESHOLD
 from ..core.report import Report
 from ..formulas.intervals import Interval
@@ -40,7 +40,9 @@ def hide_metrics(report: Report, unobservable: int) -> None:
     note = f"{unobservable:,} predictions are unobservable, like blocked payments, and not scored."
     if hidden := hidden_metrics(report.state, unobservable):
         # The advice on thresholds rests on those metrics.
-        advice = set(threshold_notes(report)) if "best_f1" in report.details else set()
+        advice: set[str] = set()
+        if "best_f1" in report.details:
+            advice = {*threshold_notes(report)} - {*sampling_notes(report.state)}
         report.figures = _hide(report.figures, hidden)
         report.details = _hide(report.details, hidden)
         report.intervals = _hide(report.intervals, hidden)

@@ -71,3 +71,20 @@ def test_a_flat_fee_against_a_lost_amount(fee):
 
     least = min(map(cost, [*np.unique(score), np.inf]))
     assert cost(m.best_threshold(fp_cost=fee, fn_cost=1)) == pytest.approx(least)
+
+
+def test_a_holdout_that_was_itself_sampled_gets_a_note_whose_advice_works():
+    y, p, _ = feed()
+    kept = y | (np.arange(len(y)) % 10 == 0)
+    y, scores = y[kept], inflated(p[kept], 0.1)
+
+    def report(rate, weights=None):
+        m = sm.BinaryMetrics(negative_sampling_rate=rate)
+        m.update_many(y, scores, weights)
+        return m.report()
+
+    assert "down-sampled like the training data" in report(0.1).notes[0]
+    assert "a weight of 10." in report(0.1).notes[0]
+    for mended in (report(1), report(0.1, np.where(y, 1, 10))):
+        assert mended.figures["calibration_ratio"] == pytest.approx(1, abs=0.1)
+        assert "down-sampled" not in " ".join(mended.notes)

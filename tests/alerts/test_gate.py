@@ -109,6 +109,9 @@ def test_a_gate_that_cannot_judge_fails_and_says_why():
 
 def test_a_rule_sets_the_skipped_share():
     assert not failed(["roc_auc below 0.6", "skipped_share above 50%"], with_missing([0.4]))
+    assert not failed(
+        ["roc_auc below 0.6", "skipped_share above 50% overall"], with_missing([0, 0, 1])
+    )
     assert not failed("skipped_share above 0", with_missing([0]))
     assert failed("skipped_share above 0 overall", with_missing([0.001])) == [
         ("skipped_share", None)

@@ -392,3 +392,14 @@ def test_a_shuffled_call_moves_the_clock_to_its_end_but_not_to_its_wild_times():
         join.add_labels(ids[ids % 7 < 4], 1, time=times[ids[ids % 7 < 4]] + 5)
         clocks.append((join.clock, join.label_lag, join.sink.count))
     assert clocks[0] == clocks[1]
+
+
+def test_labels_after_a_second_and_after_20_minutes_land_in_their_predictions_window():
+    windows = sm.Windowed(sm.BinaryMetrics(), "5m", lateness=0)
+    join = sm.LabelJoin(windows, "30m", "negative")
+    join.add_predictions(["a", "b"], [0.9, 0.8], time=[0, 10])
+    join.add_label("a", 1, time=1)
+    join.add_label("b", 1, time=20 * MINUTE + 10)
+    join.advance(40 * MINUTE)
+    [(start, window)] = windows.pop_closed()
+    assert (start.timestamp(), window.count, window.actual_rate()) == (0, 2, 1)
