@@ -118,6 +118,14 @@ class Alerts:
                 alerts += [watch.withdraw(title, self.last_window) for title in gone]
             return alerts
 
+    def forget_slices(self) -> list[Alert]:
+        """Drop every slice's history, as when keys change. Returns the alerts that this resolves."""
+        with self._lock:
+            gone = [self._watches.pop(key) for key in [*self._watches] if key is not Overall]
+            return [
+                each.withdraw(title, self.last_window) for each in gone for title in [*each.active]
+            ]
+
     def validate(self, state: Any) -> None:
         """Raise RuleError unless the rules can be applied to states like this one."""
         _in_force(self._chosen, overall_snapshot(state))

@@ -1,6 +1,7 @@
 """`streammetrics serve`."""
 
 import os
+import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -38,6 +39,8 @@ def serve(
     port: Port = None,
 ) -> None:
     """Watch a live stream of predictions, with a dashboard, an API and alerts."""
+    if hasattr(signal, "SIGHUP"):  # the file has yet to be read, so there is nothing to reload
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     load_numba()
     from streammetrics.monitor.api import server
 
@@ -45,14 +48,19 @@ def serve(
         raise StreamMetricsError(
             "With --config, " + Setting(next(iter(model))) + " goes in the file, with its model."
         )
-    chosen = Config.from_toml(config) if config else Config(models=(model_of(model),))
-    settings = msgspec.structs.asdict(chosen)
-    for secret in ("token", "webhook"):  # other users of a machine can read a command line
-        settings[secret] = settings[secret] or os.getenv(f"STREAMMETRICS_{secret.upper()}") or None
     flags = {"state": state, "host": host, "port": port, "webhook": webhook}
-    settings.update((name, value) for name, value in flags.items() if value is not None)
+
+    def read_config() -> Config:
+        chosen = Config.from_toml(config) if config else Config(models=(model_of(model),))
+        settings = msgspec.structs.asdict(chosen)
+        for secret in ("token", "read_token", "webhook"):  # other users can read a command line
+            variable = f"STREAMMETRICS_{secret.upper()}"
+            settings[secret] = settings[secret] or os.getenv(variable) or None
+        settings.update((name, value) for name, value in flags.items() if value is not None)
+        return Config(**settings)
+
     try:
-        server.run(Config(**settings))
+        server.run(read_config(), read_config=read_config)
     except StreamMetricsError as error:
         if config is None:
             raise

@@ -11,6 +11,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from types import UnionType
@@ -95,6 +96,12 @@ class Model(JobSpec):
         Length, Option(PARTS, "LENGTH", "How long a window waits for its events.")
     ] = "1m"
     idle: Length = "30s"
+    negative_label: Annotated[
+        int | str | None,
+        Option(
+            SERVICE, "VALUE", "The label of a negative. By default, the first other label seen."
+        ),
+    ] = None
     source: Annotated[
         str | None,
         Option(
@@ -145,6 +152,8 @@ class Model(JobSpec):
         microseconds(self.idle, "idle")
         check_max_bins(self.window_bins)
         check_max_bins(self.slice_bins)
+        if self.negative_label is not None:
+            self._set_negative_label()
         if self.join:
             self._check_join(self.join)
         Alerts(self.alerts).validate(self.template())
@@ -167,6 +176,24 @@ class Model(JobSpec):
         job = Job(**settings, template=template, keeps_types=False)
         object.__setattr__(self, "job", job)
         object.__setattr__(self, "by", job.slice_columns)
+
+    def _set_negative_label(self) -> None:
+        """It is also what a join's timeouts count as."""
+        state, label = self.template().leaf(), self.job.parse_label(self.negative_label)
+        is_binary = any(each.type == "binary" for each in state.inputs)
+        with suppress(StreamMetricsError):
+            state.admit_labels([label])
+        if not is_binary or list(state.label_space) != [label]:
+            raise ConfigError(
+                Setting("negative_label") + f" is {self.negative_label!r}. It needs a model of two "
+                "labels, whose other one is " + Setting("pos_label") + "."
+            )
+        if self.join:
+            if given(self.join).get("negative_label", self.negative_label) != self.negative_label:
+                raise ConfigError("The model and its join differ in `negative_label`.")
+            join = dataclasses.replace(self.join, negative_label=self.negative_label)
+            object.__setattr__(self, "join", join)
+        object.__setattr__(self, "negative_label", label)
 
     def _check_join(self, join: JoinSpec) -> None:
         self.job.check_joinable()
@@ -225,6 +252,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     host: str = "127.0.0.1"
     port: int = 8000
     token: str | None = None
+    read_token: str | None = None
     webhook: str | None = None
     models: tuple[Model, ...] = msgspec.field(default_factory=lambda: (Model(),))
 

@@ -63,6 +63,7 @@ class Monitor(Queries):
         self._pipes: dict[str, Source] = {}
         self._problems = health.ProblemLog()
         self._failure: tuple[Unavailable, float] | None = None
+        self._reloads: dict[str, Any] = {"reloads": 0, "reload_error": None}
         self._changing = threading.Lock()  # one reload or deletion at a time
         self._writer = threading.Thread(target=self._run_writer, name="writer", daemon=True)
 
@@ -180,6 +181,7 @@ class Monitor(Queries):
         runners = [self._runners.get(model.name) for model in self.config.models]
         with self._store.reading() as db:
             found = health.overall(db, [*filter(None, runners)], failure)
+        found |= self._reloads
         return found | {"store_bytes": self._store.nbytes, "queued_bytes": self._inbox.nbytes}
 
     # Changing the models
@@ -211,6 +213,10 @@ class Monitor(Queries):
                 self._call(partial(self._remove_runner, name))
             for model, sources in changed:
                 self._start_pumps(model, sources)
+
+    def note_reload(self, error: str | None) -> None:
+        """Show in `health` that a reload was tried, and any reason why it was refused."""
+        self._reloads = {"reloads": self._reloads["reloads"] + 1, "reload_error": error}
 
     def delete_model(self, name: str, keep_positions: bool = False) -> int:
         """Forget all that a model has counted and learnt. Returns how many events it had counted.

@@ -67,7 +67,7 @@ class History:
     def merged(self, db: Database, rows: Sequence[int], more: Any = None) -> Any:
         """These rows added up, in `more` if that is given."""
         blobs = self.blobs(db, rows, "coalesce(slices, total)")
-        states = (read_state(data, self.plain) for data in blobs)
+        states = (read_state(data, self.template) for data in blobs)
         if more is None:
             return add_up(self.template, states)
         for state in states:

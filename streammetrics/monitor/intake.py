@@ -73,6 +73,10 @@ class Intake:
         ]
         self.decoder = new_decoder(model.format).select([*fields.values()])
         self._finding = threading.Lock()
+        self._label_remedy = (
+            "If the wrong negative label was learnt, set negative_label and start afresh with "
+            f"DELETE /api/models/{model.name}."
+        )
 
     def unseen(self, parsed: Parsed, so_far: list[str] | None) -> list[str]:
         """The slice roles that neither these events nor any before them had a value for."""
@@ -245,7 +249,8 @@ class Intake:
             text, error = batch[field][row].as_py(), error.at(None)  # its value is another row's
             is_parsed = isinstance(text, str) and not isinstance(error.value, str)
             error.value = values.parse_label(text) if is_parsed else text
-        return str(error.message_at(repr(field or error.field)))
+        reason = str(error.message_at(repr(field or error.field)))
+        return f"{reason} {self._label_remedy}" if error.setting == "pos_label" else reason
 
 
 def _truncate(names: pa.Array) -> pa.Array:

@@ -15,8 +15,10 @@ from ..io.spec import JoinSpec, given
 from ..streams.times import duration, format_duration
 from ..streams.watermark import NEVER
 from . import store
+from .clocks import wall_time
 from .config import Model
 from .errors import ModelChanged
+from .slice_fields import FieldChange
 
 RECENT_EVENTS = 1000
 _KEY = "ledger"  # in the table `saved`
@@ -59,6 +61,8 @@ class Metadata(msgspec.Struct):
     repeated_states: int = 0
     dead_letters: int = 0
     dropped_alerts: int = 0
+    field_changes: list[FieldChange] = []
+    has_new_slices: bool = False  # until alerts have let go of the old ones
     serial: int = 0  # of a join's next prediction
     closed: int = NEVER  # the windows before this have been judged
     believed: int = NEVER  # windows that start after this hold only outlying times, so far
@@ -86,15 +90,17 @@ def register(db: store.Database, model: Model) -> int:
     metadata, identity = read_metadata(db, number), _identity(model)
     roles = model.job.roles().items()
     named = {field: role.wanted for field, role in roles if not field.startswith("key")}
-    reading = _reading(model.job, model.time, model.join)
+    reading = _reading(model.job, model.time, model.join, model.negative_label)
     metadata.reading = _upgrade_reading(metadata.reading)
     if metadata.counted or metadata.serial or metadata.from_states:
-        if change := _change(metadata, identity, named):
+        if change := _change(metadata, identity, named) or _changed_label(metadata, model):
             raise ModelChanged(
                 f"The model {model.name!r} is stopped: {change}, so new events would not add up "
                 "with its history. Change it back, or start a new history under another model "
                 f"name, or erase this one with DELETE /api/models/{model.name}."
             )
+        if metadata.identity["by"] != identity["by"]:
+            _note_field_change(db, number, metadata, model)
     elif metadata.identity and (metadata.identity, metadata.reading) != (identity, reading):
         # Nothing was counted, as after a mistyped field. Start afresh, and read the source again.
         for table in (*store.MODEL_TABLES, "dead_letters"):
@@ -111,17 +117,38 @@ def register(db: store.Database, model: Model) -> int:
     metadata.identity, metadata.reading = identity, reading
     for feed in model.feeds:
         metadata.feeds.setdefault(feed, FeedMetadata())
+    if metadata.has_new_slices:  # a new field may be mistyped
+        main = metadata.feeds[next(iter(model.feeds))]
+        main.unseen = [field for field in model.job.roles() if field.startswith("key")]
+    if model.negative_label is not None:
+        metadata.labels = [model.negative_label]
     write_metadata(db, number, metadata)
     return number
 
 
-def _reading(job: Job, time: str | None, join: JoinSpec | None) -> str:
+def _changed_label(metadata: Metadata, model: Model) -> str | None:
+    if model.negative_label is None or metadata.labels in ([], [model.negative_label]):
+        return None
+    return f"its negative label was {metadata.labels[0]!r} and is now {model.negative_label!r}"
+
+
+def _note_field_change(db: store.Database, number: int, metadata: Metadata, model: Model) -> None:
+    query = "select max(start) + span from states where model = ? and span = ?"
+    counted = store.one(db, query, number, duration(model.window)) or NEVER
+    clocks = metadata.feeds[next(iter(model.feeds))].clocks.values()
+    time = min(max([counted, *(dump[0] + 1 for dump in clocks)]), wall_time())
+    change = FieldChange(metadata.identity["by"], list(model.by), metadata.serial, time)
+    metadata.field_changes.append(change)
+    metadata.has_new_slices = True
+
+
+def _reading(job: Job, time: str | None, join: JoinSpec | None, negative: Any = None) -> str:
     """Settings that are at their defaults are left out, so that a new one is no change."""
     settings = {
         "job": given(job),
         "time": time,
         "join": join and given(replace(join, source=None, source_settings={})),
-    }
+    } | ({} if negative is None else {"negative_label": negative})
     return msgspec.json.encode(settings, enc_hook=repr, order="sorted").decode()
 
 
@@ -162,7 +189,7 @@ def _change(
     metadata: Metadata, identity: dict[str, Any], named: dict[str, str | None]
 ) -> str | None:
     for setting, was in metadata.identity.items():
-        if identity.get(setting) != was:
+        if identity.get(setting) != was and setting != "by":
             return f"{setting} was {was!r} and is now {identity.get(setting)!r}"
     found = _found(metadata)
     for role, name in named.items():

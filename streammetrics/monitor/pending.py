@@ -14,6 +14,7 @@ from ..streams.join_rules import NO_LABEL, PENDING, RELEASED, UNOBSERVABLE, Mark
 from ..streams.stored import Columns, packed, unpacked
 from ..streams.watermark import NEVER
 from .metadata import Metadata
+from .slice_fields import regroup_columns
 from .store import Database, numbers, one
 
 _STATEMENT_ROWS = 1024
@@ -150,6 +151,7 @@ class StoredRows:
             found = self._db.execute(query, (self._model, int(rising[done])))
             row, first, waiting, data = found.fetchall()[0]
             columns = codec.decode(data, lambda name: _Carried).columns
+            columns = regroup_columns(columns, first, self._metadata.field_changes)
             stop = int(np.searchsorted(rising, first + len(next(iter(columns.values())))))
             parts.append({name: each[rising[done:stop] - first] for name, each in columns.items()})
             taken.append((row, waiting - (stop - done)))

@@ -74,6 +74,9 @@ class Pipeline:
         self.intakes = {name: Intake(model, name, feeds[name].fields) for name in self.clocks}
         self.begin(wall_time())
         self._news: list[Alert] = self._alerts.retune(model.alerts)
+        if self.metadata.has_new_slices:
+            self._news += self._alerts.forget_slices()
+            self.metadata.has_new_slices = False
         self._has_judged = True
 
     def reload(self) -> None:

@@ -20,6 +20,7 @@ from .config import Config, Model
 from .errors import ModelStopped, UnknownNameError
 from .history import LIFETIME, History, ceiling, floor
 from .metadata import Metadata, read_metadata
+from .slice_fields import note_added_fields
 from .states import add_up, read_slice, read_state
 from .store import Database, Store
 
@@ -135,8 +136,8 @@ class Queries:
         if name is None:
             parts = [read_state(data, history.plain) for data in history.blobs(db, rows, "total")]
         else:
-            blobs = history.blobs(db, rows, "slices")
-            parts = [part for data in blobs for part in read_slice(data, history.plain, name)]
+            blobs = history.blobs(db, rows, "coalesce(slices, total)")
+            parts = [part for data in blobs for part in read_slice(data, history.template, name)]
         return parts[0] if len(parts) == 1 else add_up(history.plain, parts)
 
     def _state(self, db: Database, history: History, rows: Sequence[int], name: str | None) -> Any:
@@ -179,6 +180,7 @@ class Queries:
             report = self._reports.get(
                 (history, rows, name), lambda: self._state(db, history, rows, name).report()
             )
+            changes = read_metadata(db, history.number).field_changes
         report = copy.copy(report)
         about = {"model": chosen, "slice": name, "start": shown(first), "end": shown(stop)}
         report.details, report.source = report.details | about, {"model": chosen}
@@ -187,6 +189,7 @@ class Queries:
         of_total = "max_bins" if first is None and stop is None else "window_bins"
         names = {"max_bins": of_total if name is None else "slice_bins"}
         report.notes = [worded(note, names.get) for note in report.notes]
+        report.notes += note_added_fields(changes, first)
         return report
 
     def series(
@@ -226,6 +229,7 @@ class Queries:
             "step": format_duration(span),
             **edges,
             "points": found,
+            "notes": [] if name is None else note_added_fields(metadata.field_changes, first),
         }
 
     def _point(

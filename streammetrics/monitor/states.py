@@ -1,6 +1,6 @@
 """States as the store holds them, read back whole or one slice at a time, at today's threshold.
 
-Each function is given the model's plain state, `leaf`. A class of the user's own comes from that.
+They come with the slice fields of the `template`. A class of the user's own comes from that too.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import streammetrics as sm
 from ..core import codec
 from ..core.errors import StateError
 from ..streams.slice_keys import key_name
+from .slice_fields import regroup_state
 
 
 def _retune(state: Any, leaf: Any) -> Any:
@@ -33,13 +34,18 @@ def _kinds(leaf: Any) -> codec.FindKind:
     return find_kind
 
 
-def read_state(data: bytes, leaf: Any) -> Any:
-    return _retune(sm.from_bytes(data, [type(leaf)]), leaf)
+def read_state(data: bytes, template: Any) -> Any:
+    leaf = template.leaf()
+    return regroup_state(_retune(sm.from_bytes(data, [type(leaf)]), leaf), template)
 
 
-def read_slice(data: bytes, leaf: Any, name: str) -> list[Any]:
+def read_slice(data: bytes, template: Any, name: str) -> list[Any]:
     """The slices that people know by this name. A sender's key 7 and an event's "7" share one."""
+    leaf = template.leaf()
     settings, fields = codec.decode_fields(data, _kinds(leaf))
+    if tuple(settings.get("by") or ()) != template.slice_fields:
+        state = read_state(data, template)
+        return [state[key] for key in state if key_name(key) == name]
     slices = sm.Sliced(**settings).restore_slices(fields, lambda key: key_name(key) == name)
     return [_retune(state, leaf) for state in slices]
 

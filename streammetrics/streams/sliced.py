@@ -245,6 +245,16 @@ class Sliced(Partitioned):
             width = len(self._by) if self._by else min(map(len, keys), default=None)
             places = [self._place(column, width) for column in columns or [None]]
             by = self._by and [self._by[place] for place in places]
+            shorter = {
+                key: one_key([parts[place] for place in places], None)
+                for key, parts in zip(self._cell_of, keys, strict=True)
+            }
+            return self.regroup(by, shorter.__getitem__)
+
+    def regroup(self, by: Sequence[str] | None, rekey: Callable[[Any], Hashable]) -> Self:
+        """The same events, with each slice under the key that `rekey` gives for its own."""
+        with self._lock:
+            self.flush()
             rolled = type(self)(
                 self._template,
                 self._max_slices + len(self._pinned),
@@ -254,10 +264,19 @@ class Sliced(Partitioned):
             rolled._total.add_state(self._total)
             rolled._fit_budget(bins=self._part_bins)
             rolled._has_overflow = self._has_overflow
-            shorter = [one_key([key[place] for place in places], None) for key in keys]
-            rolled._admit(list(dict.fromkeys(shorter)))
-            rolled._merge_cells(shorter, self)
+            keys = [*map(rekey, self._cell_of)]
+            rolled._admit(list(dict.fromkeys(keys)))
+            rolled._merge_cells(keys, self)
             return rolled
+
+    def with_slice(self, key: Hashable, state: Any) -> Self:
+        """A state with these settings, whose only events are those of `state`, under one key."""
+        twin = self.empty()
+        twin._total.add_state(state)
+        twin._fit_budget(bins=state.leaf().settings.get("max_bins", BIN_LIMIT))
+        [cell] = twin._cells_for([key])
+        twin._fill_parts([*(twin._new_part() for _ in range(cell)), state.copy()])
+        return twin
 
     def _place(self, column: str | int | None, width: int | None) -> int:
         if self._by and column in self._by:

@@ -154,7 +154,7 @@ def test_a_second_monitor_and_another_layout_are_refused(tmp_path):
     [
         ({"score_type": "logit"}, "score_type"),
         ({"window": "5m"}, "window"),
-        ({"by": "id"}, "by"),
+        ({"negative_sampling_rate": 0.5}, "negative_sampling_rate"),
         ({"score": "other"}, "'other'"),
     ],
 )

@@ -12,6 +12,7 @@ from starlette.routing import Route
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.monitor.api import bodies
 from streammetrics.monitor.api.guards import Guard, check_exposure
+from streammetrics.monitor.config import Config
 
 TOKEN = "0123456789abcdef"
 GZIP = {"Content-Encoding": "gzip"}
@@ -26,7 +27,8 @@ def echo_client(token=None):
             await asyncio.sleep(0.01)
             return Response(body)
 
-    app = Guard(Starlette(routes=[Route("/{path:path}", echo, methods=["GET", "POST"])]), token)
+    routes = [Route("/{path:path}", echo, methods=["GET", "POST"])]
+    app = Guard(Starlette(routes=routes), lambda: Config(token=token))
     return httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1:8000")
 
 

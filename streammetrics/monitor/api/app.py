@@ -7,7 +7,6 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from starlette.types import ASGIApp
 
 from streammetrics import __version__
 from streammetrics.core.errors import MergeError, StreamMetricsError
@@ -31,7 +30,7 @@ _STATUSES: dict[type[Exception], int] = {
 _REFUSAL = {"type": "object", "properties": {"detail": {"type": "string"}}}
 
 
-def create_app(monitor: Monitor, webhook: Webhook | None = None) -> ASGIApp:
+def create_app(monitor: Monitor, webhook: Webhook | None = None) -> Guard:
     """`monitor` must stay open for as long as the app is served."""
     app = FastAPI(
         title="streammetrics",
@@ -56,12 +55,17 @@ def create_app(monitor: Monitor, webhook: Webhook | None = None) -> ASGIApp:
     for kind in _STATUSES:
         app.add_exception_handler(kind, _refused)
     app.add_exception_handler(RequestValidationError, _invalid_query)
-    if monitor.config.token is not None:
-        app.openapi().setdefault("components", {})["securitySchemes"] = {
-            "token": {"type": "http", "scheme": "bearer"}
-        }
-        app.openapi()["security"] = [{"token": []}]
-    return Guard(app, monitor.config.token)
+
+    def describe() -> dict[str, Any]:
+        schema = FastAPI.openapi(app)
+        if monitor.config.token is None:
+            return schema
+        schemes = {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
+        components = schema.get("components", {}) | schemes
+        return schema | {"components": components, "security": [{"token": []}]}
+
+    app.openapi = describe  # type: ignore[method-assign]
+    return Guard(app, lambda: monitor.config)
 
 
 async def _refused(request: Request, error: Exception) -> Response:

@@ -14,7 +14,8 @@ from streammetrics.monitor.engine import Monitor
 
 
 def startup_banner(monitor: Monitor, url: str) -> str:
-    config, models = monitor.config, monitor.health()["models"]
+    config, health = monitor.config, monitor.health()
+    models = health["models"]
     lines = [
         f"streammetrics is listening on {config.host}. Ctrl-C stops it.",
         f"  Dashboard   {url}/",
@@ -25,9 +26,11 @@ def startup_banner(monitor: Monitor, url: str) -> str:
     for model in models:
         sources = " and ".join(feed["source"] or "HTTP" for feed in model["feeds"])
         lines.append(f"  Model       {model['name']}, from {sources}: {model['counted']:,} counted")
+    lines += health["stopped"].values()
     if config.token:
         lines.append("A browser will ask you to sign in: give any name, and the token as password.")
-    if not any(model["received"] or any(f["source"] for f in model["feeds"]) for model in models):
+    is_used = any(m["received"] or any(feed["source"] for feed in m["feeds"]) for m in models)
+    if not (is_used or health["stopped"]):
         lines += _first_steps(monitor, url)
     return "\n".join(lines)
 

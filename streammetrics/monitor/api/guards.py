@@ -1,21 +1,26 @@
-"""Who may ask: the token, and the checks that keep another site's page out."""
+"""Who may ask: the tokens, and the checks that keep another site's page out."""
 
 from __future__ import annotations
 
 import base64
 import hmac
 import ipaddress
+import re
+from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from streammetrics.core.errors import StreamMetricsError
+from streammetrics.monitor.config import Config
 from streammetrics.render.page import style_hashes
 
 TOKEN_VARIABLE = "STREAMMETRICS_TOKEN"
 SHORTEST_TOKEN = 16
+_SENDABLE = re.compile(f"[!-~]{{{SHORTEST_TOKEN},}}")
 PROBES = frozenset(("/healthz", "/readyz"))  # they say yes or no, and nothing of any model
+READING_METHODS = frozenset(("GET", "HEAD"))  # no route with these changes anything
 POLICY = (
     f"default-src 'none'; script-src 'self'; style-src 'self' {style_hashes()}; "
     "connect-src 'self'; img-src 'self' data: blob:; base-uri 'none'; form-action 'none'; "
@@ -45,20 +50,23 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def check_exposure(host: str, token: str | None) -> None:
+def check_exposure(host: str, token: str | None, read_token: str | None = None) -> None:
     """Refuse to listen where other machines can ask with no token, or one that is soon guessed."""
     recipe = f'export {TOKEN_VARIABLE}="$(openssl rand -hex 24)"'
     if token is None and not is_loopback(host):
         raise StreamMetricsError(
             f"Other machines can reach {host!r}, so it needs a token. Set one with: {recipe}"
         )
-    if token is None:
-        return
-    if len(token) < SHORTEST_TOKEN or not all("!" <= letter <= "~" for letter in token):
+    if read_token is not None and token in (None, read_token):
         raise StreamMetricsError(
-            f"The token must be at least {SHORTEST_TOKEN} ASCII characters, with no spaces. "
-            f"Make one with: {recipe}"
+            f"A read-only token needs another token, for writing. Set one with: {recipe}"
         )
+    for name, each in (("token", token), ("read-only token", read_token)):
+        if each is not None and not _SENDABLE.fullmatch(each):
+            raise StreamMetricsError(
+                f"The {name} must be at least {SHORTEST_TOKEN} ASCII characters, with no spaces. "
+                "Make one with: openssl rand -hex 24"
+            )
 
 
 def refusal(status: int, reason: str, headers: dict[str, str] | None = None) -> JSONResponse:
@@ -68,9 +76,8 @@ def refusal(status: int, reason: str, headers: dict[str, str] | None = None) -> 
 class Guard:
     """ASGI middleware that every request passes before its body is read."""
 
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self._app = app
-        self._token = None if token is None else token.encode()
+    def __init__(self, app: ASGIApp, get_config: Callable[[], Config]) -> None:
+        self.app, self._get_config = app, get_config  # a reload may change the tokens
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_guarded(message: Message) -> None:
@@ -79,21 +86,25 @@ class Guard:
             await send(message)
 
         answer = self._refusal(scope) if scope["type"] == "http" else None
-        await (answer or self._app)(scope, receive, send_guarded)
+        await (answer or self.app)(scope, receive, send_guarded)
 
     def _refusal(self, scope: Scope) -> JSONResponse | None:
-        headers = dict(scope["headers"])
+        headers, config = dict(scope["headers"]), self._get_config()
         # A site can point its own name at 127.0.0.1, but it cannot know a token.
-        if self._token is None and not is_loopback(_host_name(headers.get(b"host", b""))):
+        if config.token is None and not is_loopback(_host_name(headers.get(b"host", b""))):
             return refusal(
                 403, "With no token, the monitor answers only as localhost or 127.0.0.1."
             )
         if _is_from_another_site(scope["method"], headers):
             return refusal(403, "Another site's page may not use the monitor.")
-        if self._token is None or scope["path"] in PROBES:
+        if config.token is None or scope["path"] in PROBES:
             return None
-        if hmac.compare_digest(_offered_token(headers.get(b"authorization", b"")), self._token):
+        offered = _offered_token(headers.get(b"authorization", b""))
+        if hmac.compare_digest(offered, config.token.encode()):
             return None
+        if config.read_token and hmac.compare_digest(offered, config.read_token.encode()):
+            is_reading = scope["method"] in READING_METHODS
+            return None if is_reading else refusal(403, "This token may only read.")
         return refusal(401, "Send the token as `Authorization: Bearer TOKEN`.", _CHALLENGE)
 
 

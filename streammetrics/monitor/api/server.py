@@ -18,10 +18,9 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.monitor.api.app import create_app
 from streammetrics.monitor.api.banner import startup_banner
-from streammetrics.monitor.api.guards import check_exposure
+from streammetrics.monitor.api.reloading import Reloader, check_config
 from streammetrics.monitor.config import Config
 from streammetrics.monitor.engine import Monitor
-from streammetrics.monitor.webhook import Webhook, check_webhook
 
 log = logging.getLogger("streammetrics")
 
@@ -35,30 +34,30 @@ def run(
     config: Config,
     alongside: Callable[[Monitor], AbstractContextManager[object]] | None = None,
     banner: Callable[[Monitor, str], str] = startup_banner,
+    read_config: Callable[[], Config] | None = None,
 ) -> None:
     """Serve until SIGTERM or Ctrl-C, then answer the requests in progress and close the store.
 
     `alongside(monitor)` is entered before the first request, and left before the monitor closes.
     `banner(monitor, url)` gives the text to print once requests are taken.
+    `read_config()` gives the configuration to take up at each SIGHUP.
     """
-    check_exposure(config.host, config.token)
-    if config.webhook:
-        check_webhook(config.webhook)
+    check_config(config)
+    reloader = Reloader(read_config or (lambda: config))
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, lambda *_: reloader.request())
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         # The port comes first: were it taken, what had been read from a pipe would be lost.
         listener = stack.enter_context(_listen(config.host, config.port))
         _start_log()
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         monitor = stack.enter_context(Monitor(config))
-        webhook = None
-        if config.webhook:
-            webhook = stack.enter_context(
-                Webhook(config.webhook, monitor.outbox, monitor.mark_sent)
-            )
+        app = create_app(monitor)
+        stack.enter_context(reloader.watching(monitor, app.app))
         if alongside is not None:
             stack.enter_context(alongside(monitor))
         settings = uvicorn.Config(
-            create_app(monitor, webhook),
+            app,
             http=_BoundedHeads,
             ws="none",
             lifespan="off",
