@@ -119,7 +119,7 @@ class Alerts:
             return alerts
 
     def forget_slices(self) -> list[Alert]:
-        """Drop every slice's history, as when keys change. Returns the alerts that this resolves."""
+        """Drop every slice's history, as when keys change. Returns the withdrawn alerts."""
         with self._lock:
             gone = [self._watches.pop(key) for key in [*self._watches] if key is not Overall]
             return [

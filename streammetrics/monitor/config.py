@@ -153,7 +153,7 @@ class Model(JobSpec):
         check_max_bins(self.window_bins)
         check_max_bins(self.slice_bins)
         if self.negative_label is not None:
-            self._set_negative_label()
+            self._set_negative_label(self.negative_label)
         if self.join:
             self._check_join(self.join)
         Alerts(self.alerts).validate(self.template())
@@ -177,21 +177,21 @@ class Model(JobSpec):
         object.__setattr__(self, "job", job)
         object.__setattr__(self, "by", job.slice_columns)
 
-    def _set_negative_label(self) -> None:
+    def _set_negative_label(self, named: int | str) -> None:
         """It is also what a join's timeouts count as."""
-        state, label = self.template().leaf(), self.job.parse_label(self.negative_label)
+        state, label = self.template().leaf(), self.job.parse_label(named)
         is_binary = any(each.type == "binary" for each in state.inputs)
         with suppress(StreamMetricsError):
             state.admit_labels([label])
         if not is_binary or list(state.label_space) != [label]:
             raise ConfigError(
-                Setting("negative_label") + f" is {self.negative_label!r}. It needs a model of two "
+                Setting("negative_label") + f" is {named!r}. It needs a model of two "
                 "labels, whose other one is " + Setting("pos_label") + "."
             )
         if self.join:
-            if given(self.join).get("negative_label", self.negative_label) != self.negative_label:
+            if given(self.join).get("negative_label", named) != named:
                 raise ConfigError("The model and its join differ in `negative_label`.")
-            join = dataclasses.replace(self.join, negative_label=self.negative_label)
+            join = dataclasses.replace(self.join, negative_label=named)
             object.__setattr__(self, "join", join)
         object.__setattr__(self, "negative_label", label)
 

@@ -77,6 +77,8 @@ class Pipeline:
         if self.metadata.has_new_slices:
             self._news += self._alerts.forget_slices()
             self.metadata.has_new_slices = False
+            if self.join is not None:
+                self.join.forget_layout()
         self._has_judged = True
 
     def reload(self) -> None:

@@ -353,6 +353,11 @@ class LabelJoin:
             self._ledger = codec.decode(checkpoint, lambda name: Ledger)
             self._buffer_after = FOREVER
 
+    def forget_layout(self) -> None:
+        """Let new predictions carry other columns. Your store must give them to older ones."""
+        with self._flushed():
+            self._ledger.columns = []
+
     def to_bytes(self) -> bytes:
         """The join with its rows and its sink, for `from_bytes`."""
         with self._flushed():

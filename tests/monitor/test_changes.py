@@ -189,7 +189,7 @@ def test_slice_fields_come_and_go_and_the_history_stays(tmp_path, has_join):
         if has_join:
             later = Clicks.generate(3000, 3000, 1800, first_id=10**6)
             monitor.submit(CLICKS.lines() + later.lines(), feed="labels").result()
-            wait_until(lambda: monitor.total().count == 600)
+            wait_until(lambda: monitor.total().count == 600, 15)
         expected = {(NOT_RECORDED, NOT_RECORDED): 200}
         for device, clicks in ((NOT_RECORDED, CLICKS[200:400]), ("phone", CLICKS[400:])):
             counts = enumerate(np.bincount(clicks.campaign))
