@@ -13,7 +13,7 @@ from streammetrics.io.spec import JobSpec, JoinSpec, ReadOptions, column
 
 @with_options(
     *("score", "prediction", "trials", "unlabelled", "classes", "one_vs_one"),
-    *("negative_sampling_rate", "reference", "accumulator", "group"),
+    *("reference", "accumulator", "group"),
 )
 def compare(
     files: Paths = None,

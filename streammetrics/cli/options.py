@@ -115,5 +115,5 @@ def _type_on_command_line(annotation: Any) -> Any:
     is_union = get_origin(annotation) in (Union, UnionType)
     kinds = get_args(annotation) if is_union else (annotation,)
     if any(get_origin(kind) in (list, Sequence) for kind in kinds):
-        return list[str]
+        return list[float] if float in kinds else list[str]
     return str if str in kinds else kinds[0]

@@ -36,7 +36,7 @@ def evaluate(frame: Any, template: Any = None, *, scheduler: Any = None, **optio
     states = [count(shard) for shard in shards]
     while len(states) > FAN_IN:
         states = [merge(states[at : at + FAN_IN]) for at in range(0, len(states), FAN_IN)]
-    return bound.total(dask.compute(*states, scheduler=scheduler))
+    return bound.check_meaning(bound.total(dask.compute(*states, scheduler=scheduler)))
 
 
 def _of_frame(frame: Any, template: Any, options: dict[str, Any]) -> tuple[BoundJob, list[Any]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,10 +13,12 @@ import pyarrow as pa
 import streammetrics as sm
 from streammetrics.core.errors import InputError, StreamMetricsError
 from streammetrics.core.threads import EVENTS_PER_THREAD
-from streammetrics.io.columns import nested
+from streammetrics.io.columns import nested, values
 from streammetrics.io.columns.names import column_title
 from streammetrics.io.job import Job
 from streammetrics.io.job.mergeable import mergeable_job
+
+log = logging.getLogger("streammetrics")
 
 FAN_IN = 32  # states that one task of a tree merges
 # Long batches take the fastest kernel. Longer ones would start threads beside the engine's own.
@@ -62,11 +65,22 @@ class BoundJob:
                 f"A value of {title}", error.value, error.problem, None, error.remedy, error.setting
             ) from None
 
+    def select(self, chunk: pa.Table) -> pa.Table:
+        """The rows that `where` keeps, of a chunk as `clean` takes it."""
+        if not self.job.conditions:
+            return chunk
+        is_kept = self.job.select(self._columns(chunk, self.job.conditions))
+        return chunk.filter(values.mask(is_kept))
+
     def clean(self, chunk: pa.Table) -> dict[str, Any]:
         """A chunk whose first columns are those of `found`, in order."""
+        return self.job.clean(self._columns(chunk, self.found))
+
+    def _columns(self, chunk: pa.Table, fields: Iterable[str]) -> dict[str, Any]:
         columns = dict(zip(self.found, chunk.columns, strict=False))
-        inside = {field: nested.reach(columns[field], p, field) for field, p in self.paths.items()}
-        return self.job.clean(columns | inside)
+        return {
+            field: nested.reach(columns[field], self.paths.get(field, ""), field) for field in fields
+        }
 
     def count(self, batches: Iterable[pa.RecordBatch]) -> bytes | None:
         """The state of one shard, or None if it has no rows."""
@@ -74,13 +88,19 @@ class BoundJob:
         with self.naming_columns():
             for chunk in chunks(batches):
                 state = self.job.new_state() if state is None else state
-                self.job.count(state, self.clean(chunk))
+                self.job.count(state, self.clean(self.select(chunk)))
         return None if state is None else state.to_bytes()
 
     def total(self, saved: Iterable[bytes | None]) -> Any:
         """The state of all the shards."""
         state = merge_states(saved, self.job.kinds)
         return self.job.new_state() if state is None else state
+
+    def check_meaning(self, state: Any) -> Any:
+        """The state of a whole table, unless its events contradict how the columns were read."""
+        for note in self.job.check_meaning(state):
+            log.warning("%s", note)
+        return state
 
 
 def chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

@@ -12,7 +12,9 @@ from streammetrics.core.codec import MAGIC
 from streammetrics.io.files.opening import PARQUET, open_binary
 from streammetrics.io.files.reading import Progress, Reading, listed
 from streammetrics.io.files.table import FileError
-from streammetrics.io.job import Job
+from streammetrics.io.job import Cleaned, Job
+from streammetrics.io.label_columns import LabelsInOrder
+from streammetrics.io.selecting import Tally
 from streammetrics.io.spec import ReadOptions
 
 _AT_THRESHOLD = ("precision", "recall")
@@ -27,6 +29,7 @@ class Evaluation:
     notes: list[str] = field(default_factory=list)
     titles: dict[str, str] = field(default_factory=dict)  # of the columns, by `Job.roles`
     make_report: Callable[[], Any] | None = None  # in place of the state's own
+    details: dict[str, Any] = field(default_factory=dict)
 
     def report(self, at_threshold: bool = False) -> Any:
         """With `at_threshold`, slices and windows also show what depends on the threshold."""
@@ -35,6 +38,7 @@ class Evaluation:
         for part in report.tables.keys() & {"slices", "windows"}:
             report.tables[part].columns.update({n: report.described[n].title for n in names})
         report.source.update(self.source)
+        report.details.update(self.details)
         report.notes.extend(self.notes)
         report.notes.extend(_note_lookalikes(report.matrix.labels if report.matrix else []))
         return report
@@ -54,14 +58,26 @@ def evaluate_files(
     options: ReadOptions | None = None,
     on_progress: Progress | None = None,
     new_state: Callable[[Job], Any] = Job.new_state,
+    labels: LabelsInOrder | None = None,
 ) -> Evaluation:
     """Stream files through a job. An error names the file, the row and the option that helps."""
-    reading = Reading(new_state, options=options, on_progress=on_progress)
-    job = reading.read(job, paths)
+    tally = Tally()
+
+    def count(job: Job, state: Any, cleaned: Cleaned) -> None:
+        tally.count_rounded(cleaned)
+        job.count(state, cleaned)
+
+    reading = Reading(new_state, count, options, on_progress)
+    if labels is None:
+        job = reading.read(job, paths, prepare=tally.select)
+    else:
+        job = reading.read(job, paths, labels.fit, lambda j, t: tally.select(j, labels.add_to(t)))
+        labels.check_lengths()
     state = reading.state()
     if not state.count:
+        tally.check_any_kept(job, paths, state.skipped)
         needed = dict.fromkeys(role.setting for role in job.roles().values())
-        *others, last = (f"a {name}" for name in needed if name not in ("by", "weight"))
+        *others, last = (f"a {name}" for name in needed if name not in ("by", "weight", "where"))
         lack = (
             f"both {others[0]} and "
             if len(others) == 1
@@ -70,7 +86,8 @@ def evaluate_files(
         problem = f"No row has {lack}{last}" if state.skipped else "There are no rows"
         raise FileError(f"{listed(paths)}: {problem}.")
     source = named_files("file", paths) | reading.columns
-    return Evaluation(state, source, reading.notes, reading.titles)
+    notes = [*reading.notes, *tally.notes(job), *job.check_meaning(state)]
+    return Evaluation(state, source | tally.source(job), notes, reading.titles, None, tally.details)
 
 
 def read_state(path: str, kinds: Sequence[type] = ()) -> Any:

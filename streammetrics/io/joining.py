@@ -1,4 +1,4 @@
-"""Predictions in some files and their labels in others, joined by id."""
+"""Predictions in some files and their labels in others, joined by id or by row."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,14 @@ from streammetrics.core.columns import as_column, factorize
 from streammetrics.core.errors import InputError, StreamMetricsError
 from streammetrics.io.columns import names, values
 from streammetrics.io.columns.names import marked
-from streammetrics.io.evaluate import Evaluation, named_files
+from streammetrics.io.evaluate import Evaluation, evaluate_files, named_files
+from streammetrics.io.files.finding import STANDARD_INPUT, table_format
 from streammetrics.io.files.reading import Progress, Reading, listed
-from streammetrics.io.files.table import FileError
-from streammetrics.io.job import Cleaned, Job
+from streammetrics.io.files.table import FileError, TableReader
+from streammetrics.io.job import Cleaned, Job, Role
+from streammetrics.io.job.conditions import parse_conditions
+from streammetrics.io.label_columns import ColumnsById, LabelsInOrder, absent_columns
+from streammetrics.io.selecting import Tally
 from streammetrics.io.spec import NO_TIMEOUT, JoinSpec, ReadOptions, given, options_of
 from streammetrics.streams.join import LabelJoin
 from streammetrics.streams.join_report import FOREVER
@@ -36,6 +41,52 @@ class _FileJoin:
         self.incomplete: Counter[str] = Counter()
 
 
+class _Predictions:
+    """Fits a job to the predictions' files, and adds the columns that only the labels have."""
+
+    def __init__(self, labels: JoinSpec, options: ReadOptions | None, tally: Tally) -> None:
+        self._labels, self._options, self._tally = labels, options, tally
+        self._borrowed: ColumnsById | None = None
+        self.label_conditions: list[str] = []
+
+    def fit(self, job: Job, header: Sequence[str]) -> Job:
+        labels = self._labels
+        if job.id is None and not names.has_column(header, None, names.ID_NAMES):
+            unmatched = names.UnmatchedColumnError("id", None, header, [])
+            by_row = " To match the labels by row instead, give " + marked("same_order") + "."
+            raise names.ColumnError(unmatched.message + by_row)
+        if absent := [x for x in absent_columns(job, header) if x.setting in ("by", "where")]:
+            self._borrow(job, absent, header)
+        added = self._borrowed.added if self._borrowed else []
+        is_timed = labels.has_timeout or job.time is not None or job.window is not None
+        return replace(job.for_header([*header, *added]), timed=is_timed)
+
+    def _borrow(self, job: Job, absent: list[Role], header: Sequence[str]) -> None:
+        labels, paths, role = self._labels, self._labels.label_files or [], absent[0]
+        lacking = names.UnmatchedColumnError(role.setting, role.wanted, header, []).message
+        if labels.on_timeout != "unknown":
+            raise names.ColumnError(
+                lacking + " A label file's column will not do with " + marked("on_timeout")
+                + " negative, since a prediction with no label has no value for it."
+            )  # fmt: skip
+        if any(path == STANDARD_INPUT or Path(path).is_fifo() for path in paths):
+            raise names.ColumnError(lacking + " Labels in a pipe cannot be read twice for it.")
+        try:
+            reader = job.for_feed("labels", labels)
+            self._borrowed = ColumnsById(reader, absent, paths, self._options)
+        except StreamMetricsError as error:
+            raise names.ColumnError(lacking + " As for the labels, " + error.message) from None
+        for text in job.where or ():
+            (condition,) = parse_conditions([text]).values()
+            if names.has_column(self._borrowed.added, condition.column):
+                self.label_conditions.append(text)
+
+    def prepare(self, job: Job, table: TableReader) -> TableReader:
+        if self._borrowed:
+            table = self._borrowed.add_to(table, job.roles()["id"].find(table.names))
+        return self._tally.select(job, table)
+
+
 def join_files(
     job: Job,
     paths: Sequence[str],
@@ -50,11 +101,17 @@ def join_files(
     The labels are complete up to `labels_until`, by default their newest. A state that `is_final`,
     as a saved one is, may leave out pending predictions only where `labels_until` is given.
     """
-    job.check_joinable()
     if not (label_paths := labels.label_files):
         raise StreamMetricsError("A join of files needs " + marked("label_files") + ".")
     if unused := given(labels).keys() - options_of(JoinSpec).keys():
         raise StreamMetricsError(marked(min(unused)) + " is for a monitor's join, not for files.")
+    if labels.same_order:
+        _check_same_order(job, labels, [*paths, *label_paths])
+        in_order = LabelsInOrder(label_paths, options)
+        evaluation = evaluate_files(job, paths, options, on_progress, new_state, in_order)
+        evaluation.source |= named_files("label file", label_paths)
+        return evaluation
+    job.check_joinable()
     until = None
     if labels.labels_until is not None:
         until = instant(labels.labels_until, marked("labels_until"))
@@ -71,16 +128,17 @@ def join_files(
         )
         return _FileJoin(join)
 
-    reading = Reading(new_join, _count, options, on_progress)
-    job = reading.read(
-        job.for_feed("predictions", labels), paths, partial(_fit_predictions, labels)
-    )
-    label_job = reading.read(
-        job.for_feed("labels", labels), label_paths, partial(_fit_labels, labels)
-    )
+    tally = Tally()
+    reading = Reading(new_join, partial(_count, tally), options, on_progress)
+    predictions = _Predictions(labels, options, tally)
+    job = job.for_feed("predictions", labels)
+    job = reading.read(job, paths, predictions.fit, predictions.prepare)
+    label_job = replace(job.for_feed("labels", labels), where=predictions.label_conditions)
+    label_job = reading.read(label_job, label_paths, partial(_fit_labels, labels), tally.select)
     joined = reading.state()
     join, notes = joined.join, reading.notes
     if not join.counts["predictions"]:
+        tally.check_any_kept(job, paths, joined.incomplete["predictions"])
         raise FileError(f"{listed(paths)}: No row has an id, and a time if one is needed.")
     if not labels.has_timeout:
         join.advance(_END_OF_TIME)
@@ -114,12 +172,20 @@ def join_files(
         return report
 
     source = named_files("file", paths) | named_files("label file", label_paths)
-    return Evaluation(join.sink, source | reading.columns, notes, reading.titles, make_report)
+    source |= reading.columns | tally.source(job)
+    notes += [*tally.notes(job), *job.check_meaning(join.sink)]
+    return Evaluation(join.sink, source, notes, reading.titles, make_report, tally.details)
 
 
-def _fit_predictions(labels: JoinSpec, job: Job, header: Sequence[str]) -> Job:
-    is_needed = labels.has_timeout or job.time is not None or job.window is not None
-    return replace(job.for_header(header), timed=is_needed)
+def _check_same_order(job: Job, labels: JoinSpec, paths: Sequence[str]) -> None:
+    """Every row has its label, so `on_timeout` changes nothing, and may stay."""
+    if tables := [path for path in paths if table_format(path)]:
+        raise FileError(f"{listed(tables)}: A table's rows have no order. Match them by id.")
+    unused = given(labels).keys() - {"label_files", "same_order", "on_timeout"}
+    if unused := unused | ({"unlabelled"} if job.unlabelled else set()):
+        raise StreamMetricsError(
+            marked(min(unused)) + " does not go with " + marked("same_order") + "."
+        )
 
 
 def _fit_labels(labels: JoinSpec, job: Job, header: Sequence[str]) -> Job:
@@ -137,7 +203,8 @@ def _fit_labels(labels: JoinSpec, job: Job, header: Sequence[str]) -> Job:
     return replace(job, feed="positives") if is_bare else job
 
 
-def _count(job: Job, joined: _FileJoin, cleaned: Cleaned) -> None:
+def _count(tally: Tally, job: Job, joined: _FileJoin, cleaned: Cleaned) -> None:
+    tally.count_rounded(cleaned)
     is_whole = as_column(cleaned["id"].is_valid(), "id")
     if "time" in cleaned:
         is_whole = is_whole & ~np.isnat(cleaned["time"])
@@ -146,7 +213,7 @@ def _count(job: Job, joined: _FileJoin, cleaned: Cleaned) -> None:
     rows = np.flatnonzero(is_whole)
     if lacking := len(is_whole) - len(rows):
         joined.incomplete[_FEEDS[job.feed != "predictions"]] += lacking
-        cleaned = {field: _filter_rows(column, is_whole) for field, column in cleaned.items()}
+        cleaned = Cleaned({field: _filter_rows(x, is_whole) for field, x in cleaned.items()})
     if not len(rows):
         return
     try:

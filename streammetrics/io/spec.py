@@ -77,6 +77,12 @@ class JobSpec:
     ] = None
     group: Annotated[str | None, column("Each row's group, if the --accumulator takes one.")] = None
 
+    where: Annotated[
+        Names | None,
+        Option(COLUMNS, "FIELD=VALUE", "Count only these rows, or FIELD!=VALUE. Repeatable."),
+    ] = None
+
+    # A setting that goes to the accumulator is None unless given, so that any given value holds.
     unlabelled: Annotated[
         bool, Option(METRICS, None, "Describe scores that have no labels yet.")
     ] = False
@@ -90,15 +96,24 @@ class JobSpec:
     ] = None
     threshold: Threshold = None
     score_type: Annotated[
-        Literal["probability", "logit", "rank"],
-        argument("KIND", "probability, logit, or rank for any other real score."),
-    ] = "probability"
-    max_bins: Annotated[int, argument("N", "The AUC is exact up to this many distinct scores.")] = (
-        16384
-    )
+        Literal["probability", "percent", "confidence", "logit", "rank"] | None,
+        argument(
+            "KIND",
+            "probability (the default), percent, confidence (in the predicted class), logit, "
+            "or rank for any other real score.",
+        ),
+    ] = None
+    max_bins: Annotated[
+        int | None, argument("N", "The AUC is exact up to this many distinct scores: 16384.")
+    ] = None
     negative_sampling_rate: Annotated[
-        float, argument("SHARE", "The share of negatives that the model was trained on.")
-    ] = 1.0
+        float | Sequence[float] | None,
+        argument(
+            "SHARE",
+            "The share of negatives that the model was trained on. "
+            "To compare, give it once, or once for each model.",
+        ),
+    ] = None
     one_vs_one: Annotated[bool, argument(None, "Also the AUC over pairs of classes.")] = False
     accumulator: AccumulatorName = None
 
@@ -143,6 +158,9 @@ class JoinSpec:
             files_only=True,
         ),
     ] = None
+    same_order: Annotated[
+        bool, Option(JOIN, None, "Match the labels by row, not by id.", files_only=True)
+    ] = False
     id: Annotated[str | None, Option(JOIN, "COLUMN", "What a prediction and its label share.")] = (
         None
     )
@@ -188,10 +206,12 @@ class JoinSpec:
     grace: Length | None = None
 
     def __post_init__(self) -> None:
-        if self.on_timeout not in ("negative", "unknown"):
+        if self.on_timeout not in ("negative", "unknown") and not self.same_order:
+            by_row = " With no ids, to match labels by row, give " + Setting("same_order") + "."
             raise StreamMetricsError(
                 "Set " + Setting("on_timeout") + " to say what a prediction with no label is: "
                 '"negative", as when no click came, or "unknown", which leaves it out.'
+                + (by_row if self.label_files else "")
             )
 
     @property

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from ..core.report import jsonable
+from ..io.job import Job
+from ..io.job.evidence import find_doubts
 from ..io.sources import Status
 from ..streams.times import SECOND, duration
 from .clocks import shown, wall_time
 from .errors import DiskFull
+from .history import LIFETIME, History
 from .pipeline import Pipeline
 from .pump import Pump
 from .runner import Runner
+from .states import add_up, read_state
 from .store import Database, one
 
 log = logging.getLogger("streammetrics")
@@ -34,6 +39,9 @@ def snapshot(pipeline: Pipeline) -> dict[str, Any]:
     return {
         "name": pipeline.model.name,
         "number": pipeline.number,
+        "misread": partial(
+            _find_misreading, pipeline.history, next(iter(pipeline.intakes.values())).job
+        ),
         "received": sum(feed["received"] for feed in feeds) + metadata.from_states,
         "counted": metadata.counted,
         "skipped": metadata.skipped,
@@ -66,6 +74,7 @@ def _feed(pipeline: Pipeline, name: str) -> dict[str, Any]:
         "rejected": counts.rejected,
         "rejected_share": counts.rejected_share,
         "lost": counts.lost,
+        **pipeline.intakes[name].tally,
         "gaps": counts.gaps,
         "last_gap": counts.last_gap,
         "repeated_requests": counts.repeated_requests,
@@ -78,6 +87,16 @@ def _feed(pipeline: Pipeline, name: str) -> dict[str, Any]:
             for partition, (now, is_idle) in sorted(clock.partitions(wall_time()).items())
         ],
     }
+
+
+def _find_misreading(history: History, job: Job, db: Database) -> str | None:
+    """What would stop a report on the model's events. A feed cannot stop, so it is a problem."""
+    if job.known_classes or not job.header:  # nothing to doubt, or only states have come
+        return None
+    rows = [row for row, _ in history.rows(db, LIFETIME, 0, 1)]
+    states = (read_state(data, history.plain) for data in history.blobs(db, rows, "total"))
+    doubts = find_doubts(job, add_up(history.plain, states))
+    return next((str(doubt.message) for doubt in doubts if doubt.stops), None)
 
 
 def _source(pump: Pump | None) -> dict[str, Any]:
@@ -108,6 +127,8 @@ def problems_of(model: Mapping[str, Any]) -> Iterator[str]:
         if feed["error"]:
             yield f"{feed['source']}: {feed['error']}"
     yield from _faults_in_events(model)
+    if model["misread"]:
+        yield f"The events of {model['name']} may be misread. {model['misread']}"
     if model["join"] and model["join"]["stalled"]:
         yield f"The labels of {model['name']} are more than a timeout behind its predictions."
 
@@ -116,6 +137,8 @@ def _faults_in_events(model: Mapping[str, Any]) -> Iterator[str]:
     for feed in model["feeds"]:
         if feed["rejected_share"] > 0.5:
             yield f"Most {feed['name']} of {model['name']} are rejected. See the dead letters."
+        if feed["left_out"] > _FEW and not feed["received"]:
+            yield f"All {feed['name']} of {model['name']} are left out. Check its `where`."
         for field in feed["unseen"] if feed["received"] > _FEW else ():
             yield f"No event of {model['name']} has had the field {field!r}. Check its spelling."
     if model["set_aside"] > max(model["counted"] / 2, _FEW):
@@ -158,7 +181,7 @@ def overall(
         number = model.pop("number")
         feeds = [feed | _source(pump_of.get((name, feed["name"]))) for feed in model["feeds"]]
         more = {"feeds": feeds, "senders": _senders(db, number), "firing": one(db, firing, number)}
-        models.append(model | more)
+        models.append(model | more | {"misread": model["misread"](db)})
     problems = [str(failure)] if failure else []
     problems += [*stopped.values(), *filter(None, (each.fault for each in runners))]
     problems += [problem for model in models for problem in problems_of(model)]

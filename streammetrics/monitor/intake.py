@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import hashlib
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
@@ -22,13 +23,20 @@ from ..io.columns import dates, names, values
 from ..io.event_formats import new_decoder
 from ..io.events import BodyError, DecodedEvents
 from ..io.job import Cleaned, Role
+from ..io.job.roles import named_columns
 from ..streams.times import LATEST
 from .config import Model
 from .notices import MAX_DEAD_LETTERS
 
 MAX_NAME = 1000  # characters
 _SAMPLE = 100  # events whose fields are looked at together
-_OPTIONAL = ("by", "weight", "observable")  # an event may lack these, so they need not be seen
+_OPTIONAL = (
+    "by",
+    "where",
+    "weight",
+    "observable",
+)  # an event may lack these, so they need not be seen
+_KEYS = ("by", "where")
 _INPUT_ERRORS = (ValueError, TypeError, OverflowError, pa.ArrowException)
 _TRIES, _PARTS = 3, 16
 _BYTES_PER_THREAD = 1 << 19
@@ -52,16 +60,18 @@ class Outcome(NamedTuple):
     times: Ints
     rejected: int
     dead_letters: list[tuple[int, str, bytes]]
-    rejected_rows: list[int]
+    rejected_rows: list[int]  # and those that `where` left out
 
 
 class Intake:
     """The first events that have the job's fields settle how those are named."""
 
     def __init__(self, model: Model, feed: str, fields: dict[str, str]) -> None:
-        self._job = dataclasses.replace(model.job, time=model.time).for_feed(feed, model.join)
+        job = dataclasses.replace(model.job, time=model.time, header=(*{*fields.values()},))
+        self.job = job.for_feed(feed, model.join)
         self.fields = fields
-        self._roles = self._job.roles()
+        self.tally: Counter[str] = Counter(left_out=0, rounded_scores=0)  # since this process began
+        self._roles = self.job.roles()
         if not model.time:
             self._roles.pop("time", None)
         if feed == "predictions" and model.join and model.join.observable:
@@ -79,9 +89,9 @@ class Intake:
         )
 
     def unseen(self, parsed: Parsed, so_far: list[str] | None) -> list[str]:
-        """The slice roles that neither these events nor any before them had a value for."""
+        """The key roles that neither these events nor any before them had a value for."""
         if so_far is None:
-            so_far = [name for name, role in self._roles.items() if role.setting == "by"]
+            so_far = [name for name, role in self._roles.items() if role.setting in _KEYS]
         batch = parsed.events.batch
         return [name for name in so_far if batch[self.fields[name]].null_count == len(batch)]
 
@@ -112,8 +122,9 @@ class Intake:
             if not self.fields and (problem := self._find_fields(events := parse())):
                 return Parsed(events, {}, problem=problem)
         parsed = Parsed(parse(), self.fields)
-        with contextlib.suppress(*_INPUT_ERRORS):
-            return parsed._replace(cleaned=self._clean(parsed.events.batch) if clean else None)
+        if clean and not self.job.conditions:
+            with contextlib.suppress(*_INPUT_ERRORS):
+                return parsed._replace(cleaned=self._clean(parsed.events.batch))
         return parsed
 
     def _find_fields(self, events: DecodedEvents) -> str | None:
@@ -121,12 +132,16 @@ class Intake:
         for start in range(0, rows, _SAMPLE):
             sample = [events.raw(row) for row in range(start, min(start + _SAMPLE, rows))]
             if (header := self.decoder.field_names(sample)) != tried:
+                taken = named_columns(self._roles.values(), header)
                 try:
-                    fields = {name: _find_field(role, header) for name, role in self._roles.items()}
+                    fields = {
+                        n: _find_field(role, header, taken) for n, role in self._roles.items()
+                    }
                 except names.UnmatchedColumnError as error:
                     problem, tried = problem or error.message_for("field", "a name"), header
                 else:
                     self.decoder, self.fields = self.decoder.select([*fields.values()]), fields
+                    self.job = dataclasses.replace(self.job, header=tuple(header))
                     return None
         return str(problem) or "There are no events."
 
@@ -135,9 +150,9 @@ class Intake:
         columns |= {role: _truncate(columns[role]) for role in self._names}
         flags = columns.pop("observable", None)
         time = columns.pop("time", None)
-        cleaned = self._job.clean(columns)
+        cleaned = self.job.clean(columns)
         if time is not None:
-            cleaned["time"] = dates.parse_times(time, self._job.time_format).view("M8[us]")
+            cleaned["time"] = dates.parse_times(time, self.job.time_format).view("M8[us]")
         if flags is not None:
             cleaned["observable"] = values.labels(
                 values.as_text(flags, "observable").fill_null("1"), None, "observable"
@@ -147,12 +162,13 @@ class Intake:
     def _add(self, cleaned: Cleaned, default_times: Ints, state: Any) -> Ints:
         """`default_times` are the times of events that have no field for it."""
         times = cleaned["time"] if "time" in cleaned else default_times.view("M8[us]")
-        self._job.count(state, cleaned | {"time": times})
+        self.job.count(state, cleaned | {"time": times})
+        self.tally["rounded_scores"] += cleaned.rounded
         return times.view(np.int64)
 
     def count_together(self, several: list[Parsed], state: Any, wall: int) -> list[Outcome]:
         """`count` for each, but as one batch if all are valid: a batch has a fixed cost."""
-        if len(several) > 1 and all(each.fields for each in several):
+        if len(several) > 1 and all(each.fields for each in several) and not self.job.conditions:
             batches = [each.events.batch for each in several]
             with contextlib.suppress(*_INPUT_ERRORS):
                 whole = pa.concat_batches(batches)
@@ -183,14 +199,23 @@ class Intake:
                 cleaned = parsed.cleaned or self._clean(events.batch)
             times.append(self._add(cleaned, timestamps[rows], state))
 
-        rejections: Rejections
-        if parsed.fields:
-            rejections = sorted(
-                self._add_valid(add_rows, np.arange(size), events), key=lambda r: r[0]
+        if not parsed.fields:
+            last = range(size)[-MAX_DEAD_LETTERS:]
+            return self._outcome(events, times[0], [(row, parsed.problem) for row in last])
+        is_kept = np.ones(size, bool)
+        if self.job.conditions:
+            is_kept = self.job.select(
+                {f: events.batch[self.fields[f]] for f in self.job.conditions}
             )
-        else:
-            rejections = [(row, parsed.problem) for row in range(size)[-MAX_DEAD_LETTERS:]]
-        return self._outcome(events, np.concatenate(times), rejections)
+        rejections = self._add_valid(add_rows, np.flatnonzero(is_kept), events)
+        in_order = sorted(rejections, key=lambda r: r[0])
+        outcome = self._outcome(events, np.concatenate(times), in_order)
+        left_out = np.flatnonzero(~is_kept).tolist()
+        self.tally["left_out"] += len(left_out)
+        return outcome._replace(
+            rejected=outcome.rejected - len(left_out),
+            rejected_rows=sorted(outcome.rejected_rows + left_out),
+        )
 
     def _outcome(self, events: DecodedEvents, taken: Ints, rejections: Rejections) -> Outcome:
         dead_letters = [
@@ -275,9 +300,9 @@ def _shorten(name: str | None) -> str | None:
     return name[: MAX_NAME - len(digest)] + digest
 
 
-def _find_field(role: Role, header: list[str]) -> str:
+def _find_field(role: Role, header: list[str], taken: Sequence[int]) -> str:
     try:
-        return header[names.find_column(header, role.wanted, role.setting, role.obvious)]
+        return header[role.find(header, taken)]
     except names.ColumnError:
         if role.setting in _OPTIONAL and role.wanted:
             return role.wanted

@@ -21,6 +21,7 @@ from .errors import ModelChanged
 from .slice_fields import FieldChange
 
 RECENT_EVENTS = 1000
+_FIRST_DEFAULTS = {"score_type": "probability", "max_bins": 16384, "negative_sampling_rate": 1.0}
 _KEY = "ledger"  # in the table `saved`
 
 
@@ -89,7 +90,7 @@ def register(db: store.Database, model: Model) -> int:
     number = number_model(db, model.name)
     metadata, identity = read_metadata(db, number), _identity(model)
     roles = model.job.roles().items()
-    named = {field: role.wanted for field, role in roles if not field.startswith("key")}
+    named = {field: role.wanted for field, role in roles if not field.startswith(("key", "where"))}
     reading = _reading(model.job, model.time, model.join, model.negative_label)
     metadata.reading = _upgrade_reading(metadata.reading)
     if metadata.counted or metadata.serial or metadata.from_states:
@@ -159,7 +160,8 @@ def _upgrade_reading(saved: str) -> str:
     text, time, join = msgspec.json.decode(saved)
     try:
         call: Any = ast.parse(text, mode="eval").body
-        job = Job(**{each.arg: ast.literal_eval(each.value) for each in call.keywords})
+        settings = {each.arg: ast.literal_eval(each.value) for each in call.keywords}
+        job = Job(**{k: v for k, v in settings.items() if v != _FIRST_DEFAULTS.get(k)})
     except (SyntaxError, ValueError):  # as with a template, which counts as changed
         return saved
     return _reading(replace(job, keeps_types=False), time, join and JoinSpec(**join))
@@ -168,6 +170,7 @@ def _upgrade_reading(saved: str) -> str:
 def _identity(model: Model) -> dict[str, Any]:
     state, join = model.template().leaf(), model.join
     settings = {name: value for name, value in state.settings.items() if name != "max_bins"}
+    converted = model.job.score_type
     if state.is_retunable:
         settings.pop("threshold", None)
     return jsonable(
@@ -175,6 +178,7 @@ def _identity(model: Model) -> dict[str, Any]:
             "kind": type(state).__name__,
             **settings,
             "by": model.by,
+            "conversion of scores": converted if converted in ("percent", "confidence") else None,
             "weighted": bool(model.job.weight),
             "time": "an event's own" if model.time else "that of arrival",
             "window": format_duration(duration(model.window)),

@@ -378,3 +378,22 @@ def test_long_slice_names_that_start_alike_stay_apart(tmp_path):
     assert sorted(each.count for each in slices.values()) == [1, 1, 1, 2]
     assert "é" * 1000 in slices
     assert max(len(str(name)) for name in slices) == intake.MAX_NAME
+
+
+def test_confidences_are_a_problem_until_they_are_named(tmp_path):
+    truth, scores = [0, 0, 0, 0, 0, 1, 1, 1, 0, 1], [2, 10, 20, 35, 60, 45, 70, 85, 5, 90]
+    events = [
+        {"truth": y, "predicted": p > 50, "score": max(p, 100 - p) / 100, "ts": START, "on": 1}
+        for y, p in zip(truth, scores, strict=True)
+    ]
+    with monitor_of(tmp_path / "guessed", by=None, label="truth") as monitor:
+        for event in events:
+            monitor.submit(json.dumps(event).encode()).result()
+        assert "look like confidences" in monitor.health()["problems"][0]
+    settings = {"by": None, "label": "truth", "score_type": "confidence", "where": "on=true"}
+    with monitor_of(tmp_path / "named", **settings) as monitor:
+        others = [events[0] | {"on": False, "score": "junk"}, events[0] | {"score": 7}]
+        receipt = monitor.submit(json.dumps([*others, *events]).encode()).result()
+        assert (receipt.accepted, receipt.rejected, monitor.health()["ok"]) == (10, 1, True)
+        assert model_health(monitor)["feeds"][0]["left_out"] == 1
+        assert monitor.state().roc_auc() == pytest.approx(metrics.roc_auc_score(truth, scores))

@@ -48,7 +48,7 @@ def evaluate_by(
     def count(batches: Batches) -> Iterator[pa.RecordBatch]:
         with bound.naming_columns():
             for chunk in chunks(batches):
-                yield from _states_by_key(bound, chunk)
+                yield from _states_by_key(bound, bound.select(chunk))
 
     names = list(bound.job.new_state().figures(figures))
     return _merge_by_key(rows.mapInArrow(count, schema), titles, names, bound.job.kinds)

@@ -57,7 +57,8 @@ class MonitorSink:
         self._link = link.Link(url, model, token)
         if template is None:
             template = Job(**columns).new_accumulator()
-            columns = {k: v for k, v in columns.items() if k not in (*ARGUMENTS, "accumulator")}
+            built_in = {*ARGUMENTS, "accumulator"} - {"score_type"}  # which also converts scores
+            columns = {k: v for k, v in columns.items() if k not in built_in}
         columns["keeps_types"] = False  # labels and keys must match those of the monitor's events
         self._template = link.sender_template(
             template, by, window, max_slices, window_bins, slice_bins

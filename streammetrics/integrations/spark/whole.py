@@ -35,7 +35,8 @@ def evaluate(frame: Any, template: Any = None, **options: Any) -> Any:
 
         evaluate(frame, BinaryMetrics(threshold=0.05), label="click", score="pctr").roc_auc()
     """
-    return run(frame, BoundJob.of(header_of(frame), template, options))
+    bound = BoundJob.of(header_of(frame), template, options)
+    return bound.check_meaning(run(frame, bound))
 
 
 def run(frame: Any, bound: BoundJob) -> Any:

@@ -22,6 +22,12 @@ LABEL_NAMES: ObviousNames = (
      "is_click"),
     ("target", "actual", "outcome", "observed", "obs", "y_test", "y", "class"),
 )  # fmt: skip
+# Many tools call their prediction "label", so it is no sure choice beside a name for the truth.
+EITHER_LABEL_NAMES: ObviousNames = (("label", "labels"),)
+TRUTH_NAMES: ObviousNames = (
+    (*LABEL_NAMES[1], "actuals", "actual_label", "actual_class", "y_actual", "true", "true_class",
+     "gold", "gold_label", "expected", "expected_label", "target_label", "is_positive"),
+)  # fmt: skip
 POSITIVES_NAMES: ObviousNames = (("clicks", "positives", "successes"), *LABEL_NAMES)
 _PROBABILITIES = (
     "probability", "proba", "prob", "pctr", "y_prob", "y_proba", "y_pred_proba", "pred_proba",
@@ -31,13 +37,16 @@ _SCORES = ("score", "scores", "y_score")
 _PREDICTIONS = ("prediction", "pred", "y_pred", "p")
 SCORE_NAMES: dict[str, ObviousNames] = {
     "probability": (_PROBABILITIES, _SCORES, _PREDICTIONS),
+    "percent": (("percent", "percentage", *_PROBABILITIES), _SCORES, _PREDICTIONS),
+    "confidence": (("confidence", "conf", "prediction_score"), _SCORES, _PROBABILITIES),
     "logit": (("logit", "logits", "log_odds"), _SCORES),
     "rank": (_SCORES, ("logit", "logits"), _PROBABILITIES, _PREDICTIONS),
 }
 DECISION_NAMES: ObviousNames = (
     ("prediction", "predicted", "pred", "y_pred", "predicted_label", "predicted_class",
-     "pred_label", "pred_class"),
+     "pred_label", "pred_class", "predict", "prediction_label"),
 )  # fmt: skip
+PREDICTED_LABEL_NAMES: ObviousNames = (*DECISION_NAMES, *EITHER_LABEL_NAMES)
 TIME_NAMES: ObviousNames = (
     ("timestamp", "datetime", "event_time", "ts"),
     ("date", "time"),
@@ -96,15 +105,25 @@ def normalize_name(name: str) -> str:
 
 
 def find_column(
-    names: Sequence[str], wanted: str | None, setting: str, obvious: ObviousNames = ()
+    names: Sequence[str],
+    wanted: str | None,
+    setting: str,
+    obvious: ObviousNames = (),
+    taken: Collection[int] = (),
 ) -> int:
     """The index of the column that `wanted` names or numbers from 1, else of the obvious one.
+
+    A guess passes over the `taken` columns, which other settings name.
 
     >>> find_column(["id", "Y True"], None, "label", LABEL_NAMES)
     1
     """
     if wanted is None:
-        matches = next(filter(None, (_matches(names, group) for group in obvious)), [])
+        free = ["" if i in taken else name for i, name in enumerate(names)]
+        matches = next(filter(None, (_matches(free, group) for group in obvious)), [])
+        if setting == "label" and has_column([free[i] for i in matches], None, EITHER_LABEL_NAMES):
+            coordinates = _matches(free, ["y"]) if has_column(names, "x") else []
+            matches = sorted({*matches, *_matches(free, TRUTH_NAMES[0])} - {*coordinates})
     else:
         matches = [i for i, name in enumerate(names) if name == wanted] or _matches(names, [wanted])
         if not matches and _POSITION.fullmatch(wanted) and 1 <= int(wanted) <= len(names):
@@ -151,6 +170,12 @@ def expanded(
                 raise ColumnError(problem + f" The columns are: {listed}.")
             found += fits
     return tuple(found)
+
+
+def unique_name(names: Sequence[str], index: int) -> str:
+    """What a setting can call a column: its name, or its position if it has none of its own."""
+    name = names[index]
+    return name if name.strip() and names.count(name) == 1 else str(index + 1)
 
 
 def column_title(names: Sequence[str], index: int) -> str:

@@ -13,10 +13,11 @@ import pyarrow as pa
 
 import streammetrics as sm
 from streammetrics.core.errors import InputError, StreamMetricsError
-from streammetrics.io.columns import names
+from streammetrics.io.columns import names, values
 from streammetrics.io.columns.names import marked
-from streammetrics.io.job import building
-from streammetrics.io.job.cleaning import Cleaned, Columns, clean
+from streammetrics.io.job import building, evidence
+from streammetrics.io.job.cleaning import Cleaned, Columns, clean, one_array
+from streammetrics.io.job.conditions import rows_meeting
 from streammetrics.io.job.plan import Plan, as_tuple
 from streammetrics.io.job.roles import Role, find_columns, roles_of
 from streammetrics.io.spec import (
@@ -59,7 +60,8 @@ class Job(Plan):
     """
 
     def __repr__(self) -> str:
-        return f"Job({', '.join(f'{name}={value!r}' for name, value in given(self).items())})"
+        settings = (f"{name}={value!r}" for name, value in given(self).items() if name != "header")
+        return f"Job({', '.join(settings)})"
 
     # Fitting the job to its data
 
@@ -75,8 +77,8 @@ class Job(Plan):
         taken = [*filter(None, (self.prediction, self.weight, self.time, self.id)), *by]
         scores = names.expanded(header, self.scores, "score", [*taken, *as_tuple(label)])
         # States from other files must agree on the keys' names, however they were typed.
-        by = tuple(_by_name(header, names.find_column(header, x, "by")) for x in by)
-        job = replace(self, label=label, score=scores or None, by=by)
+        by = tuple(names.unique_name(header, names.find_column(header, x, "by")) for x in by)
+        job = replace(self, label=label, score=scores or None, by=by, header=tuple(header))
         if job.has_class_columns and not self.classes and not set(scores) <= set(header):
             found, field = job.find_columns(header), job.by_role["score"].name
             titles = tuple(header[found[f"{field}[{i}]"]] for i in range(len(scores)))
@@ -97,6 +99,7 @@ class Job(Plan):
             feed="positives" if join.positives_only else "labels",
             id=join.label_id or join.id or self.id,
             time=join.label_time or self.time,
+            where=None,
         )
 
     def check_joinable(self) -> None:
@@ -134,11 +137,20 @@ class Job(Plan):
     def update(self, state: Any, batch: pa.RecordBatch | pa.Table) -> None:
         """Count a batch. An `InputError` gives the position in it, and leaves `state` as it was.
 
-        This is `find_columns`, `clean` and `count`, which a caller may also run apart, so as to
+        This is `find_columns`, `select`, `clean` and `count`, which a caller may also run apart, to
         read no other columns and to clean on other threads.
         """
         found = self.find_columns(batch.schema.names)
-        self.count(state, self.clean({field: batch.column(i) for field, i in found.items()}))
+        columns = {field: batch.column(i) for field, i in found.items()}
+        if not self.conditions:
+            return self.count(state, self.clean(columns))
+        is_kept = self.select(columns)
+        kept = {field: column.filter(values.mask(is_kept)) for field, column in columns.items()}
+        try:
+            self.count(state, self.clean(kept))
+        except InputError as error:
+            rows = np.flatnonzero(is_kept)
+            raise error.at(None if error.position is None else int(rows[error.position])) from None
 
     def roles(self) -> dict[str, Role]:
         """The columns to read, by the argument that each feeds: `key[1]` is part of `key`."""
@@ -161,6 +173,10 @@ class Job(Plan):
         """The index in `header` of each of `roles`."""
         return find_columns(self, header)
 
+    def select(self, columns: Columns) -> np.ndarray:
+        """A mask of the rows that `where` keeps, for a job that has `conditions`."""
+        return rows_meeting(self.conditions, {f: one_array(columns[f]) for f in self.conditions})
+
     def clean(self, columns: Columns) -> Cleaned:
         """The columns of `roles`, as the state's keyword arguments. Safe on any thread."""
         return clean(self, columns)
@@ -168,9 +184,24 @@ class Job(Plan):
     def count(self, state: Any, cleaned: Mapping[str, Any]) -> None:
         """Add what `clean` gave to `state`, which is a `LabelJoin` if the job has a `feed`."""
         with _in_job_terms():
-            self._count(state, dict(cleaned))
+            try:
+                self._count(state, dict(cleaned))
+            except InputError as error:
+                evidence.advise(self, error)
+                raise
 
-    def _count(self, state: Any, arguments: Cleaned) -> None:
+    def check_meaning(self, state: Any) -> list[str]:
+        """Refuse a finished state whose events contradict how the job read its columns.
+
+        Returns the lesser doubts, as notes.
+        """
+        doubts = list(evidence.find_doubts(self, state))
+        for doubt in doubts:
+            if doubt.stops:
+                raise names.ColumnError(doubt.message)
+        return [doubt.message for doubt in doubts]
+
+    def _count(self, state: Any, arguments: dict[str, Any]) -> None:
         if self.feed is None:
             (state.update_many if self.trials is None else state.update_counts)(**arguments)
             return
@@ -196,8 +227,3 @@ def _in_job_terms() -> Iterator[None]:
     except StreamMetricsError as error:
         error.args = (in_job_terms(error.message),)
         raise
-
-
-def _by_name(header: Sequence[str], index: int) -> str:
-    name = header[index]
-    return name if name.strip() and header.count(name) == 1 else str(index + 1)

@@ -10,12 +10,8 @@ from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.io.columns.names import marked
 from streammetrics.io.job.plan import COLUMN_SETTINGS, Plan
-from streammetrics.io.job.states import (
-    ARGUMENTS,
-)
-from streammetrics.io.spec import (
-    given,
-)
+from streammetrics.io.job.states import ARGUMENTS
+from streammetrics.io.spec import given
 
 
 def new_accumulator(plan: Plan) -> Any:
@@ -48,12 +44,27 @@ def _given_arguments(plan: Plan) -> dict[str, Any]:
     for name, value in given(plan).items():
         if name not in ARGUMENTS or (name == "score_type" and plan.applies_softmax):
             continue
+        if name == "score_type" and value not in ("logit", "rank"):
+            _check_score_type(plan)
+            if name not in plan.arguments:
+                continue
+            value = "probability"  # as cleaning leaves them
         if ARGUMENTS[name] not in plan.arguments:
             raise _misfit_error(plan, name)
         if plan.template is not None and value != plan.arguments[ARGUMENTS[name]]:
             raise StreamMetricsError(marked(name) + " would be ignored. Set it on the template.")
         arguments[ARGUMENTS[name]] = plan.positive if name == "pos_label" else value
     return arguments
+
+
+def _check_score_type(plan: Plan) -> None:
+    if plan.score_type == "confidence" and not plan.takes("prediction", "binary"):
+        raise StreamMetricsError(
+            marked("score_type") + " confidence is for one score beside a prediction of two "
+            f"classes, so it does not go with {plan.kind[1]}."
+        )
+    if plan.score_type == "percent" and "score" not in plan.by_role:
+        raise _misfit_error(plan, "score_type")
 
 
 def _check_columns(plan: Plan) -> None:
@@ -70,6 +81,8 @@ def _check_columns(plan: Plan) -> None:
             raise _misfit_error(plan, role)
         if count > 1 and not plan.takes(role, "row"):
             raise StreamMetricsError(marked(role) + f" takes one column, with {description}.")
+    if isinstance(plan.negative_sampling_rate, tuple) and "versus" not in plan.by_role:
+        raise StreamMetricsError(marked("negative_sampling_rate") + " takes one number here.")
     if "versus" in plan.by_role and not plan.wanted("versus"):
         raise StreamMetricsError(
             f"{description} compares two models. Give " + marked("score") + " two columns."

@@ -12,17 +12,29 @@ from streammetrics.core.columns import as_column, factorize
 from streammetrics.core.inputs import WEIGHT
 from streammetrics.io.columns import classes as class_names
 from streammetrics.io.columns import dates, keys, values
+from streammetrics.io.job import scores
 from streammetrics.io.job.plan import Plan
 
 Columns = Mapping[str, pa.Array | pa.ChunkedArray]
-Cleaned = dict[str, Any]
+
+
+class Cleaned(dict[str, Any]):
+    """A batch as a state's keyword arguments."""
+
+    rounded = 0  # how many of its scores were just outside 0 to 1
 
 
 def clean(plan: Plan, columns: Columns) -> Cleaned:
     """The columns of `roles`, as the state's keyword arguments. Safe on any thread."""
-    arrays = {field: _one_array(column) for field, column in columns.items()}
+    arrays = {
+        field: one_array(column)
+        for field, column in columns.items()
+        if field not in plan.conditions
+    }
     time = arrays.pop("time", None)
-    cleaned = _clean_labels(plan, _pop(plan, arrays, "binary"), _pop(plan, arrays, "class"))
+    cleaned = Cleaned(
+        _clean_labels(plan, _pop(plan, arrays, "binary"), _pop(plan, arrays, "class"))
+    )
     for field, column in _pop(plan, arrays, "key").items():
         cleaned[field] = column if plan.is_typed else keys.keys(column, field)
     if "id" in arrays:
@@ -30,7 +42,13 @@ def clean(plan: Plan, columns: Columns) -> Cleaned:
     for field, column in list(arrays.items()):  # a cell may hold a whole row of scores
         if pa.types.is_nested(column.type) and plan.type_of(field) == "row":
             cleaned[field] = arrays.pop(field)
+    scored = [each.name for each in plan.inputs if each.role in ("score", "versus")]
+    score_fields = [field for field in arrays if field.partition("[")[0] in scored]
+    if plan.score_type == "percent":
+        arrays |= {field: scores.strip_percent_signs(arrays[field]) for field in score_fields}
     cleaned |= values.number_columns(arrays, plan.decimal)
+    for field in score_fields:
+        _clean_scores(plan, cleaned, field)
     if WEIGHT in cleaned:
         cleaned[WEIGHT] = _clean_weights(plan, cleaned)
     if time is not None:
@@ -38,11 +56,24 @@ def clean(plan: Plan, columns: Columns) -> Cleaned:
     return _gather(plan, cleaned)
 
 
+def _clean_scores(plan: Plan, cleaned: Cleaned, field: str) -> None:
+    column = cleaned[field] / 100 if plan.score_type == "percent" else cleaned[field]
+    if plan.has_probabilities:
+        column, rounded = scores.clip_rounding(column)
+        cleaned.rounded += rounded
+    if plan.score_type == "confidence":
+        positive = 1 if plan.positive is None else plan.positive
+        column = scores.from_confidence(column, cleaned[plan.by_role["prediction"].name], positive)
+    cleaned[field] = column
+
+
 def _pop(plan: Plan, columns: dict[str, pa.Array], kind: str) -> dict[str, pa.Array]:
     return {field: columns.pop(field) for field in list(columns) if plan.type_of(field) == kind}
 
 
-def _clean_labels(plan: Plan, binary: dict[str, pa.Array], classes: dict[str, pa.Array]) -> Cleaned:
+def _clean_labels(
+    plan: Plan, binary: dict[str, pa.Array], classes: dict[str, pa.Array]
+) -> dict[str, Any]:
     def stays(column: pa.Array) -> bool:
         return plan.keeps_text or (plan.is_typed and not values.is_text(column.type))
 
@@ -82,7 +113,8 @@ def _gather(plan: Plan, cleaned: Cleaned) -> Cleaned:
     return cleaned
 
 
-def _one_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+def one_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """A column in one piece."""
     if not isinstance(column, pa.ChunkedArray):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

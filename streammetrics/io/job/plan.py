@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -13,16 +13,14 @@ from streammetrics.core.inputs import KEY, TIME, Input
 from streammetrics.io.columns import classes as class_names
 from streammetrics.io.columns import names, values
 from streammetrics.io.columns.names import marked
+from streammetrics.io.job.conditions import Condition, parse_conditions
 from streammetrics.io.job.plugins import load_accumulator
 from streammetrics.io.job.states import (
     choose_built_in,
     constructor_defaults,
     nested_templates,
 )
-from streammetrics.io.spec import (
-    JobSpec,
-    Length,
-)
+from streammetrics.io.spec import JobSpec, Length
 from streammetrics.streams.time_formats import NAMED_FORMATS
 
 COLUMN_SETTINGS = ("label", "score", "versus", "prediction", "group")
@@ -38,13 +36,14 @@ class Plan(JobSpec):
     feed: Literal["predictions", "labels", "positives"] | None = None  # one side of a `LabelJoin`
     id: str | None = None  # of a feed
     timed: bool = True  # False for a feed that has no time column
+    header: tuple[str, ...] = field(default=(), compare=False)  # that it was fitted to
 
     def __post_init__(self) -> None:
         if self.weight is not None and self.trials is not None:
             raise StreamMetricsError("Rows can have a weight or a number of trials, but not both.")
         if self.decimal not in (None, ".", ","):
             raise StreamMetricsError(marked("decimal") + f" is {self.decimal!r}. Use '.' or ','.")
-        if self.score_type not in names.SCORE_NAMES:
+        if self.score_type not in (None, *names.SCORE_NAMES):
             kinds = ", ".join(names.SCORE_NAMES)
             raise StreamMetricsError(
                 marked("score_type") + f" is {self.score_type!r}. Use one of {kinds}."
@@ -57,6 +56,11 @@ class Plan(JobSpec):
         if len(labels := as_tuple(self.label)) == 1:
             object.__setattr__(self, "label", labels[0])
         object.__setattr__(self, "by", as_tuple(self.by) or None)
+        object.__setattr__(self, "where", as_tuple(self.where) or None)
+        parse_conditions(as_tuple(self.where))
+        if isinstance(rates := self.negative_sampling_rate, Sequence):
+            rate = rates[0] if len(rates) == 1 else tuple(rates)
+            object.__setattr__(self, "negative_sampling_rate", rate)
         if self.accumulator is not None:
             if self.template is not None:
                 raise StreamMetricsError(
@@ -77,9 +81,9 @@ class Plan(JobSpec):
         added = [KEY] * bool(self.by) + [TIME] * (self.window is not None)
         return (*own, *(each for each in added if all(x.role != each.role for x in own)))
 
-    def type_of(self, field: str) -> str:
+    def type_of(self, name: str) -> str:
         """How a field's cells are read: see `Input`."""
-        return self._types.get(field.partition("[")[0], "number")
+        return self._types.get(name.partition("[")[0], "number")
 
     @cached_property
     def _types(self) -> dict[str, str]:
@@ -117,6 +121,18 @@ class Plan(JobSpec):
         """Logits for classes become probabilities here, unless the accumulator takes logits."""
         is_for_classes = self.has_classes and self.takes("score", "row")
         return is_for_classes and self.score_type == "logit" and "score_type" not in self.arguments
+
+    @cached_property
+    def has_probabilities(self) -> bool:
+        """Whether the score columns hold probabilities, once any percentages are divided."""
+        if "score_type" not in self.arguments and not self.has_classes:
+            return False
+        return (self.score_type or self.arguments.get("score_type")) not in ("logit", "rank")
+
+    @cached_property
+    def conditions(self) -> dict[str, Condition]:
+        """Those of `where`, by their fields among the roles."""
+        return parse_conditions(as_tuple(self.where))
 
     @cached_property
     def scores(self) -> tuple[str, ...]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from streammetrics.core.errors import Setting
@@ -10,9 +11,6 @@ from streammetrics.core.inputs import TIME, WEIGHT, Input
 from streammetrics.io.columns import names
 from streammetrics.io.columns.names import marked
 from streammetrics.io.job.plan import COLUMN_SETTINGS, Plan
-from streammetrics.io.spec import (
-    given,
-)
 
 
 @dataclass(frozen=True)
@@ -23,6 +21,13 @@ class Role:
     wanted: str | None
     obvious: names.ObviousNames = ()
     type: str = "number"  # how its cells are read: see `Input`
+
+    def find(self, header: Sequence[str], taken: Sequence[int] = ()) -> int:
+        """Its column's index. `taken` are the `named_columns`, which a guess passes over."""
+        return names.find_column(header, self.wanted, self.setting, self.obvious, taken)
+
+
+_SHARING = ("by", "group", "where")  # their column may play another part too
 
 
 def roles_of(plan: Plan) -> dict[str, Role]:
@@ -49,7 +54,9 @@ def roles_of(plan: Plan) -> dict[str, Role]:
     if plan.timed and (plan.time or plan.feed or "time" in plan.by_role):
         setting = "label_time" if is_labels else "time"
         roles[TIME.name] = Role(setting, plan.time, names.TIME_NAMES, TIME.type)
-    return roles
+    return roles | {
+        field: Role("where", each.column, (), "key") for field, each in plan.conditions.items()
+    }
 
 
 def _input_roles(plan: Plan, each: Input) -> dict[str, Role]:
@@ -59,12 +66,14 @@ def _input_roles(plan: Plan, each: Input) -> dict[str, Role]:
         return {
             f"{each.name}[{i}]": Role(setting, name, (), each.type) for i, name in enumerate(wanted)
         }
-    score_type = given(plan).get("score_type") or plan.arguments.get("score_type")
+    score_type = plan.score_type or plan.arguments.get("score_type")
     obvious = {
         "label": names.LABEL_NAMES,
-        "score": names.SCORE_NAMES.get(str(score_type), names.SCORE_NAMES[plan.score_type]),
+        "score": names.SCORE_NAMES.get(str(score_type), names.SCORE_NAMES["probability"]),
         "prediction": names.DECISION_NAMES,
     }.get(each.role, ())
+    if each.role == "prediction" and plan.score_type == "confidence":
+        obvious = names.PREDICTED_LABEL_NAMES
     return {each.name: Role(setting, next(iter(wanted), None), obvious, each.type)}
 
 
@@ -72,10 +81,12 @@ def find_columns(plan: Plan, header: Sequence[str]) -> dict[str, int]:
     """The index in `header` of each of `roles`."""
     found: dict[str, int] = {}
     taken_by: dict[int, Setting] = {}
-    for field, role in roles_of(plan).items():
+    roles = roles_of(plan)
+    taken = named_columns(roles.values(), header)
+    for field, role in roles.items():
         setting = marked(role.setting)
-        index = found[field] = names.find_column(header, role.wanted, role.setting, role.obvious)
-        if role.setting in ("by", "group"):  # any column can also be a key
+        index = found[field] = role.find(header, taken)
+        if role.setting in _SHARING:
             continue
         if index in taken_by:
             title, other = names.column_title(header, index), taken_by[index]
@@ -83,3 +94,31 @@ def find_columns(plan: Plan, header: Sequence[str]) -> dict[str, int]:
             raise names.ColumnError(f"{title!r} cannot be " + both + ".")
         taken_by[index] = setting
     return found
+
+
+def named_columns(roles: Iterable[Role], header: Sequence[str]) -> list[int]:
+    """The columns that settings name for a part of their own."""
+    found = []
+    for role in roles:
+        if role.wanted is not None and role.setting not in _SHARING:
+            with suppress(names.ColumnError):
+                found.append(role.find(header))
+    return found
+
+
+def name_of(plan: Plan, field: str) -> str:
+    """What a setting can call a field's column."""
+    roles = roles_of(plan)
+    if (role := roles.get(field)) is None:  # the label of a join's predictions, or of counts
+        return next(iter(plan.wanted("label")), "label")
+    try:
+        index = role.find(plan.header, named_columns(roles.values(), plan.header))
+    except names.ColumnError:
+        return role.wanted or role.setting
+    return names.unique_name(plan.header, index)
+
+
+def unused_columns(plan: Plan) -> list[str]:
+    """The names in the job's header that it reads for no more than a slice."""
+    used = {name_of(plan, field) for field, role in roles_of(plan).items() if role.setting != "by"}
+    return [name for name in plan.header if name.strip() and name not in used]

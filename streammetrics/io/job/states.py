@@ -27,6 +27,8 @@ def choose_built_in(spec: JobSpec, scores: int) -> tuple[type[Accumulator], str]
         return sm.MulticlassMetrics, "a score for each class"
     if spec.unlabelled:
         return sm.ScoreHistogram, "unlabelled scores"
+    if spec.score_type == "confidence":
+        return sm.LoggedDecisions, "logged decisions"
     if spec.prediction is None:
         return sm.BinaryMetrics, "one score"
     if scores:

@@ -1,0 +1,81 @@
+"""Leaving out a file's rows by `where`, and counting what was left out or rounded."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streammetrics.io.columns import values
+from streammetrics.io.columns.names import marked
+from streammetrics.io.files.reading import listed
+from streammetrics.io.files.table import Chunk, FileError, TableReader
+from streammetrics.io.job import Cleaned, Job
+from streammetrics.io.job.scores import ROUNDING
+
+
+class Tally:
+    """What became of a run's rows on their way to the state."""
+
+    def __init__(self) -> None:
+        self.rounded = 0
+        self._left_out: list[int] = []  # by chunk, since threads add to it
+
+    @property
+    def left_out(self) -> int:
+        return sum(self._left_out)
+
+    def select(self, job: Job, table: TableReader) -> TableReader:
+        """The table's rows that meet the job's conditions. The others are never cleaned."""
+        if not job.conditions:
+            return table
+
+        def chunks(indices: Sequence[int]) -> Iterator[Chunk]:
+            found = {field: indices.index(i) for field, i in job.find_columns(table.names).items()}
+            return (self._filter(job, found, chunk) for chunk in table.chunks(indices))
+
+        return replace(table, chunks=chunks)
+
+    def _filter(self, job: Job, found: dict[str, int], chunk: Chunk) -> Chunk:
+        rows = None  # until it is parsed, and an error in parsing counts every row
+
+        def parse() -> list[Any]:
+            nonlocal rows
+            columns = chunk.parse()
+            is_kept = job.select({field: columns[i] for field, i in found.items()})
+            rows = np.flatnonzero(is_kept)
+            if job.feed in (None, "predictions"):
+                self._left_out.append(len(is_kept) - len(rows))
+            return [column.filter(values.mask(is_kept)) for column in columns]
+
+        return Chunk(parse, lambda at: chunk.place(at if rows is None else int(rows[at])))
+
+    def count_rounded(self, cleaned: Cleaned) -> None:
+        """Once, though a batch goes into two states while its dates are ambiguous."""
+        self.rounded, cleaned.rounded = self.rounded + cleaned.rounded, 0
+
+    def check_any_kept(self, job: Job, paths: Sequence[str], kept: int) -> None:
+        if self.left_out and not kept:
+            raise FileError(
+                f"{listed(paths)}: None of the {self.left_out:,} rows meets " + marked("where")
+                + f" {self.source(job)['where']}. Letter case counts."
+            )  # fmt: skip
+
+    @property
+    def details(self) -> dict[str, int]:
+        """The counts that there are, for a report's JSON."""
+        counts = {"left_out": self.left_out} if self._left_out else {}
+        return counts | ({"rounded_scores": self.rounded} if self.rounded else {})
+
+    def source(self, job: Job) -> dict[str, str]:
+        return {"where": ", ".join(job.where)} if job.where else {}
+
+    def notes(self, job: Job) -> Iterator[str]:
+        if job.where:
+            rows = "1 row was" if self.left_out == 1 else f"{self.left_out:,} rows were"
+            yield f"{rows} left out by " + marked("where") + "."
+        if self.rounded:
+            scores = "1 score was" if self.rounded == 1 else f"{self.rounded:,} scores were"
+            yield f"{scores} outside 0 to 1 by at most {ROUNDING:g}, and taken as 0 or 1."

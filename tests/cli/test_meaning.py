@@ -1,0 +1,220 @@
+"""Columns that mean something else than their names suggest. Advice is tested by following it."""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from sklearn import metrics
+
+from streammetrics.core.errors import InputError, StreamMetricsError
+from streammetrics.io.job import Job
+
+INPUTS = Path(__file__).parent / "inputs"
+Y = np.array([0, 0, 0, 0, 0, 1, 1, 1, 0, 1])
+P = np.array([0.02, 0.1, 0.2, 0.35, 0.6, 0.45, 0.7, 0.85, 0.05, 0.9])
+# An option with a value that can be typed as it stands.
+ADVICE = re.compile(
+    r"(--[a-z-]+) (?:to )?('[^']*'|-?\d[-\d,]*|confidence|percent|probability)|(--same-order)"
+)
+
+
+def command(text):
+    return ["report", *(INPUTS / x if (INPUTS / x).is_file() else x for x in shlex.split(text))]
+
+
+def first_advice(error):
+    """The options in the first sentence that gives any, up to its first alternative."""
+    sentence = next(x for x in re.split(r"\. |, or ", error) if ADVICE.search(x))
+    return shlex.split(" ".join(" ".join(each) for each in ADVICE.findall(sentence)))
+
+
+def assert_right(report, y=Y, p=P):
+    found = report["metrics"] if "metrics" in report else report["figures"]
+    assert found["roc_auc"] == pytest.approx(metrics.roc_auc_score(y, p), abs=1e-6)
+    assert found["log_loss"] == pytest.approx(metrics.log_loss(y, p))
+    assert found["accuracy"] == pytest.approx(metrics.accuracy_score(y, p >= 0.5))
+
+
+def write(name, **columns):
+    pd.DataFrame(columns).to_csv(name, index=False)
+    return name
+
+
+def model(size, seed=0, shift=0.0, spread=1.5):
+    rng = np.random.default_rng(seed)
+    p = 1 / (1 + np.exp(-rng.normal(shift, spread, size)))
+    return (rng.random(size) < p).astype(int), p
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "pycaret3.csv --label churn --score prediction_score --prediction prediction_label",
+        "pycaret3.csv --label churn --score prediction_score",
+        "fasttext.txt --label 1 --prediction 2 --score 3 --pos-label __label__yes",
+        "pycaret2.csv --label Churn",
+        "hard_beside_proba.csv",
+        "wrong_class.csv",
+        "percent_bare.csv",
+        "order_scores.txt --labels order_labels.txt",
+        "order_scores.txt --labels order_labels.txt --on-timeout unknown",
+        "order_preds.csv --score p1 --labels order_truth.csv",
+    ],
+)
+def test_a_misreading_stops_and_its_advice_is_right(run, figures, text):
+    refused = run(*command(text))
+    assert refused.code == 1
+    assert_right(figures(*command(text), *first_advice(refused.err)))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "pycaret2.csv --label Churn --prediction Label --score-type confidence",
+        "pycaret3.csv --label churn --score-type confidence",
+        "actual_beside_label.csv --label actual",
+        "actual_beside_label.csv --prediction label --score probability",
+        "h2o.csv --score p*",
+        "submission.csv --labels solution.csv --on-timeout unknown --score target --by Usage",
+    ],
+)
+def test_options_settle_it(figures, text):
+    assert_right(figures(*command(text)))
+
+
+def test_a_label_that_may_be_the_prediction_is_asked_about(run):
+    assert "1 'actual', 2 'label'. Give --label" in run(*command("actual_beside_label.csv")).err
+    assert "give --label the true one, --prediction 'Label'" in run(*command("pycaret2.csv")).err
+
+
+@pytest.mark.parametrize(
+    ("text", "auc"),
+    [
+        ("pycaret2.csv --score-type probability", 0.396),
+        ("hard_beside_proba.csv --score prediction", 0.792),
+        ("actual_beside_label.csv --label label", 1),
+        ("wrong_class.csv --score probability", 0.042),
+    ],
+)
+def test_an_explicit_option_wins(figures, text, auc):
+    report = figures(*command(text))
+    assert report["figures"]["roc_auc"] == pytest.approx(auc, abs=1e-3)
+    assert any("other class" in note for note in report["notes"]) == ("wrong" in text)
+
+
+@pytest.mark.parametrize("shift", [-2, 0, 2])
+@pytest.mark.parametrize(
+    ("header", "options"),
+    [
+        (("actual", "predicted", "prediction"), ""),  # Weka
+        (("gold", "label", "score"), "--label gold"),  # a Hugging Face pipeline
+        (("churn", "prediction_label", "score"), "--label churn --prediction prediction_label"),
+    ],
+)
+def test_confidences_are_caught_at_any_balance(run, figures, shift, header, options):
+    y, p = model(500, shift=shift)
+    columns = zip(header, (y, (p >= 0.5).astype(int), np.maximum(p, 1 - p)), strict=True)
+    arguments = ["report", write("a.csv", **dict(columns)), *options.split()]
+    advice = first_advice(run(*arguments).err)
+    assert_right(figures(*arguments, *advice, "--score", header[2]), y, p)
+
+
+@pytest.mark.parametrize("size", [2, 5, 10, 30, 1000])
+def test_honest_models_are_not_doubted(size):
+    for seed in range(25):
+        for shift, spread in [(0, 1.5), (0, 0.05), (-3, 1), (3, 0.5), (1, 0.2)]:
+            y, p = model(size, seed, shift, spread)
+            table = pa.table({"label": y, "score": p, "predicted": p >= np.median(p)})
+            for job in (Job(), Job(score="score", prediction="predicted")):
+                job = job.for_header(table.column_names)
+                job.update(state := job.new_state(), table)
+                assert job.check_meaning(state) == []
+
+
+def test_padding_is_left_out_or_kept_on_request(run, figures):
+    arguments = command("padding.csv --prediction pred")
+    leave_out, keep = re.findall(r"--where '.*?'|--classes \S+\d", run(*arguments).err)
+    report = figures(*arguments, *shlex.split(leave_out))
+    assert (report["figures"]["accuracy"], report["left_out"]) == (1, 2)
+    assert figures(*arguments, *keep.split())["figures"]["accuracy"] == 0.6
+    padded = write("a.csv", Target=[*Y, -100.0], score=[*P, 0.5])
+    assert_right(figures("report", padded, *first_advice(run("report", padded).err)))
+
+
+def test_rounding_error_is_clipped_and_counted(figures):
+    report = figures(*command("just_over_one.csv"))
+    assert_right(report, p=np.array([*P[:-1], 1]))
+    assert report["rounded_scores"] == 1
+
+
+@pytest.mark.parametrize(
+    ("where", "count"),
+    [
+        (["n=-100"], 3), (["n != -100.0"], 7), (["n=7"], 1), (["n=007"], 1), (["n="], 1),
+        (["n=7", "n=8"], 2), (["n!=7", "n!=8"], 8), (["n=-100", "label=yes"], 1), (["n=a=b"], 1),
+    ],
+)  # fmt: skip
+def test_where_compares_values_as_people_do(figures, where, count):
+    cells = ["-100", "-100.0", "7", "007", "", " -100", "8", "a=b", "x", "X"]
+    options = [part for each in where for part in ("--where", each)]
+    report = figures("report", write("a.csv", label=Y, score=P, n=cells), *options)
+    assert (report["count"], report["left_out"]) == (count, 10 - count)
+
+
+def test_where_passes_over_bad_rows_and_keeps_line_numbers(run):
+    name = write("a.csv", label=[9, 0, 1], score=["junk", 0.1, -3], part=["a", "b", "b"])
+    assert "line 4, 'score' is -3" in run("report", name, "--where", "part=b").err
+    assert "None of the 3 rows" in run("report", name, "--where", "part=B").err
+    assert "FIELD=VALUE" in run("report", name, "--where", "score>=0.5").err
+    job = Job(where="part=b")
+    with pytest.raises(InputError, match=r"y_score\[2\]"):
+        job.update(job.new_state(), pa.Table.from_pandas(pd.read_csv(name)))
+
+
+def test_same_order_spans_chunks_and_files(run, figures):
+    y, p = model(300_000)
+    part = np.arange(len(y)) % 3
+    pd.DataFrame({"target": p[:7]}).to_parquet("p1.parquet")
+    pd.DataFrame({"target": p[7:]}).to_parquet("p2.parquet")
+    write("y1.csv", target=y[:290_000], part=part[:290_000])
+    write("y2.csv", part=part[290_000:], target=y[290_000:])
+    options = ["--same-order", "--score", "target", "--where", "part!=1", "--labels"]
+    assert_right(figures("report", "p*.parquet", *options, "y*.csv"), y[part != 1], p[part != 1])
+    assert "300,000 rows of predictions and 290,000" in run("report", "p*", *options, "y1.csv").err
+    assert "7 rows of predictions and 300,000" in run("report", "p1*", *options, "y*").err
+
+
+def test_a_label_files_column_slices_and_selects(run, figures):
+    arguments = command("submission.csv --labels solution.csv --score target --on-timeout")
+    truth = pd.read_csv(INPUTS / "solution.csv").sort_values("id")
+    is_public = (truth["Usage"] == "Public").to_numpy()
+    report = figures(*arguments, "unknown", "--where", "usage=Public")
+    assert_right(report, Y[is_public], P[is_public])
+    slices = figures(*arguments, "unknown", "--by", "Usage")["slices"]
+    assert sorted(each["count"] for each in slices) == sorted(truth["Usage"].value_counts())
+    assert "no value for it" in run(*arguments, "negative", "--where", "Usage=Public").err
+
+
+def test_compare_takes_a_sampling_rate_for_each_model(run, figures):
+    y, p = model(300)
+    name = write("a.csv", label=y, a=p, b=p / (p + 0.1 * (1 - p)), c=np.maximum(p, 1 - p))
+    rate = "--negative-sampling-rate"
+    report = figures("compare", name, "--score", "a,b", rate, 1, rate, 0.1)
+    assert report["figures"]["log_loss_difference"] == pytest.approx(0, abs=1e-9)
+    result = run("compare", name, "--score", "a,c")
+    assert "confidences" in result.out + result.err
+
+
+def test_dask_follows_the_same_rules():
+    dd = pytest.importorskip("dask.dataframe")
+    from streammetrics.integrations.dask import evaluate
+
+    frame = dd.from_pandas(pd.read_csv(INPUTS / "pycaret2.csv"), npartitions=5)
+    with pytest.raises(StreamMetricsError, match="confidences"):
+        evaluate(frame, label="Churn", scheduler="sync")
+    state = evaluate(frame, label="Churn", score_type="confidence", where="age!=30", scheduler="sync")
+    assert state.log_loss() == pytest.approx(metrics.log_loss(Y[1:], P[1:]))
