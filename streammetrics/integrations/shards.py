@@ -79,7 +79,8 @@ class BoundJob:
     def _columns(self, chunk: pa.Table, fields: Iterable[str]) -> dict[str, Any]:
         columns = dict(zip(self.found, chunk.columns, strict=False))
         return {
-            field: nested.reach(columns[field], self.paths.get(field, ""), field) for field in fields
+            field: nested.reach(columns[field], self.paths.get(field, ""), field)
+            for field in fields
         }
 
     def count(self, batches: Iterable[pa.RecordBatch]) -> bytes | None:

@@ -24,7 +24,11 @@ Finder = Callable[[Sequence[str]], list[int]]
 
 
 def read_columns(
-    paths: Sequence[str], options: ReadOptions | None, job: Job, find: Finder, more: Sequence[str] = ()
+    paths: Sequence[str],
+    options: ReadOptions | None,
+    job: Job,
+    find: Finder,
+    more: Sequence[str] = (),
 ) -> Iterator[list[pa.Array]]:
     """Some columns of label files, a chunk at a time. `more` are names beyond the job's."""
     named = ",".join(filter(None, (*more, *(x.wanted for x in job.roles().values()))))

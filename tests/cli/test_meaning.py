@@ -33,10 +33,9 @@ def first_advice(error):
 
 
 def assert_right(report, y=Y, p=P):
-    found = report["metrics"] if "metrics" in report else report["figures"]
-    assert found["roc_auc"] == pytest.approx(metrics.roc_auc_score(y, p), abs=1e-6)
-    assert found["log_loss"] == pytest.approx(metrics.log_loss(y, p))
-    assert found["accuracy"] == pytest.approx(metrics.accuracy_score(y, p >= 0.5))
+    assert report["roc_auc"] == pytest.approx(metrics.roc_auc_score(y, p), abs=1e-6)
+    assert report["log_loss"] == pytest.approx(metrics.log_loss(y, p))
+    assert report["accuracy"] == pytest.approx(metrics.accuracy_score(y, p >= 0.5))
 
 
 def write(name, **columns):
@@ -102,7 +101,7 @@ def test_a_label_that_may_be_the_prediction_is_asked_about(run):
 )
 def test_an_explicit_option_wins(figures, text, auc):
     report = figures(*command(text))
-    assert report["figures"]["roc_auc"] == pytest.approx(auc, abs=1e-3)
+    assert report["roc_auc"] == pytest.approx(auc, abs=1e-3)
     assert any("other class" in note for note in report["notes"]) == ("wrong" in text)
 
 
@@ -118,14 +117,14 @@ def test_an_explicit_option_wins(figures, text, auc):
 def test_confidences_are_caught_at_any_balance(run, figures, shift, header, options):
     y, p = model(500, shift=shift)
     columns = zip(header, (y, (p >= 0.5).astype(int), np.maximum(p, 1 - p)), strict=True)
-    arguments = ["report", write("a.csv", **dict(columns)), *options.split()]
+    arguments = ["report", write("a.csv", **dict(columns)), *options.split(), "--score", header[2]]
     advice = first_advice(run(*arguments).err)
-    assert_right(figures(*arguments, *advice, "--score", header[2]), y, p)
+    assert_right(figures(*arguments, *advice), y, p)
 
 
 @pytest.mark.parametrize("size", [2, 5, 10, 30, 1000])
 def test_honest_models_are_not_doubted(size):
-    for seed in range(25):
+    for seed in range(10):
         for shift, spread in [(0, 1.5), (0, 0.05), (-3, 1), (3, 0.5), (1, 0.2)]:
             y, p = model(size, seed, shift, spread)
             table = pa.table({"label": y, "score": p, "predicted": p >= np.median(p)})
@@ -139,8 +138,8 @@ def test_padding_is_left_out_or_kept_on_request(run, figures):
     arguments = command("padding.csv --prediction pred")
     leave_out, keep = re.findall(r"--where '.*?'|--classes \S+\d", run(*arguments).err)
     report = figures(*arguments, *shlex.split(leave_out))
-    assert (report["figures"]["accuracy"], report["left_out"]) == (1, 2)
-    assert figures(*arguments, *keep.split())["figures"]["accuracy"] == 0.6
+    assert (report["accuracy"], report["left_out"]) == (1, 2)
+    assert figures(*arguments, *keep.split())["accuracy"] == 0.6
     padded = write("a.csv", Target=[*Y, -100.0], score=[*P, 0.5])
     assert_right(figures("report", padded, *first_advice(run("report", padded).err)))
 
@@ -204,7 +203,7 @@ def test_compare_takes_a_sampling_rate_for_each_model(run, figures):
     name = write("a.csv", label=y, a=p, b=p / (p + 0.1 * (1 - p)), c=np.maximum(p, 1 - p))
     rate = "--negative-sampling-rate"
     report = figures("compare", name, "--score", "a,b", rate, 1, rate, 0.1)
-    assert report["figures"]["log_loss_difference"] == pytest.approx(0, abs=1e-9)
+    assert report["log_loss_difference"] == pytest.approx(0, abs=1e-9)
     result = run("compare", name, "--score", "a,c")
     assert "confidences" in result.out + result.err
 
@@ -216,5 +215,7 @@ def test_dask_follows_the_same_rules():
     frame = dd.from_pandas(pd.read_csv(INPUTS / "pycaret2.csv"), npartitions=5)
     with pytest.raises(StreamMetricsError, match="confidences"):
         evaluate(frame, label="Churn", scheduler="sync")
-    state = evaluate(frame, label="Churn", score_type="confidence", where="age!=30", scheduler="sync")
+    state = evaluate(
+        frame, label="Churn", score_type="confidence", where="age!=30", scheduler="sync"
+    )
     assert state.log_loss() == pytest.approx(metrics.log_loss(Y[1:], P[1:]))

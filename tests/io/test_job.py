@@ -60,12 +60,15 @@ def test_a_pickled_job_counts_chunked_tables_with_nulls():
 
 def test_column_choice():
     header = ["y", "Label", "Score", "Probability", "a b", "A_B"]
+    with pytest.raises(ColumnError, match="1 'y', 2 'Label'"):
+        Job().find_columns(header)
+    header.append("x")  # so y is a coordinate
     assert Job().find_columns(header) == {"y_true": 1, "y_score": 3}
     assert Job(score_type="logit").find_columns(header)["y_score"] == 2
     assert Job(label="1", score="A_B").find_columns(header) == {"y_true": 0, "y_score": 5}
-    for score, message in [("ab", "Several"), ("7", "No column"), ("label", "cannot be both")]:
+    for score, message in [("ab", "Several"), ("8", "No column"), ("label", "cannot be both")]:
         with pytest.raises(ColumnError, match=message):
-            Job(score=score).find_columns(header)
+            Job(label="2", score=score).find_columns(header)
 
 
 @pytest.mark.parametrize(

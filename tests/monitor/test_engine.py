@@ -205,7 +205,8 @@ def test_a_slice_field_that_no_event_has_is_a_problem(tmp_path):
             b'{"label": 1, "score": 1, "ts": 0, "devise": "%s"}' % (b"x" * 9000)
         ).result()
         assert monitor.health()["ok"]
-        assert (None, "x" * intake.MAX_NAME) in monitor.state().keys()  # noqa: SIM118
+        (name,) = (key[1] for key in monitor.state().slices() if key[0] is None)
+        assert (len(name), name[:900]) == (intake.MAX_NAME, "x" * 900)
 
 
 def test_the_limit_on_classes_holds_across_commits(tmp_path):

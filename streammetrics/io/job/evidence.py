@@ -122,13 +122,14 @@ def _doubt_confidence(plan: Plan, field: str, scores: Any, state: Any) -> Doubt 
         return (
             Doubt(message + "If so, give " + confidence + "." + _TO_KEEP) if is_doubtful else None
         )
-    if not _has_excess_negatives(bins, count):
+    is_cut_off = _is_cut_off(bins, count)
+    if not (is_cut_off or _has_excess_negatives(bins, count)):
         return None
     # A model may also be sure of everything, or only its flagged events may have been kept.
     remedy, has_prediction = _name_prediction(plan, field)
     auc = scores.roc_auc()
     stops = auc < 0.5 or (has_prediction and (auc < 0.65 or bins.low[0] < 0.6))
-    if not stops and auc >= 0.65:
+    if not (stops or is_cut_off or auc < 0.65):
         return None
     if plan.versus is not None:
         remedy = Message("If so, first take 1 minus the score where a negative was predicted.")
@@ -160,6 +161,12 @@ def _is_on_roc_curve(bins: Bins, recall: float, false_alarms: float) -> bool:
     fits = (found[:-1] - slack <= recall) & (recall <= found[1:] + slack)
     fits &= (raised[:-1] - slack <= false_alarms) & (false_alarms <= raised[1:] + slack)
     return bool(fits.any())
+
+
+def _is_cut_off(bins: Bins, count: float) -> bool:
+    """Whether the scores stop short at a half, where probabilities would thin out towards it."""
+    (nearest, next_nearest), _ = np.histogram(bins.low, [0.5, 0.55, 0.6], weights=bins.mass)
+    return bool(nearest * count >= _MIN_EVENTS * bins.mass.sum() and nearest > next_nearest / 2)
 
 
 def _has_excess_negatives(bins: Bins, count: float) -> bool:
