@@ -26,6 +26,7 @@ import pytest
 from tests.programs import find_program
 
 REAL_KAFKA = os.environ.get("STREAMMETRICS_TEST_KAFKA")
+FETCH, TOPIC_AUTHORIZATION_FAILED = 1, 29  # in Kafka's protocol
 
 
 def free_port():
@@ -49,7 +50,7 @@ class MockCluster:
     It speaks Kafka's protocol to any process, and silently keeps only 5 MiB of a partition.
     """
 
-    def __init__(self):
+    def __init__(self, brokers=1):
         from confluent_kafka import cimpl
 
         # The extension module is linked to librdkafka, so its symbols are found through it.
@@ -57,7 +58,7 @@ class MockCluster:
         settings, error = self._call("conf_new"), ctypes.create_string_buffer(512)
         self._call("conf_set", settings, b"log_level", b"0", error, ctypes.c_size_t(512))
         self._client = self._call("new", 0, settings, error, ctypes.c_size_t(512))
-        self._cluster = self._call("mock_cluster_new", self._client, 1)
+        self._cluster = self._call("mock_cluster_new", self._client, brokers)
         address = self._call("mock_cluster_bootstraps", self._cluster)
         self.address = ctypes.string_at(address).decode()
 
@@ -77,10 +78,11 @@ class MockCluster:
 class Kafka:
     """The broker that STREAMMETRICS_TEST_KAFKA names as host:port, or else a mock."""
 
-    def __init__(self):
+    def __init__(self, brokers=1):
         from confluent_kafka import Producer
 
-        self.mock = None if REAL_KAFKA else MockCluster()
+        self.mock = None if REAL_KAFKA else MockCluster(brokers)
+        self._brokers = brokers
         self.address = REAL_KAFKA or self.mock.address
         self._producer = Producer(
             {
@@ -100,7 +102,7 @@ class Kafka:
 
         topic = f"events-{uuid.uuid4().hex[:8]}"
         if self.mock:
-            self.mock.control("topic_create", topic.encode(), partitions, 1)
+            self.mock.control("topic_create", topic.encode(), partitions, self._brokers)
         else:
             admin = AdminClient({"bootstrap.servers": self.address})
             admin.create_topics([NewTopic(topic, partitions)])[topic].result()
@@ -119,14 +121,36 @@ class Kafka:
         assert self._producer.flush(30) == 0
 
     @contextlib.contextmanager
-    def outage(self):
-        if not self.mock:
-            pytest.skip("only the mock broker can be stopped")
-        self.mock.control("broker_set_down", 1)
+    def outage(self, broker=-1):
+        """Stop one broker, or all."""
+        self.control("broker_set_down", broker)
         try:
             yield
         finally:
-            self.mock.control("broker_set_up", 1)
+            self.control("broker_set_up", broker)
+
+    @contextlib.contextmanager
+    def failing(self, request, error):
+        """Answer every request of a kind with an error."""
+        errors = (ctypes.c_int * 10_000)(*[error] * 10_000)
+        self.control("push_request_errors_array", request, ctypes.c_size_t(len(errors)), errors)
+        try:
+            yield
+        finally:
+            self.control("clear_request_errors", request)
+
+    def denied(self, topic=None):
+        """As for a user who may describe topics, but not read them."""
+        return self.failing(FETCH, TOPIC_AUTHORIZATION_FAILED)
+
+    def move_leader(self, topic, partition, broker):
+        """Brokers count from 1, and -1 is none."""
+        self.control("partition_set_leader", topic.encode(), partition, broker)
+
+    def control(self, name, *arguments):
+        if not self.mock:
+            pytest.skip("only the mock cluster can be made to fail")
+        self.mock.control(name, *arguments)
 
     def overflow(self, topic, event, partition=0):
         """Send so many padded copies of `event` that retention drops the oldest. Gives how many."""
@@ -144,12 +168,12 @@ class Kafka:
 class Redis:
     """A redis-server of our own, which keeps its data through an `outage`."""
 
-    def __init__(self, folder, password=None):
+    def __init__(self, folder, password=None, options=()):
         from redis import Redis as Client
 
         self.port = free_port()
         self._command = [find_program("redis-server"), "--bind", "127.0.0.1", "--save", ""]
-        self._command += ["--port", str(self.port), "--dir", folder]
+        self._command += ["--port", str(self.port), "--dir", folder, *options]
         self._command += ["--requirepass", password] if password else []
         self.client = Client("127.0.0.1", self.port, password=password)
         self._start()
@@ -199,13 +223,16 @@ class Redis:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
 
-def kafka_cluster():
-    return contextlib.closing(Kafka())
+def kafka_cluster(brokers=1):
+    return contextlib.closing(Kafka(brokers))
 
 
 @contextlib.contextmanager
-def redis_server(password=None):
-    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Redis(folder, password)) as it:
+def redis_server(password=None, options=()):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(Redis(folder, password, options)) as it,
+    ):
         yield it
 
 

@@ -85,9 +85,10 @@ class Source(Protocol):
     identity: str
     durable: bool
 
-    def open(self, positions: Positions, decoder: Decoder) -> None:
+    def open(self, positions: Positions, decoder: Decoder) -> Positions:
         """Resume after `positions`, and read any other partition from its start.
 
+        It returns any starting positions that a later run could not work out: store them at once.
         A source asks `decoder` only where an event begins and ends.
         This does not wait for a broker or a file. After `close`, it may be called again.
         """

@@ -12,13 +12,14 @@ from typing import NamedTuple
 import msgspec
 
 from streammetrics.io.events import Decoder
+from streammetrics.io.sources import archives
 from streammetrics.io.sources.base import Fault, Gap, Piece, Positions, SourceError, Status
 from streammetrics.io.sources.log_file import FileCheckpoint, LogFile
 
 _PARTITION = "file"
 _PAUSE = 0.02
 _MAX_MARKS = 8
-_OTHER_FORMATS = (".csv", ".tsv", ".parquet", ".xlsx", ".gz", ".zip", ".zst", ".bz2", ".xz")
+_OTHER_FORMATS = (".csv", ".tsv", ".parquet", ".xlsx", *archives.SUFFIXES)
 _STAMP = r"\d[\d_.:T-]*"
 
 
@@ -31,6 +32,7 @@ class _Position(msgspec.Struct):
     since: int | None = None  # rotated files last changed before this, in ns, are not ours to read
     naming: str | None = None  # how rotated files were seen to be named
     name: str | None = None  # of the live file
+    damaged: list[int] = []  # when the archives that were reported as gaps last changed
 
     def set_aside(self) -> None:
         """Stop looking for the current file, but know it again if it comes back."""
@@ -68,7 +70,7 @@ class FileSource:
         if os.path.exists(self._path) and not self._path.is_file():
             raise SourceError(f"{path} is not a regular file. To read a pipe, use: - < {path}")
 
-    def open(self, positions: Positions, decoder: Decoder) -> None:
+    def open(self, positions: Positions, decoder: Decoder) -> Positions:
         self._decoder = decoder
         self._given = positions.get(_PARTITION, {})
         self._position = msgspec.convert(self._given, _Position)
@@ -76,8 +78,12 @@ class FileSource:
             self._position.set_aside()
             self._position = _Position(lost=self._position.lost, name=self._path.name)
         self._gaps: list[Gap] = []
-        self._damaged: Path | None = None
         self._searched: list[_Entry] = []
+        if self._position.since is not None:
+            return {}
+        with suppress(OSError):  # the first poll shows it
+            self._exclude_older_logs(self._listing())
+        return {_PARTITION: msgspec.to_builtins(self._position)}
 
     def poll(self, timeout: float) -> list[Piece]:
         deadline = time.monotonic() + timeout
@@ -142,7 +148,7 @@ class FileSource:
             return events, lag, file.at_end
         waiting = live.st_size if live else 0
         if file.at_end and not events and self._is_left_behind(file, waiting):
-            return self._finish(file), waiting, False
+            return b"" if self._follow_copy(file) else self._finish(file), waiting, False
         return events, lag + waiting, file.at_end and not waiting and not self._later(file)
 
     def _is_left_behind(self, file: LogFile, waiting: int) -> bool:
@@ -155,6 +161,36 @@ class FileSource:
         self._learn_naming(listing, file.inode)
         return any(e.inode != file.inode and e.changed >= changed for e in self._rotated(listing))
 
+    def _follow_copy(self, file: LogFile) -> bool:
+        """Go on in the live file if that is a copy of this one, as rsync and `sed -i` leave."""
+        if not file.offset or not self._path.exists() or self._was_rotated(file):
+            return False
+        copy = self._open_file(self._path)
+        if not copy.find(file.mark()):
+            if not copy.skip_shared_lines(file):
+                copy.close()
+                return False
+            if copy.has_more():
+                text = (
+                    f"{self.name} was replaced by a copy that differs after byte {copy.offset:,}. "
+                    "It is read from there, so edited events may count twice. Only append to it."
+                )
+                self._gaps.append(Gap(text))
+        self.close()
+        self._file, self._position.current = copy, copy.mark()
+        return True
+
+    def _was_rotated(self, file: LogFile) -> bool:
+        """Whether it is kept under a number or a date. Then the same lines anew are new events."""
+        listing, mark = self._listing(), file.mark()
+        if any(e.inode == file.inode and "#" in self._naming(e) for e in listing):
+            return True
+        for entry in self._rotated(listing):
+            with closing(self._open_file(entry.path)) as rotated:
+                if rotated.resume(mark):
+                    return True
+        return False
+
     def _finish(self, file: LogFile) -> bytes:
         self._learn_naming(self._listing(), file.inode)
         events, position = file.last_line(), self._position
@@ -165,12 +201,14 @@ class FileSource:
         self.close()
         return events
 
+    def _exclude_older_logs(self, listing: list[_Entry]) -> None:
+        older = (entry.changed + 1 for entry in listing if entry.path != self._path)
+        self._position.since = max(older, default=0)
+
     def _choose(self, listing: list[_Entry]) -> LogFile | None:
         position = self._position
         if position.since is None:
-            position.since = max(
-                (e.changed + 1 for e in listing if e.path != self._path), default=0
-            )
+            self._exclude_older_logs(listing)
         if position.current is None:
             return self._next_file(listing)
         file = self._marked_file(position.current, listing)
@@ -178,7 +216,8 @@ class FileSource:
             self._gaps.append(
                 Gap(
                     f"{self.name} was truncated or replaced, and no rotated copy is beside it. "
-                    f"Whatever followed byte {position.current.offset:,} of it is lost."
+                    f"Whatever followed byte {position.current.offset:,} of it is lost. "
+                    "Keep more rotated files, in its folder."
                 )
             )
             position.set_aside()
@@ -204,6 +243,10 @@ class FileSource:
                 file.skip_to_end()
                 if file.offset < mark.offset:
                     return file
+            file.close()
+        if self._path.exists():
+            if (file := self._open_file(self._path)).find(mark):
+                return file
             file.close()
         return None
 
@@ -238,12 +281,13 @@ class FileSource:
     def _open_file(self, path: Path) -> LogFile:
         return LogFile(path, self._decoder.is_complete, self._note_damage)
 
-    def _note_damage(self, path: Path) -> None:
-        if path != self._damaged:
-            self._damaged = path
-            self._gaps.append(
-                Gap(f"{path.name} is damaged. The events that were unread in it are lost.")
-            )
+    def _note_damage(self, file: LogFile, reason: str) -> None:
+        position, changed = self._position, file.stat().st_mtime_ns
+        if changed not in position.damaged:
+            recent = [each for each in position.damaged if each >= (position.since or 0)]
+            position.damaged = [*recent, changed]
+            text = f"{file.path.name} {reason}. Its unread events are lost: post them if you can."
+            self._gaps.append(Gap(text))
 
     def _listing(self) -> list[_Entry]:
         """The live file, and those beside it that it may have been rotated to."""
@@ -255,8 +299,9 @@ class FileSource:
             related = name.startswith(self._path.stem) or (
                 current and entry.inode() == current.inode
             )
-            being_gzipped = name.endswith(".gz") and name.removesuffix(".gz") in names
-            if related and not being_gzipped and entry.is_file():
+            plain = archives.strip_suffix(name)
+            is_being_packed = plain != name and plain in names
+            if related and not is_being_packed and entry.is_file():
                 with suppress(FileNotFoundError):
                     stat = entry.stat()
                     entries.append(_Entry(folder / name, stat.st_ino, stat.st_mtime_ns))
@@ -268,14 +313,17 @@ class FileSource:
         `events-2.jsonl` could be another feed, so names like it count only once the log has been
         seen to take one.
         """
-        certain = re.compile(rf"{re.escape(self._path.name)}[._-]{_STAMP}(\.gz)?")
+        certain = re.compile(rf"{re.escape(self._path.name)}[._-]{_STAMP}")
         live = {entry.inode for entry in listing if entry.path == self._path}
         rotated = [
             entry
             for entry in listing
             if entry.inode not in live
             and entry.changed >= (self._position.since or 0)
-            and (certain.fullmatch(entry.path.name) or self._naming(entry) == self._position.naming)
+            and (
+                certain.fullmatch(archives.strip_suffix(entry.path.name))
+                or self._naming(entry) == self._position.naming
+            )
         ]
         return sorted(rotated, key=lambda entry: (entry.changed, self._age_by_name(entry)))
 
@@ -293,4 +341,4 @@ class FileSource:
         return -number if number < 10_000 else number
 
     def _ending(self, entry: _Entry) -> str:
-        return entry.path.name.removeprefix(self._path.stem).removesuffix(".gz")
+        return archives.strip_suffix(entry.path.name).removeprefix(self._path.stem)

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import gzip
 import hashlib
 import os
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
+from streammetrics.io.sources.archives import SUFFIXES, Archive, ArchiveError
 from streammetrics.io.sources.lines import READ_BYTES, Lines
 
 _SAMPLE_BYTES = 1024
 
 
 class FileCheckpoint(msgspec.Struct, frozen=True):
-    """How far a file was read. It finds the file again, also once renamed, copied or gzipped."""
+    """How far a file was read. It finds the file again, also once renamed, copied or packed."""
 
     offset: int
     inode: int
@@ -29,12 +29,16 @@ class LogFile:
     """An open file, read in whole lines from `offset`. A damaged archive ends at the damage."""
 
     def __init__(
-        self, path: Path, is_complete: Callable[[bytes], bool], on_damage: Callable[[Path], None]
+        self,
+        path: Path,
+        is_complete: Callable[[bytes], bool],
+        on_damage: Callable[[LogFile, str], None],
     ) -> None:
         self.path = path
         self._is_complete, self._on_damage = is_complete, on_damage
-        self.compressed = path.suffix == ".gz"
-        self._file = gzip.open(path) if self.compressed else path.open("rb", buffering=0)  # noqa: SIM115
+        self.compressed = path.suffix in SUFFIXES
+        self._file = path.open("rb", buffering=0)
+        self._archive = Archive(path, self._file) if self.compressed else None
         self.inode = self.stat().st_ino
         self.rewind()
 
@@ -60,19 +64,53 @@ class LogFile:
 
     def resume(self, mark: FileCheckpoint) -> bool:
         """Move to `mark`, if this file holds what was read up to it."""
-        if not self.starts_like(mark) or _digest(tail := self._before(mark.offset)) != mark.tail:
+        if not self.starts_like(mark) or _digest(self._before(mark.offset)) != mark.tail:
             return False
-        self.rewind()
-        self.offset, self._head = mark.offset, self._bytes(0, min(mark.offset, _SAMPLE_BYTES))
-        self._tail = self._last_read = tail
+        self._move(mark.offset)
         return True
+
+    def find(self, mark: FileCheckpoint) -> bool:
+        """As `resume`, also in a copy where lines before the mark were edited or removed."""
+        if self.resume(mark):
+            return True
+        if mark.offset < _SAMPLE_BYTES:
+            return False  # too little to know it by
+        found = []
+        for start in range(0, self.stat().st_size, READ_BYTES):
+            block = self._bytes(start, READ_BYTES + _SAMPLE_BYTES)
+            end = _SAMPLE_BYTES - 1
+            while end := block.find(b"\n", end) + 1:
+                if _digest(block[end - _SAMPLE_BYTES : end]) == mark.tail:
+                    found.append(start + end)
+            if found and found[-1] >= mark.offset:
+                break
+        if found:
+            self._move(min(found, key=lambda offset: abs(offset - mark.offset)))
+        return bool(found)
+
+    def skip_shared_lines(self, other: LogFile) -> bool:
+        """Move past the first lines, where `other` has so many the same that it is no chance."""
+        start = shared = 0
+        while ours := self._bytes(start, READ_BYTES):
+            same = _common_start(ours, other._bytes(start, READ_BYTES))
+            shared = start + same.rfind(b"\n") + 1 if b"\n" in same else shared
+            if same != ours:
+                break
+            start += len(ours)
+        if shared >= _SAMPLE_BYTES:
+            self._move(shared)
+        return shared >= _SAMPLE_BYTES
 
     def skip_to_end(self) -> None:
         end = 0 if self.compressed else self.stat().st_size
         while self.compressed and (block := self._bytes(end, READ_BYTES)):
             end += len(block)
-        head, tail = self._bytes(0, _SAMPLE_BYTES), self._before(end)
-        self.resume(FileCheckpoint(end, self.inode, _first_line_digest(head), _digest(tail)))
+        self._move(end)
+
+    def _move(self, offset: int) -> None:
+        self.rewind()
+        self.offset, self._head = offset, self._bytes(0, min(offset, _SAMPLE_BYTES))
+        self._tail = self._last_read = self._before(offset)
 
     def has_more(self) -> bool:
         return bool(
@@ -112,12 +150,20 @@ class LogFile:
         return self._bytes(offset - size, size)
 
     def _bytes(self, offset: int, size: int) -> bytes:
-        try:
+        if self._archive is None:
             self._file.seek(offset)
             return self._file.read(size)
-        except (EOFError, gzip.BadGzipFile, zlib.error):
-            self._on_damage(self.path)
+        try:
+            return self._archive.read(offset, size)
+        except ArchiveError as error:
+            self._on_damage(self, str(error))
             return b""
+
+
+def _common_start(one: bytes, other: bytes) -> bytes:
+    size = min(len(one), len(other))
+    differs = np.frombuffer(one, np.uint8, size) != np.frombuffer(other, np.uint8, size)
+    return one[: differs.argmax() if differs.any() else size]
 
 
 def _last(earlier: bytes, data: bytes, end: int) -> bytes:

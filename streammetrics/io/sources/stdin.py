@@ -23,8 +23,8 @@ class StdinSource:
         self._lines = Lines()
         self._status = Status()
 
-    def open(self, positions: Positions, decoder: Decoder) -> None:
-        pass
+    def open(self, positions: Positions, decoder: Decoder) -> Positions:
+        return {}
 
     def poll(self, timeout: float) -> list[Piece]:
         ended, error = self._status.ended, self._status.error

@@ -1,17 +1,29 @@
+import bz2
+import functools
 import gzip
 import itertools
 import logging.handlers
+import lzma
 import os
 import random
 import shutil
 import threading
 
+import pyarrow as pa
 import pytest
 
 from streammetrics.io.events import MAX_EVENT_BYTES, EventParser
 from streammetrics.io.sources import SourceError, log_file, open_source
 from streammetrics.io.sources.file import FileSource
 from tests.io.sources.reading import Reader, numbered
+
+PACKERS = {
+    ".gz": gzip.compress,
+    ".bz2": bz2.compress,
+    ".xz": lambda data: lzma.compress(data, preset=0),
+}
+PACKERS |= {".zst": lambda data: pa.compress(data, "zstd", asbytes=True)}
+PACKERS |= {".lz4": lambda data: pa.compress(data, "lz4", asbytes=True)}
 
 
 class Log:
@@ -41,7 +53,7 @@ class Log:
         return self.path.with_name(self.name_of(n) + suffix)
 
     def shift(self):
-        for n, suffix in itertools.product(range(30, 0, -1), ("", ".gz")):
+        for n, suffix in itertools.product(range(30, 0, -1), ("", *PACKERS)):
             if self.old(n, suffix).exists():
                 self.old(n, suffix).rename(self.old(n + 1, suffix))
 
@@ -59,11 +71,19 @@ class Log:
         self.copy()
         self.path.write_bytes(b"")
 
-    def compress(self):
+    def compress(self, suffix=".gz"):
         self.rename()
-        self.old(1, ".gz").write_bytes(gzip.compress(self.old(1).read_bytes()))
-        shutil.copystat(self.old(1), self.old(1, ".gz"))
+        self.old(1, suffix).write_bytes(PACKERS[suffix](self.old(1).read_bytes()))
+        shutil.copystat(self.old(1), self.old(1, suffix))
         self.old(1).unlink()
+
+    def replace(self, edit=lambda data: data, backup=None):
+        """Rename a copy over the log, as rsync and `sed -i` do."""
+        copy = self.path.with_name("copy")
+        self.append(edit(self.path.read_bytes()), copy)
+        if backup:
+            self.path.replace(self.path.with_name(self.path.name + backup))
+        copy.replace(self.path)
 
 
 @pytest.fixture
@@ -115,12 +135,13 @@ def test_rotation_loses_and_repeats_nothing(log, reader, rotate, times, down):
 def test_any_order_of_writes_rotations_polls_and_restarts(log, reader, seed, monkeypatch):
     chance = random.Random(seed)
     monkeypatch.setattr(log_file, "READ_BYTES", chance.choice([64, 1000, 100_000]))
+    compress = functools.partial(log.compress, chance.choice([*PACKERS]))
     for _ in range(60):
         action = chance.choices(["write", "rotate", "poll", "restart"], [5, 2, 8, 2])[0]
         if action == "write":
             log.write(chance.choice([1, 2, 150]))
         elif action == "rotate":
-            chance.choice([log.rename, log.copytruncate, log.compress])()
+            chance.choice([log.rename, log.copytruncate, compress, log.replace])()
         elif action == "poll":
             reader.poll(0)
         else:
@@ -276,3 +297,76 @@ def test_what_cannot_be_followed_is_refused(tmp_path):
         open_source("scores.CSV")
     with pytest.raises(SourceError, match="no amqp:// source"):
         open_source("amqp://127.0.0.1/events")
+
+
+@pytest.mark.parametrize("down", [False, True])
+@pytest.mark.parametrize("backup", [None, ".bak"])
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda data: data,
+        lambda data: data.partition(b"\n")[2],
+        lambda data: data.replace(b'{"n": 50}', b'{"n": 50, "checked": true}'),
+    ],
+    ids=["same", "first line removed", "a line lengthened"],
+)
+def test_a_longer_copy_renamed_over_the_log_is_read_on(log, reader, edit, backup, down):
+    for _ in range(4):
+        log.write(1000)
+        reader.catch_up()
+        log.replace(edit, backup)
+        if down:
+            reader.restart()
+    reader.catch_up()
+    assert (reader.events, reader.gaps) == (log.written, [])
+
+
+def test_a_line_that_one_copy_begins_and_the_next_ends_is_one_event(log, reader):
+    log.append(b'{"n": 0}\n{"n"')
+    reader.catch_up()
+    log.replace(lambda data: data + b": 1}\n")
+    reader.catch_up()
+    assert reader.events == numbered(0, 2)
+
+
+def test_a_writer_may_go_on_with_the_file_that_was_replaced(log, reader):
+    log.write(200)
+    reader.catch_up()
+    with log.path.open("ab") as writer:
+        log.replace()
+        writer.write(b'{"n": 200}\n')
+    reader.catch_up()
+    log.append(b'{"n": 201}\n')
+    reader.catch_up()
+    assert (reader.events, reader.gaps) == (numbered(0, 202), [])
+
+
+@pytest.mark.parametrize("read_first", [False, True])
+@pytest.mark.parametrize("suffix", PACKERS)
+def test_every_compression_is_read_after_downtime(log, suffix, read_first, monkeypatch):
+    monkeypatch.setattr(log_file, "READ_BYTES", 5000)
+    log.append(b'{"old": 1}\n')
+    log.compress(suffix)
+    log.write(1000)
+    with Reader(lambda: open_source(str(log.path))) as reader:
+        if read_first:
+            reader.catch_up()
+        reader.source.close()
+        for _ in range(3):
+            log.write(1000)
+            log.compress(suffix)
+        log.write(1000)
+        reader.restart()
+        reader.catch_up()
+    assert (reader.events, reader.gaps) == (log.written, [])
+
+
+@pytest.mark.parametrize("suffix", [*PACKERS, ".zip"])
+def test_an_archive_that_cannot_be_read_is_one_gap_through_restarts(log, reader, suffix):
+    for n in (2, 1):
+        log.append(PACKERS.get(suffix, bytes)(b'{"n": 0}\n' * 9)[:20], log.old(n, suffix))
+    log.write(2)
+    for _ in range(2):
+        reader.restart()
+        reader.catch_up()
+    assert (reader.events, len(reader.gaps)) == (log.written, 2)

@@ -37,12 +37,13 @@ def test_a_backlog_comes_in_bounded_polls_and_is_not_caught_up(kafka, monkeypatc
     assert (status.caught_up, status.lag) == ({"0": False}, 100 - len(reader.events))
 
 
-def test_a_message_with_no_value_is_an_empty_event(kafka):
+def test_a_tombstone_is_no_event(kafka):
     topic = kafka.new_topic(1)
-    kafka.send(topic, [b"{}", None, b"{\n}"])
-    with reading(kafka, topic) as reader:
+    kafka.send(topic, [b"{}", None, b"", b"{\n}", None], stamps=[1, 2, 3, 4, 5])
+    with Reader(lambda: open_source(kafka.url(topic), QUICK, with_timestamps=True)) as reader:
         reader.catch_up(3)
-    assert reader.events == [b"{}", b"", b"{\n}"]
+    assert (reader.events, reader.timestamps) == ([b"{}", b"", b"{\n}"], [1, 3, 4])
+    assert reader.positions["0"]["offset"] == 5
 
 
 def test_partitions_that_appear_later_are_read_from_their_start(kafka, monkeypatch):
@@ -110,11 +111,12 @@ def test_an_offset_of_another_log_rereads_only_a_new_topic(kafka, is_new, change
     assert reader.events == numbered(0 if is_new else 3, 5)
 
 
-def test_a_named_group_is_told_the_stored_offsets(kafka):
+@pytest.mark.parametrize("protocol", [{}, {"protocol": "consumer", "remote.assignor": "uniform"}])
+def test_a_named_group_is_told_the_stored_offsets(kafka, protocol):
     topic = kafka.new_topic(1)
     kafka.send(topic, numbered(0, 3))
     observer = Consumer({"bootstrap.servers": kafka.address, "group.id": topic})
-    with reading(kafka, topic, {"group": {"id": topic}}) as reader:
+    with reading(kafka, topic, {"group": {"id": topic, **protocol}}) as reader:
         reader.catch_up(3)
         reader.source.committed(reader.positions)
         assert wait_until(lambda: observer.committed([TopicPartition(topic, 0)])[0].offset == 3)
