@@ -8,9 +8,10 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from ..io.sources import Piece, Source, Status
+from ..io.sources import Piece, Positions, Source, Status
 from .inbox import Inbox, Queue, Work
 from .pipeline import Pipeline
 
@@ -35,7 +36,11 @@ class Pump:
         self._read = dict(pipeline.metadata.feeds[feed].positions.get(source.identity, {}))
 
     def start(self) -> None:
-        self._open()
+        """Not in the writer's thread. Where reading begins is stored first, to outlast a kill."""
+        if positions := self._open():
+            self._read |= positions
+            # If this fails, the positions come again with the first poll.
+            self._inbox.ask(self._queue, partial(self._keep_positions, positions)).exception()
         self._thread.start()
 
     def stop(self) -> None:
@@ -53,8 +58,12 @@ class Pump:
         status = self.source.status()
         return replace(status, connected=False, error=self._error) if self._error else status
 
-    def _open(self) -> None:
-        self.source.open(dict(self._read), self.pipeline.intakes[self.feed].decoder)
+    def _open(self) -> Positions:
+        return self.source.open(dict(self._read), self.pipeline.intakes[self.feed].decoder)
+
+    def _keep_positions(self, positions: Positions, pipeline: Pipeline) -> None:
+        stored = pipeline.metadata.feeds[self.feed].positions
+        stored.setdefault(self.source.identity, {}).update(positions)
 
     def _run(self) -> None:
         told, known = self.stored, Status()
@@ -115,7 +124,7 @@ class Pump:
             for gap in gaps:
                 metadata.lost += gap.lost
                 metadata.gaps, metadata.last_gap = metadata.gaps + 1, gap.description
-            metadata.positions.setdefault(self.source.identity, {}).update(positions)
+            self._keep_positions(positions, pipeline)
             # The status travels with the events, or a partition would look idle before they count.
             pipeline.clocks[feed].status = status
 

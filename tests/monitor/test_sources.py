@@ -231,6 +231,41 @@ def test_a_log_rotated_while_the_monitor_is_down(file, tmp_path):
         assert_agrees(monitor.total(), labels, scores)
 
 
+def test_a_kill_before_the_first_events_are_stored_and_then_rotations(file, tmp_path):
+    path, (labels, scores) = file.new_topic(), generated(30)
+    events = scored(labels, scores)
+    file.send(path, events[:10])
+    program = (
+        "import os, pathlib, sys\n"
+        "from streammetrics.monitor.config import Config, Model\n"
+        "from streammetrics.monitor.engine import Monitor\n"
+        "config = Config(state=pathlib.Path(sys.argv[1]), models=(Model.of(source=sys.argv[2]),))\n"
+        "with Monitor(config):\n"
+        "    os._exit(0)\n"
+    )
+    subprocess.run([sys.executable, "-c", program, tmp_path, path], check=True)
+    for age, start in ((2, 10), (1, 20)):
+        path.rename(f"{path}.{age}")
+        file.send(path, events[start : start + 10])
+    with monitor_of(tmp_path, str(path)) as monitor:
+        assert settled(monitor, 30)["feeds"][0]["gaps"] == 0
+        assert_agrees(monitor.total(), labels, scores)
+
+
+def test_a_gap_is_counted_once_and_outlasts_restarts(file, tmp_path):
+    path, events = file.new_topic(), scored(*generated(20))
+    file.send(path, events[:10])
+    with monitor_of(tmp_path, str(path)) as monitor:
+        settled(monitor, 10)
+    path.unlink()
+    file.send(path, events[10:])
+    for _ in range(2):
+        with monitor_of(tmp_path, str(path)) as monitor:
+            [feed] = settled(monitor, 20)["feeds"]
+        assert feed["gaps"] == 1
+        assert "no rotated copy" in feed["last_gap"]
+
+
 def test_standard_input_is_stored_to_its_last_line(tmp_path):
     labels, scores = generated(5000)
     program = (
