@@ -7,6 +7,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -118,6 +119,17 @@ def test_absent_values_are_skipped_but_a_name_that_leads_nowhere_is_refused(coun
 def test_a_cell_that_is_cut_short_is_refused(count, cell):
     with pytest.raises(FileError, match=r"(line|row) [23].*not a whole list"):
         count(["[0.5, 0.5]", cell], [0, 1], score="probability.1")
+
+
+def test_an_accountants_negative_number_is_not_a_tuple(count):
+    with pytest.raises(FileError, match="not a number"):
+        count(["(0.5)", "0.5"], [0, 1], score_type="rank")
+
+
+def test_polars_text_in_lists(tmp_path):
+    frame = pl.DataFrame({"label": LABELS, "score": [[str(p)] for p in SCORES]})
+    frame.write_ipc(path := tmp_path / "file")
+    assert evaluate_files(Job(), [str(path)]).state.log_loss() == LOSS
 
 
 def test_classes_lose_their_wrappers_but_words_keep_their_brackets(count):

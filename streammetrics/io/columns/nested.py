@@ -30,7 +30,10 @@ _MAX_VECTOR_SIZE = 1 << 20  # a sparse vector is made dense
 decode_json = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
 
 _CALL = r"(?:np\.\w+|(?:tf\.)?[tT]ensor|[aA]rray|DenseVector|WrappedArray|ArraySeq)\("
-_START = re.compile(rf"\s*(?:[\[{{(]|{_CALL}|SparseVector\()")
+# A tuple has a comma: accountants write a negative number as (0.5).
+_START = re.compile(rf"\s*(?:[\[{{]|\([^,]*,|{_CALL}|SparseVector\()")
+_FLAT_LIST = r"\[ *-?\d[-+.\de]*(?:,? +-?\d[-+.\de]*|,-?\d[-+.\de]*)* *\]"
+_FLAT = rf"^(?:{_FLAT_LIST}|{_CALL}(?:{_FLAT_LIST}|-?\d[-+.\de]*)(?:, \w+=[^\[\]]*)?\))$"
 _CALLED = re.compile(rf"{_CALL}(.*?)(?:,\s*\w+=.*)?\)", re.DOTALL)  # as in ", device='cpu')"
 _SPARSE = re.compile(r"\((\d+),\s*(\[[^\[\]]*\]),\s*(\[[^\[\]]*\])\)")
 _SPARSE_CALL = re.compile(r"SparseVector\((\d+), (\{.*\})\)")
@@ -172,6 +175,13 @@ def _as_lists(column: pa.Array) -> pa.Array | None:
     if pa.types.is_struct(kind) and is_vector(kind.names):
         is_dense = as_column(pc.struct_field(column, "type").drop_null(), "type").all()
         return _as_lists(pc.struct_field(column, "values")) if is_dense else None
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        if not pc.all(pc.match_substring_regex(column, _FLAT)).as_py():
+            return None
+        numbers = pc.replace_substring_regex(column, rf"^{_CALL}|, [a-z]\w*=.*", "")
+        return pc.ascii_split_whitespace(
+            pc.ascii_trim(pc.replace_substring(numbers, ",", " "), "[]) ")
+        )
     if pa.types.is_fixed_size_list(kind):
         return column.cast(pa.large_list(kind.value_type))
     return column if pa.types.is_list(kind) or pa.types.is_large_list(kind) else None

@@ -125,5 +125,18 @@ def _columns(batch: pa.RecordBatch, paths: Sequence[ColumnPath]) -> list[pa.Arra
         pc.struct_field(batch.column(name), inner) if inner else batch.column(name)
         for name, *inner in paths
     )
-    # Few of Arrow's functions take the views in which Polars and Delta give text.
-    return [c.cast(pa.string()) if pa.types.is_string_view(c.type) else c for c in columns]
+    return [c if (kind := _without_views(c.type)) == c.type else c.cast(kind) for c in columns]
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """Few of Arrow's functions take the views in which Polars and Delta give text."""
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        return pa.string() if pa.types.is_string_view(kind) else pa.binary()
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        inner = _without_views(kind.value_type)
+        return kind if inner == kind.value_type else pa.large_list(inner)
+    return kind
