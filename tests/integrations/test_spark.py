@@ -94,6 +94,8 @@ def test_the_vectors_of_spark_ml(spark):
     assert (classes.count, classes.log_loss()) == (2, pytest.approx(-np.log(0.9) / 2))
     with pytest.raises(sm.StreamMetricsError, match="positive label is not 1"):
         evaluate(scored, pos_label=0)
+    first = evaluate(scored, score="probability.0", pos_label=0)
+    assert (first.skipped, first.log_loss()) == (1, pytest.approx(-np.log(0.9) / 2))
 
 
 def test_the_manual_rolls_daily_states_up_without_the_events(spark, events, tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from streammetrics.io.evaluate import evaluate_files
-from streammetrics.io.files import batches, blocks
+from streammetrics.io.files import batches, blocks, json_document
 from streammetrics.io.files.finding import expand
 from streammetrics.io.files.opening import open_table
 from streammetrics.io.files.table import FileError
@@ -272,6 +272,15 @@ REFUSED = {
 def test_refusals_name_the_place_and_the_cause(read, message):
     with pytest.raises(FileError, match=message):
         read(REFUSED[message])
+
+
+def test_a_json_document_may_be_one_long_line_up_to_its_own_limit(read, monkeypatch):
+    monkeypatch.setattr(blocks, "MAX_ROW_LENGTH", 50)
+    monkeypatch.setattr(blocks, "BLOCK_SIZE", 97)
+    assert_holds_the_events(read(SAVED["JSON records"]))
+    monkeypatch.setattr(json_document, "MAX_DOCUMENT_LENGTH", 500)
+    with pytest.raises(FileError, match=r"limit of 500 characters\. Save it as JSON Lines"):
+        read(SAVED["JSON records"])
 
 
 def test_an_endless_row_is_refused(read, monkeypatch):

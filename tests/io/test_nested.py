@@ -123,7 +123,7 @@ def test_a_cell_that_is_cut_short_is_refused(count, cell):
 
 def test_an_accountants_negative_number_is_not_a_tuple(count):
     with pytest.raises(FileError, match="not a number"):
-        count(["(0.5)", "0.5"], [0, 1], score_type="rank")
+        count(["(0.5)", "0.5"], [0, 1], score="probability", score_type="logit")
 
 
 def test_polars_text_in_lists(tmp_path):
@@ -153,3 +153,10 @@ def test_dask():
         with pytest.raises(ValueError, match="a list of 2") as refusal:
             dask.evaluate(data, scheduler="sync")
         assert dask.evaluate(data, score=suggestion(refusal), scheduler="sync").log_loss() == LOSS
+
+
+def test_a_batch_from_anywhere():
+    job = Job(score="p.1")
+    state = job.new_state()
+    job.update(state, pa.table({"label": LABELS, "p": [*map(spark_struct, SCORES)]}))
+    assert state.log_loss() == LOSS

@@ -79,6 +79,15 @@ def test_bad_events_are_kept_with_reasons_and_the_rest_count(tmp_path):
         assert (found["received"], found["counted"], found["rejected"]) == (809, 803, 6)
 
 
+def test_a_score_inside_a_list_is_reached_also_after_a_restart(tmp_path):
+    body = json.dumps({"label": 1, "outputs": [{"data": [0.25, 0.75]}], "ts": START}).encode()
+    for _ in range(2):
+        with monitor_of(tmp_path, score="outputs.0.data.1") as monitor:
+            assert monitor.submit(body).result().accepted == 1
+            counted = model_health(monitor)["counted"]
+    assert counted == 2
+
+
 def test_requests_that_share_a_commit_get_their_own_answers(tmp_path):
     bodies = [CLICKS[:3].lines(), b"[", CLICKS[:2].lines() + b"x", CLICKS[:3].lines()]
     for spoiler in (b"", b'{"label": 1, "score": 7, "ts": 0}'):
