@@ -48,7 +48,11 @@ class EventParser:
     def __init__(self, fields: Sequence[str]) -> None:
         self.fields = tuple(dict.fromkeys(fields))
         self._names = kernels.name_automaton(self.fields)
-        self._has_index = any(map(nested.has_index, self.fields))
+        # The kernel cannot tell a Spark vector from an object, or read a string and its inside.
+        self._is_nested = any(
+            nested.has_index(name) or any(other.startswith(f"{name}.") for other in self.fields)
+            for name in self.fields
+        )
         self._schema = pa.schema([(field, pa.string()) for field in self.fields])
 
     def select(self, fields: Sequence[str]) -> EventParser:
@@ -130,8 +134,7 @@ class EventParser:
                     faults[i] = kernels.NOT_UTF8
         rows, columns = self._scan(data, starts, ends, faults, details)
         reasons: list[str] = []
-        # Spark writes a vector as an object, so with an index the kernel cannot tell.
-        if len(starts) and (self._has_index or details.min() == kernels.NESTED):
+        if len(starts) and (self._is_nested or details.min() == kernels.NESTED):
             flat = self._flatten(data, starts, ends, faults, details, reasons)
             rows, columns = self._scan(*flat, faults, details)
         if rows < len(starts) and skip_blank:
@@ -173,7 +176,7 @@ class EventParser:
     ) -> tuple[bytes, Ints, Ints]:
         """The events, with each nested one rewritten as a flat one or else given a fault."""
         events = [data[a:b] for a, b in zip(starts.tolist(), ends.tolist(), strict=True)]
-        is_nested = (faults == kernels.VALID) & (self._has_index | (details == kernels.NESTED))
+        is_nested = (faults == kernels.VALID) & (self._is_nested | (details == kernels.NESTED))
         for i in np.flatnonzero(is_nested).tolist():
             record, flat = nested.decode_json(events[i].decode().removeprefix("\ufeff")), {}
             try:

@@ -36,6 +36,7 @@ _UNESCAPED[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
 
 # States of the automaton that reads a field's dotted name, and its column for "which field".
 _NO_FIELD, _TOP, _IN_LIST, _FIELD = 0, 1, -1, 256
+_ABOVE_FIELD = -2  # in that column: not a field, but some field's name goes on from here
 
 
 def name_automaton(names: Sequence[str]) -> NDArray[np.int32]:
@@ -54,6 +55,7 @@ def name_automaton(names: Sequence[str]) -> NDArray[np.int32]:
                 table[state, byte] = last = last + 1
             state = table[state, byte]
         table[state, _FIELD] = index
+    table[(table[:, _DOT] != _NO_FIELD) & (table[:, _FIELD] < 0), _FIELD] = _ABOVE_FIELD
     return table
 
 
@@ -191,7 +193,8 @@ def _scan_event(data: Any, at: int, end: int, names: Any, spans: Any) -> tuple[i
     if _byte(data, at, end) != _OPEN_OBJECT:
         return EMPTY if at == end else NOT_OBJECT, at
     at += 1
-    depth, inside, just_opened, is_nested = 1, _TOP, True, False
+    depth, inside, just_opened = 1, _TOP, True
+    above[0] = 0  # the detail of a valid event: the loop has no register to spare for it
     while True:
         at = _after_space(data, at, end)
         byte = _byte(data, at, end)
@@ -200,7 +203,7 @@ def _scan_event(data: Any, at: int, end: int, names: Any, spans: Any) -> tuple[i
             depth -= 1
             if depth == 0:
                 at = _after_space(data, at, end)
-                return (VALID, NESTED * is_nested) if at == end else (TRAILING, at)
+                return (VALID, above[0]) if at == end else (TRAILING, at)
             inside, just_opened = above[depth], False
             continue
         if not just_opened:
@@ -223,7 +226,8 @@ def _scan_event(data: Any, at: int, end: int, names: Any, spans: Any) -> tuple[i
         byte = _byte(data, at, end)
         just_opened = (byte == _OPEN_OBJECT) | (byte == _OPEN_LIST)
         if just_opened:
-            is_nested |= (field >= 0) | ((byte == _OPEN_LIST) & (names[name, _DOT] != _NO_FIELD))
+            if field >= 0 or (field == _ABOVE_FIELD and byte == _OPEN_LIST):
+                above[0] = NESTED
             if depth == MAX_DEPTH:
                 return TOO_DEEP, at
             above[depth] = inside
@@ -236,12 +240,12 @@ def _scan_event(data: Any, at: int, end: int, names: Any, spans: Any) -> tuple[i
             after = _after_word(data, at, end)
         if after < 0:
             return NOT_JSON, ~after
-        quoted = byte == _QUOTE
-        if quoted and names[np.uint64(name), _DOT] != _NO_FIELD:
-            is_nested = True
         if field >= 0:
+            quoted = byte == _QUOTE
             spans[np.uint64(field), 0] = 0 if byte == _N else at + quoted
             spans[np.uint64(field), 1] = 0 if byte == _N else after - quoted
+        elif field == _ABOVE_FIELD and byte == _QUOTE:
+            above[0] = NESTED
         at = after
 
 
