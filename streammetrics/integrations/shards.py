@@ -17,6 +17,7 @@ from streammetrics.io.columns import nested, values
 from streammetrics.io.columns.names import column_title
 from streammetrics.io.job import Job
 from streammetrics.io.job.mergeable import mergeable_job
+from streammetrics.io.job.states import skipping
 
 log = logging.getLogger("streammetrics")
 
@@ -39,8 +40,8 @@ class BoundJob:
     def of(cls, header: Iterable[Any], template: Any, options: dict[str, Any]) -> BoundJob:
         """Refuses, before any task runs, whatever can be told from names and settings."""
         header = tuple(map(str, header))
-        named = Job(template=template, **options).roles().values()
-        parts = nested.find_parts(header, [role.wanted for role in named])
+        named = Job(template=None if template is None else skipping(template), **options).roles()
+        parts = nested.find_parts(header, [role.wanted for role in named.values()])
         names = (*header, *parts)
         job = mergeable_job(template, options, names)
         places = [*(nested.Part(index, "") for index in range(len(header))), *parts.values()]

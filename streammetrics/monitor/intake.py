@@ -19,7 +19,7 @@ from ..core.columns import factorize
 from ..core.errors import InputError
 from ..core.layout import Ints
 from ..core.threads import even_parts, in_parallel, thread_count
-from ..io.columns import dates, names, values
+from ..io.columns import dates, names, nested, values
 from ..io.event_formats import new_decoder
 from ..io.events import BodyError, DecodedEvents
 from ..io.job import Cleaned, Role
@@ -304,6 +304,8 @@ def _find_field(role: Role, header: list[str], taken: Sequence[int]) -> str:
     try:
         return header[role.find(header, taken)]
     except names.ColumnError:
+        if part := nested.find_parts(header, [role.wanted]).get(role.wanted or ""):
+            return f"{header[part.column]}.{part.path}"
         if role.setting in _OPTIONAL and role.wanted:
             return role.wanted
         raise

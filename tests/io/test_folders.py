@@ -48,6 +48,7 @@ def test_only_the_live_rows_of_a_delta_table_count(tmp_path):
     for pattern in (folder, tmp_path, tmp_path / "*"):
         state = count(pattern, by="site")
         assert (state.count, state["a"].count, state.overall().roc_auc()) == (4, 2, 1.0)
+    assert count(folder, where=["site=a"]).count == 2
     DeltaTable(folder).delete("site = 'b'")
     assert count(folder).count == 3
     for inside in ("t/site=a", "t/*", "**/*.parquet"):

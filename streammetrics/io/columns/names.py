@@ -31,7 +31,7 @@ TRUTH_NAMES: ObviousNames = (
 POSITIVES_NAMES: ObviousNames = (("clicks", "positives", "successes"), *LABEL_NAMES)
 _PROBABILITIES = (
     "probability", "proba", "prob", "pctr", "y_prob", "y_proba", "y_pred_proba", "pred_proba",
-    "pred_prob", "predicted_probability",
+    "pred_prob", "predicted_probability", "probs", "probas", "probabilities",
 )  # fmt: skip
 _SCORES = ("score", "scores", "y_score")
 _PREDICTIONS = ("prediction", "pred", "y_pred", "p")

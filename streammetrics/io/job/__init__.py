@@ -15,6 +15,7 @@ import streammetrics as sm
 from streammetrics.core.errors import InputError, StreamMetricsError
 from streammetrics.io.columns import names, values
 from streammetrics.io.columns.names import marked
+from streammetrics.io.columns.nested import with_parts
 from streammetrics.io.job import building, evidence
 from streammetrics.io.job.cleaning import Cleaned, Columns, clean, one_array
 from streammetrics.io.job.conditions import rows_meeting
@@ -140,6 +141,7 @@ class Job(Plan):
         This is `find_columns`, `select`, `clean` and `count`, which a caller may also run apart, to
         read no other columns and to clean on other threads.
         """
+        batch = with_parts(batch, [role.wanted for role in self.roles().values()])
         found = self.find_columns(batch.schema.names)
         columns = {field: batch.column(i) for field, i in found.items()}
         if not self.conditions:
