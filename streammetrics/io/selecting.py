@@ -13,6 +13,8 @@ from streammetrics.io.columns.names import marked
 from streammetrics.io.files.reading import listed
 from streammetrics.io.files.table import Chunk, FileError, TableReader
 from streammetrics.io.job import Cleaned, Job
+from streammetrics.io.job.cleaning import one_array
+from streammetrics.io.job.conditions import find_lookalikes
 from streammetrics.io.job.scores import ROUNDING
 
 
@@ -22,6 +24,7 @@ class Tally:
     def __init__(self) -> None:
         self.rounded = 0
         self._left_out: list[int] = []  # by chunk, since threads add to it
+        self._lookalikes: set[tuple[str, str]] = set()
 
     @property
     def left_out(self) -> int:
@@ -44,7 +47,9 @@ class Tally:
         def parse() -> list[Any]:
             nonlocal rows
             columns = chunk.parse()
-            is_kept = job.select({field: columns[i] for field, i in found.items()})
+            tested = {field: one_array(columns[found[field]]) for field in job.conditions}
+            is_kept = job.select(tested)
+            self._lookalikes.update(sorted(find_lookalikes(job.conditions, tested))[:1])
             rows = np.flatnonzero(is_kept)
             if job.feed in (None, "predictions"):
                 self._left_out.append(len(is_kept) - len(rows))
@@ -76,6 +81,12 @@ class Tally:
         if job.where:
             rows = "1 row was" if self.left_out == 1 else f"{self.left_out:,} rows were"
             yield f"{rows} left out by " + marked("where") + "."
+        for cell, word in sorted(self._lookalikes)[:1]:
+            yield (
+                f"{cell!r} is spelt almost like {word!r} in "
+                + marked("where")
+                + ", and is no match."
+            )
         if self.rounded:
             scores = "1 score was" if self.rounded == 1 else f"{self.rounded:,} scores were"
             yield f"{scores} outside 0 to 1 by at most {ROUNDING:g}, and taken as 0 or 1."

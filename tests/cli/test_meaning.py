@@ -164,6 +164,13 @@ def test_where_compares_values_as_people_do(figures, where, count):
     assert (report["count"], report["left_out"]) == (count, 10 - count)
 
 
+def test_where_notes_a_value_that_nearly_matches(figures):
+    name = write("a.csv", label=Y, score=P, split=["Test.", *["test"] * 9])
+    assert (
+        "'Test.' is spelt almost" in figures("report", name, "--where", "split=test")["notes"][-1]
+    )
+
+
 def test_where_passes_over_bad_rows_and_keeps_line_numbers(run):
     name = write("a.csv", label=[9, 0, 1], score=["junk", 0.1, -3], part=["a", "b", "b"])
     assert "line 4, 'score' is -3" in run("report", name, "--where", "part=b").err

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +55,17 @@ def rows_meeting(
         is_listed = [_comparable(cell) in condition.values for cell in (*cells, None)]
         masks.append(np.array(is_listed)[codes] != condition.excludes)
     return np.logical_and.reduce(masks)
+
+
+def find_lookalikes(
+    conditions: Mapping[str, Condition], columns: Mapping[str, Any]
+) -> Iterator[tuple[str, str]]:
+    """Cells that differ from a condition's value only in case or punctuation, each with it."""
+    for field, condition in conditions.items():
+        if words := {names.normalize_name(x): x for x in condition.values if isinstance(x, str)}:
+            for cell in keys.keys(columns[field], field).dictionary.drop_null().to_pylist():
+                if cell not in condition.values and (word := words.get(names.normalize_name(cell))):
+                    yield cell, word
 
 
 def _comparable(key: Any) -> Hashable:
