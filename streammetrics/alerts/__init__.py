@@ -2,6 +2,7 @@
 
 from .alert import Alert
 from .engine import Alerts
+from .explanation import Explanation, explain
 from .gate import check_rules
 from .rules import (
     Change,
@@ -21,6 +22,7 @@ __all__ = [
     "Alerts",
     "Change",
     "Detector",
+    "Explanation",
     "Limit",
     "Rule",
     "RuleError",
@@ -29,5 +31,6 @@ __all__ = [
     "StalledLabels",
     "VolumeFall",
     "check_rules",
+    "explain",
     "rule",
 ]

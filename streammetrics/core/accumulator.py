@@ -202,6 +202,10 @@ class Accumulator(Summary):
         """The names of the key's columns, if there are slices and they were named."""
         return ()
 
+    def rollup(self, *columns: str | int) -> Accumulator:
+        """The events of `slices`, sliced by only some of the key's columns."""
+        raise NotApplicableError(f"A {type(self).__name__} has no slices.")
+
     def score_histogram(self) -> Any:
         """The part that has the curves of one score for each event, or None. Only to be read."""
         return None

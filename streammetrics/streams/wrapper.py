@@ -87,6 +87,10 @@ class Wrapper(Accumulator):
         with self._lock:
             return self._described().slices()
 
+    def rollup(self, *columns: str | int) -> Accumulator:
+        with self._lock:
+            return self._described().rollup(*columns)
+
     @property
     def slice_fields(self) -> tuple[str, ...]:
         return self._template.slice_fields

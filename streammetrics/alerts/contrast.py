@@ -1,0 +1,162 @@
+"""The same slices before and after, brought to one traffic mix, and how far a metric has moved."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple
+
+from ..accumulators.unlabelled import score_drift
+from ..streams.slice_keys import Overflow
+from .rules import Change, ScoreDrift, SkippedShare, VolumeFall
+from .series import binned_spreads, measure_block
+from .states import class_counts
+
+Measure = Change | ScoreDrift | SkippedShare | VolumeFall  # a metric, and the move that matters
+
+BINS = 256  # of the states that are compared; more would only be slower
+MIN_RARER = 10  # events of the rarer class, under which a variance cannot be trusted
+MIN_SCORES = 100  # for a PSI, which cuts them into ten parts
+PSI_DEGREES_OF_FREEDOM = 9
+
+
+class Pair(NamedTuple):
+    """Plain states of the same slices."""
+
+    before: Any
+    after: Any
+
+
+class Move(NamedTuple):
+    """A metric before and after. `score` is the harm in standard errors: negative is a gain."""
+
+    figure: str
+    before: float
+    after: float
+    score: float = 0.0
+    is_large: bool = False  # whether it is at least half the move that would raise an alert
+
+
+def pair_slices(before: Any, after: Any) -> dict[Hashable, Pair]:
+    """A snapshot of each slice of either state. States sliced differently have only one, `()`."""
+    old, new = (
+        {key: part.overall() for key, part in state.slices().items()} for state in (before, after)
+    )
+    if not (old and new) or before.slice_fields != after.slice_fields:
+        return {(): Pair(before.overall().copy(), after.overall().copy())}
+    for ours, theirs in ((old, new), (new, old)):
+        if Overflow.KEY in theirs:  # which is where the keys that it lacks may be
+            for key in [key for key in ours if key not in theirs]:
+                ours.setdefault(Overflow.KEY, ours[key].empty()).add_state(ours.pop(key))
+    blank = Pair(before.overall().empty(), after.overall().empty())
+    return {
+        key: Pair(
+            old[key] if key in old else blank.before.copy(),
+            new[key] if key in new else blank.after.copy(),
+        )
+        for key in new | old
+    }
+
+
+def equalize(pair: Pair) -> None:
+    """Scale both sides to one weight, so that any sum of such pairs has one mix on both sides.
+
+    It is Mantel and Haenszel's weight. A slice that one side lacks gets none. Counts stay.
+    """
+    old, new = pair.before.total_weight, pair.after.total_weight
+    if old + new:
+        pair.before.scale(new / (old + new))
+        pair.after.scale(old / (old + new))
+
+
+def add_pairs(pairs: Iterable[Pair]) -> Pair:
+    first, *others = pairs
+    if not others:
+        return first
+    total = Pair(first.before.copy(), first.after.copy())
+    for state in total:
+        state.limit_bins(BINS)
+    for pair in others:
+        total.before.add_state(pair.before)
+        total.after.add_state(pair.after)
+    return total
+
+
+def standardize(before: Any, after: Any) -> tuple[Any, Any]:
+    """Plain states of the two, reweighted to the same mix of slices.
+
+    Whatever still differs between them has changed within slices. That holds for every metric,
+    also for one that is no mean over events, such as the AUC.
+    """
+    pairs = pair_slices(before, after).values()
+    for pair in pairs:
+        equalize(pair)
+    return add_pairs(pairs)
+
+
+def measure_moves(pair: Pair, measures: Iterable[Measure], duration_ratio: float) -> list[Move]:
+    """`duration_ratio` is the time that `after` spans, over that of `before`."""
+    moves = []
+    spreads = functools.cache(lambda: [binned_spreads(state) for state in pair])
+    for measure in measures:
+        if isinstance(measure, VolumeFall):
+            moves.append(_measure_volume(pair, measure, duration_ratio))
+        elif isinstance(measure, SkippedShare):
+            moves.append(_measure_skipped(pair, measure))
+        elif isinstance(measure, ScoreDrift):
+            moves.append(_measure_drift(pair, measure))
+        else:
+            moves.append(_measure_metric(pair, measure, spreads))
+    return moves
+
+
+def _measure_metric(pair: Pair, rule: Change, read_spreads: Callable[[], list[Any]]) -> Move:
+    name, about = rule.figure, pair.after.FIGURES[rule.figure]
+    before, after = (state.figures([name])[name] for state in pair)
+    rarer = min(class_counts(pair.before))
+    # Positives that should have come count too, or a slice that lost them all could not be tested.
+    due = max(min(class_counts(pair.after)), rarer * pair.after.count / max(pair.before.count, 1))
+    if min(rarer, due) < MIN_RARER:
+        return Move(name, before, after)
+    spreads = read_spreads()
+    old, new = (measure_block(state, name, own) for state, own in zip(pair, spreads, strict=True))
+    if old is None or new is None:
+        return Move(name, before, after)
+    variance = old.variance + new.variance
+    if name not in spreads[1]:  # take one event's noise to be as large as the metric itself
+        variance = max(before**2, after**2) * (1.0 / rarer + 1.0 / due)
+    gap = abs(new.mean - old.mean)
+    score = gap / math.sqrt(variance) if variance else 0.0
+    harm = max(sign * (after - before) for sign in rule.signs(about))
+    harm = math.inf if math.isnan(harm) else harm  # a ratio to no positives
+    is_large = harm > rule.size(about, before) / 2
+    return Move(name, before, after, math.copysign(score, harm), is_large)
+
+
+def _measure_drift(pair: Pair, rule: ScoreDrift) -> Move:
+    old, new = (sum(state.effective_counts() or [state.count]) for state in pair)
+    if min(old, new) < MIN_SCORES or not (pair.before.total_weight and pair.after.total_weight):
+        return Move("psi", 0.0, math.nan)
+    psi = score_drift(pair.before.score_histogram(), pair.after.score_histogram()).psi
+    chi_square = psi / (1.0 / old + 1.0 / new)
+    score = max(math.sqrt(chi_square) - math.sqrt(PSI_DEGREES_OF_FREEDOM), 0.0)
+    return Move("psi", 0.0, psi, score, psi > rule.psi / 2)
+
+
+def _measure_volume(pair: Pair, rule: VolumeFall, duration_ratio: float) -> Move:
+    """The root of a Poisson count has a variance of a quarter."""
+    expected, count = pair.before.count * duration_ratio, pair.after.count
+    score = 2.0 * (math.sqrt(expected) - math.sqrt(count)) / math.sqrt(1.0 + duration_ratio)
+    return Move("count", expected, count, score, count < (1.0 - rule.share / 2) * expected)
+
+
+def _measure_skipped(pair: Pair, rule: SkippedShare) -> Move:
+    """The angle of a binomial share has a variance of a quarter over its trials."""
+    old, new = (state.count + state.skipped for state in pair)
+    if not (old and new):
+        return Move("skipped_share", math.nan, math.nan)
+    before, after = pair.before.skipped / old, pair.after.skipped / new
+    gap = math.asin(math.sqrt(after)) - math.asin(math.sqrt(before))
+    score = 2.0 * gap / math.sqrt(1.0 / old + 1.0 / new)
+    return Move("skipped_share", before, after, score, after - before > rule.share / 2)

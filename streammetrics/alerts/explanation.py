@@ -1,0 +1,309 @@
+"""Why a metric changed between two states: the fewest field values, or the traffic mix.
+
+The method is a scan statistic, in three steps:
+
+1. Each slice is given the same weight before and after, so that the mix cannot move a metric.
+2. Every group of slices that field values can name is tested for harm, and so is the whole. Where
+   a fault lies, the score is highest: a wider group dilutes it, and a narrower has fewer events.
+3. The best group is a cause. Its slices are set aside and the rest are scanned again.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any, Literal, NamedTuple
+
+from ..accumulators.difference import overall_snapshot
+from ..core.figures import NotApplicableError
+from ..core.report import jsonable
+from ..formulas.intervals import z_of
+from ..streams.slice_keys import Overflow, key_name
+from .alert import format_apart
+from .contrast import Measure, Move, Pair, add_pairs, equalize, measure_moves, pair_slices
+from .rules import Change, Detector, Limit, Rule, ScoreDrift, SkippedShare, VolumeFall
+from .states import MAX_KEY_TEXT, check_applicable, default_rules
+
+FALSE_CAUSES = 0.002  # the chance that noise alone gives a cause
+FALSE_RANKS = 0.1  # and that it puts some slice among those that got worse
+VALUE_COST = 4.0  # of the squared score: one more field value must earn two standard errors
+MAX_FIELDS, MAX_CAUSES = 3, 5  # values in a cause, and causes
+MAX_GROUPS = 200  # of several slices that are tested: the largest
+
+Where = dict[str, Any]  # field values, which name the slices that have them all
+_TITLES = {"psi": "Score drift (PSI)", "count": "Volume", "skipped_share": "Skipped share"}
+
+
+class Finding(NamedTuple):
+    """Some slices, their shares of the events before and after, and their metrics."""
+
+    where: Where
+    shares: tuple[float, float]
+    moves: list[Move]  # as reports show them, with no reweighting; the clearest harm is first
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What changed between two states, which prints as a sentence for each finding.
+
+    `verdict` is "fault" if some slices got worse, and `findings` then has each cause. It is "mix"
+    if the whole got worse only because traffic moved, and `findings` has the field value whose
+    share moved most. Otherwise it is "none". `overall` has the metrics of all the events, and
+    `same_mix` has them with each slice weighted alike on both sides.
+    """
+
+    verdict: Literal["fault", "mix", "none"]
+    findings: list[Finding]
+    overall: list[Move]
+    same_mix: list[Move]
+    message: str
+
+    @property
+    def cause(self) -> list[Where]:
+        """The field values of each fault. It is empty if that is everywhere, or there is none."""
+        return [each.where for each in self.findings if each.where and self.verdict == "fault"]
+
+    def __str__(self) -> str:
+        return self.message
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields, in JSON's types."""
+        findings = [
+            {"where": where, "shares": shares, "metrics": list_metrics(moves)}
+            for where, shares, moves in self.findings
+        ]
+        return jsonable(
+            {"verdict": self.verdict, "cause": self.cause, "message": self.message}
+            | {"findings": findings, "overall": list_metrics(self.overall)}
+            | {"same_mix": list_metrics(self.same_mix)}
+        )
+
+
+def list_metrics(moves: Sequence[Move]) -> dict[str, dict[str, float]]:
+    return {move.figure: {"before": move.before, "after": move.after} for move in moves}
+
+
+def explain(
+    before: Any, after: Any, *metrics: str | Rule, duration_ratio: float = 1.0
+) -> Explanation:
+    """Say where a model got worse between two states with the same slice fields, if it did.
+
+    `metrics` are names, or rules, which also say what size of move matters. By default they are
+    those of the state's default rules. Only a rule on volume needs `duration_ratio`: the time that
+    `after` spans, over that of `before`.
+
+    >>> import streammetrics as sm
+    >>> before, after = (sm.Sliced(sm.BinaryMetrics(), by="device") for _ in range(2))
+    >>> for state, tablet in ((before, [100, 400]), (after, [250, 250])):
+    ...     state.update_counts([100, 400], [500, 500], [0.2, 0.8], key="phone")
+    ...     state.update_counts(tablet, [500, 500], [0.2, 0.8], key="tablet")
+    >>> explanation = explain(before, after)
+    >>> explanation.cause
+    [{'device': 'tablet'}]
+    >>> print(explanation)
+    Where device is 'tablet' (50% of events): ROC AUC fell from 0.800 to 0.500.
+    """
+    measures = choose_measures(before, after, metrics)
+    scan = _Scan(before, after, measures, duration_ratio)
+    scans = [scan]
+    if Overflow.KEY in scan.pairs and len(scan.fields) > 1:  # a field alone may have lost nothing
+        rolled = ((before.rollup(field), after.rollup(field)) for field in scan.fields)
+        scans += [_Scan(*states, measures, duration_ratio) for states in rolled]
+    best = max(scans, key=lambda each: sum(each.causes.values()))
+    overall = measure_moves(Pair(before.overall(), after.overall()), measures, duration_ratio)
+    same_mix, titles = scan.measure(frozenset(scan.pairs)), _titles(after)
+    if findings := [best.describe(group) for group in best.causes]:
+        message = " ".join(describe_finding(each, titles) for each in findings)
+        return Explanation("fault", findings, overall, same_mix, message)
+    for whole, within in zip(overall, same_mix, strict=True):
+        if _is_mix(whole, within) and (group := scan.find_shift()):
+            finding = scan.describe(group)
+            message = _describe_mix(finding, whole, titles)
+            return Explanation("mix", [finding], overall, same_mix, message)
+    return Explanation("none", [], overall, same_mix, "No slice is clearly worse.")
+
+
+def rank_slices(before: Any, after: Any, *metrics: str | Rule) -> list[tuple[Hashable, Move]]:
+    """The slices that got worse beyond noise, each with its clearest harm, the clearest first."""
+    measures, pairs = choose_measures(before, after, metrics), pair_slices(before, after)
+    threshold = z_of(1.0 - FALSE_RANKS / len(pairs) / len(measures))
+    worst = {key: _by_harm(measure_moves(pair, measures, 1.0))[0] for key, pair in pairs.items()}
+    worse = [(key, move) for key, move in worst.items() if move.is_large and move.score > threshold]
+    return sorted(worse, key=lambda each: -each[1].score)
+
+
+def _by_harm(moves: list[Move]) -> list[Move]:
+    return sorted(moves, key=lambda move: (not move.is_large, -move.score))
+
+
+def choose_measures(before: Any, after: Any, metrics: Sequence[str | Rule]) -> list[Measure]:
+    """Rules as moves from a baseline. A limit is crossed by a move towards it."""
+    measures: list[Measure] = []
+    for each in metrics or shared_measures(before, after):
+        if isinstance(each, str):
+            measures.append(Change(each))
+        elif isinstance(each, Limit):
+            way: Any = "falls" if each.above is None else "rises" if each.below is None else None
+            measures.append(Change(each.figure, 0.0, way or "changes"))
+        elif isinstance(each, Change | Detector):
+            measures.append(Change(each.figure, each.by, each.direction))
+        elif isinstance(each, ScoreDrift | SkippedShare | VolumeFall):
+            measures.append(each)
+    if not measures:
+        raise NotApplicableError("Name a metric to explain: these states declare none in common.")
+    for state in (before, after):
+        check_applicable(measures, overall_snapshot(state))
+    return list(dict.fromkeys(measures))
+
+
+def shared_measures(before: Any, after: Any) -> list[Change]:
+    """The default rules on metrics that both states have, or else the first such loss."""
+    old, new = (overall_snapshot(state).empty() for state in (before, after))
+    known = old.figures().keys() & new.figures()
+    rules = [each for each in default_rules(new) if isinstance(each, Change)]
+    losses = [Change(name) for name in new.losses if name in known]
+    return [rule for rule in rules if rule.figure in known] or losses[:1]
+
+
+def is_within(where: Where, wider: Where) -> bool:
+    """Whether every slice that `where` names is one of those that `wider` does."""
+    return all(field in where and where[field] == value for field, value in wider.items())
+
+
+def name_fields(fields: Sequence[str], key: Hashable) -> Where:
+    """A slice's key as field values. The overflow slice has none."""
+    if key is Overflow.KEY or not fields:
+        return {}
+    values: Any = key if len(fields) > 1 else (key,)
+    return dict(zip(fields, values, strict=True))
+
+
+def select(state: Any, where: Where) -> Any:
+    """The plain state of the events that have these field values. To be read, and not changed."""
+    if not where:
+        return state.overall()
+    rolled = state.rollup(*where) if state.slice_fields else state
+    key = tuple(where.values()) if len(where) > 1 else next(iter(where.values()))
+    found = rolled.slices().get(key)
+    return state.overall().empty() if found is None else found.overall()
+
+
+_Group = tuple[tuple[str, Any], ...]  # a `Where` that can be a key
+
+
+class _Scan:
+    def __init__(
+        self, before: Any, after: Any, measures: list[Measure], duration_ratio: float
+    ) -> None:
+        self._states, self._measures = (before, after), measures
+        self._duration_ratio = duration_ratio
+        self.pairs = pair_slices(before, after)
+        self.fields = () if () in self.pairs else after.slice_fields or ("key",)
+        self._totals = [max(state.overall().count, 1) for state in self._states]
+        self._groups: dict[_Group, set[Hashable]] = defaultdict(set)
+        self._counts: tuple[Counter[_Group], ...] = (Counter(), Counter())
+        for key, pair in self.pairs.items():
+            equalize(pair)
+            counts = pair.before.count, pair.after.count
+            for group in self._list_groups(key):
+                self._groups[group].add(key)
+                for counter, count in zip(self._counts, counts, strict=True):
+                    counter[group] += count
+        self.measure = functools.cache(self._measure)
+
+    def _list_groups(self, key: Hashable) -> Iterator[_Group]:
+        values = name_fields(self.fields, key).items()
+        for size in range(MAX_FIELDS + 1):
+            yield from combinations(values, size)
+
+    def _shares(self, group: _Group) -> tuple[float, float]:
+        return self._counts[0][group] / self._totals[0], self._counts[1][group] / self._totals[1]
+
+    def _measure(self, keys: frozenset[Hashable]) -> list[Move]:
+        total = add_pairs(self.pairs[key] for key in keys)
+        return measure_moves(total, self._measures, self._duration_ratio)
+
+    def _score(self, keys: set[Hashable]) -> float:
+        moves = self.measure(frozenset(keys)) if keys else []
+        return max((move.score for move in moves if move.is_large), default=0.0)
+
+    @functools.cached_property
+    def causes(self) -> dict[_Group, float]:
+        """Each cause with its squared score, the clearest first."""
+        groups = sorted(self._groups, key=lambda group: -max(self._shares(group)))
+        groups[MAX_GROUPS:] = [each for each in groups[MAX_GROUPS:] if len(self._groups[each]) == 1]
+        tests = len(groups) * len(self._measures)
+        threshold = z_of(1.0 - FALSE_CAUSES / tests)  # Bonferroni
+        causes: dict[_Group, float] = {}
+        explained: set[Hashable] = set()
+        for _ in range(MAX_CAUSES):
+            scores = {group: self._score(self._groups[group] - explained) for group in groups}
+            if not (groups := [group for group in groups if scores[group] > threshold]):
+                break
+            best = max(groups, key=lambda group: scores[group] ** 2 - VALUE_COST * len(group))
+            narrower = [group for group in causes if set(best) <= set(group)]
+            causes[best] = scores[best] ** 2 + sum(map(causes.pop, narrower))
+            explained |= self._groups[best]
+        return causes
+
+    def find_shift(self) -> _Group | None:
+        """The field value that gained the most of the traffic."""
+        singles = (group for group in self._groups if len(group) == 1)
+        return max(singles, key=lambda g: self._shares(g)[1] - self._shares(g)[0], default=None)
+
+    def describe(self, group: _Group) -> Finding:
+        total = Pair(*(select(state, dict(group)) for state in self._states))
+        moves = measure_moves(total, self._measures, self._duration_ratio)
+        return Finding(dict(group), self._shares(group), _by_harm(moves))
+
+
+def _is_mix(whole: Move, within: Move) -> bool:
+    """Whether a clear harm to the whole is mostly gone once the mix is held still."""
+    is_clear = whole.is_large and whole.score > z_of(1.0 - FALSE_CAUSES)
+    left = (within.after - within.before) / (whole.after - whole.before) if is_clear else math.nan
+    return left < 0.5
+
+
+def _titles(state: Any) -> dict[str, str]:
+    return _TITLES | {name: about.title for name, about in state.overall().FIGURES.items()}
+
+
+def describe_where(where: Where) -> str:
+    """Such as "country is 'de' and device is 'tablet'"."""
+    names = {field: key_name(value)[:MAX_KEY_TEXT] for field, value in where.items()}
+    return " and ".join(
+        f"{field} is {'missing' if where[field] is None else repr(name)}"
+        for field, name in names.items()
+    )
+
+
+def _describe_move(move: Move, titles: dict[str, str]) -> str:
+    before, after = format_apart(move.before, move.after)
+    if move.figure == "psi":
+        return f"{titles['psi']} is {move.after:.2g}"
+    if move.figure == "count":
+        before, after = f"{move.before:,.0f}", f"{move.after:,.0f} events"
+    verb = "fell" if move.after < move.before else "rose"
+    return f"{titles[move.figure]} {verb} from {before} to {after}"
+
+
+def describe_finding(finding: Finding, titles: dict[str, str]) -> str:
+    first, *others = finding.moves
+    clear = [move for move in others if move.is_large and move.score > z_of(1.0 - FALSE_CAUSES)]
+    changes = "; ".join(_describe_move(move, titles) for move in (first, *clear))
+    if not finding.where:
+        return f"Everywhere: {changes}."
+    share = finding.shares[first.figure != "count"]
+    return f"Where {describe_where(finding.where)} ({100 * share:.3g}% of events): {changes}."
+
+
+def _describe_mix(finding: Finding, whole: Move, titles: dict[str, str]) -> str:
+    before, after = (f"{100 * share:.3g}%" for share in finding.shares)
+    return (
+        f"{_describe_move(whole, titles)} because the traffic mix moved, and no slice is clearly "
+        f"worse. Events where {describe_where(finding.where)} went from {before} to {after}."
+    )
