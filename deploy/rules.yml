@@ -20,6 +20,13 @@ groups:
 
   - name: streammetrics-feed
     rules:
+      - alert: StreammetricsBlind
+        expr: streammetrics_problem{problem!~"lost .*"} == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.model }} has a problem: {{ $labels.problem }}. Its dashboard has the remedy."
+
       - alert: StreammetricsSourceDisconnected
         expr: streammetrics_feed_connected == 0
         for: 5m
@@ -29,7 +36,14 @@ groups:
           summary: "The {{ $labels.feed }} of {{ $labels.model }} cannot be read."
 
       - alert: StreammetricsFeedSilent
-        expr: time() - streammetrics_feed_arrival_timestamp_seconds{feed!="labels"} > 900
+        # A feed that has never delivered has no time of arrival.
+        expr: >-
+          time() - streammetrics_feed_arrival_timestamp_seconds{feed!="labels"} > 900
+          or (
+            streammetrics_feed_received_events_total{feed!="labels"} == 0
+            and streammetrics_feed_received_events_total offset 15m == 0
+            unless ignoring (feed) streammetrics_state_events_total > 0
+          )
         labels:
           severity: warning
         annotations:
@@ -46,13 +60,12 @@ groups:
           summary: "The backlog of {{ $labels.feed }} for {{ $labels.model }} is growing."
 
       - alert: StreammetricsEventsLost
-        expr: >-
-          increase(streammetrics_feed_lost_events_total[1h]) > 0
-          or increase(streammetrics_feed_gaps_total[1h]) > 0
+        # It lasts until the gap is accepted. increase() would miss a loss during downtime.
+        expr: streammetrics_problem{problem=~"lost .*"} == 1
         labels:
           severity: critical
         annotations:
-          summary: "The source deleted {{ $labels.feed }} of {{ $labels.model }} before they were read."
+          summary: "The source deleted events of {{ $labels.model }} before they were read."
 
       - alert: StreammetricsEventsNotCounted
         expr: >-

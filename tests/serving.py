@@ -96,21 +96,22 @@ def serving(folder, *flags, command="serve", **options):
 
 
 @contextmanager
-def receiving(*statuses, retry_after=0):
+def receiving(*statuses, retry_after=0, body=b""):
     """A webhook's receiver, which answers with these statuses and then with its `status`."""
     answers = iter(statuses)
     receiver = SimpleNamespace(accepted=[], attempts=0, status=200)
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            posted = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             status = next(answers, receiver.status)
-            receiver.accepted += [body] * (status == 200)
+            receiver.accepted += [posted] * (status == 200)
             receiver.attempts += 1
             self.send_response(status)
             self.send_header("Location", "/moved")
             self.send_header("Retry-After", str(retry_after))
             self.end_headers()
+            self.wfile.write(body)
 
         def log_message(self, *arguments):
             pass

@@ -56,7 +56,7 @@ class FeedClock:
         self.dumps: dict[str, list[int]] = {}
         self.status = Status() if has_source else Status(connected=True)
         self._lengths = pane, lateness, leap
-        self._leap, self._idle, self._started = leap, idle, wall_time()
+        self._leap, self._idle, self.started = leap, idle, wall_time()
         self._heard: dict[str, int] = {}
         self._held: dict[str, tuple[int, int]] = {}  # at what time, and until when
 
@@ -103,7 +103,7 @@ class FeedClock:
         return max((self._watermark(name).trusted_until for name in self.dumps), default=NEVER)
 
     def _silence(self, wall: int) -> int:
-        return wall - max(self._heard.values(), default=self._started)
+        return wall - max(self._heard.values(), default=self.started)
 
     def is_silent(self, wall: int) -> bool:
         return self._silence(wall) >= self._idle
@@ -112,7 +112,7 @@ class FeedClock:
         """Each partition's watermark, and whether it is idle."""
         caught_up, found = self.status.caught_up, {}
         for name in {**caught_up, **self.dumps}:
-            is_silent = wall - self._heard.get(name, self._started) >= self._idle
+            is_silent = wall - self._heard.get(name, self.started) >= self._idle
             is_over = self.status.ended and name in caught_up
             is_idle = is_over or (is_silent and caught_up.get(name, True))
             held, until = self._held.get(name, (NEVER, NEVER))

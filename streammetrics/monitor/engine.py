@@ -20,7 +20,8 @@ import msgspec
 from ..core.accumulator import Accumulator
 from ..core.errors import StreamMetricsError
 from ..io.sources import Source, open_source
-from . import health, removal
+from . import health, notices, problems, removal
+from .clocks import wall_time
 from .config import Config, ConfigError, Model
 from .delta import split_sent
 from .errors import DiskFull, ModelChanged, StoreError, Unavailable, UnknownNameError
@@ -61,7 +62,7 @@ class Monitor(Queries):
         self._own_queue = self._inbox.add_queue()  # for what is no one model's work
         self._runners: dict[str, Runner] = {}  # replaced, never changed: other threads read it
         self._pipes: dict[str, Source] = {}
-        self._problems = health.ProblemLog()
+        self._store_alarm = problems.StoreAlarm()
         self._failure: tuple[Unavailable, float] | None = None
         self._reloads: dict[str, Any] = {"reloads": 0, "reload_error": None}
         self._changing = threading.Lock()  # one reload or deletion at a time
@@ -160,11 +161,19 @@ class Monitor(Queries):
         [(name, fired)] = rows
         return self.run_task(name, lambda pipeline: pipeline.accept(msgspec.json.decode(fired)))
 
-    def mark_sent(self, notices: Sequence[Mapping[str, Any]]) -> None:
-        """Remove what `outbox` gave, now that it has been delivered. This waits for the commit."""
-        ids = [(notice["id"],) for notice in notices]
-        query = "delete from outbox where id = ?"
-        self._write(lambda db: db.executemany(query, ids).rowcount).result()
+    def outbox(self, limit: int = 100) -> list[dict[str, Any]]:
+        """The oldest alerts that the webhook has not been sent. They stay until `mark_sent`."""
+        return self._store_alarm.unsent() or super().outbox(limit)
+
+    def mark_sent(self, sent: Sequence[Mapping[str, Any]], refusal: str | None = None) -> None:
+        """Remove what `outbox` gave, now that it is delivered, or refused for good for a reason.
+
+        This waits for the commit.
+        """
+        if not self._store_alarm.mark_sent(sent):
+            ids = [notice["id"] for notice in sent]
+            kept = notices.Refusal(refusal, wall_time()) if refusal else None
+            self._write(lambda db: notices.remove_sent(db, ids, kept)).result()
 
     def run_task(
         self, model: str | None, task: Callable[[Pipeline], Any] | Posted, size: int = 0
@@ -286,7 +295,7 @@ class Monitor(Queries):
     def _open_model(self, model: Model, config: Config) -> None:
         """Only a failure of the store is raised. Any other stops this model alone."""
         if (runner := self._runners.get(model.name)) is None:
-            runner = Runner(model, self._store, self._inbox, health.snapshot)
+            runner = Runner(model, self._store, self._inbox, health.review)
             self._runners = self._runners | {model.name: runner}
         try:
             self._histories[model.name] = runner.open(model, config.webhook is not None).history
@@ -358,8 +367,8 @@ class Monitor(Queries):
     def _tidy(self) -> bool:
         """What is done at each tick for the whole service. Returns whether there is more to do."""
         try:
-            runners = self._runners.items()
-            self._problems.note({name: each.snapshot for name, each in runners if each.snapshot})
+            for runner in self._runners.values():
+                runner.report_stop(self.config.webhook is not None)
             return removal.purge_some(self._store)
         except Exception as error:
             self._note_failure(error)
@@ -377,5 +386,6 @@ class Monitor(Queries):
             self._store.free_log()
         if self._failure is None or str(self._failure[0]) != cause:
             log.error(cause, exc_info=None if kind is DiskFull else error)
+        self._store_alarm.note_failure(cause)
         self._failure = kind(cause), time.monotonic()
         return kind(cause)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import msgspec
 
+from ..alerts import Alert
 from ..core.report import jsonable
 from ..io.job import Job
 from ..io.job.evidence import find_doubts
 from ..io.sources import Status
 from ..streams.times import SECOND, duration
+from . import notices, problems
 from .clocks import shown, wall_time
+from .config import Model
 from .errors import DiskFull
 from .history import LIFETIME, History
 from .pipeline import Pipeline
@@ -23,13 +25,10 @@ from .runner import Runner
 from .states import add_up, read_state
 from .store import Database, one
 
-log = logging.getLogger("streammetrics")
-
 MAX_SENDERS_SHOWN = 200
 SENDERS_SHOWN_FOR = duration("1d")
+REFUSAL_SHOWN_FOR = duration("1d")  # as a problem, unless the webhook takes a message sooner
 SILENT_AFTER = duration("2m")
-_RETOLD_AFTER = duration("10m")
-_FEW = 100  # events, which show nothing about a feed
 
 
 def snapshot(pipeline: Pipeline) -> dict[str, Any]:
@@ -46,14 +45,17 @@ def snapshot(pipeline: Pipeline) -> dict[str, Any]:
         "counted": metadata.counted,
         "skipped": metadata.skipped,
         "rejected": sum(feed["rejected"] for feed in feeds),
-        "last_rejection": pipeline.rejection,
+        "last_rejection": next(filter(None, (feed["last_rejection"] for feed in feeds)), None),
         "late": metadata.late,
         "set_aside": metadata.ahead + metadata.lost_ahead,
         "from_states": metadata.from_states,
+        "states": metadata.states,
         "repeated_states": metadata.repeated_states,
         "dropped_alerts": metadata.dropped_alerts,
         "closed_until": shown(metadata.closed),
+        "has_judged": pipeline.has_judged,
         "rules": pipeline.rules,
+        "rule_error": metadata.rule_error,
         "feeds": feeds,
         "join": join
         and jsonable(
@@ -73,11 +75,15 @@ def _feed(pipeline: Pipeline, name: str) -> dict[str, Any]:
         "received": counts.received,
         "rejected": counts.rejected,
         "rejected_share": counts.rejected_share,
+        "last_rejection": counts.last_rejection,
+        "skipped": counts.skipped,
+        "last_skip": counts.last_skip,
         "lost": counts.lost,
         **pipeline.intakes[name].tally,
         "gaps": counts.gaps,
         "last_gap": counts.last_gap,
         "repeated_requests": counts.repeated_requests,
+        "watched_since": shown(clock.started),
         "last_event": shown(counts.heard),
         "event_time": shown(clock.newest),
         "caught_up": clock.is_caught_up,
@@ -99,8 +105,8 @@ def _find_misreading(history: History, job: Job, db: Database) -> str | None:
     return next((str(doubt.message) for doubt in doubts if doubt.stops), None)
 
 
-def _source(pump: Pump | None) -> dict[str, Any]:
-    status = pump.status() if pump else Status(connected=True)
+def _source(pump: Pump | None, is_read: bool) -> dict[str, Any]:
+    status = pump.status() if pump else Status(connected=not is_read)
     named = ("connected", "error", "lag", "lag_unit", "denied", "blocked")
     return {
         "source": pump.source.name if pump else None,
@@ -122,47 +128,26 @@ def _senders(db: Database, model: int) -> list[dict[str, Any]]:
     ]
 
 
-def problems_of(model: Mapping[str, Any]) -> Iterator[str]:
-    for feed in model["feeds"]:
-        if feed["error"]:
-            yield f"{feed['source']}: {feed['error']}"
-    yield from _faults_in_events(model)
-    if model["misread"]:
-        yield f"The events of {model['name']} may be misread. {model['misread']}"
-    if model["join"] and model["join"]["stalled"]:
-        yield f"The labels of {model['name']} are more than a timeout behind its predictions."
+def _with_sources(saved: Mapping[str, Any], model: Model, pumps: Sequence[Pump]) -> dict[str, Any]:
+    pump_of = {pump.feed: pump for pump in pumps}
+    feeds = [
+        feed | _source(pump_of.get(feed["name"]), model.feeds.get(feed["name"]) is not None)
+        for feed in saved["feeds"]
+    ]
+    return {**saved, "feeds": feeds}
 
 
-def _faults_in_events(model: Mapping[str, Any]) -> Iterator[str]:
-    for feed in model["feeds"]:
-        if feed["rejected_share"] > 0.5:
-            yield f"Most {feed['name']} of {model['name']} are rejected. See the dead letters."
-        if feed["left_out"] > _FEW and not feed["received"]:
-            yield f"All {feed['name']} of {model['name']} are left out. Check its `where`."
-        for field in feed["unseen"] if feed["received"] > _FEW else ():
-            yield f"No event of {model['name']} has had the field {field!r}. Check its spelling."
-    if model["set_aside"] > max(model["counted"] / 2, _FEW):
-        yield f"Most events of {model['name']} are stamped in the future. Check their time zone."
-
-
-class ProblemLog:
-    """Logs each fault in a model's events as it appears, and now and then why one was rejected."""
-
-    def __init__(self) -> None:
-        self._faults: set[str] = set()
-        self._told: dict[str, tuple[int, int]] = {}  # by model: how many were rejected, and when
-
-    def note(self, snapshots: Mapping[str, Mapping[str, Any]]) -> None:
-        faults = {fault for model in snapshots.values() for fault in _faults_in_events(model)}
-        for fault in sorted(faults - self._faults):
-            log.warning("%s", fault)
-        self._faults, now = faults, wall_time()
-        for name, model in snapshots.items():
-            told, then = self._told.get(name, (0, 0))
-            if model["last_rejection"] and model["rejected"] > told and now - then > _RETOLD_AFTER:
-                self._told[name] = model["rejected"], now
-                text = "%s has rejected %s events. The newest: %.500s"
-                log.warning(text, name, f"{model['rejected']:,}", model["last_rejection"])
+def review(
+    pipeline: Pipeline, pumps: Sequence[Pump], fault: str | None
+) -> tuple[dict[str, Any], list[Alert]]:
+    """A model's `snapshot`, and the problems that it fires or resolves in this transaction."""
+    saved = snapshot(pipeline)
+    more = {
+        "fault": fault,
+        "has_stall_rule": pipeline.has_stall_rule,
+        "may_judge_stall": pipeline.join and pipeline.may_judge_stall(pipeline.join),
+    }
+    return saved, pipeline.review(_with_sources(saved, pipeline.model, pumps) | more)
 
 
 def overall(
@@ -171,26 +156,29 @@ def overall(
     failure: Exception | None,
 ) -> dict[str, Any]:
     """The snapshots, with what has to be fresh even when nothing can be committed."""
-    pump_of = {(each.model.name, pump.feed): pump for each in runners for pump in each.pumps}
-    snapshots = {each.model.name: saved for each in runners if (saved := each.snapshot)}
     stopped = {each.model.name: reason for each in runners if (reason := each.stopped)}
     firing = "select count(*) from alerts where model = ? and until is null"
     models = []
-    for name, saved in snapshots.items():
-        model = dict(saved)
-        number = model.pop("number")
-        feeds = [feed | _source(pump_of.get((name, feed["name"]))) for feed in model["feeds"]]
-        more = {"feeds": feeds, "senders": _senders(db, number), "firing": one(db, firing, number)}
-        models.append(model | more | {"misread": model["misread"](db)})
-    problems = [str(failure)] if failure else []
-    problems += [*stopped.values(), *filter(None, (each.fault for each in runners))]
-    problems += [problem for model in models for problem in problems_of(model)]
+    found = [str(failure)] if failure else []
+    refusal = notices.read_refusal(db)
+    if refusal and refusal.is_newest and wall_time() - refusal.time < REFUSAL_SHOWN_FOR:
+        found.append(f"{refusal.reason} Check that the receiver takes Slack's form of message.")
+    for runner in runners:
+        found += filter(None, (runner.stopped, runner.fault))  # which the store may not hold
+        if saved := runner.snapshot:
+            model = _with_sources(saved, runner.model, runner.pumps)
+            number = model.pop("number")
+            own = {each["rule"]: each["message"] for each in problems.firing(db, number)}
+            found += [f"{model['name']}: {text}" for text in own.values() if text != runner.fault]
+            more = {"senders": _senders(db, number), "firing": one(db, firing, number)}
+            models.append(model | more | {"problems": own, "misread": model["misread"](db)})
     return {
-        "ok": not problems,
-        "problems": problems,
+        "ok": not found,
+        "problems": found,
         "writable": failure is None,
         "disk_full": isinstance(failure, DiskFull),
         "unsent_alerts": one(db, "select count(*) from outbox"),
+        "last_webhook_refusal": refusal and refusal.reason,
         "stopped": stopped,
         "models": models,
     }

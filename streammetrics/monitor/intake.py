@@ -8,7 +8,7 @@ import hashlib
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ from ..io.job.roles import named_columns
 from ..streams.times import LATEST
 from .config import Model
 from .notices import MAX_DEAD_LETTERS
+from .skips import explain_skip, missing_rows
 
 MAX_NAME = 1000  # characters
 _SAMPLE = 100  # events whose fields are looked at together
@@ -55,12 +56,17 @@ class Parsed(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """`times` are of the events taken. `dead_letters` are the last few: place, reason, event."""
+    """`times` are of the events taken. `dead_letters` are the last few: place, reason, event.
+
+    Some of those taken are `skipped`, for a missing value.
+    """
 
     times: Ints
     rejected: int
     dead_letters: list[tuple[int, str, bytes]]
     rejected_rows: list[int]  # and those that `where` left out
+    skipped: int
+    skip_reasons: list[str]
 
 
 class Intake:
@@ -81,6 +87,8 @@ class Intake:
             for name, role in self._roles.items()
             if role.type in ("binary", "class") or role.setting == "by"
         ]
+        needed = (name for name, role in self._roles.items() if role.setting not in _OPTIONAL)
+        self._needed = [*dict.fromkeys(name.partition("[")[0] for name in needed if name != "id")]
         self.decoder = new_decoder(model.format).select([*fields.values()])
         self._finding = threading.Lock()
         self._label_remedy = (
@@ -172,11 +180,20 @@ class Intake:
             batches = [each.events.batch for each in several]
             with contextlib.suppress(*_INPUT_ERRORS):
                 whole = pa.concat_batches(batches)
-                times = self._add(self._clean(whole), np.full(len(whole), wall), state)
-                parts = np.split(times, np.cumsum([*map(len, batches)])[:-1])
+                cleaned, edges = self._clean(whole), np.cumsum([0, *map(len, batches)])
+                missing = self._find_missing(cleaned)
+                times = self._add(cleaned, np.full(len(whole), wall), state)
                 return [
-                    self._outcome(each.events, own, [])
-                    for each, own in zip(several, parts, strict=True)
+                    self._outcome(
+                        each.events,
+                        times[start:stop],
+                        [],
+                        {
+                            name: rows[(start <= rows) & (rows < stop)] - start
+                            for name, rows in missing
+                        },
+                    )
+                    for each, (start, stop) in zip(several, pairwise(edges), strict=True)
                 ]
         return [self.count(each, state, wall) for each in several]
 
@@ -185,6 +202,7 @@ class Intake:
         events, times = parsed.events, [np.empty(0, np.int64)]
         size = len(events) - events.malformed_count
         timestamps = np.full(size, wall)
+        missing: dict[str, Ints] = {}
         if parsed.timestamps is not None:
             np.copyto(
                 timestamps,
@@ -197,11 +215,14 @@ class Intake:
                 cleaned = self._clean(events.batch.take(rows))
             else:
                 cleaned = parsed.cleaned or self._clean(events.batch)
+            found = self._find_missing(cleaned)
             times.append(self._add(cleaned, timestamps[rows], state))
+            for name, own in found:
+                missing[name] = np.append(missing.get(name, own[:0]), rows[own])
 
         if not parsed.fields:
             last = range(size)[-MAX_DEAD_LETTERS:]
-            return self._outcome(events, times[0], [(row, parsed.problem) for row in last])
+            return self._outcome(events, times[0], [(row, parsed.problem) for row in last], {})
         is_kept = np.ones(size, bool)
         if self.job.conditions:
             is_kept = self.job.select(
@@ -209,7 +230,7 @@ class Intake:
             )
         rejections = self._add_valid(add_rows, np.flatnonzero(is_kept), events)
         in_order = sorted(rejections, key=lambda r: r[0])
-        outcome = self._outcome(events, np.concatenate(times), in_order)
+        outcome = self._outcome(events, np.concatenate(times), in_order, missing)
         left_out = np.flatnonzero(~is_kept).tolist()
         self.tally["left_out"] += len(left_out)
         return outcome._replace(
@@ -217,7 +238,21 @@ class Intake:
             rejected_rows=sorted(outcome.rejected_rows + left_out),
         )
 
-    def _outcome(self, events: DecodedEvents, taken: Ints, rejections: Rejections) -> Outcome:
+    def _find_missing(self, cleaned: Cleaned) -> list[tuple[str, Ints]]:
+        """Each needed argument that some rows lack, with those rows."""
+        found = [(name, missing_rows(cleaned[name])) for name in self._needed if name in cleaned]
+        return [(name, rows) for name, rows in found if len(rows)]
+
+    def _explain_skip(self, name: str, rows: Ints, events: DecodedEvents) -> str:
+        roles = [role for role in self._roles if role.partition("[")[0] == name]
+        row, count = int(rows[-1]), len(rows)
+        present = self.decoder.field_names([events.raw(row)])
+        role = next((r for r in roles if not events.batch[self.fields[r]][row].is_valid), roles[0])
+        return explain_skip(self._roles[role], self.fields[role], count, present, self.fields)
+
+    def _outcome(
+        self, events: DecodedEvents, taken: Ints, rejections: Rejections, missing: dict[str, Ints]
+    ) -> Outcome:
         dead_letters = [
             (events.index(row), self._reason(error, events.batch, row), events.raw(row))
             for row, error in rejections[-MAX_DEAD_LETTERS:]
@@ -225,8 +260,14 @@ class Intake:
         dead_letters += [
             (bad.index, bad.reason, bad.raw) for bad in events.malformed(MAX_DEAD_LETTERS)
         ]
+        missing = {name: rows for name, rows in missing.items() if len(rows)}
         return Outcome(
-            taken, len(events) - len(taken), sorted(dead_letters), [r for r, _ in rejections]
+            taken,
+            len(events) - len(taken),
+            sorted(dead_letters),
+            [row for row, _ in rejections],
+            len(np.unique(np.concatenate([*missing.values()]))) if missing else 0,
+            [self._explain_skip(name, rows, events) for name, rows in missing.items()],
         )
 
     def _add_valid(

@@ -32,6 +32,9 @@ class FeedMetadata(msgspec.Struct):
     unseen: list[str] = []  # slice roles whose field no event has had
     received: int = 0
     rejected: int = 0
+    skipped: int = 0  # for a missing value, also in senders' states
+    last_skip: str | None = None  # which field was missing, and the remedy
+    last_rejection: str | None = None
     lost: int = 0
     gaps: int = 0  # times that its source lost events, also in unknown number
     last_gap: str | None = None
@@ -59,7 +62,9 @@ class Metadata(msgspec.Struct):
     ahead: int = 0  # events in windows after `believed`
     lost_ahead: int = 0  # and those whose windows were dropped, for being too many
     from_states: int = 0
+    states: int = 0  # that senders posted, new or repeated
     repeated_states: int = 0
+    rule_error: str | None = None  # the kind of exception that the last window's rules raised
     dead_letters: int = 0
     dropped_alerts: int = 0
     field_changes: list[FieldChange] = []

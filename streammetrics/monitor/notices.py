@@ -11,7 +11,7 @@ from ..alerts import Alert
 from ..streams.slice_keys import key_name
 from ..streams.times import instant
 from .metadata import Metadata
-from .store import Database
+from .store import Database, load, save
 
 MAX_ALERTS = 20_000  # that are resolved, for each model
 MAX_UNSENT = 20_000
@@ -19,15 +19,57 @@ MAX_DEAD_LETTERS = 1000  # for each model
 MAX_STORED_EVENT_BYTES = 2048
 
 
+_SERVICE, _REFUSAL = 0, "refusal"  # in the table `saved`, where no model has this number
+
+
+class Refusal(msgspec.Struct):
+    """Why the webhook last refused an alert for good, and whether it has taken none since."""
+
+    reason: str
+    time: int
+    is_newest: bool = True
+
+
+def read_refusal(db: Database) -> Refusal | None:
+    saved = load(db, _SERVICE, _REFUSAL)
+    return None if saved is None else msgspec.json.decode(saved, type=Refusal)
+
+
+def remove_sent(db: Database, ids: Sequence[int], refusal: Refusal | None) -> None:
+    """Take alerts out of the outbox, once they are delivered or refused."""
+    db.executemany("delete from outbox where id = ?", [(each,) for each in ids])
+    if refusal is None and (refusal := read_refusal(db)):
+        refusal.is_newest = False
+    if refusal:
+        save(db, _SERVICE, _REFUSAL, msgspec.json.encode(refusal))
+
+
 def described(alert: Alert) -> dict[str, Any]:
     """An alert as JSON, with the name by which queries know its slice."""
     return alert.to_dict() | {"slice": None if alert.overall else key_name(alert.key)}
 
 
-def keep_alerts(db: Database, model: int, alerts: Sequence[Alert]) -> None:
+def publish(db: Database, model: int, alerts: Sequence[Alert], has_outbox: bool) -> int:
+    """Store alerts, and queue them for the webhook. Returns how many unsent ones made room."""
+    if not alerts:
+        return 0
+    _keep_alerts(db, model, alerts)
+    return _post_alerts(db, model, alerts) if has_outbox else 0
+
+
+def revise_alert(db: Database, model: int, alert: Alert) -> None:
+    """Replace what a firing alert says."""
+    query = "update alerts set fired = ? where model = ? and identity = ? and until is null"
+    db.execute(query, (msgspec.json.encode(described(alert)), model, _identity(alert)))
+
+
+def _identity(alert: Alert) -> str:
+    return repr((alert.rule, alert.overall, alert.key))
+
+
+def _keep_alerts(db: Database, model: int, alerts: Sequence[Alert]) -> None:
     for alert in alerts:
-        identity = repr((alert.rule, alert.overall, alert.key))
-        values = model, identity, instant(alert.time), msgspec.json.encode(described(alert))
+        values = model, _identity(alert), instant(alert.time), msgspec.json.encode(described(alert))
         if alert.status == "firing":
             db.execute("insert into alerts values (null, ?1, ?2, ?3, null, ?4, null)", values)
         else:
@@ -43,8 +85,7 @@ def keep_alerts(db: Database, model: int, alerts: Sequence[Alert]) -> None:
     )
 
 
-def post_alerts(db: Database, model: int, alerts: Sequence[Alert]) -> int:
-    """Put alerts in the outbox. Returns how many old ones had to make room."""
+def _post_alerts(db: Database, model: int, alerts: Sequence[Alert]) -> int:
     rows = [(model, msgspec.json.encode(described(alert))) for alert in alerts]
     db.executemany("insert into outbox values (null, ?, ?)", rows)
     surplus = "delete from outbox where id <= (select max(id) from outbox) - ?"

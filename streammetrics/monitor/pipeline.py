@@ -12,14 +12,14 @@ import numpy as np
 
 import streammetrics as sm
 
-from ..alerts import Alert, Alerts
+from ..alerts import Alert, Alerts, StalledLabels
 from ..core.layout import Ints
 from ..io.events import BodyError
 from ..streams.join import MAX_PENDING, LabelJoin
 from ..streams.join_rules import MAX_LEAP
 from ..streams.times import EARLIEST, as_datetime, duration
 from ..streams.watermark import MAX_PANES_AHEAD, NEVER, default_leap
-from . import notices, repeats, store
+from . import notices, problems, repeats, store
 from .clocks import POSTS, SENDERS, FeedClock, wall_time
 from .config import Model
 from .delta import Delta
@@ -34,6 +34,7 @@ log = logging.getLogger("streammetrics")
 
 SILENT_WINDOWS = 3  # that a silent feed closes: its last, and enough to show a fall in volume
 MAX_ERRORS = 10  # in a receipt
+MAX_REASON = 500  # characters, in the health
 _MAX_SAMPLE = 4096  # times that stand for a sender's events
 _MAX_LATE_ROWS = 64  # that may wait for a roll-up
 
@@ -67,7 +68,6 @@ class Pipeline:
             for name, feed in model.feeds.items()
         }
         self._main = next(iter(self.clocks))
-        self.rejection: str | None = None  # why the newest dead letter is one
         self.has_backlog = False  # true if `finish` left work, and wants another commit at once
         self.reload()
         feeds = self.metadata.feeds
@@ -140,7 +140,7 @@ class Pipeline:
         cuts: Sequence[int] = (),
     ) -> Receipt:
         intake, counts = self.intakes[feed], self.metadata.feeds[feed]
-        times, rejected, letters, refused = outcome
+        times, rejected, letters, refused, skipped, skip_reasons = outcome
         taken = [row - bisect_left(refused, row) for row in parsed.events.rows_before(cuts)]
         for partition, own in zip(partitions, np.split(times, taken), strict=True):
             if self.model.is_timed:
@@ -158,8 +158,11 @@ class Pipeline:
             for place, reason, event in letters
         ]
         del self._letters[: -notices.MAX_DEAD_LETTERS]
-        errors = [reason for _, reason, _ in letters[:MAX_ERRORS]]
-        return Receipt(len(times), rejected, errors=errors)
+        counts.skipped += skipped
+        counts.last_skip = " ".join(skip_reasons) or counts.last_skip
+        counts.last_rejection = letters[-1][1][:MAX_REASON] if letters else counts.last_rejection
+        errors = [*skip_reasons, *(reason for _, reason, _ in letters[:MAX_ERRORS])]
+        return Receipt(len(times) - skipped, rejected, errors=errors[:MAX_ERRORS], skipped=skipped)
 
     def take_posts(self, feed: str, posts: Sequence[Post]) -> list[Receipt | Exception]:
         """An answer for each request. No two may have the same key."""
@@ -195,10 +198,15 @@ class Pipeline:
             parts = self._delta.add_sent(state, self._wall)
             self.clocks[self._main].observe(SENDERS, _sample_times(parts), self._wall)
             self.metadata.from_states += state.count + state.skipped
+        errors = [f"The sender {sender!r} skipped events for a missing value. Check its inputs."]
+        if is_new and state.skipped:
+            counts = self.metadata.feeds[self._main]
+            counts.skipped, counts.last_skip = counts.skipped + state.skipped, errors[0]
+        self.metadata.states += 1
         self.metadata.repeated_states += not is_new
         events = state.count * is_new
         repeats.keep_sender(self._db, self.number, sender, seen, events, self._wall, last)
-        return Receipt(state.count + state.skipped, duplicate=not is_new)
+        return Receipt(state.count, 0, not is_new, errors if state.skipped else (), state.skipped)
 
     def finish(self) -> list[Alert]:
         """Write all that has changed. Returns the alerts that fired or resolved."""
@@ -300,13 +308,17 @@ class Pipeline:
         """Show the rules the empty windows before a time, and then any window that starts there."""
         alerts, time = self._alerts, as_datetime(start)
         if not alerts.rules:
+            self.metadata.rule_error = None
             return
         self._has_judged = True
         try:
             self._news += alerts.observe_gap(time, self._window, self.history.plain)
             self._news += [] if state is None else alerts.observe(time, state)
-        except Exception:  # one window that the rules cannot read must not stop the counting
+        except Exception as error:  # a window that the rules cannot read must not stop the counting
+            self.metadata.rule_error = type(error).__name__
             log.exception("The alerts of %s skipped the window at %s.", self.model.name, time)
+        else:
+            self.metadata.rule_error = self.metadata.rule_error if state is None else None
 
     def _tidy(self, until: int) -> None:
         self.history.roll(self._db, until)
@@ -317,7 +329,7 @@ class Pipeline:
     def _finish_join(self) -> None:
         if self.join is None:
             return
-        if self._may_judge_stall(self.join):
+        if self.may_judge_stall(self.join):
             self._news += self._alerts.observe_join(
                 _moment(self.clocks[self._main].newest), self.join
             )
@@ -325,7 +337,7 @@ class Pipeline:
             store.save(self._db, self.number, "join", checkpoint)
             self._checkpoint = checkpoint
 
-    def _may_judge_stall(self, join: LabelJoin) -> bool:
+    def may_judge_stall(self, join: LabelJoin) -> bool:
         """While a backlog is being read or posted, one feed is ahead of the other by chance."""
         predictions, labels = self.clocks.values()
         is_read = labels.is_caught_up or labels.status.error is not None
@@ -338,18 +350,38 @@ class Pipeline:
         if self._has_judged or self._news:
             store.save(db, self.number, "alerts", self._alerts.to_bytes())
         if self._news:
-            notices.keep_alerts(db, self.number, self._news)
-        if self._news and self._has_outbox:
-            self.metadata.dropped_alerts += notices.post_alerts(db, self.number, self._news)
+            active = self._alerts.active
+            self._news = problems.point_at_labels(db, self.number, self.model, self._news, active)
+            self._publish(self._news)
         if self._letters:
-            self.rejection = self._letters[-1][3]
             notices.keep_dead_letters(db, self.number, self.metadata, self._letters)
+
+    def _publish(self, alerts: list[Alert]) -> None:
+        dropped = notices.publish(self._db, self.number, alerts, self._has_outbox)
+        self.metadata.dropped_alerts += dropped
+
+    def review(self, health: Mapping[str, Any]) -> list[Alert]:
+        """After `finish`, fire and resolve problems by this model's health. Returns the changes."""
+        if news := problems.review(self._db, self.number, self.model, health):
+            self._publish(news)
+            write_metadata(self._db, self.number, self.metadata)
+        return news
 
     def accept(self, fired: Mapping[str, Any]) -> None:
         """Take what a firing alert reports as the new normal."""
+        self._news += problems.accept(self._db, self.number, fired)
         for alert in self._alerts.active:
-            if notices.described(alert) == fired:
+            if notices.described(alert) | {"message": fired["message"]} == fired:
                 self._news += self._alerts.accept(alert)
+
+    @property
+    def has_judged(self) -> bool:
+        """Whether the rules have seen a window. The first to close may be before any event."""
+        return self._alerts.last_window is not None
+
+    @property
+    def has_stall_rule(self) -> bool:
+        return any(isinstance(rule, StalledLabels) for rule in self._alerts.rules)
 
     @property
     def rules(self) -> list[str]:

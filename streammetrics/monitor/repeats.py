@@ -23,14 +23,16 @@ MAX_GAPS = 1000
 class Receipt(msgspec.Struct, frozen=True):
     """What became of a request, now that it is durable.
 
-    `accepted` events were taken, and `rejected` ones are dead letters; `errors` has the reasons of
-    a few. A `duplicate` was counted before, and is answered as it was then.
+    `accepted` events were taken, `skipped` ones lack a value that the metrics need, and `rejected`
+    ones are dead letters. `errors` has the reasons of a few of the last two kinds. A `duplicate`
+    was counted before, and is answered as it was then.
     """
 
     accepted: int = 0
     rejected: int = 0
     duplicate: bool = False
     errors: Sequence[str] = ()
+    skipped: int = 0
 
 
 @dataclass

@@ -11,6 +11,7 @@ from typing import Any
 from ..alerts import Alert
 from ..core.errors import MergeError
 from ..io.sources import Source, Status
+from . import problems
 from .clocks import wall_time
 from .config import Model
 from .errors import ConflictError, ModelStopped, Unavailable, UnknownNameError
@@ -26,7 +27,7 @@ RETRY_SECONDS = 1.0
 FAULT_SHOWN = 30.0  # seconds after a request failed, unless something is stored sooner
 MAX_TOGETHER = 4 << 20  # bytes of requests that are counted as one batch
 
-Describe = Callable[[Pipeline], dict[str, Any]]
+Describe = Callable[[Pipeline, list[Pump], str | None], tuple[dict[str, Any], list[Alert]]]
 
 
 class Runner:
@@ -51,12 +52,13 @@ class Runner:
         with self._store.writing() as db:
             repair_labels(db, model)
             pipeline = Pipeline(db, model, has_outbox)
-            news, snapshot = pipeline.finish(), self._describe(pipeline)
+            news = pipeline.finish()
+            snapshot, found = self._describe(pipeline, [], None)
         self._inbox.drop_read(self.queue)
         self.model, self.pipeline, self.snapshot = model, pipeline, snapshot
         self.stopped = self.fault = None
         self._is_stale = self._is_source_held = False
-        self._log_alerts(news)
+        self._log_alerts(news + found)
         return pipeline
 
     def stop(self, model: Model, reason: str) -> None:
@@ -65,6 +67,12 @@ class Runner:
         self._inbox.drop_read(self.queue)
         self.model, self.stopped = model, reason
         self.pipeline = self.snapshot = self.fault = None
+
+    def report_stop(self, has_outbox: bool) -> None:
+        """Raise the alert of a model that cannot commit it itself. No transaction may be open."""
+        if reason := self.stopped or self.fault:
+            with self._store.writing() as db:
+                problems.report_stop(db, self.model.name, reason, has_outbox)
 
     def start_pumps(self, sources: Mapping[str, Source]) -> None:
         """Read each feed's source from its stored position."""
@@ -105,13 +113,14 @@ class Runner:
                 if time.monotonic() > deadline:
                     break
             news = pipeline.finish()
-            snapshot = self._describe(pipeline)  # a fault after the commit would repeat the work
+            # Before the commit, since a fault after it would repeat the work.
+            snapshot, found = self._describe(pipeline, self.pumps, self.fault)
         self._is_stale, self.snapshot = False, snapshot
         done, left = work[: len(results)], work[len(results) :]
         if done:
             on_stored()
         self._clear_fault(done)
-        self._log_alerts(news)
+        self._log_alerts(news + found)
         self._answer(done, results, left)
         with suppress(Exception):  # compaction meets it again, in a transaction
             pipeline.history.sum_ahead()  # while clients send their next requests

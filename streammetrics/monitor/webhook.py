@@ -7,10 +7,12 @@ import http.client
 import json
 import logging
 import random
+import re
 import threading
 import urllib.error
 import urllib.request
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -24,6 +26,8 @@ MAX_LINE = 1000
 TIMEOUT = 10.0
 PACE = 1.0  # Slack takes one message a second
 MAX_WAIT = 300.0
+MAX_REASON = 200  # bytes of the receiver's own words
+REFUSALS = (400, 413, 415, 422)  # statuses about the message itself, which no retry changes
 
 Notice = dict[str, Any]  # `Alert.to_dict`, with "id" and "model"
 
@@ -63,20 +67,22 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 class Webhook:
     """A thread that posts what `take` gives, in order, until each message is accepted.
 
-    `mark_sent` is called only after a 2xx, so a crash between the two repeats a message.
+    `mark_sent` is called only after the answer, so a crash between the two repeats a message.
+    An alert that is refused for good is passed over, and `mark_sent` is then given the reason.
     """
 
     def __init__(
         self,
         url: str,
         take: Callable[[int], Sequence[Notice]],
-        mark_sent: Callable[[Sequence[Notice]], object],
+        mark_sent: Callable[[Sequence[Notice], str | None], object],
         pace: float = PACE,
     ) -> None:
         check_webhook(url)
         self.sent = self.failures = 0
         self.error: str | None = None
         self._url, self._take, self._mark_sent, self._pace = url, take, mark_sent, pace
+        self._singly = 0  # alerts to post one by one, since a message of them all was refused
         self._opener = urllib.request.build_opener(_NoRedirects)
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="webhook", daemon=True)
@@ -92,24 +98,54 @@ class Webhook:
     def _run(self) -> None:
         backoff = self._pace
         delivered: Sequence[Notice] = ()  # kept until it is marked, which a full disk may delay
+        refusal = None
         while True:
             wait = self._pace
             try:
-                if not delivered and (notices := self._take(MAX_ALERTS)):
-                    self._post(notices)
-                    delivered = notices
-                    self.sent += len(notices)
+                if not delivered and (notices := self._take(1 if self._singly else MAX_ALERTS)):
+                    delivered, refusal = self._deliver(notices)
                 if delivered:
-                    self._mark_sent(delivered)
+                    self._mark_sent(delivered, refusal)
                 delivered, backoff, self.error = (), self._pace, None
             except Exception as error:  # whatever went wrong, alerts must go on being tried
                 self.failures += 1
-                self.error = _cause(error)
+                self.error = self._explain(error)
                 wait = min(max(backoff * random.uniform(1, 1.25), _asked_wait(error)), MAX_WAIT)
                 backoff = min(2 * backoff, MAX_WAIT)
                 log.warning("The webhook failed (%s). Trying again in %.0f s.", self.error, wait)
             if self._stopping.wait(wait):
                 return
+
+    def _deliver(self, notices: Sequence[Notice]) -> tuple[Sequence[Notice], str | None]:
+        """The alerts that are done with, and the reason if that is because they were refused."""
+        refusal = None
+        try:
+            self._post(notices)
+            self.sent += len(notices)
+        except urllib.error.HTTPError as error:
+            if error.code not in REFUSALS:
+                raise
+            self.failures += 1
+            if len(notices) > 1:
+                self._singly = len(notices)
+                return (), None
+            refusal = f"The webhook refused an alert of {notices[0]['model']} "
+            refusal += f"({self._explain(error)}), which was passed over."
+            log.error("%s It said: %s", refusal, notices[0]["message"])
+        self._singly = max(self._singly - 1, 0)
+        return notices, refusal
+
+    def _explain(self, error: Exception) -> str:
+        """The cause, with the receiver's own words less any part of the URL that they quote."""
+        said = ""
+        if isinstance(error, urllib.error.HTTPError):
+            with suppress(OSError, http.client.HTTPException), error:
+                said = error.read(MAX_REASON + len(self._url)).decode(errors="replace")
+        parts = urlsplit(self._url)
+        for secret in re.findall(r"[\w-]{4,}", f"{parts.path} {parts.query}"):
+            said = said.replace(secret, "***")
+        said = " ".join("".join(c if c.isprintable() else " " for c in said).split())[:MAX_REASON]
+        return _cause(error) + f": {said}" * bool(said)
 
     def _post(self, notices: Sequence[Notice]) -> None:
         headers = {"Content-Type": "application/json", "User-Agent": f"streammetrics/{__version__}"}

@@ -152,6 +152,7 @@ def test_lines_arrays_and_gzip_count_once_and_bad_events_are_kept(server):
     assert post(json.dumps(EVENTS[:5], indent=2)).json()["accepted"] == 5
     assert post(gzip.compress(lines), **once, **{"Content-Encoding": "gzip"}).json() == {
         "accepted": 10,
+        "skipped": 0,
         "rejected": 0,
         "duplicate": False,
         "errors": [],

@@ -25,7 +25,10 @@ threshold = 0.3
 alerts = ["roc_auc below 0.6"]
 
 [models.fresh]
+idle = "1h"
 [models.silent]
+idle = "1h"
+[models.blind]
 
 [models.pets]
 label = "pet"
@@ -84,6 +87,19 @@ def expect_matrix(page, events, threshold):
     expect(page.locator("#threshold output")).to_have_text(str(threshold))
     counts = confusion_matrix(events.label, events.score >= threshold).flat
     expect(page.locator("#confusion tbody td")).to_have_text([f"{n:,}" for n in counts])
+
+
+def test_a_blind_monitor_names_the_field_and_the_remedy(browser, server):
+    server.post([{"label": 1, "score": 0.5}], model="blind")
+    receipt = server.post([{"label": 1, "scroe": 0.5}] * 1761, model="blind")
+    assert (receipt["accepted"], receipt["skipped"], receipt["rejected"]) == (0, 1761, 0)
+    with opened(browser, f"{server.url}/?model=blind") as page:
+        banner = page.locator("#verdict .verdict.warning")
+        expect(banner).to_contain_text("The monitor cannot see all events")
+        expect(banner).to_contain_text(receipt["errors"][0])
+        page.on("dialog", lambda dialog: dialog.accept())
+        banner.get_by_role("button", name="Accept").click()
+        expect(banner).to_have_count(0)
 
 
 def test_it_says_since_when_and_where_and_the_url_keeps_the_view(browser, server, events):

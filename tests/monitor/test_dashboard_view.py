@@ -83,8 +83,7 @@ def test_a_failing_source_troubles_only_its_own_model(tmp_path):
     with Monitor(Config(state=tmp_path / "state", models=models)) as monitor:
         wait_until(lambda: monitor.health()["problems"])
         posted, read = (
-            view(monitor, monitor.health(), Choice(model.name, *[None] * 5))["verdict"]
-            for model in models
+            view(monitor, monitor.health(), Choice(model.name, *[None] * 5)) for model in models
         )
-    assert posted["warnings"] == []
-    assert "absent.jsonl" in read["warnings"][0]
+    assert posted["verdict"]["warnings"] == posted["firing"] == []
+    assert read["verdict"]["level"] == "warning" and "absent.jsonl" in read["firing"][0]["message"]

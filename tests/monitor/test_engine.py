@@ -191,7 +191,7 @@ def test_a_join_reads_its_labels_again_once_their_field_is_put_right(tmp_path, c
     join = {"timeout": "1m", "on_timeout": "negative", "source": str(path)}
     with monitor_of(tmp_path, join=join | {"label_time": "at"}) as monitor:
         post(monitor, CLICKS, feed="predictions")
-        assert wait_until(lambda: "Most labels of default are rejected" in caplog.text)
+        assert wait_until(lambda: "of recent labels were rejected" in caplog.text)
         assert not monitor.health()["ok"]
     assert "No field is called 'at'" in caplog.text and "label_time" in caplog.text
     with monitor_of(tmp_path, join=join) as monitor:
@@ -201,7 +201,7 @@ def test_a_join_reads_its_labels_again_once_their_field_is_put_right(tmp_path, c
 def test_a_feed_that_breaks_is_a_problem_however_long_it_was_sound(tmp_path):
     with monitor_of(tmp_path) as monitor:
         valid = CLICKS.lines() * 20
-        for body, is_ok in ((valid, True), (b"x\n" * 1500, False), (valid, True)):
+        for body, is_ok in ((valid, True), (b"x\n" * 1500, False)):
             monitor.submit(body).result()
             assert monitor.health()["ok"] == is_ok
 

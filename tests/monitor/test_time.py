@@ -266,9 +266,9 @@ def test_a_jump_of_the_hosts_clock_loses_no_history_and_no_alert(
         go_on(good, lasts, lasts // 5)
         host.offset -= jump
         go_on(good, 360, 60)
-        assert not monitor.alerts()
+        assert {each["rule"] for each in monitor.alerts()} <= {"events set aside"}
         go_on(noise, 300, 30)
-        assert monitor.alerts(firing=True)
+        assert {each["figure"] for each in monitor.alerts(firing=True)} == {"roc_auc"}
         assert seconds(model_health(monitor)["closed_until"]) == host.steady // 60 * 60
         assert model_health(monitor)["late"] == 0
         assert monitor.state(start=START, end=START + 120).count == 3000

@@ -3,6 +3,7 @@ import pytest
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.monitor import webhook
 from streammetrics.monitor.webhook import Webhook, check_webhook
+from tests.monitor.feeds import monitor_of
 from tests.servers import wait_until
 from tests.serving import receiving
 
@@ -18,7 +19,7 @@ class Outbox:
     def take(self, most):
         return self.waiting[:most]
 
-    def mark_sent(self, notices):
+    def mark_sent(self, notices, refusal):
         self.failed_marks -= 1
         if self.failed_marks >= 0:
             raise OSError(28, "No space left on device")
@@ -38,6 +39,22 @@ def test_alerts_are_retried_in_order_and_the_url_is_never_logged(caplog):
     assert (sender.sent, sender.failures, sender.error) == (45, 4, None)
     assert "302 Found" in caplog.text
     assert "s3cret" not in caplog.text
+
+
+def test_a_refused_alert_blocks_no_other_and_its_reason_is_kept(tmp_path, caplog):
+    def post(receiver, monitor):
+        with Webhook(f"{receiver.url}/s3cret", monitor.outbox, monitor.mark_sent, pace=0.005):
+            wait_until(lambda: not monitor.outbox())
+
+    said = b"invalid_payload at /s3cret"
+    with receiving(400, 400, body=said) as receiver:
+        with monitor_of(tmp_path, webhook=receiver.url, by=None) as monitor:
+            monitor.submit(b"x\n" * 10 + b'{"label": 1, "score": null, "ts": 0}\n' * 10).result()
+            post(receiver, monitor)
+        assert [body["alerts"][0]["rule"] for body in receiver.accepted] == ["skipped events"]
+    with monitor_of(tmp_path, by=None) as monitor:
+        assert "400 Bad Request: invalid_payload" in monitor.health()["last_webhook_refusal"]
+        assert "s3cret" not in caplog.text + str(monitor.health())
 
 
 def test_a_slice_name_cannot_mention_a_channel():

@@ -23,15 +23,15 @@ class ViewQuery(Selection):
 def dashboard(
     request: Request, monitor: TheMonitor, query: Annotated[ViewQuery, Query()]
 ) -> Response:
-    """With no model it is of the first, and with no range a recent one. `last=all` is all time."""
-    model = monitor.model(query.model or monitor.config.models[0].name)
+    """By default, the first model that runs and a recent range. `last=all` is all time."""
+    health = health_of(request)
+    names = [*(each["name"] for each in health["models"]), *health["stopped"]]
+    model = monitor.model(query.model or next(iter(names), None))
     last = query.last or (usual_range(model.window) if query.start is None else None)
     query.model, query.last = model.name, None if last == "all" else last
     choice = Choice(*query.chosen(monitor), query.figure, query.threshold)
     command = curl_command(monitor, model, str(request.base_url).rstrip("/"))
-    answer = Json(
-        view(monitor, health_of(request), choice) | {"last": last, "first_steps": command}
-    )
+    answer = Json(view(monitor, health, choice) | {"last": last, "first_steps": command})
     if "gzip" not in request.headers.get("accept-encoding", ""):
         return answer
     packed = gzip.compress(answer.body, 1)  # hundreds of kilobytes of curves, every few seconds

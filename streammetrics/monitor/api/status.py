@@ -10,9 +10,12 @@ from prometheus_client.exposition import choose_encoder
 from streammetrics.integrations.prometheus import Families
 from streammetrics.monitor.api.selection import InRange, Json, TheMonitor
 from streammetrics.monitor.engine import Monitor
+from streammetrics.monitor.symptoms import STOPPED
 from streammetrics.streams.times import SECOND, duration, format_duration, instant
 
 router = APIRouter(tags=["Status"])
+
+_PROBLEM = "1 for each thing that stops the monitor from counting or judging."
 
 
 def health_of(request: Request) -> dict[str, Any]:
@@ -55,6 +58,8 @@ def metrics(
         _add_model(families, model)
         for feed in model["feeds"]:
             _add_feed(families, feed, model=model["name"], feed=feed["name"])
+    for name in found["stopped"]:
+        families.gauge("problem", _PROBLEM, 1, model=name, problem=STOPPED)
     _add_service(families, found)
     if (webhook := request.app.state.webhook) is not None:
         families.counter("webhook_alerts", "Alerts that the webhook accepted.", webhook.sent)
@@ -74,7 +79,10 @@ def _add_metrics(families: Families, monitor: Monitor, model: str, last: str) ->
 def _add_model(families: Families, found: Mapping[str, Any]) -> None:
     model = found["name"]
     families.add_event_counts(model, found)
-    families.gauge("firing_alerts", "Alerts that are firing.", found["firing"], model=model)
+    firing = found["firing"] - len(found["problems"])
+    families.gauge("firing_alerts", "Alerts about the model that are firing.", firing, model=model)
+    for name in found["problems"]:
+        families.gauge("problem", _PROBLEM, 1, model=model, problem=name)
     text = "Alerts that were dropped unsent, because the outbox was full."
     families.counter("dropped_alerts", text, found["dropped_alerts"], model=model)
     text = "Events that came in the states of replicas and engines."

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...render import text
 from ...streams.join_report import format_delay
-from ...streams.times import SECOND, as_datetime, duration, instant
+from ...streams.times import SECOND, as_datetime, instant
 from ..clocks import wall_time
 from ..config import Model
+from ..problems import is_problem
 
 Record = Mapping[str, Any]
 
 MAX_PLACES = 3  # named in the headline
-_SILENCE = duration("2m")  # or three windows, if that is longer
 
 
 def moment(time: str) -> str:
@@ -52,22 +52,27 @@ def _place(alert: Record) -> str:
 def verdict(
     model: Model, health: Record, problems: Sequence[str], firing: Sequence[Record]
 ) -> dict[str, Any]:
-    """`health` is the model's own. The level is "good" only once rules have judged something."""
-    warnings = [*problems, *_warnings(model, health)]
-    if firing:
-        level, title, detail = "bad", *_trouble(model, health["firing"], firing)
-    elif warnings:
-        level, title, detail = "warning", "The feed needs attention", "No alert is firing."
+    """`health` is the model's own, and `problems` are the service's.
+
+    The level is "good" only once rules have judged something, and while nothing hinders them.
+    """
+    blind = [each for each in firing if is_problem(each)]
+    if of_model := [each for each in firing if not is_problem(each)]:
+        level, title, detail = "bad", *_trouble(model, health["firing"] - len(blind), of_model)
+    elif blind:
+        level, title, detail = "warning", "The monitor cannot see all events", _since(blind)
+    elif problems:
+        level, title, detail = "warning", "The monitor needs attention", "No alert is firing."
     elif not health["counted"]:
         level, title, detail = "idle", "Waiting for events", ""
     elif not health["rules"]:
         level, title, detail = "idle", "No alert rules are set", "Nothing is judging this model."
-    elif not health["closed_until"]:
+    elif not health["has_judged"]:
         level, title, detail = "idle", "Nothing judged yet", "Rules wait for a window to close."
     else:
         level, title = "good", "No alerts are firing"
         detail = f"Windows are judged up to {moment(health['closed_until'])} UTC."
-    return {"level": level, "title": title, "detail": detail, "warnings": warnings}
+    return {"level": level, "title": title, "detail": detail, "warnings": list(problems)}
 
 
 def _trouble(model: Model, count: int, firing: Sequence[Record]) -> tuple[str, str]:
@@ -77,14 +82,10 @@ def _trouble(model: Model, count: int, firing: Sequence[Record]) -> tuple[str, s
         more = len(slices) - MAX_PLACES
         named = ", ".join(slices[:MAX_PLACES]) + f" and {more:,} more" * (more > 0)
         places.append(f"in {' / '.join(model.by)} {named}")
-    first = min((each["since"] for each in firing), key=instant)
     alerts = "1 alert is" if count == 1 else f"{count:,} alerts are"
-    return f"{alerts} firing {' and '.join(places)}", f"Since {moment(first)} UTC, {ago(first)}."
+    return f"{alerts} firing {' and '.join(places)}", _since(firing)
 
 
-def _warnings(model: Model, health: Record) -> Iterator[str]:
-    arrivals = [health["feeds"][0]["last_event"], *(s["last_seen"] for s in health["senders"])]
-    last = max(filter(None, arrivals), key=instant, default=None)
-    if last and wall_time() - instant(last) > max(_SILENCE, 3 * duration(model.window)):
-        yield f"The last event arrived {ago(last)}."
-    yield from (feed["last_gap"] for feed in health["feeds"] if feed["last_gap"])
+def _since(firing: Sequence[Record]) -> str:
+    first = min((each["since"] for each in firing), key=instant)
+    return f"Since {moment(first)} UTC, {ago(first)}."

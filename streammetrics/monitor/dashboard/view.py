@@ -12,7 +12,7 @@ from ...render.curves import models_of
 from ...render.specs import Spec, matrix_spec, score_specs
 from ...streams.times import duration
 from ..engine import Monitor
-from ..health import problems_of
+from ..problems import is_problem
 from . import tables
 from .thresholds import slider
 from .timeline import time_charts
@@ -60,7 +60,7 @@ def view(monitor: Monitor, health: Mapping[str, Any], choice: Choice) -> dict[st
         "ranges": RANGES,
         "by": " / ".join(model.by),
         "slice": None if choice.slice is None else text.label(choice.slice),
-        "verdict": verdict(model, own, _problems(health, own), firing),
+        "verdict": verdict(model, own, _other_problems(health), firing),
         "firing": alert_rows(firing),
         "resolved": alert_rows([each for each in alerts if each["until"]]),
         "received": own["received"],
@@ -72,6 +72,7 @@ def view(monitor: Monitor, health: Mapping[str, Any], choice: Choice) -> dict[st
     }
     if report.state.count:
         shown = [each for each in alerts if choice.slice in (None, each["slice"])]
+        shown = [each for each in shown if not is_problem(each)]  # those go by the wall clock
         active = [each for each in shown if each["status"] == "firing"]
         series = {name: monitor.series(*stretch, key) for name, key in _drawn(choice, active)}
         found |= {
@@ -87,10 +88,10 @@ def view(monitor: Monitor, health: Mapping[str, Any], choice: Choice) -> dict[st
     return jsonable(found)
 
 
-def _problems(health: Mapping[str, Any], own: Mapping[str, Any]) -> list[str]:
-    """Those of the service and of one model, but not those of the other models."""
-    of_models = {problem for model in health["models"] for problem in problems_of(model)}
-    return [*(each for each in health["problems"] if each not in of_models), *problems_of(own)]
+def _other_problems(health: Mapping[str, Any]) -> list[str]:
+    """Those of the service. A model's own are among its alerts."""
+    own = {f"{m['name']}: {said}" for m in health["models"] for said in m["problems"].values()}
+    return [each for each in health["problems"] if each not in own]
 
 
 def _drawn(choice: Choice, alerts: Sequence[Mapping[str, Any]]) -> list[tuple[str, str | None]]:

@@ -49,6 +49,7 @@ function words({ status, detail }, shownAt) {
   if (status >= 400 && status < 500) {
     return say("This view cannot be shown", `${detail ?? `The answer was ${status}.`} `, h("a", { href: "?" }, "Start again"));
   }
+  if (status === 503 && detail) return say("The monitor is not counting", detail);
   if (status === 500) return say("The monitor failed to answer", `Its log has the cause. ${age}Trying again…`);
   return say("The monitor cannot be reached", `${age}Trying again…`);
 }
