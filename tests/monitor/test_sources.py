@@ -152,7 +152,7 @@ def test_predictions_and_labels_come_apart_with_a_restart_between(carrier, tmp_p
         ),
     )
     # A prediction is counted once the labels of every partition have passed its timeout.
-    later = encoded({"id": f"later {i}", "at": START + 1000, "label": 0} for i in range(4))
+    later = encoded({"id": f"later {i}", "at": START + 1000, "label": 0} for i in range(100))
     carrier.send(outcomes, later)
     with monitor_of(tmp_path, carrier.url(predictions), **settings) as monitor:
         wait_until(lambda: health(monitor)["counted"] == 200)
@@ -163,7 +163,7 @@ def test_predictions_and_labels_come_apart_with_a_restart_between(carrier, tmp_p
 
 def test_malformed_events_are_kept_and_stop_nothing(carrier, tmp_path):
     topic, (labels, scores) = carrier.new_topic(), generated(20)
-    bad = [b'{"label": 1, "sco', b'{"label": 1, "score": 1.5}', b'{"label": 1, "score": [0.5]}']
+    bad = [b'{"label": 1, "sco', b'{"label": 1, "score": 1.5}', b'{"label": 1, "score": [0, 1]}']
     good = scored(labels, scores)
     carrier.send(topic, good[:10] + bad + good[10:])
     with monitor_of(tmp_path, carrier.url(topic)) as monitor:
