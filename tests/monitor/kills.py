@@ -3,7 +3,9 @@
 import contextlib
 import json
 import multiprocessing
+import os
 import random
+import signal
 import subprocess
 import sys
 import threading
@@ -17,13 +19,14 @@ from tests.monitor.feeds import Clicks
 from tests.servers import free_port, wait_until
 
 EXACT = ("count", "skipped", "confusion_matrix", "roc_auc", "roc_auc_bounds", "average_precision")
+MODEL = {"model": "default"}
 MALFORMED = b'{"label": 1, "sco'
 
 
-def _serve(config, log):
+def _serve(configs, log):
     from tests.monitor.victim import serve
 
-    serve(config, log)
+    serve(configs, log)
 
 
 def _append(path, events):
@@ -40,7 +43,7 @@ def _post(client, events):
     request = {"content": b"\n".join(events), "headers": {"Idempotency-Key": events[0][7:19]}}
     while True:
         with contextlib.suppress(httpx.TransportError):
-            return client.post("/api/events", **request).raise_for_status()
+            return client.post("/api/events", params=MODEL, **request).raise_for_status()
         time.sleep(0.005)
 
 
@@ -61,6 +64,21 @@ def _feed(source, folder, client, broker):
     return {"source": broker.url(topic)}, lambda some: broker.send(topic, some)
 
 
+def _configs(folder, port, settings):
+    """The one to end with, and one with another slice field, other rules and another model."""
+    settings = {"time": "ts", "by": "campaign", "idle": "0.2s"} | settings
+    changed = settings | {"by": ["device", "campaign"], "alerts": ["roc_auc below 0.5"]}
+    return [
+        Config(state=folder / "state", port=port, models=models)
+        for models in ((Model.of(**settings),), (Model.of(**changed), Model.of(name="other")))
+    ]
+
+
+def _delete_model(client):
+    with contextlib.suppress(httpx.TransportError):  # the monitor may die before it answers
+        client.delete("/api/models/default").raise_for_status()
+
+
 def figures(report):
     slices = {row["name"]: (row["count"], row["actual_rate"]) for row in report["slices"]}
     return {name: report[name] for name in EXACT} | {"slices": slices}
@@ -72,17 +90,18 @@ def reported(path):
     return figures(json.loads(done.stdout))
 
 
-def survive(source, folder, clicks, kills, broker=None, seed=0):
+def survive(source, folder, clicks, kills, broker=None, seed=0, changes=()):
     """The monitor's figures in the end, and the counts that it showed just before each kill.
 
     Each life is sent its share of the events, with a malformed one in every batch, and dies at a
-    random moment: a few while they start, and the others while events flow.
+    random moment: a few while they start, and the others while events flow. `changes` are
+    made just before each death: "reload" sends SIGHUP, and "delete" has the model read its source
+    again from the start.
     """
     folder, chance, port = Path(folder), random.Random(seed), free_port()
     client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False)
     settings, send = _feed(source, folder, client, broker)
-    model = Model.of(time="ts", by="campaign", idle="0.2s", **settings)
-    config = Config(state=folder / "state", port=port, models=(model,))
+    configs = _configs(folder, port, settings)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["tests.monitor.victim"])
     lines, allowed = clicks.lines().splitlines(), threading.Semaphore(0)
@@ -108,7 +127,7 @@ def survive(source, folder, clicks, kills, broker=None, seed=0):
     producer, seen = threading.Thread(target=produce, daemon=True), []
     producer.start()
     for life in range(kills + 1):
-        process = context.Process(target=_serve, args=(config, folder / "log"))
+        process = context.Process(target=_serve, args=(configs, folder / "log"))
         process.start()
         try:
             is_early = life % 5 == 1
@@ -123,9 +142,17 @@ def survive(source, folder, clicks, kills, broker=None, seed=0):
                 windows = client.get("/api/report", params={"start": "2000-01-01"}).json()
                 assert windows["count"] == len(clicks)
                 return figures(client.get("/api/report").json()), seen
+            if "reload" in changes and not is_early:
+                os.kill(process.pid, signal.SIGHUP)
             time.sleep(chance.uniform(0, 0.6))
             if not is_early:
                 seen.append(health()["counted"])
+            if changes and not is_early:  # it dies in the middle of one, or soon after
+                if chance.choice(changes) == "reload":
+                    os.kill(process.pid, signal.SIGHUP)
+                else:
+                    threading.Thread(target=_delete_model, args=(client,)).start()
+                time.sleep(chance.uniform(0, 0.15))
         finally:
             process.kill()
             process.join()

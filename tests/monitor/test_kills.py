@@ -17,3 +17,8 @@ def expected(tmp_path_factory):
 def test_a_killed_monitor_ends_with_the_figures_of_report(source, tmp_path, expected, request):
     broker = request.getfixturevalue(source) if source in ("kafka", "redis") else None
     assert survive(source, tmp_path, CLICKS, kills=3, broker=broker)[0] == expected
+
+
+@pytest.mark.parametrize(("source", "change"), [("join", "reload"), ("file", "delete")])
+def test_so_does_one_that_is_killed_while_it_changes(source, change, tmp_path, expected):
+    assert survive(source, tmp_path, CLICKS, kills=3, changes=[change])[0] == expected

@@ -1,5 +1,6 @@
 """A monitor to be killed. Importing this loads its kernels, so a fork of it starts at once."""
 
+import itertools
 import os
 import tempfile
 
@@ -14,6 +15,8 @@ with tempfile.TemporaryDirectory() as folder:
         monitor.report()
 
 
-def serve(config, log):
+def serve(configs, log):
+    """It starts with the first configuration, and each SIGHUP takes it to the next."""
     os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT), 2)
-    run(config)
+    turns = itertools.cycle(configs)
+    run(next(turns), read_config=turns.__next__)
