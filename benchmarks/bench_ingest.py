@@ -122,7 +122,9 @@ def compared(path, source, batches, folder, count):
 def joined(events, folder):
     """The same events as impressions, with their clicks in a file of their own."""
     clicks = [event for event in events if event.endswith(b'"click":1}')]
-    later = [b'{"id": "later", "time": %d}' % (START + 10**5)] * 3  # which ends every wait
+    later = [b'{"id": "later", "time": %d}' % (START + 10**5)] * (
+        len(clicks) // 4
+    )  # ends all waits
     paths = Path(folder, "impressions.jsonl"), Path(folder, "clicks.jsonl")
     for path, lines in zip(paths, (events, clicks + later), strict=True):
         path.write_bytes(b"\n".join(lines) + b"\n")

@@ -4,9 +4,12 @@ Generated clicks, with malformed lines among them, keep arriving while it dies a
 In the end its counts, confusion matrix, AUC and average precision, and each slice's count and rate,
 must equal bit for bit those of `streammetrics report` on the same events. Kafka is librdkafka's
 mock broker, unless STREAMMETRICS_TEST_KAFKA names a real one. SIGKILL does not test a power cut.
+A reload adds or removes a slice field, a rule and another model. For another number of kills in
+each case, run `python -m benchmarks.bench_kills N`.
 """
 
 import contextlib
+import sys
 import tempfile
 from pathlib import Path
 
@@ -15,26 +18,34 @@ from tests.monitor.feeds import Clicks
 from tests.monitor.kills import reported, survive
 from tests.servers import kafka_cluster, redis_server
 
-KILLS = 50
-SOURCES = {
-    "file": ("a growing file", contextlib.nullcontext),
-    "http": ("HTTP with idempotency keys", contextlib.nullcontext),
-    "kafka": ("Kafka", kafka_cluster),
-    "redis": ("Redis Streams", redis_server),
-    "join": ("two files and a label join", contextlib.nullcontext),
-}
+KILLS = 50  # in each case
+CASES = [
+    ("a growing file", "file", contextlib.nullcontext, ()),
+    ("HTTP with idempotency keys", "http", contextlib.nullcontext, ()),
+    ("Kafka", "kafka", kafka_cluster, ()),
+    ("Redis Streams", "redis", redis_server, ()),
+    ("two files and a label join", "join", contextlib.nullcontext, ()),
+    ("HTTP, during reloads", "http", contextlib.nullcontext, ["reload"]),
+    ("a label join, during reloads", "join", contextlib.nullcontext, ["reload"]),
+    ("a file, while its model is deleted", "file", contextlib.nullcontext, ["delete"]),
+]
 
 
-def run():
+def run(kills=KILLS):
     clicks = Clicks.generate(150_000, seconds=3 * 3600)
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "clicks.jsonl")).write_bytes(clicks.lines())
         expected = reported(path)
-    for seed, (source, (title, server)) in enumerate(SOURCES.items()):
+    for seed, (title, source, server, changes) in enumerate(CASES):
         with tempfile.TemporaryDirectory() as folder, server() as broker:
-            found, seen = survive(source, folder, clicks, KILLS, broker, seed)
+            found, seen = survive(source, folder, clicks, kills, broker, seed, changes)
         verdict = "equal to" if found == expected else "**unlike**"
         measured = f"{verdict} `report` on {found['count']:,} events"
         measured += f" (killed at {len(set(seen))} different counts)"
-        is_met = found == expected and len(set(seen)) >= KILLS // 5  # or it mostly died idle
-        yield Row(f"{KILLS} kills, {title}", measured, "equal", is_met)
+        is_met = found == expected and len(set(seen)) >= kills // 5  # or it mostly died idle
+        yield Row(f"{kills} kills, {title}", measured, "equal", is_met)
+
+
+if __name__ == "__main__":
+    for row in run(int(sys.argv[1])):
+        print(row, flush=True)

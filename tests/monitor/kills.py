@@ -116,7 +116,7 @@ def survive(source, folder, clicks, kills, broker=None, seed=0, changes=()):
         if source == "join":  # later labels end the last waits
             _append(
                 folder / "labels.jsonl",
-                Clicks.generate(5, 1, 10**6, first_id=10**9).lines().split(),
+                Clicks.generate(len(clicks) // 4, 1, 10**5, first_id=10**9).lines().split(),
             )
 
     def health():
