@@ -54,6 +54,7 @@ from ..core.packing import packed, unpacked
 from ..core.report import Matrix, Report
 from ..core.row_buffer import MAX_ROWS
 from ..core.state import (
+    BIN_LIMIT,
     LONG,
     NO_WEIGHTS,
     add_events,
@@ -62,11 +63,13 @@ from ..core.state import (
     contiguous,
     emptied,
     entry_point,
+    lower_limits,
     new_state,
 )
 from ..formulas import calibration, confusion, ranking
 from ..formulas.bins import Bins, Floats
 from ..formulas.confusion import ratio
+from ..formulas.crowding import binning_error
 from ..formulas.intervals import (
     Spread,
     confusion_spreads,
@@ -97,7 +100,8 @@ _OF_PROBABILITIES = (
 # Kernels cannot stand in for a subclass that overrides any of these.
 _STATE_METHODS = (
     *("check", "check_counts", "as_row", "add", "update", "update_many", "update_counts"),
-    *("merge", "check_merge", "add_state", "_merge", "copy", "scale", "limit_bins"),
+    *("merge", "check_merge", "add_state", "_merge", "copy", "scale"),
+    *("limit_bins", "budget_bins"),
     *("with_threshold", "dump", "_dump", "restore", "_restore", "__getstate__", "__setstate__"),
 )
 
@@ -542,7 +546,7 @@ class BinaryMetrics(Accumulator, RankingMetrics):
     def bins(self) -> Bins:
         """A snapshot of the histogram's occupied bins, by rising score."""
         with self._lock:
-            return Bins(*read_bins(self._flush_and_fit()))
+            return read_bins(self._flush_and_fit())
 
     def _sums(self) -> tuple[float, ...]:
         """tn, fp, fn, tp, then the sums of log loss, squared error and probability."""
@@ -588,7 +592,7 @@ class BinaryMetrics(Accumulator, RankingMetrics):
                 if auc != running_auc.STALE:
                     self._auc, self._auc_cache = auc, auc_cache
                     return auc
-            return ranking.roc_auc_with_bounds(Bins(*read_bins(state)))[0]
+            return ranking.roc_auc_with_bounds(read_bins(state))[0]
 
     def _update_running_auc(
         self, auc_cache: Floats, label: bool, score: float, is_revert: bool
@@ -806,7 +810,9 @@ class BinaryMetrics(Accumulator, RankingMetrics):
         tn2, fp2, fn2, tp2 = squares = _SQUARES(self._state)
         thin, classes = self.has_thin_class(), self.effective_counts()
         uneven = max(map(unevenness, classes, self._class_counts()))
-        auc = ranking.roc_auc_with_bounds(bins)[0]
+        auc, low, high = ranking.roc_auc_with_bounds(bins)
+        error = binning_error(bins) if high > low else 0.0
+        bounds = (max(auc - error, low), min(auc + error, high)) if error else None
         spreads = {} if self.threshold is None else confusion_spreads(counts, squares, uneven)
         if self.score_type != "rank":
             known = self.figures(_OF_PROBABILITIES)
@@ -817,7 +823,7 @@ class BinaryMetrics(Accumulator, RankingMetrics):
             spreads["predicted_rate"] = spreads["predicted_rate"]._replace(scale="logit")
             spreads["brier_score"] = spreads["brier_score"]._replace(scale="logit")
         spreads["actual_rate"] = proportion(fn + tp, tn + fp, fn2 + tp2, tn2 + fp2, uneven)
-        spreads["roc_auc"] = Spread(auc, delong(bins, auc), "logit", thin, min(classes))
+        spreads["roc_auc"] = Spread(auc, delong(bins, auc), "logit", thin, min(classes), bounds)
         return spreads
 
     def report(self) -> Report:
@@ -881,9 +887,16 @@ class BinaryMetrics(Accumulator, RankingMetrics):
 
     def limit_bins(self, max_bins: int) -> None:
         with self._lock:
-            self._state.view(np.int64)[at.MAX_BINS] = min(check_max_bins(max_bins), self.max_bins)
+            lower_limits(self._state, check_max_bins(max_bins), BIN_LIMIT)
             self._flush_and_fit()
             super().limit_bins(max_bins)
+
+    def budget_bins(self, bins: int) -> None:
+        with self._lock:
+            lower_limits(self._state, BIN_LIMIT, check_max_bins(bins))
+            self._auc_cache = None
+            self._flush_and_fit()
+            super().budget_bins(bins)
 
     def _dump(self) -> dict[str, Any]:
         return super()._dump() | {

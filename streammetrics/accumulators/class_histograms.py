@@ -84,6 +84,7 @@ class OneVsRestHistograms(Summary):
     def __init__(self, classes: Classes, max_bins: int, one_vs_one: bool) -> None:
         self._classes, self._max_bins, self._one_vs_one = classes, max_bins, one_vs_one
         self.groups = [[ProbabilityHistogram(max_bins=max_bins)]]
+        self._budget = max_bins
         self.grow()
 
     def _all(self) -> Iterator[ProbabilityHistogram]:
@@ -100,6 +101,7 @@ class OneVsRestHistograms(Summary):
             return
         while self._one_vs_one and len(self.groups) <= classes:
             self.groups.append([ProbabilityHistogram(max_bins=self._max_bins)])
+            self.groups[-1][0].budget_bins(self._budget)
         self.limit_bins(self._max_bins)
         for group in self.groups:
             last, new = group[-1].kernel_state(), classes + 1 - len(group)
@@ -113,6 +115,11 @@ class OneVsRestHistograms(Summary):
             if bins < group[-1].max_bins:
                 for histogram in group:
                     histogram.limit_bins(bins)
+
+    def budget_bins(self, bins: int) -> None:
+        self._budget = min(check_max_bins(bins), self._budget)
+        for histogram in self._all():
+            histogram.budget_bins(bins)
 
     def add(self, actual: Ints, scores: Floats, weights: Floats | None) -> None:
         """`scores` has a row for each histogram of a group, and a column for each event."""

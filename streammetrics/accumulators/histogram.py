@@ -161,7 +161,7 @@ class ScoreHistogram(RankingMetrics, Accumulator):
         """The histogram of every score. Those without a label are among its `negatives`."""
         with self._lock:
             both = merged(*(m.copy().kernel_state() for m in (self._labelled, self._unlabelled)))
-        return Bins(*read_bins(fit_to_budget(both)))
+        return read_bins(fit_to_budget(both))
 
     def score_histogram(self) -> Self:
         return self

@@ -63,6 +63,9 @@ class JointHistogram(Summary):
         self._shift = max(self._shift, other._shift)
         self.limit_bins(other._max_bins)
 
+    def budget_bins(self, bins: int) -> None:
+        self.limit_bins(bins)
+
     def limit_bins(self, max_bins: int) -> None:
         self._max_bins = min(self._max_bins, int(max_bins))
         self._pool()

@@ -112,7 +112,9 @@ def binned_spreads(state: Any) -> dict[str, Spread]:
     spreads, known = dict(state.spreads()), state.approximations()
     for name, spread in spreads.items():
         if bounds := known.get(f"{name}_bounds"):
-            blur = ((bounds[1] - bounds[0]) / 8.0) ** 2
+            # Crowded bins leave the spread's own bounds open, and the others far less than theirs.
+            low, high = spread.bounds or (spread.value, spread.value)
+            blur = max((bounds[1] - bounds[0]) / 8.0, (high - low) / 4.0) ** 2
             spreads[name] = spread._replace(variance=spread.variance + blur)
     return spreads
 

@@ -239,5 +239,5 @@ class Watch:
 
 def _new_pool(like: Any) -> Any:
     pool = like.empty()
-    pool.limit_bins(POOL_BINS)
+    pool.budget_bins(POOL_BINS)
     return pool

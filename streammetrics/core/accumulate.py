@@ -14,6 +14,7 @@ from numba import carray, int64, uint64
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from ..formulas.bins import Floats
+from ..formulas.crowding import MAX_KEPT_SHARE
 from ..formulas.jit import borrowed, kernel, prefetch, stack, step
 from ..formulas.pointwise import (
     LN2,
@@ -27,8 +28,11 @@ from . import layout as at
 from .checks import validate_events
 from .histogram import (
     add_to_sum,
+    at_shift,
+    can_refine,
     claim_row,
     find_slot,
+    is_row_crowded,
     offset_of,
     slot_of,
     views,
@@ -205,6 +209,26 @@ def _scatter(
     return len(keys)
 
 
+@step()
+def _meets_crowd(state: State, keys: Ints) -> bool:
+    """Whether a table that was coarsened to its budget is too coarse for these keys.
+
+    A sudden crowd shows in how often a key shares a bin with the one before, and a slow one in
+    the row of any of its keys.
+    """
+    ints, _, index = views(state)
+    if ints[at.BUDGET] == ints[at.MAX_BINS] or not (can_refine(ints) and len(keys)):
+        return False
+    last_offset, shared = (uint64(1) << uint64(ints[at.SHIFT] & 63)) - uint64(1), 0
+    for i in range(uint64(1), uint64(len(keys))):
+        shared += uint64(keys[i] ^ keys[i - uint64(1)]) - uint64(1) < last_offset  # ties wrap round
+    if shared > 6 + MAX_KEPT_SHARE * len(keys):
+        return True
+    row = int64(index[find_slot(ints, index, keys[0])])
+    totals = state[at.TN] + state[at.FP], state[at.FN] + state[at.TP]
+    return is_row_crowded(state, row, totals, MAX_KEPT_SHARE)
+
+
 @step(inline="always")
 def _add_sums(
     state: State,
@@ -260,10 +284,13 @@ def accumulate_cached(
         if len(cache):
             size = hold(cache, block, keys, given, raw)
             keys = carray(key_space, size)
-        done = _scatter(borrowed(state), block, keys, weights, meaning, int64(0))
+        done = int64(0)
         while done < size:
-            state = with_room(state, len(labels) - start - done)
-            done = _scatter(state, block, keys, weights, meaning, done)
+            if _meets_crowd(borrowed(state), keys[done:]):
+                state = at_shift(state, int64(0))  # the next fit finds how fine it must be
+            done = _scatter(borrowed(state), block, keys, weights, meaning, done)
+            if done < size:
+                state = with_room(state, len(labels) - start - done)
     return state, True
 
 
@@ -332,28 +359,41 @@ def _rounding(state: State, label: int, weight: float) -> float:
     return min(max(1e-4 * typical, 1e-14 * weight), 1e-9 * weight)
 
 
+@step()
+def _row_holding(state: State, key: int, label: int, weight: float) -> int:
+    """The row of the key's bin, or else a wide one, that can have counted this event. 0 if none."""
+    ints, order, index = views(state)
+    row = int64(index[find_slot(ints, index, key)])
+    for position in range(ints[at.SIZE] + 1):
+        is_within = ints[row + at.LOW] <= key <= ints[row + at.HIGH]
+        if is_within and state[row + at.WEIGHT + label] >= weight:
+            return row
+        row = int64(order[position]) if position < ints[at.SIZE] else 0
+    return 0
+
+
 @kernel(nogil=False)
 def take_back(state: State, label: int, score: float, weight: float) -> bool:
     """Remove one event. False, with nothing changed, if the state cannot have seen it."""
     labels, scores, weights = _block_of_one(label, score, weight)
     keys = carray(stack(1, np.int64), 1)
     compute_keys(state, scores, scores, keys)
-    ints, _, index = views(state)
+    ints = state.view(np.int64)
     is_weighted = ints[at.ROW_WIDTH] == at.WEIGHTED_ROW
     cell = 2 * label + (scores[0] >= state[at.THRESHOLD])
     rounding = _rounding(state, label, weight)
     if not ints[at.NEGATIVE_COUNT + label] or (weight != 1.0 and not is_weighted):
         return False
     if weight:
-        row = int64(index[find_slot(ints, index, keys[0])])
-        if not ints[row + at.LOW] <= keys[0] <= ints[row + at.HIGH]:
+        row = _row_holding(state, keys[0], label, 0.999 * weight)
+        if not row or state[at.TN + cell] < 0.999 * weight:
             return False
+        low = ints[row + at.LOW]
+        offset = offset_of(low, ints[at.SHIFT])
+        offset += (keys[0] >> at.OFFSET_SHIFT) - (low >> at.OFFSET_SHIFT)
         row += label
-        if min(state[row + at.WEIGHT], state[at.TN + cell]) < 0.999 * weight:
-            return False
         # What is left of a weight after its last event has gone is rounding error.
         left = 1.0 if state[row + at.WEIGHT] - weight > rounding else 0.0
-        offset = offset_of(keys[0], ints[at.SHIFT])
         state[row + at.WEIGHT] = left * (state[row + at.WEIGHT] - weight)
         state[row + at.OFFSETS] = left * max(state[row + at.OFFSETS] - weight * offset, 0.0)
         if is_weighted:

@@ -79,6 +79,7 @@ class Accumulator(Summary):
     is_retunable = False  # whether it has `with_threshold`
     has_windows = False  # whether it has `advance`, `follow_clock` and `pop_closed`
     is_kernel_state = False  # whether `kernel_state` is all of it, so that kernels may stand in
+    _bin_budget = 0  # what `budget_bins` set, for `empty` to pass on
 
     FIGURES: ClassVar[dict[str, Figure]] = {}
     _SUB_STATES: ClassVar[dict[str, str]] = {}
@@ -304,7 +305,10 @@ class Accumulator(Summary):
 
     def empty(self) -> Self:
         """A state with the same settings and no events."""
-        return type(self)(**self._whole_settings())
+        twin = type(self)(**self._whole_settings())
+        if self._bin_budget:
+            twin.budget_bins(self._bin_budget)
+        return twin
 
     def copy(self) -> Self:
         """A state with the same settings and events, which shares nothing with this one."""
@@ -326,6 +330,12 @@ class Accumulator(Summary):
                 part.limit_bins(max_bins)
             if "max_bins" in self._settings:
                 self._settings["max_bins"] = min(self._settings["max_bins"], int(max_bins))
+
+    def budget_bins(self, bins: int) -> None:
+        with self._lock:
+            self._bin_budget = min(self._bin_budget or bins, bins)
+            for part in self._sub_states():
+                part.budget_bins(bins)
 
     def check_merge(self, other: Any) -> None:
         if type(other) is not type(self):

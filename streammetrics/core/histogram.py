@@ -1,7 +1,12 @@
 """The score histogram's table: finding rows, growing, coarsening and merging.
 
-A table may hold half as many rows again as MAX_BINS, and is fitted when that room runs out or when
-it is read. Fitting late gives the same bins as fitting at once, and takes far fewer passes.
+A table may hold half as many rows again as its BUDGET, and is fitted when that room runs out or
+when it is read. Fitting late gives the same bins as fitting at once, and takes far fewer passes.
+
+A slice or a window has a BUDGET below its MAX_BINS, and exceeds it rather than crowd a bin. If a
+crowd comes after it was coarsened, its shift is lowered again, and the old rows stay as wide as
+they are. Only such a table depends on the order of its events.
+
 A function that may need a larger array returns the state, which the caller must keep.
 """
 
@@ -11,7 +16,8 @@ import numpy as np
 from numba import int64, uint32, uint64
 from numba.cpython.unsafe.numbers import leading_zeros
 
-from ..formulas.bins import Floats
+from ..formulas.bins import Bins, Floats
+from ..formulas.crowding import MAX_KEPT_SHARE, MAX_SHARE, MAX_SPIKE, NEARBY, is_crowded, separate
 from ..formulas.jit import borrowed, kernel, step
 from ..formulas.ranking import add_unrounded
 from . import layout as at
@@ -45,6 +51,11 @@ def views(state: State) -> tuple[Ints, np.ndarray, np.ndarray]:
 def is_occupied(state: State, row: int) -> bool:
     """False once all of a row's events have been reverted."""
     return state[row + at.WEIGHT] + state[row + at.WEIGHT + 1] > 0.0
+
+
+@step(forceinline=True)
+def _is_wide(ints: Ints, row: int) -> bool:
+    return (ints[row + at.LOW] ^ ints[row + at.HIGH]) >> ints[at.SHIFT] != 0
 
 
 @step(forceinline=True)
@@ -113,7 +124,7 @@ def laid_out(blank: State, state: State, capacity: int, row_width: int) -> State
 
 @step()
 def _pour(target: State, source: State, start: int) -> int:
-    """Add the source's rows to a table at least as coarse. Returns where room ran out."""
+    """Add the source's rows to a table. Returns where room ran out."""
     ints, order, index = views(target)
     source_ints, source_order, _ = views(source)
     squares = squares_field(source_ints)
@@ -194,8 +205,59 @@ def _sort(state: State) -> None:
 
 
 @step(forceinline=True)
-def _most_rows(ints: Ints) -> int:
-    return ints[at.MAX_BINS] + ints[at.MAX_BINS] // 2
+def _most_rows(ints: Ints, fitted_rows: int) -> int:
+    bins = max(ints[at.BUDGET], fitted_rows)
+    return bins + bins // 2
+
+
+@step(forceinline=True)
+def can_refine(ints: Ints) -> bool:
+    """Whether it is coarser than MAX_BINS demands. One more shift at most halves the rows."""
+    return ints[at.SHIFT] > 0 and 2 * ints[at.SIZE] <= ints[at.MAX_BINS]
+
+
+@step(forceinline=True)
+def _weight_at(state: State, key: int, label: int) -> float:
+    ints, _, index = views(state)
+    row = int64(index[find_slot(ints, index, key)])
+    return state[row + at.WEIGHT + label] if row else 0.0
+
+
+@step()
+def is_row_crowded(state: State, row: int, totals: tuple[float, float], max_share: float) -> bool:
+    """`totals` are the weights of the two classes."""
+    ints = state.view(np.int64)
+    low, reach = ints[row + at.LOW], NEARBY << ints[at.SHIFT]
+    for label in range(2):
+        weight, squares = state[row + at.WEIGHT + label], state[row + squares_field(ints) + label]
+        if low >= ints[row + at.HIGH] or weight <= MAX_SPIKE * totals[label]:
+            continue
+        nearby = max(_weight_at(state, low - reach, label), _weight_at(state, low + reach, label))
+        if is_crowded(weight, squares, nearby, totals[label], max_share):
+            return True
+    return False
+
+
+@step()
+def has_crowd(state: State, max_share: float) -> bool:
+    ints = state.view(np.int64)
+    rows = range(at.HEADER, at.HEADER + ints[at.SIZE] * ints[at.ROW_WIDTH], ints[at.ROW_WIDTH])
+    negatives = positives = 0.0
+    for row in rows:
+        negatives += state[row + at.WEIGHT]
+        positives += state[row + at.WEIGHT + 1]
+    for row in rows:
+        is_heavy = state[row + at.WEIGHT] > MAX_SPIKE * negatives
+        is_heavy |= state[row + at.WEIGHT + 1] > MAX_SPIKE * positives
+        if is_heavy and is_row_crowded(borrowed(state), row, (negatives, positives), max_share):
+            return True
+    return False
+
+
+@step()
+def at_shift(state: State, shift: int) -> State:
+    ints = state.view(np.int64)
+    return rebuilt(state, ints[at.CAPACITY], ints[at.ROW_WIDTH], shift)
 
 
 @step()
@@ -212,19 +274,66 @@ def fitting_shift(rising_keys: Ints, max_bins: int) -> tuple[int, int]:
     return shift, bins
 
 
+@step()
+def _would_crowd(state: State, shift: int) -> bool:
+    """Whether a bin would be crowded at this shift.
+
+    The events since the shift was lowered are also judged alone. Or else a growing crowd would be
+    blurred again and again, until it stood out from all that came before.
+    """
+    ints = state.view(np.int64)
+    if has_crowd(rebuilt(state, ints[at.SIZE], ints[at.ROW_WIDTH], shift), MAX_SHARE):
+        return True
+    recent = state.copy()
+    for row in range(at.HEADER, at.HEADER + ints[at.SIZE] * ints[at.ROW_WIDTH], ints[at.ROW_WIDTH]):
+        if _is_wide(ints, row):
+            recent[row + at.WEIGHT] = recent[row + at.WEIGHT + 1] = 0.0
+    return has_crowd(rebuilt(recent, ints[at.SIZE], ints[at.ROW_WIDTH], shift), MAX_SHARE)
+
+
+@step()
+def _widest_uncrowded(state: State, finest: int, crowded: int) -> int:
+    """By bisection, a shift below a crowded one that is not, or else `finest`."""
+    shift = finest + 1  # a table that was fitted before seldom moves
+    while finest + 1 < crowded:
+        if _would_crowd(state, shift):
+            crowded = shift
+        else:
+            finest = shift
+        shift = (finest + crowded) // 2
+    return finest
+
+
 @kernel()
 def fit_to_budget(state: State) -> State:
-    """Sorted, and at the smallest shift at which the occupied bins fit MAX_BINS."""
+    """Sorted, and at the smallest shift at which the occupied bins fit the BUDGET.
+
+    If that crowds a bin, the shift is as much smaller as it takes, within MAX_BINS.
+    """
     _sort(state)
     ints, order, _ = views(state)
-    if ints[at.SIZE] <= ints[at.MAX_BINS]:
+    if ints[at.SIZE] <= ints[at.BUDGET]:
         return state
-    keys, bins = np.empty(ints[at.SIZE], np.int64), 0
+    keys, bins, is_refined = np.empty(ints[at.SIZE], np.int64), 0, False
     for position in range(ints[at.SIZE]):
         keys[bins] = ints[order[position]]
         bins += is_occupied(state, int64(order[position]))
-    shift = max(ints[at.SHIFT], fitting_shift(keys[:bins], ints[at.MAX_BINS])[0])
-    return rebuilt(state, min(ints[at.CAPACITY], _most_rows(ints)), ints[at.ROW_WIDTH], shift)
+        is_refined |= _is_wide(ints, int64(order[position]))
+    shift = max(ints[at.SHIFT], fitting_shift(keys[:bins], ints[at.BUDGET])[0])
+    capacity = min(ints[at.CAPACITY], _most_rows(ints, 0))
+    fitted = rebuilt(state, capacity, ints[at.ROW_WIDTH], shift)
+    if ints[at.BUDGET] == ints[at.MAX_BINS]:
+        return fitted
+    if not (_would_crowd(state, shift) if is_refined else has_crowd(fitted, MAX_SHARE)):
+        return fitted
+    finest = max(ints[at.SHIFT], fitting_shift(keys[:bins], ints[at.MAX_BINS])[0])
+    shift, rows = _widest_uncrowded(state, finest, shift), 1
+    for i in range(1, bins):
+        rows += (keys[i] ^ keys[i - 1]) >> shift != 0
+    capacity = _most_rows(ints, rows)
+    if shift == ints[at.SHIFT] and rows == ints[at.SIZE] and ints[at.CAPACITY] <= capacity:
+        return state
+    return rebuilt(state, capacity, ints[at.ROW_WIDTH], shift)
 
 
 @step()
@@ -232,12 +341,16 @@ def with_room(state: State, to_come: int) -> State:
     """A full table, grown or fitted to take at least one of the `to_come` rows."""
     ints = state.view(np.int64)
     size = ints[at.SIZE]
-    if size >= _most_rows(ints):
-        return fit_to_budget(state)
+    if size >= _most_rows(ints, 0):
+        state = fit_to_budget(state)
+        ints = state.view(np.int64)
+        if ints[at.SIZE] < ints[at.CAPACITY]:
+            return state
     # Many small states live side by side, so their growth follows what is known to be coming.
     least = size // 4 + 4 if size < 1024 else size * (1 if size < 2048 else 3)
     capacity = size + max(min(to_come, 3 * size + 2048), least)
-    return rebuilt(state, min(capacity, _most_rows(ints)), ints[at.ROW_WIDTH], ints[at.SHIFT])
+    most = _most_rows(ints, size if size >= _most_rows(ints, 0) else 0)
+    return rebuilt(state, min(capacity, most), ints[at.ROW_WIDTH], ints[at.SHIFT])
 
 
 @step(forceinline=True)
@@ -253,18 +366,32 @@ def add_to_sum(state: State, field: int, value: float) -> None:
     state[field], state[carry] = two_sum(state[field], state[carry], value)
 
 
+@step()
+def _shared_shift(state: State, other: State) -> int:
+    """The coarser table's shift, unless that would blur a crowd for which there is room."""
+    is_coarser = state.view(np.int64)[at.SHIFT] > other.view(np.int64)[at.SHIFT]
+    coarse, fine = (state, other) if is_coarser else (other, state)
+    shift, finer = coarse.view(np.int64)[at.SHIFT], fine.view(np.int64)[at.SHIFT]
+    if shift == finer or not (can_refine(coarse.view(np.int64)) and fine.view(np.int64)[at.SIZE]):
+        return shift
+    if has_crowd(coarse, MAX_KEPT_SHARE) or has_crowd(at_shift(fine, shift), MAX_KEPT_SHARE):
+        return finer
+    return shift
+
+
 @kernel()
 def merged(state: State, other: State) -> State:
     """`state` with the events of `other`, a different array, added in place if there is room."""
     ints, theirs = state.view(np.int64), other.view(np.int64)
-    ints[at.MAX_BINS] = min(ints[at.MAX_BINS], theirs[at.MAX_BINS])
+    shift = _shared_shift(state, other)
+    for field in (at.MAX_BINS, at.BUDGET):
+        ints[field] = min(ints[field], theirs[field])
     for field in range(at.NEGATIVE_COUNT, at.SKIPPED + 1):
         ints[field] += theirs[field]
     for field in range(at.SUMS, at.SUMS + at.SUM_COUNT):
         add_to_sum(state, field, other[field])
         add_to_sum(state, field, other[field + at.SUM_COUNT])
     row_width = max(ints[at.ROW_WIDTH], theirs[at.ROW_WIDTH])
-    shift = max(ints[at.SHIFT], theirs[at.SHIFT])
     ours = (ints[at.MAX_BINS], row_width, shift)
     if not ints[at.SIZE] and ours == (theirs[at.MAX_BINS], theirs[at.ROW_WIDTH], theirs[at.SHIFT]):
         twin = other.copy()  # far quicker than hashing each row
@@ -274,10 +401,19 @@ def merged(state: State, other: State) -> State:
     if row_width != ints[at.ROW_WIDTH] or shift != ints[at.SHIFT]:
         state = rebuilt(state, ints[at.CAPACITY], row_width, shift)
     done = _pour(state, other, int64(0))
-    while done < theirs[at.SIZE]:
-        state = with_room(state, theirs[at.SIZE] - done)
-        done = _pour(state, other, done)
-    return state
+    if done == theirs[at.SIZE]:
+        return state
+    # Rows come by rising score, so fitting must wait for the last: the crowd may be there.
+    ints = state.view(np.int64)
+    size, to_come = ints[at.SIZE], theirs[at.SIZE] - done
+    state = rebuilt(state, size + max(to_come, size // 4), row_width, shift)
+    _pour(state, other, done)
+    ints = state.view(np.int64)
+    if ints[at.CAPACITY] <= _most_rows(ints, 0):
+        return state
+    if ints[at.SIZE] > ints[at.BUDGET]:
+        return fit_to_budget(state)
+    return rebuilt(state, _most_rows(ints, 0), row_width, shift)
 
 
 @kernel()
@@ -308,9 +444,13 @@ def place_of(state: State, ints: Ints, row: int, label: int) -> float:
     return min(max(place, 0.0), 1.0) if (width >= 4.0) & (weight > 0.0) else 0.5
 
 
+def read_bins(state: State) -> Bins:
+    """The bins of a fitted state."""
+    return separate(Bins(*_read_rows(state)))
+
+
 @kernel()
-def read_bins(state: State) -> Floats:
-    """The columns of `formulas.bins.Bins`, from a fitted state."""
+def _read_rows(state: State) -> Floats:
     ints, order, _ = views(state)
     size = 0
     for position in range(ints[at.SIZE]):

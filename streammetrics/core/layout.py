@@ -4,6 +4,7 @@
 
 A row is one occupied bin, and is known by its offset in the array. `index` is an open-addressed
 hash table from a bin to its row. `order` lists the rows, the first SORTED of them by rising score.
+A row lies in the bin of its lowest key. It is wider than that only if the shift was lowered.
 Integer fields are read through `state.view(np.int64)`.
 """
 
@@ -32,6 +33,7 @@ THRESHOLD, SAMPLING_RATE = 13, 14  # floats, like all that follows
 TN, FP, FN, TP, LOSS, SQUARED_ERROR, PREDICTED = range(15, 22)
 CONFUSION_SQUARES = 22  # four words, like TN to TP
 SUMS, SUM_COUNT = TN, 11
+BUDGET = 37  # an integer: the bins to keep if none is then crowded, at most MAX_BINS
 HEADER = 38
 
 SCORE_TYPES = ("probability", "logit", "rank")

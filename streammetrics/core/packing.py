@@ -88,7 +88,8 @@ def pack(state: State) -> np.ndarray:
         previous = low >> shift
         # Both distances shrink as a bin fills, which pays for its longer counts.
         end = _put_varint(data, end, low & within_bin)
-        end = _put_varint(data, end, 0 if high == low else (~high & within_bin) + 1)
+        from_end = (low | within_bin) - high  # negative for a row that reaches past its bin
+        end = _put_varint(data, end, 0 if high == low else from_end + (from_end >= 0))
         if not is_weighted:
             for field in range(at.WEIGHT, at.PLAIN_ROW):
                 end = _put_varint(data, end, int64(state[row + field]))
@@ -142,8 +143,8 @@ def unpack(template: State, data: np.ndarray) -> tuple[State, bool]:
         from_end, position = _get_varint(data, position)
         current += gap
         low = current << shift | from_start & within_bin
-        high = (low | within_bin) - (from_end - 1) if from_end else low
-        if not above < low <= high <= highest or (low ^ high) >> shift:
+        high = (low | within_bin) - (from_end - (from_end > 0)) if from_end else low
+        if not above < low <= high <= highest:
             return template, False
         above = low | within_bin
         row = claim_row(ints, order, index, low, high)

@@ -67,6 +67,8 @@ def build_cache(state: State) -> tuple[Floats, float]:
     for position in range(ints[at.SIZE]):
         row = int64(order[position])
         whole[BINS, position] = ints[row + at.LOW] >> ints[at.SHIFT]
+        if whole[BINS, position] != ints[row + at.HIGH] >> ints[at.SHIFT]:
+            return owner, STALE  # rows may overlap
         for label in range(2):
             below = cache[BELOW + label, position]
             cache[BELOW + label, position + 1] = below + state[row + at.WEIGHT + label]
@@ -86,7 +88,7 @@ def update_auc(state: State, cache: Floats, label: int, score: float, is_revert:
         1 - label,
         2 * label + is_revert,
     )
-    if ints[at.SIZE] > ints[at.MAX_BINS] or whole[HEAD, SINCE + own_list] == room:
+    if ints[at.SIZE] > ints[at.BUDGET] or whole[HEAD, SINCE + own_list] == room:
         return STALE
     scores, keys = carray(stack(1, np.float64), 1), carray(stack(1, np.int64), 1)
     scores[0] = score

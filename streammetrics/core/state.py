@@ -46,7 +46,7 @@ def new_state(
     state = np.zeros(_NO_ROWS)
     ints = state.view(np.int64)
     ints[at.LOW], ints[at.SLOT_BITS], ints[at.ROW_WIDTH] = 1, 1, at.PLAIN_ROW
-    ints[at.MAX_BINS] = check_max_bins(max_bins)
+    ints[at.MAX_BINS] = ints[at.BUDGET] = check_max_bins(max_bins)
     ints[at.SCORE_TYPE] = at.SCORE_TYPES.index(score_type)
     state[at.THRESHOLD] = math.inf if threshold is None else threshold
     state[at.SAMPLING_RATE] = sampling_rate
@@ -57,7 +57,16 @@ def emptied(state: State) -> State:
     """A state with the same settings and no events."""
     ints = state.view(np.int64)
     score_type = at.SCORE_TYPES[ints[at.SCORE_TYPE]]
-    return new_state(ints[at.MAX_BINS], score_type, state[at.THRESHOLD], state[at.SAMPLING_RATE])
+    blank = new_state(ints[at.MAX_BINS], score_type, state[at.THRESHOLD], state[at.SAMPLING_RATE])
+    blank.view(np.int64)[at.BUDGET] = ints[at.BUDGET]
+    return blank
+
+
+def lower_limits(state: State, max_bins: int, budget: int) -> None:
+    """Lower whichever is higher than these. The state must be fitted afterwards."""
+    ints = state.view(np.int64)
+    ints[at.MAX_BINS] = min(ints[at.MAX_BINS], max_bins)
+    ints[at.BUDGET] = min(ints[at.BUDGET], max_bins, budget)
 
 
 def contiguous(column: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
@@ -100,8 +109,11 @@ def add_long(
 
     With `limits`, the events are validated on the way. If any fails, none is added: False.
     """
-    blank = emptied(state)
-    blank.view(np.int64)[at.SHIFT] = state.view(np.int64)[at.SHIFT]
+    blank, ints = emptied(state), state.view(np.int64)
+    # The cache would blur a crowd unseen, so a budget is applied only by the last merge.
+    blank.view(np.int64)[at.BUDGET] = ints[at.MAX_BINS]
+    if 2 * ints[at.SIZE] > ints[at.MAX_BINS]:
+        blank.view(np.int64)[at.SHIFT] = ints[at.SHIFT]
     head_weights = NO_WEIGHTS if weights is None else contiguous(weights[:CHUNK])
     blank = with_estimated_shift(blank, contiguous(scores[:CHUNK]), head_weights)
     first_stretch = 4 * CHUNK if blank.view(np.int64)[at.SHIFT] else CHUNK // 2
@@ -130,7 +142,9 @@ def add_long(
         return part, True
 
     parts, valid = zip(*in_parallel(add_apart, parts_for(len(labels))), strict=True)
-    return (reduce(merged, (*parts, state)), True) if all(valid) else (state, False)
+    if not all(valid):
+        return state, False
+    return fit_to_budget(reduce(merged, (*parts, state))), True
 
 
 def _stretches(span: slice, length: int) -> Iterator[slice]:

@@ -42,6 +42,9 @@ class Summary(ABC):
     def limit_bins(self, max_bins: int) -> None:  # noqa: B027 - not every one has a histogram
         """Lower `max_bins` to this, if it is higher."""
 
+    def budget_bins(self, bins: int) -> None:  # noqa: B027 - as above
+        """Keep only this many bins from now on, or more, up to `max_bins`, where scores crowd."""
+
     def caveats(self) -> list[str]:
         """What a report must say about this part, so that its metrics do not mislead."""
         return []

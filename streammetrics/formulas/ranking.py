@@ -61,11 +61,11 @@ def roc_auc_with_bounds(bins: Bins) -> tuple[float, float, float]:
         known, unknown, likely, pairs = _pairs(*bins[:2], *weights, *bins[4:6])
     if not pairs:
         return math.nan, math.nan, math.nan
-    rounding = 1e-13 if unknown else 0.0
+    margin = bins.guessed + (1e-13 if unknown or bins.guessed else 0.0)
     return (
         min((known + likely) / pairs, 1.0),
-        min(max(known / pairs - rounding, 0.0), 1.0),
-        min((known + unknown) / pairs + rounding, 1.0),
+        min(max(known / pairs - margin, 0.0), 1.0),
+        min((known + unknown) / pairs + margin, 1.0),
     )
 
 
@@ -120,7 +120,7 @@ def precision_recall_curve(bins: Bins) -> tuple[Floats, Floats, Floats]:
 
 
 def average_precision(bins: Bins) -> float:
-    return ratio(*_precisions(*bins[:4], *bins[5:]))
+    return ratio(*_precisions(*bins[:4], *bins[5:8]))
 
 
 @kernel()

@@ -12,6 +12,7 @@ from ..io.sending.resolution import LIFETIME_BINS
 from ..streams.times import format_duration
 from ..streams.windowed import Windowed
 from .config import Model
+from .states import fit_window
 
 MAX_WINDOWS = 2048
 
@@ -31,10 +32,10 @@ class Delta(Windowed):
         labels: list[Any],
         spill: Callable[[dict[int, Any]], None],
     ) -> None:
-        super().__init__(template, model.window, window_bins=model.window_bins)
-        self._slice_bins, self._spill = model.slice_bins, spill
+        super().__init__(template, model.window, window_bins=model.window_bins, strict_bins=False)
+        self._model, self._spill = model, spill
         if KEY in self.inputs:
-            self.lifetime.limit_part_bins(LIFETIME_BINS * model.slice_bins)
+            self.lifetime.budget_part_bins(LIFETIME_BINS * model.slice_bins)
         self.admit_labels(labels)
 
     @property
@@ -61,9 +62,7 @@ class Delta(Windowed):
 
     def _fit_part(self, part: Any) -> None:
         """A window's bins must not depend on how many others shared its transaction."""
-        part.limit_bins(self.part_bins)
-        if KEY in self.inputs:
-            part.limit_part_bins(self._slice_bins)
+        fit_window(part, self._model)
 
     def add_sent(self, state: Any, now: int) -> dict[int, Any]:
         """Merge what a sender counted, or raise MergeError. Returns its parts by their start."""

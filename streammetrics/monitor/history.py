@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ..streams.times import duration
 from ..streams.watermark import FOREVER, NEVER
 from .config import Model
-from .states import add_up, read_state
+from .states import add_up, fit_window, read_state
 from .store import Database, numbers, one
 
 LIFETIME = 0  # the span of the rows that hold every event
@@ -51,12 +51,12 @@ class History:
         for span in _SPANS:
             if span > self.spans[-1] and not span % self.spans[-1]:
                 self.spans.append(span)
-        self._retention = model.retention
+        self._model = model
         self.recent: dict[int, _Recent] = {}  # by first row; it spares the writer decoding them
 
     def horizon(self, span: int, now: int) -> int:
         """From when rows of this span are kept."""
-        kept = self._retention
+        kept = self._model.retention
         length = kept.windows if span < _HOUR else kept.hours if span < _DAY else kept.days
         return floor(now - duration(length), span if span < _DAY else self.spans[-1])
 
@@ -111,6 +111,8 @@ class History:
         rolled: int = 0,
         is_delta: bool = False,
     ) -> None:
+        if span != LIFETIME:  # a total's budget is not stored with it
+            fit_window(state, self._model)
         # The total is kept apart as well, so that most queries never read the slices.
         slices = None if self.template is self.plain else state.to_bytes()
         total = state.overall().to_bytes()

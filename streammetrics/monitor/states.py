@@ -12,8 +12,17 @@ import streammetrics as sm
 
 from ..core import codec
 from ..core.errors import StateError
+from ..core.inputs import KEY
 from ..streams.slice_keys import key_name
 from .slice_fields import regroup_state
+from .config import Model
+
+
+def fit_window(state: Any, model: Model) -> None:
+    """Give a window, or a roll-up of several, the model's budgets of bins."""
+    state.budget_bins(model.window_bins)
+    if KEY in state.inputs:
+        state.budget_part_bins(model.slice_bins)
 
 
 def _retune(state: Any, leaf: Any) -> Any:

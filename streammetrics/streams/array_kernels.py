@@ -42,7 +42,7 @@ def _first_table(state: State, events: int, meaning: int) -> tuple[int, int]:
     """The capacity and the row width for a state's first events."""
     ints = borrowed(state).view(np.int64)
     row_width = at.WEIGHTED_ROW if meaning == at.SAMPLED else ints[at.ROW_WIDTH]
-    return min(events, ints[at.MAX_BINS], MAX_FIRST_ROWS), row_width
+    return min(events, ints[at.BUDGET], MAX_FIRST_ROWS), row_width
 
 
 @kernel()
@@ -112,11 +112,13 @@ def fit_and_copy(states: States, index: int) -> State:
 
 
 @kernel()
-def limit(states: States, max_bins: int) -> None:
+def limit(states: States, blank: State) -> None:
+    """Lower each state's limits to those of `blank`."""
     for index in range(len(states)):
         ints = states[index].view(np.int64)
-        ints[at.MAX_BINS] = min(ints[at.MAX_BINS], max_bins)
-        if ints[at.SIZE] > max_bins:
+        for field in (at.MAX_BINS, at.BUDGET):
+            ints[field] = min(ints[field], blank.view(np.int64)[field])
+        if ints[at.SIZE] > ints[at.BUDGET]:
             states[index] = fit_to_budget(states[index])
 
 

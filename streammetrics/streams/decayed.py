@@ -48,7 +48,7 @@ class Decayed(Partitioned):
 
     def __init__(self, template: Accumulator, half_life: Any = "1h") -> None:
         self._refuse_recency(template)
-        super().__init__(template, TIME, BIN_LIMIT)  # so few panes need no bin budget
+        super().__init__(template, TIME, BIN_LIMIT, False)  # so few panes need no bin budget
         self._half_life = duration(half_life, Setting("half_life"))
         if not self._half_life:
             raise StreamMetricsError(

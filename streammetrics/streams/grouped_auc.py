@@ -194,6 +194,9 @@ class GroupedAUC(Accumulator):
     def limit_bins(self, max_bins: int) -> None:
         """Does nothing: every event is kept, so fewer bins would save little and blur the AUC."""
 
+    def budget_bins(self, bins: int) -> None:
+        """Does nothing, like `limit_bins`."""
+
     def _by_group(self) -> tuple[Floats, Floats]:
         """Each group's sums, and its AUC or NaN."""
         with self._lock:

@@ -26,13 +26,16 @@ class Partitioned(Wrapper):
     """Keeps a total at the template's resolution, and parts whose bins fall as they multiply.
 
     A subclass routes: it says to which part each row of a batch, and each part of another state,
-    belongs. A part's bins depend only on how many parts there are, so not on the order of events.
+    belongs. A part exceeds its share of the bins where its scores crowd, unless a strict number of
+    bins was asked for.
     """
 
     BIN_BUDGET: ClassVar[int]  # for all the parts together
     _parts: StateArray
 
-    def __init__(self, template: Accumulator, column: Input, part_bins: int | None) -> None:
+    def __init__(
+        self, template: Accumulator, column: Input, part_bins: int | None, strict_bins: bool
+    ) -> None:
         super().__init__(template, column)
         if column in template.inputs:
             remedy = " For several slice columns, pass a tuple as the key." * (column == KEY)
@@ -43,6 +46,7 @@ class Partitioned(Wrapper):
         self._column = column
         self._max_bins = self._part_bins = template.leaf().settings.get("max_bins", BIN_LIMIT)
         self._fixed_bins = None if part_bins is None else check_max_bins(part_bins)
+        self._strict_bins = bool(strict_bins)
         self._n_parts = self._n_siblings = 1  # its own and its holder's, rounded up
 
     # Routing
@@ -126,13 +130,19 @@ class Partitioned(Wrapper):
 
     @property
     def part_bins(self) -> int:
-        """The most bins that each slice or pane keeps."""
+        """The bins that each slice or pane keeps, unless its scores crowd."""
         return self._part_bins
 
-    def limit_part_bins(self, max_bins: int) -> None:
+    def budget_part_bins(self, bins: int) -> None:
         """Lower `part_bins` to this, if it is higher. The total keeps its own."""
         with self._lock:
-            self._fit_budget(bins=max_bins)
+            self._fit_budget(bins=bins)
+
+    def limit_part_bins(self, max_bins: int) -> None:
+        """Coarsen today's parts to at most this many bins, even where their scores crowd."""
+        with self._lock:
+            self.flush()
+            self._parts.fit(lambda part: part.limit_bins(max_bins))
 
     def share_bins(self, n_siblings: int) -> None:
         with self._lock:
@@ -150,7 +160,8 @@ class Partitioned(Wrapper):
 
     def _fit_part(self, part: Any) -> None:
         if self._part_bins < self._max_bins:  # else the template has no more than that
-            part.limit_bins(self._part_bins)
+            is_strict = self._fixed_bins and self._strict_bins
+            (part.limit_bins if is_strict else part.budget_bins)(self._part_bins)
         if self._is_nested:
             part.share_bins(self._n_parts)
 
@@ -200,8 +211,14 @@ class Partitioned(Wrapper):
         with self._lock:
             if check_max_bins(max_bins) < self._max_bins:
                 super().limit_bins(max_bins)
+                self.limit_part_bins(max_bins)
                 self._fit_budget(bins=int(max_bins))
                 self._max_bins = int(max_bins)
+
+    def budget_bins(self, bins: int) -> None:
+        with self._lock:
+            super().budget_bins(bins)
+            self._fit_budget(bins=bins)
 
     def with_threshold(self, threshold: float) -> Self:
         """A copy in which the total and every part are at another threshold.

@@ -14,7 +14,6 @@ from ..core.errors import Setting, StreamMetricsError
 from ..core.inputs import KEY
 from ..core.layout import Ints
 from ..core.report import Report
-from ..core.state import BIN_LIMIT
 from . import tables
 from .grouping import first_rows
 from .partitioned import Partitioned
@@ -30,8 +29,9 @@ class Sliced(Partitioned):
 
     Missing keys are the slice `None`. Past `max_slices`, new keys share the slice
     `Sliced.OVERFLOW`, and the total stays right; `pinned` keys always get a slice, on top of that
-    limit. `by` names the key's columns. Slices get fewer bins as they multiply, unless
-    `slice_bins` fixes the number. Only the template's settings are used, not its events.
+    limit. `by` names the key's columns. Slices get fewer bins as they multiply, and more
+    where their scores crowd. `slice_bins` fixes the number; with `strict_bins=False`, crowded
+    slices still exceed it. Only the template's settings are used, not its events.
 
     >>> from streammetrics import BinaryMetrics
     >>> s = Sliced(BinaryMetrics())
@@ -52,8 +52,9 @@ class Sliced(Partitioned):
         by: str | Sequence[str] | None = None,
         pinned: Iterable[Hashable] = (),
         slice_bins: int | None = None,
+        strict_bins: bool = True,
     ) -> None:
-        super().__init__(template, KEY, slice_bins)
+        super().__init__(template, KEY, slice_bins, strict_bins)
         if not isinstance(max_slices, int | np.integer) or max_slices < 0:
             raise StreamMetricsError(
                 Setting("max_slices") + f" is {max_slices!r}; it must be a whole number."
@@ -80,6 +81,7 @@ class Sliced(Partitioned):
             "by": self._by,
             "pinned": tuple(sorted(self._pinned, key=repr)),
             "slice_bins": self._fixed_bins,
+            "strict_bins": self._strict_bins,
         }
 
     def _route(self, batch: Batch, column: Any) -> None:
@@ -160,9 +162,7 @@ class Sliced(Partitioned):
             twin = type(self)(**self.settings | {"template": total})
             twin._total, twin._has_overflow = total, self._has_overflow
             twin._cell_of, twin._incomplete = self._cell_of.copy(), self._incomplete.copy()
-            twin._fit_budget(
-                bins=min(part.leaf().settings.get("max_bins", BIN_LIMIT) for part in parts)
-            )
+            twin._fit_budget(bins=self._part_bins)
             twin._fill_parts(parts)
             return twin
 
@@ -260,6 +260,7 @@ class Sliced(Partitioned):
                 self._max_slices + len(self._pinned),
                 by=by,
                 slice_bins=self._fixed_bins,
+                strict_bins=self._strict_bins,
             )
             rolled._total.add_state(self._total)
             rolled._fit_budget(bins=self._part_bins)

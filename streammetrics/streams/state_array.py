@@ -14,7 +14,7 @@ from ..core import layout as at
 from ..core.batch import Batch
 from ..core.layout import Ints, State
 from ..core.packing import packed
-from ..core.state import emptied
+from ..core.state import BIN_LIMIT, emptied, lower_limits
 from ..core.threads import EVENTS_PER_THREAD, in_parallel, parts_for
 from . import array_kernels as kernels
 from .grouping import add_runs, first_rows, runs, sorted_events
@@ -185,7 +185,8 @@ class KernelArray(StateArray):
         kernels.grow(states, blank, self._size)
         if not kernels.unpack_all(states, data, lengths):
             raise ValueError("a slice's histogram is malformed")
-        kernels.limit(states, self._blank.view(np.int64)[at.MAX_BINS])
+        if blank is not self._blank:
+            kernels.limit(states, self._blank)
         for batch in self._pending:
             *columns, codes = batch.columns
             targets = codes[first_rows(codes, self._size, False)].astype(np.int64)
@@ -240,10 +241,17 @@ class KernelArray(StateArray):
 
     def limit_bins(self, max_bins: int) -> None:
         if max_bins < self._blank.view(np.int64)[at.MAX_BINS]:
-            self._blank = self._blank.copy()
-            self._blank.view(np.int64)[at.MAX_BINS] = max_bins
-            if self._packed is None:
-                kernels.limit(self._states, max_bins)
+            self._lower_limits(max_bins, max_bins)
+
+    def budget_bins(self, bins: int) -> None:
+        if bins < self._blank.view(np.int64)[at.BUDGET]:
+            self._lower_limits(BIN_LIMIT, bins)
+
+    def _lower_limits(self, max_bins: int, budget: int) -> None:
+        self._blank = self._blank.copy()
+        lower_limits(self._blank, max_bins, budget)
+        if self._packed is None:
+            kernels.limit(self._states, self._blank)
 
     def scale(self, factor: float) -> None:
         kernels.scale(self._expand(), float(factor))

@@ -51,7 +51,8 @@ class Windowed(Partitioned):
     its end. Events that come after that count as `late` and reach only the total. Outliers do
     not move the watermark, and those more than `max_leap` ahead are set aside. With no lateness,
     order does not matter, and only a `LabelJoin` closes windows. Windows older than `retention` are
-    dropped. Windows get fewer bins as they multiply, unless `window_bins` fixes the number.
+    dropped. Windows get fewer bins as they multiply, and more where their scores crowd.
+    `window_bins` fixes the number; with `strict_bins=False`, crowded windows still exceed it.
 
     >>> from streammetrics import BinaryMetrics
     >>> w = Windowed(BinaryMetrics(), size="1h")
@@ -74,8 +75,9 @@ class Windowed(Partitioned):
         *,
         max_leap: Any = None,
         window_bins: int | None = None,
+        strict_bins: bool = True,
     ) -> None:
-        super().__init__(template, TIME, window_bins)
+        super().__init__(template, TIME, window_bins, strict_bins)
         self.has_windows = True
         self._size = duration(size, Setting("size"))
         self._step = self._size if step is None else duration(step, Setting("step"))
@@ -131,7 +133,8 @@ class Windowed(Partitioned):
         spellings = {
             name: None if us is None else format_duration(us) for name, us in lengths.items()
         }
-        return {"template": self._template, **spellings, "window_bins": self._fixed_bins}
+        bins = {"window_bins": self._fixed_bins, "strict_bins": self._strict_bins}
+        return {"template": self._template, **spellings, **bins}
 
     @property
     def _has_clock(self) -> bool:

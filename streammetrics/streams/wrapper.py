@@ -293,6 +293,12 @@ class Wrapper(Accumulator):
             self._template.limit_bins(max_bins)
             self._total.limit_bins(max_bins)
 
+    def budget_bins(self, bins: int) -> None:
+        with self._lock:
+            self._template = self._template.empty()
+            self._template.budget_bins(bins)
+            self._total.budget_bins(bins)
+
 
 def positional(first: Any, second: Any, rest: tuple[Any, ...]) -> tuple[Any, ...]:
     """The positional arguments of a call that names its first two for speed."""

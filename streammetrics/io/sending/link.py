@@ -115,8 +115,9 @@ def sender_template(
             "Give a plain template, like BinaryMetrics(), and set `by` and `window` beside it."
         )
     if by:
-        template = sm.Sliced(template, max_slices, by=by, slice_bins=LIFETIME_BINS * slice_bins)
-    return sm.Windowed(template, window, window_bins=window_bins)
+        bins = LIFETIME_BINS * slice_bins
+        template = sm.Sliced(template, max_slices, by=by, slice_bins=bins, strict_bins=False)
+    return sm.Windowed(template, window, window_bins=window_bins, strict_bins=False)
 
 
 def messages(state: Any) -> Iterator[bytes]:
@@ -131,18 +132,11 @@ def messages(state: Any) -> Iterator[bytes]:
         total, (own_total, own) = total.empty(), message.split()
         sliced = [own_total, *own.values()] if state.slice_fields else []
         for window in sliced[1:]:  # the monitor would keep no more
-            window.limit_part_bins(window.settings["slice_bins"] // LIFETIME_BINS)
-        saved = message.to_bytes()
-        while len(saved) > MAX_BYTES and _halve_slice_bins(sliced):
+            window.budget_part_bins(window.settings["slice_bins"] // LIFETIME_BINS)
+        saved, bins = message.to_bytes(), state.leaf().settings.get("max_bins", 0)
+        while len(saved) > MAX_BYTES and sliced and bins > _MIN_SLICE_BINS:
+            bins //= 2
+            for each in sliced:
+                each.limit_part_bins(bins)
             saved = message.to_bytes()
         yield saved
-
-
-def _halve_slice_bins(sliced: list[Any]) -> bool:
-    """False if there are no slices that can spare any."""
-    bins = max((state.part_bins for state in sliced), default=0)
-    if bins <= _MIN_SLICE_BINS:
-        return False
-    for state in sliced:
-        state.limit_part_bins(bins // 2)
-    return True
