@@ -15,8 +15,6 @@ class Bins(NamedTuple):
 
     A `place` says where a class's mean score lies in its bin: 0 at `low`, 1 at `high`.
     `squares` are sums of squared weights, which equal the counts where there are no weights.
-    `guessed` is the share of positive-negative pairs that may be in the wrong bins' order, since
-    they were counted in a wide bin that was later split.
     """
 
     low: Floats
@@ -27,7 +25,11 @@ class Bins(NamedTuple):
     positive_place: Floats
     negative_squares: Floats
     positive_squares: Floats
-    guessed: float = 0.0
+
+    @property
+    def guessed(self) -> float:
+        """The share of positive-negative pairs whose bins may be in the wrong order."""
+        return 0.0
 
     @property
     def mass(self) -> Floats:

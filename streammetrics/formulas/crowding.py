@@ -43,6 +43,12 @@ def binning_error(bins: Bins) -> float:
     return float((shares[0] * shares[1])[crowded & (bins.low < bins.high)].sum()) + bins.guessed
 
 
+class _SplitBins(Bins):
+    """Bins among which the events of wider ones were shared out."""
+
+    guessed = 0.0
+
+
 def separate(bins: Bins) -> Bins:
     """Disjoint bins, from ones sorted by `low` of which some reach over those that follow."""
     is_wide = np.append(bins.high[:-1] >= bins.low[1:], False)
@@ -55,9 +61,10 @@ def separate(bins: Bins) -> Bins:
     before = np.searchsorted(starts, cuts) - 1
     cuts = cuts[(before < 0) | (cuts >= stops[before])]
     edges = np.unique(np.concatenate((starts, stops, cuts)))
-    columns = _spread_out(np.array(bins[:8]), edges)
-    columns = columns[:, columns[2] + columns[3] > 0.0]
-    return Bins(*columns)._replace(guessed=_overlapping_pairs(bins, is_wide))
+    columns = _spread_out(np.array(bins), edges)
+    split = _SplitBins(*columns.compress(columns[2] + columns[3] > 0.0, axis=1))
+    split.guessed = _overlapping_pairs(bins, is_wide)
+    return split
 
 
 def _overlapping_pairs(bins: Bins, is_wide: np.ndarray) -> float:

@@ -120,7 +120,7 @@ def precision_recall_curve(bins: Bins) -> tuple[Floats, Floats, Floats]:
 
 
 def average_precision(bins: Bins) -> float:
-    return ratio(*_precisions(*bins[:4], *bins[5:8]))
+    return ratio(*_precisions(*bins[:4], *bins[5:]))
 
 
 @kernel()
