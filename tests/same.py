@@ -8,6 +8,13 @@ def assert_same(state, expected, exact=True):
     _compare(state.report().to_dict(), expected.report().to_dict(), exact, ())
 
 
+def assert_same_within_budget(part, expected):
+    """A slice or a window has kept to its budget, which is the `max_bins` of `expected`."""
+    assert len(part.bins().low) <= expected.max_bins
+    part.limit_bins(expected.max_bins)
+    assert_same(part, expected)
+
+
 def _compare(got, wanted, exact, path):
     if isinstance(wanted, dict):
         assert got.keys() == wanted.keys(), path

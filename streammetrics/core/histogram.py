@@ -223,17 +223,20 @@ def _weight_at(state: State, key: int, label: int) -> float:
     return state[row + at.WEIGHT + label] if row else 0.0
 
 
-@step()
+@step(forceinline=True)
 def is_row_crowded(state: State, row: int, totals: tuple[float, float], max_share: float) -> bool:
     """`totals` are the weights of the two classes."""
-    ints = state.view(np.int64)
+    ints = borrowed(state).view(np.int64)
     low, reach = ints[row + at.LOW], NEARBY << ints[at.SHIFT]
     for label in range(2):
         weight, squares = state[row + at.WEIGHT + label], state[row + squares_field(ints) + label]
-        if low >= ints[row + at.HIGH] or weight <= MAX_SPIKE * totals[label]:
-            continue
-        nearby = max(_weight_at(state, low - reach, label), _weight_at(state, low + reach, label))
-        if is_crowded(weight, squares, nearby, totals[label], max_share):
+        total = totals[label]
+        if (
+            low < ints[row + at.HIGH]
+            and is_crowded(weight, squares, 0.0, total, max_share)  # spares most look-ups
+            and is_crowded(weight, squares, _weight_at(state, low - reach, label), total, max_share)
+            and is_crowded(weight, squares, _weight_at(state, low + reach, label), total, max_share)
+        ):
             return True
     return False
 

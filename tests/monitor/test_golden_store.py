@@ -79,7 +79,12 @@ def test_it_answers_as_the_release_did_also_after_a_restart(recorded, tmp_path):
         with monitor(tmp_path) as server:
             for asked in recorded["answers"]:
                 path, query = asked["path"], asked["query"]
-                assert_same(server.get(path, **query), asked["answer"], f"{path} {query}")
+                found, expected = server.get(path, **query), asked["answer"]
+                if "slice" in query and "max_bins" in expected.get("settings", ()):
+                    # The release gave a slice's budget here, which is no longer its limit.
+                    assert found["settings"]["max_bins"] >= expected["settings"]["max_bins"]
+                    found["settings"]["max_bins"] = expected["settings"]["max_bins"]
+                assert_same(found, expected, f"{path} {query}")
             for was in recorded["health"]:
                 counts = {name: was[name] for name in [*COUNTS, "firing", "join"]}
                 assert_same(health(server, was["name"]), counts, was["name"])

@@ -1,12 +1,19 @@
 """A slice or a window is right by default, whatever the shape and the order of its scores."""
 
+import json
+
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import streammetrics as sm
 from benchmarks.shapes import CROWDS, SHAPES
 from streammetrics.alerts.series import binned_spreads
+from streammetrics.cli import main
+from streammetrics.io.sending.link import messages, sender_template
+from tests.monitor.feeds import START, Clicks, monitor_of
 
 EVENTS = 60_000
 
@@ -104,3 +111,38 @@ def test_slice_bins_is_a_hard_limit_and_intervals_allow_for_it():
     assert abs(state.roc_auc() - exact) > 0.02
     assert low < exact < high
     assert abs(state.roc_auc() - exact) < 2 * binned_spreads(state)["roc_auc"].variance ** 0.5
+
+
+def test_report_by_thousands_of_slices(tmp_path, capsys):
+    y, scores = draw("near 0.999")
+    key = np.maximum(np.arange(EVENTS) - (EVENTS - 3000), 0)
+    pq.write_table(pa.table({"label": y, "score": scores, "shop": key}), tmp_path / "a.parquet")
+    with pytest.raises(SystemExit):
+        main(["report", str(tmp_path / "a.parquet"), "--by", "shop", "--format", "json"])
+    largest = json.loads(capsys.readouterr().out)["slices"][0]
+    exact = roc_auc_score(y[key == 0], scores[key == 0])
+    assert largest["roc_auc"] == pytest.approx(exact, abs=1e-4)
+
+
+@pytest.mark.parametrize("is_sent", [False, True], ids=["posted", "sent"])
+def test_the_monitors_windows_and_roll_ups(tmp_path, is_sent):
+    clicks = Clicks.generate(EVENTS, seconds=4000, campaigns=1)
+    y, scores = draw("near 0.999")
+    clicks.label, clicks.billionths = y.astype(np.int64), (scores * 1e9).astype(np.int64)
+    with monitor_of(tmp_path, window="10m") as monitor:
+        for number, rows in enumerate(np.array_split(np.arange(EVENTS), 12)):
+            some = clicks[rows]
+            if not is_sent:
+                monitor.submit(some.lines()).result()
+                continue
+            state = sender_template(None, "campaign", "10m")
+            state.update_many(some.label, some.score, key=["c0000"] * 5000, time=some.time / 1000)
+            for part, saved in enumerate(messages(state)):
+                monitor.submit_state(None, "sender", 10 * number + part + 1, saved).result()
+    with monitor_of(tmp_path, window="10m") as monitor:
+        for seconds in (600, 3600):
+            some = clicks.during(0, seconds)
+            for name in (None, "c0000"):
+                state = monitor.state(start=START, end=START + seconds, slice=name)
+                assert_right(state.overall(), some.label, some.score)
+        assert_right(monitor.state(slice="c0000"), clicks.label, clicks.score)

@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import streammetrics as sm
 from streammetrics.core import codec
-from tests.same import assert_same
+from tests.same import assert_same, assert_same_within_budget
 
 OVERFLOW = sm.Sliced.OVERFLOW
 
@@ -67,7 +67,7 @@ def test_a_long_batch_on_several_threads_gives_each_slice_the_state_of_its_own_e
     assert state.total().max_bins == 16384
     for name in (1, 2, 3, 4, 40, 499):
         alone = fed(sm.BinaryMetrics(max_bins=2048), y[key == name], p[key == name])
-        assert_same(state[name], alone)
+        assert_same_within_budget(state[name], alone)
     text = fed(state.empty(), y, p, key=pa.array(key).cast(pa.string()))
     assert counts(text) == {str(name): count for name, count in counts(state).items()}
 
@@ -78,7 +78,7 @@ def test_bins_fall_with_the_number_of_slices_whatever_the_order():
     pieces = sm.Sliced(sm.BinaryMetrics())
     for rows in np.array_split(np.argsort(key), 20):
         pieces.update_many(y[rows], p[rows], key=key[rows])
-    assert whole[1].max_bins == 256
+    assert len(whole[1].bins().low) <= whole.part_bins == 256
     assert_same(pieces[1], whole[1])
     low, high = whole[1].roc_auc_bounds()
     assert low < roc_auc_score(y[key == 1], p[key == 1]) < high

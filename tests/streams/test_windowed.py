@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 import streammetrics as sm
 from streammetrics.streams import windowed
-from tests.same import assert_same
+from tests.same import assert_same, assert_same_within_budget
 
 START, DAY = 1_735_689_600, 86_400
 TEMPLATES = pytest.mark.parametrize("template", [sm.BinaryMetrics(), sm.ScoreHistogram()], ids=type)
@@ -255,7 +255,7 @@ def test_cells_get_fewer_bins_while_totals_keep_theirs():
     state = sm.Windowed(sm.Sliced(sm.BinaryMetrics()), "1m")
     tick(state, np.arange(6000) // 2, key=np.arange(6000) % 100)
     window = sm.from_bytes(state.to_bytes()).windows()[0][1]
-    assert (window[0].max_bins, window.total().max_bins) == (256, 16384)
+    assert (window.part_bins, window.total().max_bins) == (256, 16384)
     assert state.total().total().max_bins == 16384
 
 
@@ -299,7 +299,7 @@ def test_thousands_of_cells_at_rest_are_small_and_still_right(shuffled, monkeypa
             for name in (1, key[own][-1]):
                 expected = sm.BinaryMetrics(max_bins=256, missing="skip")
                 expected.update_many(y[own & (key == name)], p[own & (key == name)])
-                assert_same(window[name], expected)
+                assert_same_within_budget(window[name], expected)
 
 
 def test_with_no_lateness_a_wild_time_does_not_become_the_last_hour():
