@@ -370,6 +370,23 @@ def add_to_sum(state: State, field: int, value: float) -> None:
 
 
 @step()
+def _has_heavy_bin(state: State, shift: int) -> bool:
+    """A quick test that spares most merges a rebuild. Bins that share a slot only look heavier."""
+    ints = borrowed(state).view(np.int64)
+    weights, squares, total = np.zeros(256), np.zeros(256), 0.0
+    for row in range(at.HEADER, at.HEADER + ints[at.SIZE] * ints[at.ROW_WIDTH], ints[at.ROW_WIDTH]):
+        slot = uint64(ints[row + at.LOW] >> shift) & uint64(255)
+        for label in range(2):
+            weights[slot] += state[row + at.WEIGHT + label]
+            squares[slot] += state[row + squares_field(ints) + label]
+            total += state[row + at.WEIGHT + label]
+    found = False
+    for slot in range(256):
+        found |= is_crowded(weights[slot], squares[slot], 0.0, total, MAX_KEPT_SHARE)
+    return found
+
+
+@step()
 def _shared_shift(state: State, other: State) -> int:
     """The coarser table's shift, unless that would blur a crowd for which there is room."""
     is_coarser = state.view(np.int64)[at.SHIFT] > other.view(np.int64)[at.SHIFT]
@@ -377,9 +394,9 @@ def _shared_shift(state: State, other: State) -> int:
     shift, finer = coarse.view(np.int64)[at.SHIFT], fine.view(np.int64)[at.SHIFT]
     if shift == finer or not (can_refine(coarse.view(np.int64)) and fine.view(np.int64)[at.SIZE]):
         return shift
-    if has_crowd(coarse, MAX_KEPT_SHARE) or has_crowd(at_shift(fine, shift), MAX_KEPT_SHARE):
+    if _has_heavy_bin(fine, shift) and has_crowd(at_shift(fine, shift), MAX_KEPT_SHARE):
         return finer
-    return shift
+    return finer if has_crowd(coarse, MAX_KEPT_SHARE) else shift
 
 
 @kernel()
@@ -412,11 +429,10 @@ def merged(state: State, other: State) -> State:
     state = rebuilt(state, size + max(to_come, size // 4), row_width, shift)
     _pour(state, other, done)
     ints = state.view(np.int64)
-    if ints[at.CAPACITY] <= _most_rows(ints, 0):
-        return state
-    if ints[at.SIZE] > ints[at.BUDGET]:
+    most = _most_rows(ints, int64(0))
+    if ints[at.SIZE] > most:
         return fit_to_budget(state)
-    return rebuilt(state, _most_rows(ints, 0), row_width, shift)
+    return state if ints[at.CAPACITY] <= most else rebuilt(state, most, row_width, shift)
 
 
 @kernel()
