@@ -14,8 +14,8 @@ from ..core import codec
 from ..core.errors import StateError
 from ..core.inputs import KEY
 from ..streams.slice_keys import key_name
-from .slice_fields import regroup_state
 from .config import Model
+from .slice_fields import regroup_state
 
 
 def fit_window(state: Any, model: Model) -> None:

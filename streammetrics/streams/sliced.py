@@ -14,6 +14,7 @@ from ..core.errors import Setting, StreamMetricsError
 from ..core.inputs import KEY
 from ..core.layout import Ints
 from ..core.report import Report
+from ..core.state import BIN_LIMIT
 from . import tables
 from .grouping import first_rows
 from .partitioned import Partitioned
