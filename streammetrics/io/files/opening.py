@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
 import re
 import shutil
 import sys
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
-import pyarrow as pa
-
 from streammetrics.core.codec import MAGIC
 from streammetrics.core.errors import Setting, StreamMetricsError
+from streammetrics.io.compression import COMPRESSIONS, CORRUPTION_ERRORS
 from streammetrics.io.event_formats import detect_line_format
 from streammetrics.io.files import storage
 from streammetrics.io.files.batches import open_arrow_file, open_arrow_stream, open_npz
@@ -33,13 +28,7 @@ from streammetrics.io.spec import ReadOptions
 MAX_UNPACKED_BYTES = 1 << 30  # of a workbook or an .npz file, which are held in memory
 
 # Formats are told by their first bytes, since a pipe has no name and part files no extension.
-_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
-    b"\x04\x22\x4d\x18": lambda file: pa.CompressedInputStream(file, "lz4"),
-}
+_DECOMPRESSORS = {each.magic: each.open for each in COMPRESSIONS}
 PARQUET, _ZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _ARROW_FILE, _ARROW_STREAM = b"ARROW1\0", b"\xff\xff\xff\xff"
 _UNSUPPORTED = {
@@ -57,7 +46,7 @@ _JSON_DOCUMENT = re.compile(
     rb"\s*+\[(%b|\s*+\]\s*+\Z)|(?=%b)\s*+(.*+\s*+\Z|.*(\[ *+\n|[{,:] *+\n(?!\{)))"
     % (_OBJECT, _OBJECT)
 )
-_CORRUPTION_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+_CORRUPTION_ERRORS = (*CORRUPTION_ERRORS, zipfile.BadZipFile)
 _ENCODING_ADVICE = (
     "Give its encoding, such as " + Setting("`encoding`") + " cp1252, utf-16 or gb18030."
 )

@@ -2,27 +2,14 @@
 
 from __future__ import annotations
 
-import bz2
-import gzip
-import lzma
 import os
-import zlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
-import pyarrow as pa
-
+from streammetrics.io.compression import COMPRESSIONS, CORRUPTION_ERRORS
 from streammetrics.io.sources.lines import READ_BYTES
 
-_DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".lzma": lzma.open,
-    ".zst": lambda file: pa.CompressedInputStream(file, "zstd"),
-    ".lz4": lambda file: pa.CompressedInputStream(file, "lz4"),
-}
+_DECOMPRESSORS = {suffix: each.open for each in COMPRESSIONS for suffix in each.suffixes}
 # Those that cannot be read are known too, so that their events are not passed over in silence.
 SUFFIXES = (*_DECOMPRESSORS, ".zip", ".7z", ".Z", ".br", ".lz", ".lzo")
 
@@ -53,7 +40,7 @@ class Archive:
             while self._offset < offset and self._read_on(min(offset - self._offset, READ_BYTES)):
                 pass
             return self._read_on(size)
-        except (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
+        except (OSError, *CORRUPTION_ERRORS) as error:
             self._stream = None
             if getattr(error, "errno", None):
                 raise  # the disk's fault, which may pass
