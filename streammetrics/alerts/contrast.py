@@ -35,7 +35,12 @@ class Move(NamedTuple):
     before: float
     after: float
     score: float = 0.0
-    is_large: bool = False  # whether it is at least half the move that would raise an alert
+    size: float = 0.0  # the harm, as a multiple of the least that would raise an alert
+
+    @property
+    def is_large(self) -> bool:
+        """Half will do, since the events may include some from before the fault."""
+        return self.size > 0.5
 
 
 def pair_slices(before: Any, after: Any) -> dict[Hashable, Pair]:
@@ -76,7 +81,7 @@ def add_pairs(pairs: Iterable[Pair]) -> Pair:
         return first
     total = Pair(first.before.copy(), first.after.copy())
     for state in total:
-        state.limit_bins(BINS)
+        state.budget_bins(BINS)
     for pair in others:
         total.before.add_state(pair.before)
         total.after.add_state(pair.after)
@@ -123,15 +128,17 @@ def _measure_metric(pair: Pair, rule: Change, read_spreads: Callable[[], list[An
     old, new = (measure_block(state, name, own) for state, own in zip(pair, spreads, strict=True))
     if old is None or new is None:
         return Move(name, before, after)
-    variance = old.variance + new.variance
+    # A small sample that was lucky also underrates its variance, so take the noisier side's.
+    variance = max(old.unit, new.unit) * (1.0 / old.size + 1.0 / new.size)
     if name not in spreads[1]:  # take one event's noise to be as large as the metric itself
         variance = max(before**2, after**2) * (1.0 / rarer + 1.0 / due)
     gap = abs(new.mean - old.mean)
     score = gap / math.sqrt(variance) if variance else 0.0
     harm = max(sign * (after - before) for sign in rule.signs(about))
     harm = math.inf if math.isnan(harm) else harm  # a ratio to no positives
-    is_large = harm > rule.size(about, before) / 2
-    return Move(name, before, after, math.copysign(score, harm), is_large)
+    return Move(
+        name, before, after, math.copysign(score, harm), _over(harm, rule.size(about, before))
+    )
 
 
 def _measure_drift(pair: Pair, rule: ScoreDrift) -> Move:
@@ -141,14 +148,14 @@ def _measure_drift(pair: Pair, rule: ScoreDrift) -> Move:
     psi = score_drift(pair.before.score_histogram(), pair.after.score_histogram()).psi
     chi_square = psi / (1.0 / old + 1.0 / new)
     score = max(math.sqrt(chi_square) - math.sqrt(PSI_DEGREES_OF_FREEDOM), 0.0)
-    return Move("psi", 0.0, psi, score, psi > rule.psi / 2)
+    return Move("psi", 0.0, psi, score, psi / rule.psi)
 
 
 def _measure_volume(pair: Pair, rule: VolumeFall, duration_ratio: float) -> Move:
     """The root of a Poisson count has a variance of a quarter."""
     expected, count = pair.before.count * duration_ratio, pair.after.count
     score = 2.0 * (math.sqrt(expected) - math.sqrt(count)) / math.sqrt(1.0 + duration_ratio)
-    return Move("count", expected, count, score, count < (1.0 - rule.share / 2) * expected)
+    return Move("count", expected, count, score, _over(expected - count, rule.share * expected))
 
 
 def _measure_skipped(pair: Pair, rule: SkippedShare) -> Move:
@@ -159,4 +166,8 @@ def _measure_skipped(pair: Pair, rule: SkippedShare) -> Move:
     before, after = pair.before.skipped / old, pair.after.skipped / new
     gap = math.asin(math.sqrt(after)) - math.asin(math.sqrt(before))
     score = 2.0 * gap / math.sqrt(1.0 / old + 1.0 / new)
-    return Move("skipped_share", before, after, score, after - before > rule.share / 2)
+    return Move("skipped_share", before, after, score, _over(after - before, rule.share))
+
+
+def _over(harm: float, least: float) -> float:
+    return harm / least if least else math.inf if harm > 0.0 else 0.0

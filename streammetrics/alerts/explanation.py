@@ -29,12 +29,12 @@ from .rules import Change, Detector, Limit, Rule, ScoreDrift, SkippedShare, Volu
 from .states import MAX_KEY_TEXT, check_applicable, default_rules
 
 FALSE_CAUSES = 0.002  # the chance that noise alone gives a cause
-FALSE_RANKS = 0.1  # and that it puts some slice among those that got worse
 VALUE_COST = 4.0  # of the squared score: one more field value must earn two standard errors
 MAX_FIELDS, MAX_CAUSES = 3, 5  # values in a cause, and causes
 MAX_GROUPS = 200  # of several slices that are tested: the largest
 
 Where = dict[str, Any]  # field values, which name the slices that have them all
+_NO_MOVE = Move("", math.nan, math.nan)
 _TITLES = {"psi": "Score drift (PSI)", "count": "Volume", "skipped_share": "Skipped share"}
 
 
@@ -88,13 +88,17 @@ def list_metrics(moves: Sequence[Move]) -> dict[str, dict[str, float]]:
 
 
 def explain(
-    before: Any, after: Any, *metrics: str | Rule, duration_ratio: float = 1.0
+    before: Any,
+    after: Any,
+    *metrics: str | Rule,
+    known: Sequence[Where] = (),
+    duration_ratio: float = 1.0,
 ) -> Explanation:
     """Say where a model got worse between two states with the same slice fields, if it did.
 
     `metrics` are names, or rules, which also say what size of move matters. By default they are
-    those of the state's default rules. Only a rule on volume needs `duration_ratio`: the time that
-    `after` spans, over that of `before`.
+    those of the state's default rules. Causes that are `known` already are left out of the search.
+    Only a rule on volume needs `duration_ratio`: the time that `after` spans, over `before`'s.
 
     >>> import streammetrics as sm
     >>> before, after = (sm.Sliced(sm.BinaryMetrics(), by="device") for _ in range(2))
@@ -113,10 +117,11 @@ def explain(
     if Overflow.KEY in scan.pairs and len(scan.fields) > 1:  # a field alone may have lost nothing
         rolled = ((before.rollup(field), after.rollup(field)) for field in scan.fields)
         scans += [_Scan(*states, measures, duration_ratio) for states in rolled]
-    best = max(scans, key=lambda each: sum(each.causes.values()))
+    found = {each: each.find_causes(known) for each in scans}
+    best = max(scans, key=lambda each: sum(move.score**2 for move in found[each].values()))
     overall = measure_moves(Pair(before.overall(), after.overall()), measures, duration_ratio)
     same_mix, titles = scan.measure(frozenset(scan.pairs)), _titles(after)
-    if findings := [best.describe(group) for group in best.causes]:
+    if findings := [best.describe(group) for group in found[best]]:
         message = " ".join(describe_finding(each, titles) for each in findings)
         return Explanation("fault", findings, overall, same_mix, message)
     for whole, within in zip(overall, same_mix, strict=True):
@@ -130,7 +135,7 @@ def explain(
 def rank_slices(before: Any, after: Any, *metrics: str | Rule) -> list[tuple[Hashable, Move]]:
     """The slices that got worse beyond noise, each with its clearest harm, the clearest first."""
     measures, pairs = choose_measures(before, after, metrics), pair_slices(before, after)
-    threshold = z_of(1.0 - FALSE_RANKS / len(pairs) / len(measures))
+    threshold = z_of(1.0 - FALSE_CAUSES / len(pairs) / len(measures))
     worst = {key: _by_harm(measure_moves(pair, measures, 1.0))[0] for key, pair in pairs.items()}
     worse = [(key, move) for key, move in worst.items() if move.is_large and move.score > threshold]
     return sorted(worse, key=lambda each: -each[1].score)
@@ -148,7 +153,7 @@ def choose_measures(before: Any, after: Any, metrics: Sequence[str | Rule]) -> l
             measures.append(Change(each))
         elif isinstance(each, Limit):
             way: Any = "falls" if each.above is None else "rises" if each.below is None else None
-            measures.append(Change(each.figure, 0.0, way or "changes"))
+            measures.append(Change(each.figure, None, way or "changes"))
         elif isinstance(each, Change | Detector):
             measures.append(Change(each.figure, each.by, each.direction))
         elif isinstance(each, ScoreDrift | SkippedShare | VolumeFall):
@@ -172,6 +177,11 @@ def shared_measures(before: Any, after: Any) -> list[Change]:
 def is_within(where: Where, wider: Where) -> bool:
     """Whether every slice that `where` names is one of those that `wider` does."""
     return all(field in where and where[field] == value for field, value in wider.items())
+
+
+def overlaps(one: Where, other: Where) -> bool:
+    """Whether some slice could have the field values of both."""
+    return all(other.get(field, value) == value for field, value in one.items())
 
 
 def name_fields(fields: Sequence[str], key: Hashable) -> Where:
@@ -227,28 +237,34 @@ class _Scan:
         total = add_pairs(self.pairs[key] for key in keys)
         return measure_moves(total, self._measures, self._duration_ratio)
 
-    def _score(self, keys: set[Hashable]) -> float:
-        moves = self.measure(frozenset(keys)) if keys else []
-        return max((move.score for move in moves if move.is_large), default=0.0)
+    def _worst(self, keys: set[Hashable]) -> Move:
+        return _by_harm(self.measure(frozenset(keys)))[0] if keys else _NO_MOVE
 
-    @functools.cached_property
-    def causes(self) -> dict[_Group, float]:
-        """Each cause with its squared score, the clearest first."""
+    def find_causes(self, known: Sequence[Where]) -> dict[_Group, Move]:
+        """Each cause with its clearest harm, outside the slices that are `known`."""
         groups = sorted(self._groups, key=lambda group: -max(self._shares(group)))
         groups[MAX_GROUPS:] = [each for each in groups[MAX_GROUPS:] if len(self._groups[each]) == 1]
-        tests = len(groups) * len(self._measures)
-        threshold = z_of(1.0 - FALSE_CAUSES / tests)  # Bonferroni
-        causes: dict[_Group, float] = {}
-        explained: set[Hashable] = set()
+        threshold = z_of(1.0 - FALSE_CAUSES / len(groups) / len(self._measures))  # Bonferroni
+        causes: dict[_Group, Move] = {}
+        explained = {
+            key
+            for key in self.pairs
+            if any(is_within(name_fields(self.fields, key), where) for where in known)
+        }
         for _ in range(MAX_CAUSES):
-            scores = {group: self._score(self._groups[group] - explained) for group in groups}
-            if not (groups := [group for group in groups if scores[group] > threshold]):
+            moves = {group: self._worst(self._groups[group] - explained) for group in groups}
+            groups = [g for g in groups if moves[g].is_large and moves[g].score > threshold]
+            if not groups:
                 break
-            best = max(groups, key=lambda group: scores[group] ** 2 - VALUE_COST * len(group))
-            narrower = [group for group in causes if set(best) <= set(group)]
-            causes[best] = scores[best] ** 2 + sum(map(causes.pop, narrower))
+            best = max(groups, key=lambda group: moves[group].score ** 2 - VALUE_COST * len(group))
             explained |= self._groups[best]
-        return causes
+            # A wider group whose other slices are nearly as bad is the same fault, in fewer values.
+            parts = [
+                g for g in causes if set(best) < set(g) and causes[g].size <= 2 * moves[best].size
+            ]
+            if parts or not causes or moves[best].size > 1.0:
+                causes[best] = max([moves[best], *map(causes.pop, parts)], key=lambda m: m.score)
+        return dict(sorted(causes.items(), key=lambda each: -each[1].score))
 
     def find_shift(self) -> _Group | None:
         """The field value that gained the most of the traffic."""

@@ -68,7 +68,7 @@ class Gate:
         if self.reference is not None:
             from streammetrics.io.reference import add_reference
 
-            add_reference(report, self._reference)
+            add_reference(report, state if judged is None else judged, self._reference)
             report.source["reference"] = self.reference
         failures = self._failures(state if judged is None else judged)
         if self.fail_if:

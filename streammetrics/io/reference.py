@@ -1,4 +1,4 @@
-"""What a report gains from a saved reference: drift of the scores, and estimates from them."""
+"""What a report gains from a saved reference: changes and their cause, drift, and estimates."""
 
 from __future__ import annotations
 
@@ -6,9 +6,12 @@ from typing import Any
 
 from streammetrics.accumulators.difference import compare, overall_snapshot
 from streammetrics.accumulators.unlabelled import estimate, score_drift
+from streammetrics.alerts.explanation import explain, rank_slices, shared_measures
 from streammetrics.core.errors import Setting, StreamMetricsError
 from streammetrics.core.report import Report, Table
+from streammetrics.streams.slice_keys import key_name
 
+MAX_WORSE = 20  # slices that are listed
 _DRIFT = {"psi": "PSI", "ks": "Kolmogorov-Smirnov", "jensen_shannon": "Jensen-Shannon"}
 _ESTIMATES = {
     "estimated_roc_auc": "ROC AUC",
@@ -31,13 +34,14 @@ def check_reference(state: Any, reference: Any) -> None:
         )
 
 
-def add_reference(report: Report, reference: Any) -> None:
-    """Add tables that set the report's events against the reference's."""
+def add_reference(report: Report, state: Any, reference: Any) -> None:
+    """Add tables that set the events of `state`, whose report this is, against the reference's."""
     now, before = overall_snapshot(report.state), overall_snapshot(reference)
     scores, earlier = now.score_histogram(), before.score_histogram()
     is_unlabelled = scores and scores.effective_counts() is None and not len(scores.bins().low)
     if _are_alike(now, before) and not is_unlabelled:
         _add_changes(report, now, before)
+        _add_explanation(report, state, reference)
     if not (scores and earlier):
         return
     drift = report.details["drift"] = score_drift(earlier, scores).to_dict()
@@ -70,6 +74,32 @@ def _add_changes(report: Report, now: Any, before: Any) -> None:
     ]
     columns = {"title": "", "reference": "Reference", "now": "Now", "change": "Change"}
     report.tables["changes"] = Table("Against the reference", columns | {"p_value": "p"}, rows)
+
+
+def _add_explanation(report: Report, state: Any, reference: Any) -> None:
+    if "slices" not in report.tables or not (measures := shared_measures(reference, state)):
+        return
+    if state.slice_fields != reference.slice_fields:
+        fields = ", ".join(state.slice_fields)
+        report.notes.append(
+            "To learn which slices changed, save the reference with the same "
+            + Setting("by")
+            + f": {fields}."
+        )
+        return
+    explanation = explain(reference, state, *measures)
+    report.details["explanation"] = explanation.to_dict()
+    report.notes.insert(0, f"Against the reference: {explanation}")
+    ranked = rank_slices(reference, state, *measures)[:MAX_WORSE]
+    rows = [
+        {"key": key, "name": key_name(key), "figure": move.figure}
+        | {"title": report.state.FIGURES[move.figure].title}
+        | {"reference": move.before, "now": move.after, "z": move.score}
+        for key, move in ranked
+    ]
+    columns = {"name": report.tables["slices"].columns["name"], "title": "Metric"}
+    columns |= {"reference": "Reference", "now": "Now", "z": "Standard errors"}
+    report.tables["worse_slices"] = Table("Slices that got worse", columns, rows)
 
 
 def _table(title: str, titles: dict[str, str], found: dict[str, Any]) -> Table:

@@ -161,3 +161,12 @@ def test_the_states_are_left_as_they_were_and_a_bad_metric_is_refused():
     assert (before.to_bytes(), after.to_bytes()) == saved
     with pytest.raises(sm.StreamMetricsError, match="'auc' is not a metric"):
         explain(before, after, "auc")
+
+
+def test_a_slight_change_everywhere_does_not_hide_a_fault_and_known_causes_are_left_out():
+    traffic = Traffic(6, sizes=(3, 2, 2))
+    traffic.base, where = -2.0, traffic.pick(1)
+    before, columns = traffic.count(2 * EVENTS), traffic.draw(2 * EVENTS, where, "shift")
+    assert explain(before, sliced(columns), known=[where]).cause == []
+    columns["score"] = np.minimum(columns["score"] * 1.08, 1.0)
+    assert [each.where for each in explain(before, sliced(columns)).findings] == [where]

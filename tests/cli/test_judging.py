@@ -65,6 +65,24 @@ def test_changes_and_drift_from_a_reference(run, figures, rows):
     assert "would replace" in run(*options, "good", "--html", "ref").err
 
 
+def test_a_reference_names_the_cause_of_a_change(run, figures, rows):
+    rows["now"] = rows.good.where(rows.site == "a", 1 - rows.good)
+    rows["hour"] = np.arange(len(rows)) % 3
+    rows.to_csv("f.csv")
+    options = ("report", "f.csv", "--by", "site", "--by", "hour", "--score")
+    figures(*options, "good", "--save", "ref")
+    report = figures(*options, "now", "--reference", "ref")
+    assert report["explanation"]["cause"] == [{"site": "b"}]
+    assert [row["key"][0] for row in report["worse_slices"]] == ["b"] * 3
+    shown = " ".join(run(*options, "now", "--reference", "ref").out.split())
+    broken = rows[rows.site == "b"]
+    assert f"to {metrics.roc_auc_score(broken.label, broken.now):.3f}." in shown
+    assert "Where site is 'b'" in shown
+    other = figures("report", "f.csv", "--by", "site", "--score", "now", "--reference", "ref")
+    assert "explanation" not in other
+    assert any("save the reference with the same --by" in note for note in other["notes"])
+
+
 @pytest.mark.parametrize(
     ("rule", "message"),
     [
