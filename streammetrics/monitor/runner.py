@@ -113,10 +113,11 @@ class Runner:
                 if time.monotonic() > deadline:
                     break
             news = pipeline.finish()
+            done, left = work[: len(results)], work[len(results) :]
             # Before the commit, since a fault after it would repeat the work.
-            snapshot, found = self._describe(pipeline, self.pumps, self.fault)
+            fault = None if self._is_fault_over(done) else self.fault
+            snapshot, found = self._describe(pipeline, self.pumps, fault)
         self._is_stale, self.snapshot = False, snapshot
-        done, left = work[: len(results)], work[len(results) :]
         if done:
             on_stored()
         self._clear_fault(done)
@@ -149,10 +150,15 @@ class Runner:
         self.fault, self._fault_shown_until = fault, time.monotonic() + FAULT_SHOWN * bool(work)
         return Unavailable(fault)
 
+    def _is_fault_over(self, done: list[Work]) -> bool:
+        if self._is_source_held:
+            return any(each.pump for each in done)
+        return bool(done) or time.monotonic() >= self._fault_shown_until
+
     def _clear_fault(self, done: list[Work]) -> None:
-        self._is_source_held &= not any(each.pump for each in done)
-        is_over = done or time.monotonic() >= self._fault_shown_until
-        if self.fault and is_over and not self._is_source_held:
+        is_over = self._is_fault_over(done)
+        self._is_source_held &= not is_over
+        if self.fault and is_over:
             log.warning("%s counts again.", self.model.name)
             self.fault = None
 

@@ -41,7 +41,7 @@ class Loss(NamedTuple):
     """Running counts of the events that met one fate, and of all that could have."""
 
     name: str
-    count: int
+    events: int
     total: int
     fate: str
     advice: str
@@ -124,8 +124,8 @@ class Observer(msgspec.Struct):
 
     def _check_losses(self, model: Model, health: Health, now: int) -> Iterator[Symptom]:
         for loss in _losses(model, health):
-            recent = self.recent.setdefault(loss.name, Recent([(now, loss.count, loss.total)]))
-            count, total = recent.update(loss.count, loss.total, now, 3 * pace(model))
+            recent = self.recent.setdefault(loss.name, Recent([(now, loss.events, loss.total)]))
+            count, total = recent.update(loss.events, loss.total, now, 3 * pace(model))
             if count > total * loss.limit / 2:
                 share = count / total
                 # Two standard errors, so that a few unlucky events among few raise nothing.

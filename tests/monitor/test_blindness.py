@@ -207,6 +207,16 @@ def test_a_gap_is_a_problem_through_restarts_until_it_is_accepted(request, kind,
         assert told(monitor) == [("firing", "lost events"), ("resolved", "lost events")]
 
 
+def test_a_denied_topic_is_a_problem_until_it_can_be_read(kafka, tmp_path):
+    topic = kafka.new_topic(1)
+    with monitor_of(tmp_path, HOOK, source=kafka.url(topic), by=None) as monitor:
+        with kafka.denied(topic):
+            assert "Read" in wait_until(lambda: monitor.health()["problems"])[0]
+        kafka.send(topic, lines(batch(0)))
+        wait_until(lambda: monitor.total().count == SIZE and monitor.health()["ok"])
+        assert told(monitor) == [(s, "unreadable events") for s in ("firing", "resolved")]
+
+
 def test_a_source_that_comes_and_goes_does_not_flap(tmp_path):
     log = tmp_path / "log.jsonl"
     with monitor_of(tmp_path / "state", HOOK, source=str(log)) as monitor:
