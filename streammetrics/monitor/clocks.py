@@ -10,7 +10,7 @@ from ..streams.times import SECOND, as_datetime
 from ..streams.watermark import NEVER, Watermark
 
 POSTS, SENDERS = "http", "senders"  # the partitions of posted events, and of posted states
-
+MIN_ESTABLISHED = 100  # events on time, after which much older ones that are posted are a backfill
 
 MAX_CLOCK_STEP, JUMP_DOUBTED_FOR = SECOND, 300 * SECOND
 
@@ -67,8 +67,14 @@ class FeedClock:
         """Times ahead of the host's clock are outliers, however many there are."""
         if len(times) and times.max() > wall + self._leap:
             times = times[times <= wall + self._leap]
+        watermark = self._watermark(partition)
+        if partition in (POSTS, SENDERS) and len(times) and watermark.support >= MIN_ESTABLISHED:
+            # A backfill may outnumber the feed. Only a jump that the host's clock does not bear
+            # out may still be undone.
+            is_sure = watermark.origin is None or watermark.now >= wall - self._leap
+            oldest = (watermark.now if is_sure else watermark.origin or 0) - self._leap
+            times = times[times >= oldest] if times.min() < oldest else times
         if len(times):
-            watermark = self._watermark(partition)
             silence = wall - self._heard.get(partition, NEVER)
             if watermark.now > NEVER and silence >= self._idle and partition in (POSTS, SENDERS):
                 self._held[partition] = watermark.now, wall + self._idle

@@ -9,7 +9,7 @@ from ..core.batch import Batch
 from ..core.errors import MergeError, Setting
 from ..core.inputs import KEY, TIME
 from ..io.sending.resolution import LIFETIME_BINS
-from ..streams.times import format_duration
+from ..streams.times import MISSING, format_duration
 from ..streams.windowed import Windowed
 from .config import Model
 from .states import fit_window
@@ -37,6 +37,7 @@ class Delta(Windowed):
         if KEY in self.inputs:
             self.lifetime.budget_part_bins(LIFETIME_BINS * model.slice_bins)
         self.admit_labels(labels)
+        self.timeless: Any = None  # the events that were skipped for having no time
 
     @property
     def labels(self) -> list[Any]:
@@ -59,6 +60,12 @@ class Delta(Windowed):
             if len(windows := self.by_start()) > MAX_WINDOWS:
                 self._spill(windows)
                 self.remove_panes(windows)
+
+    def _route(self, batch: Batch, times: Any) -> None:
+        if batch.skipped is not None and (is_timeless := times == MISSING).any():
+            self.timeless = self._new_part() if self.timeless is None else self.timeless
+            self.timeless.add(batch.take(is_timeless))
+        super()._route(batch, times)
 
     def _fit_part(self, part: Any) -> None:
         """A window's bins must not depend on how many others shared its transaction."""

@@ -21,13 +21,14 @@ from ..core.accumulator import Accumulator
 from ..core.errors import StreamMetricsError
 from ..io.sources import Source, open_source
 from . import health, notices, problems, removal
+from .amending import Deleted
 from .clocks import wall_time
 from .config import Config, ConfigError, Model
 from .delta import split_sent
 from .errors import DiskFull, ModelChanged, StoreError, Unavailable, UnknownNameError
 from .inbox import Inbox, Posted, Queue, Work
 from .pipeline import Pipeline
-from .queries import Queries
+from .queries import Queries, read_stretch
 from .repeats import Post, Receipt
 from .runner import Runner, check_feed
 from .states import read_sent
@@ -150,6 +151,21 @@ class Monitor(Queries):
             lambda pipeline: pipeline.take_state(sender, sequence, sent, last, digest),
             sent.nbytes,
         )
+
+    def delete_events(self, model: str | None, start: Any, end: Any) -> Future[Deleted]:
+        """Queue the deletion of a stretch of time, which may then be sent again.
+
+        Its ends move outwards to the edges of windows. The future fails with `ConflictError` if
+        only a longer roll-up is left at either end.
+        """
+        if start is None or end is None:
+            raise StreamMetricsError("Give both the start and the end of what is to be deleted.")
+        first, stop = stretch = read_stretch(start, end)
+        if first == stop:
+            raise StreamMetricsError(
+                "start and end are the same, so there is nothing between them."
+            )
+        return self.run_task(model, lambda pipeline: pipeline.delete(stretch))
 
     def accept_alert(self, alert_id: int) -> Future[None]:
         """Take what a firing alert reports as the new normal: resolve it, and learn afresh."""

@@ -47,6 +47,7 @@ def snapshot(pipeline: Pipeline) -> dict[str, Any]:
         "rejected": sum(feed["rejected"] for feed in feeds),
         "last_rejection": next(filter(None, (feed["last_rejection"] for feed in feeds)), None),
         "late": metadata.late,
+        "deleted": metadata.deleted,
         "set_aside": metadata.ahead + metadata.lost_ahead,
         "from_states": metadata.from_states,
         "states": metadata.states,
@@ -62,6 +63,7 @@ def snapshot(pipeline: Pipeline) -> dict[str, Any]:
             join.counts
             | {"coverage": join.coverage(), "clock": join.clock, "stalled": join.stalled}
             | {"label_lag_seconds": join.label_lag}
+            | {"amended_labels": metadata.amended_labels, "expired_labels": metadata.expired_labels}
         ),
     }
 

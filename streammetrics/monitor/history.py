@@ -1,11 +1,12 @@
 """A model's states through time: appended as deltas, compacted, rolled up and expired.
 
 Rows never change, so a commit costs what it adds, and a reader may cache by row number.
+An amendment replaces rows: see `History.rewrite`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -16,12 +17,15 @@ from .config import Model
 from .states import add_up, fit_window, read_state
 from .store import Database, numbers, one
 
-LIFETIME = 0  # the span of the rows that hold every event
+LIFETIME = 0  # the span of the rows that hold every event, unless the total is open
+UNPLACED = -1  # and of those that hold the events which no window or roll-up does
 _SPANS = [duration(span) for span in ("10s", "1m", "10m", "1h", "6h", "1d", "7d", "28d")]
 _HOUR, _DAY = duration("1h"), duration("1d")
 _MAX_RECENT, _MAX_RECENT_BYTES = 32, 1 << 20
 _RUN = 9  # rows of like size that are worth compacting
 _ROWS = "select id, start from states where model = ? and span = ? and start >= ? and start < ?"
+
+Stretch = tuple[int, int]  # a start, and an end that is not included
 
 
 def floor(time: int, span: int) -> int:
@@ -54,11 +58,22 @@ class History:
         self._model = model
         self.recent: dict[int, _Recent] = {}  # by first row; it spares the writer decoding them
 
+    def _tier(self, span: int) -> tuple[int, int]:
+        """How long rows of this span are kept, and the span of the next tier, by which they go."""
+        kept = self._model.retention
+        tiers = (_HOUR, kept.windows), (_DAY, kept.hours), (FOREVER, kept.days)
+        below, length = next(tier for tier in tiers if span < tier[0])
+        return duration(length), next((s for s in self.spans if s >= below), self.spans[-1])
+
     def horizon(self, span: int, now: int) -> int:
         """From when rows of this span are kept."""
-        kept = self._model.retention
-        length = kept.windows if span < _HOUR else kept.hours if span < _DAY else kept.days
-        return floor(now - duration(length), span if span < _DAY else self.spans[-1])
+        length, unit = self._tier(span)
+        return floor(now - length, unit)
+
+    def span_at(self, time: int, now: int) -> int:
+        """The shortest span that retention keeps for a time."""
+        kept = (span for span in self.spans if self.horizon(span, now) <= time)
+        return next(kept, self.spans[-1])
 
     def blobs(self, db: Database, rows: Sequence[int], column: str) -> Iterator[bytes]:
         for row in sorted(rows):
@@ -170,8 +185,8 @@ class History:
                 self._insert(db, self.window, at, state)
             yield at, self.merged(db, rolled, state.copy()) if rolled else state
 
-    def roll(self, db: Database, until: int) -> None:
-        """Add rows to the next longer span, once that span is over."""
+    def roll(self, db: Database, until: int, must_stop: Callable[[], bool]) -> bool:
+        """Add rows to the next longer span, once that span is over. False if some are left."""
         for span, longer in pairwise(self.spans):
             rows = self.rows(db, span, NEVER, floor(until, longer), unrolled=True)
             placed = sorted((floor(at, longer), row, at) for row, at in rows)
@@ -185,13 +200,26 @@ class History:
                 )
                 for each in set(starts) if has_rolled else ():
                     self._compact(db, span, each, rolled=True)
+                if must_stop():
+                    return False
+        return True
 
-    def expire(self, db: Database, now: int) -> None:
-        for span in self.spans:
+    def expire(self, db: Database, now: int, cuts: Sequence[int]) -> None:
+        """Drop what is past its retention, except what is needed to cut the history at `cuts`."""
+        for span in self.spans[:-1]:
+            unit = self._tier(span)[1]
+            spared = [floor(time, unit) for time in cuts if time % unit]
             db.execute(
-                "delete from states where model = ? and span = ? and start < ? and rolled >= ?",
-                (self.number, span, self.horizon(span, now), span != self.spans[-1]),
+                "delete from states where model = ?1 and span = ?2 and start < ?3 and rolled and "
+                "start - (start % ?4 + ?4) % ?4 not in (select value from json_each(?5))",
+                (self.number, span, self.horizon(span, now), unit, str(spared)),
             )
+        self._unplace(db, self.rows(db, self.spans[-1], NEVER, self.horizon(self.spans[-1], now)))
+
+    def _unplace(self, db: Database, placed: list[tuple[int, int]]) -> None:
+        if rows := [row for row, _ in placed]:
+            self.add(db, UNPLACED, 0, self._take_merged(db, rows))
+            self._delete(db, rows)
 
     def events_after(self, db: Database, time: int) -> int:
         query = "select sum(count) from states where model = ? and span = ? and start > ?"
@@ -205,8 +233,99 @@ class History:
         if last is None:
             return 0
         lost = self.events_after(db, last)
-        db.execute(f"delete {later}", (self.number, self.window, last))
+        self._unplace(db, self.rows(db, self.window, last + 1, FOREVER))
         return lost
+
+    def summaries(self, db: Database, start: int, end: int) -> list[Stretch]:
+        """The roll-ups that touch a stretch and cannot be cut, since shorter rows have expired.
+
+        The rows tell this, not the settings: retention may have been shorter once.
+        """
+        query = (
+            "select start from states a where model = ?1 and span = ?2 and start >= ?4 "
+            "and start < ?5 group by start having sum(count) is not ("
+            "select sum(count) from states where model = ?1 and span = ?3 and rolled "
+            "and start >= a.start and start < a.start + ?2)"
+        )
+        found: list[Stretch] = []
+        for span, longer in pairwise(self.spans):
+            values = self.number, longer, span, floor(start, longer), end
+            own = set(numbers(db, "start", query, *values)[0])
+            found = [each for each in found if floor(each[0], longer) not in own]
+            found += [(at, at + longer) for at in own]
+        return sorted(found)
+
+    def finest(self, db: Database, start: int, end: int) -> int:
+        """The shortest span into which all of a stretch can be cut."""
+        summaries = self.summaries(db, start, end)
+        return max((stop - first for first, stop in summaries), default=self.window)
+
+    def widen(self, db: Database, start: int, end: int) -> Stretch:
+        """A stretch with its ends moved outwards to where the rows can be cut."""
+        first, last = (self.finest(db, time, time + 1) for time in (start, end - 1))
+        return floor(start, first), ceiling(end, last)
+
+    def gaps(self, db: Database, start: int, end: int) -> list[Stretch]:
+        """The parts of a stretch that have no events."""
+        used = self.summaries(db, start, end)
+        windows = self.rows(db, self.window, floor(start, self.window), end)
+        used += [(at, at + self.window) for _, at in windows]
+        found = []
+        for first, stop in [*sorted(used), (end, end)]:
+            found += [(start, first)] * (start < first)
+            start = max(start, stop)
+        return found
+
+    def count(self, db: Database, rows: Sequence[int]) -> int:
+        query = "select sum(count) from states where id in (select value from json_each(?))"
+        return one(db, query, str(list(rows))) or 0
+
+    def _parts(self, db: Database) -> list[int]:
+        """Rows other than the lifetime's that hold each event once: those not rolled up."""
+        query = "select id from states where model = ? and rolled = 0 and span != ?"
+        return sorted(*numbers(db, "id", query, self.number, LIFETIME))
+
+    def _running_total(self, db: Database) -> list[int]:
+        return sorted(row for row, _ in self.rows(db, LIFETIME, 0, 1))
+
+    def total_rows(self, db: Database) -> list[int]:
+        """The rows that add up to the lifetime total.
+
+        States cannot be subtracted, so a rewrite opens the total: it drops the running total, and
+        the roll-ups stand in for it until `seal_total`.
+        """
+        return self._running_total(db) or self._parts(db)
+
+    def is_amendable(self, db: Database) -> bool:
+        """Whether the roll-ups can stand in for the total. A sender's may lack some events."""
+        running = self._running_total(db)
+        return not running or self.count(db, running) == self.count(db, self._parts(db))
+
+    def seal_total(self, db: Database) -> None:
+        """Start a running total again."""
+        if not self._running_total(db):
+            self.add(db, LIFETIME, 0, self.merged(db, self._parts(db)))
+
+    def rewrite(self, db: Database, stretch: Stretch, state: Any = None) -> int:
+        """Replace a stretch's events, in every span and the total. Returns how many it had.
+
+        The stretch is as `widen` gives it, and one span long if a `state` takes its place. The
+        history must be amendable. A roll-up that overlaps the stretch is dropped, and its other
+        parts count on their own until `roll` comes to them again.
+        """
+        start, end = stretch
+        had = self.count(db, self.covering(db, start, end, FOREVER))
+        within = "model = ? and span = ? and start >= ? and start < ?"
+        db.execute(f"delete from states where {within}", (self.number, LIFETIME, 0, 1))
+        for span, longer in zip(self.spans, [*self.spans[1:], self.spans[-1]], strict=True):
+            overlapping = self.number, span, floor(start, span), end
+            db.execute(f"delete from states where {within}", overlapping)
+            beside = self.number, span, floor(start, longer), ceiling(end, longer)
+            db.execute(f"update states set rolled = 0 where {within} and rolled", beside)
+        self.recent.clear()
+        if state is not None:
+            self._insert(db, end - start, start, state)
+        return had
 
     def extent(self, db: Database, trusted_until: int) -> tuple[int, int]:
         """Where the history starts and ends, as closely as its rows tell. NEVER if it has none."""

@@ -73,6 +73,16 @@ class Metadata(msgspec.Struct):
     closed: int = NEVER  # the windows before this have been judged
     believed: int = NEVER  # windows that start after this hold only outlying times, so far
     expired: int = NEVER  # retention counts back from here
+    deleted: int = 0  # events, of those counted
+    is_amended: bool = False  # whether the total has been made from roll-ups
+    is_total_open: bool = False  # see `History.total_rows`
+    backfills: list[tuple[int, int, int]] = []  # start, end, and until when by the host's clock
+    # These are a join's.
+    kept_from: int = NEVER  # it has dropped the rows before this, except in `backfills`
+    amendable_from: int | None = None  # windows before this hold events that it never kept
+    stale: list[int] = []  # windows whose labels have changed, and that are still to be rebuilt
+    amended_labels: int = 0  # that changed a prediction after its wait had ended
+    expired_labels: int = 0  # that came after the predictions of their time had been dropped
 
 
 def read_metadata(db: store.Database, model: int) -> Metadata:

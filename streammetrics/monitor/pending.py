@@ -10,18 +10,23 @@ import numpy as np
 from ..core import codec
 from ..core.layout import Ints
 from ..streams.join_ids import Prints
-from ..streams.join_rules import NO_LABEL, PENDING, RELEASED, UNOBSERVABLE, Marks
+from ..streams.join_rules import AMENDABLE, NO_LABEL, PENDING, Marks
 from ..streams.stored import Columns, packed, unpacked
-from ..streams.watermark import NEVER
+from ..streams.watermark import FOREVER, NEVER
+from .history import Stretch
 from .metadata import Metadata
 from .slice_fields import regroup_columns
 from .store import Database, numbers, one
 
 _STATEMENT_ROWS = 1024
 _CARRIED_ROWS = 4096
-_MAX_RELEASED = 1 << 16
+MAX_ROWS = 1 << 14  # that a commit releases, replays or drops, beyond keeping up with new ones
+MAX_WINDOWS = 512  # that a commit releases predictions into
 _MARKS = "time, stage, label, label_time"
+_HOLDING = "from carried where model = ? and first <= ? order by first desc limit 1"
 _BY_ID = "model = {model} and high = column2 and low = column3"
+
+Place = tuple[int, int]  # a prediction's time and serial
 
 
 class _Carried:
@@ -67,10 +72,16 @@ def _distinct(ids: Prints) -> tuple[Ints, Ints]:
 
 
 class StoredRows:
-    """A `JoinStore` inside the writer's transaction."""
+    """A `JoinStore` for one transaction, with bounded work. `StoredJoin` says what to forget.
 
-    def __init__(self, db: Database, model: int, metadata: Metadata) -> None:
-        self._db, self._model, self._metadata = db, model, metadata
+    A released prediction is AMENDABLE, and keeps what it carries until it is forgotten. Only those
+    that version 0.1.0 released are RELEASED, and carry nothing.
+    """
+
+    def __init__(self, db: Database, model: int, metadata: Metadata, window: int) -> None:
+        self._db, self._model, self._metadata, self._window = db, model, metadata, window
+        self._rows_left, self._windows_left = MAX_ROWS, MAX_WINDOWS
+        self._drops_left = MAX_ROWS
         self._by_id = _BY_ID.format(model=model)
         self._found = np.empty((0, 6), np.int64)
 
@@ -97,6 +108,8 @@ class StoredRows:
             new = f"select {self._model}, *, {NO_LABEL}, {NEVER} from ({listed})"
             self._db.execute(f"insert or fail into predictions {new}", values)
         self._metadata.serial += len(rows)
+        self._rows_left += 2 * len(rows)
+        self._drops_left += 2 * len(rows)
         rows = np.flatnonzero(is_new)
         for start in range(0, len(rows), _CARRIED_ROWS):
             part = rows[start : start + _CARRIED_ROWS]
@@ -122,52 +135,91 @@ class StoredRows:
             change = f"set label = column1, label_time = column4 from ({rows})"
             self._db.execute(f"update or fail predictions {change} where {self._by_id}", values)
 
-    def due(self, until: int) -> Iterator[tuple[Marks, Columns]]:
-        pending = f"model = {self._model} and stage = {PENDING}"
-        query = f"select * from predictions where {pending} and time <= ? order by time, serial"
-        query += f" limit {_MAX_RELEASED}"
-        while len(rows := self._rows(f"{_MARKS}, serial", query, until)):
-            rows = rows[np.lexsort((rows[:, 4], rows[:, 0]))]
-            columns, taken = self._carried(rows[:, 4])
-            yield _marks(rows), columns
-            self._db.execute(
-                f"update predictions set stage = {RELEASED} "
-                f"where {pending} and (time, serial) <= (?, ?)",
-                rows[-1, [0, 4]].tolist(),
-            )
-            for row, left in taken:
-                change = f"update carried set waiting = {left}" if left else "delete from carried"
-                self._db.execute(f"{change} where rowid = ?", (row,))
-
-    def _carried(self, serials: Ints) -> tuple[Columns, list[tuple[int, int]]]:
-        """These predictions' columns, and each row of `carried` read, with how many it has left."""
-        order = np.argsort(serials)
-        rising, done, parts, taken = serials[order], 0, [], []
+    def _in_order(self, stage: int, after: Place, end: int, limit: int) -> Ints:
+        """Marks and serials of the first predictions at a stage between a place and a time."""
         query = (
-            "select rowid, first, waiting, columns from carried where model = ? and first <= ? "
-            "order by first desc limit 1"
+            "select * from predictions where model = ? and stage = ? and (time, serial) > (?, ?) "
+            "and time < ? order by time, serial limit ?"
         )
+        rows = self._rows(f"{_MARKS}, serial", query, self._model, stage, *after, end, limit)
+        return rows[np.lexsort((rows[:, 4], rows[:, 0]))]
+
+    def due(self, until: int) -> Iterator[tuple[Marks, Columns]]:
+        if min(self._rows_left, self._windows_left) <= 0:
+            return
+        rows = self._in_order(PENDING, (NEVER, 0), until + 1, self._rows_left)
+        windows, firsts = np.unique(rows[:, 0] // self._window, return_index=True)
+        if len(windows) > self._windows_left:
+            rows = rows[: firsts[self._windows_left]]
+        if len(rows):
+            self._rows_left -= len(rows)
+            self._windows_left -= len(windows)
+            yield _marks(rows), self._carried(rows[:, 4])
+            self._db.execute(
+                f"update predictions set stage = {AMENDABLE} "
+                f"where model = ? and stage = {PENDING} and (time, serial) <= (?, ?)",
+                (self._model, *rows[-1, [0, 4]].tolist()),
+            )
+
+    def released(self, after: Place, end: int, limit: int) -> tuple[Marks, Columns, Place]:
+        """The next amendable predictions before a time, and the place of the last."""
+        if not len(rows := self._in_order(AMENDABLE, after, end, limit)):
+            return _marks(rows), {}, after
+        return _marks(rows), self._carried(rows[:, 4]), (int(rows[-1, 0]), int(rows[-1, 4]))
+
+    def oldest_pending(self) -> int:
+        query = "select min(time) from predictions where model = ? and stage = ?"
+        oldest = one(self._db, query, self._model, PENDING)
+        return FOREVER if oldest is None else oldest
+
+    def _carried(self, serials: Ints) -> Columns:
+        order = np.argsort(serials)
+        rising, done, parts = serials[order], 0, []
         while done < len(rising):
-            found = self._db.execute(query, (self._model, int(rising[done])))
-            row, first, waiting, data = found.fetchall()[0]
+            query = f"select first, columns {_HOLDING}"
+            [(first, data)] = self._db.execute(query, (self._model, int(rising[done]))).fetchall()
             columns = codec.decode(data, lambda name: _Carried).columns
             columns = regroup_columns(columns, first, self._metadata.field_changes)
             stop = int(np.searchsorted(rising, first + len(next(iter(columns.values())))))
             parts.append({name: each[rising[done:stop] - first] for name, each in columns.items()})
-            taken.append((row, waiting - (stop - done)))
             done = stop
         back = np.argsort(order)
-        return {name: np.concatenate([p[name] for p in parts])[back] for name in parts[0]}, taken
+        return {name: np.concatenate([p[name] for p in parts])[back] for name in parts[0]}
 
-    def _drop(self, rows: str, until: int) -> tuple[int, int]:
-        rows = f"{rows} model = {self._model} and time <= ?"
-        newest = one(self._db, f"select max(time) from {rows}", until)
-        if newest is None:
-            return 0, NEVER
-        return self._db.execute(f"delete from {rows}", (until,)).rowcount, newest
+    def _drop_carried(self, serials: Ints) -> None:
+        """`waiting` is how many predictions still need a row of `carried`."""
+        lowest = one(self._db, f"select first {_HOLDING}", self._model, int(serials.min()))
+        among = "carried where model = ? and first between ? and ?"
+        values = self._model, lowest, int(serials.max())
+        firsts = np.sort(self._rows("first", f"select first from {among}", *values)[:, 0])
+        places, counts = np.unique(firsts.searchsorted(serials, "right") - 1, return_counts=True)
+        own = f"model = {self._model} and first = ?2"
+        changes = np.column_stack((counts, firsts[places])).tolist()
+        self._db.executemany(f"delete from carried where {own} and waiting = ?1", changes)
+        self._db.executemany(f"update carried set waiting = waiting - ?1 where {own}", changes)
 
-    def forget(self, until: int) -> tuple[int, int]:
-        return self._drop(f"predictions where stage in ({RELEASED}, {UNOBSERVABLE}) and", until)
+    def drop(self, stage: int, stretch: Stretch, is_bounded: bool = True) -> int:
+        """Drop the predictions of a stretch that are at one stage. Returns how many."""
+        among = "predictions where model = ? and stage = ? and time >= ? and time < ?"
+        query = f"select time, serial from {among} order by time, serial limit ?"
+        values = self._model, stage, *stretch
+        rows = self._rows("time, serial", query, *values, self._drops_left if is_bounded else -1)
+        if len(rows):
+            time = int(rows[:, 0].max())
+            last = time, int(rows[rows[:, 0] == time, 1].max())
+            # The end is narrowed too, so that the index is read no further.
+            query = f"delete from {among} and (time, serial) <= (?, ?)"
+            self._db.execute(query, (*values[:3], time + 1, *last))
+            self._drops_left -= len(rows) * is_bounded
+            if stage in (PENDING, AMENDABLE):
+                self._drop_carried(rows[:, 1])
+        return len(rows)
+
+    def drop_labels(self, stretch: Stretch, is_bounded: bool = True) -> int:
+        """`drop`, for parked labels."""
+        some = "select rowid from parked where model = ? and time >= ? and time < ? limit ?"
+        values = self._model, *stretch, MAX_ROWS + self._drops_left if is_bounded else -1
+        return self._db.execute(f"delete from parked where rowid in ({some})", values).rowcount
 
     def park(self, ids: Prints, times: Ints, labels: np.ndarray) -> None:
         for rows, values in _statements(ids.view(np.int64), times, labels):
@@ -181,6 +233,3 @@ class StoredRows:
         query = "delete from parked where rowid in (select value from json_each(?))"
         self._db.execute(query, (str(turns.tolist()),))
         return positions, times, labels.astype(np.int32)
-
-    def drop_parked(self, until: int) -> tuple[int, int]:
-        return self._drop("parked where", until)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import logging
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from time import thread_time
 from typing import Any
 
 import numpy as np
@@ -15,20 +16,21 @@ import streammetrics as sm
 from ..alerts import Alert, Alerts, StalledLabels
 from ..core.layout import Ints
 from ..io.events import BodyError
-from ..streams.join import MAX_PENDING, LabelJoin
+from ..streams.join import LabelJoin
 from ..streams.join_rules import MAX_LEAP
 from ..streams.times import EARLIEST, as_datetime, duration
 from ..streams.watermark import MAX_PANES_AHEAD, NEVER, default_leap
 from . import notices, problems, repeats, store
+from .amending import Deleted, Rebuilder, check_deletion, open_backfill
 from .clocks import POSTS, SENDERS, FeedClock, wall_time
 from .config import Model
 from .delta import Delta
 from .errors import ConflictError
-from .history import LIFETIME, History, floor
+from .history import LIFETIME, UNPLACED, History, Stretch, floor
 from .intake import Intake, Outcome, Parsed
 from .metadata import read_metadata, register, write_metadata
-from .pending import StoredRows
 from .repeats import Post, Receipt
+from .stored_join import StoredJoin
 
 log = logging.getLogger("streammetrics")
 
@@ -36,11 +38,17 @@ SILENT_WINDOWS = 3  # that a silent feed closes: its last, and enough to show a 
 MAX_ERRORS = 10  # in a receipt
 MAX_REASON = 500  # characters, in the health
 _MAX_SAMPLE = 4096  # times that stand for a sender's events
+STEP_SECONDS = 0.2  # of the writer's own time, for closing windows and again for rolling them up
 _MAX_LATE_ROWS = 64  # that may wait for a roll-up
 
 
 def _moment(time: int) -> np.datetime64:
     return np.datetime64(time, "us")
+
+
+def _start_timer() -> Callable[[], bool]:
+    deadline = thread_time() + STEP_SECONDS
+    return lambda: thread_time() > deadline
 
 
 def _sample_times(parts: Mapping[int, Any]) -> Ints:
@@ -93,6 +101,7 @@ class Pipeline:
         self._checkpoint = store.load(self._db, self.number, "join")
         self._rolled, self._late_rows = NEVER, 0
         self.history.recent.clear()
+        self._rebuilder = Rebuilder(self._db, self.model, self.history, self.metadata)
 
     def begin(self, wall: int) -> None:
         self._wall = wall
@@ -107,21 +116,11 @@ class Pipeline:
         return Delta(self.model, self.history.template, self.metadata.labels, self._spill)
 
     @functools.cached_property
-    def join(self) -> LabelJoin | None:
-        if (settings := self.model.join) is None:
+    def join(self) -> StoredJoin | None:
+        if self.model.join is None:
             return None
-        join = LabelJoin(
-            self._delta,
-            settings.timeout,
-            settings.on_timeout,
-            lateness=None,  # it cannot know of partitions, so `_closable` moves its clocks
-            grace=settings.grace,
-            negative_label=settings.negative_label,
-            max_pending=MAX_PENDING,
-            store=StoredRows(self._db, self.number, self.metadata),
-        )
-        if self._checkpoint is not None:
-            join.resume(self._checkpoint)
+        join = StoredJoin(self._delta, self.model, self._rebuilder, self._wall)
+        join.start(self._checkpoint)
         return join
 
     def take_events(
@@ -185,7 +184,7 @@ class Pipeline:
         for turn, outcome in zip(parsed, outcomes, strict=True):
             answers[turn] = receipt = self._note(feed, [POSTS], parsed[turn], outcome)
             if posts[turn].key is not None:
-                repeats.keep_receipt(*place, posts[turn], receipt, self._wall)
+                repeats.keep_receipt(*place, posts[turn], receipt, outcome.times, self._wall)
         return [answers[turn] for turn in range(len(posts))]
 
     def take_state(
@@ -195,7 +194,11 @@ class Pipeline:
         seen = repeats.sequences_of(self._db, self.number, sender)
         is_new = seen.add(sequence, digest)
         if is_new:
+            self._prepare_for_state()
             parts = self._delta.add_sent(state, self._wall)
+            if self.model.join:  # a rebuild from the join's rows would lose these events
+                self._rebuilder.exclude_until(max(parts, default=NEVER) + self._window)
+                self._flush()
             self.clocks[self._main].observe(SENDERS, _sample_times(parts), self._wall)
             self.metadata.from_states += state.count + state.skipped
         errors = [f"The sender {sender!r} skipped events for a missing value. Check its inputs."]
@@ -208,10 +211,40 @@ class Pipeline:
         repeats.keep_sender(self._db, self.number, sender, seen, events, self._wall, last)
         return Receipt(state.count, 0, not is_new, errors if state.skipped else (), state.skipped)
 
+    def _prepare_for_state(self) -> None:
+        """A sender's total may have events that its windows lack, so it needs a running total."""
+        if self.model.join:
+            self._flush()
+            while self.join and self.metadata.stale:
+                self.join.rebuild()
+            self._rebuilder.seal_total()
+
+    def delete(self, asked: Stretch) -> Deleted:
+        """Forget a stretch, so that it can be sent again, or raise ConflictError."""
+        self._flush()
+        start, end = stretch = check_deletion(self._db, self.history, self.metadata, asked)
+        events = self._rebuilder.rewrite(stretch)
+        self._rebuilder.seal_total()
+        self.metadata.deleted += events
+        open_backfill(self.metadata, (start, min(end, self.metadata.closed)), self._wall)
+        pending, labels = self.join.delete(stretch) if self.join else (0, 0)
+        reach = start - self._timeout, end + self._timeout  # of their labels
+        receipts = repeats.forget_receipts(self._db, self.number, *reach, self.join is not None)
+        self._rolled = NEVER
+        return Deleted.of(asked, stretch, events, pending, labels, receipts)
+
+    def _flush(self) -> None:
+        """Store what has been taken so far, so that the history is whole."""
+        for start, state in self._fresh_windows().items():
+            self.history.add(self._db, self._window, start, state)
+        self._save_join()
+        for name in ("_delta", "join"):
+            vars(self).pop(name, None)
+
     def finish(self) -> list[Alert]:
         """Write all that has changed. Returns the alerts that fired or resolved."""
         db, metadata, history = self._db, self.metadata, self.history
-        has_rewound = self._rewind()
+        has_rewound, self.has_backlog = self._rewind(), False
         closable, leading = self._closable()
         fresh = self._fresh_windows()
         believed = max(self.clocks[self._main].trusted_until, metadata.closed)
@@ -224,9 +257,11 @@ class Pipeline:
             metadata.lost_ahead += history.drop_farthest(db, believed, MAX_PANES_AHEAD)
             metadata.ahead = history.events_after(db, believed)
         metadata.believed = believed
+        self._finish_join()
         if leading > self._rolled or self._late_rows > _MAX_LATE_ROWS:
             self._tidy(max(leading, self._rolled))
-        self._finish_join()
+        if not self.has_backlog:
+            metadata.backfills = [each for each in metadata.backfills if each[2] > self._wall]
         self._write_news()
         write_metadata(db, self.number, metadata)
         return self._news
@@ -262,7 +297,8 @@ class Pipeline:
                 self.join.advance_predictions(_moment(predictions - 1))
             if labels > EARLIEST:
                 self.join.advance(_moment(labels - 1), close_windows=False)
-            closable, leading = (min(each, labels - self._timeout) for each in (closable, leading))
+            released = min(labels - self._timeout, self.join.release())
+            closable, leading = min(closable, released), min(leading, released)
         return floor(closable, self._window), floor(max(leading, closable), self._window)
 
     def _labels_reached(self) -> int:
@@ -283,7 +319,10 @@ class Pipeline:
         metadata.counted += delta.count
         metadata.skipped += delta.skipped
         metadata.labels = delta.labels
-        self.history.add(self._db, LIFETIME, 0, delta.lifetime)
+        if not metadata.is_total_open:
+            self.history.add(self._db, LIFETIME, 0, delta.lifetime)
+        if delta.timeless is not None:
+            self.history.add(self._db, UNPLACED, 0, delta.timeless)
         return self._placed(delta.by_start())
 
     def _spill(self, fresh: dict[int, Any]) -> None:
@@ -293,14 +332,21 @@ class Pipeline:
     def _placed(self, fresh: dict[int, Any]) -> dict[int, Any]:
         metadata, self._newest_start = self.metadata, max([self._newest_start, *fresh])
         metadata.late += sum(
-            state.count for start, state in fresh.items() if start < metadata.closed
+            state.count
+            for start, state in fresh.items()
+            if start < metadata.closed
+            and not any(first <= start < end for first, end, _ in metadata.backfills)
         )
         self._late_rows += sum(start < self._rolled for start in fresh)
         return fresh
 
     def _close(self, until: int, fresh: dict[int, Any]) -> None:
+        must_stop = _start_timer()
         for start, state in self.history.windows(self._db, self.metadata.closed, until, fresh):
             self._judge(start, state)
+            if must_stop():
+                until, self.has_backlog = start + self._window, True
+                break
         self._judge(until, None)
         self.metadata.closed = until
 
@@ -321,19 +367,29 @@ class Pipeline:
             self.metadata.rule_error = self.metadata.rule_error if state is None else None
 
     def _tidy(self, until: int) -> None:
-        self.history.roll(self._db, until)
-        self._rolled, self._late_rows = until, 0
+        if not self.history.roll(self._db, until, _start_timer()):
+            self.has_backlog = True
+            return
+        if self.metadata.closed >= until or not self.has_backlog:
+            self._rolled, self._late_rows = until, 0
         self.metadata.expired = max(self.metadata.expired, min(self.metadata.closed, until))
-        self.history.expire(self._db, self.metadata.expired)
+        if not self.metadata.stale:  # a window that awaits its rebuild must not expire
+            cuts = [time for each in self.metadata.backfills for time in each[:2]]
+            self.history.expire(self._db, self.metadata.expired, cuts)
 
     def _finish_join(self) -> None:
         if self.join is None:
             return
+        self._late_rows += self.join.rebuild()
+        self.has_backlog |= self.join.forget_old()
         if self.may_judge_stall(self.join):
             self._news += self._alerts.observe_join(
                 _moment(self.clocks[self._main].newest), self.join
             )
-        if (checkpoint := self.join.checkpoint()) != self._checkpoint:
+        self._save_join()
+
+    def _save_join(self) -> None:
+        if self.join and (checkpoint := self.join.checkpoint()) != self._checkpoint:
             store.save(self._db, self.number, "join", checkpoint)
             self._checkpoint = checkpoint
 

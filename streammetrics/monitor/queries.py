@@ -18,8 +18,8 @@ from ..streams.watermark import FOREVER
 from .clocks import shown
 from .config import Config, Model
 from .errors import ModelStopped, UnknownNameError
-from .history import LIFETIME, History, ceiling, floor
-from .metadata import Metadata, read_metadata
+from .history import History, ceiling, floor
+from .metadata import read_metadata
 from .slice_fields import note_added_fields
 from .states import add_up, read_slice, read_state
 from .store import Database, Store
@@ -119,13 +119,14 @@ class Queries:
     ) -> tuple[tuple[int, ...], int | None, int | None]:
         """The rows that hold a stretch of time, and where it then starts and ends."""
         if start is None and end is None:
-            return tuple(sorted(row for row, _ in history.rows(db, LIFETIME, 0, 1))), None, None
+            return tuple(history.total_rows(db)), None, None
         metadata = read_metadata(db, history.number)
-        first, stop = _stretch(start, end)
+        first, stop = read_stretch(start, end)
         if first == stop:
             return (), first, stop
-        first = floor(first, _finest(history, metadata, first))
-        stop = ceiling(stop, _finest(history, metadata, stop))
+        first = floor(first, history.span_at(first, metadata.expired))
+        stop = ceiling(stop, history.span_at(stop, metadata.expired))
+        first, stop = history.widen(db, first, stop)
         rows = tuple(history.covering(db, first, stop, metadata.believed))
         return rows, None if start is None else first, None if end is None else stop
 
@@ -177,6 +178,7 @@ class Queries:
         name = self._slice_name(history, slice)
         with self._store.reading() as db:
             rows, first, stop = self._rows(db, history, start, end)
+            is_amended = read_metadata(db, history.number).is_amended
             report = self._reports.get(
                 (history, rows, name), lambda: self._state(db, history, rows, name).report()
             )
@@ -186,7 +188,7 @@ class Queries:
         report.details, report.source = report.details | about, {"model": chosen}
         report.tables = dict(report.tables)
         # A monitor has its own names for how many bins are kept.
-        of_total = "max_bins" if first is None and stop is None else "window_bins"
+        of_total = "max_bins" if first is stop is None and not is_amended else "window_bins"
         names = {"max_bins": of_total if name is None else "slice_bins"}
         report.notes = [worded(note, names.get) for note in report.notes]
         report.notes += note_added_fields(changes, first)
@@ -208,12 +210,13 @@ class Queries:
             raise StreamMetricsError(f"points is {points}; it must be from 1 to {MAX_POINTS:,}.")
         chosen = self.model(model).name
         history = self._histories[chosen]
-        name, (first, stop), found = self._slice_name(history, slice), _stretch(start, end), []
+        name, (first, stop), found = self._slice_name(history, slice), read_stretch(start, end), []
         with self._store.reading() as db:
             metadata = read_metadata(db, history.number)
             oldest, newest = history.extent(db, metadata.believed)
             first, stop = max(first, oldest), min(stop, newest)
-            finest = max(_finest(history, metadata, first), (stop - first) // points)
+            finest = max(history.finest(db, first, stop), history.span_at(first, metadata.expired))
+            finest = max(finest, (stop - first) // points)
             span = next((span for span in history.spans if span >= finest), history.spans[-1])
             if first < stop:
                 first, stop = floor(first, span), ceiling(stop, span)
@@ -256,7 +259,7 @@ class Queries:
         Each is as it fired, with its present `status` and, once resolved, `until` and `resolution`.
         """
         chosen = self.model(model).name
-        first, stop = _stretch(start, end)
+        first, stop = read_stretch(start, end)
         query = (
             "select id, until, fired, resolved from alerts where model = ? and since < ? and "
             "(until is null or until >= ?) order by until is not null, since desc, id desc limit ?"
@@ -295,15 +298,9 @@ class Queries:
         return [{"id": id, "model": name} | msgspec.json.decode(alert) for id, name, alert in rows]
 
 
-def _stretch(start: Any, end: Any) -> tuple[int, int]:
+def read_stretch(start: Any, end: Any) -> tuple[int, int]:
     first = EARLIEST if start is None else instant(start, "start")
     stop = LATEST if end is None else instant(end, "end")
     if first > stop:
         raise StreamMetricsError(f"start is {start!r}, which is after the end, {end!r}.")
     return first, stop
-
-
-def _finest(history: History, metadata: Metadata, time: int) -> int:
-    """The shortest span that is still kept for a time."""
-    kept = (span for span in history.spans if history.horizon(span, metadata.expired) <= time)
-    return next(kept, history.spans[-1])

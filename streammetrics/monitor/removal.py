@@ -18,11 +18,12 @@ def forget_model(db: Database, name: str, keep_positions: bool) -> int:
         raise UnknownNameError(f"There is no model {name[:80]!r}, in the store or the settings.")
     db.execute("update models set name = ? || id where id = ?", (_DELETED, number))
     db.execute("delete from outbox where model = ?", (number,))
+    metadata = read_metadata(db, number)
     if keep_positions:
-        feeds = read_metadata(db, number).feeds.items()
+        feeds = metadata.feeds.items()
         kept = {feed: FeedMetadata(positions=each.positions) for feed, each in feeds}
         write_metadata(db, number_model(db, name), Metadata(feeds=kept))
-    return one(db, "select sum(count) from states where model = ? and span = 0", number) or 0
+    return metadata.counted - metadata.deleted
 
 
 def purge_some(store: Store) -> bool:

@@ -10,7 +10,9 @@ from functools import cached_property
 
 import msgspec
 
+from ..core.layout import Ints
 from ..streams.times import duration
+from ..streams.watermark import FOREVER, NEVER
 from .errors import ConflictError
 from .store import Database, one
 
@@ -52,6 +54,11 @@ def earlier_receipt(db: Database, model: int, feed: str, post: Post) -> Receipt 
     key, body = post.digests
     query = "select digest, receipt from receipts where model = ? and feed = ? and key = ?"
     for known, receipt in db.execute(query, (model, feed, key)).fetchall():
+        if not known:
+            raise ConflictError(
+                "This request was counted, and some of its events may have been deleted since. "
+                "Send only those of the deleted range, with a new Idempotency-Key."
+            )
         if known != body:
             raise ConflictError("This Idempotency-Key was used for other events. Use a new key.")
         earlier = msgspec.msgpack.decode(receipt, type=Receipt)
@@ -60,16 +67,30 @@ def earlier_receipt(db: Database, model: int, feed: str, post: Post) -> Receipt 
 
 
 def keep_receipt(
-    db: Database, model: int, feed: str, post: Post, receipt: Receipt, now: int
+    db: Database, model: int, feed: str, post: Post, receipt: Receipt, times: Ints, now: int
 ) -> None:
     key, body = post.digests
-    row = model, feed, key, now, body, msgspec.msgpack.encode(receipt)
-    newest = db.execute("insert into receipts values (?, ?, ?, ?, ?, ?)", row).lastrowid or 0
+    first = times.min(initial=FOREVER, where=times > NEVER)  # a time may be missing
+    reach = int(first), int(times.max(initial=NEVER))
+    row = model, feed, key, now, body, msgspec.msgpack.encode(receipt), *reach
+    newest = db.execute("insert into receipts values (?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0
     db.execute(  # two go for each that comes, so the table shrinks to what must be kept
         "delete from receipts where rowid in (select rowid from receipts order by rowid limit 2) "
         "and (time < ? or rowid <= ?)",
         (now - KEY_LIFE, newest - MAX_KEYS),
     )
+
+
+def forget_receipts(db: Database, model: int, start: int, end: int, has_ids: bool) -> int:
+    """Let the requests of a deleted stretch be sent again. Returns how many may be.
+
+    One that also had other events would count those twice, so it is refused, unless they have ids.
+    """
+    touching = "model = ?1 and coalesce(last, time) >= ?2 and coalesce(first < ?3, 1)"
+    whole = touching if has_ids else "model = ?1 and ?2 <= first and first <= last and last < ?3"
+    count = db.execute(f"delete from receipts where {whole}", (model, start, end)).rowcount
+    db.execute(f"update receipts set digest = x'' where {touching}", (model, start, end))
+    return count
 
 
 class Sequences(msgspec.Struct, array_like=True):

@@ -13,7 +13,7 @@ import msgspec
 from .errors import StoreError
 
 Database = sqlite3.Connection
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 APPLICATION_ID = 0x534D4D4E
 BUSY_SECONDS = 5
 MIN_SQLITE = (3, 24)  # for upserts, which must name their conflict target before 3.35
@@ -25,7 +25,8 @@ create table models (id integer primary key, name text not null unique);
 -- A model's metadata, and the checkpoints of its join and of its alert rules.
 create table saved (model integer, name text, value blob, primary key (model, name));
 
--- States, which never change. Rows with one span and start add up; span 0 is the whole lifetime.
+-- States, which never change. Rows with one span and start add up; span 0 is the whole lifetime,
+-- and span -1 the events that no other span has.
 -- A rolled row is also part of some row of the next longer span.
 create table states (
     id integer primary key autoincrement, model integer, span integer, start integer,
@@ -46,7 +47,7 @@ create index parked_by_time on parked (model, time);
 
 -- What makes a retry count once.
 create table receipts (model integer, feed text, key blob, time integer, digest blob, receipt blob,
-    unique (model, feed, key));
+    first integer, last integer, unique (model, feed, key));
 create table senders (model integer, name text, time integer, events integer, sequences blob,
     stopped integer,
     primary key (model, name));
@@ -62,6 +63,8 @@ create index alerts_by_time on alerts (model, since);
 create index alerts_firing on alerts (model, identity) where until is null;
 create table outbox (id integer primary key autoincrement, model integer, alert blob);
 """
+# From version 1. Its receipts do not tell the times of their events.
+_UPGRADE = "alter table receipts add first integer; alter table receipts add last integer;"
 MODEL_TABLES = ("saved", "states", "predictions", "carried", "parked", "receipts", "senders")
 
 
@@ -100,7 +103,7 @@ class Store:
     def _prepare(db: Database) -> None:
         found = one(db, "pragma application_id"), one(db, "pragma user_version")
         is_new = not one(db, "select count(*) from sqlite_master")
-        if not is_new and found != (APPLICATION_ID, SCHEMA_VERSION):
+        if not is_new and found not in ((APPLICATION_ID, 1), (APPLICATION_ID, SCHEMA_VERSION)):
             raise StoreError(
                 f"its store has layout version {found[1]}, and this streammetrics reads version "
                 f"{SCHEMA_VERSION}. Use the release that wrote it, or another state folder"
@@ -112,9 +115,10 @@ class Store:
             "pragma journal_size_limit = 67108864; pragma wal_autocheckpoint = 2000;"
             "pragma temp_store = memory; pragma secure_delete = off"
         )
-        if is_new:
+        if is_new or found[1] < SCHEMA_VERSION:
             db.executescript(
-                f"begin; {_SCHEMA} pragma application_id = {APPLICATION_ID};"
+                f"begin; {_SCHEMA if is_new else _UPGRADE}"
+                f"pragma application_id = {APPLICATION_ID};"
                 f"pragma user_version = {SCHEMA_VERSION}; commit"
             )
 

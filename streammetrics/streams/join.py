@@ -21,7 +21,7 @@ from . import join_rules as rules
 from .join_ids import fingerprints, is_plain_id
 from .join_report import join_report
 from .join_rules import Ledger
-from .join_sink import adapt_sink, decode_labels
+from .join_sink import SinkAdapter, adapt_sink, decode_labels
 from .join_store import JoinStore, MemoryStore
 from .stored import Columns, as_given, event_times, objects, one_row
 from .times import EARLIEST, SECOND, as_datetime, duration, format_duration, instant
@@ -212,8 +212,7 @@ class LabelJoin:
             ledger.counts["labels"] += len(times)
             self._apply_labels(marks, rows, times, labels)
             if len(alone):
-                self._store.park(prints[alone], times[alone], labels[alone])
-                ledger.counts["waiting_labels"] += len(alone)
+                self._park(prints[alone], times[alone], labels[alone])
             self._follow_labels(times)
             self._settle()
 
@@ -310,6 +309,10 @@ class LabelJoin:
     def slices(self) -> dict[Hashable, Any]:
         """A snapshot of each of the sink's slices."""
         return self.sink.slices()
+
+    def rollup(self, *columns: str | int) -> Any:
+        """The sink's slices, grouped by some columns of their key."""
+        return self.sink.rollup(*columns)
 
     @property
     def slice_fields(self) -> tuple[str, ...]:
@@ -423,13 +426,17 @@ class LabelJoin:
             )
         self._ledger.columns = layout
 
+    def _find_fresh(self, times: Ints) -> np.ndarray:
+        """An old prediction's label, or its first copy, may be among the rows that were dropped."""
+        return times > self._ledger.forgotten
+
     def _admit(self, prints: np.ndarray, times: Ints, stages: np.ndarray, columns: Columns) -> None:
         """Take predictions that have passed their checks."""
         counts = self._ledger.counts
+        fresh = self._find_fresh(times)
         counts["predictions"] += len(times)
         self._follow_predictions(times)
-        # Its label, or its own first copy, may be among the rows that are no longer kept.
-        if not (fresh := times > self._ledger.forgotten).all():
+        if not fresh.all():
             counts["stale_predictions"] += len(times) - int(fresh.sum())
             prints, times, stages = prints[fresh], times[fresh], stages[fresh]
             columns = {name: column[fresh] for name, column in columns.items()}
@@ -454,6 +461,10 @@ class LabelJoin:
         self._store.save(marks)
         for name, count in zip(rules.LABEL_OUTCOMES, outcomes.tolist(), strict=True):
             ledger.counts[name] += count
+
+    def _park(self, prints: np.ndarray, times: Ints, labels: np.ndarray) -> None:
+        self._store.park(prints, times, labels)
+        self._ledger.counts["waiting_labels"] += len(times)
 
     def _claim_labels(self, prints: np.ndarray) -> None:
         owners, times, labels = self._store.claim(prints)
@@ -504,19 +515,23 @@ class LabelJoin:
         # A feed that lags may yet bring the other half of a row, so both must have passed it.
         is_proven = ledger.prediction_clock[0] >= ledger.predictions_proven
         passed = min(labels_to, predictions_to if is_proven else ledger.predictions_advanced)
-        passed -= self._timeout
-        if counts["waiting_labels"]:
-            self._drop("waiting_labels", store.drop_parked, passed)
-        if counts["remembered"]:
-            self._drop("remembered", store.forget, passed - self._grace)
-        if counts["remembered"] > self.max_pending:
-            counts["forgotten_early"] += self._drop("remembered", store.forget, due)
+        self._forget(passed - self._timeout, due)
         if (closed := min(due, max(predictions_to, ledger.both_advanced))) >= EARLIEST:
             self._adapter.close_windows(closed + 1)
         # If this feed is the one behind, it moves the windows. A store of the user's own sees all.
         is_ahead = predictions_to >= due or labels_to == NEVER
         may_wait = is_ahead and ledger.columns and isinstance(store, MemoryStore)
         self._buffer_after = due if may_wait else FOREVER
+
+    def _forget(self, passed: int, due: int) -> None:
+        """Both feeds are a timeout beyond `passed`, and waits up to `due` have ended."""
+        counts, store = self._ledger.counts, self._store
+        if counts["waiting_labels"]:
+            self._drop("waiting_labels", store.drop_parked, passed)
+        if counts["remembered"]:
+            self._drop("remembered", store.forget, passed - self._grace)
+        if counts["remembered"] > self.max_pending:
+            counts["forgotten_early"] += self._drop("remembered", store.forget, due)
 
     def _drop(self, count: str, drop: Callable[[int], tuple[int, int]], until: int) -> int:
         dropped, newest = drop(until)
@@ -525,15 +540,18 @@ class LabelJoin:
             self._ledger.forgotten = max(self._ledger.forgotten, newest)
         return dropped
 
-    def _release(self, marks: rules.Marks, columns: Columns) -> None:
-        times, is_matched = marks.time, marks.label >= 0
-        labels = np.maximum(marks.label, 0)  # where timeouts are negatives, that label is first
+    def _send(self, adapter: SinkAdapter, codes: np.ndarray, columns: Columns, times: Ints) -> None:
+        labels = np.maximum(codes, 0)  # where timeouts are negatives, that label is first
         if self._on_timeout == "unknown":
+            is_matched = codes >= 0
             times, labels = times[is_matched], labels[is_matched]
             columns = {name: column[is_matched] for name, column in columns.items()}
         if len(times):
-            self._adapter.send(decode_labels(labels, self._ledger.labels), columns, times)
-        counts, size, matched = self._ledger.counts, len(is_matched), int(is_matched.sum())
+            adapter.send(decode_labels(labels, self._ledger.labels), columns, times)
+
+    def _release(self, marks: rules.Marks, columns: Columns) -> None:
+        self._send(self._adapter, marks.label, columns, marks.time)
+        counts, size, matched = self._ledger.counts, len(marks.time), int((marks.label >= 0).sum())
         counts["pending"] -= size
         counts["remembered"] += size
         counts["matched"] += matched

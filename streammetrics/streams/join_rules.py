@@ -16,6 +16,7 @@ from .times import SECOND
 from .watermark import NEVER, Watermark, saved_time
 
 PENDING, RELEASED, UNOBSERVABLE = 1, 2, 3
+AMENDABLE = 4  # released to a sink that can count it again, so it takes labels as if pending
 NO_LABEL, ONLY_LATE = -1, -2
 
 # What became of labels; `apply_labels` counts them in this order.

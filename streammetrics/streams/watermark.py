@@ -225,6 +225,11 @@ class Watermark:
         return None if self._words[ORIGIN] == FOREVER else self._words.item(ORIGIN)
 
     @property
+    def support(self) -> int:
+        """How many events have come on time."""
+        return self._words.item(ON_TIME)
+
+    @property
     def trusted_until(self) -> int:
         """Panes that start after this hold only outliers, so far."""
         return max(self._words.item(NOW) + self.leap, self._words.item(LAST))

@@ -64,7 +64,8 @@ def test_any_range_holds_exactly_its_events_through_roll_ups_and_disorder(tmp_pa
             oldest = "select min(start) from states where span = ?"
             for span, days in ((HOUR // 2, 1), (HOUR, 4)):
                 [start] = db.execute(oldest, [span * SECOND]).fetchone()
-                assert 0 <= START + (10 - days) * DAY - start / SECOND < 3 * HOUR
+                unit = HOUR if span < HOUR else DAY  # they expire whole
+                assert START + (10 - days) * DAY - start / SECOND == unit
 
 
 def test_a_sparse_backlog_does_not_wait_in_memory(tmp_path, monkeypatch):

@@ -36,19 +36,22 @@ class OfModel(BaseModel):
     )
 
 
-class InRange(OfModel):
+class Between(OfModel):
     start: str | None = Field(default=None, description="ISO 8601, or seconds since 1970.")
     end: str | None = Field(default=None, description="The same. It is not included.")
-    last: str | None = Field(
-        default=None,
-        description="A length such as `1h`, back from `end` or else from the newest window.",
-    )
 
     @field_validator("start", "end")
     @classmethod
     def _with_plus(cls, time: str | None) -> str | None:
         """A time pasted into a URL has the + of its zone read as a space. Blank is no time."""
         return re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", time or "").strip() or None
+
+
+class InRange(Between):
+    last: str | None = Field(
+        default=None,
+        description="A length such as `1h`, back from `end` or else from the newest window.",
+    )
 
     @model_validator(mode="after")
     def _has_one_start(self) -> Self:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from streammetrics.io.events import MAX_DEPTH, MAX_EVENT_BYTES
 from streammetrics.monitor.api.bodies import MAX_BODY, MIB
-from streammetrics.monitor.api.selection import Json, OfModel, TheMonitor
+from streammetrics.monitor.api.selection import Between, Json, OfModel, TheMonitor
 from streammetrics.monitor.repeats import Receipt
 
 MAX_KEY_LENGTH = 255
@@ -135,6 +135,13 @@ async def accept_alert(monitor: TheMonitor, id: Annotated[int, Path(ge=0, lt=2**
         raise HTTPException(404, f"No alert with the id {id} is firing.")
     await asyncio.wrap_future(monitor.accept_alert(id))
     return Json({"accepted": id})
+
+
+@router.delete("/events")
+async def delete_events(monitor: TheMonitor, query: Annotated[Between, Query()]) -> Json:
+    """Forget the events from `start` to `end`, both required, so as to send them again."""
+    deleted = monitor.delete_events(query.model, query.start, query.end)
+    return Json(await asyncio.wrap_future(deleted))
 
 
 @router.delete("/models/{name}")
