@@ -794,6 +794,9 @@ class BinaryMetrics(Accumulator, RankingMetrics):
         tn2, fp2, fn2, tp2 = _SQUARES(self._state)
         return effective(tn + fp, tn2 + fp2), effective(fn + tp, fn2 + tp2)
 
+    def base_rates(self) -> tuple[float, float]:
+        return (rate := self.actual_rate()), 1.0 - rate
+
     def _class_counts(self) -> tuple[int, int]:
         return self._field(at.NEGATIVE_COUNT), self._field(at.POSITIVE_COUNT)
 

@@ -124,6 +124,10 @@ class DecisionMetrics(ClassMetrics):
         classes = self.class_counts()
         return [classes.labels[place] for place in np.flatnonzero(classes.support == 0)]
 
+    def base_rates(self) -> list[float]:
+        support = self.support()
+        return (support / (support.sum() or 1.0)).tolist()
+
     def spreads(self) -> dict[str, Spread]:
         (wrong, right), (wrong_squares, right_squares), count = self._at_one_moment(
             lambda state: (state._agreement(), state._agreement(SQUARES), state.count)

@@ -125,6 +125,9 @@ class BinaryDecisions(Accumulator):
     def effective_counts(self) -> tuple[float, float]:
         return self._decisions.effective_counts()
 
+    def base_rates(self) -> tuple[float, float]:
+        return self._decisions.base_rates()
+
     def spreads(self) -> dict[str, Spread]:
         return {name: x for name, x in self._decisions.spreads().items() if name in _DECIDED}
 

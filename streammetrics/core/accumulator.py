@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 from ..formulas.intervals import Interval, Spread, z_of
@@ -218,6 +218,10 @@ class Accumulator(Summary):
     def effective_counts(self) -> tuple[float, float] | None:
         """With two classes: how many negatives and positives of equal weight would tell as much."""
         return None
+
+    def base_rates(self) -> Sequence[float]:
+        """If each event has one class: each class's share of the weight, in any order."""
+        return ()
 
     def approximations(self) -> dict[str, Any]:
         """What binning leaves open, such as `roc_auc_bounds`, for the rows of a table."""

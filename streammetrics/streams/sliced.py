@@ -288,6 +288,14 @@ class Sliced(Partitioned):
         known = f"one of {', '.join(self._by)}" if self._by else "a name set with Sliced(by=...)"
         raise StreamMetricsError(f"The key has no column {column!r}. Give a position, or {known}.")
 
+    def avoidable_loss(self) -> list[tuple[Hashable, float]]:
+        """Each key with its share of the loss less the share its base rates explain, worst first.
+
+        A slice with more positives has more log loss even under a perfect model. So each is held
+        against a model that knows only its base rates. The loss is that of `excess_loss`.
+        """
+        return tables.rank_by_avoidable_loss(self.table_rows(intervals=False))
+
     def excess_loss(self, figure: str | None = None) -> list[tuple[Hashable, float]]:
         """Each key with its share of the total loss less its share of the events, worst first.
 

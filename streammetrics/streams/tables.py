@@ -8,7 +8,7 @@ import importlib
 import itertools
 import math
 from collections import UserList
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from ..core.errors import Setting, StreamMetricsError
@@ -20,6 +20,11 @@ from .times import as_datetime
 
 MAX_NESTED_ROWS = 10_000  # slices within windows that a report lists; a frame has them all
 MAX_COLUMNS = 4  # metrics that people are shown for each row
+_NO_LOSS = "This template has no log loss or error rate to rank slices by."
+_BASE_RATE_LOSSES: dict[str, Callable[[Sequence[float]], float]] = {
+    "log_loss": lambda rates: -sum(rate * math.log(rate) for rate in rates if rate),
+    "error_rate": lambda rates: 1.0 - max(rates),
+}
 
 
 class LazyRows(UserList[Row]):
@@ -61,11 +66,31 @@ def _excess(loss: float, weight: float, total_loss: float, total_weight: float) 
     return weight / total_weight * (loss / total_loss - 1.0)
 
 
+def _base_rate_loss(state: Any, loss: str) -> float:
+    """The loss of a model that knows only these events' base rates, or 1 if that is unknown."""
+    if loss not in _BASE_RATE_LOSSES or not (rates := state.base_rates()):
+        return 1.0
+    return _BASE_RATE_LOSSES[loss](rates)
+
+
+def _add_avoidable_losses(rows: list[Row], sums: list[tuple[float, float]]) -> None:
+    """`sums` has each slice's loss and its base rates' loss, summed over its events."""
+    total, base_total = (math.fsum(each[side] for each in sums) for side in (0, 1))
+    for row, (loss, base) in zip(rows, sums, strict=True):
+        row["avoidable_loss"] = loss / total - base / base_total if total and base_total else 0.0
+
+
+def rank_by_avoidable_loss(rows: list[Row]) -> list[tuple[Hashable, float]]:
+    if rows and "avoidable_loss" not in rows[0]:
+        raise NotApplicableError(_NO_LOSS)
+    return sorted(((row["key"], row["avoidable_loss"]) for row in rows), key=lambda pair: -pair[1])
+
+
 def rank_by_excess_loss(
     total: Any, slices: Iterable[tuple[Hashable, Any]], metric: str | None
 ) -> list[tuple[Hashable, float]]:
     if (name := metric or _default_loss(total)) is None:
-        raise NotApplicableError("This template has no log loss or error rate to rank slices by.")
+        raise NotApplicableError(_NO_LOSS)
 
     def measure(state: Any) -> tuple[float, float]:
         return state.figures([name])[name], state.total_weight
@@ -84,16 +109,20 @@ def slice_rows(
     """A row for each key and its snapshot. `total` is a plain state."""
     loss = _default_loss(total)
     whole = (total.figures([loss])[loss], total.total_weight) if loss else (math.nan, math.nan)
-    rows = []
+    rows, sums = [], []
     for key, state in slices:
         row: Row = {"key": key, "name": key_name(key) + " *" * (key in incomplete)}
         row |= _metrics_row(overall := state.overall(), intervals)
         if loss:
-            row["excess_loss"] = _excess(row[loss], overall.total_weight, *whole)
+            row["excess_loss"] = _excess(row[loss], weight := overall.total_weight, *whole)
+            means = (row[loss], _base_rate_loss(overall, loss)) if weight else (0.0, 0.0)
+            sums.append((weight * means[0], weight * means[1]))
         row |= {"overflow": key is Overflow.KEY, "incomplete": key in incomplete}
         if table := _inner_table(state):
             row[table] = LazyRows(functools.partial(state.table_rows, intervals))
         rows.append(row)
+    if loss:
+        _add_avoidable_losses(rows, sums)
     return rows
 
 
@@ -133,8 +162,8 @@ def _columns(report: Report, heading: str) -> dict[str, str]:
 def add_slices(report: Report, rows: list[Row], settings: dict[str, Any]) -> None:
     """Add the table of a `Sliced` with these settings to its total's report."""
     columns = _columns(report, " / ".join(settings["by"] or ["Slice"]))
-    if rows and "excess_loss" in rows[0]:
-        columns["excess_loss"] = "Excess loss"
+    if rows and "avoidable_loss" in rows[0]:
+        columns["avoidable_loss"] = "Avoidable loss"
     report.tables["slices"] = Table("Slices", columns, rows)
     report.details |= {name: settings[name] for name in ("by", "max_slices")}
     if rows and rows[-1]["overflow"]:

@@ -153,7 +153,7 @@ def test_a_class_of_the_users_own_reports_saves_and_merges(wrap, names):
     assert report.figures["mae"] == pytest.approx(error.mean())
     if "key" in names:
         table = report.tables["slices"]
-        assert list(table.columns) == ["name", "count", "mae", "rmse", "bias", "excess_loss"]
+        assert list(table.columns) == ["name", "count", "mae", "rmse", "bias", "avoidable_loss"]
         found = {row["key"]: row["mae"] for row in table.rows}
         assert found == pytest.approx({key: error[at::3].mean() for at, key in enumerate("abc")})
     if state.table:

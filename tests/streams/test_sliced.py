@@ -259,6 +259,28 @@ def test_snapshots_are_consistent_while_new_slices_arrive():
     assert sum(counts(state).values()) == 40_000
 
 
+@pytest.mark.parametrize("kind", ["binary", "multiclass"])
+def test_avoidable_loss_puts_a_broken_slice_above_one_with_many_positives(kind):
+    random = np.random.default_rng(0)
+    keys = random.choice(["rich", "plain", "broken"], 60_000)
+    logits = np.where(keys == "rich", -1.0, -3.5) + random.normal(size=len(keys))
+    scores = 1 / (1 + np.exp(-logits))
+    labels = (random.random(len(keys)) < scores).astype(int)
+    scores[keys == "broken"] = random.permutation(scores[keys == "broken"])
+    if kind == "binary":
+        state = sm.Sliced(sm.BinaryMetrics())
+        state.update_many(labels, scores, key=keys)
+    else:
+        state = sm.Sliced(sm.MulticlassMetrics([0, 1]))
+        state.update_many(labels, np.column_stack((1 - scores, scores)), key=keys)
+    rows = pd.DataFrame({"key": keys, "label": labels})
+    rates = rows.groupby("key").label.transform("mean")
+    rows["loss"], rows["base"] = (-np.log(np.where(labels, p, 1 - p)) for p in (scores, rates))
+    shares = rows.groupby("key")[["loss", "base"]].sum() / rows[["loss", "base"]].sum()
+    assert dict(state.avoidable_loss()) == pytest.approx((shares.loss - shares.base).to_dict())
+    assert (state.avoidable_loss()[0][0], state.excess_loss()[0][0]) == ("broken", "rich")
+
+
 def test_excess_loss_and_the_frame_match_pandas():
     y, p, key = events(3000, 6)
     p[key == 4] = 1 - p[key == 4]

@@ -56,6 +56,6 @@ function row({ slice, firing, cells, intervals }) {
 function note(found, { keys }) {
   if (!found) return "No slice has that in its name.";
   if (found > MAX_ROWS) return `The first ${MAX_ROWS} of ${found.toLocaleString("en")}. Sort or search for the others.`;
-  const excess = " Excess loss is the share of all loss that would go if the slice did as well as the average.";
-  return `Choose a slice to filter the page.${keys.includes("excess_loss") ? excess : ""}`;
+  const loss = " Avoidable loss is the share of all loss that would go if the slice did as well as the average, for its base rate.";
+  return `Choose a slice to filter the page.${keys.includes("avoidable_loss") ? loss : ""}`;
 }
