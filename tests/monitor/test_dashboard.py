@@ -28,11 +28,12 @@ alerts = ["roc_auc below 0.6"]
 idle = "1h"
 [models.silent]
 idle = "1h"
-[models.blind]
 
 [models.pets]
 label = "pet"
 prediction = "guess"
+
+[models.blind]
 """
 expect.set_options(timeout=30_000)
 
