@@ -70,6 +70,17 @@ def overall_snapshot(state: Any) -> Accumulator:
     return overall().copy()
 
 
+def equalize(a: Accumulator, b: Accumulator) -> None:
+    """Scale both to one weight, so that any sum of such pairs has one mix on both sides.
+
+    It is Mantel and Haenszel's weight. If one has no events, the other gets none. Counts stay.
+    """
+    ours, theirs = a.total_weight, b.total_weight
+    if ours + theirs:
+        a.scale(theirs / (ours + theirs))
+        b.scale(ours / (ours + theirs))
+
+
 def compare(a: Accumulator, b: Accumulator, confidence: float = 0.95) -> Differences:
     """Each metric of `a` minus that of `b`, where the two counted different events.
 
@@ -89,7 +100,7 @@ def compare(a: Accumulator, b: Accumulator, confidence: float = 0.95) -> Differe
     differences = Differences()
     for name in (name for name in ours if name in theirs):
         spreads = our_spreads.get(name, _UNKNOWN), their_spreads.get(name, _UNKNOWN)
-        differences[name] = _unpaired(ours[name] - theirs[name], *spreads, z)
+        differences[name] = unpaired_difference(ours[name] - theirs[name], *spreads, z)
     if not differences:
         kinds = f"A {type(a).__name__} and a {type(b).__name__}"
         raise StreamMetricsError(f"{kinds} have no metric in common.")
@@ -102,7 +113,7 @@ def compare(a: Accumulator, b: Accumulator, confidence: float = 0.95) -> Differe
     return differences
 
 
-def _unpaired(gap: float, a: Spread, b: Spread, z: float) -> Difference:
+def unpaired_difference(gap: float, a: Spread, b: Spread, z: float) -> Difference:
     """Newcombe's way, which keeps the lopsidedness of the two intervals."""
     (low_a, high_a), (low_b, high_b) = a.interval(z), b.interval(z)
     down = math.hypot(a.value - low_a, high_b - b.value)

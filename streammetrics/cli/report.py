@@ -9,7 +9,7 @@ from streammetrics.cli.options import Given, Paths, with_options
 from streammetrics.io.spec import JobSpec, JoinSpec, ReadOptions
 
 
-@with_options()
+@with_options("versus")
 def report(
     files: Paths = None,
     *,

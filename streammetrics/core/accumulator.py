@@ -203,6 +203,11 @@ class Accumulator(Summary):
         """The names of the key's columns, if there are slices and they were named."""
         return ()
 
+    @property
+    def version_field(self) -> str | None:
+        """The one of `slice_fields` that says which version of the model scored an event."""
+        return None
+
     def rollup(self, *columns: str | int) -> Accumulator:
         """The events of `slices`, sliced by only some of the key's columns."""
         raise NotApplicableError(f"A {type(self).__name__} has no slices.")

@@ -76,18 +76,23 @@ def mean_difference(sums: Floats, start: int) -> tuple[float, float]:
 
 
 def sequence_reach(sums: Floats, confidence: float) -> float:
-    """How far the mean loss difference may be from the truth, at every look at once.
-
-    This is Robbins' normal-mixture boundary, with an estimated variance.
-    """
+    """How far the mean loss difference may be from the truth, at every look at once."""
     weight, squares = sums[:2].tolist()
     variance = mean_difference(sums, LOSS)[1]
     if math.isnan(variance):
         return math.inf
     variance = max(variance, float(sums[STAKES]) / weight / weight)
-    progress = effective(weight, squares) / _MIXTURE_EVENTS
+    return math.sqrt(variance) * sequence_z(effective(weight, squares), confidence)
+
+
+def sequence_z(events: float, confidence: float) -> float:
+    """How many standard errors hold an estimate from this many events, at every look at once.
+
+    This is Robbins' normal-mixture boundary, with an estimated variance.
+    """
+    progress = events / _MIXTURE_EVENTS
     surprise = math.log1p(progress) - 2.0 * math.log1p(-confidence)
-    return math.sqrt(variance * (1.0 + 1.0 / progress) * surprise)
+    return math.sqrt((1.0 + 1.0 / progress) * surprise)
 
 
 def paired_delong(a: Bins, b: Bins, labels: np.ndarray, moments: Floats, gap: float) -> float:

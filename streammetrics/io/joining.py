@@ -58,8 +58,9 @@ class _Predictions:
         if absent := [x for x in absent_columns(job, header) if x.setting in ("by", "where")]:
             self._borrow(job, absent, header)
         added = self._borrowed.added if self._borrowed else []
+        job = job.for_header([*header, *added])
         is_timed = labels.has_timeout or job.time is not None or job.window is not None
-        return replace(job.for_header([*header, *added]), timed=is_timed)
+        return replace(job, timed=is_timed)
 
     def _borrow(self, job: Job, absent: list[Role], header: Sequence[str]) -> None:
         labels, paths, role = self._labels, self._labels.label_files or [], absent[0]

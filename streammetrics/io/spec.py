@@ -67,7 +67,9 @@ class JobSpec:
             "repeat it, or give a list such as cat,dog or, for files, a pattern such as 'p*'."
         ),
     ] = None
-    versus: str | None = None  # a second model's score
+    versus: Annotated[
+        str | None, column("A second model's score for the same events, to compare with.")
+    ] = None
     prediction: Annotated[str | None, column("The predicted class, alone or beside --score.")] = (
         None
     )
@@ -119,6 +121,15 @@ class JobSpec:
 
     by: Annotated[
         Names | None, Option(PARTS, "COLUMN", "A slice for each value. Repeat it for combinations.")
+    ] = None
+    version: Annotated[
+        str | None,
+        Option(
+            PARTS,
+            "FIELD",
+            "Which version of the model scored each event. Versions are compared with each other.",
+            flags=("--version-field",),
+        ),
     ] = None
     max_slices: MaxSlices = 10_000
     time: Annotated[

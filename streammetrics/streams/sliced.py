@@ -20,6 +20,7 @@ from .grouping import first_rows
 from .partitioned import Partitioned
 from .slice_keys import Overflow, key_name, keys_at, one_key
 from .state_array import new_array
+from .versions import add_versions, split_versions
 
 OVERFLOW_CELL = 0
 BYTES_TO_PACK = 1 << 27  # in all the windows; less is not worth the time that packing takes
@@ -33,6 +34,8 @@ class Sliced(Partitioned):
     limit. `by` names the key's columns. Slices get fewer bins as they multiply, and more
     where their scores crowd. `slice_bins` fixes the number; with `strict_bins=False`, crowded
     slices still exceed it. Only the template's settings are used, not its events.
+    `version` names the one of `by` that holds the model's version: reports and alerts then compare
+    versions with each other.
 
     >>> from streammetrics import BinaryMetrics
     >>> s = Sliced(BinaryMetrics())
@@ -51,6 +54,7 @@ class Sliced(Partitioned):
         max_slices: int = 10_000,
         *,
         by: str | Sequence[str] | None = None,
+        version: str | None = None,
         pinned: Iterable[Hashable] = (),
         slice_bins: int | None = None,
         strict_bins: bool = True,
@@ -66,6 +70,11 @@ class Sliced(Partitioned):
             raise StreamMetricsError(
                 Setting("by") + f" is {by!r}; it must be a column's name, or several."
             )
+        if version is not None and version not in (self._by or ()):
+            raise StreamMetricsError(
+                Setting("version") + f" is {version!r}; it must be one of " + Setting("by") + "."
+            )
+        self._version = version
         pinned = [pinned] if isinstance(pinned, str) else pinned
         self._pinned = frozenset(one_key(key, self._by) for key in pinned)
         self._cell_of: dict[Hashable, int] = {}  # in the order of their cells, from 1
@@ -80,6 +89,7 @@ class Sliced(Partitioned):
             "template": self._template,
             "max_slices": self._max_slices,
             "by": self._by,
+            "version": self._version,
             "pinned": tuple(sorted(self._pinned, key=repr)),
             "slice_bins": self._fixed_bins,
             "strict_bins": self._strict_bins,
@@ -220,6 +230,10 @@ class Sliced(Partitioned):
     def slice_fields(self) -> tuple[str, ...]:
         return self._by or ()
 
+    @property
+    def version_field(self) -> str | None:
+        return self._version
+
     def _snapshots(self, keys: list[Hashable]) -> Iterator[tuple[Hashable, Any]]:
         for key in keys:
             yield key, self._parts.get(self._cell_of.get(key, OVERFLOW_CELL), self._total)
@@ -322,6 +336,8 @@ class Sliced(Partitioned):
         state = self.copy()
         report: Report = state._total.report()
         tables.add_slices(report, state.table_rows(), self.settings)
+        if self._version:
+            add_versions(report, [split_versions(state, self._version)])
         return report
 
     def to_frame(self, library: str = "pandas") -> Any:

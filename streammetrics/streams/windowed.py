@@ -23,6 +23,7 @@ from .panes import joined, slide, window_starts
 from .partitioned import Partitioned
 from .state_array import ObjectArray
 from .times import LATEST, MISSING, SECOND, as_datetime, duration, format_duration, instant
+from .versions import add_versions, split_versions
 from .watermark import (
     FOREVER,
     MAX_PANES_AHEAD,
@@ -503,6 +504,10 @@ class Windowed(Partitioned):
         limit = max(tables.MAX_NESTED_ROWS // max(windows, 1), 1)
         counts = {"late": state.late, "set_aside": state.set_aside, "expired": state.expired}
         tables.add_windows(report, state.table_rows(limit=limit), self.settings, counts, limit)
+        if field := self.version_field:
+            panes = sorted(state._visible_panes().items())
+            found = (split_versions(pane, field) for _, pane in panes)
+            add_versions(report, found, format_duration(self._pane))
         return report
 
     def to_frame(self, library: str = "pandas") -> Any:

@@ -96,6 +96,10 @@ class Wrapper(Accumulator):
         return self._template.slice_fields
 
     @property
+    def version_field(self) -> str | None:
+        return self._template.version_field
+
+    @property
     def total_weight(self) -> float:
         return self.overall().total_weight
 

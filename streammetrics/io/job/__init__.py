@@ -30,6 +30,8 @@ from streammetrics.io.spec import (
 
 __all__ = ["Cleaned", "Job", "Role"]
 
+VERSION_WINDOW = "1h"  # within which versions count as concurrent, if no window is given
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Job(Plan):
@@ -46,6 +48,7 @@ class Job(Plan):
     - `score` and `versus`: a `Comparison` of the two. `unlabelled`: a `ScoreHistogram`.
 
     `by` and `window` put that in a `Sliced` and a `Windowed`, whose settings these also are.
+    `version` is one more slice field. If events have times, it brings windows of an hour.
     The accumulator's `inputs` say which columns are read and how, and its constructor says which
     settings it takes.
 
@@ -71,7 +74,9 @@ class Job(Plan):
 
         It must come before `new_state`, as the number of scores decides the kind of state.
         """
-        label = self.label
+        label, version = self.label, self.version
+        if version is not None:
+            version = names.unique_name(header, names.find_column(header, version, "version"))
         if self.takes("label", "row"):
             label = names.expanded(header, as_tuple(label), "label") or None
         by = names.expanded(header, as_tuple(self.by), "by")
@@ -79,7 +84,13 @@ class Job(Plan):
         scores = names.expanded(header, self.scores, "score", [*taken, *as_tuple(label)])
         # States from other files must agree on the keys' names, however they were typed.
         by = tuple(names.unique_name(header, names.find_column(header, x, "by")) for x in by)
-        job = replace(self, label=label, score=scores or None, by=by, header=tuple(header))
+        by = by if version is None else tuple(dict.fromkeys(by))
+        job = replace(
+            self, label=label, score=scores or None, by=by, version=version, header=tuple(header)
+        )
+        has_time = self.time is not None or names.has_column(header, None, names.TIME_NAMES)
+        if version and has_time and "time" not in self.by_role:
+            job = replace(job, window=VERSION_WINDOW)
         if job.has_class_columns and not self.classes and not set(scores) <= set(header):
             found, field = job.find_columns(header), job.by_role["score"].name
             titles = tuple(header[found[f"{field}[{i}]"]] for i in range(len(scores)))

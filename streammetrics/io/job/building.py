@@ -97,7 +97,9 @@ def wrap(plan: Plan, state: Any) -> Any:
     """The state, inside the job's slices and windows."""
     roles = {each.role for each in state.inputs}
     if plan.by and "by" not in roles:
-        state = sm.Sliced(state, plan.max_slices, by=plan.slice_columns)
+        state = sm.Sliced(state, plan.max_slices, by=plan.slice_columns, version=plan.version)
+    elif plan.version not in (None, state.version_field):
+        raise StreamMetricsError(marked("version") + " would be ignored. Set it on the template.")
     if plan.window is not None:
         return sm.Windowed(state, plan.window, plan.step, plan.lateness, plan.retention)
     unused = ["step", "lateness", "retention"]

@@ -55,7 +55,7 @@ class Plan(JobSpec):
             )
         if len(labels := as_tuple(self.label)) == 1:
             object.__setattr__(self, "label", labels[0])
-        object.__setattr__(self, "by", as_tuple(self.by) or None)
+        self._set_slices()
         object.__setattr__(self, "where", as_tuple(self.where) or None)
         parse_conditions(as_tuple(self.where))
         if isinstance(rates := self.negative_sampling_rate, Sequence):
@@ -67,6 +67,16 @@ class Plan(JobSpec):
                     "Give a template or " + marked("accumulator") + ", not both."
                 )
             object.__setattr__(self, "accumulator", load_accumulator(self.accumulator))
+
+    def _set_slices(self) -> None:
+        """The version is a slice field: the last, unless `by` has it already."""
+        by = as_tuple(self.by)
+        if self.version is not None:
+            wanted = names.normalize_name(self.version)
+            same = [name for name in by if names.normalize_name(name) == wanted]
+            by = by if same else (*by, self.version)
+            object.__setattr__(self, "version", same[0] if same else self.version)
+        object.__setattr__(self, "by", by or None)
 
     @cached_property
     def kind(self) -> tuple[Any, str]:

@@ -1,0 +1,147 @@
+"""Versions of a model, compared on the traffic that they served at the same time.
+
+In each window, two versions are scaled to one weight and added to a pair of running states. Both
+sides of a pair then have the same mix of times, however the traffic moved between them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable
+from itertools import combinations
+from typing import Any, NamedTuple
+
+from ..accumulators.difference import equalize, unpaired_difference
+from ..core.errors import Setting
+from ..core.report import Report, Table
+from ..formulas.intervals import Interval
+from ..formulas.paired import sequence_z
+from .slice_keys import Overflow, key_name
+
+MAX_CONCURRENT = 6  # the largest versions of a window are compared, each with each
+PAIR_BINS = 1024
+_OUTCOMES = {-1: "worse", 0: "no verdict yet", 1: "better"}
+_NO_WINDOWS = (
+    "With no times, versions are compared on all their events. If they ran at different times, "
+    "give " + Setting("time") + "."
+)
+
+
+class Standing(NamedTuple):
+    """A version's metric beside that of an older one. `interval` holds the gap at every look."""
+
+    version: Hashable
+    against: Hashable
+    figure: str
+    value: float
+    expected: float
+    interval: Interval
+    count: int
+
+    @property
+    def sign(self) -> int:
+        """Whether the version's metric is surely higher (1) or lower (-1). Otherwise 0."""
+        return 0 if self.interval.thin else (self.interval[0] > 0) - (self.interval[1] < 0)
+
+
+def compared_metric(state: Any) -> str | None:
+    """The first headline metric of a plain state that has a variance and a better direction."""
+    spreads = state.empty().spreads()
+    names = (name for name in state.headline or state.FIGURES if name in spreads)
+    return next((name for name in names if state.FIGURES[name].better), None)
+
+
+def split_versions(state: Any, field: str) -> dict[Hashable, Any]:
+    """A plain snapshot of each of the largest versions in a sliced state, largest first."""
+    parts = (state if state.slice_fields == (field,) else state.rollup(field)).slices()
+    found = [(key, part.overall()) for key, part in parts.items() if key is not Overflow.KEY]
+    return dict([each for each in found if each[1].total_weight][:MAX_CONCURRENT])
+
+
+class ConcurrentVersions:
+    """`ages` lists versions as they first appeared. `pairs` has states by (newer, older)."""
+
+    def __init__(self) -> None:
+        self.ages: list[Hashable] = []
+        self.pairs: dict[tuple[Hashable, Hashable], list[Any]] = {}
+
+    def add_window(self, versions: dict[Hashable, Any]) -> list[tuple[Hashable, Hashable]]:
+        """Take what `split_versions` gave for the next window. Returns the pairs that it fed."""
+        self.ages += [key for key in versions if key not in self.ages]
+        fed = [pair[::-1] for pair in combinations(sorted(versions, key=self.ages.index), 2)]
+        for pair in fed:
+            sides = [versions[key].copy() for key in pair]
+            equalize(*sides)
+            totals = self.pairs.setdefault(pair, [side.empty() for side in sides])
+            for total, side in zip(totals, sides, strict=True):
+                total.add_state(side)
+                total.limit_bins(PAIR_BINS)
+        return fed
+
+    def standing(self, pair: tuple[Hashable, Hashable], name: str, confidence: float) -> Standing:
+        """`name` is a metric that has a variance."""
+        newer, older = self.pairs[pair]
+        ours, theirs = newer.spreads()[name], older.spreads()[name]
+        counts = newer.count, older.count
+        z = sequence_z(math.prod(counts) / sum(counts), confidence)
+        interval = unpaired_difference(ours.value - theirs.value, ours, theirs, z).interval
+        return Standing(*pair, name, ours.value, theirs.value, interval, newer.count)
+
+
+def add_versions(
+    report: Report, windows: Iterable[dict[Hashable, Any]], length: str | None = None
+) -> None:
+    """Give a report the table "versions", in place of any that it has.
+
+    `windows` are from `split_versions`, oldest first. With no `length`, one holds all the events.
+    """
+    if (name := compared_metric(report.state)) is None:
+        return
+    about, versions = report.state.FIGURES[name], ConcurrentVersions()
+    for window in windows:
+        versions.add_window(window)
+    standings = [versions.standing(pair, name, 0.95) for pair in reversed(versions.pairs)]
+    rows = [_row(each, about.title, 1 if about.better == "higher" else -1) for each in standings]
+    title = f"Versions by {about.title}" + (f", in shared windows of {length}" if length else "")
+    columns = {"name": "Version", "count": "Events", "value": "Value", "against": "Against"}
+    columns |= {"against_value": "Its value", "outcome": "Verdict"}
+    earlier = report.tables.get("versions", Table("", {}, []))
+    outdated = {_NO_WINDOWS, *(row["verdict"] for row in earlier.rows)}
+    report.tables["versions"] = Table(title, columns, rows)
+    notes = [row["verdict"] for row in rows[:MAX_CONCURRENT]]
+    if rows and not length:
+        notes.append(_NO_WINDOWS)
+    elif not rows and len(versions.ages) > 1:
+        notes.append(f"No two versions share a window of {length}, so none are compared.")
+    report.notes = [*notes, *(note for note in report.notes if note not in outdated)]
+
+
+def _row(found: Standing, title: str, better: int) -> dict[str, Any]:
+    outcome = _OUTCOMES[found.sign * better]
+    return {
+        "name": key_name(found.version),
+        "against": key_name(found.against),
+        "count": found.count,
+        "figure": found.figure,
+        "value": found.value,
+        "against_value": found.expected,
+        "sequence_bounds": found.interval,
+        "outcome": outcome,
+        "verdict": _sentence(found, title, outcome),
+    }
+
+
+def _sentence(found: Standing, title: str, outcome: str) -> str:
+    ours, theirs = (repr(key_name(key)[:100]) for key in (found.version, found.against))
+    (low, high), events = found.interval, f"{found.count:,} events"
+    if found.interval.thin or math.isnan(low):
+        return f"No verdict yet: versions {ours} and {theirs} share too few events to compare."
+    if not found.sign:
+        return (
+            f"No verdict yet: on {events}, the {title} of version {ours} may differ from that of "
+            f"{theirs} by anything from {low:+.2g} to {high:+.2g}."
+        )
+    return (
+        f"Version {ours} is {outcome} than {theirs}: on {events}, its {title} differs by "
+        f"{found.value - found.expected:+.2g} ({low:+.2g} to {high:+.2g})."
+    )

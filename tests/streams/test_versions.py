@@ -1,0 +1,81 @@
+"""Versions are compared on concurrent traffic."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import streammetrics as sm
+from streammetrics.streams.versions import ConcurrentVersions, split_versions
+
+HOUR = 3600
+
+
+def events(rng, size, separation):
+    labels = rng.random(size) < 0.3
+    return labels, 1 / (1 + np.exp(-(rng.normal(size=size) + separation * (labels - 0.5))))
+
+
+def rollout(seed, handicap=0.0):
+    """The new version takes over while the traffic gets harder for both."""
+    rng, parts = np.random.default_rng(seed), []
+    for hour, share in enumerate((0.0, 0.05, 0.2, 0.5, 0.8, 0.95, 1.0)):
+        for name, own, lost in (("old", 1 - share, 0.0), ("new", share, handicap)):
+            size = round(8000 * own)
+            labels, scores = events(rng, size, 1.6 - 0.2 * hour - lost)
+            parts.append((labels, scores, np.full(size, name), np.full(size, hour * HOUR + 1.7e9)))
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+
+def windowed(labels, scores, versions, times):
+    template = sm.Sliced(sm.BinaryMetrics(), by=["site", "model"], version="model")
+    state = sm.Windowed(template, "1h")
+    state.update_many(labels, scores, key=(np.arange(len(labels)) % 3, versions), time=times)
+    return state
+
+
+def test_the_time_of_day_does_not_confound_equal_versions():
+    state = windowed(*rollout(0))
+    assert state.total().report().tables["versions"].rows[0]["outcome"] != "no verdict yet"
+    report = state.report()
+    [row] = report.tables["versions"].rows
+    assert (row["name"], row["against"], row["outcome"]) == ("new", "old", "no verdict yet")
+    assert [note for note in report.notes if "version" in note.lower()] == [row["verdict"]]
+
+
+@pytest.mark.parametrize(("handicap", "outcome"), [(0.3, "worse"), (-0.3, "better")])
+def test_the_values_are_those_of_events_weighted_to_one_mix_of_hours(handicap, outcome):
+    labels, scores, versions, times = rollout(1, handicap)
+    state = sm.from_bytes(windowed(labels, scores, versions, times).to_bytes())
+    [row] = state.report().to_dict()["versions"]
+    is_new = versions == "new"
+    share = np.array([is_new[times == time].mean() for time in np.unique(times)])
+    share = share[np.unique(times, return_inverse=True)[1]]
+    for field, weights in (("value", is_new * (1 - share)), ("against_value", ~is_new * share)):
+        expected = roc_auc_score(labels, scores, sample_weight=weights)
+        assert row[field] == pytest.approx(expected, abs=2e-4)
+    assert row["outcome"] == outcome
+
+
+def test_the_verdict_is_safe_to_watch():
+    wrong = 0
+    for seed in range(30):
+        rng, versions, signs = np.random.default_rng(seed), ConcurrentVersions(), set()
+        for _ in range(25):
+            window = sm.Sliced(sm.BinaryMetrics(), by="model")
+            window.update_many(*events(rng, 1000, 1.0), key=np.arange(1000) % 5 == 0)
+            [pair] = versions.add_window(split_versions(window, "model"))
+            signs.add(versions.standing(pair, "roc_auc", 0.95).sign)
+        wrong += signs != {0}
+    assert wrong <= 2  # a plain interval at each look is wrong in about a quarter of such runs
+
+
+def test_versions_that_never_ran_together_are_not_compared():
+    labels, scores, _, times = rollout(2)
+    report = windowed(labels, scores, times > np.median(times), times).report()
+    assert not report.tables["versions"].rows
+    assert "No two versions share a window of 1h, so none are compared." in report.notes
+
+
+def test_the_version_must_be_a_slice_field():
+    with pytest.raises(sm.StreamMetricsError, match="one of by"):
+        sm.Sliced(sm.BinaryMetrics(), by="site", version="model")
