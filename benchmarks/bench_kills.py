@@ -4,6 +4,7 @@ Generated clicks, with malformed lines among them, keep arriving while it dies a
 In the end its counts, confusion matrix, AUC and average precision, and each slice's count and rate,
 must equal bit for bit those of `streammetrics report` on the same events. Kafka is librdkafka's
 mock broker, unless STREAMMETRICS_TEST_KAFKA names a real one. SIGKILL does not test a power cut.
+After an amendment, the AUC must be within its bounds, and average precision is not compared.
 A reload adds or removes a slice field, a rule and another model. For another number of kills in
 each case, run `python -m benchmarks.bench_kills N`.
 """
@@ -15,7 +16,7 @@ from pathlib import Path
 
 from benchmarks.harness import Row
 from tests.monitor.feeds import Clicks
-from tests.monitor.kills import reported, survive
+from tests.monitor.kills import agrees, reported, survive
 from tests.servers import kafka_cluster, redis_server
 
 KILLS = 50  # in each case
@@ -28,6 +29,8 @@ CASES = [
     ("HTTP, during reloads", "http", contextlib.nullcontext, ["reload"]),
     ("a label join, during reloads", "join", contextlib.nullcontext, ["reload"]),
     ("a file, while its model is deleted", "file", contextlib.nullcontext, ["delete"]),
+    ("HTTP, while stretches are deleted", "deletions", contextlib.nullcontext, ()),
+    ("a label join with late labels", "late labels", contextlib.nullcontext, ()),
 ]
 
 
@@ -39,10 +42,12 @@ def run(kills=KILLS):
     for seed, (title, source, server, changes) in enumerate(CASES):
         with tempfile.TemporaryDirectory() as folder, server() as broker:
             found, seen = survive(source, folder, clicks, kills, broker, seed, changes)
-        verdict = "equal to" if found == expected else "**unlike**"
+        verdict = "equal to" if agrees(found, expected, source) else "**unlike**"
         measured = f"{verdict} `report` on {found['count']:,} events"
         measured += f" (killed at {len(set(seen))} different counts)"
-        is_met = found == expected and len(set(seen)) >= kills // 5  # or it mostly died idle
+        is_met = (
+            agrees(found, expected, source) and len(set(seen)) >= kills // 5
+        )  # or it mostly died idle
         yield Row(f"{kills} kills, {title}", measured, "equal", is_met)
 
 

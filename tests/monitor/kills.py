@@ -1,5 +1,6 @@
 """Feeding a real monitor process while killing it with SIGKILL at random moments."""
 
+import collections
 import contextlib
 import json
 import multiprocessing
@@ -15,10 +16,11 @@ from pathlib import Path
 import httpx
 
 from streammetrics.monitor.config import Config, Model
-from tests.monitor.feeds import Clicks
+from tests.monitor.feeds import START, Clicks
 from tests.servers import free_port, wait_until
 
 EXACT = ("count", "skipped", "confusion_matrix", "roc_auc", "roc_auc_bounds", "average_precision")
+JOINS, LATE_BY = ("join", "late labels"), 15
 MODEL = {"model": "default"}
 MALFORMED = b'{"label": 1, "sco'
 
@@ -47,6 +49,20 @@ def _post(client, events):
         time.sleep(0.005)
 
 
+def _post_and_delete(client, events):
+    """The same events with other ids, a day early. The deletion is retried as the post is."""
+    early = [json.loads(event) for event in events[:-1]]
+    early = [
+        event | {"id": f"9{event['id'][1:]}", "ts": 1000 * (START - 86_400)} for event in early
+    ]
+    _post(client, [json.dumps(event, separators=(",", ":")).encode() for event in early])
+    stretch = MODEL | {"start": START - 86_400, "end": START - 86_340}
+    while True:
+        with contextlib.suppress(httpx.TransportError):
+            return client.delete("/api/events", params=stretch).raise_for_status()
+        time.sleep(0.005)
+
+
 def _feed(source, folder, client, broker):
     """The model's settings, and a function that sends some events."""
     events, labels = folder / "events.jsonl", folder / "labels.jsonl"
@@ -54,12 +70,24 @@ def _feed(source, folder, client, broker):
     labels.touch()
     if source == "http":
         return {}, lambda some: _post(client, some)
+    if source == "deletions":
+        return {}, lambda some: (_post(client, some), _post_and_delete(client, some))
     if source == "file":
         return {"source": str(events)}, lambda some: _append(events, some)
-    if source == "join":
+    if source in JOINS:
         join = {"timeout": "2m", "on_timeout": "unknown", "source": str(labels)}
         settings = {"source": str(events), "join": join}
-        return settings, lambda some: [_append(file, some) for file in (events, labels)]
+        withheld = collections.deque()
+
+        def send(some):
+            """With late labels, a tenth come `LATE_BY` batches after the rest."""
+            _append(events, some)
+            late = some[:-1:10] if source == "late labels" else []
+            withheld.append(late)
+            due = withheld.popleft() if len(withheld) > LATE_BY else []
+            _append(labels, [*sorted(set(some) - set(late)), *due])
+
+        return settings, send
     topic = broker.new_topic()
     return {"source": broker.url(topic)}, lambda some: broker.send(topic, some)
 
@@ -82,6 +110,17 @@ def _delete_model(client):
 def figures(report):
     slices = {row["name"]: (row["count"], row["actual_rate"]) for row in report["slices"]}
     return {name: report[name] for name in EXACT} | {"slices": slices}
+
+
+def agrees(found, expected, source):
+    """An amended total is made anew from windows, whose fewer bins may move the ranking metrics."""
+    if source not in ("deletions", "late labels"):
+        return found == expected
+    low, high = found["roc_auc_bounds"]
+    exact = ("count", "skipped", "confusion_matrix", "slices")
+    return (
+        all(found[name] == expected[name] for name in exact) and low <= expected["roc_auc"] <= high
+    )
 
 
 def reported(path):
@@ -113,7 +152,9 @@ def survive(source, folder, clicks, kills, broker=None, seed=0, changes=()):
             allowed.acquire()
             send(batch)
             time.sleep(0.04)
-        if source == "join":  # later labels end the last waits
+        if source == "late labels":
+            _append(folder / "labels.jsonl", [e for b in batches[-LATE_BY:] for e in b[:-1:10]])
+        if source in JOINS:  # later labels end the last waits
             _append(
                 folder / "labels.jsonl",
                 Clicks.generate(len(clicks) // 4, 1, 10**5, first_id=10**9).lines().split(),
@@ -138,7 +179,8 @@ def survive(source, folder, clicks, kills, broker=None, seed=0, changes=()):
                 producer.join(120)
                 wait_until(lambda: (found := health()) and found["counted"] >= len(clicks), 120)
                 wait_until(lambda: health()["feeds"][0]["rejected"] >= len(batches))
-                assert health()["feeds"][0]["received"] == len(clicks) + len(batches)
+                if source != "deletions":  # which were received too
+                    assert health()["feeds"][0]["received"] == len(clicks) + len(batches)
                 windows = client.get("/api/report", params={"start": "2000-01-01"}).json()
                 assert windows["count"] == len(clicks)
                 return figures(client.get("/api/report").json()), seen

@@ -9,7 +9,7 @@ from tests.servers import wait_until
 from tests.serving import receiving, serving
 
 TOKEN, NEW_TOKEN, READ_TOKEN = "a" * 16, "b" * 16, "c" * 16
-MODELS = '[models.piped]\nsource = "-"\n[models.posted]\ntime = "ts"\n'
+MODELS = '[models.piped]\nsource = "-"\n[models.posted]\ntime = "ts"\nidle = 0.1\n'
 EVENT = {"label": 1, "score": 0.9, "ts": 1_735_689_600}
 
 
