@@ -319,6 +319,11 @@ class LabelJoin:
         """The names of the columns of the sink's key."""
         return self.sink.slice_fields
 
+    @property
+    def version_field(self) -> str | None:
+        """The one of `slice_fields` that holds the model's version."""
+        return self.sink.version_field
+
     def recent(self, length: Any) -> Any:
         """A snapshot of the sink's newest events."""
         return self.sink.recent(length)

@@ -18,6 +18,8 @@ from ..formulas.intervals import Interval
 from ..formulas.paired import sequence_z
 from .slice_keys import Overflow, key_name
 
+Pair = tuple[Hashable, Hashable]  # the newer version, and the older
+
 MAX_CONCURRENT = 6  # the largest versions of a window are compared, each with each
 PAIR_BINS = 1024
 _OUTCOMES = {-1: "worse", 0: "no verdict yet", 1: "better"}
@@ -59,13 +61,13 @@ def split_versions(state: Any, field: str) -> dict[Hashable, Any]:
 
 
 class ConcurrentVersions:
-    """`ages` lists versions as they first appeared. `pairs` has states by (newer, older)."""
+    """`ages` lists versions as they first appeared. `pairs` has two states for each."""
 
     def __init__(self) -> None:
         self.ages: list[Hashable] = []
-        self.pairs: dict[tuple[Hashable, Hashable], list[Any]] = {}
+        self.pairs: dict[Pair, list[Any]] = {}
 
-    def add_window(self, versions: dict[Hashable, Any]) -> list[tuple[Hashable, Hashable]]:
+    def add_window(self, versions: dict[Hashable, Any]) -> list[Pair]:
         """Take what `split_versions` gave for the next window. Returns the pairs that it fed."""
         self.ages += [key for key in versions if key not in self.ages]
         fed = [pair[::-1] for pair in combinations(sorted(versions, key=self.ages.index), 2)]
@@ -78,7 +80,7 @@ class ConcurrentVersions:
                 total.limit_bins(PAIR_BINS)
         return fed
 
-    def standing(self, pair: tuple[Hashable, Hashable], name: str, confidence: float) -> Standing:
+    def standing(self, pair: Pair, name: str, confidence: float) -> Standing:
         """`name` is a metric that has a variance."""
         newer, older = self.pairs[pair]
         ours, theirs = newer.spreads()[name], older.spreads()[name]
