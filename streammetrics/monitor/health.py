@@ -64,6 +64,7 @@ def snapshot(pipeline: Pipeline) -> dict[str, Any]:
             | {"coverage": join.coverage(), "clock": join.clock, "stalled": join.stalled}
             | {"label_lag_seconds": join.label_lag}
             | {"amended_labels": metadata.amended_labels, "expired_labels": metadata.expired_labels}
+            | {"overdue_labels": metadata.overdue_labels}
         ),
     }
 

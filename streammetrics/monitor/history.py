@@ -282,7 +282,8 @@ class History:
 
     def _parts(self, db: Database) -> list[int]:
         """Rows other than the lifetime's that hold each event once: those not rolled up."""
-        query = "select id from states where model = ? and rolled = 0 and span != ?"
+        unrolled = "states indexed by states_unrolled where rolled = 0"
+        query = f"select id from {unrolled} and model = ? and span != ?"
         return sorted(*numbers(db, "id", query, self.number, LIFETIME))
 
     def _running_total(self, db: Database) -> list[int]:

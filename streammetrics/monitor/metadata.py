@@ -82,6 +82,8 @@ class Metadata(msgspec.Struct):
     amendable_from: int | None = None  # windows before this hold events that it never kept
     stale: list[int] = []  # windows whose labels have changed, and that are still to be rebuilt
     amended_labels: int = 0  # that changed a prediction after its wait had ended
+    overdue_labels: int = 0  # that had no prediction once both feeds were a timeout past them
+    overdue_before: int = NEVER
     expired_labels: int = 0  # that came after the predictions of their time had been dropped
 
 

@@ -215,6 +215,10 @@ class StoredRows:
                 self._drop_carried(rows[:, 1])
         return len(rows)
 
+    def count_labels(self, stretch: Stretch) -> int:
+        query = "select count(*) from parked where model = ? and time >= ? and time < ?"
+        return one(self._db, query, self._model, *stretch)
+
     def drop_labels(self, stretch: Stretch, is_bounded: bool = True) -> int:
         """`drop`, for parked labels."""
         some = "select rowid from parked where model = ? and time >= ? and time < ? limit ?"

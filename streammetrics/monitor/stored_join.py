@@ -101,6 +101,9 @@ class StoredJoin(LabelJoin):
         which = locate(kept, times)
         is_expired = (which < 0) | (which != locate(kept, times - self._timeout))
         self._metadata.expired_labels += int(is_expired.sum())
+        is_overdue = ~is_expired & (times < self._metadata.overdue_before)
+        is_overdue &= locate(backfills(self._metadata), times) < 0
+        self._metadata.overdue_labels += int(is_overdue.sum())
         may_match = locate(self._label_reach(), times) >= 0
         super()._park(prints[may_match], times[may_match], labels[may_match])
 
@@ -152,6 +155,11 @@ class StoredJoin(LabelJoin):
     def forget_old(self) -> bool:
         """Drop some rows that are past their grace. Returns whether any work is left undone."""
         metadata, counts, rows = self._metadata, self._ledger.counts, self._rows
+        if self._passed >= metadata.overdue_before:  # they stay, but must be reported now
+            metadata.overdue_labels += rows.count_labels(
+                (metadata.overdue_before, self._passed + 1)
+            )
+            metadata.overdue_before = self._passed + 1
         pending = rows.oldest_pending()
         until = min(self._passed - self._grace + 1, pending, *metadata.stale)
         unit = self._history.span_at(0, self._grace)

@@ -261,7 +261,8 @@ def _losses(model: Model, health: Health) -> Iterator[Loss]:
 
 
 def _join_losses(join: Health, predictions: Health, labels: Health) -> Iterator[Loss]:
-    made, settled = join["predictions"], join["labels"] - join["waiting_labels"]
+    made, paired = join["predictions"], join["labels"] - join["unmatched_labels"]
+    settled = paired + join["overdue_labels"] + join["expired_labels"]
     own_id, label_id = predictions.get("id"), labels.get("id")
     yield Loss(
         "duplicate predictions",
@@ -271,15 +272,8 @@ def _join_losses(join: Health, predictions: Health, labels: Health) -> Iterator[
         f"Check that {own_id!r} is unique to a prediction, or set `id` to a field that is.",
     )
     yield Loss(
-        "stale predictions",
-        join["stale_predictions"],
-        made,
-        "predictions were too old to join, and were not counted",
-        "Check the producers' clocks, or raise `grace`.",
-    )
-    yield Loss(
         "unmatched labels",
-        join["unmatched_labels"] - join["waiting_labels"],
+        join["overdue_labels"],
         settled,
         "labels matched no prediction",
         f"Check that no predictions are missing, and that the labels' {label_id!r} holds the "
@@ -287,10 +281,10 @@ def _join_losses(join: Health, predictions: Health, labels: Health) -> Iterator[
     )
     yield Loss(
         "missed labels",
-        join["missed_labels"],
+        join["missed_labels"] + join["expired_labels"],
         settled,
         "labels were stamped in time, but arrived too late to count",
-        "Check for a producer of labels that lags, or raise `lateness`.",
+        "Check for a producer of labels that lags, or raise the join's `grace`.",
     )
     yield Loss(
         "late labels",
