@@ -10,7 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from streammetrics.core.errors import StreamMetricsError, import_extra
-from streammetrics.integrations.shards import FAN_IN, BoundJob, check_frame, merge_to_bytes
+from streammetrics.integrations.shards import (
+    FAN_IN,
+    BoundJob,
+    check_frame,
+    check_probes,
+    merge_to_bytes,
+)
 
 
 def evaluate(frame: Any, template: Any = None, *, scheduler: Any = None, **options: Any) -> Any:
@@ -36,7 +42,11 @@ def evaluate(frame: Any, template: Any = None, *, scheduler: Any = None, **optio
     states = [count(shard) for shard in shards]
     while len(states) > FAN_IN:
         states = [merge(states[at : at + FAN_IN]) for at in range(0, len(states), FAN_IN)]
-    return bound.check_meaning(bound.total(dask.compute(*states, scheduler=scheduler)))
+    probe = dask.delayed(partial(_probe, bound), name="streammetrics-probe", pure=False)
+    probes = [probe(shard) for shard in shards] if bound.paths else []
+    states, probes = dask.compute(states, probes, scheduler=scheduler)
+    check_probes(probes)
+    return bound.check_meaning(bound.total(states))
 
 
 def _of_frame(frame: Any, template: Any, options: dict[str, Any]) -> tuple[BoundJob, list[Any]]:
@@ -64,7 +74,7 @@ def _of_arrays(
         raise StreamMetricsError("Each array must hold one value an event, or one row of values.")
     columns = [column.rechunk({1: -1}) if column.ndim == 2 else column for column in columns]
     if any(np.isnan(column.shape[0]) for column in columns):
-        # As after a filter. Chunks must pair up already; `_count` checks that they do.
+        # As after a filter. Chunks must pair up already; `_as_batches` checks that they do.
         if len({column.numblocks[0] for column in columns}) > 1:
             raise _unaligned_error()
     elif len({len(column) for column in columns}) > 1:
@@ -85,13 +95,21 @@ def _unaligned_error() -> StreamMetricsError:
 
 
 def _count(bound: BoundJob, shard: Any) -> bytes | None:
+    return bound.count(_as_batches(bound, shard))
+
+
+def _probe(bound: BoundJob, shard: Any) -> dict[str, bool]:
+    return bound.probe(_as_batches(bound, shard))
+
+
+def _as_batches(bound: BoundJob, shard: Any) -> list[pa.RecordBatch]:
     """A shard has each wanted column once, in the header's order."""
     columns: Sequence[Any] = shard if isinstance(shard, list) else [c for _, c in shard.items()]
     if len(set(map(len, columns))) > 1:
         raise _unaligned_error()
     array_at = dict(zip(sorted(set(bound.found.values())), map(_as_arrow, columns), strict=True))
     table = pa.table({field: array_at[index] for field, index in bound.found.items()})
-    return bound.count(table.to_batches())
+    return table.to_batches()
 
 
 def _as_arrow(column: Any) -> Any:

@@ -13,7 +13,8 @@ import pyarrow as pa
 import streammetrics as sm
 from streammetrics.core.errors import InputError, StreamMetricsError
 from streammetrics.core.threads import EVENTS_PER_THREAD
-from streammetrics.io.columns import nested, values
+from streammetrics.io.columns import nested
+from streammetrics.io.columns.arrays import mask
 from streammetrics.io.columns.names import column_title
 from streammetrics.io.job import Job
 from streammetrics.io.job.mergeable import mergeable_job
@@ -25,6 +26,7 @@ FAN_IN = 32  # states that one task of a tree merges
 # Long batches take the fastest kernel. Longer ones would start threads beside the engine's own.
 CHUNK_ROWS = 2 * EVENTS_PER_THREAD - 1
 CHUNK_BYTES = 64 << 20
+_PROBE_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -55,23 +57,36 @@ class BoundJob:
         try:
             yield
         except InputError as error:
-            index = self.found.get(error.field)
             title = error.field
-            if index is not None:
-                parts = (column_title(self.header, index), self.paths.get(error.field))
-                name = ".".join(filter(None, parts))
+            if error.field in self.found:
+                name = self._name_of(error.field)
                 title = repr(name)
                 error = error.naming(name) if isinstance(error, nested.NestedInputError) else error
             raise InputError(
                 f"A value of {title}", error.value, error.problem, None, error.remedy, error.setting
             ) from None
 
+    def _name_of(self, field: str) -> str:
+        parts = (column_title(self.header, self.found[field]), self.paths.get(field))
+        return ".".join(filter(None, parts))
+
+    def probe(self, batches: Iterable[pa.RecordBatch]) -> dict[str, bool]:
+        """Whether each dotted name leads anywhere in a shard. It stops once all have."""
+        has_value: dict[str, bool] = {}
+        with self.naming_columns():
+            for rows in (x[at : at + _PROBE_ROWS] for x in batches for at in _starts(x)):
+                for field, column in self._columns(rows, self.paths).items():
+                    nested.note_reached(has_value, self._name_of(field), column)
+                if all(has_value.values()):
+                    break
+        return has_value
+
     def select(self, chunk: pa.Table) -> pa.Table:
         """The rows that `where` keeps, of a chunk as `clean` takes it."""
         if not self.job.conditions:
             return chunk
         is_kept = self.job.select(self._columns(chunk, self.job.conditions))
-        return chunk.filter(values.mask(is_kept))
+        return chunk.filter(mask(is_kept))
 
     def clean(self, chunk: pa.Table) -> dict[str, Any]:
         """A chunk whose first columns are those of `found`, in order."""
@@ -103,6 +118,20 @@ class BoundJob:
         for note in self.job.check_meaning(state):
             log.warning("%s", note)
         return state
+
+
+def _starts(batch: pa.RecordBatch) -> range:
+    return range(0, len(batch), _PROBE_ROWS)
+
+
+def check_probes(probes: Iterable[dict[str, bool]]) -> None:
+    """Refuse a dotted name that led nowhere in any shard. It stops once all have led somewhere."""
+    has_value: dict[str, bool] = {}
+    for probe in probes:
+        has_value |= {name: found or has_value.get(name, False) for name, found in probe.items()}
+        if has_value and all(has_value.values()):
+            return
+    nested.check_reached(has_value)
 
 
 def chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

@@ -14,7 +14,8 @@ import numpy as np
 import streammetrics as sm
 from streammetrics.core.columns import as_column, factorize
 from streammetrics.core.errors import InputError, StreamMetricsError
-from streammetrics.io.columns import names, values
+from streammetrics.io.columns import names
+from streammetrics.io.columns.arrays import mask
 from streammetrics.io.columns.names import marked
 from streammetrics.io.evaluate import Evaluation, evaluate_files, named_files
 from streammetrics.io.files.finding import STANDARD_INPUT, table_format
@@ -233,4 +234,4 @@ def _count(tally: Tally, job: Job, joined: _FileJoin, cleaned: Cleaned) -> None:
 def _filter_rows(column: Any, rows: np.ndarray) -> Any:
     if isinstance(column, tuple):
         return tuple(_filter_rows(part, rows) for part in column)
-    return column[rows] if isinstance(column, np.ndarray) else column.filter(values.mask(rows))
+    return column[rows] if isinstance(column, np.ndarray) else column.filter(mask(rows))

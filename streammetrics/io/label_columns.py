@@ -12,7 +12,7 @@ from streammetrics.core.errors import InputError
 from streammetrics.io.columns import keys, names
 from streammetrics.io.files.opening import open_path
 from streammetrics.io.files.partitions import with_partitions
-from streammetrics.io.files.parts import with_parts
+from streammetrics.io.files.parts import check_parts, with_parts
 from streammetrics.io.files.reading import listed
 from streammetrics.io.files.table import Chunk, FileError, TableReader
 from streammetrics.io.job import Job, Role
@@ -32,11 +32,12 @@ def read_columns(
 ) -> Iterator[list[pa.Array]]:
     """Some columns of label files, a chunk at a time. `more` are names beyond the job's."""
     named = ",".join(filter(None, (*more, *(x.wanted for x in job.roles().values()))))
+    has_value: dict[str, bool] = {}
     for path in paths:
         with open_path(path, options or ReadOptions(), job.expected_names) as (table, _):
             if not table.names:
                 continue
-            table = with_partitions(with_parts(table, named, {}), path, named.split(","))
+            table = with_partitions(with_parts(table, named, has_value), path, named.split(","))
             wanted = find(table.names)
             indices = list(dict.fromkeys(wanted))
             for chunk in table.chunks(indices):
@@ -45,6 +46,7 @@ def read_columns(
                 except InputError as error:
                     raise FileError(error.message_at(chunk.place(error.position or 0))) from None
                 yield [parsed[index] for index in wanted]
+    check_parts(has_value, listed(paths))
 
 
 def with_columns(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streammetrics.io.columns import values
+from streammetrics.io.columns.arrays import mask
 from streammetrics.io.columns.names import marked
 from streammetrics.io.files.reading import listed
 from streammetrics.io.files.table import Chunk, FileError, TableReader
@@ -53,7 +53,7 @@ class Tally:
             rows = np.flatnonzero(is_kept)
             if job.feed in (None, "predictions"):
                 self._left_out.append(len(is_kept) - len(rows))
-            return [column.filter(values.mask(is_kept)) for column in columns]
+            return [column.filter(mask(is_kept)) for column in columns]
 
         return Chunk(parse, lambda at: chunk.place(at if rows is None else int(rows[at])))
 

@@ -20,6 +20,7 @@ from ..core.errors import InputError
 from ..core.layout import Ints
 from ..core.threads import even_parts, in_parallel, thread_count
 from ..io.columns import dates, names, nested, values
+from ..io.columns.arrays import mask
 from ..io.event_formats import new_decoder
 from ..io.events import BodyError, DecodedEvents
 from ..io.job import Cleaned, Role
@@ -328,7 +329,7 @@ def _truncate(names: pa.Array) -> pa.Array:
     is_long = np.diff(ends) > MAX_NAME  # in bytes, of which a character has at least one
     if not is_long.any():
         return names
-    rows = values.mask(is_long)
+    rows = mask(is_long)
     short = [_shorten(name) for name in names.filter(rows).to_pylist()]
     return pc.replace_with_mask(names, rows, pa.array(short, pa.string()))
 

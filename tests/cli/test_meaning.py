@@ -226,3 +226,84 @@ def test_dask_follows_the_same_rules():
         frame, label="Churn", score_type="confidence", where="age!=30", scheduler="sync"
     )
     assert state.log_loss() == pytest.approx(metrics.log_loss(Y[1:], P[1:]))
+
+
+def test_wekas_advice_needs_no_score_option(run, figures):
+    y, p = model(500)
+    name = write("a.csv", actual=y, predicted=p >= 0.5, prediction=np.maximum(p, 1 - p))
+    assert_right(figures("report", name, *first_advice(run("report", name).err)), y, p)
+
+
+@pytest.mark.parametrize("shift", [-2, 0, 1, 2])
+def test_confidences_stop_with_no_predicted_class_but_flagged_events_do_not(run, figures, shift):
+    y, p = model(2000, shift=shift, spread=2)
+    refused = run("report", write("a.csv", label=y, score=np.maximum(p, 1 - p)))
+    assert refused.code == 1
+    assert "confidences" in refused.err
+    y, p = y[p >= 0.5], p[p >= 0.5]
+    assert_right(figures("report", write("a.csv", label=y, score=p)), y, p)
+
+
+def test_a_label_that_is_the_thresholded_score_stops(run, figures):
+    y, p = model(500)
+    name = write("a.csv", churn=y, label=p >= 0.5, probability=p)
+    assert "looks like the predicted class" in run("report", name).err
+    assert_right(figures("report", name, "--label", "churn"), y, p)
+    assert figures("report", name, "--label", "label")["roc_auc"] == 1
+    clear = write("b.csv", id=y, label=y, probability=0.1 + 0.8 * y)
+    assert figures("report", clear)["roc_auc"] == 1
+
+
+def test_classes_that_are_spelt_in_two_ways_stop(run, figures):
+    arguments = ["report", write("a.csv", y_true=Y, pred=[f"LABEL_{y}" for y in Y])]
+    arguments += ["--prediction", "pred"]
+    assert "share no class" in run(*arguments).err
+    assert figures(*arguments, "--classes", "0,1,LABEL_0,LABEL_1")["accuracy"] == 0
+
+
+@pytest.mark.parametrize("form", ["jsonl", "parquet", "csv"])
+def test_classes_sorted_by_score_are_named_by_their_labels(run, figures, form):
+    cells = [[{"label": "NEG", "score": 1 - p}, {"label": "POS", "score": p}] for p in P.tolist()]
+    frame = pd.DataFrame({"y": Y, "out": [sorted(x, key=lambda c: -c["score"]) for x in cells]})
+    frame.to_json("a.jsonl", orient="records", lines=True)
+    frame.to_parquet("a.parquet")
+    frame.to_csv("a.csv", index=False)
+    arguments = ["report", f"a.{form}", "--score"]
+    assert "'out.0.label', 'out.NEG.score', 'out.POS.score'." in run(*arguments, "out").err
+    assert_right(figures(*arguments, "out.POS.score"))
+
+
+SITES = ["{}"] * 8 + ['{"site": "uk"}'] * 2
+
+
+@pytest.mark.parametrize("match", ["--same-order", "--on-timeout=unknown"])
+def test_a_label_files_dotted_name_must_lead_somewhere(run, figures, match):
+    arguments = ["report", write("a.csv", id=range(10), score=P), match, "--labels"]
+    arguments += [write("b.csv", id=range(10), label=Y, meta=SITES), "--by"]
+    assert "b.csv: No row has a value at 'meta.sight'" in run(*arguments, "meta.sight").err
+    assert [each["count"] for each in figures(*arguments, "meta.site")["slices"]] == [8, 2]
+
+
+def test_a_dotted_name_must_lead_somewhere_in_a_first_batch():
+    table = pa.table({"label": Y, "score": P, "meta": SITES})
+    job = Job(by="meta.sight")
+    with pytest.raises(StreamMetricsError, match=r"No row has a value at 'meta\.sight'"):
+        job.update(job.new_state(), table)
+    job = Job(by="meta.site")
+    job.update(state := job.new_state(), table)
+    job.update(state, table[:3])
+    assert (state.count, state["uk"].count) == (13, 2)
+    job = Job(feed="labels", label="meta.sight", id="score", timed=False)
+    with pytest.raises(StreamMetricsError, match="No row has a value"):
+        job.update(job.new_join("1h", "unknown"), table)
+
+
+def test_a_dotted_name_must_lead_somewhere_in_some_dask_partition():
+    dd = pytest.importorskip("dask.dataframe")
+    from streammetrics.integrations.dask import evaluate
+
+    frame = dd.from_pandas(pd.DataFrame({"label": Y, "score": P, "meta": SITES}), npartitions=5)
+    for options in ({"by": "meta.sight"}, {"where": "meta.sight!=uk"}, {"score": "meta.sight"}):
+        with pytest.raises(StreamMetricsError, match=r"No row has a value at 'meta\.sight'"):
+            evaluate(frame, scheduler="sync", **options)
+    assert evaluate(frame, by="meta.site", scheduler="sync")["uk"].count == 2

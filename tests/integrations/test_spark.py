@@ -268,3 +268,13 @@ def test_a_task_that_fails_after_counting_counts_once(events, tmp_path):
 def test_a_bad_value_names_its_column(events):
     with pytest.raises(sm.StreamMetricsError, match=r"^A value of 'pctr' is 1\.5"):
         evaluate(events.coalesce(1).withColumn("pctr", f.lit(1.5)))
+
+
+def test_misread_columns_are_refused(spark):
+    rows = [(i % 2, 0.1 + 0.8 * (i % 2), '{"site": "uk"}' if i > 90 else "{}") for i in range(100)]
+    frame = spark.createDataFrame(rows, "label int, score double, meta string")
+    with pytest.raises(sm.StreamMetricsError, match=r"No row has a value at 'meta\.sight'"):
+        evaluate(frame, by="meta.sight")
+    assert evaluate(frame, by="meta.site")["uk"].count == 9
+    with pytest.raises(sm.StreamMetricsError, match="backwards"):
+        evaluate_by(frame.withColumn("score", 1 - frame.score), by="meta")

@@ -139,3 +139,11 @@ def test_a_spark_stream_gives_only_the_files_that_it_committed(tmp_path):
     (tmp_path / "_spark_metadata/9.compact").write_text(f"v1\n{entry}")
     for pattern in ("", "day=1", "*/*.parquet"):
         assert expand([str(tmp_path / pattern)]) == [str(kept)]
+
+
+def test_a_folder_asks_about_an_underscore_file_that_is_named_like_data(tmp_path):
+    write(tmp_path / "may.parquet")
+    write(tmp_path / "_june.parquet")
+    with pytest.raises(FileError, match=r"_june\.parquet is named like") as refusal:
+        count(tmp_path)
+    assert [count(glob).count for glob in str(refusal.value).split("'")[1::2]] == [8, 4]

@@ -19,7 +19,13 @@ from streammetrics.integrations.spark.columns import (
     header_of,
     select_columns,
 )
-from streammetrics.integrations.spark.whole import Batches, state_column, states_in
+from streammetrics.integrations.spark.whole import (
+    Batches,
+    check_names,
+    check_sample,
+    state_column,
+    states_in,
+)
 from streammetrics.io.columns.names import ColumnError, find_column, marked
 
 _STATES_IN_BATCH = 1024
@@ -36,7 +42,8 @@ def evaluate_by(
     """A lazy data frame of the `by` columns, `count`, `skipped`, the metrics and `state_bytes`.
 
     The other arguments are those of `evaluate`. Every key has the template's full resolution, and
-    there is no limit on keys. An undefined metric is null. `figures` names the ones to give::
+    there is no limit on keys. It reads the first rows at once, to check what the columns mean.
+    An undefined metric is null. `figures` names the ones to give::
 
         evaluate_by(frame, BinaryMetrics(), by=["day", "campaign"]).write.parquet("daily")
     """
@@ -51,7 +58,10 @@ def evaluate_by(
                 yield from _states_by_key(bound, bound.select(chunk))
 
     names = list(bound.job.new_state().figures(figures))
-    return _merge_by_key(rows.mapInArrow(count, schema), titles, names, bound.job.kinds)
+    merged = _merge_by_key(rows.mapInArrow(count, schema), titles, names, bound.job.kinds)
+    check_names(frame, bound)
+    check_sample(frame, bound)
+    return merged
 
 
 def merge_by(

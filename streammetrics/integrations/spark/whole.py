@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from contextlib import contextmanager
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
 
 from streammetrics.core import errors
-from streammetrics.integrations.shards import FAN_IN, BoundJob, merge_states, merge_to_bytes
+from streammetrics.integrations.shards import (
+    FAN_IN,
+    BoundJob,
+    check_probes,
+    merge_states,
+    merge_to_bytes,
+)
 from streammetrics.integrations.spark.columns import (
     STATE,
     by_position,
@@ -19,10 +27,12 @@ from streammetrics.integrations.spark.columns import (
     sql,
 )
 from streammetrics.io.columns.names import ColumnError
+from streammetrics.io.job.evidence import find_doubts
 
 Batches = Iterator[pa.RecordBatch]
 
 _SCHEMA = f"{STATE} binary"
+_SAMPLE_BATCHES = 10  # of 10,000 rows, by default
 _OUR_ERROR = re.compile(r"^streammetrics\.[\w.]+\.(\w+Error): (.*)$", re.MULTILINE)
 
 
@@ -36,7 +46,33 @@ def evaluate(frame: Any, template: Any = None, **options: Any) -> Any:
         evaluate(frame, BinaryMetrics(threshold=0.05), label="click", score="pctr").roc_auc()
     """
     bound = BoundJob.of(header_of(frame), template, options)
+    check_names(frame, bound)
     return bound.check_meaning(run(frame, bound))
+
+
+def check_names(frame: Any, bound: BoundJob) -> None:
+    """Refuse a dotted name that leads nowhere. The first partition mostly settles it."""
+
+    def probe(batches: Batches) -> Batches:
+        yield pa.record_batch({"found": [json.dumps(bound.probe(batches))]})
+
+    if bound.paths:
+        probes = select_columns(frame, bound).mapInArrow(probe, "found string")
+        with _raising_our_errors():
+            rows = (row for read in (probes.limit(1), probes) for row in read.collect())
+            check_probes(json.loads(row[0]) for row in rows)
+
+
+def check_sample(frame: Any, bound: BoundJob) -> None:
+    """Doubt the columns as `evaluate` does, but read every row only if the first raise a doubt."""
+
+    def count(batches: Batches) -> Batches:
+        yield from _as_row(bound.count(islice(batches, _SAMPLE_BATCHES)), pa.binary())
+
+    with _raising_our_errors():
+        rows = select_columns(frame, bound).mapInArrow(count, _SCHEMA).take(1)
+    if any(find_doubts(bound.job, bound.total(bytes(row[0]) for row in rows))):
+        bound.check_meaning(run(frame, bound))
 
 
 def run(frame: Any, bound: BoundJob) -> Any:
@@ -96,8 +132,14 @@ def _roots(states: Any, kinds: Sequence[type]) -> list[bytes]:
     """
     branched = states.withColumn("branch", sql().spark_partition_id() % FAN_IN)
     roots = branched.groupBy("branch").applyInArrow(_new_merger(kinds), _SCHEMA)
-    try:
+    with _raising_our_errors():
         return [bytes(row[0]) for row in roots.collect()]
+
+
+@contextmanager
+def _raising_our_errors() -> Iterator[None]:
+    try:
+        yield
     except errors.import_extra("pyspark.errors", "spark").PythonException as failure:
         if not (ours := _OUR_ERROR.findall(str(failure))):
             raise

@@ -45,7 +45,8 @@ ALTERNATIVES = {
 def parse_times(column: pa.Array | pa.ChunkedArray, time_format: str | None = None) -> Ints:
     """Microseconds since 1970, or `times.MISSING`. No row bears on what another means.
 
-    >>> parse_times(values.text_array(["1.5", "19700102", "2 Jan 1970 00:01"])).tolist()
+    >>> from streammetrics.io.columns.arrays import text_array
+    >>> parse_times(text_array(["1.5", "19700102", "2 Jan 1970 00:01"])).tolist()
     [1500000, 86400000000, 86460000000]
     """
     return parse_column(_prepare(column, time_format), "time", "skip", time_format or AUTO)
@@ -54,9 +55,10 @@ def parse_times(column: pa.Array | pa.ChunkedArray, time_format: str | None = No
 def readings(column: pa.Array | pa.ChunkedArray, time_format: str | None = None) -> Readings:
     """Each way in which every row is a time.
 
-    >>> list(readings(values.text_array(["1/2/2024"])))
+    >>> from streammetrics.io.columns.arrays import text_array
+    >>> list(readings(text_array(["1/2/2024"])))
     ['day-first', 'month-first']
-    >>> list(readings(values.text_array(["1/2/2024", "1/13/2024 3:04 PM"])))
+    >>> list(readings(text_array(["1/2/2024", "1/13/2024 3:04 PM"])))
     ['month-first']
     """
     if time_format is not None:

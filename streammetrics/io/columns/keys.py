@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streammetrics.io.columns import values
+from streammetrics.io.columns.arrays import text_array
 
 # "NA" and "None" are not among these: they are a country and a common category.
 ABSENT = ("", "NULL", "null", "NaN", "nan", "\\N", "<NA>", "#N/A")
@@ -18,7 +19,7 @@ _NOT_CANONICAL = (
 def keys(column: pa.Array, field: str) -> pa.Array:
     """1, 1.0 and "1" are the key "1". "01" is another, as postcodes need.
 
-    >>> keys(values.text_array(["1.0", "01", " uk", "TRUE", ""]), "key").to_pylist()
+    >>> keys(text_array(["1.0", "01", " uk", "TRUE", ""]), "key").to_pylist()
     ['1', '01', 'uk', 'true', None]
     """
     if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
@@ -38,7 +39,7 @@ def ids(column: pa.Array) -> pa.Array:
     if pa.types.is_float32(column.type):  # as float64, its 0.1 would gain digits
         column = column.cast(pa.string()).cast(pa.float64())
     spellings = [values.spelling(value) for value in column.to_pylist()]
-    return values.with_nulls(values.text_array(spellings), ABSENT, verbatim=True)
+    return values.with_nulls(text_array(spellings), ABSENT, verbatim=True)
 
 
 def _may_need_normalizing(text: pa.Array) -> bool:

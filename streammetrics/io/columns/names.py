@@ -38,7 +38,12 @@ _PREDICTIONS = ("prediction", "pred", "y_pred", "p")
 SCORE_NAMES: dict[str, ObviousNames] = {
     "probability": (_PROBABILITIES, _SCORES, _PREDICTIONS),
     "percent": (("percent", "percentage", *_PROBABILITIES), _SCORES, _PREDICTIONS),
-    "confidence": (("confidence", "conf", "prediction_score"), _SCORES, _PROBABILITIES),
+    "confidence": (
+        ("confidence", "conf", "prediction_score"),
+        _SCORES,
+        _PROBABILITIES,
+        _PREDICTIONS,
+    ),
     "logit": (("logit", "logits", "log_odds"), _SCORES),
     "rank": (_SCORES, ("logit", "logits"), _PROBABILITIES, _PREDICTIONS),
 }

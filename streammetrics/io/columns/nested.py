@@ -1,6 +1,7 @@
 """Values inside a cell: a list, a vector, a tensor, or JSON in a string.
 
 A dotted name reaches them, and a number in it is an index from 0, as in `outputs.0.data.0`.
+In a list of objects, a word picks the one with that "label" or "name": `output.POSITIVE.score`.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ import ast
 import json
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ import pyarrow.compute as pc
 from streammetrics.core.columns import as_column
 from streammetrics.core.errors import InputError
 from streammetrics.io.columns.arrays import mask, text_array
-from streammetrics.io.columns.names import normalize_name
+from streammetrics.io.columns.names import ColumnError, normalize_name
 
 _MAX_NAMES_SHOWN = 10
 _MAX_VECTOR_SIZE = 1 << 20  # a sparse vector is made dense
@@ -40,6 +41,7 @@ _SPARSE_CALL = re.compile(r"SparseVector\((\d+), (\{.*\})\)")
 _SCALAR_CALL = re.compile(rf"{_CALL}([^,()\[\]]+)(?:,[^()]*)?\)")
 _BARE_WORD = re.compile(r"""'[^']*'|"[^"]*"|[^\s,\[\]()]+""")
 _NUMBERS = re.compile(r"[-+.\deE]+(?:\s*,\s*[-+.\deE]+)+\s*")
+_NO_WORD = re.compile(r"[0-9]*|.*[.,*].*")  # a dotted name cannot spell it
 _INDEX = re.compile(r"[0-9]{1,9}")
 
 
@@ -110,6 +112,23 @@ def _find(header: Sequence[str], name: str) -> list[int]:
     return exact or [i for i, each in enumerate(header) if each and normalize_name(each) == alike]
 
 
+def check_reached(has_value: Mapping[str, bool]) -> None:
+    """Refuse a dotted name that led nowhere in any row, as a misspelt one does."""
+    for name in (name for name, is_found in has_value.items() if not is_found):
+        raise ColumnError(
+            f"No row has a value at {name!r}. Check the name against a "
+            "cell: its keys are case-sensitive, and indices start at 0."
+        )
+
+
+def note_reached(has_value: dict[str, bool], name: str, column: pa.Array) -> None:
+    """Record whether a dotted name has led anywhere yet. No rows tell nothing."""
+    if column.null_count < len(column):
+        has_value[name] = True
+    elif len(column):
+        has_value.setdefault(name, False)
+
+
 def has_index(name: str) -> bool:
     """Whether a dotted name has a number after a dot."""
     return any(map(_INDEX.fullmatch, name.split(".")[1:]))
@@ -126,10 +145,11 @@ def is_vector(fields: Collection[str]) -> bool:
 # Columns
 
 
-def with_parts(batch: Any, wanted: Iterable[str | None]) -> Any:
+def with_parts(batch: Any, wanted: Iterable[str | None], has_value: dict[str, bool]) -> Any:
     """An Arrow batch or table, and after its own columns those of `find_parts`."""
     for name, (column, path) in find_parts(batch.schema.names, wanted).items():
         batch = batch.append_column(name, reach(batch.column(column), path, name))
+        note_reached(has_value, name, batch.column(name))
     return batch
 
 
@@ -235,8 +255,17 @@ def follow(value: Any, path: str) -> Any:
         elif isinstance(value, list) and _INDEX.fullmatch(step) and int(step) < len(value):
             value = value[int(step)]
         else:
-            return None
+            value = _by_name(value).get(step)
     return value
+
+
+def _by_name(value: Any) -> dict[str, Any]:
+    """The objects of a list, if each has a word of its own as its "label" or "name"."""
+    if isinstance(value, list) and all(isinstance(item, dict) for item in value):
+        named = {str(item.get("label", item.get("name", ""))): item for item in value}
+        if len(named) == len(value) and not any(map(_NO_WORD.fullmatch, named)):
+            return named
+    return {}
 
 
 def only_value(value: Any) -> Any:
@@ -314,7 +343,12 @@ def _dense(size: Any, indices: Iterable[Any], values: Iterable[Any]) -> list[Any
 
 def _paths(value: Any) -> Iterator[str]:
     """The way to each single value, as it goes on from a name."""
-    if isinstance(value, list | dict):
+    if len(named := _by_name(value)) > 1:  # classes come sorted by score, so an index would mislead
+        yield from [".0.label"] * ("label" in value[0])
+        for name in sorted(named):
+            paths = (path for path in _paths(named[name]) if path not in (".label", ".name"))
+            yield from (f".{name}{path}" for path in paths)
+    elif isinstance(value, list | dict):
         for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
             yield from (f".{step}{path}" for path in _paths(inner))
     else:

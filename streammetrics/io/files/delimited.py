@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from streammetrics.core.errors import Setting
-from streammetrics.io.columns.values import text_array
+from streammetrics.io.columns.arrays import text_array
 from streammetrics.io.files.blocks import (
     MAX_ROW_LENGTH,
     QUOTE_ADVICE,

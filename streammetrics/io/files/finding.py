@@ -111,9 +111,24 @@ def _files_under(path: str, above: frozenset[str] = frozenset()) -> Iterator[str
             raise _unreadable_table_error(path, name)
         yield path
     elif (real := storage.resolve(path)) not in above:  # or it links to a folder that holds it
-        for child in storage.list_folder(path):
-            if not _HIDDEN.fullmatch(child):
-                yield from _files_under(str(PurePath(path, child)), above | {real})
+        children = list(storage.list_folder(path))
+        shown = [child for child in children if not _HIDDEN.fullmatch(child)]
+        _check_hidden(path, sorted({*children} - {*shown}), shown)
+        for child in shown:
+            yield from _files_under(str(PurePath(path, child)), above | {real})
+
+
+def _check_hidden(folder: str, hidden: list[str], shown: list[str]) -> None:
+    """`_june.csv` beside `may.csv` may be data or not. Beside Spark's own files it is not."""
+    suffixes = {PurePath(name).suffix for name in shown if not name.startswith("part-")} - {""}
+    for name in hidden:
+        if name.startswith("_") and (suffix := PurePath(name).suffix) in suffixes:
+            raise FileError(
+                f"{os.path.join(folder, name)} is named like the other files, but a leading _ "
+                f"often marks one to pass over. To read it too, give "
+                f"{os.path.join(folder, '*' + suffix)!r}. To leave it out, give "
+                f"{os.path.join(folder, '[!_]*')!r}."
+            )
 
 
 def _keep_committed(paths: list[str]) -> list[str]:

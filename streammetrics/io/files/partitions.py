@@ -10,8 +10,8 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from streammetrics.io.columns.arrays import text_array
 from streammetrics.io.columns.names import has_column
-from streammetrics.io.columns.values import text_array
 from streammetrics.io.files.table import Chunk, TableReader
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"

@@ -9,7 +9,16 @@ from functools import partial
 import pyarrow as pa
 
 from streammetrics.io.columns import nested
-from streammetrics.io.files.table import Chunk, TableReader
+from streammetrics.io.columns.names import ColumnError
+from streammetrics.io.files.table import Chunk, FileError, TableReader
+
+
+def check_parts(has_value: dict[str, bool], files: str) -> None:
+    """Call this when `with_parts` has seen every row of the files."""
+    try:
+        nested.check_reached(has_value)
+    except ColumnError as error:
+        raise FileError(f"{files}: " + error.message) from None
 
 
 def with_parts(table: TableReader, wanted: str, has_value: dict[str, bool]) -> TableReader:
@@ -29,10 +38,8 @@ def with_parts(table: TableReader, wanted: str, has_value: dict[str, bool]) -> T
         read = dict(zip(own, chunk.parse(), strict=True))
         columns = [nested.reach(read[places[i].column], places[i].path, names[i]) for i in indices]
         for i, column in zip(indices, columns, strict=True):
-            if i >= width and column.null_count < len(column):
-                has_value[names[i]] = True
-            elif i >= width and len(column):
-                has_value.setdefault(names[i], False)
+            if i >= width:
+                nested.note_reached(has_value, names[i], column)
         return columns
 
     def chunks(indices: Sequence[int]) -> Iterator[Chunk]:

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from streammetrics.core.columns import as_column
 from streammetrics.core.errors import InputError, Message, StreamMetricsError
 from streammetrics.io.columns import dates
+from streammetrics.io.columns.arrays import text_array
 from streammetrics.io.columns.names import (
     DECISION_NAMES,
     ColumnError,
@@ -26,11 +27,11 @@ from streammetrics.io.columns.names import (
     normalize_name,
 )
 from streammetrics.io.columns.nested import NestedInputError
-from streammetrics.io.columns.values import is_text, text_array
+from streammetrics.io.columns.values import is_text
 from streammetrics.io.files.finding import check_outside_tables
 from streammetrics.io.files.opening import display_name, open_path
 from streammetrics.io.files.partitions import with_partitions
-from streammetrics.io.files.parts import with_parts
+from streammetrics.io.files.parts import check_parts, with_parts
 from streammetrics.io.files.table import Chunk, FileError, TableReader
 from streammetrics.io.job import Cleaned, Job
 from streammetrics.io.spec import ReadOptions
@@ -106,11 +107,7 @@ class Reading:
                 self._read_table(job, prepare(job, table), path, bytes_read)
         if not is_fitted and not self._states:
             raise FileError(f"{listed(paths)}: There are no rows.")
-        if absent := [name for name, is_found in has_value.items() if not is_found]:
-            raise FileError(
-                f"{listed(paths)}: No row has a value at {absent[0]!r}. Check the name against a "
-                "cell: its keys are case-sensitive, and indices start at 0."
-            )
+        check_parts(has_value, listed(paths))
         if empty:
             self.notes.append(f"Nothing is in {listed(empty)}.")
         return job

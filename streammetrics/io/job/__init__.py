@@ -13,9 +13,10 @@ import pyarrow as pa
 
 import streammetrics as sm
 from streammetrics.core.errors import InputError, StreamMetricsError
-from streammetrics.io.columns import names, values
+from streammetrics.io.columns import names
+from streammetrics.io.columns.arrays import mask
 from streammetrics.io.columns.names import marked
-from streammetrics.io.columns.nested import with_parts
+from streammetrics.io.columns.nested import check_reached, with_parts
 from streammetrics.io.job import building, evidence
 from streammetrics.io.job.cleaning import Cleaned, Columns, clean, one_array
 from streammetrics.io.job.conditions import rows_meeting
@@ -150,15 +151,19 @@ class Job(Plan):
         """Count a batch. An `InputError` gives the position in it, and leaves `state` as it was.
 
         This is `find_columns`, `select`, `clean` and `count`, which a caller may also run apart, to
-        read no other columns and to clean on other threads.
+        read no other columns and to clean on other threads. A dotted name must lead to a value in
+        some row of a state's first batch.
         """
-        batch = with_parts(batch, [role.wanted for role in self.roles().values()])
+        has_value: dict[str, bool] = {}
+        batch = with_parts(batch, [role.wanted for role in self.roles().values()], has_value)
+        if has_value and not self._has_counted(state):
+            check_reached(has_value)
         found = self.find_columns(batch.schema.names)
         columns = {field: batch.column(i) for field, i in found.items()}
         if not self.conditions:
             return self.count(state, self.clean(columns))
         is_kept = self.select(columns)
-        kept = {field: column.filter(values.mask(is_kept)) for field, column in columns.items()}
+        kept = {field: column.filter(mask(is_kept)) for field, column in columns.items()}
         try:
             self.count(state, self.clean(kept))
         except InputError as error:
@@ -213,6 +218,11 @@ class Job(Plan):
             if doubt.stops:
                 raise names.ColumnError(doubt.message)
         return [doubt.message for doubt in doubts]
+
+    def _has_counted(self, state: Any) -> bool:
+        if self.feed is None:
+            return bool(state.count)
+        return bool(state.counts["predictions" if self.feed == "predictions" else "labels"])
 
     def _count(self, state: Any, arguments: dict[str, Any]) -> None:
         if self.feed is None:

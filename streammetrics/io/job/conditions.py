@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from streammetrics.core.columns import factorize
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.io.columns import keys, names, values
+from streammetrics.io.columns.arrays import text_array
 
 _CONDITION = re.compile(r"([^=]*[^=!<>])(!=|==?)([^=].*|)", re.DOTALL)
 _CODE = re.compile(r"0\d+|.*,\d{3}")  # 007 is not 7, and 1,000 is not 1
@@ -37,7 +38,7 @@ def parse_conditions(where: Sequence[str]) -> dict[str, Condition]:
             raise StreamMetricsError(
                 names.marked("where") + f" is {text!r}. Write FIELD=VALUE or FIELD!=VALUE."
             )
-        value = keys.ids(values.text_array([parts[3]]))[0].as_py()
+        value = keys.ids(text_array([parts[3]]))[0].as_py()
         found.setdefault((parts[1].strip(), parts[2] == "!="), set()).add(_comparable(value))
     return {
         f"where[{i}]": Condition(column, excludes, frozenset(allowed))

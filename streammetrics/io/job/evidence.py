@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streammetrics.accumulators.confusion import ConfusionMatrix
 from streammetrics.core.errors import InputError, Message
 from streammetrics.formulas.bins import Bins
 from streammetrics.io.columns import names
@@ -21,8 +22,11 @@ from streammetrics.io.job.roles import name_of, roles_of, unused_columns
 
 PADDING = (-100, -999, 255)  # labels that training code uses for "ignore this one"
 _MIN_EVENTS = 8
+_MIN_EXCESS = 0.1  # of negatives, as a share of events, that mere miscalibration seldom gives
 _EVIDENCE = math.log(20)  # a likelihood ratio that chance reaches less than once in 20 times
-_SCORE_WORD = re.compile(r"prob|score|conf(idence|\b)|pctr|^p_?1$", re.IGNORECASE)
+_SCORE_WORD = re.compile(
+    r"prob|score|conf(idence|\b)|pctr|risk|propensity|logit|^p(1$|_)", re.IGNORECASE
+)
 _TO_KEEP = " If they are probabilities of the positive class, give " + marked("score_type")
 _TO_KEEP += " probability."
 
@@ -38,12 +42,14 @@ def find_doubts(plan: Plan, state: Any) -> Iterator[Doubt]:
     """At most one for each column, since its first cause explains the rest."""
     if plan.has_classes and not plan.known_classes:
         yield from _doubt_padding(plan, state.overall())
+        yield from _doubt_spelling(plan, state.overall())
     if plan.unlabelled or not plan.takes("label", "binary"):
         return
     for field, scores in _score_histograms(plan, state.overall()).items():
         if scores is not None and min(scores.effective_counts() or [0]) > 0:
             doubt = (
                 _doubt_decisions(plan, field, scores)
+                or _doubt_label(plan, scores)
                 or _doubt_confidence(plan, field, scores, state)
                 or _doubt_direction(plan, field, scores)
             )
@@ -80,6 +86,22 @@ def _doubt_padding(plan: Plan, total: Any) -> Iterator[Doubt]:
             return
 
 
+def _doubt_spelling(plan: Plan, total: Any) -> Iterator[Doubt]:
+    """Labels and predictions that share no class, as 0 and 1 beside LABEL_0 and LABEL_1."""
+    if plan.kind[0] is not ConfusionMatrix or total.count < _MIN_EVENTS or total.accuracy():
+        return
+    if (matrix := total.report().matrix) is None:
+        return
+    is_true, is_predicted = matrix.counts.any(axis=1), matrix.counts.any(axis=0)
+    if min(is_true.sum(), is_predicted.sum()) > 1 and not (is_true & is_predicted).any():
+        true, predicted = (matrix.labels[each.argmax()] for each in (is_true, is_predicted))
+        yield Doubt(
+            f"The labels, such as {true!r}, and the predictions, such as {predicted!r}, share no "
+            "class. Check that these are the columns, and spell their classes alike. To take them "
+            "as they are, list them all in " + marked("classes") + "."
+        )
+
+
 def _excluding(plan: Plan, label: Hashable) -> str:
     return f"{name_of(plan, plan.by_role['label'].name)}!={label}"
 
@@ -100,9 +122,29 @@ def _doubt_decisions(plan: Plan, field: str, scores: Any) -> Doubt | None:
     )  # fmt: skip
 
 
+def _doubt_label(plan: Plan, scores: Any) -> Doubt | None:
+    """A guessed "label" that is positive just where the score reaches a half, however narrowly."""
+    name = name_of(plan, plan.by_role["label"].name)
+    if plan.label is not None or not names.has_column([name], None, names.EITHER_LABEL_NAMES):
+        return None
+    bins = scores.bins()
+    if bins.negatives[bins.low > 0.5].any() or bins.positives[bins.high < 0.5].any():
+        return None
+    near, _ = np.histogram(bins.low, [0.4, 0.5, 0.6], weights=bins.mass)
+    is_close = near.min() * sum(scores.effective_counts()) >= _MIN_EVENTS * bins.mass.sum()
+    if not (is_close and plan.feed is None and unused_columns(plan)):
+        return None
+    return Doubt(
+        f"{name!r} is positive just where the score reaches 0.5, so it looks like the predicted "
+        "class. If so, give " + marked("label") + " the true one. To take it as the truth, give "
+        + marked("label") + f" {name!r}."
+    )  # fmt: skip
+
+
 def _doubt_confidence(plan: Plan, field: str, scores: Any, state: Any) -> Doubt | None:
     """The probability of whichever of two classes was predicted is never below a half."""
-    if plan.score_type or plan.negative_sampling_rate or scores.score_type != "probability":
+    is_open = plan.score_type in (None, "percent") and not plan.negative_sampling_rate
+    if not is_open or scores.score_type != "probability":
         return None
     bins, count = scores.bins(), sum(scores.effective_counts())
     if count < _MIN_EVENTS or bins.low[0] < 0.5 or bins.high[-1] < 0.75:
@@ -112,6 +154,9 @@ def _doubt_confidence(plan: Plan, field: str, scores: Any, state: Any) -> Doubt 
         "like confidences in the predicted class. "
     )
     confidence = marked("score_type") + " confidence"
+    if plan.score_type == "percent":  # no other option is left to overrule a stop
+        remedy = "If so, divide them by 100 and give " + confidence + "."
+        return Doubt(message + remedy, stops=False) if _has_excess_negatives(bins, count) else None
     if "prediction" in plan.by_role:
         decided = state.figures(["recall", "specificity"])
         recall, false_alarms = decided["recall"], 1 - decided["specificity"]
@@ -123,13 +168,15 @@ def _doubt_confidence(plan: Plan, field: str, scores: Any, state: Any) -> Doubt 
             Doubt(message + "If so, give " + confidence + "." + _TO_KEEP) if is_doubtful else None
         )
     is_cut_off = _is_cut_off(bins, count)
-    if not (is_cut_off or _has_excess_negatives(bins, count)):
+    has_excess = _has_excess_negatives(bins, count, 0.01 if is_cut_off else _MIN_EXCESS)
+    if not (is_cut_off or has_excess):
         return None
     # A model may also be sure of everything, or only its flagged events may have been kept.
     remedy, has_prediction = _name_prediction(plan, field)
     auc = scores.roc_auc()
-    stops = auc < 0.5 or (has_prediction and (auc < 0.65 or bins.low[0] < 0.6))
-    if not (stops or is_cut_off or auc < 0.65):
+    stops = auc < 0.5 or (has_excess and (is_cut_off or auc < 0.65))
+    stops |= has_prediction and (auc < 0.65 or bins.low[0] < 0.6)
+    if not (stops or is_cut_off):
         return None
     if plan.versus is not None:
         remedy = Message("If so, first take 1 minus the score where a negative was predicted.")
@@ -148,9 +195,11 @@ def _name_prediction(plan: Plan, field: str) -> tuple[Message, bool]:
             return "If so, give " + prediction + f" {name!r} and ", True
     label = name_of(plan, plan.by_role["label"].name)
     if plan.label is None and unused and names.has_column([label], None, names.EITHER_LABEL_NAMES):
-        remedy = f"If {label!r} is that class, give " + marked("label") + " the true one, "
-        is_pycaret = (label, name_of(plan, field)) == ("Label", "Score")
-        return remedy + prediction + f" {label!r} and ", is_pycaret
+        if (label, name_of(plan, field)) == ("Label", "Score"):  # as PyCaret 2 writes
+            remedy = f"If {label!r} is that class, give " + marked("label") + " the true one, "
+            return remedy + prediction + f" {label!r} and ", True
+        remedy = "If so, give " + marked("label") + " the true class's column, "
+        return remedy + prediction + " the predicted one's and ", False
     return "If so, give " + prediction + " that class's column and ", False
 
 
@@ -169,11 +218,11 @@ def _is_cut_off(bins: Bins, count: float) -> bool:
     return bool(nearest * count >= _MIN_EVENTS * bins.mass.sum() and nearest > next_nearest / 2)
 
 
-def _has_excess_negatives(bins: Bins, count: float) -> bool:
+def _has_excess_negatives(bins: Bins, count: float, margin: float = _MIN_EXCESS) -> bool:
     """Whether there are far more negatives than the scores allow for, as probabilities."""
     seen = bins.negatives.sum() / bins.mass.sum()
     expected = 1 - np.average(bins.means(), weights=bins.mass)
-    if seen <= expected + 0.1:
+    if seen <= expected + margin:
         return False
     shares = np.clip([[seen, 1 - seen], [expected, 1 - expected]], 1e-9, 1)
     return bool(count * shares[0] @ np.log(shares[0] / shares[1]) > _EVIDENCE)
