@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 from ..formulas.intervals import Interval, Spread, z_of
@@ -198,6 +198,10 @@ class Accumulator(Summary):
         """A snapshot of each slice of those events, by key and largest first."""
         return {}
 
+    def field_slices(self) -> dict[str, Any]:
+        """With several slice fields, a snapshot of each value of each alone, by "field=value"."""
+        return {}
+
     @property
     def slice_fields(self) -> tuple[str, ...]:
         """The names of the key's columns, if there are slices and they were named."""
@@ -210,6 +214,10 @@ class Accumulator(Summary):
 
     def rollup(self, *columns: str | int) -> Accumulator:
         """The events of `slices`, sliced by only some of the key's columns."""
+        raise NotApplicableError(f"A {type(self).__name__} has no slices.")
+
+    def where(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> Accumulator:
+        """The events of `slices` that have these values of the slice fields."""
         raise NotApplicableError(f"A {type(self).__name__} has no slices.")
 
     def score_histogram(self) -> Any:

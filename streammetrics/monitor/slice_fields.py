@@ -42,7 +42,7 @@ def regroup_state(state: Any, template: Any) -> Any:
         return state.overall()
     if not before:
         return template.with_slice(regroup_key(before, after), state)
-    return state.regroup(after, partial(regroup_key, before, after))
+    return state.regroup(after, NOT_RECORDED)
 
 
 def regroup_columns(columns: Columns, serial: int, changes: Sequence[FieldChange]) -> Columns:

@@ -92,9 +92,15 @@ def skip(states: States, indices: Ints) -> None:
 
 
 @kernel()
-def merge_into(states: States, targets: Ints, others: States) -> None:
+def merge_into(states: States, targets: Ints, others: States, sources: Ints) -> None:
     for index in range(len(targets)):
-        states[targets[index]] = merged(states[targets[index]], others[index])
+        states[targets[index]] = merged(states[targets[index]], others[sources[index]])
+
+
+@kernel()
+def clear(states: States, indices: Ints, blank: State) -> None:
+    for index in indices:
+        states[index] = blank.copy()
 
 
 @kernel()
@@ -130,12 +136,13 @@ def scale(states: States, factor: float) -> None:
 
 @kernel()
 def sizes(states: States) -> Ints:
-    """Each state's count of events, and its bytes."""
-    found = np.empty((2, len(states)), np.int64)
+    """Each state's count of events, its bytes, and its skipped events."""
+    found = np.empty((3, len(states)), np.int64)
     for index in range(len(states)):
         ints = states[index].view(np.int64)
         found[0, index] = ints[at.NEGATIVE_COUNT] + ints[at.POSITIVE_COUNT]
         found[1, index] = 8 * len(ints)
+        found[2, index] = ints[at.SKIPPED]
     return found
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,6 +51,38 @@ def key_name(key: Hashable) -> str:
     if isinstance(key, tuple):
         return " / ".join(map(key_name, key))
     return "(missing)" if key is None else str(key).encode(errors="backslashreplace").decode()
+
+
+def matches(value: Hashable, wanted: Any) -> bool:
+    """Text also matches the value that is shown as it, such as 7 for "7"."""
+    return value == wanted or (type(wanted) is str and key_name(value) == wanted)
+
+
+def check_fields(names: Iterable[str], fields: Sequence[str]) -> None:
+    for name in names:
+        if name not in fields:
+            known = f"These are: {', '.join(fields)}." if fields else "There are none."
+            raise StreamMetricsError(f"{name!r} is not a slice field. {known}")
+
+
+def field_key(field: str, value: Hashable) -> str:
+    """The key of one field's value, whatever the other fields are. Other keys are then tuples."""
+    return f"{field}={key_name(value)}"
+
+
+def field_values(fields: Sequence[str], key: Hashable) -> dict[str, Any]:
+    """What a slice's key, or a `field_key`, says of these fields.
+
+    >>> field_values(["site", "app"], ("uk", "news")), field_values(["site", "app"], "app=news")
+    ({'site': 'uk', 'app': 'news'}, {'app': 'news'})
+    """
+    if key is Overflow.KEY or not fields:
+        return {}
+    if len(fields) == 1 or isinstance(key, tuple):
+        return dict(zip(fields, key if len(fields) > 1 else [key], strict=True))  # type: ignore[arg-type]
+    named = (field for field in fields if str(key).startswith(f"{field}="))
+    field = max(named, key=len, default=None)
+    return {} if field is None else {field: str(key).removeprefix(f"{field}=")}
 
 
 def is_one_value(value: Any) -> bool:

@@ -2,34 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from itertools import count, filterfalse, repeat
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from ..core.accumulator import Accumulator
 from ..core.batch import Batch
-from ..core.errors import Setting, StreamMetricsError
+from ..core.errors import MergeError, Setting, StreamMetricsError
 from ..core.inputs import KEY
-from ..core.layout import Ints
 from ..core.report import Report
 from ..core.state import BIN_LIMIT
 from . import tables
-from .grouping import first_rows
 from .partitioned import Partitioned
-from .slice_keys import Overflow, key_name, keys_at, one_key
+from .slice_index import Listing
+from .slice_keys import Overflow, check_fields, field_key, key_name, one_key
+from .slice_map import Conditions, Contents, SliceMap, Storage
 from .state_array import new_array
 from .versions import add_versions, split_versions
 
-OVERFLOW_CELL = 0
 BYTES_TO_PACK = 1 << 27  # in all the windows; less is not worth the time that packing takes
 
 
 class Sliced(Partitioned):
     """The template's metrics for each key, such as a campaign or a (country, device) pair.
 
-    Missing keys are the slice `None`. Past `max_slices`, new keys share the slice
+    Missing keys are the slice `None`. Past `max_slices`, the rarest keys share the slice
     `Sliced.OVERFLOW`, and the total stays right; `pinned` keys always get a slice, on top of that
     limit. `by` names the key's columns. Slices get fewer bins as they multiply, and more
     where their scores crowd. `slice_bins` fixes the number; with `strict_bins=False`, crowded
@@ -77,9 +75,8 @@ class Sliced(Partitioned):
         self._version = version
         pinned = [pinned] if isinstance(pinned, str) else pinned
         self._pinned = frozenset(one_key(key, self._by) for key in pinned)
-        self._cell_of: dict[Hashable, int] = {}  # in the order of their cells, from 1
-        self._incomplete: set[Hashable] = set()
-        self._has_overflow = False
+        self._map = SliceMap(self._max_slices, self._pinned, len(self._by or ()))
+        self._is_partial = False
         self._parts = new_array(self._template)
         self._fit_budget()
 
@@ -96,36 +93,17 @@ class Sliced(Partitioned):
         }
 
     def _route(self, batch: Batch, column: Any) -> None:
-        codes, names = column
-        present = codes[first_rows(codes, len(names), not isinstance(names, range))]
-        cells = self._cells_for(keys_at(names, present))
-        groups: Any = np.arange(len(cells))
-        if self._has_overflow:
-            cells, groups = np.unique(cells, return_inverse=True)
-        group_of = np.empty(len(names) + 1, np.int32)
-        group_of[present + 1] = groups
-        self._parts.add(batch, codes, group_of, cells)
+        self._map.add(self._storage(), batch, column)
 
-    def _cells_for(self, keys: list[Hashable]) -> Ints:
-        """The cell of each of these distinct keys. New keys get one while there is room."""
-        cell_of = self._cell_of
-        if new := list(filterfalse(cell_of.__contains__, keys)):
-            self._admit(new)
-        return np.fromiter(map(cell_of.get, keys, repeat(OVERFLOW_CELL)), np.int64, len(keys))
+    def _storage(self) -> Storage:
+        return Storage(self._parts, self._new_part, self._fit_budget, self._can_merge)
 
-    def _admit(self, keys: list[Hashable]) -> None:
-        cell_of, pinned = self._cell_of, self._pinned
-        room = self._max_slices - len(cell_of) + sum(key in cell_of for key in pinned)
-        others = [key for key in keys if key not in pinned] if pinned else keys
-        admitted = others[:room]
-        if self._has_overflow:  # some of their events may be there already
-            self._incomplete.update(admitted)
-        self._has_overflow |= len(others) > room
-        if pinned:
-            admitted += [key for key in keys if key in pinned]
-        cell_of.update(zip(admitted, count(len(cell_of) + 1)))
-        self._fit_budget(len(cell_of))
-        self._parts.grow(len(cell_of) + 1, self._new_part)
+    def _can_merge(self) -> bool:
+        try:
+            self._template.check_merge(self._template)
+        except MergeError:
+            return False
+        return True
 
     def _new_part(self) -> Any:
         part = super()._new_part()
@@ -161,9 +139,8 @@ class Sliced(Partitioned):
         with self._lock:
             if not self.has_windows:
                 raise StreamMetricsError("These slices have no windows to close.")
-            closed = (state.pop_closed() for state in self._windows()[1:])
-            keys = (self.OVERFLOW, *self._cell_of)
-            return {key: windows for key, windows in zip(keys, closed, strict=True) if windows}
+            closed = [state.pop_closed() for state in self._windows()[1:]]
+            return {key: closed[cell] for key, cell in self._cells().items() if closed[cell]}
 
     def recent(self, length: Any) -> Self:
         with self._lock:
@@ -171,8 +148,7 @@ class Sliced(Partitioned):
                 return self.copy()
             total, *parts = (state.recent(length) for state in self._windows())
             twin = type(self)(**self.settings | {"template": total})
-            twin._total, twin._has_overflow = total, self._has_overflow
-            twin._cell_of, twin._incomplete = self._cell_of.copy(), self._incomplete.copy()
+            twin._total, twin._map, twin._is_partial = total, self._map.copy(), self._is_partial
             twin._fit_budget(bins=self._part_bins)
             twin._fill_parts(parts)
             return twin
@@ -182,11 +158,16 @@ class Sliced(Partitioned):
             self._fit_part(part)
         self._parts.fill(dict(enumerate(parts)))
 
+    def _cells(self) -> dict[Hashable, int]:
+        index = self._map.index
+        return index.cells | ({self.OVERFLOW: index.overflow_cell} if index.has_overflow else {})
+
     def _cell(self, key: Any) -> int | None:
         self.flush()
+        index = self._map.index
         if key is self.OVERFLOW:
-            return OVERFLOW_CELL if self._has_overflow else None
-        return self._cell_of.get(one_key(key, None if not isinstance(key, dict) else self._by))
+            return index.overflow_cell if index.has_overflow else None
+        return index.cells.get(one_key(key, None if not isinstance(key, dict) else self._by))
 
     def __getitem__(self, key: Any) -> Any:
         """A snapshot of one slice."""
@@ -205,7 +186,7 @@ class Sliced(Partitioned):
     def __len__(self) -> int:
         with self._lock:
             self.flush()
-            return len(self._cell_of) + self._has_overflow
+            return len(self._map.index.cells) + self._map.index.has_overflow
 
     def __bool__(self) -> bool:
         return True
@@ -214,9 +195,9 @@ class Sliced(Partitioned):
         """The keys, from the largest slice to the smallest. The overflow slice, if any, is last."""
         with self._lock:
             self.flush()
-            counts, cell_of = self._parts.counts(), self._cell_of
+            counts, cell_of = self._parts.counts(), self._map.index.cells
             keys = sorted(cell_of, key=lambda key: (-counts[cell_of[key]], key_name(key)))
-            return keys + [self.OVERFLOW] * self._has_overflow
+            return keys + [self.OVERFLOW] * self._map.index.has_overflow
 
     def items(self) -> list[tuple[Hashable, Any]]:
         """Each key with a snapshot of its slice, all as of one moment."""
@@ -225,6 +206,18 @@ class Sliced(Partitioned):
 
     def slices(self) -> dict[Hashable, Any]:
         return dict(self.items())
+
+    def field_slices(self) -> dict[str, Any]:
+        with self._lock:
+            fields = self.slice_fields if len(self.slice_fields) > 1 else ()
+            found: dict[str, Any] = {}
+            for field in fields if self._can_merge() else ():
+                for value, state in self.rollup(field).items():
+                    if (key := field_key(field, value)) in found:  # such as 7 and "7"
+                        found[key].add_state(state)
+                    elif value is not self.OVERFLOW:
+                        found[key] = state
+            return found
 
     @property
     def slice_fields(self) -> tuple[str, ...]:
@@ -235,14 +228,20 @@ class Sliced(Partitioned):
         return self._version
 
     def _snapshots(self, keys: list[Hashable]) -> Iterator[tuple[Hashable, Any]]:
-        for key in keys:
-            yield key, self._parts.get(self._cell_of.get(key, OVERFLOW_CELL), self._total)
+        for key, cell in zip(keys, self._map.index.find_cells(keys).tolist(), strict=True):
+            yield key, self._parts.get(cell, self._total)
 
     @property
     def incomplete(self) -> frozenset[Hashable]:
-        """The keys that may have more events in the overflow slice, after a merge or a roll-up."""
+        """The keys that may have more events than their slices do, since keys overflowed."""
         with self._lock:
-            return frozenset(self._incomplete)
+            self.flush()
+            return frozenset(self._map.index.cells if self._is_partial else self._map.index.missed)
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether the `where` that gave this state may have left events in the overflow slice."""
+        return self._is_partial
 
     def rollup(self, *columns: str | int) -> Self:
         """The same events sliced by only some of the key's columns, given by name or position.
@@ -255,43 +254,68 @@ class Sliced(Partitioned):
         """
         with self._lock:
             self.flush()
-            self._template.check_merge(self._template)
-            keys = [key if isinstance(key, tuple) else (key,) for key in self._cell_of]
-            width = len(self._by) if self._by else min(map(len, keys), default=None)
+            widths = (len(key) if isinstance(key, tuple) else 1 for key in self._map.index.cells)
+            width = len(self._by) if self._by else min(widths, default=None)
             places = [self._place(column, width) for column in columns or [None]]
             by = self._by and [self._by[place] for place in places]
-            shorter = {
-                key: one_key([parts[place] for place in places], None)
-                for key, parts in zip(self._cell_of, keys, strict=True)
-            }
-            return self.regroup(by, shorter.__getitem__)
+            return self._gather(by, self._map.project(places, None), self._total)
 
-    def regroup(self, by: Sequence[str] | None, rekey: Callable[[Any], Hashable]) -> Self:
-        """The same events, with each slice under the key that `rekey` gives for its own."""
+    def regroup(self, by: Sequence[str], absent: Hashable) -> Self:
+        """The same events sliced by these fields. Those that it lacks have the value `absent`."""
         with self._lock:
             self.flush()
-            rolled = type(self)(
-                self._template,
-                self._max_slices + len(self._pinned),
-                by=by,
-                slice_bins=self._fixed_bins,
-                strict_bins=self._strict_bins,
-            )
-            rolled._total.add_state(self._total)
-            rolled._fit_budget(bins=self._part_bins)
-            rolled._has_overflow = self._has_overflow
-            keys = [*map(rekey, self._cell_of)]
-            rolled._admit(list(dict.fromkeys(keys)))
-            rolled._merge_cells(keys, self)
-            return rolled
+            own = self.slice_fields
+            places = [own.index(field) if field in own else None for field in by]
+            return self._gather(by, self._map.project(places, absent), self._total)
+
+    def where(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> Self:
+        """Only the events with these values of the `by` fields, still sliced by all the fields.
+
+        Text also matches the value that is shown as it, such as "7" or "(missing)".
+
+        >>> from streammetrics import BinaryMetrics
+        >>> s = Sliced(BinaryMetrics(), by=["country", "device"])
+        >>> s.update_many([0, 1], [0.1, 0.8], key=[("uk", "phone"), ("jp", "phone")])
+        >>> s.where(country="uk").count, s.where(device="phone").roc_auc()
+        (1, 1.0)
+        """
+        with self._lock:
+            self.flush()
+            if not (conditions := self._conditions({**(values or {}), **more})):
+                return self.copy()
+            contents, is_partial = self._map.select(conditions)
+            cells = np.array([*contents.slices.cells, *contents.slices.overflow], np.int64)
+            pool = new_array(self._template)
+            pool.merge(np.zeros_like(cells), self._parts, cells)
+            found = self._gather(self._by, [contents], pool.get(0, self._total))
+            found._is_partial |= is_partial
+            return found
+
+    def _conditions(self, values: Mapping[str, Any]) -> Conditions:
+        check_fields(values, self.slice_fields)
+        return {self.slice_fields.index(field): one_key(values[field], None) for field in values}
+
+    def _gather(self, by: Sequence[str] | None, contents: list[Contents], total: Any) -> Self:
+        """A state of these slices of its own, which add up to `total`."""
+        self._template.check_merge(self._template)
+        limit = self._max_slices + len(self._pinned)
+        changes: dict[str, Any] = {"by": by, "max_slices": limit, "pinned": ()}
+        changes["version"] = self._version if self._version in (by or ()) else None
+        twin = type(self)(**self.settings | changes)
+        twin._total.add_state(total)
+        twin._is_partial = self._is_partial
+        twin._fit_budget(bins=self._part_bins)
+        for each in contents:
+            twin._map.merge(twin._storage(), each, self._parts)
+        return twin
 
     def with_slice(self, key: Hashable, state: Any) -> Self:
         """A state with these settings, whose only events are those of `state`, under one key."""
-        twin = self.empty()
+        twin, source = self.empty(), new_array(self._template)
         twin._total.add_state(state)
         twin._fit_budget(bins=state.leaf().settings.get("max_bins", BIN_LIMIT))
-        [cell] = twin._cells_for([key])
-        twin._fill_parts([*(twin._new_part() for _ in range(cell)), state.copy()])
+        source.fill({0: state})
+        twin._map.merge(twin._storage(), Contents(Listing([key], [0])), source)
         return twin
 
     def _place(self, column: str | int | None, width: int | None) -> int:
@@ -329,7 +353,7 @@ class Sliced(Partitioned):
         """A row for each of the `limit` largest slices."""
         with self._lock:
             slices = self._snapshots(self.keys()[:limit])
-            return tables.slice_rows(self.overall(), slices, self._incomplete, intervals)
+            return tables.slice_rows(self.overall(), slices, self.incomplete, intervals)
 
     def report(self) -> Report:
         """The total's report, with a row for each slice in `tables["slices"]`."""
@@ -338,6 +362,7 @@ class Sliced(Partitioned):
         tables.add_slices(report, state.table_rows(), self.settings)
         if self._version:
             add_versions(report, [split_versions(state, self._version)])
+        report.notes += [tables.PARTIAL_NOTE] * state.is_partial
         return report
 
     def to_frame(self, library: str = "pandas") -> Any:
@@ -345,49 +370,36 @@ class Sliced(Partitioned):
         return tables.as_frame(self.copy().table_rows(intervals=False), self._by, library)
 
     def _merge_parts(self, other: Self) -> None:
-        if other._has_overflow:
-            self._incomplete |= self._cell_of.keys() - other._cell_of.keys() - self._pinned
-        self._merge_cells(list(other._cell_of), other)
-        self._incomplete |= other._incomplete & self._cell_of.keys()
-        self._has_overflow |= other._has_overflow
-
-    def _merge_cells(self, keys: list[Hashable], other: Self) -> None:
-        """Add the other's cells, in their order, to the slices of these keys."""
-        self._parts.merge(np.concatenate(([OVERFLOW_CELL], self._cells_for(keys))), other._parts)
+        self._map.merge(self._storage(), other._map.contents(), other._parts)
+        self._is_partial |= other._is_partial
 
     def copy(self) -> Self:
         with self._lock:
             twin = super().copy()
-            twin._cell_of, twin._incomplete = self._cell_of.copy(), self._incomplete.copy()
+            twin._map = self._map.copy()
             return twin
 
     def _dump(self) -> dict[str, Any]:
-        return super()._dump() | {
-            "keys": list(self._cell_of),
-            "incomplete": sorted(map(self._cell_of.__getitem__, self._incomplete)),
-            "has_overflow": self._has_overflow,
-            "cells": self._parts.dump(),
-        }
+        fields = super()._dump() | self._map.dump() | {"cells": self._parts.dump()}
+        return fields | ({"is_partial": True} if self._is_partial else {})
 
     def _restore(self, fields: dict[str, Any]) -> None:
         super()._restore(fields)
-        keys = [one_key(key, self._by) for key in fields["keys"]]
-        self._cell_of = {key: cell for cell, key in enumerate(keys, 1)}
-        if len(self._cell_of) != len(keys) or len(set(keys) - self._pinned) > self._max_slices:
-            raise ValueError("its slices do not match its keys")
-        self._fit_budget(len(keys))
-        self._incomplete = {keys[cell - 1] for cell in fields["incomplete"]}
-        self._has_overflow = bool(fields["has_overflow"])
-        self._parts.restore(fields["cells"], len(keys) + 1, self._restore_part)
-        if self._template.is_kernel_state and sum(self._parts.counts()) != self._total.count:
+        self._map.restore(fields, self._by)
+        self._is_partial = bool(fields.get("is_partial"))
+        self._fit_budget(len(self._map.index.cells))
+        self._parts.restore(fields["cells"], self._map.n_cells, self._restore_part)
+        is_counted = self._template.is_kernel_state
+        if is_counted and not self._map.adds_up(self._parts.counts(), self._total.count):
             raise ValueError("its slices do not add up to its total")
 
     def restore_slices(self, fields: dict[str, Any], is_wanted: Callable[[Any], bool]) -> list[Any]:
         """Some of the slices in what `dump` gave, by their keys. Far quicker than `restore`."""
         with self._lock:
             self._fit_budget(bins=fields["part_bins"])
+            self._map.restore(fields, self._by)
             return [
                 self._restore_part(self._parts.part_fields(fields["cells"], cell, fields["total"]))
-                for cell, key in enumerate([self.OVERFLOW, *fields["keys"]])
+                for key, cell in self._cells().items()
                 if is_wanted(key)
             ]

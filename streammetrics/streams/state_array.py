@@ -38,6 +38,10 @@ class StateArray(ABC):
         """Each state's count of events, in the order of `indices`."""
 
     @abstractmethod
+    def traffic(self) -> Ints:
+        """`counts`, with the skipped events too."""
+
+    @abstractmethod
     def get(self, index: int, total: Any) -> Any:
         """A snapshot of one state. `total` is the sum of them all."""
 
@@ -54,8 +58,12 @@ class StateArray(ABC):
         """Add each row to the state `targets[group_of[code + 1]]`. The targets are distinct."""
 
     @abstractmethod
-    def merge(self, targets: Ints, other: Self) -> None:
-        """Add another array's states, in their order, to the states at these indices."""
+    def merge(self, targets: Ints, other: Self, sources: Ints) -> None:
+        """Add an array's states at `sources` to those at `targets`. None is added to itself."""
+
+    @abstractmethod
+    def clear(self, indices: Ints, new: Callable[[], Any]) -> None:
+        """Put empty states in place of these."""
 
     @abstractmethod
     def copy(self) -> Self: ...
@@ -70,6 +78,10 @@ class StateArray(ABC):
     @abstractmethod
     def compact(self) -> None:
         """Save memory at the cost of speed, if it can."""
+
+    def unpacked(self) -> Self:
+        """The same states, to be read several times. A compacted array stays so."""
+        return self
 
     @abstractmethod
     def dump(self) -> list[Any]: ...
@@ -105,6 +117,9 @@ class ObjectArray(StateArray):
     def counts(self) -> list[int]:
         return [state.count for state in self.states.values()]
 
+    def traffic(self) -> Ints:
+        return np.array([state.count + state.skipped for state in self.states.values()], np.int64)
+
     def get(self, index: int, total: Any) -> Any:
         return self.states[index].copy()
 
@@ -118,9 +133,12 @@ class ObjectArray(StateArray):
         found = runs(group_of[codes + 1])
         add_runs(batch, [(self.states[targets.item(group)], rows) for group, rows in found])
 
-    def merge(self, targets: Ints, other: Self) -> None:
-        for target, state in zip(targets.tolist(), other.states.values(), strict=True):
-            self.states[target].add_state(state)
+    def merge(self, targets: Ints, other: Self, sources: Ints) -> None:
+        for target, source in zip(targets.tolist(), sources.tolist(), strict=True):
+            self.states[target].add_state(other.states[source])
+
+    def clear(self, indices: Ints, new: Callable[[], Any]) -> None:
+        self.states |= {index: new() for index in indices.tolist()}
 
     def copy(self) -> Self:
         return type(self)({index: state.copy() for index, state in self.states.items()})
@@ -226,9 +244,12 @@ class KernelArray(StateArray):
         data = [*map(packed, arrays)]
         self._unpack(b"".join(data), np.array([*map(len, data)]))
 
-    def merge(self, targets: Ints, other: Self) -> None:
-        kernels.merge_into(self._expand(), targets, other._read())
+    def merge(self, targets: Ints, other: Self, sources: Ints) -> None:
+        kernels.merge_into(self._expand(), targets, other._read(), sources)
         self._is_retuned |= other._is_retuned
+
+    def clear(self, indices: Ints, new: Callable[[], Any]) -> None:
+        kernels.clear(self._expand(), indices, self._blank)
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -258,6 +279,17 @@ class KernelArray(StateArray):
 
     def counts(self) -> list[int]:
         return kernels.sizes(self._expand())[0].tolist()
+
+    def traffic(self) -> Ints:
+        counted, _, skipped = kernels.sizes(self._expand())
+        return counted + skipped
+
+    def unpacked(self) -> Self:
+        if self._packed is None:
+            return self
+        twin = self.copy()
+        twin._expand()
+        return twin
 
     @property
     def nbytes(self) -> int:

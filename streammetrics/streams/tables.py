@@ -25,6 +25,10 @@ _BASE_RATE_LOSSES: dict[str, Callable[[Sequence[float]], float]] = {
     "log_loss": lambda rates: -sum(rate * math.log(rate) for rate in rates if rate),
     "error_rate": lambda rates: 1.0 - max(rates),
 }
+PARTIAL_NOTE = (
+    "This selection may lack events: there were more keys than " + Setting("max_slices") + ", "
+    f"and some of its events may be in {Overflow.KEY}."
+)
 
 
 class LazyRows(UserList[Row]):

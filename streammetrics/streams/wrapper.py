@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from itertools import chain, repeat
 from types import NoneType
 from typing import Any, ClassVar
@@ -86,6 +86,14 @@ class Wrapper(Accumulator):
     def slices(self) -> dict[Hashable, Any]:
         with self._lock:
             return self._described().slices()
+
+    def field_slices(self) -> dict[str, Any]:
+        with self._lock:
+            return self._described().field_slices()
+
+    def where(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> Accumulator:
+        with self._lock:
+            return self._described().where(values, **more)
 
     def rollup(self, *columns: str | int) -> Accumulator:
         with self._lock:

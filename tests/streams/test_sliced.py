@@ -189,7 +189,7 @@ def test_a_merged_slice_is_whole_unless_it_is_marked(seed):
 
 def test_marks_after_a_merge_and_a_rollup():
     one = sliced(["a", "b", "a", "b"], max_slices=2)
-    other = sliced(["a", "c", "b", "b"], max_slices=2)
+    other = sliced(["a", "c", "a", "b"], max_slices=2)
     assert (one + other).incomplete == {"b"}
     rows = (one + other).report().to_dict()["slices"]
     assert [row["key"] for row in rows if row["incomplete"]] == ["b"]

@@ -1,0 +1,146 @@
+"""`SliceIndex`: which keys have a slice, by the Space-Saving algorithm for heavy hitters.
+
+A key's events are at most those in its slice plus those that it may have `missed`. When there are
+too many keys, those with the highest such bound stay, and the highest bound of the others becomes
+the `floor`. Of n events and k slices, no key misses more than n / (k + 1), under any order of
+batches and merges (Agarwal et al., "Mergeable Summaries", 2012).
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from itertools import count, filterfalse, repeat
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ..core.layout import Ints
+from .slice_keys import matches
+
+
+class Listing(NamedTuple):
+    """Slices on their way to another index. Keys may repeat."""
+
+    keys: Sequence[Any] = ()
+    cells: Sequence[int] = ()  # one for each key
+    overflow: Sequence[int] = ()  # the cells whose events have no key
+    missed: Mapping[Hashable, int] = {}
+    floor: int = 0
+
+
+class SliceIndex:
+    """The cell of each key in an array of states, and that of the overflow, which has the rest."""
+
+    def __init__(
+        self, capacity: int, pinned: frozenset[Hashable] = frozenset(), overflow_cell: int = 0
+    ) -> None:
+        self.capacity, self.pinned, self.overflow_cell = capacity, pinned, overflow_cell
+        self.cells: dict[Hashable, int] = {}
+        self.has_overflow = False
+        self.missed: dict[Hashable, int] = {}  # only for the keys that may be in the overflow too
+        self.floor = 0  # the most events that a key without a cell can have
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.cells, twin.missed = self.cells.copy(), self.missed.copy()
+        return twin
+
+    def listing(self, keys: Sequence[Hashable] | None = None) -> Listing:
+        """All the slices, or only these and no overflow."""
+        if keys is None:
+            overflow = [self.overflow_cell] * self.has_overflow
+            return Listing([*self.cells], [*self.cells.values()], overflow, self.missed, self.floor)
+        missed = {key: self.missed[key] for key in keys if key in self.missed}
+        return Listing(keys, [self.cells[key] for key in keys], (), missed)
+
+    def find_cells(self, keys: Sequence[Hashable]) -> Ints:
+        cells = map(self.cells.get, keys, repeat(self.overflow_cell))
+        return np.fromiter(cells, np.int64, len(keys))
+
+    def find_keys(self, wanted: Any) -> list[Hashable]:
+        return [key for key in self.cells if matches(key, wanted)]
+
+    def may_lack(self, keys: Sequence[Hashable]) -> bool:
+        """Whether the overflow may have events of what was asked for, if these keys were found."""
+        return any(key in self.missed for key in keys) if keys else self.has_overflow
+
+    def expect(self, incoming: Listing) -> list[Hashable]:
+        """Record what each key may miss once these slices are added. Returns the new keys."""
+        new = list(dict.fromkeys(filterfalse(self.cells.__contains__, incoming.keys)))
+        missed = self.missed
+        if self.has_overflow:
+            missed |= dict.fromkeys(self._unpinned(new), self.floor)
+        if incoming.overflow:
+            for key in self._unpinned(self.cells.keys() - incoming.keys):
+                missed[key] = missed.get(key, 0) + incoming.floor
+        for key, events in incoming.missed.items():
+            missed[key] = missed.get(key, 0) + events
+        self.floor += incoming.floor
+        return new
+
+    def _unpinned(self, keys: Iterable[Hashable]) -> list[Hashable]:
+        return list(filterfalse(self.pinned.__contains__, keys))
+
+    def has_room(self, new: list[Hashable]) -> bool:
+        taken = len(self.cells) - sum(key in self.cells for key in self.pinned)
+        return not new or taken + len(self._unpinned(new)) <= self.capacity
+
+    def choose_losers(
+        self, new: list[Hashable], keys: Sequence[Hashable], arriving: np.ndarray, held: Ints
+    ) -> list[Hashable]:
+        """The keys, old or new, for which there is no room. In a tie, the older key stays.
+
+        `arriving` has the events that come with each of `keys`, and `held` those in each cell.
+        """
+        old = self._unpinned(self.cells)
+        rivals = old + self._unpinned(new)
+        place_of = dict(zip(rivals, count(1)))
+        places = np.fromiter(map(place_of.get, keys, repeat(0)), np.int64, len(keys))
+        bounds = np.bincount(places, arriving, len(rivals) + 1)[1:]
+        bounds += np.fromiter(map(self.missed.get, rivals, repeat(0)), float, len(rivals))
+        bounds[: len(old)] += held[self.find_cells(old)]
+        losers = np.argsort(-bounds, kind="stable")[self.capacity :]
+        self.floor = max(self.floor, int(bounds[losers[0]]))
+        return [rivals[place] for place in losers.tolist()]
+
+    def choose_latest(self, new: list[Hashable]) -> list[Hashable]:
+        """The new keys for which there is no room, if no slice can give up its place."""
+        return self._unpinned([*self.cells, *new])[self.capacity :]
+
+    def drop(self, losers: list[Hashable]) -> None:
+        """Leave these keys to the overflow."""
+        for key in losers:
+            self.cells.pop(key, None)
+            self.missed.pop(key, None)
+        self.has_overflow = True
+
+    def all_cells(self) -> list[int]:
+        return [self.overflow_cell, *self.cells.values()]
+
+    def dump(self) -> dict[str, Any]:
+        keys = list(self.cells)
+        incomplete = [place for place, key in enumerate(keys, 1) if key in self.missed]
+        fields = {"keys": keys, "incomplete": incomplete, "has_overflow": self.has_overflow}
+        cells = self.all_cells()
+        if self.floor or cells != list(range(len(cells))):
+            missed = [self.missed[keys[place - 1]] for place in incomplete]
+            fields |= {"order": cells, "missed": missed, "floor": self.floor}
+        return fields
+
+    def restore(self, fields: dict[str, Any], read_key: Callable[[Any], Hashable]) -> None:
+        keys = list(map(read_key, fields["keys"]))
+        self.overflow_cell, *cells = map(_whole, fields.get("order", range(len(keys) + 1)))
+        self.cells = dict(zip(keys, cells, strict=True))
+        if len(self.cells) != len(keys) or len(self._unpinned(keys)) > self.capacity:
+            raise ValueError("its slices do not match its keys")
+        incomplete = [keys[place - 1] for place in fields["incomplete"]]
+        missed = map(_whole, fields.get("missed", [0] * len(incomplete)))
+        self.missed = dict(zip(incomplete, missed, strict=True))
+        self.has_overflow, self.floor = bool(fields["has_overflow"]), _whole(fields.get("floor", 0))
+
+
+def _whole(number: Any) -> int:
+    if type(number) is not int or number < 0:
+        raise ValueError("its slices do not match its keys")
+    return number
