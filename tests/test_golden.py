@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import streammetrics as sm
+from streammetrics.streams.slice_index import SliceIndex
 from tests.same import assert_same
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -111,8 +112,10 @@ def assert_alike(saved, fresh):
 
 
 @pytest.mark.parametrize("name", KINDS)
-def test_a_golden_file_opens_whole_and_goes_on(name):
+def test_a_golden_file_opens_whole_and_goes_on(name, monkeypatch):
     new, feed = KINDS[name]
+    # In these files the first keys have the slices, so the fresh state must choose so too.
+    monkeypatch.setattr(SliceIndex, "choose_losers", lambda self, new, *_: self.choose_latest(new))
     saved, fresh = sm.from_bytes((GOLDEN / f"1-{name}.state").read_bytes()), new()
     feed(fresh, SAVED)
     assert_alike(saved, fresh)
