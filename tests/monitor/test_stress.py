@@ -59,7 +59,7 @@ def test_odd_events_are_counted_or_rejected_and_can_be_read(tmp_path, settings, 
                 sent += 1
             for feed in monitor.model().feeds:
                 receipt = monitor.submit("\n".join(lines).encode(), feed=feed).result()
-                assert receipt.accepted + receipt.rejected == len(lines)
+                assert receipt.accepted + receipt.skipped + receipt.rejected == len(lines)
         health, total = model_health(monitor), monitor.total()
         assert (health["counted"], health["skipped"]) == (total.count, total.skipped)
         if "join" not in settings:
