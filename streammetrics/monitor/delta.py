@@ -15,6 +15,7 @@ from .config import Model
 from .states import fit_window
 
 MAX_WINDOWS = 2048
+MAX_TURN_WINDOWS = 48  # that a turn should store: each takes milliseconds
 
 
 class Delta(Windowed):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 import sqlite3
 import sys
 import threading
@@ -27,6 +26,7 @@ from .config import Config, ConfigError, Model
 from .delta import split_sent
 from .errors import DiskFull, ModelChanged, StoreError, Unavailable, UnknownNameError
 from .inbox import Inbox, Posted, Queue, Work
+from .intake import Intake
 from .pipeline import Pipeline
 from .queries import Queries, read_stretch
 from .repeats import Post, Receipt
@@ -38,7 +38,6 @@ log = logging.getLogger("streammetrics")
 
 MAX_SENDER_NAME = 200
 MAX_STATE_EVENTS = 2**40  # so that no number of states can overflow a count in practice
-TURN_SECONDS = 0.1  # for which one of several models takes events before it commits
 # A query gives up the GIL for each kernel and row. Python's own 5 ms to get it back would add up.
 SWITCH_SECONDS = 0.0005
 FAILURE_SHOWN = 30.0  # seconds, unless something is stored sooner
@@ -251,15 +250,16 @@ class Monitor(Queries):
         """
         with self._changing:
             model = next((each for each in self.config.models if each.name == name), None)
+            forget = partial(removal.forget_model, has_outbox=self.config.webhook is not None)
             if model is None:
-                return self._write(lambda db: removal.forget_model(db, name, False)).result()
+                return self._write(lambda db: forget(db, name, False)).result()
             sources = self._make_sources(model)
             self._quiesce(name)
 
             def start_afresh() -> int:
                 try:
                     with self._store.writing() as db:
-                        return removal.forget_model(db, name, keep_positions)
+                        return forget(db, name, keep_positions)
                 finally:  # before any other turn, which would write as the model that is gone
                     self._reopen_model(model, self.config)
 
@@ -272,6 +272,7 @@ class Monitor(Queries):
         """By feed. Nothing is read or reached yet. A pipe is kept, for its half-read line."""
         sources = {}
         for name, feed in model.feeds.items():
+            Intake(model, name, {})  # a bad setting is refused here, before anything changes
             if feed is not None:
                 new = open_source(feed.source, feed.settings, not model.time)
                 sources[name] = new if new.durable else self._pipes.setdefault(new.identity, new)
@@ -362,9 +363,8 @@ class Monitor(Queries):
                 self._do_own(each)
             return self._tidy()
         [runner] = (each for each in self._runners.values() if each.queue is queue)
-        seconds = TURN_SECONDS if len(self._runners) > 1 else math.inf
         try:
-            return runner.commit(work, seconds, self._clear_failure)
+            return runner.commit(work, self._clear_failure)
         except sqlite3.OperationalError as error:
             runner.fail(work, self._note_failure(error))
         except Exception as error:  # nothing was stored, and the other models must go on

@@ -18,7 +18,7 @@ from . import notices, problems
 from .clocks import shown, wall_time
 from .config import Model
 from .errors import DiskFull
-from .history import LIFETIME, History
+from .history import History
 from .pipeline import Pipeline
 from .pump import Pump
 from .runner import Runner
@@ -102,7 +102,7 @@ def _find_misreading(history: History, job: Job, db: Database) -> str | None:
     """What would stop a report on the model's events. A feed cannot stop, so it is a problem."""
     if job.known_classes or not job.header:  # nothing to doubt, or only states have come
         return None
-    rows = [row for row, _ in history.rows(db, LIFETIME, 0, 1)]
+    rows = history.total_rows(db)
     states = (read_state(data, history.plain) for data in history.blobs(db, rows, "total"))
     doubts = find_doubts(job, add_up(history.plain, states))
     return next((str(doubt.message) for doubt in doubts if doubt.stops), None)
@@ -173,8 +173,9 @@ def overall(
             number = model.pop("number")
             own = {each["rule"]: each["message"] for each in problems.firing(db, number)}
             found += [f"{model['name']}: {text}" for text in own.values() if text != runner.fault]
+            misread = problems.read_misreading(db, number)
             more = {"senders": _senders(db, number), "firing": one(db, firing, number)}
-            models.append(model | more | {"problems": own, "misread": model["misread"](db)})
+            models.append(model | more | {"problems": own, "misread": misread})
     return {
         "ok": not found,
         "problems": found,

@@ -68,6 +68,11 @@ class Inbox:
         with self._changed:
             return sum(queue.held.total() for queue in self._queues)
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether several models take turns. One queue is the monitor's own."""
+        return len(self._queues) > 2
+
     def add_queue(self) -> Queue:
         with self._changed:
             self._queues.append(queue := Queue())

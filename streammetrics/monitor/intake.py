@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import hashlib
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
@@ -112,6 +112,22 @@ class Intake:
         return parsed._replace(
             timestamps=1000 * parsed.events.of_rows(np.array(timestamps, np.int64))
         )
+
+    def read_times(self, parsed: Parsed) -> Ints:
+        """Each row's time, or 0 where it has no valid one. Safe on any thread."""
+        if parsed.cleaned and "time" in parsed.cleaned:
+            return parsed.cleaned["time"].view(np.int64)
+        batch = parsed.events.batch
+        times = np.zeros(len(batch), np.int64)
+        if "time" not in parsed.fields:
+            return times if parsed.timestamps is None else parsed.timestamps
+
+        def read(rows: Ints) -> None:
+            column = batch.column(parsed.fields["time"]).take(rows)
+            times[rows] = dates.parse_times(column, self.job.time_format)
+
+        deque(self._add_valid(read, np.arange(len(batch)), parsed.events), maxlen=0)
+        return times
 
     def parse_bodies(self, bodies: list[bytes]) -> list[Parsed | BodyError]:
         """Their clients are all waiting, so the cores are free. The first events go in order."""

@@ -28,6 +28,7 @@ _KEY = "ledger"  # in the table `saved`
 class FeedMetadata(msgspec.Struct):
     fields: dict[str, str] = {}  # the field that was found for each role
     positions: dict[str, dict[str, Any]] = {}  # by the identity of each source that it has read
+    parts_left: int = 0  # of the read before `positions`, which wait in the store
     clocks: dict[str, list[int]] = {}  # watermarks by partition, as `Watermark` dumps them
     unseen: list[str] = []  # slice roles whose field no event has had
     received: int = 0
@@ -72,6 +73,7 @@ class Metadata(msgspec.Struct):
     serial: int = 0  # of a join's next prediction
     closed: int = NEVER  # the windows before this have been judged
     believed: int = NEVER  # windows that start after this hold only outlying times, so far
+    ever_believed: int = NEVER  # its highest value
     expired: int = NEVER  # retention counts back from here
     deleted: int = 0  # events, of those counted
     is_amended: bool = False  # whether the total has been made from roll-ups
@@ -85,6 +87,11 @@ class Metadata(msgspec.Struct):
     overdue_labels: int = 0  # that had no prediction once both feeds were a timeout past them
     overdue_before: int = NEVER
     expired_labels: int = 0  # that came after the predictions of their time had been dropped
+
+    @property
+    def answered(self) -> int:
+        """The last window that ranges include. What one has shown stays, if the feed steps back."""
+        return max(self.believed, self.ever_believed)
 
 
 def read_metadata(db: store.Database, model: int) -> Metadata:

@@ -10,6 +10,7 @@ import msgspec
 from ..alerts import Alert
 from ..streams.slice_keys import key_name
 from ..streams.times import instant
+from .clocks import shown, wall_time
 from .metadata import Metadata
 from .store import Database, load, save
 
@@ -19,7 +20,7 @@ MAX_DEAD_LETTERS = 1000  # for each model
 MAX_STORED_EVENT_BYTES = 2048
 
 
-_SERVICE, _REFUSAL = 0, "refusal"  # in the table `saved`, where no model has this number
+_SERVICE, _REFUSAL = 0, "refusal"  # in `saved` and `outbox`, where no model has this number
 
 
 class Refusal(msgspec.Struct):
@@ -55,6 +56,22 @@ def publish(db: Database, model: int, alerts: Sequence[Alert], has_outbox: bool)
         return 0
     _keep_alerts(db, model, alerts)
     return _post_alerts(db, model, alerts) if has_outbox else 0
+
+
+def withdraw_all(db: Database, model: int, name: str, has_outbox: bool) -> None:
+    """Tell the webhook that a deleted model's alerts are over, after what it has yet to hear."""
+    query = "select id, alert from outbox where model = ?"
+    for row, unsent in db.execute(query, (model,)).fetchall():
+        named = msgspec.json.encode(msgspec.json.decode(unsent) | {"model": name})
+        db.execute("update outbox set model = ?, alert = ? where id = ?", (_SERVICE, named, row))
+    query = "select fired from alerts where model = ? and until is null order by id"
+    for (fired,) in db.execute(query, (model,)).fetchall() if has_outbox else ():
+        alert = msgspec.json.decode(fired)
+        where = "" if alert["slice"] is None else f" in {alert['slice']}"
+        message = f"The alert '{alert['rule']}'{where} is withdrawn: its model was deleted."
+        alert |= {"model": name, "status": "resolved", "message": message}
+        alert["time"] = shown(wall_time())
+        db.execute("insert into outbox values (null, ?, ?)", (_SERVICE, msgspec.json.encode(alert)))
 
 
 def revise_alert(db: Database, model: int, alert: Alert) -> None:

@@ -13,6 +13,7 @@ from ..streams.join_ids import Prints
 from ..streams.join_rules import AMENDABLE, NO_LABEL, PENDING, Marks
 from ..streams.stored import Columns, packed, unpacked
 from ..streams.watermark import FOREVER, NEVER
+from .delta import MAX_TURN_WINDOWS
 from .history import Stretch
 from .metadata import Metadata
 from .slice_fields import regroup_columns
@@ -21,7 +22,6 @@ from .store import Database, numbers, one
 _STATEMENT_ROWS = 1024
 _CARRIED_ROWS = 4096
 MAX_ROWS = 1 << 14  # that a commit releases, replays or drops, beyond keeping up with new ones
-MAX_WINDOWS = 512  # that a commit releases predictions into
 _MARKS = "time, stage, label, label_time"
 _HOLDING = "from carried where model = ? and first <= ? order by first desc limit 1"
 _BY_ID = "model = {model} and high = column2 and low = column3"
@@ -80,7 +80,7 @@ class StoredRows:
 
     def __init__(self, db: Database, model: int, metadata: Metadata, window: int) -> None:
         self._db, self._model, self._metadata, self._window = db, model, metadata, window
-        self._rows_left, self._windows_left = MAX_ROWS, MAX_WINDOWS
+        self._rows_left, self._windows_left = MAX_ROWS, MAX_TURN_WINDOWS
         self._drops_left = MAX_ROWS
         self._by_id = _BY_ID.format(model=model)
         self._found = np.empty((0, 6), np.int64)

@@ -24,7 +24,7 @@ from . import notices, problems, repeats, store
 from .amending import Deleted, Rebuilder, check_deletion, open_backfill
 from .clocks import POSTS, SENDERS, FeedClock, wall_time
 from .config import Model
-from .delta import Delta
+from .delta import MAX_TURN_WINDOWS, Delta
 from .errors import ConflictError
 from .history import LIFETIME, UNPLACED, History, Stretch, floor
 from .intake import Intake, Outcome, Parsed
@@ -38,7 +38,7 @@ SILENT_WINDOWS = 3  # that a silent feed closes: its last, and enough to show a 
 MAX_ERRORS = 10  # in a receipt
 MAX_REASON = 500  # characters, in the health
 _MAX_SAMPLE = 4096  # times that stand for a sender's events
-STEP_SECONDS = 0.2  # of the writer's own time, for closing windows and again for rolling them up
+STEP_SECONDS = 0.1  # of the writer's own time, for closing windows and again for rolling them up
 _MAX_LATE_ROWS = 64  # that may wait for a roll-up
 
 
@@ -248,13 +248,14 @@ class Pipeline:
         closable, leading = self._closable()
         fresh = self._fresh_windows()
         believed = max(self.clocks[self._main].trusted_until, metadata.closed)
+        metadata.ever_believed = max(metadata.answered, believed)
         may_be_ahead = has_rewound or metadata.ahead or self._newest_start > believed
         if closable > max(metadata.closed, EARLIEST):
             self._close(closable, fresh)
         for start, state in fresh.items():
             history.add(db, self._window, start, state)
         if may_be_ahead:
-            metadata.lost_ahead += history.drop_farthest(db, believed, MAX_PANES_AHEAD)
+            metadata.lost_ahead += history.drop_farthest(db, metadata.answered, MAX_PANES_AHEAD)
             metadata.ahead = history.events_after(db, believed)
         metadata.believed = believed
         self._finish_join()
@@ -429,6 +430,15 @@ class Pipeline:
         for alert in self._alerts.active:
             if notices.described(alert) | {"message": fired["message"]} == fired:
                 self._news += self._alerts.accept(alert)
+
+    @property
+    def db(self) -> store.Database:
+        return self._db
+
+    @property
+    def is_full(self) -> bool:
+        """Whether what has been taken is enough for one turn to store."""
+        return "_delta" in vars(self) and len(self._delta.by_start()) >= MAX_TURN_WINDOWS
 
     @property
     def has_judged(self) -> bool:

@@ -98,6 +98,11 @@ def review(db: Database, number: int, model: Model, health: Health) -> list[Aler
     return news
 
 
+def read_misreading(db: Database, number: int) -> str | None:
+    """How the events may be misread, as `review` last found."""
+    return _decode(store.load(db, number, _KEY)).observer.misread[2]
+
+
 def report_stop(db: Database, name: str, reason: str, has_outbox: bool) -> None:
     """Say that a model does not run, and publish that. Its next `review` resolves this."""
     db.execute("insert or ignore into models (name) values (?)", (name,))

@@ -13,7 +13,9 @@ from typing import Any
 
 from ..io.sources import Piece, Positions, Source, Status
 from .inbox import Inbox, Queue, Work
+from .intake import Parsed
 from .pipeline import Pipeline
+from .reads import Read, drop_part, keep_parts, split_read
 
 log = logging.getLogger("streammetrics")
 
@@ -109,40 +111,60 @@ class Pump:
             parsing.result()
 
     def _enqueue(self, pieces: list[Piece], status: Status) -> None:
-        feed = self.feed
-        parse = self.pipeline.intakes[feed].parse
-        batches = [(names, cuts, parse(raw, at)) for names, cuts, raw, at in _join_pieces(pieces)]
+        feed, reads = self.feed, [*_join_pieces(pieces)]
+        parsed, parts = self._parse(reads), reads
+        if self._inbox.is_shared:
+            split = map(partial(split_read, self.pipeline, feed), reads, parsed)
+            parts = [part for each in split for part in each]
         gaps = [gap for piece in pieces for gap in piece.gaps]
         for gap in gaps:
             log.warning("%s", gap.description)
         positions = {piece.partition: piece.position for piece in pieces}
+        is_split = len(parts) > len(reads)
+        parsed = self._parse(parts) if is_split else parsed
+        # The status travels with the events, or a partition would look idle before they count.
+        behind = replace(status, caught_up=dict.fromkeys(status.caught_up, False), ended=False)
 
         def apply(pipeline: Pipeline) -> None:
             metadata = pipeline.metadata.feeds[feed]
-            for partitions, cuts, parsed in batches:
-                pipeline.take_events(feed, partitions, parsed, cuts)
+            if is_split:
+                keep_parts(pipeline, feed, parts)
+            else:
+                for read, own in zip(reads, parsed, strict=True):
+                    pipeline.take_events(feed, read.partitions, own, read.cuts)
             for gap in gaps:
                 metadata.lost += gap.lost
                 metadata.gaps, metadata.last_gap = metadata.gaps + 1, gap.description
             self._keep_positions(positions, pipeline)
-            # The status travels with the events, or a partition would look idle before they count.
-            pipeline.clocks[feed].status = status
+            pipeline.clocks[feed].status = behind if is_split else status
 
-        size = sum(parsed.events.nbytes for *_, parsed in batches)
+        def take_part(part: Read, own: Parsed, pipeline: Pipeline) -> None:
+            pipeline.take_events(feed, part.partitions, own, part.cuts)
+            drop_part(pipeline, feed)
+            pipeline.clocks[feed].status = status if part is parts[-1] else behind
+
+        size = sum(each.events.nbytes for each in parsed)
         self._inbox.put(self._queue, Work(apply, size, pump=self, positions=positions))
+        for part, own in zip(parts, parsed, strict=True) if is_split else ():
+            task = partial(take_part, part, own)
+            self._inbox.put(self._queue, Work(task, own.events.nbytes, pump=self))
         self._read |= positions
 
+    def _parse(self, reads: list[Read]) -> list[Parsed]:
+        parse = self.pipeline.intakes[self.feed].parse
+        return [parse(read.events, read.timestamps) for read in reads]
 
-def _join_pieces(pieces: list[Piece]) -> Iterator[tuple[list[str], list[int], Any, list[int]]]:
-    """Partitions, cuts, events and timestamps. Lists are joined, since a batch has a fixed cost."""
+
+def _join_pieces(pieces: list[Piece]) -> Iterator[Read]:
+    """Lists are joined, since a batch has a fixed cost."""
     names, starts, joined, timestamps = [], [], list[bytes](), list[int]()
     for piece in pieces:
         if isinstance(piece.events, bytes):
-            yield [piece.partition], [], piece.events, []
+            yield Read([piece.partition], [], piece.events, [])
         else:
             names.append(piece.partition)
             starts.append(len(joined))
             joined += piece.events
             timestamps += piece.timestamps
     if joined:
-        yield names, starts[1:], joined, timestamps
+        yield Read(names, starts[1:], joined, timestamps)

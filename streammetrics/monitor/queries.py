@@ -127,7 +127,7 @@ class Queries:
         first = floor(first, history.span_at(first, metadata.expired))
         stop = ceiling(stop, history.span_at(stop, metadata.expired))
         first, stop = history.widen(db, first, stop)
-        rows = tuple(history.covering(db, first, stop, metadata.believed))
+        rows = tuple(history.covering(db, first, stop, metadata.answered))
         return rows, None if start is None else first, None if end is None else stop
 
     def _read_total(
@@ -213,14 +213,15 @@ class Queries:
         name, (first, stop), found = self._slice_name(history, slice), read_stretch(start, end), []
         with self._store.reading() as db:
             metadata = read_metadata(db, history.number)
-            oldest, newest = history.extent(db, metadata.believed)
+            until = metadata.believed if end is None else metadata.answered
+            oldest, newest = history.extent(db, until)
             first, stop = max(first, oldest), min(stop, newest)
             finest = max(history.finest(db, first, stop), history.span_at(first, metadata.expired))
             finest = max(finest, (stop - first) // points)
             span = next((span for span in history.spans if span >= finest), history.spans[-1])
             if first < stop:
                 first, stop = floor(first, span), ceiling(stop, span)
-            for at, rows in sorted(history.steps(db, span, first, stop, metadata.believed).items()):
+            for at, rows in sorted(history.steps(db, span, first, stop, until).items()):
                 point = self._point(db, history, tuple(sorted(rows)), name)
                 if point["count"] or point["skipped"]:
                     edges = {"start": shown(at), "end": shown(at + span)}
@@ -290,7 +291,7 @@ class Queries:
     def outbox(self, limit: int = 100) -> list[dict[str, Any]]:
         """The oldest alerts that the webhook has not been sent. They stay until `mark_sent`."""
         query = (
-            "select outbox.id, name, alert from outbox join models on model = models.id "
+            "select outbox.id, name, alert from outbox left join models on model = models.id "
             "order by outbox.id limit ?"
         )
         with self._store.reading() as db:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from . import notices
 from .errors import UnknownNameError
 from .metadata import FeedMetadata, Metadata, number_model, read_metadata, write_metadata
 from .store import Database, Store, one
@@ -11,13 +12,13 @@ MAX_ROWS, MAX_BULKY_ROWS, MAX_PAGES = 10_000, 100, 500  # in one commit
 _BULKY = ("states", "carried")
 
 
-def forget_model(db: Database, name: str, keep_positions: bool) -> int:
+def forget_model(db: Database, name: str, keep_positions: bool, has_outbox: bool) -> int:
     """Returns how many events the model had counted."""
     number = one(db, "select id from models where name = ?", name)
     if number is None or name.startswith(_DELETED):
         raise UnknownNameError(f"There is no model {name[:80]!r}, in the store or the settings.")
     db.execute("update models set name = ? || id where id = ?", (_DELETED, number))
-    db.execute("delete from outbox where model = ?", (number,))
+    notices.withdraw_all(db, number, name, has_outbox)
     metadata = read_metadata(db, number)
     if keep_positions:
         feeds = metadata.feeds.items()

@@ -18,6 +18,7 @@ from .errors import ConflictError, ModelStopped, Unavailable, UnknownNameError
 from .inbox import Inbox, Posted, Work
 from .pipeline import Pipeline
 from .pump import Pump
+from .reads import count_kept_parts
 from .repair import repair_labels
 from .store import Store
 
@@ -25,7 +26,8 @@ log = logging.getLogger("streammetrics")
 
 RETRY_SECONDS = 1.0
 FAULT_SHOWN = 30.0  # seconds after a request failed, unless something is stored sooner
-MAX_TOGETHER = 4 << 20  # bytes of requests that are counted as one batch
+TURN_SECONDS = 0.1  # for which one of several models takes events before it commits
+MIN_TOGETHER, MAX_TOGETHER = 16 << 10, 4 << 20  # bytes of requests that are counted as one batch
 
 Describe = Callable[[Pipeline, list[Pump], str | None], tuple[dict[str, Any], list[Alert]]]
 
@@ -46,12 +48,14 @@ class Runner:
         self._is_stale = False  # true while memory may hold what the store does not
         self._is_source_held = False  # true from a source's failed work until that is stored
         self._fault_shown_until = 0.0
+        self._together = MIN_TOGETHER  # what the last turn suggests will fit in one
 
     def open(self, model: Model, has_outbox: bool) -> Pipeline:
         """Take up these settings, in the writer's thread. No pump may be running."""
         with self._store.writing() as db:
             repair_labels(db, model)
             pipeline = Pipeline(db, model, has_outbox)
+            count_kept_parts(pipeline)
             news = pipeline.finish()
             snapshot, found = self._describe(pipeline, [], None)
         self._inbox.drop_read(self.queue)
@@ -93,8 +97,8 @@ class Runner:
         for pump in pumps:
             pump.close()
 
-    def commit(self, work: list[Work], seconds: float, on_stored: Callable[[], None]) -> bool:
-        """Store as much as can be taken in `seconds`. Returns whether there is more to do.
+    def commit(self, work: list[Work], on_stored: Callable[[], None]) -> bool:
+        """Store as much as fits in a turn. Returns whether there is more to do.
 
         `on_stored` is called once any work is durable, before its clients hear.
         If this raises, nothing was stored, and `fail` must follow.
@@ -103,14 +107,14 @@ class Runner:
             self._answer(work, [ModelStopped(self.stopped) for _ in work], [])
             return False
         is_stale, self._is_stale = self._is_stale, True
-        deadline, results = time.monotonic() + seconds, []
+        began, is_shared, results = time.monotonic(), self._inbox.is_shared, []
         with self._store.writing():
             if is_stale:
                 pipeline.reload()
             pipeline.begin(wall_time())
-            for batch in _batch_posts(work):
+            for batch in _batch_posts(work, self._together if is_shared else MAX_TOGETHER):
                 results += _take(pipeline, batch)
-                if time.monotonic() > deadline:
+                if is_shared and (time.monotonic() - began > TURN_SECONDS or pipeline.is_full):
                     break
             news = pipeline.finish()
             done, left = work[: len(results)], work[len(results) :]
@@ -120,6 +124,9 @@ class Runner:
         self._is_stale, self.snapshot = False, snapshot
         if done:
             on_stored()
+        if posted := sum(each.size for each in done if each.future):
+            fitting = int(posted * min(TURN_SECONDS / (time.monotonic() - began), 2))
+            self._together = min(max(fitting, MIN_TOGETHER), MAX_TOGETHER)
         self._clear_fault(done)
         self._log_alerts(news + found)
         self._answer(done, results, left)
@@ -186,7 +193,7 @@ def check_feed(model: Model, feed: str) -> None:
         raise UnknownNameError(f"The model {model.name!r} takes {feeds}.")
 
 
-def _batch_posts(work: list[Work]) -> Iterator[list[Work]]:
+def _batch_posts(work: list[Work], max_size: int) -> Iterator[list[Work]]:
     """Posts that follow each other to one feed, with no key twice, go together. No others do."""
     batch: list[Work] = []
     feed, size, keys = None, 0, set[str | None]()
@@ -194,7 +201,7 @@ def _batch_posts(work: list[Work]) -> Iterator[list[Work]]:
         to, key = (
             (each.task.feed, each.task.post.key) if isinstance(each.task, Posted) else (None, None)
         )
-        if batch and (to is None or to != feed or key in keys or size + each.size > MAX_TOGETHER):
+        if batch and (to is None or to != feed or key in keys or size + each.size > max_size):
             yield batch
             batch, size, keys = [], 0, set()
         batch.append(each)

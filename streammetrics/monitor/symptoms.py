@@ -190,9 +190,9 @@ class Observer(msgspec.Struct):
         yield Symptom(f"silent {name}", f"No {name} have arrived {when}. {advice}", is_mild=is_mild)
 
     def _check_meaning(self, health: Health, now: int, interval: int) -> Iterator[Symptom]:
-        """This reads the lifetime total, so it waits for a tenth more events, or for a while."""
+        """This reads the lifetime total, so it waits for thrice as many events, or for a while."""
         (counted, then, _), latest = self.misread, health["counted"]
-        if latest != counted and (latest > 1.1 * counted or abs(now - then) > interval):
+        if latest != counted and (latest >= 3 * counted or abs(now - then) > interval):
             self.misread = latest, now, health["misread"]()
         if how := self.misread[2]:
             yield Symptom("misread events", f"The events may be misread. {how}")
