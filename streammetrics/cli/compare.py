@@ -19,6 +19,9 @@ def compare(
     files: Paths = None,
     *,
     score: Annotated[list[str], column("Give it twice: model A's score, then B's.")],
+    prediction: Annotated[
+        list[str] | None, column("With --score-type confidence: A's predicted class, then B's.")
+    ] = None,
     job: Annotated[Given, JobSpec],
     join: Annotated[Given, JoinSpec],
     gate: Gate,
@@ -30,6 +33,7 @@ def compare(
     if len(scores) != 2:
         raise typer.BadParameter("Name two models: --score A --score B", param_hint="--score")
     job |= {"score": scores[0], "versus": scores[1]}
+    job |= {"prediction": ",".join(prediction)} if prediction else {}
     evaluation, gate = evaluate(files, job, reading, join, gate, delivery)
     names = evaluation.titles["score_a"], evaluation.titles["score_b"]
     report = evaluation.report()

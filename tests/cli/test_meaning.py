@@ -307,3 +307,18 @@ def test_a_dotted_name_must_lead_somewhere_in_some_dask_partition():
         with pytest.raises(StreamMetricsError, match=r"No row has a value at 'meta\.sight'"):
             evaluate(frame, scheduler="sync", **options)
     assert evaluate(frame, by="meta.site", scheduler="sync")["uk"].count == 2
+
+
+def test_compare_converts_each_models_confidences(run, figures):
+    y, a = model(300)
+    b, words = a**2, np.array(["ham", "spam"], object)
+    class_a, class_b = words[1 * (a >= 0.5)], words[1 * (b >= 0.5)]
+    class_b[0] = None
+    scores = {"a": np.maximum(a, 1 - a), "b": np.maximum(b, 1 - b)}
+    name = write("a.csv", label=words[y], ca=class_a, cb=class_b, other=y, **scores)
+    arguments = ["compare", name, "--score=a,b", "--pos-label=spam", "--score-type=confidence"]
+    report = figures(*arguments, "--prediction", "ca", "--prediction", "cb")
+    loss_a, loss_b = (metrics.log_loss(y[1:], p[1:]) for p in (a, b))
+    assert (report["log_loss_difference"], report["skipped"]) == (pytest.approx(loss_a - loss_b), 1)
+    assert "--prediction two columns" in run(*arguments).err
+    assert "a third label" in run(*arguments, "--prediction", "ca,other").err

@@ -79,7 +79,13 @@ def _check_columns(plan: Plan) -> None:
         count = len(plan.wanted(role))
         if count and role not in plan.by_role:
             raise _misfit_error(plan, role)
-        if count > 1 and not plan.takes(role, "row"):
+        if role == "prediction" and plan.compares_confidences:
+            if count != 2:
+                raise StreamMetricsError(
+                    "To compare confidences, give " + marked("prediction") + " two columns, as in "
+                    "'class_a,class_b': the class that each model predicted."
+                )
+        elif count > 1 and not plan.takes(role, "row"):
             raise StreamMetricsError(marked(role) + f" takes one column, with {description}.")
     if isinstance(plan.negative_sampling_rate, tuple) and "versus" not in plan.by_role:
         raise StreamMetricsError(marked("negative_sampling_rate") + " takes one number here.")

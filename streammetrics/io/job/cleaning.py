@@ -49,6 +49,8 @@ def clean(plan: Plan, columns: Columns) -> Cleaned:
     cleaned |= values.number_columns(arrays, plan.decimal)
     for field in score_fields:
         _clean_scores(plan, cleaned, field)
+    if plan.score_type == "confidence" and score_fields:
+        _convert_confidences(plan, cleaned, score_fields)
     if WEIGHT in cleaned:
         cleaned[WEIGHT] = _clean_weights(plan, cleaned)
     if time is not None:
@@ -61,10 +63,20 @@ def _clean_scores(plan: Plan, cleaned: Cleaned, field: str) -> None:
     if plan.has_probabilities:
         column, rounded = scores.clip_rounding(column)
         cleaned.rounded += rounded
-    if plan.score_type == "confidence":
-        positive = 1 if plan.positive is None else plan.positive
-        column = scores.from_confidence(column, cleaned[plan.by_role["prediction"].name], positive)
     cleaned[field] = column
+
+
+def _convert_confidences(plan: Plan, cleaned: Cleaned, fields: list[str]) -> None:
+    positive, name = 1 if plan.positive is None else plan.positive, plan.by_role["prediction"].name
+    for i, field in enumerate(fields):
+        if plan.compares_confidences:  # no state will see these predictions, to check them
+            predictions = cleaned.pop(part := f"{name}[{i}]")
+            labels = cleaned.get(plan.by_role["label"].name, [])
+            is_missing = scores.check_predictions(predictions, labels, positive, part)
+            cleaned[field] = np.where(is_missing, np.nan, cleaned[field])
+        else:
+            predictions = cleaned[name]
+        cleaned[field] = scores.from_confidence(cleaned[field], predictions, positive)
 
 
 def _pop(plan: Plan, columns: dict[str, pa.Array], kind: str) -> dict[str, pa.Array]:

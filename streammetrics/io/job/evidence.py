@@ -179,7 +179,9 @@ def _doubt_confidence(plan: Plan, field: str, scores: Any, state: Any) -> Doubt 
     if not (stops or is_cut_off):
         return None
     if plan.versus is not None:
-        remedy = Message("If so, first take 1 minus the score where a negative was predicted.")
+        remedy = "If both models' are, give " + marked("prediction") + " each one's class and "
+        remedy += confidence + ". If only these are, first take 1 minus them for negative "
+        remedy += "predictions."
     elif plan.template is not None:
         remedy += confidence + ", with no template."
     else:

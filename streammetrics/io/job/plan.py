@@ -89,7 +89,13 @@ class Plan(JobSpec):
         """The accumulator's inputs, and those that its slices and windows add."""
         own = (self.kind[0] if self.template is None else self.template).inputs
         added = [KEY] * bool(self.by) + [TIME] * (self.window is not None)
+        added += [Input("y_pred", "prediction", "binary")] * self.compares_confidences
         return (*own, *(each for each in added if all(x.role != each.role for x in own)))
+
+    @property
+    def compares_confidences(self) -> bool:
+        """Then `prediction` lists a column for each model, which serves only to convert scores."""
+        return self.score_type == "confidence" and self.versus is not None
 
     def type_of(self, name: str) -> str:
         """How a field's cells are read: see `Input`."""
@@ -186,6 +192,8 @@ class Plan(JobSpec):
         """The columns that were named for a role. A second score may stand for `versus`."""
         if role in ("score", "versus") and "versus" in self.by_role and self.versus is None:
             return self.scores[:1] if role == "score" else self.scores[1:]
+        if role == "prediction" and self.compares_confidences and self.prediction:
+            return tuple(name.strip() for name in self.prediction.split(","))
         return self.slice_columns if role == "by" else as_tuple(getattr(self, role))
 
     @property

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from streammetrics.core.checks import all_within
 from streammetrics.core.columns import factorize
+from streammetrics.core.errors import InputError
 from streammetrics.core.state import contiguous
 from streammetrics.io.columns import values
 
@@ -33,6 +34,17 @@ def clip_rounding(scores: np.ndarray) -> tuple[np.ndarray, int]:
     clipped = scores.clip(0.0, 1.0)
     is_rounded = (clipped != scores) & (abs(clipped - scores) <= ROUNDING)
     return np.where(is_rounded, clipped, scores), int(is_rounded.sum())
+
+
+def check_predictions(predictions: Any, labels: Any, positive: Hashable, field: str) -> np.ndarray:
+    """Refuse a third class among a batch's labels and predictions. Returns the missing ones."""
+    codes, classes = factorize(predictions, field)
+    negatives = [x for x in (*factorize(labels, "y_true")[1], *classes) if x != positive]
+    for code, each in enumerate(classes):
+        if each != positive and each != negatives[0] and (codes == code).any():
+            problem = f"a third label beside {positive!r} (positive) and {negatives[0]!r}"
+            raise InputError(field, each, problem, int((codes == code).argmax()))
+    return codes < 0
 
 
 def from_confidence(scores: np.ndarray, predictions: Any, positive: Hashable) -> np.ndarray:
