@@ -88,6 +88,12 @@ def describe_change(title: str, value: float, expected: float, is_firing: bool) 
     return f"{title} {{where}} {'fell' if value < expected else 'rose'} from {before} to {now}"
 
 
+def describe_chance(title: str, value: float, peers: float, is_firing: bool) -> str:
+    now, usual = format_apart(value, peers)
+    state = "near chance or worse" if is_firing else "clear of chance"
+    return f"{title} {{where}} is {now}, {state}, against {usual} in a typical slice"
+
+
 def describe_limit(title: str, value: float, limit: float, is_firing: bool) -> str:
     now = format_apart(value, limit)[0]
     if math.isnan(value):
@@ -100,7 +106,8 @@ def describe_limit(title: str, value: float, limit: float, is_firing: bool) -> s
 
 def describe_drift(psi: float, limit: float, is_firing: bool) -> str:
     verb, side = ("have drifted", "above") if is_firing else ("are back to usual", "within")
-    return f"Scores {{where}} {verb}: their PSI is {psi:.2g}, {side} the limit of {limit:g}"
+    shown = format_apart(psi, limit)[0] if f"{psi:.2g}" == f"{limit:g}" else f"{psi:.2g}"
+    return f"Scores {{where}} {verb}: their PSI is {shown}, {side} the limit of {limit:g}"
 
 
 def describe_volume(count: int, expected: int, is_firing: bool) -> str:

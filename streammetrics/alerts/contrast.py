@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ..accumulators.unlabelled import score_drift
 from ..streams.slice_keys import Overflow
+from .metrics import describe_metric, read_metric, read_spreads
 from .rules import Change, ScoreDrift, SkippedShare, VolumeFall
-from .series import binned_spreads, measure_block
+from .series import measure_block
 from .states import class_counts
 
 Measure = Change | ScoreDrift | SkippedShare | VolumeFall  # a metric, and the move that matters
@@ -100,10 +101,11 @@ def standardize(before: Any, after: Any) -> tuple[Any, Any]:
     return add_pairs(pairs)
 
 
-def measure_moves(pair: Pair, measures: Iterable[Measure], duration_ratio: float) -> list[Move]:
+def measure_moves(pair: Pair, measures: Sequence[Measure], duration_ratio: float) -> list[Move]:
     """`duration_ratio` is the time that `after` spans, over that of `before`."""
     moves = []
-    spreads = functools.cache(lambda: [binned_spreads(state) for state in pair])
+    names = [each.figure for each in measures if isinstance(each, Change)]
+    spreads = functools.cache(lambda: [read_spreads(state, *names) for state in pair])
     for measure in measures:
         if isinstance(measure, VolumeFall):
             moves.append(_measure_volume(pair, measure, duration_ratio))
@@ -116,15 +118,15 @@ def measure_moves(pair: Pair, measures: Iterable[Measure], duration_ratio: float
     return moves
 
 
-def _measure_metric(pair: Pair, rule: Change, read_spreads: Callable[[], list[Any]]) -> Move:
-    name, about = rule.figure, pair.after.FIGURES[rule.figure]
-    before, after = (state.figures([name])[name] for state in pair)
+def _measure_metric(pair: Pair, rule: Change, read_both: Callable[[], list[Any]]) -> Move:
+    name, about = rule.figure, describe_metric(pair.after, rule.figure)
+    before, after = (read_metric(state, name) for state in pair)
     rarer = min(class_counts(pair.before))
     # Positives that should have come count too, or a slice that lost them all could not be tested.
     due = max(min(class_counts(pair.after)), rarer * pair.after.count / max(pair.before.count, 1))
     if min(rarer, due) < MIN_RARER:
         return Move(name, before, after)
-    spreads = read_spreads()
+    spreads = read_both()
     old, new = (measure_block(state, name, own) for state, own in zip(pair, spreads, strict=True))
     if old is None or new is None:
         return Move(name, before, after)

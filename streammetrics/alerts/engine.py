@@ -8,19 +8,18 @@ from typing import Any
 
 import msgspec
 
-from ..accumulators.class_metrics import DECISIONS
 from ..accumulators.difference import overall_snapshot
 from ..core import codec
 from ..core.errors import Setting, StreamMetricsError
-from ..core.figures import THRESHOLD
 from ..core.locks import new_lock
 from ..formulas.intervals import MIN_CLASS_COUNT
 from ..streams.slice_keys import Overflow
 from ..streams.times import SECOND, as_datetime, duration, instant
 from .alert import Alert
-from .judge import judge_stall
+from .judge import Context, judge_stall
+from .mix import Weights, share_within, slice_id
 from .rules import Rule, RuleError, StalledLabels, rules_of
-from .series import Amount, Count, Dispersion, shared_dispersion
+from .series import DAY, Amount, BlockSums, Count, shared_dispersion, unstabilize
 from .states import (
     EVENTS_TO_A_POSITIVE,
     FEED_RULES,
@@ -33,7 +32,9 @@ from .states import (
 from .watch import RuleGroups, Watch
 
 PER_WINDOWS = 1000  # that `false_alerts` is counted over
-SILENT_HOURS, SILENT_WINDOWS = 8 * 24, 30  # past both, a slice with no events is forgotten
+MAX_PACE, PACE_WINDOWS = 60, 30  # windows that count as one, and how soon one more does
+SILENT_HOURS, SILENT_WINDOWS = 8 * DAY, 30  # past both, a slice with no events is forgotten
+MAX_FORGOTTEN = 0.1  # of a settled baseline's traffic, in slices that have been forgotten
 MAX_EMPTY_WINDOWS = 200  # that `watch` fills in for one gap
 _HOUR = 3600 * SECOND
 
@@ -44,7 +45,7 @@ class Alerts:
     `rules` are rule objects, phrases or tables; None takes the states' `default_rules`.
     `reference` is a state of good events to compare with, in place of recent history. A slice's
     windows are pooled until they hold `positives` of the rarer class. Noise may raise each rule
-    `false_alerts` times in 1,000 windows, over all slices together. Slices past `max_slices` are
+    `false_alerts` times in 1,000 windows (or hours, if they are shorter), over all slices together. Slices past `max_slices` are
     watched only as part of the whole.
 
     >>> import streammetrics as sm
@@ -148,9 +149,10 @@ class Alerts:
             )
         with self._lock:
             self._adopt(found[Overall])
+            mixes = _weigh_slices(found)
             for key, part in found.items():
                 if min(class_counts(part)) >= MIN_CLASS_COUNT and (watch := self._watch(key)):
-                    watch.set_reference(part, RuleGroups.of(self._rules))
+                    watch.set_reference(part, RuleGroups.of(self._rules), mixes.get(key, {}))
 
     def accept(self, alert: Alert) -> list[Alert]:
         """Take what a firing alert reports as the new normal: resolve it, and learn afresh."""
@@ -176,45 +178,68 @@ class Alerts:
                     f"{self.last_window}. Alerts takes each window once, oldest first."
                 )
             self._adopt(found[Overall])
-            self._start = moment
+            step, self._start = _HOUR if self._start is None else moment - self._start, moment
             self._unwatched = sum(self._watch(key) is None for key in found)
-            return self._judge(found, moment)
+            return self._judge(found, moment, step)
 
-    def _judge(self, found: dict[Any, Any], moment: int) -> list[Alert]:
+    def _judge(self, found: dict[Any, Any], moment: int, step: int) -> list[Alert]:
         time, hour, alerts, blocks = as_datetime(moment), moment // _HOUR, [], []
         self._windows += 1
         overall, sliced = (
             RuleGroups.of(self._rules),
             RuleGroups.of([r for r in self._rules if r.slices]),
         )
-        allowance = self._false_alerts / PER_WINDOWS
+        # Short windows share an hour's allowance, but not at first, when little is known of noise.
+        pace = max(min(_HOUR / step, MAX_PACE, self._windows / PACE_WINDOWS), 1.0)
+        allowance = self._false_alerts / PER_WINDOWS / pace
         alpha = allowance / len(self._watches)
+        mixes, by_id = _weigh_slices(found), {each.id: each for each in self._watches.values()}
+        whole = self._watches[Overall].expect_volume(found[Overall].count, hour)
+
+        def read_typical(number: int) -> Any:
+            return by_id[number].read_typical() if number in by_id else None
+
         for key, watch in list(self._watches.items()):
             groups, part = overall if key is Overall else sliced, found.get(key)
             count = 0 if part is None else part.count
             if part is not None or Overflow.KEY not in found:  # else its events may be there
-                alerts += watch.judge_volume(groups.volume, count, hour, alpha, time)
+                own = watch.expect_volume(count, hour)
+                alerts += watch.judge_volume(groups.volume, own, whole, alpha, time)
             if part is not None:
                 alerts += watch.judge_skipped(groups.skipped, part, alpha, time)
             if count or (part is not None and part.skipped) or not watch.history.last_seen[1]:
                 watch.history.last_seen = hour, self._windows
-            if count and (block := watch.pool_window(part, count, self._positives)):
-                blocks.append((watch, groups, *block))
-            elif not count and key is not Overall and self._is_gone(watch, hour):
-                alerts += [watch.withdraw(title, time) for title in list(watch.active)]
-                del self._watches[key]
+            if count:
+                block = watch.pool_window(part, mixes.get(key, {}), self._positives, read_typical)
+                blocks += [(watch, groups, block)] if block else []
+            elif key is not Overall:
+                alerts += self._retire(watch, hour, time)
         # Bonferroni: the false-alert rate is shared among the tests of an average window.
         self._mean_tests += (len(blocks) - self._mean_tests) / min(self._windows, 100)
-        alpha = allowance / max(self._mean_tests, len(blocks) / 2, 1.0)
-        shared = {name: self._shared(name) for name in overall.metrics if blocks}
-        for watch, groups, state, windows in blocks:
-            alerts += watch.judge_metrics(groups, state, windows, shared, alpha, time)
-            alerts += watch.judge_scores(groups.drift, state, alpha, time)
+        alpha = allowance / max(self._mean_tests, len(blocks) / 2, 1.0 / pace)
+        contexts = {name: self._share(name) for name in overall.metrics if blocks}
+        for watch, groups, block in blocks:
+            alerts += watch.judge_metrics(groups, block, contexts, hour, alpha, time)
+            alerts += watch.judge_scores(groups.drift, block, alpha, time)
         return alerts
 
-    def _is_gone(self, watch: Watch, hour: int) -> bool:
+    def _retire(self, watch: Watch, hour: int, time: datetime) -> list[Alert]:
+        """A slice with no events loses its alerts on metrics after a day, and later its history."""
         last_hour, last_window = watch.history.last_seen
-        return hour - last_hour > SILENT_HOURS and self._windows - last_window > SILENT_WINDOWS
+        if hour - last_hour <= DAY:
+            return []
+        is_gone = hour - last_hour > SILENT_HOURS and self._windows - last_window > SILENT_WINDOWS
+        if is_gone:
+            del self._watches[watch.key]
+            ids = {each.id for each in self._watches.values()}
+            for other in self._watches.values():
+                for series in other.history.series.values():
+                    if share_within(series.settled.mix, ids) < 1.0 - MAX_FORGOTTEN:
+                        series.settled = BlockSums()  # its mix can no longer be allowed for
+        elif self._windows - last_window <= SILENT_WINDOWS // 2:
+            return []
+        ended = [title for title, each in watch.active.items() if is_gone or each.figure != "count"]
+        return [watch.withdraw(title, time) for title in ended]
 
     def watch(self, windowed: Any) -> list[Alert]:
         """`observe` what a `Windowed` has closed since the last call, empty windows too."""
@@ -275,19 +300,22 @@ class Alerts:
         if known is None or is_retuned:
             self._rules, self._template = _in_force(self._chosen, state), state.empty()
         for watch in self._watches.values() if is_retuned else ():
-            watch.drop_pool()
-            for name in list(watch.history.series):
-                if state.FIGURES[name].group in (THRESHOLD, DECISIONS):
-                    del watch.history.series[name]
+            watch.forget_threshold(state)
 
     def _watch(self, key: Any) -> Watch | None:
         if key not in self._watches and len(self._watches) <= self._max_slices:
             self._watches[key] = Watch(key)
         return self._watches.get(key)
 
-    def _shared(self, name: str) -> Dispersion:
-        every = (watch.history.series.get(name) for watch in self._watches.values())
-        return shared_dispersion([each.dispersion for each in every if each and each.dispersion])
+    def _share(self, name: str) -> Context:
+        """What the slices have in common: their noise, and a metric's usual value."""
+        every = {key: watch.history.series.get(name) for key, watch in self._watches.items()}
+        shared = shared_dispersion([s.dispersion for s in every.values() if s and s.dispersion])
+        slices = [each for key, each in every.items() if each and key is not Overall]
+        sums = [part for each in slices for part in (each.history, *each.recent[:1])]
+        if not (size := sum(part.size for part in sums)):
+            return Context(shared)
+        return Context(shared, unstabilize(sum(part.total for part in sums) / size, slices[0].scale))
 
     def to_bytes(self) -> bytes:
         """Rules, history and firing alerts, for `streammetrics.from_bytes`."""
@@ -321,6 +349,12 @@ class Alerts:
 
     def __repr__(self) -> str:
         return f"<Alerts of {len(self._rules)} rules: {len(self.active)} firing>"
+
+
+def _weigh_slices(found: dict[Any, Any]) -> dict[Any, Weights]:
+    """For each state that is made up of slices, their weights."""
+    slices = {key: part for key, part in found.items() if key is not Overall}
+    return {Overall: {slice_id(key): part.total_weight for key, part in slices.items()}}
 
 
 def _in_force(chosen: list[Rule] | None, state: Any) -> list[Rule]:

@@ -10,7 +10,8 @@ from ..accumulators.unlabelled import scored
 from ..core.errors import Setting
 from ..streams.unobservable import hidden_metrics
 from .alert import Alert, Transition, describe_drift, describe_limit, describe_volume
-from .judge import judge_firing, judge_skipped
+from .judge import Context, is_volume_lost, judge_firing, judge_skipped
+from .metrics import describe_metric, read_metric, read_spreads
 from .rules import (
     Change,
     Detector,
@@ -24,9 +25,9 @@ from .rules import (
     rules_of,
 )
 from .scores import ScoreHistory, shift
-from .series import INDEPENDENT, Series, binned_spreads, measure_block, scale_of
+from .series import INDEPENDENT, Series, measure_block, scale_of
 from .states import Overall, check_applicable, class_counts, place_of, split_slices
-from .volume import p_value_of_fall
+from .volume import Volume, p_value_of_fall
 
 ALPHA = 0.05  # for each rule, over all slices
 _MIN_POSITIVES = 10  # in a slice, to trust its variance
@@ -69,13 +70,18 @@ def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
         keys = keys if rule.slices else [Overall]
         for key in keys:
             part = now[key] if key in now else now[Overall].empty()
-            if transition := _judge(rule, key is Overall, part, before.get(key), len(keys)):
+            if isinstance(rule, VolumeFall):
+                own, whole = (Volume(now[k].count if k in now else 0, before[k].count) for k in (key, Overall))
+                transition = _judge_volume(rule, own, whole, ALPHA / len(keys))
+            else:
+                transition = _judge(rule, key is Overall, part, before.get(key), len(keys))
+            if transition:
                 failures.append(transition.alert(rule.title, place_of(key)))
     return failures + _check_coverage(chosen, now)
 
 
 def _fail_hidden(rule: Limit | Change, state: Any, unobservable: int) -> Alert:
-    title = state.FIGURES[rule.figure].title
+    title = describe_metric(state, rule.figure).title
     words = f"{title} {{where}} is undefined, as {unobservable:,} predictions are unobservable"
     found = Transition(True, rule.figure, math.nan, math.nan, state.count, words)
     return found.alert(rule.title, place_of(Overall))
@@ -106,8 +112,14 @@ def _check_reference(rule: Rule, state: Any, reference: Any) -> None:
     check_applicable([rule], reference)
     if isinstance(rule, ScoreDrift):
         scored(reference.score_histogram(), state.score_histogram())
-    if isinstance(rule, Change) and math.isnan(reference.figures([rule.figure])[rule.figure]):
+    if isinstance(rule, Change) and math.isnan(read_metric(reference, rule.figure)):
         raise RuleError(f"The reference's {rule.figure} is undefined, so nothing compares with it.")
+
+
+def _judge_volume(rule: VolumeFall, own: Volume, whole: Volume, alpha: float) -> Transition | None:
+    if not (is_volume_lost(rule, own, whole) and p_value_of_fall(*own) < alpha):
+        return None
+    return Transition(True, "count", *own, own.events, describe_volume(*own, True))
 
 
 def _judge(
@@ -116,13 +128,6 @@ def _judge(
     alpha, count = ALPHA / n_tests, state.count
     if isinstance(rule, SkippedShare):
         return judge_skipped(rule, state, False, 1.0 if is_overall or not count else alpha)
-    if isinstance(rule, VolumeFall):
-        expected = reference.count
-        if count < (1.0 - rule.share) * expected and p_value_of_fall(count, expected) < alpha:
-            return Transition(
-                True, "count", count, expected, count, describe_volume(count, expected, True)
-            )
-        return None
     if isinstance(rule, ScoreDrift):
         before, now = (each.score_histogram().distribution() for each in (reference, state))
         if not (len(before.low) and len(now.low)):
@@ -141,8 +146,8 @@ def _judge(
 def _judge_metric(
     rule: Limit | Change, is_overall: bool, state: Any, reference: Any, alpha: float
 ) -> Transition | None:
-    name, about = rule.figure, state.FIGURES[rule.figure]
-    value, spreads = state.figures([name])[name], state.spreads()
+    name, about = rule.figure, describe_metric(state, rule.figure)
+    value, spreads = read_metric(state, name), read_spreads(state, name)
     if isinstance(rule, Limit) and is_overall:
         low, high = rule.ends
         limit = high if value > high or rule.below is None else low
@@ -154,20 +159,20 @@ def _judge_metric(
         )
     if is_overall and math.isnan(value):
         words = f"{about.title} {{where}} is undefined, so it cannot be compared with the reference"
-        return Transition(True, name, value, reference.figures([name])[name], state.count, words)
+        return Transition(True, name, value, read_metric(reference, name), state.count, words)
     sides = [state] if isinstance(rule, Limit) else [state, reference]
     minimum = _MIN_POSITIVES if name in spreads else _ENOUGH_POSITIVES
     if not is_overall and any(_count_evidence(side, name) < minimum for side in sides):
         return None
-    blocks = [measure_block(side, name, binned_spreads(side)) for side in sides]
+    blocks = [measure_block(side, name, read_spreads(side, name)) for side in sides]
     if not (blocks[0] and blocks[-1]):
         words = f"{about.title} {{where}} cannot be compared with the reference"
         return Transition(True, name, value, math.nan, state.count, words) if is_overall else None
     series = Series(scale_of(name, spreads), True, reference=blocks[-1], recent=[blocks[0]])
-    return judge_firing(rule, about, series, INDEPENDENT, alpha)
+    return judge_firing(rule, about, series, Context(INDEPENDENT), alpha)
 
 
 def _count_evidence(state: Any, name: str) -> float:
     """The rarer class, or for a proportion such as accuracy, which needs only one, its trials."""
-    spread = state.spreads().get(name)
+    spread = read_spreads(state, name).get(name)
     return spread.trials if spread and spread.scale == "share" else min(class_counts(state))

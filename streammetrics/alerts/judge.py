@@ -6,9 +6,9 @@ that size. In between nothing changes: this hysteresis keeps an alert from flapp
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -17,6 +17,7 @@ from ..formulas.bins import Floats
 from ..streams.times import SECOND, duration
 from .alert import (
     Transition,
+    describe_chance,
     describe_change,
     describe_drift,
     describe_limit,
@@ -24,20 +25,61 @@ from .alert import (
     describe_stall,
     describe_volume,
 )
+from .metrics import CHANCE, IDEAL, read_metric
+from .mix import Mix, share_within
 from .rules import Change, Detector, Limit, ScoreDrift, SkippedShare, StalledLabels, VolumeFall
-from .scores import ScoreHistory
-from .series import HORIZONS, RECOVERY_BLOCKS, Deviation, Dispersion, Series, unstabilize
-from .volume import VolumeHistory
+from .scores import ScoreHistory, Shift
+from .series import HORIZONS, RECOVERY_BLOCKS, Deviation, Dispersion, Series, stabilize_variance, unstabilize
+from .volume import Volume, VolumeHistory
 
 MAX_REPLAYED = 500  # values that a river detector is fed again after a restart
+MIN_SKILL = 1 / 3  # of its peers' lead over chance, which a slice must have
+MIX_ERROR = 0.25  # the standard error of a mix's effect, as a share of it
 
 
-def _find(
-    rule: Change | Limit, series: Series, horizon: int, shared: Dispersion, is_frozen: bool
-) -> Deviation | None:
+class Context(NamedTuple):
+    """What the other slices tell about one metric."""
+
+    shared: Dispersion
+    peers: float | None = None  # its usual value within slices
+    mix: Mix | None = None  # of the slices that make up this one
+
+
+def _compare(
+    rule: Change | Limit, about: Figure, series: Series, horizon: int, context: Context, is_frozen: bool
+) -> list[Deviation]:
+    """The last blocks against each of the rule's baselines, and against chance."""
     if isinstance(rule, Limit):
-        return series.breach(horizon, *rule.ends, shared)
-    return series.change(horizon, rule.against, shared, is_frozen)
+        return [series.breach(horizon, *rule.ends, context.shared)]
+    baselines = series.list_baselines(rule.against)
+    changes = (series.change(horizon, each, context.shared, is_frozen) for each in baselines)
+    found = [each for each in changes if each]
+    if rule.direction == "worse" and rule.figure in IDEAL:
+        found = [each.allowing(IDEAL[rule.figure]) for each in found]
+    chance, peers = CHANCE.get(rule.figure, math.inf), context.peers
+    if "settled" in baselines and -1 in rule.signs(about) and peers is not None and peers > chance:
+        floor = series.breach(horizon, chance + MIN_SKILL * (peers - chance), math.inf, context.shared)
+        found.append(floor._replace(expected=peers, edge=max(floor.edge, floor.value)))
+    return found
+
+
+def _allow_for_mix(name: str, series: Series, found: Deviation, mix: Mix | None) -> Deviation:
+    """Traffic that moves between slices is no fault, unless new ones have just taken over."""
+    if mix is None or share_within(found.tested.mix, series.list_slices() or mix.shares) < 0.5:
+        return found
+    effect = mix.effect(
+        lambda state: stabilize_variance(read_metric(state, name), series.scale),
+        found.baseline.mix,
+        found.tested.mix,
+    )
+    if effect is None or not math.isfinite(effect):
+        return found
+    value = unstabilize(found.baseline.mean + effect, series.scale)
+    return found.allowing(value, (MIX_ERROR * effect) ** 2)
+
+
+def _size(rule: Change | Limit, about: Figure, found: Deviation) -> float:
+    return 0.0 if isinstance(rule, Limit) else rule.size(about, found.edge)
 
 
 def _excess(rule: Change | Detector | Limit, about: Figure, value: float, usual: float) -> float:
@@ -50,7 +92,8 @@ def _excess(rule: Change | Detector | Limit, about: Figure, value: float, usual:
 def _transition(
     rule: Change | Limit, about: Figure, found: Deviation, is_firing: bool
 ) -> Transition:
-    say = describe_limit if isinstance(rule, Limit) else describe_change
+    say = describe_change if found.against else describe_chance
+    say = describe_limit if isinstance(rule, Limit) else say
     words = say(about.title, found.value, found.expected, is_firing)
     events, windows = found.tested.events, found.tested.windows
     return Transition(is_firing, rule.figure, found.value, found.expected, events, words, windows)
@@ -60,7 +103,7 @@ def judge_firing(
     rule: Change | Limit,
     about: Figure,
     series: Series,
-    shared: Dispersion,
+    context: Context,
     alpha: float,
     is_frozen: bool = False,
 ) -> Transition | None:
@@ -68,46 +111,52 @@ def judge_firing(
     horizons = [horizon for horizon in HORIZONS if horizon <= len(series.recent)]
     sides = 1 if isinstance(rule, Limit) else len(rule.signs(about))
 
-    def large() -> Iterator[Deviation]:
-        for horizon in horizons:
-            if found := _find(rule, series, horizon, shared, is_frozen):
-                size = 0.0 if isinstance(rule, Limit) else rule.size(about, found.expected)
-                if _excess(rule, about, found.value, found.expected) > size:
-                    yield found
+    def is_fault(found: Deviation) -> bool:
+        is_large = _excess(rule, about, found.value, found.edge) > _size(rule, about, found)
+        return is_large and found.p_value * sides * len(horizons) < alpha
 
-    found = min(large(), key=lambda found: found.p_value, default=None)
-    if found is None or not found.p_value * sides * len(horizons) < alpha:
+    tests = (_compare(rule, about, series, horizon, context, is_frozen) for horizon in horizons)
+    suspects = (each for test in tests for each in test if is_fault(each))
+    # The mix is costly to work out, so it comes last.
+    allowed = (_allow_for_mix(rule.figure, series, each, context.mix) for each in suspects)
+    if not (faults := [*filter(is_fault, allowed)]):
         return None
+    found = min(faults, key=lambda each: (not each.against, each.p_value))
     # What came before the fault joins the baseline, so it cannot pass for a recovery.
     series.keep_last(round(found.tested.blocks), retire=not is_frozen)
+    if found.against == "settled":
+        series.return_to_settled()
     return _transition(rule, about, found, is_firing=True)
 
 
-def lacks_baseline(rule: Change | Limit, series: Series) -> bool:
+def lacks_baseline(rule: Change | Limit, about: Figure, series: Series, context: Context) -> bool:
     """After a new threshold or metric. None is learnt while the alert fires, so it cannot end."""
-    return isinstance(rule, Change) and series.change(1, rule.against, Dispersion(), True) is None
+    return not _compare(rule, about, series, 1, context, is_frozen=True)
 
 
 def judge_resolving(
-    rule: Change | Limit, about: Figure, series: Series, shared: Dispersion
+    rule: Change | Limit, about: Figure, series: Series, context: Context
 ) -> Transition | None:
     if len(series.recent) < RECOVERY_BLOCKS:
         return None
-    short, long = (
-        _find(rule, series, blocks, shared, True) for blocks in (RECOVERY_BLOCKS, HORIZONS[-1])
-    )
-    if short is None or long is None:
-        return None
-    size = 0.0 if isinstance(rule, Limit) else rule.size(about, short.expected)
-    excess, long_excess = (
-        _excess(rule, about, each.value, each.expected) for each in (short, long)
-    )
-    error = abs(short.value - short.expected) / short.score if short.score else 0.0
-    # Three lucky blocks are not enough: they must be clearly well, or the longer run must agree.
-    if not (excess <= size / 2 and (excess + 1.5 * error <= size or long_excess <= size / 2)):
+
+    def compare(horizon: int) -> list[Deviation]:
+        found = _compare(rule, about, series, horizon, context, is_frozen=True)
+        kept = (each for each in found if each.against != "settled")
+        return [_allow_for_mix(rule.figure, series, each, context.mix) for each in kept]
+
+    def is_well(short: Deviation, long: Deviation) -> bool:
+        size = _size(rule, about, short)
+        excess, long_excess = (_excess(rule, about, each.value, each.edge) for each in (short, long))
+        error = abs(short.value - short.edge) / short.score if short.score else 0.0
+        # Three lucky blocks are not enough: they must be clearly well, or the longer run must agree.
+        return excess <= size / 2 and (excess + 1.5 * error <= size or long_excess <= size / 2)
+
+    shorts = compare(RECOVERY_BLOCKS)
+    if not (shorts and all(map(is_well, shorts, compare(HORIZONS[-1])))):
         return None
     series.keep_last(RECOVERY_BLOCKS, retire=False)
-    return _transition(rule, about, short, is_firing=False)
+    return _transition(rule, about, shorts[0], is_firing=False)
 
 
 def judge_drift(
@@ -115,29 +164,39 @@ def judge_drift(
     scores: ScoreHistory,
     counts: Floats,
     events: int,
+    mix: Mix | None,
     is_firing: bool,
     alpha: float,
 ) -> Transition | None:
+    def is_drifted(found: Shift) -> bool:
+        if is_firing:
+            return found.psi > rule.psi / 2
+        return found.psi > rule.psi and scores.p_value(found) < alpha
+
+    if not scores.has_baseline(rule.against):
+        return None
     found = scores.test(counts, rule.against)
-    if found is None:
-        return None
-    if is_firing and found.psi > rule.psi / 2:
-        return None
-    if not is_firing and not (found.psi > rule.psi and scores.p_value(found) < alpha):
+    if mix is not None and is_drifted(found):
+        found = min(found, scores.test(counts, rule.against, mix))
+    if is_drifted(found) == is_firing:
         return None
     words = describe_drift(found.psi, rule.psi, not is_firing)
     return Transition(not is_firing, "psi", found.psi, rule.psi, events, words)
 
 
+def is_volume_lost(rule: VolumeFall, own: Volume, whole: Volume) -> bool:
+    """Past `min_share`, a slice must be large, and its events must not have moved to others."""
+    is_missed = own.expected >= rule.min_share * whole.expected and whole.lost >= own.lost / 2
+    return own.lost > rule.share * own.expected and (is_missed or not rule.min_share)
+
+
 def judge_volume(
-    rule: VolumeFall, volume: VolumeHistory, count: int, hour: int, is_firing: bool, alpha: float
+    rule: VolumeFall, history: VolumeHistory, own: Volume, whole: Volume, is_firing: bool, alpha: float
 ) -> Transition | None:
-    expected = volume.expected(hour)
+    count, expected = own
     if is_firing and count < max((1.0 - rule.share / 2) * expected, 1):
         return None
-    if not is_firing and not (
-        count < (1.0 - rule.share) * expected and volume.p_value(count, expected) < alpha
-    ):
+    if not is_firing and not (is_volume_lost(rule, own, whole) and history.p_value(*own) < alpha):
         return None
     words = describe_volume(count, expected, not is_firing)
     return Transition(not is_firing, "count", count, expected, count, words)

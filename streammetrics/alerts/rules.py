@@ -158,13 +158,20 @@ class ScoreDrift(_Rule, frozen=True, tag="drift"):
 
 
 class VolumeFall(_Rule, frozen=True, tag="volume"):
-    """A rule that fires when a window lacks more than the share `by` of its expected events."""
+    """A rule that fires when a window lacks more than the share `by` of its expected events.
+
+    With `min_share`, a slice counts only if it had that share of all the events, and they have not
+    moved to other slices.
+    """
 
     by: float | str = "50%"
+    min_share: float = 0.0
 
     def __post_init__(self) -> None:
         if not 0 < self.share < 1:
             raise RuleError(f'by is {self.by!r}; a fall in volume is a share, such as "50%".')
+        if not 0 <= self.min_share <= 1:
+            raise RuleError(f"min_share is {self.min_share!r}; it must be from 0 to 1.")
 
     @property
     def share(self) -> float:
@@ -207,15 +214,16 @@ class StalledLabels(_Rule, frozen=True, tag="stall"):
 Rule = Limit | Change | Detector | ScoreDrift | VolumeFall | SkippedShare | StalledLabels
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
+_METRIC = r"(?P<figure>\w+(?:\([^()]*\))?)"
 _AGAINST = r"(?: from (?P<against>reference|history))?"
 _PHRASES = {
     "volume": rf"volume falls(?: (?:by )?(?P<by>{_NUMBER}%?))?",
     "stall": r"labels stall(?: (?:for )?(?P<after>\d[\w. ]*))?",
     "skipped": rf"skipped[_ ]share above (?P<above>{_NUMBER}%?)",
     "drift": rf"scores drift(?: (?:by )?(?P<psi>{_NUMBER}))?{_AGAINST}",
-    "limit": rf"(?P<figure>\w+)(?: below (?P<below>{_NUMBER}))?"
+    "limit": rf"{_METRIC}(?: below (?P<below>{_NUMBER}))?"
     rf"(?:(?: or)? above (?P<above>{_NUMBER}))?",
-    "change": rf"(?P<figure>\w+) (?:worsens|(?P<direction>falls|rises|changes))"
+    "change": rf"{_METRIC} (?:worsens|(?P<direction>falls|rises|changes))"
     rf"(?: (?:by )?(?P<by>{_NUMBER}%?))?{_AGAINST}",
 }
 _EXAMPLES = (

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 
 from ..formulas import drift
 from ..formulas.bins import Bins, Floats
+from .mix import Mix, Weights, add_weights, scale_weights
 from .series import (
     HISTORY_BLOCKS,
     MIN_BASELINE,
@@ -54,17 +55,19 @@ class ScoreHistory(msgspec.Struct, array_like=True):
     is_given: bool
     blocks: Count = 0
     dispersion: float = 1.0
+    reference_mix: Weights = {}
+    history_mix: Weights = {}
 
     def __post_init__(self) -> None:
         if not len(self.edges) + 1 == len(self.reference) == len(self.history):
             raise ValueError("a history of scores is malformed")
 
     @classmethod
-    def of(cls, bins: Bins, is_given: bool) -> Self:
+    def of(cls, bins: Bins, is_given: bool, shares: Weights | None = None) -> Self:
         edges = drift.group_edges(bins).tolist()
         scores = cls(edges, [0.0] * (len(edges) + 1), [0.0] * (len(edges) + 1), is_given)
         if is_given:
-            scores.reference = scores.counts(bins).tolist()
+            scores.reference, scores.reference_mix = scores.counts(bins).tolist(), shares or {}
         return scores
 
     def counts(self, bins: Bins) -> Floats:
@@ -73,18 +76,23 @@ class ScoreHistory(msgspec.Struct, array_like=True):
     def has_baseline(self, against: str | None) -> bool:
         return (self.is_given and against != "history") or self.blocks >= MIN_BASELINE
 
-    def test(self, counts: Floats, against: str | None) -> Shift | None:
-        if not self.has_baseline(against):
-            return None
-        is_given = self.is_given and against != "history"
-        baseline = self.reference if is_given or against == "reference" else self.history
-        return shift(np.array(baseline), counts)
+    def test(self, counts: Floats, against: str | None, mix: Mix | None = None) -> Shift:
+        """With a `mix`, the baseline is first brought to it."""
+        is_fixed = against == "reference" or (self.is_given and against is None)
+        baseline = np.array(self.reference if is_fixed else self.history)
+        before = self.reference_mix if is_fixed else self.history_mix
+        if mix and (effect := mix.effect(self._read_shares, before, mix.shares)) is not None:
+            baseline = np.maximum(baseline + effect * baseline.sum(), 0.0)
+        return shift(baseline, counts)
+
+    def _read_shares(self, state: Any) -> Floats:
+        return drift.group_shares(state.score_histogram().distribution(), np.array(self.edges))
 
     def p_value(self, found: Shift) -> float:
         measured = min(max(self.blocks - 1, 0), HISTORY_BLOCKS) * (found.groups - 1)
         return found.p_value(self.dispersion, PRIOR_DEGREES_OF_FREEDOM + measured)
 
-    def learn(self, counts: Floats) -> None:
+    def learn(self, counts: Floats, shares: Weights) -> None:
         history = np.array(self.history)
         if self.blocks:
             ratio = shift(history, counts).ratio
@@ -94,5 +102,7 @@ class ScoreHistory(msgspec.Struct, array_like=True):
         self.blocks += 1
         fade = 1.0 if self.blocks <= HISTORY_BLOCKS else 1.0 - 1.0 / HISTORY_BLOCKS
         self.history = (history * fade + counts).tolist()
+        weights = scale_weights(shares, float(counts.sum()))
+        self.history_mix = add_weights(scale_weights(self.history_mix, fade), weights)
         if not self.is_given and self.blocks <= REFERENCE_BLOCKS:
-            self.reference = self.history
+            self.reference, self.reference_mix = self.history, self.history_mix

@@ -15,10 +15,13 @@ import msgspec
 import numpy as np
 
 from ..formulas.intervals import Spread
+from .mix import Weights, add_weights, scale_weights
 
 HORIZONS = (1, 3, 8)  # blocks tested together: few for a sharp change, more for a slight one
 RECOVERY_BLOCKS = 3  # blocks that must look well before an alert resolves
 REFERENCE_BLOCKS, HISTORY_BLOCKS, MIN_BASELINE = 20, 40, 3
+DAY = 24  # hours
+WAITING_DAYS, SETTLED_DAYS = 3, 28  # before a day joins the settled baseline, and in that
 PRIOR_DEGREES_OF_FREEDOM, MAX_BORROWED_DEGREES_OF_FREEDOM = 6.0, 60.0
 SPANS = (2, 4, 8, 16, 32, 64)  # windows to a block, from which the dispersion is measured apart
 UNMEASURED_GROWTH = 0.4
@@ -27,6 +30,7 @@ AUTOCORRELATION_BLOCKS = 200  # over which the correlation of one block with the
 # These bounds are checked only when saved history is read.
 Amount = Annotated[float, msgspec.Meta(ge=0.0, le=1e40)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+Baseline = Literal["history", "settled", "reference"]
 Scale = Literal["angle", "root", "inverse root", "plain"]
 
 
@@ -41,9 +45,11 @@ class BlockSums(msgspec.Struct, frozen=True, array_like=True):
     noise: float = 0.0  # n^2 v
     events: Amount = 0.0
     windows: Amount = 0.0
+    mix: Weights = {}  # n times each slice's share of the traffic
 
     def __add__(self, other: BlockSums) -> BlockSums:
-        return BlockSums(*map(float.__add__, _fields(self), _fields(other)))
+        sums: Any = map(float.__add__, _fields(self)[:-1], _fields(other))
+        return BlockSums(*[*sums, add_weights(self.mix, other.mix)])
 
     @property
     def is_valid(self) -> bool:
@@ -52,7 +58,12 @@ class BlockSums(msgspec.Struct, frozen=True, array_like=True):
         return self == BlockSums() or (is_filled and not (self.unit < 0.0 or self.noise < 0.0))
 
     def decayed(self, factor: float) -> BlockSums:
-        return BlockSums(*(factor * field for field in _fields(self)))
+        sums: Any = (factor * field for field in _fields(self)[:-1])
+        return BlockSums(*[*sums, scale_weights(self.mix, factor)])
+
+    def limited(self, blocks: float) -> BlockSums:
+        """Faded, if need be, to weigh as much as so many blocks."""
+        return self.decayed(blocks / self.blocks) if self.blocks > blocks else self
 
     @property
     def mean(self) -> float:
@@ -107,20 +118,8 @@ def unstabilize(y: float, scale: str) -> float:
     return y * y if scale == "root" else 1.0 / (y * y) if y * y else math.inf
 
 
-def binned_spreads(state: Any) -> dict[str, Spread]:
-    """The state's `spreads`, each with the variance that a coarse histogram adds to it."""
-    spreads, known = dict(state.spreads()), state.approximations()
-    for name, spread in spreads.items():
-        if bounds := known.get(f"{name}_bounds"):
-            # Crowded bins leave the spread's own bounds open, and the others far less than theirs.
-            low, high = spread.bounds or (spread.value, spread.value)
-            blur = max((bounds[1] - bounds[0]) / 8.0, (high - low) / 4.0) ** 2
-            spreads[name] = spread._replace(variance=spread.variance + blur)
-    return spreads
-
-
 def measure_block(
-    state: Any, name: str, spreads: dict[str, Spread], windows: int = 1
+    state: Any, name: str, spreads: dict[str, Spread], windows: int = 1, shares: Weights | None = None
 ) -> BlockSums | None:
     """One block's metric, or None if it is undefined. One with no known variance is given 0."""
     scale, count = scale_of(name, spreads), float(state.count)
@@ -141,7 +140,8 @@ def measure_block(
     if not math.isfinite(y + variance) or math.isnan(value):
         return None
     sums = (size, size * y, size * y * y, size * variance, size * size * variance)
-    return BlockSums(*map(float, (1, *sums, count, windows)))
+    fields: Any = map(float, (1, *sums, count, windows))
+    return BlockSums(*[*fields, scale_weights(shares or {}, size)])
 
 
 class Dispersion(NamedTuple):
@@ -214,17 +214,35 @@ def shared_dispersion(measured: list[tuple[float, float, float]]) -> Dispersion:
 
 
 class Deviation(NamedTuple):
-    """Some recent blocks against what was expected of them, `score` standard errors away."""
+    """Some recent blocks against the nearest value that would be no fault, the `edge`."""
 
-    value: float
-    expected: float
-    score: float
-    degrees_of_freedom: float
     tested: BlockSums
+    against: Baseline | None  # None for a limit
+    baseline: BlockSums
+    scale: Scale
+    expected: float  # what an alert quotes
+    edge: float
+    variance: float
+    degrees_of_freedom: float
+
+    @property
+    def value(self) -> float:
+        return unstabilize(self.tested.mean, self.scale)
+
+    @property
+    def score(self) -> float:
+        """In standard errors."""
+        gap = abs(self.tested.mean - stabilize_variance(self.edge, self.scale))
+        return gap / math.sqrt(self.variance) if self.variance else math.inf if gap > 1e-12 else 0.0
 
     @property
     def p_value(self) -> float:
         return upper_tail(self.score, self.degrees_of_freedom)
+
+    def allowing(self, value: float, variance: float = 0.0) -> Deviation:
+        """With everything from the edge to this value taken as no fault."""
+        edge = sorted((self.edge, value, self.value))[1]
+        return self if edge == self.edge else self._replace(edge=edge, variance=self.variance + variance)
 
 
 def upper_tail(score: float, degrees_of_freedom: float) -> float:
@@ -235,7 +253,11 @@ def upper_tail(score: float, degrees_of_freedom: float) -> float:
 
 
 class Series(msgspec.Struct, array_like=True):
-    """`recent` blocks retire into `history`, which fades, and at first into `reference` too."""
+    """`recent` blocks retire into `history`, which fades, and at first into `reference` too.
+
+    They also make up `days`, which wait before they join `settled`. So that baseline has seen
+    nothing of a slide that began in the last few days.
+    """
 
     scale: Scale
     is_given: bool = False
@@ -244,19 +266,42 @@ class Series(msgspec.Struct, array_like=True):
     recent: list[BlockSums] = []
     dispersion: tuple[float, Amount, Amount] | None = None
     autocorrelation: Autocorrelation = msgspec.field(default_factory=Autocorrelation)
+    settled: BlockSums = BlockSums()
+    days: list[BlockSums] = []
+    day_start: int = 0  # the hour at which the last of `days` began
 
     def __post_init__(self) -> None:
-        tallies = (self.reference, self.history, *self.recent)
+        tallies = (self.reference, self.history, self.settled, *self.days, *self.recent)
         if not all(each.is_valid for each in tallies) or BlockSums() in self.recent:
             raise ValueError("a metric's history is malformed")
 
-    def add(self, block: BlockSums, is_frozen: bool) -> None:
+    def add(self, block: BlockSums, hour: int, is_frozen: bool) -> None:
         """While an alert is firing the baseline is frozen, or the fault would become the norm."""
+        if not (is_frozen or (self.days and 0 <= hour - self.day_start < DAY)):
+            self._start_day(hour)
         self.recent.append(block)
         self.keep_last(HORIZONS[-1], retire=not is_frozen)
         past = self.history if is_frozen else sum(self.recent[:-RECOVERY_BLOCKS], self.history)
         if past.blocks > 1.0 and past.unit:
             self.dispersion = past.scatter * past.blocks / past.unit, past.blocks - 1.0, past.span
+
+    def _start_day(self, hour: int) -> None:
+        """Until there is a settled baseline, a day does not wait."""
+        while self.days and (len(self.days) > WAITING_DAYS or self.settled.blocks < MIN_BASELINE):
+            day = self.days.pop(0)
+            self.settled = (self.settled + day).limited(
+                max(SETTLED_DAYS * day.blocks, self.settled.blocks, HISTORY_BLOCKS)
+            )
+        self.days.append(BlockSums())
+        self.day_start = hour
+
+    def return_to_settled(self) -> None:
+        """Forget the blocks that followed a slide down, so that only a true recovery ends it."""
+        self.history, self.days = self.settled.limited(HISTORY_BLOCKS), []
+
+    def list_slices(self) -> set[int]:
+        """Those that any baseline has seen."""
+        return {each for sums in (self.reference, self.history, self.settled, *self.days) for each in sums.mix}
 
     def keep_last(self, count: int, retire: bool) -> None:
         for block in self.recent[:-count] if retire else ():
@@ -264,30 +309,35 @@ class Series(msgspec.Struct, array_like=True):
                 self.reference += block
             if self.history.blocks >= MIN_BASELINE:
                 self.autocorrelation.add((block.mean - self.history.mean) * math.sqrt(block.size))
-            self.history += block
-            if self.history.blocks > HISTORY_BLOCKS:
-                self.history = self.history.decayed(HISTORY_BLOCKS / self.history.blocks)
+            self.history = (self.history + block).limited(HISTORY_BLOCKS)
+            if self.days:
+                self.days[-1] += block
         del self.recent[:-count]
 
+    def list_baselines(self, against: str | None) -> tuple[Baseline, ...]:
+        if against == "reference" or (self.is_given and against is None):
+            return ("reference",)
+        return ("history",) if against else ("history", "settled")
+
     def _split(
-        self, horizon: int, against: str | None, is_frozen: bool
+        self, horizon: int, against: Baseline, is_frozen: bool
     ) -> tuple[BlockSums, BlockSums, BlockSums]:
-        """The blocks to test, all those before them, and those that make the baseline."""
+        """The blocks to test, those that tell their noise, and those that make the baseline."""
         earlier = [] if is_frozen else self.recent[:-horizon]
         tested = sum(self.recent[-horizon:], BlockSums())
+        if against == "settled":  # a slide would pass for noise in the blocks since
+            return tested, self.settled, self.settled
         past = baseline = sum(earlier, self.history)
-        if self.is_given and against != "history":
-            baseline = self.reference
-        elif against == "reference":
-            room = REFERENCE_BLOCKS - round(self.reference.blocks)
+        if against == "reference":
+            room = 0 if self.is_given else REFERENCE_BLOCKS - round(self.reference.blocks)
             baseline = sum(earlier[:room], self.reference)
         return tested, past, baseline
 
     def change(
-        self, horizon: int, against: str | None, shared: Dispersion, is_frozen: bool = False
+        self, horizon: int, against: Baseline, shared: Dispersion, is_frozen: bool = False
     ) -> Deviation | None:
         tested, past, baseline = self._split(horizon, against, is_frozen)
-        if baseline.blocks < (1 if self.is_given and against != "history" else MIN_BASELINE):
+        if baseline.blocks < (1 if self.is_given and against == "reference" else MIN_BASELINE):
             return None
         overdispersion, between_variance, degrees_of_freedom = _variance_components(
             past, shared, tested.unit > 0.0
@@ -295,7 +345,8 @@ class Series(msgspec.Struct, array_like=True):
         variance = overdispersion * _sampling(tested, baseline) * self._growth(tested, shared)
         variance += overdispersion * baseline.variance * self._growth(baseline, shared)
         variance += between_variance * (1.0 + 1.0 / baseline.blocks)
-        return self._deviation(tested, baseline.mean, variance, degrees_of_freedom)
+        usual = unstabilize(baseline.mean, self.scale)
+        return Deviation(tested, against, baseline, self.scale, usual, usual, variance, degrees_of_freedom)
 
     def breach(self, horizon: int, low: float, high: float, shared: Dispersion) -> Deviation:
         """The recent blocks against the nearer of two limits."""
@@ -309,10 +360,7 @@ class Series(msgspec.Struct, array_like=True):
             overdispersion * _sampling(tested, past) * self._growth(tested, shared)
             + between_variance
         )
-        result = self._deviation(
-            tested, stabilize_variance(limit, self.scale), variance, degrees_of_freedom
-        )
-        return result._replace(expected=limit)
+        return Deviation(tested, None, BlockSums(), self.scale, limit, limit, variance, degrees_of_freedom)
 
     def _growth(self, run: BlockSums, shared: Dispersion) -> float:
         """How many times noisier a run of blocks is than if each had users of its own."""
@@ -320,14 +368,6 @@ class Series(msgspec.Struct, array_like=True):
             self.autocorrelation.growth(run.blocks),
             shared.over(run.windows) / shared.over(run.span),
         )
-
-    def _deviation(
-        self, tested: BlockSums, expected: float, variance: float, degrees_of_freedom: float
-    ) -> Deviation:
-        gap = abs(tested.mean - expected)
-        score = gap / math.sqrt(variance) if variance else math.inf if gap else 0.0
-        values = unstabilize(tested.mean, self.scale), unstabilize(expected, self.scale)
-        return Deviation(*values, score, degrees_of_freedom, tested)
 
 
 def _sampling(tested: BlockSums, baseline: BlockSums) -> float:

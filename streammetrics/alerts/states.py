@@ -10,6 +10,7 @@ from ..core.errors import StreamMetricsError
 from ..core.figures import NotApplicableError
 from ..streams.slice_keys import Overflow, key_name
 from .alert import Place
+from .metrics import read_metric
 from .rules import (
     Change,
     Detector,
@@ -24,7 +25,8 @@ from .rules import (
 
 EVENTS_TO_A_POSITIVE = 5  # where there are no two classes, this many events count as one
 MAX_KEY_TEXT = 100
-FEED_RULES: tuple[Rule, ...] = (VolumeFall("50%"), StalledLabels())  # defaults for every kind
+# Defaults for every kind. Smaller slices come and go, as campaigns do.
+FEED_RULES: tuple[Rule, ...] = (VolumeFall("50%", min_share=0.5), StalledLabels())
 
 
 class Overall:
@@ -79,4 +81,4 @@ def _check_rule(rule: Rule, state: Any) -> None:
     if isinstance(rule, ScoreDrift) and state.score_histogram() is None:
         raise NotApplicableError(f"A {type(state).__name__} has no single distribution of scores.")
     if isinstance(rule, Limit | Change | Detector):
-        state.empty().figures([rule.figure])
+        read_metric(state.empty(), rule.figure)

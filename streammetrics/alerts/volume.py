@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import msgspec
 
-from .series import HISTORY_BLOCKS, Count, upper_tail
+from .series import DAY, HISTORY_BLOCKS, Count, upper_tail
 
-DAY, WEEK = 24, 168  # hours
+WEEK = 7 * DAY
 UNKNOWN = -1
 MIN_WINDOWS = 6
+
+
+class Volume(NamedTuple):
+    """The events of one window."""
+
+    events: int
+    expected: int
+
+    @property
+    def lost(self) -> int:
+        return self.expected - self.events
 
 
 def p_value_of_fall(

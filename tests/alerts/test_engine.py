@@ -100,7 +100,7 @@ def test_a_dead_feed_keeps_firing_while_its_slices_are_forgotten():
     for hour in range(20, 250):
         alerts.observe(hour * HOUR, sm.Sliced(sm.BinaryMetrics()))
         if hour == 100:
-            assert len(alerts.active) == 4
+            assert [alert.key for alert in alerts.active] == [None, 0]  # which had half the events
     assert [(alert.rule, alert.overall) for alert in alerts.active] == [("volume falls", True)]
     assert len(alerts.to_bytes()) < 4000
 
@@ -135,7 +135,8 @@ def test_volume_that_vanishes_fires_and_resolves():
         if 30 <= hour < 34:
             positives[2] = events[2] = 0
 
-    told = play(sm.Alerts(), [None] * 70, edit=outage)
+    assert not play(sm.Alerts(), [None] * 36, edit=outage)  # by default, a small slice may end
+    told = play(sm.Alerts("volume falls"), [None] * 70, edit=outage)
     assert told == [(30, "firing", "volume falls", 2), (34, "resolved", "volume falls", 2)]
 
 

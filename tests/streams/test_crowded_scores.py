@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import streammetrics as sm
 from benchmarks.shapes import CROWDS, SHAPES
-from streammetrics.alerts.series import binned_spreads
+from streammetrics.alerts.metrics import read_spreads
 from streammetrics.cli import main
 from streammetrics.io.sending.link import messages, sender_template
 from tests.monitor.feeds import START, Clicks, monitor_of
@@ -110,7 +110,7 @@ def test_slice_bins_is_a_hard_limit_and_intervals_allow_for_it():
     assert len(state.bins().low) <= 256
     assert abs(state.roc_auc() - exact) > 0.02
     assert low < exact < high
-    assert abs(state.roc_auc() - exact) < 2 * binned_spreads(state)["roc_auc"].variance ** 0.5
+    assert abs(state.roc_auc() - exact) < 2 * read_spreads(state)["roc_auc"].variance ** 0.5
 
 
 def test_report_by_thousands_of_slices(tmp_path, capsys):

@@ -1,0 +1,75 @@
+"""What a shift of traffic between slices would do, if every slice stayed as it typically is."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import msgspec
+
+from ..streams.slice_keys import key_name
+from .states import class_counts
+
+MIN_SHARE = 0.001  # of a mix, under which a slice is left out of it
+MIN_RARER = 10  # events of the rarer class that tell what a slice is like
+TYPICAL_BINS, TYPICAL_BLOCKS = 48, 16
+
+Weights = dict[int, Annotated[float, msgspec.Meta(ge=0.0, le=1e300)]]  # by `slice_id`
+
+
+def slice_id(key: Any) -> int:
+    """Short, and the same in every process."""
+    return zlib.crc32(key_name(key).encode(errors="replace"))
+
+
+def add_weights(first: Weights, second: Weights) -> Weights:
+    if not (first and second):
+        return first or second
+    return first | {each: first.get(each, 0.0) + weight for each, weight in second.items()}
+
+
+def scale_weights(weights: Weights, factor: float) -> Weights:
+    least = MIN_SHARE * sum(weights.values())
+    return {each: factor * weight for each, weight in weights.items() if weight >= least}
+
+
+def share_within(weights: Weights, ids: Any) -> float:
+    """The share of a mix that these slices hold. An empty mix has no others."""
+    total = sum(weights.values())
+    return sum(weight for each, weight in weights.items() if each in ids) / total if total else 1.0
+
+
+class Mix:
+    """The slices of one block. `typical` gives a slice's typical state, or None."""
+
+    def __init__(self, shares: Weights, typical: Callable[[int], Any]) -> None:
+        self.shares, self._typical = shares, typical
+
+    def effect(self, read: Callable[[Any], Any], before: Weights, after: Weights) -> Any:
+        """How far `read(state)` moves from one mix to another, or None if that is not known.
+
+        Both are mixes of the same states, so whatever has changed within slices cancels.
+        """
+        if not (before and after):
+            return None
+        parts = {each: self._typical(each) for each in before.keys() | after}
+        parts = {
+            each: part
+            for each, part in parts.items()
+            if part is not None and min(class_counts(part)) >= MIN_RARER
+        }
+        known = min(share_within(before, parts), share_within(after, parts))
+        if not known:
+            return None
+        return known * (read(_blend(parts, after)) - read(_blend(parts, before)))
+
+
+def _blend(parts: dict[int, Any], weights: Weights) -> Any:
+    total, whole = next(iter(parts.values())).empty(), sum(weights.values())
+    least = min(part.total_weight for part in parts.values())  # so that no factor is above 1
+    for each in sorted(parts.keys() & weights):
+        part = parts[each].copy()
+        part.scale(weights[each] / whole * least / part.total_weight)
+        total.add_state(part)
+    return total
