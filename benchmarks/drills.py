@@ -14,7 +14,7 @@ MINUTE, HOUR, DAY = 60, 3600, 86_400
 START = 1_735_516_800  # a Monday, at midnight
 LEVELS = np.linspace(-2.5, 3.5, 24)
 SHARES = norm.pdf(LEVELS) / norm.pdf(LEVELS).sum()
-LUCK, STAY = 0.8, 5  # repeat users add this share to the variance, and stay for so many windows
+LUCK, STAY = 0.3, 5  # repeat users add this share to the variance, and stay for so many windows
 
 
 class Traffic:

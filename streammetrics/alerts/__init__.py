@@ -13,6 +13,7 @@ from .rules import (
     ScoreDrift,
     SkippedShare,
     StalledLabels,
+    VersionGap,
     VolumeFall,
     rule,
 )
@@ -29,6 +30,7 @@ __all__ = [
     "ScoreDrift",
     "SkippedShare",
     "StalledLabels",
+    "VersionGap",
     "VolumeFall",
     "check_rules",
     "explain",

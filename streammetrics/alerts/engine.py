@@ -13,13 +13,14 @@ from ..core import codec
 from ..core.errors import Setting, StreamMetricsError
 from ..core.locks import new_lock
 from ..formulas.intervals import MIN_CLASS_COUNT
-from ..streams.slice_keys import Overflow
+from ..streams.slice_keys import Overflow, field_key, field_values
 from ..streams.times import SECOND, as_datetime, duration, instant
+from ..streams.versions import compared_metric
 from .alert import Alert
 from .judge import Context, judge_stall
 from .mix import Weights, share_within, slice_id
-from .rules import Rule, RuleError, StalledLabels, rules_of
 from .series import DAY, Amount, BlockSums, Count, shared_dispersion, unstabilize
+from .rules import Rule, RuleError, StalledLabels, VersionGap, rules_of
 from .states import (
     EVENTS_TO_A_POSITIVE,
     FEED_RULES,
@@ -29,6 +30,7 @@ from .states import (
     default_rules,
     split_slices,
 )
+from .versions import VersionWatch
 from .watch import RuleGroups, Watch
 
 PER_WINDOWS = 1000  # that `false_alerts` is counted over
@@ -76,6 +78,9 @@ class Alerts:
         self._template: Any = None  # an empty plain state like the windows'
         self._start: int | None = None  # of the last window
         self._mean_tests, self._windows, self._unwatched = 0.0, 0, 0
+        self._fields: tuple[str, ...] = ()  # of the slices, if one of them is the version
+        self._version_field: str | None = None
+        self._versions = VersionWatch()
         self.retune(rules)
         if reference is not None:
             self.set_reference(reference)
@@ -109,7 +114,8 @@ class Alerts:
         if twice := next((title for title, count in titles.items() if count > 1), None):
             raise RuleError(f"Two rules are both called {twice!r}. Give one a `name`.")
         with self._lock:
-            self._rules, self._chosen = _in_force(chosen, self._template), chosen
+            self._rules = _in_force(chosen, self._template, self._version_field)
+            self._chosen = chosen
             alerts = []
             for key, watch in self._watches.items():
                 kept = {rule.title for rule in self._rules if rule.slices or key is Overall}
@@ -122,6 +128,7 @@ class Alerts:
     def forget_slices(self) -> list[Alert]:
         """Drop every slice's history, as when keys change. Returns the withdrawn alerts."""
         with self._lock:
+            self._versions.forget_pairs()
             gone = [self._watches.pop(key) for key in [*self._watches] if key is not Overall]
             return [
                 each.withdraw(title, self.last_window) for each in gone for title in [*each.active]
@@ -129,12 +136,15 @@ class Alerts:
 
     def validate(self, state: Any) -> None:
         """Raise RuleError unless the rules can be applied to states like this one."""
-        _in_force(self._chosen, overall_snapshot(state))
+        rules = _in_force(self._chosen, overall_snapshot(state), None)
+        if any(isinstance(rule, VersionGap) for rule in rules) and not state.version_field:
+            raise RuleError("A rule between versions needs " + Setting("version") + ".")
 
     def expect(self, state: Any) -> None:
         """Say what the windows will be like, which puts their default rules in force at once."""
         with self._lock:
             self._adopt(overall_snapshot(state))
+            self._adopt_versions(state.slice_fields, state.version_field)
 
     def set_reference(self, state: Any) -> None:
         """Compare with these events from now on. A slice with too few of them uses its history."""
@@ -161,6 +171,10 @@ class Alerts:
             if watch is None or alert.rule not in watch.active:
                 return []
             watch.forget(alert)
+            if any(isinstance(r, VersionGap) and r.title == alert.rule for r in self._rules):
+                for version in self._versions.challengers:
+                    if self._key_of(version) == alert.key:
+                        self._versions.accept(version)
             # Others may rest on the history that has just gone.
             titles = [title for title, each in watch.active.items() if each.figure == alert.figure]
             return [watch.withdraw(title, self.last_window) for title in titles]
@@ -180,7 +194,32 @@ class Alerts:
             self._adopt(found[Overall])
             step, self._start = _HOUR if self._start is None else moment - self._start, moment
             self._unwatched = sum(self._watch(key) is None for key in found)
-            return self._judge(found, moment, step)
+            if state.version_field:
+                self._adopt_versions(state.slice_fields, state.version_field)
+            return self._judge(found, moment, step) + self._judge_versions(state, as_datetime(moment))
+
+    def _judge_versions(self, state: Any, time: datetime) -> list[Alert]:
+        rules, alerts = [rule for rule in self._rules if isinstance(rule, VersionGap)], []
+        if not rules or self._version_field not in state.slice_fields:
+            return []
+        self._versions.add_window(state, str(self._version_field))
+        live = {self._key_of(version): version for version in self._versions.challengers}
+        for rule in rules:
+            for key, version in live.items():
+                watch = self._watches.setdefault(key, Watch(key))
+                transition = self._versions.judge(rule, version, rule.title in watch.active)
+                alerts += watch.record(rule, transition, time)
+            for key, watch in self._watches.items():  # after a rollback, or a finished rollout
+                if rule.title in watch.active and key not in live:
+                    alerts.append(watch.withdraw(rule.title, time))
+        return alerts
+
+    def _key_of(self, version: Any) -> Any:
+        return field_key(str(self._version_field), version) if len(self._fields) > 1 else version
+
+    def _has_version(self, key: Any) -> bool:
+        """Traffic that leaves such a slice has only moved to another version."""
+        return key is not Overall and self._version_field in field_values(self._fields, key)
 
     def _judge(self, found: dict[Any, Any], moment: int, step: int) -> list[Alert]:
         time, hour, alerts, blocks = as_datetime(moment), moment // _HOUR, [], []
@@ -202,7 +241,8 @@ class Alerts:
         for key, watch in list(self._watches.items()):
             groups, part = overall if key is Overall else sliced, found.get(key)
             count = 0 if part is None else part.count
-            if part is not None or Overflow.KEY not in found:  # else its events may be there
+            is_counted = part is not None or Overflow.KEY not in found  # else they may be there
+            if is_counted and not self._has_version(key):
                 own = watch.expect_volume(count, hour)
                 alerts += watch.judge_volume(groups.volume, own, whole, alpha, time)
             if part is not None:
@@ -298,9 +338,17 @@ class Alerts:
         if known is not None:
             known.check_merge(state)
         if known is None or is_retuned:
-            self._rules, self._template = _in_force(self._chosen, state), state.empty()
+            self._rules = _in_force(self._chosen, state, self._version_field)
+            self._template = state.empty()
+            self._versions.forget_pairs()
         for watch in self._watches.values() if is_retuned else ():
             watch.forget_threshold(state)
+
+    def _adopt_versions(self, fields: tuple[str, ...], field: str | None) -> None:
+        self._fields = fields if field else ()
+        if field != self._version_field:
+            self._version_field, self._versions = field, VersionWatch()
+            self._rules = _in_force(self._chosen, self._template, field)
 
     def _watch(self, key: Any) -> Watch | None:
         if key not in self._watches and len(self._watches) <= self._max_slices:
@@ -333,6 +381,7 @@ class Alerts:
                 "template": self._template,
                 "progress": [self._start, self._mean_tests, self._windows, self._unwatched],
                 "watches": [watch.dump() for watch in self._watches.values()],
+                "versions": [self._fields, self._version_field, self._versions.dump()],
             }
 
     def __setstate__(self, saved: tuple[dict[str, Any], dict[str, Any]]) -> None:
@@ -346,6 +395,10 @@ class Alerts:
         self._start, self._mean_tests, self._windows, self._unwatched = progress
         watches = (Watch.from_dump(dumped, self._template) for dumped in fields["watches"])
         self._watches |= {watch.key: watch for watch in watches}
+        if "versions" in fields:
+            *named, pairs = fields["versions"]
+            self._adopt_versions(*msgspec.convert(named, tuple[tuple[str, ...], str | None]))
+            self._versions = VersionWatch.from_dump(pairs, self._template)
 
     def __repr__(self) -> str:
         return f"<Alerts of {len(self._rules)} rules: {len(self.active)} firing>"
@@ -357,10 +410,13 @@ def _weigh_slices(found: dict[Any, Any]) -> dict[Any, Weights]:
     return {Overall: {slice_id(key): part.total_weight for key, part in slices.items()}}
 
 
-def _in_force(chosen: list[Rule] | None, state: Any) -> list[Rule]:
+def _in_force(chosen: list[Rule] | None, state: Any, version_field: str | None) -> list[Rule]:
     """The chosen rules, which must all fit a plain `state`, or else the defaults that do."""
     if chosen is None:
-        return list(FEED_RULES) if state is None else default_rules(state)
+        if state is None:
+            return list(FEED_RULES)
+        metric = version_field and compared_metric(state)
+        return default_rules(state) + ([VersionGap(metric)] if metric else [])
     if state is not None:
         check_applicable(chosen, state)
     return chosen

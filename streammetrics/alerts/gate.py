@@ -21,6 +21,7 @@ from .rules import (
     ScoreDrift,
     SkippedShare,
     StalledLabels,
+    VersionGap,
     VolumeFall,
     rules_of,
 )
@@ -56,7 +57,8 @@ def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
     before = {} if reference is None else split_slices(reference)
     check_applicable(chosen, now[Overall])
     for rule in chosen:
-        if isinstance(rule, Detector | StalledLabels) or getattr(rule, "against", "") == "history":
+        is_live = isinstance(rule, Detector | StalledLabels | VersionGap)
+        if is_live or getattr(rule, "against", "") == "history":
             raise RuleError(f"The rule {rule.title!r} needs a live feed, not one batch.")
         if not isinstance(rule, Limit | SkippedShare):
             _check_reference(rule, now[Overall], before.get(Overall))

@@ -149,6 +149,8 @@ def judge_resolving(
         size = _size(rule, about, short)
         excess, long_excess = (_excess(rule, about, each.value, each.edge) for each in (short, long))
         error = abs(short.value - short.edge) / short.score if short.score else 0.0
+        if long.against and long.score < 1.0 and long.tested.blocks >= HORIZONS[-1]:
+            return True  # within noise: a baseline that was lucky may never be reached again
         # Three lucky blocks are not enough: they must be clearly well, or the longer run must agree.
         return excess <= size / 2 and (excess + 1.5 * error <= size or long_excess <= size / 2)
 

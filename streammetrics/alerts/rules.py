@@ -103,6 +103,17 @@ class Change(_Move, frozen=True, tag="change"):
         return f"{self.figure} {verb}" + (f" from {self.against}" if self.against else "")
 
 
+class VersionGap(_Move, frozen=True, tag="versions"):
+    """A rule that fires when a version's metric is worse, by over `by`, than an older version's.
+
+    The two are compared in the windows that they share. `by` is as in `Change`.
+    """
+
+    def _title(self) -> str:
+        verb = "worsens" if self.direction == "worse" else self.direction
+        return f"{self.figure} {verb} between versions"
+
+
 class Detector(_Move, frozen=True, tag="detector", kw_only=True):
     """A rule like `Change` in which a `river.drift` detector, given or named, judges noise."""
 
@@ -211,11 +222,17 @@ class StalledLabels(_Rule, frozen=True, tag="stall"):
         return "labels stall"
 
 
-Rule = Limit | Change | Detector | ScoreDrift | VolumeFall | SkippedShare | StalledLabels
+Rule = (
+    Limit | Change | Detector | VersionGap | ScoreDrift | VolumeFall | SkippedShare | StalledLabels
+)
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 _METRIC = r"(?P<figure>\w+(?:\([^()]*\))?)"
 _AGAINST = r"(?: from (?P<against>reference|history))?"
+_MOVE = (
+    rf"{_METRIC} (?:worsens|(?P<direction>falls|rises|changes))"
+    rf"(?: (?:by )?(?P<by>{_NUMBER}%?))?"
+)
 _PHRASES = {
     "volume": rf"volume falls(?: (?:by )?(?P<by>{_NUMBER}%?))?",
     "stall": r"labels stall(?: (?:for )?(?P<after>\d[\w. ]*))?",
@@ -223,8 +240,8 @@ _PHRASES = {
     "drift": rf"scores drift(?: (?:by )?(?P<psi>{_NUMBER}))?{_AGAINST}",
     "limit": rf"{_METRIC}(?: below (?P<below>{_NUMBER}))?"
     rf"(?:(?: or)? above (?P<above>{_NUMBER}))?",
-    "change": rf"{_METRIC} (?:worsens|(?P<direction>falls|rises|changes))"
-    rf"(?: (?:by )?(?P<by>{_NUMBER}%?))?{_AGAINST}",
+    "change": _MOVE + _AGAINST,
+    "versions": _MOVE + " between versions",
 }
 _EXAMPLES = (
     'A rule names the trouble, as in "roc_auc below 0.7", "log_loss above 0.4 overall", '

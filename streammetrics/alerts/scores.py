@@ -27,14 +27,14 @@ class Shift(NamedTuple):
     ratio: float
     groups: int
 
-    def p_value(self, overdispersion: float = 1.0, degrees_of_freedom: float = 1e9) -> float:
+    def p_value(self, overdispersion: float = 1.0, blocks: float = 1e9) -> float:
+        """`overdispersion` is the usual `ratio`, as measured on so many blocks."""
         from scipy.special import fdtrc
 
-        return float(
-            fdtrc(
-                max(self.groups - 1, 1), degrees_of_freedom, self.ratio / max(overdispersion, 1.0)
-            )
-        )
+        # An excess, such as a daily cycle's, moves the groups together (Satterthwaite's rule).
+        groups, factor = max(self.groups - 1, 1), max(overdispersion, 1.0)
+        free = max(factor * factor / (1.0 / groups + (factor - 1.0) * (factor - 1.0)), min(groups, 2))
+        return float(fdtrc(free, PRIOR_DEGREES_OF_FREEDOM + blocks * free, self.ratio / factor))
 
 
 def shift(baseline: Floats, counts: Floats) -> Shift:
@@ -89,8 +89,7 @@ class ScoreHistory(msgspec.Struct, array_like=True):
         return drift.group_shares(state.score_histogram().distribution(), np.array(self.edges))
 
     def p_value(self, found: Shift) -> float:
-        measured = min(max(self.blocks - 1, 0), HISTORY_BLOCKS) * (found.groups - 1)
-        return found.p_value(self.dispersion, PRIOR_DEGREES_OF_FREEDOM + measured)
+        return found.p_value(self.dispersion, min(max(self.blocks - 1, 0), HISTORY_BLOCKS))
 
     def learn(self, counts: Floats, shares: Weights) -> None:
         history = np.array(self.history)

@@ -19,6 +19,7 @@ from .rules import (
     RuleError,
     ScoreDrift,
     StalledLabels,
+    VersionGap,
     VolumeFall,
     rules_of,
 )
@@ -82,3 +83,5 @@ def _check_rule(rule: Rule, state: Any) -> None:
         raise NotApplicableError(f"A {type(state).__name__} has no single distribution of scores.")
     if isinstance(rule, Limit | Change | Detector):
         read_metric(state.empty(), rule.figure)
+    if isinstance(rule, VersionGap) and rule.figure not in (known := state.empty().spreads()):
+        raise NotApplicableError(f"Choose a metric with an interval: {', '.join(known)}.")

@@ -97,7 +97,7 @@ class Pipeline:
         saved = store.load(self._db, self.number, "alerts")
         kinds = self.model.job.kinds
         self._alerts = Alerts(self.model.alerts) if saved is None else sm.from_bytes(saved, kinds)
-        self._alerts.expect(self.history.plain)
+        self._alerts.expect(self.history.template)
         self._checkpoint = store.load(self._db, self.number, "join")
         self._rolled, self._late_rows = NEVER, 0
         self.history.recent.clear()

@@ -102,7 +102,7 @@ def test_a_dead_feed_keeps_firing_while_its_slices_are_forgotten():
         if hour == 100:
             assert [alert.key for alert in alerts.active] == [None, 0]  # which had half the events
     assert [(alert.rule, alert.overall) for alert in alerts.active] == [("volume falls", True)]
-    assert len(alerts.to_bytes()) < 4000
+    assert len(alerts.to_bytes()) < 5000
 
 
 def test_a_given_reference_is_used_from_the_first_window():
@@ -204,7 +204,7 @@ def test_saving_after_every_window_changes_nothing(saver):
         is_pickle = saver == "pickle"
         saved = pickle.loads(pickle.dumps(saved)) if is_pickle else sm.from_bytes(saved.to_bytes())
     assert {alert.status for alert in told} == {"firing", "resolved"}
-    assert saved.to_bytes() == plain.to_bytes() and len(saved.to_bytes()) < 7 * 4000
+    assert saved.to_bytes() == plain.to_bytes() and len(saved.to_bytes()) < 7 * 5000
 
 
 def test_every_kind_of_key_survives_saving_and_stays_on_one_line():

@@ -1,0 +1,107 @@
+"""Whether a version of the model is worse than an older one that runs beside it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable
+from typing import Any, Self
+
+import msgspec
+
+from ..streams.slice_keys import key_name, one_key
+from ..streams.versions import ConcurrentVersions, Pair, Standing, split_versions
+from .alert import Transition, format_apart
+from .rules import VersionGap
+from .series import Count
+from .states import MAX_KEY_TEXT
+
+CONFIDENCE = 0.999  # over the whole life of a pair of versions
+MAX_APART = 10  # windows with events that two versions may not share, before they are parted
+MAX_PARTED = 32  # pairs that are kept in case they meet again, as a sparse canary does
+MAX_VERSIONS = 1000  # whose order of appearance is remembered
+
+
+class VersionWatch:
+    """The running comparison of each pair of versions, for as long as both have traffic."""
+
+    def __init__(self) -> None:
+        self._versions = ConcurrentVersions()
+        self._apart: dict[Pair, int] = {}  # windows since each pair last shared one
+
+    def add_window(self, state: Any, field: str) -> None:
+        """`state` is sliced by the version's field, and perhaps by others."""
+        if not (found := split_versions(state, field)):
+            return
+        versions, apart = self._versions, self._apart
+        apart |= {pair: windows + 1 for pair, windows in apart.items()}
+        apart |= dict.fromkeys(versions.add_window(found), 0)
+        parted = sorted((pair for pair in apart if apart[pair] > MAX_APART), key=apart.__getitem__)
+        self._drop(parted[MAX_PARTED:])
+        del versions.ages[:-MAX_VERSIONS]
+
+    def _drop(self, pairs: Iterable[Pair]) -> None:
+        for pair in pairs:
+            del self._apart[pair], self._versions.pairs[pair]
+
+    @property
+    def challengers(self) -> list[Hashable]:
+        """The versions that now run beside an older one."""
+        live = (pair[0] for pair, windows in self._apart.items() if windows <= MAX_APART)
+        return list(dict.fromkeys(live))
+
+    def judge(self, rule: VersionGap, version: Hashable, is_firing: bool) -> Transition | None:
+        """It fires if any older version is better, by the rule's size and beyond noise."""
+        worst, excess = None, -math.inf
+        for pair, windows in self._apart.items():
+            if pair[0] != version or windows > MAX_APART or (windows and not is_firing):
+                continue
+            found = self._versions.standing(pair, rule.figure, CONFIDENCE)
+            about = self._versions.pairs[pair][0].FIGURES[rule.figure]
+            signs, size = rule.signs(about), rule.size(about, found.expected)
+            harm = max(sign * (found.value - found.expected) for sign in signs)
+            harm -= size / 2 if is_firing else size
+            if (is_firing or found.sign in signs) and harm > excess:
+                worst, excess = (found, about.title), harm
+        if worst is None or (excess > 0) == is_firing:
+            return None
+        return _transition(*worst, is_firing=not is_firing)
+
+    def accept(self, version: Hashable) -> None:
+        """Make it the version that the others are measured against."""
+        self._drop([pair for pair in self._apart if version in pair])
+        self._versions.ages = [version, *(key for key in self._versions.ages if key != version)]
+
+    def forget_pairs(self) -> None:
+        """Start the comparisons afresh, as after a new threshold."""
+        self._drop([*self._apart])
+
+    def dump(self) -> dict[str, Any]:
+        pairs = self._versions.pairs.items()
+        return {
+            "ages": list(self._versions.ages),
+            "pairs": [[*pair, self._apart[pair], *sides] for pair, sides in pairs],
+        }
+
+    @classmethod
+    def from_dump(cls, dumped: dict[str, Any], template: Any) -> Self:
+        watch = cls()
+        watch._versions.ages = [one_key(key, None) for key in dumped["ages"]]
+        for newer, older, apart, ours, theirs in dumped["pairs"]:
+            if template is None:
+                raise ValueError("its versions have no kind of state")
+            template.check_merge(ours)
+            template.check_merge(theirs)
+            pair = one_key(newer, None), one_key(older, None)
+            watch._versions.pairs[pair] = [ours, theirs]
+            watch._apart[pair] = msgspec.convert(apart, Count)
+        return watch
+
+
+def _transition(found: Standing, title: str, is_firing: bool) -> Transition:
+    ours, theirs = format_apart(found.value, found.expected)
+    version, against = (repr(key_name(key)[:MAX_KEY_TEXT]) for key in found[:2])
+    words = (
+        f"{title} of version {version} is {'' if is_firing else 'back at '}{ours}, "
+        f"against {theirs} for {against} at the same time"
+    )
+    return Transition(is_firing, found.figure, found.value, found.expected, found.count, words)

@@ -1,0 +1,70 @@
+"""A canary that is worse than the version beside it is paged and named. A rollout is no fault."""
+
+from statistics import NormalDist
+
+import numpy as np
+import pytest
+
+import streammetrics as sm
+from streammetrics.alerts import Alerts, RuleError, VersionGap, check_rules, rule
+
+TITLE = "roc_auc worsens between versions"
+
+
+def window(rng, share, loss, by=("model",), auc=0.75, size=10_000):
+    """Calibrated scores. The canary has this share of the events, and its AUC is `loss` lower."""
+    is_canary, labels = rng.random(size) < share, rng.random(size) < 0.3
+    old, new = (2**0.5 * NormalDist().inv_cdf(each) for each in (auc, auc - loss))
+    gap = np.where(is_canary, new, old)
+    logits = gap * (rng.normal(size=size) + gap * (labels - 0.5)) + np.log(0.3 / 0.7)
+    key = {"site": np.arange(size) % 2, "model": np.where(is_canary, "v2", "v1")}
+    state = sm.Sliced(sm.BinaryMetrics(max_bins=1024), by=by, version="model")
+    state.update_many(labels, 1 / (1 + np.exp(-logits)), key=key)
+    return state
+
+
+def watch(alerts, seed, shares, loss, start=0, **options):
+    rng, found = np.random.default_rng(seed), []
+    for minute, share in enumerate(shares, start):
+        found += alerts.observe(1.7e9 + 60 * minute, window(rng, share, loss, **options))
+    return found
+
+
+@pytest.mark.parametrize(("by", "key"), [(("model",), "v2"), (("site", "model"), "model=v2")])
+def test_a_worse_canary_is_paged_and_named_until_it_is_rolled_back(by, key):
+    alerts = Alerts()
+    assert not watch(alerts, 0, [0] * 3 + [0.1] * 2, 0.03, by=by)
+    alerts = sm.from_bytes(alerts.to_bytes())
+    [alert] = watch(alerts, 1, [0.1] * 25, 0.03, start=5, by=by)
+    assert (alert.rule, alert.key) == (TITLE, key)
+    assert "version 'v2'" in alert.message
+    assert alert.expected - alert.value == pytest.approx(0.03, abs=0.025)
+    [ended] = watch(alerts, 2, [0] * 12, 0.03, start=30, by=by)
+    assert (ended.status, ended.key) == ("resolved", key)
+
+
+@pytest.mark.parametrize("loss", [0.0, -0.015])
+def test_a_rollout_of_a_version_that_is_no_worse_pages_nobody(loss):
+    shares = [0] * 12 + [0.05] * 5 + [0.5] * 5 + [0.95] * 3 + [1] * 10
+    assert not watch(Alerts(), 3, shares, loss)
+
+
+def test_the_old_version_is_not_paged_for_being_beaten():
+    assert not watch(Alerts("roc_auc worsens between versions"), 4, [0] + [0.5] * 5, -0.1)
+
+
+def test_an_accepted_version_is_the_new_normal():
+    alerts = Alerts("roc_auc worsens 0.02 between versions")
+    [alert] = watch(alerts, 5, [0, 0.5, 0.5], 0.1)
+    assert [each.status for each in alerts.accept(alert)] == ["resolved"]
+    assert not watch(alerts, 6, [0.5] * 3, 0.1, start=3)
+
+
+def test_a_rule_that_cannot_apply_is_refused():
+    assert rule("log_loss rises 5% between versions") == VersionGap("log_loss", "5%", "rises")
+    with pytest.raises(RuleError, match="needs version"):
+        Alerts(TITLE).validate(sm.BinaryMetrics())
+    with pytest.raises(RuleError, match="with an interval"):
+        Alerts("auc worsens between versions").validate(sm.BinaryMetrics())
+    with pytest.raises(RuleError, match="live feed"):
+        check_rules(TITLE, sm.BinaryMetrics())
