@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from datetime import datetime
+from statistics import median
 from typing import Any
 
 import msgspec
@@ -18,9 +19,9 @@ from ..streams.times import SECOND, as_datetime, duration, instant
 from ..streams.versions import compared_metric
 from .alert import Alert
 from .judge import Context, judge_stall
-from .mix import Weights, share_within, slice_id
-from .series import DAY, Amount, BlockSums, Count, shared_dispersion, unstabilize
+from .mix import share_within, weigh_slices
 from .rules import Rule, RuleError, StalledLabels, VersionGap, rules_of
+from .series import DAY, MIN_BASELINE, Amount, BlockSums, Count, shared_dispersion, unstabilize
 from .states import (
     EVENTS_TO_A_POSITIVE,
     FEED_RULES,
@@ -28,6 +29,7 @@ from .states import (
     check_applicable,
     class_counts,
     default_rules,
+    is_field_key,
     split_slices,
 )
 from .versions import VersionWatch
@@ -36,6 +38,7 @@ from .watch import RuleGroups, Watch
 PER_WINDOWS = 1000  # that `false_alerts` is counted over
 MAX_PACE, PACE_WINDOWS = 60, 30  # windows that count as one, and how soon one more does
 SILENT_HOURS, SILENT_WINDOWS = 8 * DAY, 30  # past both, a slice with no events is forgotten
+MIN_PEERS = 3  # slices, for their median to mean something
 MAX_FORGOTTEN = 0.1  # of a settled baseline's traffic, in slices that have been forgotten
 MAX_EMPTY_WINDOWS = 200  # that `watch` fills in for one gap
 _HOUR = 3600 * SECOND
@@ -47,8 +50,8 @@ class Alerts:
     `rules` are rule objects, phrases or tables; None takes the states' `default_rules`.
     `reference` is a state of good events to compare with, in place of recent history. A slice's
     windows are pooled until they hold `positives` of the rarer class. Noise may raise each rule
-    `false_alerts` times in 1,000 windows (or hours, if they are shorter), over all slices together. Slices past `max_slices` are
-    watched only as part of the whole.
+    `false_alerts` times in 1,000 windows, or hours if windows are shorter, over all slices
+    together. Slices past `max_slices` are watched only as part of the whole.
 
     >>> import streammetrics as sm
     >>> alerts, window = Alerts(["roc_auc below 0.7"]), sm.BinaryMetrics()
@@ -148,7 +151,7 @@ class Alerts:
 
     def set_reference(self, state: Any) -> None:
         """Compare with these events from now on. A slice with too few of them uses its history."""
-        found = split_slices(state)
+        found = split_slices(state, with_fields=True)
         if min(class_counts(found[Overall])) < MIN_CLASS_COUNT:
             needed = f"{MIN_CLASS_COUNT} of each class"
             if found[Overall].effective_counts() is None:
@@ -159,7 +162,7 @@ class Alerts:
             )
         with self._lock:
             self._adopt(found[Overall])
-            mixes = _weigh_slices(found)
+            mixes = weigh_slices(found, state.slice_fields)
             for key, part in found.items():
                 if min(class_counts(part)) >= MIN_CLASS_COUNT and (watch := self._watch(key)):
                     watch.set_reference(part, RuleGroups.of(self._rules), mixes.get(key, {}))
@@ -184,7 +187,7 @@ class Alerts:
 
         Windows must not overlap. Pass an empty state for one that had no events.
         """
-        moment, found = instant(start, "start"), split_slices(state)
+        moment, found = instant(start, "start"), split_slices(state, with_fields=True)
         with self._lock:
             if self._start is not None and moment <= self._start:
                 raise StreamMetricsError(
@@ -196,7 +199,9 @@ class Alerts:
             self._unwatched = sum(self._watch(key) is None for key in found)
             if state.version_field:
                 self._adopt_versions(state.slice_fields, state.version_field)
-            return self._judge(found, moment, step) + self._judge_versions(state, as_datetime(moment))
+            return self._judge(found, state.slice_fields, moment, step) + self._judge_versions(
+                state, as_datetime(moment)
+            )
 
     def _judge_versions(self, state: Any, time: datetime) -> list[Alert]:
         rules, alerts = [rule for rule in self._rules if isinstance(rule, VersionGap)], []
@@ -221,7 +226,7 @@ class Alerts:
         """Traffic that leaves such a slice has only moved to another version."""
         return key is not Overall and self._version_field in field_values(self._fields, key)
 
-    def _judge(self, found: dict[Any, Any], moment: int, step: int) -> list[Alert]:
+    def _judge(self, found: dict[Any, Any], fields: tuple[str, ...], moment: int, step: int) -> list[Alert]:
         time, hour, alerts, blocks = as_datetime(moment), moment // _HOUR, [], []
         self._windows += 1
         overall, sliced = (
@@ -232,7 +237,7 @@ class Alerts:
         pace = max(min(_HOUR / step, MAX_PACE, self._windows / PACE_WINDOWS), 1.0)
         allowance = self._false_alerts / PER_WINDOWS / pace
         alpha = allowance / len(self._watches)
-        mixes, by_id = _weigh_slices(found), {each.id: each for each in self._watches.values()}
+        mixes, by_id = weigh_slices(found, fields), {each.id: each for each in self._watches.values()}
         whole = self._watches[Overall].expect_volume(found[Overall].count, hour)
 
         def read_typical(number: int) -> Any:
@@ -241,7 +246,8 @@ class Alerts:
         for key, watch in list(self._watches.items()):
             groups, part = overall if key is Overall else sliced, found.get(key)
             count = 0 if part is None else part.count
-            is_counted = part is not None or Overflow.KEY not in found  # else they may be there
+            # A missing slice's events may be in the overflow, which a field alone does not share.
+            is_counted = part is not None or Overflow.KEY not in found or is_field_key(fields, key)
             if is_counted and not self._has_version(key):
                 own = watch.expect_volume(count, hour)
                 alerts += watch.judge_volume(groups.volume, own, whole, alpha, time)
@@ -258,9 +264,10 @@ class Alerts:
         self._mean_tests += (len(blocks) - self._mean_tests) / min(self._windows, 100)
         alpha = allowance / max(self._mean_tests, len(blocks) / 2, 1.0 / pace)
         contexts = {name: self._share(name) for name in overall.metrics if blocks}
+        usual_psi = self._share_psi() if blocks and overall.drift else 0.0
         for watch, groups, block in blocks:
             alerts += watch.judge_metrics(groups, block, contexts, hour, alpha, time)
-            alerts += watch.judge_scores(groups.drift, block, alpha, time)
+            alerts += watch.judge_scores(groups.drift, block, usual_psi, alpha, time)
         return alerts
 
     def _retire(self, watch: Watch, hour: int, time: datetime) -> list[Alert]:
@@ -360,10 +367,19 @@ class Alerts:
         every = {key: watch.history.series.get(name) for key, watch in self._watches.items()}
         shared = shared_dispersion([s.dispersion for s in every.values() if s and s.dispersion])
         slices = [each for key, each in every.items() if each and key is not Overall]
-        sums = [part for each in slices for part in (each.history, *each.recent[:1])]
+        # One that is made up of others has some skill just from telling them apart.
+        sums = [part for s in slices for part in (s.history, *s.recent[:1]) if not part.mix]
         if not (size := sum(part.size for part in sums)):
             return Context(shared)
-        return Context(shared, unstabilize(sum(part.total for part in sums) / size, slices[0].scale))
+        return Context(
+            shared, unstabilize(sum(part.total for part in sums) / size, slices[0].scale)
+        )
+
+    def _share_psi(self) -> float:
+        """How far the scores of a slice usually stray."""
+        every = (watch.history.scores for key, watch in self._watches.items() if key is not Overall)
+        usual = [each.usual_psi for each in every if each and each.blocks > MIN_BASELINE]
+        return median(usual) if len(usual) >= MIN_PEERS else 0.0
 
     def to_bytes(self) -> bytes:
         """Rules, history and firing alerts, for `streammetrics.from_bytes`."""
@@ -402,12 +418,6 @@ class Alerts:
 
     def __repr__(self) -> str:
         return f"<Alerts of {len(self._rules)} rules: {len(self.active)} firing>"
-
-
-def _weigh_slices(found: dict[Any, Any]) -> dict[Any, Weights]:
-    """For each state that is made up of slices, their weights."""
-    slices = {key: part for key, part in found.items() if key is not Overall}
-    return {Overall: {slice_id(key): part.total_weight for key, part in slices.items()}}
 
 
 def _in_force(chosen: list[Rule] | None, state: Any, version_field: str | None) -> list[Rule]:

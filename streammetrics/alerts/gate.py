@@ -73,7 +73,9 @@ def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
         for key in keys:
             part = now[key] if key in now else now[Overall].empty()
             if isinstance(rule, VolumeFall):
-                own, whole = (Volume(now[k].count if k in now else 0, before[k].count) for k in (key, Overall))
+                own, whole = (
+                    Volume(now[k].count if k in now else 0, before[k].count) for k in (key, Overall)
+                )
                 transition = _judge_volume(rule, own, whole, ALPHA / len(keys))
             else:
                 transition = _judge(rule, key is Overall, part, before.get(key), len(keys))

@@ -29,7 +29,15 @@ from .metrics import CHANCE, IDEAL, read_metric
 from .mix import Mix, share_within
 from .rules import Change, Detector, Limit, ScoreDrift, SkippedShare, StalledLabels, VolumeFall
 from .scores import ScoreHistory, Shift
-from .series import HORIZONS, RECOVERY_BLOCKS, Deviation, Dispersion, Series, stabilize_variance, unstabilize
+from .series import (
+    HORIZONS,
+    RECOVERY_BLOCKS,
+    Deviation,
+    Dispersion,
+    Series,
+    stabilize_variance,
+    unstabilize,
+)
 from .volume import Volume, VolumeHistory
 
 MAX_REPLAYED = 500  # values that a river detector is fed again after a restart
@@ -46,7 +54,12 @@ class Context(NamedTuple):
 
 
 def _compare(
-    rule: Change | Limit, about: Figure, series: Series, horizon: int, context: Context, is_frozen: bool
+    rule: Change | Limit,
+    about: Figure,
+    series: Series,
+    horizon: int,
+    context: Context,
+    is_frozen: bool,
 ) -> list[Deviation]:
     """The last blocks against each of the rule's baselines, and against chance."""
     if isinstance(rule, Limit):
@@ -58,7 +71,9 @@ def _compare(
         found = [each.allowing(IDEAL[rule.figure]) for each in found]
     chance, peers = CHANCE.get(rule.figure, math.inf), context.peers
     if "settled" in baselines and -1 in rule.signs(about) and peers is not None and peers > chance:
-        floor = series.breach(horizon, chance + MIN_SKILL * (peers - chance), math.inf, context.shared)
+        floor = series.breach(
+            horizon, chance + MIN_SKILL * (peers - chance), math.inf, context.shared
+        )
         found.append(floor._replace(expected=peers, edge=max(floor.edge, floor.value)))
     return found
 
@@ -92,7 +107,7 @@ def _excess(rule: Change | Detector | Limit, about: Figure, value: float, usual:
 def _transition(
     rule: Change | Limit, about: Figure, found: Deviation, is_firing: bool
 ) -> Transition:
-    say = describe_change if found.against else describe_chance
+    say: Any = describe_change if found.against else describe_chance
     say = describe_limit if isinstance(rule, Limit) else say
     words = say(about.title, found.value, found.expected, is_firing)
     events, windows = found.tested.events, found.tested.windows
@@ -147,11 +162,13 @@ def judge_resolving(
 
     def is_well(short: Deviation, long: Deviation) -> bool:
         size = _size(rule, about, short)
-        excess, long_excess = (_excess(rule, about, each.value, each.edge) for each in (short, long))
+        excess, long_excess = (
+            _excess(rule, about, each.value, each.edge) for each in (short, long)
+        )
         error = abs(short.value - short.edge) / short.score if short.score else 0.0
         if long.against and long.score < 1.0 and long.tested.blocks >= HORIZONS[-1]:
             return True  # within noise: a baseline that was lucky may never be reached again
-        # Three lucky blocks are not enough: they must be clearly well, or the longer run must agree.
+        # Three lucky blocks are not enough: they must be clearly well, or the long run must agree.
         return excess <= size / 2 and (excess + 1.5 * error <= size or long_excess <= size / 2)
 
     shorts = compare(RECOVERY_BLOCKS)
@@ -167,13 +184,14 @@ def judge_drift(
     counts: Floats,
     events: int,
     mix: Mix | None,
+    usual_psi: float,
     is_firing: bool,
     alpha: float,
 ) -> Transition | None:
     def is_drifted(found: Shift) -> bool:
         if is_firing:
             return found.psi > rule.psi / 2
-        return found.psi > rule.psi and scores.p_value(found) < alpha
+        return found.psi > rule.psi and scores.p_value(found, usual_psi) < alpha
 
     if not scores.has_baseline(rule.against):
         return None
@@ -193,7 +211,12 @@ def is_volume_lost(rule: VolumeFall, own: Volume, whole: Volume) -> bool:
 
 
 def judge_volume(
-    rule: VolumeFall, history: VolumeHistory, own: Volume, whole: Volume, is_firing: bool, alpha: float
+    rule: VolumeFall,
+    history: VolumeHistory,
+    own: Volume,
+    whole: Volume,
+    is_firing: bool,
+    alpha: float,
 ) -> Transition | None:
     count, expected = own
     if is_firing and count < max((1.0 - rule.share / 2) * expected, 1):

@@ -78,7 +78,9 @@ def _flag_rate(state: Any) -> Spread:
     shares = 1.0 - known["actual_rate"], known["actual_rate"]
     flagged = known["false_positive_rate"], known["recall"]
     rate = sum(share * own for share, own in zip(shares, flagged, strict=True) if share)
-    counts = zip(shares, state.effective_counts() or [share * state.count for share in shares], strict=True)
+    counts = zip(
+        shares, state.effective_counts() or [share * state.count for share in shares], strict=True
+    )
     trials = effective(1.0, sum(share * share / count for share, count in counts if count))
     variance = rate * (1.0 - rate) / trials if trials else math.nan
     return Spread(rate, variance, "share", trials < MIN_CLASS_COUNT, trials)

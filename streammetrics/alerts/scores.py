@@ -33,7 +33,9 @@ class Shift(NamedTuple):
 
         # An excess, such as a daily cycle's, moves the groups together (Satterthwaite's rule).
         groups, factor = max(self.groups - 1, 1), max(overdispersion, 1.0)
-        free = max(factor * factor / (1.0 / groups + (factor - 1.0) * (factor - 1.0)), min(groups, 2))
+        free = max(
+            factor * factor / (1.0 / groups + (factor - 1.0) * (factor - 1.0)), min(groups, 2)
+        )
         return float(fdtrc(free, PRIOR_DEGREES_OF_FREEDOM + blocks * free, self.ratio / factor))
 
 
@@ -57,6 +59,7 @@ class ScoreHistory(msgspec.Struct, array_like=True):
     dispersion: float = 1.0
     reference_mix: Weights = {}
     history_mix: Weights = {}
+    usual_psi: float = 0.0  # beyond that of noise
 
     def __post_init__(self) -> None:
         if not len(self.edges) + 1 == len(self.reference) == len(self.history):
@@ -88,16 +91,21 @@ class ScoreHistory(msgspec.Struct, array_like=True):
     def _read_shares(self, state: Any) -> Floats:
         return drift.group_shares(state.score_histogram().distribution(), np.array(self.edges))
 
-    def p_value(self, found: Shift) -> float:
-        return found.p_value(self.dispersion, min(max(self.blocks - 1, 0), HISTORY_BLOCKS))
+    def p_value(self, found: Shift, usual_psi: float) -> float:
+        """`usual_psi` is that of other slices, which may have seen more of a daily cycle."""
+        overdispersion = max(self.dispersion, 1.0 + usual_psi * found.ratio / found.psi)
+        return found.p_value(overdispersion, min(max(self.blocks - 1, 0), HISTORY_BLOCKS))
 
     def learn(self, counts: Floats, shares: Weights) -> None:
         history = np.array(self.history)
         if self.blocks:
-            ratio = shift(history, counts).ratio
+            found = shift(history, counts)
+            ratio, pull = found.ratio, 1.0 / min(self.blocks, HISTORY_BLOCKS)
             if self.blocks > MIN_BASELINE:  # a shift too slight to fire is still not noise
                 ratio = min(ratio, 4.0 * max(self.dispersion, 1.0))
-            self.dispersion += (ratio - self.dispersion) / min(self.blocks, HISTORY_BLOCKS)
+            self.dispersion += (ratio - self.dispersion) * pull
+            excess = (ratio - 1.0) * found.psi / found.ratio if found.ratio else 0.0
+            self.usual_psi += (excess - self.usual_psi) * pull
         self.blocks += 1
         fade = 1.0 if self.blocks <= HISTORY_BLOCKS else 1.0 - 1.0 / HISTORY_BLOCKS
         self.history = (history * fade + counts).tolist()

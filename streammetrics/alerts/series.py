@@ -48,8 +48,8 @@ class BlockSums(msgspec.Struct, frozen=True, array_like=True):
     mix: Weights = {}  # n times each slice's share of the traffic
 
     def __add__(self, other: BlockSums) -> BlockSums:
-        sums: Any = map(float.__add__, _fields(self)[:-1], _fields(other))
-        return BlockSums(*[*sums, add_weights(self.mix, other.mix)])
+        sums = map(float.__add__, _fields(self)[:-1], _fields(other))
+        return _block_sums(*sums, add_weights(self.mix, other.mix))
 
     @property
     def is_valid(self) -> bool:
@@ -58,8 +58,8 @@ class BlockSums(msgspec.Struct, frozen=True, array_like=True):
         return self == BlockSums() or (is_filled and not (self.unit < 0.0 or self.noise < 0.0))
 
     def decayed(self, factor: float) -> BlockSums:
-        sums: Any = (factor * field for field in _fields(self)[:-1])
-        return BlockSums(*[*sums, scale_weights(self.mix, factor)])
+        sums = (factor * field for field in _fields(self)[:-1])
+        return _block_sums(*sums, scale_weights(self.mix, factor))
 
     def limited(self, blocks: float) -> BlockSums:
         """Faded, if need be, to weigh as much as so many blocks."""
@@ -86,6 +86,7 @@ class BlockSums(msgspec.Struct, frozen=True, array_like=True):
 
 
 _fields = msgspec.structs.astuple
+_block_sums: Any = BlockSums  # for fields that are unpacked, whose types cannot be checked
 _SCALES: dict[str, Scale] = {
     "share": "angle",
     "f1": "angle",
@@ -119,7 +120,11 @@ def unstabilize(y: float, scale: str) -> float:
 
 
 def measure_block(
-    state: Any, name: str, spreads: dict[str, Spread], windows: int = 1, shares: Weights | None = None
+    state: Any,
+    name: str,
+    spreads: dict[str, Spread],
+    windows: int = 1,
+    shares: Weights | None = None,
 ) -> BlockSums | None:
     """One block's metric, or None if it is undefined. One with no known variance is given 0."""
     scale, count = scale_of(name, spreads), float(state.count)
@@ -140,8 +145,7 @@ def measure_block(
     if not math.isfinite(y + variance) or math.isnan(value):
         return None
     sums = (size, size * y, size * y * y, size * variance, size * size * variance)
-    fields: Any = map(float, (1, *sums, count, windows))
-    return BlockSums(*[*fields, scale_weights(shares or {}, size)])
+    return _block_sums(*map(float, (1, *sums, count, windows)), scale_weights(shares or {}, size))
 
 
 class Dispersion(NamedTuple):
@@ -242,7 +246,11 @@ class Deviation(NamedTuple):
     def allowing(self, value: float, variance: float = 0.0) -> Deviation:
         """With everything from the edge to this value taken as no fault."""
         edge = sorted((self.edge, value, self.value))[1]
-        return self if edge == self.edge else self._replace(edge=edge, variance=self.variance + variance)
+        return (
+            self
+            if edge == self.edge
+            else self._replace(edge=edge, variance=self.variance + variance)
+        )
 
 
 def upper_tail(score: float, degrees_of_freedom: float) -> float:
@@ -301,7 +309,11 @@ class Series(msgspec.Struct, array_like=True):
 
     def list_slices(self) -> set[int]:
         """Those that any baseline has seen."""
-        return {each for sums in (self.reference, self.history, self.settled, *self.days) for each in sums.mix}
+        return {
+            each
+            for sums in (self.reference, self.history, self.settled, *self.days)
+            for each in sums.mix
+        }
 
     def keep_last(self, count: int, retire: bool) -> None:
         for block in self.recent[:-count] if retire else ():
@@ -346,7 +358,9 @@ class Series(msgspec.Struct, array_like=True):
         variance += overdispersion * baseline.variance * self._growth(baseline, shared)
         variance += between_variance * (1.0 + 1.0 / baseline.blocks)
         usual = unstabilize(baseline.mean, self.scale)
-        return Deviation(tested, against, baseline, self.scale, usual, usual, variance, degrees_of_freedom)
+        return Deviation(
+            tested, against, baseline, self.scale, usual, usual, variance, degrees_of_freedom
+        )
 
     def breach(self, horizon: int, low: float, high: float, shared: Dispersion) -> Deviation:
         """The recent blocks against the nearer of two limits."""
@@ -360,7 +374,9 @@ class Series(msgspec.Struct, array_like=True):
             overdispersion * _sampling(tested, past) * self._growth(tested, shared)
             + between_variance
         )
-        return Deviation(tested, None, BlockSums(), self.scale, limit, limit, variance, degrees_of_freedom)
+        return Deviation(
+            tested, None, BlockSums(), self.scale, limit, limit, variance, degrees_of_freedom
+        )
 
     def _growth(self, run: BlockSums, shared: Dispersion) -> float:
         """How many times noisier a run of blocks is than if each had users of its own."""

@@ -34,10 +34,16 @@ class Overall:
     """Stands for all the events together, where slices have their keys."""
 
 
-def split_slices(state: Any) -> dict[Any, Any]:
-    """The plain state of all the events, under `Overall`, and that of each slice."""
+def split_slices(state: Any, with_fields: bool = False) -> dict[Any, Any]:
+    """The plain state of all the events, under `Overall`, of each field's values, and of slices."""
     total = overall_snapshot(state)
-    return {Overall: total, **{key: part.overall() for key, part in state.slices().items()}}
+    slices = (state.field_slices() if with_fields else {}) | state.slices()
+    return {Overall: total, **{key: part.overall() for key, part in slices.items()}}
+
+
+def is_field_key(fields: tuple[str, ...], key: Any) -> bool:
+    """Whether a key names a value of one of several fields, and so takes in several slices."""
+    return len(fields) > 1 and isinstance(key, str)
 
 
 def place_of(key: Any) -> Place:

@@ -91,7 +91,8 @@ class Watch:
     def set_reference(self, state: Any, groups: RuleGroups, mix: Weights) -> None:
         spreads = read_spreads(state, *groups.metrics)
         shares = scale_weights(mix, 1.0 / state.total_weight)
-        self._learn_typical(state)
+        if not mix:
+            self._learn_typical(state)
         # Every metric that has a variance is kept, for rules that are added later.
         for name in dict.fromkeys((*spreads, *groups.metrics)):
             if block := measure_block(state, name, spreads, shares=shares):
@@ -124,7 +125,8 @@ class Watch:
             return None
         history.rate += (rarer / pending.events - history.rate) * (0.1 if history.rate else 1.0)
         self.drop_pool()
-        self._learn_typical(state)
+        if not pending.mix:
+            self._learn_typical(state)
         shares = scale_weights(pending.mix, 1.0 / pending.weight) if pending.weight else {}
         return Block(state, pending.windows, Mix(shares, typical) if shares else None)
 
@@ -190,12 +192,16 @@ class Watch:
         time: datetime,
     ) -> list[Alert]:
         state, windows, mix = block
+        shares = mix.shares if mix else {}
         spreads, alerts = read_spreads(state, *groups.metrics) if groups.metrics else {}, []
         for name, rules in groups.metrics.items():
-            if not (latest := measure_block(state, name, spreads, windows, mix and mix.shares)):
+            if not (latest := measure_block(state, name, spreads, windows, shares)):
                 continue
             series = self.history.series.setdefault(name, Series(scale_of(name, spreads)))
-            moves, about = [r for r in rules if not isinstance(r, Limit)], describe_metric(state, name)
+            moves, about = (
+                [r for r in rules if not isinstance(r, Limit)],
+                describe_metric(state, name),
+            )
             series.add(latest, hour, self._is_frozen(moves))
             has_peers = self.key is not Overall and name not in self.history.accepted
             shared, peers, _ = contexts[name]
@@ -212,14 +218,12 @@ class Watch:
                     transition = judge.judge_resolving(rule, about, series, context)
                 else:
                     is_frozen = self._is_frozen(moves)
-                    transition = judge.judge_firing(
-                        rule, about, series, context, alpha, is_frozen
-                    )
+                    transition = judge.judge_firing(rule, about, series, context, alpha, is_frozen)
                 alerts += self.record(rule, transition, time)
         return alerts
 
     def judge_scores(
-        self, rules: list[ScoreDrift], block: Block, alpha: float, time: datetime
+        self, rules: list[ScoreDrift], block: Block, usual_psi: float, alpha: float, time: datetime
     ) -> list[Alert]:
         state, _, mix = block
         if not rules or not len((bins := state.score_histogram().distribution()).low):
@@ -231,7 +235,7 @@ class Watch:
             if is_firing and not scores.has_baseline(rule.against):
                 alerts.append(self.withdraw(rule.title, time))
                 continue
-            transition = judge.judge_drift(rule, scores, counts, state.count, mix, is_firing, alpha)
+            transition = judge.judge_drift(rule, scores, counts, state.count, mix, usual_psi, is_firing, alpha)
             alerts += self.record(rule, transition, time)
         if not self._is_frozen(rules):
             scores.learn(counts, mix.shares if mix else {})
