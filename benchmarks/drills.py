@@ -1,19 +1,19 @@
 """Generated ad traffic, and the things that happen to it in the drills."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import expit
-from scipy.stats import norm
 
 import streammetrics as sm
 
+from .bench_alerts import LEVELS, SHARES, auc_of
+
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 START = 1_735_516_800  # a Monday, at midnight
-LEVELS = np.linspace(-2.5, 3.5, 24)
-SHARES = norm.pdf(LEVELS) / norm.pdf(LEVELS).sum()
+CLOSING = 3  # windows that are played after a drill's end, so that its last one closes
 LUCK, STAY = 0.3, 5  # repeat users add this share to the variance, and stay for so many windows
 
 
@@ -37,6 +37,11 @@ class Traffic:
 
     def score(self):
         return expit(self.centres[:, None] + self.slopes[:, None] * LEVELS)
+
+    def measure_lead(self):
+        """How far the AUC of a typical slice is above chance."""
+        rates = self.score()
+        return self.shares @ auc_of(SHARES * rates, SHARES * (1 - rates)) - 0.5
 
     def set_share(self, chosen, share):
         """Give the chosen slices this share of the traffic."""
@@ -65,42 +70,49 @@ class Traffic:
 
 @dataclass
 class Drill:
-    """`windows` yields each start and its counts. A page is due from `onset` until the last."""
+    """A page is due from `onset` to `end`, in seconds from START, with any `cause` given.
+
+    `change` is called before each window, and may return the slices' shares in it.
+    """
 
     traffic: Traffic
     by: tuple[str, ...]
-    windows: Iterator
+    change: Callable
+    end: float
     onset: float | None = None
-    cause: list = field(default_factory=list)
+    cause: list | None = None
     settings: dict = field(default_factory=dict)
 
-    def count(self, template, counts, **timed):
-        """An empty sliced state like `template`, with one window's counts added."""
-        state, is_seen = template.empty(), counts[1].ravel() > 0
+    def play(self):
+        window = self.traffic.window
+        for time in range(0, int(self.end) + CLOSING * window, window):
+            yield time, self.traffic.draw(time, self.change(time))
+
+    def count(self, state, counts, **timed):
+        is_seen = counts[1].ravel() > 0
         keys = np.repeat(np.array(self.traffic.keys), len(LEVELS), axis=0)[is_seen]
         key = dict(zip(self.by, keys.T, strict=True))
         state.update_counts(*(each.ravel()[is_seen] for each in counts), key=key, **timed)
-        return state
 
-    def states(self):
-        template = sm.Sliced(sm.BinaryMetrics(), by=self.by)
-        return ((START + time, self.count(template, counts)) for time, counts in self.windows)
+    def raise_alerts(self, alerts):
+        """What fires, without a monitor."""
+        raised = []
+        for time, counts in self.play():
+            state = sm.Sliced(sm.BinaryMetrics(), by=self.by, **self.settings)
+            self.count(state, counts)
+            raised += alerts.observe(START + time, state) if time < self.end else []
+        return [alert for alert in raised if alert.status == "firing"]
 
 
 def name_slices(prefix, count):
     return [(f"{prefix}{number}",) for number in range(count)]
 
 
-def play(traffic, length, shares_at=lambda time: None):
-    for time in range(0, int(length), traffic.window):
-        yield time, traffic.draw(time, shares_at(time))
-
-
 def sudden_fault(seed, window=MINUTE):
     """One value, or a pair, with 5% to 50% of the traffic falls to chance."""
     by = ("country", "device", "placement")
     keys = list(itertools.product(["de", "fr", "uk", "us"], ["pc", "phone", "tablet"], "ab"))
-    traffic, onset = Traffic(seed, keys, window), 25 * window
+    traffic, onset = Traffic(seed, keys, window), 20 * window
     fields = sorted(traffic.random.choice(3, 1 + seed % 2, replace=False))
     sample = keys[traffic.random.integers(len(keys))]
     hit = [i for i, key in enumerate(keys) if all(key[each] == sample[each] for each in fields)]
@@ -110,7 +122,7 @@ def sudden_fault(seed, window=MINUTE):
         traffic.skill[hit] = time < onset
 
     cause = [{by[each]: sample[each] for each in fields}]
-    return Drill(traffic, by, play(traffic, onset + 20 * window, change), onset, cause)
+    return Drill(traffic, by, change, onset + 12 * window, onset, cause)
 
 
 def slide(seed, window=HOUR):
@@ -121,27 +133,28 @@ def slide(seed, window=HOUR):
     def change(time):  # as of the window's middle
         traffic.skill[:] = 1 - max(time + window / 2 - onset, 0) / length
 
-    end = onset + length * 0.05 / 0.25 - window
-    return Drill(traffic, ("campaign",), play(traffic, end, change), onset)
+    end = onset + length * 0.05 / traffic.measure_lead() - window
+    return Drill(traffic, ("campaign",), change, end, onset)
 
 
-def _add_canary(seed, window, skill, length):
+def _add_canary(seed, window, loss, length):
     traffic, onset = Traffic(seed, name_slices("v", 2), window), 20 * window
     traffic.centres[1], traffic.slopes[1] = traffic.centres[0], traffic.slopes[0]
-    traffic.skill[1] = skill
-    windows = play(
-        traffic, length * window, lambda time: np.array([0.95, 0.05] if time >= onset else [1, 0])
-    )
-    return Drill(traffic, ("model",), windows, onset, [{"model": "v1"}])
+    traffic.skill[1] = max(1 - loss / traffic.measure_lead(), 0)
+
+    def split(time):
+        return np.array([0.95, 0.05] if time >= onset else [1, 0])
+
+    return Drill(traffic, ("model",), split, onset + length * window, onset, [{"model": "v1"}])
 
 
 def canary_at_chance(seed, window=MINUTE):
-    return _add_canary(seed, window, 0.0, 140)
+    return _add_canary(seed, window, 0.5, 60)
 
 
 def weaker_version(seed, window=MINUTE):
     """A 5% canary's AUC is 0.03 lower, and the monitor is told which field is the version."""
-    drill = _add_canary(seed, window, 1 - 0.03 / 0.25, 320)
+    drill = _add_canary(seed, window, 0.03, 240)
     drill.settings = {"version": "model"}
     return drill
 
@@ -156,7 +169,7 @@ def rollout(seed, window=MINUTE):
         share = np.clip((time - 20 * window) / length, 0, 1)
         return np.array([1 - share, share])
 
-    return Drill(traffic, ("model",), play(traffic, 55 * window, move))
+    return Drill(traffic, ("model",), move, 55 * window)
 
 
 def harder_slice(seed, window=MINUTE):
@@ -165,8 +178,7 @@ def harder_slice(seed, window=MINUTE):
     traffic.slopes[0] = traffic.random.uniform(0.37, 0.62)
     traffic.set_share([0], traffic.random.uniform(0.05, 0.3))
     before = traffic.shares * (np.arange(5) > 0)
-    windows = play(traffic, 55 * window, lambda time: before if time < 20 * window else None)
-    return Drill(traffic, ("campaign",), windows)
+    return Drill(traffic, ("campaign",), lambda t: before if t < 20 * window else None, 55 * window)
 
 
 def mix_shift(seed, window=MINUTE):
@@ -176,8 +188,7 @@ def mix_shift(seed, window=MINUTE):
     traffic.set_share([0], 0.1)
     before = traffic.shares.copy()
     traffic.set_share([0], traffic.random.uniform(0.5, 0.7))
-    windows = play(traffic, 55 * window, lambda time: before if time < 25 * window else None)
-    return Drill(traffic, ("campaign",), windows)
+    return Drill(traffic, ("campaign",), lambda t: before if t < 25 * window else None, 55 * window)
 
 
 def healthy(seed, window=HOUR, days=14):
@@ -187,22 +198,22 @@ def healthy(seed, window=HOUR, days=14):
     traffic.slopes = random.uniform(0.6, 1.3, 12)
     starts = np.where(is_lasting, 0, random.uniform(-3, 11, 12) * DAY)
     ends = np.where(is_lasting, np.inf, starts + random.uniform(3, 10, 12) * DAY)
-    spent_at = random.uniform(12, 22, 12) + random.normal(0.0, 1.5, (days, 12))  # hours
+    spent_at = random.uniform(12, 22, 12) + random.normal(0.0, 1.5, (days + 1, 12))  # hours
     spent_at[:, is_lasting | (np.arange(12) % 2 == 0)] = 24
 
     def run(time):
         left = np.minimum(spent_at[time // DAY] * HOUR - time % DAY, ends - time)
         return traffic.shares * np.clip(left / window, 0, 1) * (time >= starts)
 
-    return Drill(traffic, ("campaign",), play(traffic, days * DAY, run))
+    return Drill(traffic, ("campaign",), run, days * DAY)
 
 
 def _stop(seed, window, is_total):
     traffic, onset = Traffic(seed, name_slices("c", 5), window), 15 * window
     traffic.set_share([0], 0.6)
     after = traffic.shares * (np.arange(5) > 0) * (not is_total)
-    windows = play(traffic, onset + 4 * window, lambda time: None if time < onset else after)
-    return Drill(traffic, ("campaign",), windows, onset, [] if is_total else [{"campaign": "c0"}])
+    end, cause = onset + 3 * window, [] if is_total else [{"campaign": "c0"}]
+    return Drill(traffic, ("campaign",), lambda t: after if onset <= t < end else None, end, onset, cause)
 
 
 def all_stops(seed, window=MINUTE):

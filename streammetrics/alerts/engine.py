@@ -226,7 +226,9 @@ class Alerts:
         """Traffic that leaves such a slice has only moved to another version."""
         return key is not Overall and self._version_field in field_values(self._fields, key)
 
-    def _judge(self, found: dict[Any, Any], fields: tuple[str, ...], moment: int, step: int) -> list[Alert]:
+    def _judge(
+        self, found: dict[Any, Any], fields: tuple[str, ...], moment: int, step: int
+    ) -> list[Alert]:
         time, hour, alerts, blocks = as_datetime(moment), moment // _HOUR, [], []
         self._windows += 1
         overall, sliced = (
@@ -237,7 +239,10 @@ class Alerts:
         pace = max(min(_HOUR / step, MAX_PACE, self._windows / PACE_WINDOWS), 1.0)
         allowance = self._false_alerts / PER_WINDOWS / pace
         alpha = allowance / len(self._watches)
-        mixes, by_id = weigh_slices(found, fields), {each.id: each for each in self._watches.values()}
+        mixes, by_id = (
+            weigh_slices(found, fields),
+            {each.id: each for each in self._watches.values()},
+        )
         whole = self._watches[Overall].expect_volume(found[Overall].count, hour)
 
         def read_typical(number: int) -> Any:

@@ -235,7 +235,9 @@ class Watch:
             if is_firing and not scores.has_baseline(rule.against):
                 alerts.append(self.withdraw(rule.title, time))
                 continue
-            transition = judge.judge_drift(rule, scores, counts, state.count, mix, usual_psi, is_firing, alpha)
+            transition = judge.judge_drift(
+                rule, scores, counts, state.count, mix, usual_psi, is_firing, alpha
+            )
             alerts += self.record(rule, transition, time)
         if not self._is_frozen(rules):
             scores.learn(counts, mix.shares if mix else {})
