@@ -23,7 +23,10 @@ from .harness import Row
 
 FIRST_SEED, SENT_TOGETHER = 5000, 8
 FAULTS = {  # each with its title and the share of runs that must pass
-    drills.sudden_fault: ("a sudden fault in one or two of three fields: one page, that cause", 0.9),
+    drills.sudden_fault: (
+        "a sudden fault in one or two of three fields: one page, that cause",
+        0.9,
+    ),
     drills.slide: ("AUC slides to 0.50 over 3 to 14 days: paged before it has lost 0.05", 1.0),
     drills.canary_at_chance: ("a 5% canary at chance, with no version field: named", 1.0),
     drills.weaker_version: ("a 5% version whose AUC is 0.03 lower: named", 1.0),
@@ -95,5 +98,7 @@ def run(seeds=20):
     pages, red = [len(found) for _, found in runs], [measure_red(*each) for each in runs]
     measured = f"at most {max(pages)} in a run, and {sum(pages)} in all {seeds}"
     yield Row("14 healthy days: pages", measured, "at most 1", max(pages) <= 1)
-    measured = f"under 1% in {sum(x < 0.01 for x in red)} of {seeds} runs; {sum(red) / seeds:.2%} in all"
+    measured = (
+        f"under 1% in {sum(x < 0.01 for x in red)} of {seeds} runs; {sum(red) / seeds:.2%} in all"
+    )
     yield Row("14 healthy days: time spent red", measured, "under 1%", max(red) < 0.01)

@@ -213,7 +213,9 @@ def _stop(seed, window, is_total):
     traffic.set_share([0], 0.6)
     after = traffic.shares * (np.arange(5) > 0) * (not is_total)
     end, cause = onset + 3 * window, [] if is_total else [{"campaign": "c0"}]
-    return Drill(traffic, ("campaign",), lambda t: after if onset <= t < end else None, end, onset, cause)
+    return Drill(
+        traffic, ("campaign",), lambda t: after if onset <= t < end else None, end, onset, cause
+    )
 
 
 def all_stops(seed, window=MINUTE):

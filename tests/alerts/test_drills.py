@@ -80,7 +80,9 @@ def test_a_large_slice_that_stops_is_named():
     assert [alert.key for alert in drills.slice_stops(0).raise_alerts(sm.Alerts())] == [None, "c0"]
 
 
-@pytest.mark.parametrize(("before", "after", "is_fault"), [(1.6, 1.01, 0), (0.7, 1, 0), (0.8, 1.2, 1)])
+@pytest.mark.parametrize(
+    ("before", "after", "is_fault"), [(1.6, 1.01, 0), (0.7, 1, 0), (0.8, 1.2, 1)]
+)
 def test_a_return_to_calibration_is_no_fault(before, after, is_fault):
     old, new = (count(a=(7500, 10_000, ratio / 2)).overall() for ratio in (before, after))
     assert len(tell(sm.Alerts("calibration_ratio worsens"), [old] * 10 + [new])) == is_fault
