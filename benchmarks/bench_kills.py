@@ -12,6 +12,8 @@ each case, run `python -m benchmarks.bench_kills N`.
 import contextlib
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.harness import Row
@@ -20,6 +22,7 @@ from tests.monitor.kills import agrees, reported, survive
 from tests.servers import kafka_cluster, redis_server
 
 KILLS = 50  # in each case
+AT_ONCE = 3  # cases, since each spends most of its time waiting
 CASES = [
     ("a growing file", "file", contextlib.nullcontext, ()),
     ("HTTP with idempotency keys", "http", contextlib.nullcontext, ()),
@@ -39,16 +42,22 @@ def run(kills=KILLS):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "clicks.jsonl")).write_bytes(clicks.lines())
         expected = reported(path)
-    for seed, (title, source, server, changes) in enumerate(CASES):
+
+    def run_case(seed, case):
+        (title, source, server, changes), began = case, time.perf_counter()
         with tempfile.TemporaryDirectory() as folder, server() as broker:
             found, seen = survive(source, folder, clicks, kills, broker, seed, changes)
-        verdict = "equal to" if agrees(found, expected, source) else "**unlike**"
-        measured = f"{verdict} `report` on {found['count']:,} events"
-        measured += f" (killed at {len(set(seen))} different counts)"
-        is_met = (
-            agrees(found, expected, source) and len(set(seen)) >= kills // 5
-        )  # or it mostly died idle
-        yield Row(f"{kills} kills, {title}", measured, "equal", is_met)
+        print(f"{title}: {time.perf_counter() - began:.1f} s", file=sys.stderr)
+        is_equal, counts = agrees(found, expected, source), len(set(seen))
+        measured = (
+            f"{'equal to' if is_equal else '**unlike**'} `report` on {found['count']:,} events"
+        )
+        measured += f" (killed at {counts} different counts)"
+        was_busy = counts >= kills // 5  # or it mostly died idle
+        return Row(f"{kills} kills, {title}", measured, "equal", is_equal and was_busy)
+
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        yield from pool.map(run_case, range(len(CASES)), CASES)
 
 
 if __name__ == "__main__":

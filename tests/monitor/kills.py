@@ -23,6 +23,9 @@ EXACT = ("count", "skipped", "confusion_matrix", "roc_auc", "roc_auc_bounds", "a
 JOINS, LATE_BY = ("join", "late labels"), 15
 MODEL = {"model": "default"}
 MALFORMED = b'{"label": 1, "sco'
+# Imported once, and not in each life. The server would import the last four when it first runs.
+PRELOADED = [__name__, "tests.monitor.victim", "anyio._backends._asyncio", "uvloop"]
+PRELOADED += ["uvicorn.lifespan.off", "uvicorn.loops.auto"]
 
 
 def _serve(configs, log):
@@ -92,13 +95,18 @@ def _feed(source, folder, client, broker):
     return {"source": broker.url(topic)}, lambda some: broker.send(topic, some)
 
 
-def _configs(folder, port, settings):
-    """The one to end with, and one with another slice field, other rules and another model."""
+def _configs(folder, port, settings, changes=()):
+    """The one to end with, and one with another slice field, other rules and another model.
+
+    A deleted model always has another beside it, so that it reads its source again in parts.
+    """
     settings = {"time": "ts", "by": "campaign", "idle": "0.2s"} | settings
     changed = settings | {"by": ["device", "campaign"], "alerts": ["roc_auc below 0.5"]}
+    other = (Model.of(name="other"),)
+    first = Model.of(**settings), *(other if "delete" in changes else ())
     return [
         Config(state=folder / "state", port=port, models=models)
-        for models in ((Model.of(**settings),), (Model.of(**changed), Model.of(name="other")))
+        for models in (first, (Model.of(**changed), *other))
     ]
 
 
@@ -140,9 +148,9 @@ def survive(source, folder, clicks, kills, broker=None, seed=0, changes=()):
     folder, chance, port = Path(folder), random.Random(seed), free_port()
     client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False)
     settings, send = _feed(source, folder, client, broker)
-    configs = _configs(folder, port, settings)
+    configs = _configs(folder, port, settings, changes)
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.monitor.victim"])
+    context.set_forkserver_preload(PRELOADED)
     lines, allowed = clicks.lines().splitlines(), threading.Semaphore(0)
     size = -(-len(lines) // (10 * kills))
     batches = [[*lines[start : start + size], MALFORMED] for start in range(0, len(lines), size)]
@@ -151,7 +159,7 @@ def survive(source, folder, clicks, kills, broker=None, seed=0, changes=()):
         for batch in batches:
             allowed.acquire()
             send(batch)
-            time.sleep(0.04)
+            time.sleep(0.008)
         if source == "late labels":
             _append(folder / "labels.jsonl", [e for b in batches[-LATE_BY:] for e in b[:-1:10]])
         if source in JOINS:  # later labels end the last waits
@@ -181,12 +189,12 @@ def survive(source, folder, clicks, kills, broker=None, seed=0, changes=()):
                 wait_until(lambda: health()["feeds"][0]["rejected"] >= len(batches))
                 if source != "deletions":  # which were received too
                     assert health()["feeds"][0]["received"] == len(clicks) + len(batches)
-                windows = client.get("/api/report", params={"start": "2000-01-01"}).json()
+                windows = client.get("/api/report", params=MODEL | {"start": "2000-01-01"}).json()
                 assert windows["count"] == len(clicks)
-                return figures(client.get("/api/report").json()), seen
+                return figures(client.get("/api/report", params=MODEL).json()), seen
             if "reload" in changes and not is_early:
                 os.kill(process.pid, signal.SIGHUP)
-            time.sleep(chance.uniform(0, 0.6))
+            time.sleep(chance.uniform(0, 0.15))
             if not is_early:
                 seen.append(health()["counted"])
             if changes and not is_early:  # it dies in the middle of one, or soon after
