@@ -45,7 +45,7 @@ def read_time(text):
 
 
 def send(drill):
-    """The incidents that a monitor opens before the drill's end, each with its first alert's time."""
+    """The incidents that a monitor opens before the drill's end. `paged` is the time of each."""
     model = Model.of(by=drill.by, time="time", window=drill.traffic.window, **drill.settings)
     template, windows = sm.Windowed(model.template(), model.window), drill.play()
     with (

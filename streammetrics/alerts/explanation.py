@@ -25,6 +25,7 @@ from ..formulas.intervals import z_of
 from ..streams.slice_keys import Overflow, key_name
 from .alert import format_apart
 from .contrast import Measure, Move, Pair, add_pairs, equalize, measure_moves, pair_slices
+from .metrics import describe_metric
 from .rules import Change, Detector, Limit, Rule, ScoreDrift, SkippedShare, VolumeFall
 from .states import MAX_KEY_TEXT, check_applicable, default_rules
 
@@ -120,7 +121,7 @@ def explain(
     found = {each: each.find_causes(known) for each in scans}
     best = max(scans, key=lambda each: sum(move.score**2 for move in found[each].values()))
     overall = measure_moves(Pair(before.overall(), after.overall()), measures, duration_ratio)
-    same_mix, titles = scan.measure(frozenset(scan.pairs)), _titles(after)
+    same_mix, titles = scan.measure(frozenset(scan.pairs)), _titles(after, overall)
     if findings := [best.describe(group) for group in found[best]]:
         message = " ".join(describe_finding(each, titles) for each in findings)
         return Explanation("fault", findings, overall, same_mix, message)
@@ -284,8 +285,9 @@ def _is_mix(whole: Move, within: Move) -> bool:
     return left < 0.5
 
 
-def _titles(state: Any) -> dict[str, str]:
-    return _TITLES | {name: about.title for name, about in state.overall().FIGURES.items()}
+def _titles(state: Any, moves: list[Move]) -> dict[str, str]:
+    names = (move.figure for move in moves if move.figure not in _TITLES)
+    return _TITLES | {name: describe_metric(state.overall(), name).title for name in names}
 
 
 def describe_where(where: Where) -> str:
