@@ -39,7 +39,7 @@ class Families:
     def extend(self, families: Iterable[Any]) -> None:
         self._families |= {family.name: family for family in families}
 
-    def gauge(self, name: str, text: str, value: float | None, **labels: str) -> None:
+    def gauge(self, name: str, text: str, value: float | None, /, **labels: str) -> None:
         self._add(_core.GaugeMetricFamily, name, text, value, labels)
 
     def counter(self, name: str, text: str, value: float | None, **labels: str) -> None:
@@ -67,17 +67,31 @@ class Families:
                 self.gauge(f"interval_{end}", text, value, model=model, figure=name)
         if all(each.role != "by" for each in state.inputs):
             return
-        keys = state.keys()  # of thousands of slices, only a few are unpacked
         shown = (whole.breakdown or whole.headline or [*metrics])[:MAX_SLICE_METRICS]
+        names = [name for name in shown if name in metrics]
+        self._add_slices(state, names, max_slices, model=model)
+        for field, alone in state.field_rollups().items():
+            self._add_slices(alone, names, max_slices, model=model, field=field)
+
+    def _add_slices(self, state: Any, names: list[str], limit: int, **labels: str) -> None:
+        """Series for the largest slices. With a `field` label, they are that field's values."""
+        is_field = "field" in labels
+        prefix, key_label = ("field", "value") if is_field else ("slice", "slice")
+        omitted = "omitted_field_values" if is_field else "omitted_slices"
+        what = "one value of a slice field" if is_field else "a slice"
+        keys, incomplete = state.keys(), state.incomplete  # of thousands, only a few are unpacked
         text = "Slices that have no series, because larger ones fill the limit."
-        self.gauge("omitted_slices", text, max(len(keys) - max_slices, 0), model=model)
-        for label, key in _slice_labels(keys[:max_slices]).items():
-            part = state[key].overall()
-            text = "Events that a slice's metrics rest on."
-            self.gauge("slice_measured_events", text, part.count, model=model, slice=label)
-            for name, value in part.figures(each for each in shown if each in metrics).items():
-                text = f"{whole.FIGURES[name].title} of a slice."
-                self.gauge(f"slice_{name}", text, value, model=model, slice=label)
+        self.gauge(omitted, text, max(len(keys) - limit, 0), **labels)
+        for label, key in _slice_labels(keys[:limit]).items():
+            part, own = state[key].overall(), labels | {key_label: label}
+            text = f"Events that the metrics of {what} rest on."
+            self.gauge(f"{prefix}_measured_events", text, part.count, **own)
+            if key in incomplete:
+                self.gauge(f"{prefix}_incomplete", f"1 if {what} may lack events.", 1, **own)
+            for name, value in part.figures(names).items():
+                self.gauge(
+                    f"{prefix}_{name}", f"{part.FIGURES[name].title} of {what}.", value, **own
+                )
 
     def add_event_counts(self, model: str, counts: Mapping[str, Any]) -> None:
         """`counts` is a state's `event_counts`, or a monitor's health of one model."""
@@ -115,7 +129,8 @@ class MetricsCollector:
 
     `states` is one state, or a state for each model's name. The metrics are those of the `last`
     stretch of a `Windowed`, of the current events of a `Rolling` or `Decayed`, and otherwise of all
-    events. Only the `max_slices` largest slices get series. Other threads may go on updating.
+    events. Only the `max_slices` largest slices get series, and as many values of each of several
+    slice fields. Other threads may go on updating.
 
     >>> import streammetrics as sm
     >>> from prometheus_client import CollectorRegistry

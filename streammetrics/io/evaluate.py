@@ -16,6 +16,7 @@ from streammetrics.io.job import Cleaned, Job
 from streammetrics.io.label_columns import LabelsInOrder
 from streammetrics.io.selecting import Tally
 from streammetrics.io.spec import ReadOptions
+from streammetrics.streams.tables import list_breakdowns
 
 _AT_THRESHOLD = ("precision", "recall")
 
@@ -35,7 +36,7 @@ class Evaluation:
         """With `at_threshold`, slices and windows also show what depends on the threshold."""
         report = (self.make_report or self.state.report)()
         names = [name for name in _AT_THRESHOLD if at_threshold and name in report.figures]
-        for part in report.tables.keys() & {"slices", "windows"}:
+        for part in list_breakdowns(report):
             report.tables[part].columns.update({n: report.described[n].title for n in names})
         report.source.update(self.source)
         report.details.update(self.details)

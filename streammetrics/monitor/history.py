@@ -79,10 +79,12 @@ class History:
         for row in sorted(rows):
             yield one(db, f"select {column} from states where id = ?", row)
 
-    def merged(self, db: Database, rows: Sequence[int], more: Any = None) -> Any:
-        """These rows added up, in `more` if that is given."""
+    def merged(self, db: Database, rows: Sequence[int], more: Any = None, where: Any = None) -> Any:
+        """These rows added up, in `more` if that is given. `where` has values of slice fields."""
         blobs = self.blobs(db, rows, "coalesce(slices, total)")
         states = (read_state(data, self.template) for data in blobs)
+        if where:
+            states = (state.where(where) for state in states)
         if more is None:
             return add_up(self.template, states)
         for state in states:

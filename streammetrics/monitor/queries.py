@@ -6,13 +6,13 @@ import copy
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from ..core.errors import StreamMetricsError, worded
 from ..core.report import Report, jsonable
-from ..streams.slice_keys import key_name
+from ..streams.tables import PARTIAL_NOTE
 from ..streams.times import EARLIEST, LATEST, duration, format_duration, instant
 from ..streams.watermark import FOREVER
 from .clocks import shown
@@ -20,12 +20,18 @@ from .config import Config, Model
 from .errors import ModelStopped, UnknownNameError
 from .history import History, ceiling, floor
 from .metadata import read_metadata
+from .slice_choice import SliceChoice, choose_fields, choose_slice
 from .slice_fields import note_added_fields
 from .states import add_up, read_slice, read_state
 from .store import Database, Store
 
 POINTS = 150
 MAX_POINTS = 2000
+
+
+class Answer(NamedTuple):
+    state: Any
+    is_partial: bool  # some of the chosen events may be in the overflow slice instead
 
 
 class _Cache:
@@ -53,7 +59,7 @@ class Queries:
 
     `start` and `end` are times in any form that `Windowed` takes, and move outwards to the edges
     of what is stored; with neither, the answer is for the whole lifetime. `slice` is a slice's
-    name as reports show it, or its key.
+    name as reports show it, its key, or the values of any slice fields, as in `{"country": "uk"}`.
     """
 
     _store: Store
@@ -109,11 +115,6 @@ class Queries:
             }
         )
 
-    def _slice_name(self, history: History, slice: Any) -> str | None:
-        if slice is not None and history.template is history.plain:
-            raise UnknownNameError("This model has no slices. Name their fields with `by`.")
-        return slice if slice is None else key_name(tuple(slice) if type(slice) is list else slice)
-
     def _rows(
         self, db: Database, history: History, start: Any, end: Any
     ) -> tuple[tuple[int, ...], int | None, int | None]:
@@ -131,57 +132,94 @@ class Queries:
         return rows, None if start is None else first, None if end is None else stop
 
     def _read_total(
-        self, db: Database, history: History, rows: Sequence[int], name: str | None
-    ) -> Any:
-        """The total of some rows, or one slice of them."""
-        if name is None:
-            parts = [read_state(data, history.plain) for data in history.blobs(db, rows, "total")]
+        self, db: Database, history: History, rows: Sequence[int], choice: SliceChoice | None
+    ) -> Answer:
+        """The total of some rows, or of the chosen events in them."""
+        if choice is None:
+            blobs = history.blobs(db, rows, "total")
+            found = [([read_state(data, history.plain)], False) for data in blobs]
         else:
             blobs = history.blobs(db, rows, "coalesce(slices, total)")
-            parts = [part for data in blobs for part in read_slice(data, history.template, name)]
-        return parts[0] if len(parts) == 1 else add_up(history.plain, parts)
+            found = [read_slice(data, history.template, choice) for data in blobs]
+        parts = [part for states, _ in found for part in states]
+        total = parts[0] if len(parts) == 1 else add_up(history.plain, parts)
+        return Answer(total, any(is_partial for _, is_partial in found))
 
-    def _state(self, db: Database, history: History, rows: Sequence[int], name: str | None) -> Any:
-        if name is not None or history.template is history.plain:
-            return self._read_total(db, history, rows, name)
+    def _state(
+        self, db: Database, history: History, rows: Sequence[int], choice: SliceChoice | None
+    ) -> Answer:
+        if history.template is history.plain or (choice and not choice.where):
+            return self._read_total(db, history, rows, choice)
+
+        def merge(rows: Sequence[int], more: Any = None) -> Any:
+            # Each row is filtered first: a value that is too rare for their sum is still in them.
+            return history.merged(db, rows, more, choice and dict(choice.where))
+
         # From one refresh to the next, only the newest few rows differ.
         settled = len(rows) - min(len(rows), 4 + len(rows) % 4)
-        older = self._states.get(
-            (history, rows[:settled]), lambda: history.merged(db, rows[:settled])
-        )
-        return history.merged(db, rows[settled:], older.copy())
+        older = self._states.get((history, rows[:settled], choice), lambda: merge(rows[:settled]))
+        state = merge(rows[settled:], older.copy())
+        return Answer(state, state.is_partial)
+
+    def answer(
+        self, model: str | None = None, start: Any = None, end: Any = None, slice: Any = None
+    ) -> Answer:
+        """`state`, and whether it may lack some of the chosen events."""
+        history = self._histories[self.model(model).name]
+        choice = choose_slice(history.template.slice_fields, slice)
+        with self._store.reading() as db:
+            return self._state(db, history, self._rows(db, history, start, end)[0], choice)
 
     def state(
         self, model: str | None = None, start: Any = None, end: Any = None, slice: Any = None
     ) -> Any:
-        """The events of a stretch of time: a `Sliced` if the model is, unless a slice is chosen."""
-        history = self._histories[self.model(model).name]
-        name = self._slice_name(history, slice)
-        with self._store.reading() as db:
-            return self._state(db, history, self._rows(db, history, start, end)[0], name)
+        """The events of a stretch of time: a `Sliced` if the model is, unless a slice is named."""
+        return self.answer(model, start, end, slice).state
 
     def total(
         self, model: str | None = None, start: Any = None, end: Any = None, slice: Any = None
     ) -> Any:
         """`state`, but always a plain accumulator, and quicker for reading no other slice."""
         history = self._histories[self.model(model).name]
-        name = self._slice_name(history, slice)
+        choice = choose_slice(history.template.slice_fields, slice)
         with self._store.reading() as db:
-            return self._read_total(db, history, self._rows(db, history, start, end)[0], name)
+            rows = self._rows(db, history, start, end)[0]
+            return self._read_total(db, history, rows, choice).state
 
     def report(
-        self, model: str | None = None, start: Any = None, end: Any = None, slice: Any = None
+        self,
+        model: str | None = None,
+        start: Any = None,
+        end: Any = None,
+        slice: Any = None,
+        *,
+        by: str | Sequence[str] = (),
     ) -> Report:
-        """The report of `state`, with the model, slice, start and end among its details."""
+        """The report of `state`, with the model, slice, start and end among its details.
+
+        With `by`, it lists the slices of only those slice fields.
+        """
         chosen = self.model(model).name
         history = self._histories[chosen]
-        name = self._slice_name(history, slice)
+        choice = choose_slice(history.template.slice_fields, slice)
+        name, fields = (
+            choice and choice.name,
+            choose_fields(history.template.slice_fields, by, choice),
+        )
         with self._store.reading() as db:
             rows, first, stop = self._rows(db, history, start, end)
             is_amended = read_metadata(db, history.number).is_amended
-            report = self._reports.get(
-                (history, rows, name), lambda: self._state(db, history, rows, name).report()
-            )
+
+            def make() -> Report:
+                state, is_partial = self._state(db, history, rows, choice)
+                report: Report = (state.rollup(*fields) if fields else state).report()
+                if choice:
+                    report.details["incomplete"] = is_partial
+                    if is_partial and not choice.where:  # a plain state cannot say so itself
+                        report.notes.insert(0, PARTIAL_NOTE)
+                return report
+
+            report = self._reports.get((history, rows, choice, fields), make)
             changes = read_metadata(db, history.number).field_changes
         report = copy.copy(report)
         about = {"model": chosen, "slice": name, "start": shown(first), "end": shown(stop)}
@@ -210,7 +248,8 @@ class Queries:
             raise StreamMetricsError(f"points is {points}; it must be from 1 to {MAX_POINTS:,}.")
         chosen = self.model(model).name
         history = self._histories[chosen]
-        name, (first, stop), found = self._slice_name(history, slice), read_stretch(start, end), []
+        choice = choose_slice(history.template.slice_fields, slice)
+        (first, stop), found, notes = read_stretch(start, end), [], []
         with self._store.reading() as db:
             metadata = read_metadata(db, history.number)
             until = metadata.believed if end is None else metadata.answered
@@ -222,29 +261,34 @@ class Queries:
             if first < stop:
                 first, stop = floor(first, span), ceiling(stop, span)
             for at, rows in sorted(history.steps(db, span, first, stop, until).items()):
-                point = self._point(db, history, tuple(sorted(rows)), name)
+                point = self._point(db, history, tuple(sorted(rows)), choice)
+                if point.get("incomplete"):
+                    notes = [str(PARTIAL_NOTE)]
                 if point["count"] or point["skipped"]:
                     edges = {"start": shown(at), "end": shown(at + span)}
                     found.append(edges | {"closed": at + span <= metadata.closed} | point)
         edges = {"start": shown(first), "end": shown(stop), "closed_until": shown(metadata.closed)}
         return {
             "model": chosen,
-            "slice": name,
+            "slice": choice and choice.name,
             "step": format_duration(span),
             **edges,
             "points": found,
-            "notes": [] if name is None else note_added_fields(metadata.field_changes, first),
+            "notes": []
+            if choice is None
+            else notes + note_added_fields(metadata.field_changes, first),
         }
 
     def _point(
-        self, db: Database, history: History, rows: tuple[int, ...], name: str | None
+        self, db: Database, history: History, rows: tuple[int, ...], choice: SliceChoice | None
     ) -> dict[str, Any]:
         def made() -> dict[str, Any]:
-            state = self._read_total(db, history, rows, name)
+            state, is_partial = self._read_total(db, history, rows, choice)
             counts = {"count": state.count, "skipped": state.skipped}
+            counts |= {"incomplete": is_partial} if choice else {}
             return jsonable(counts | state.figures() | {"intervals": state.intervals()})
 
-        return self._points.get((history, rows, name), made)
+        return self._points.get((history, rows, choice), made)
 
     def alerts(
         self,

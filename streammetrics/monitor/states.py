@@ -13,8 +13,8 @@ import streammetrics as sm
 from ..core import codec
 from ..core.errors import StateError
 from ..core.inputs import KEY
-from ..streams.slice_keys import key_name
 from .config import Model
+from .slice_choice import SliceChoice
 from .slice_fields import regroup_state
 
 
@@ -48,15 +48,20 @@ def read_state(data: bytes, template: Any) -> Any:
     return regroup_state(_retune(sm.from_bytes(data, [type(leaf)]), leaf), template)
 
 
-def read_slice(data: bytes, template: Any, name: str) -> list[Any]:
-    """The slices that people know by this name. A sender's key 7 and an event's "7" share one."""
+def read_slice(data: bytes, template: Any, choice: SliceChoice) -> tuple[list[Any], bool]:
+    """The plain states of the chosen events, and whether they may lack some.
+
+    A sender's key 7 and an event's "7" are two slices with one name.
+    """
+    if choice.where:
+        found = read_state(data, template).where(dict(choice.where))
+        return [found.overall()], found.is_partial
     leaf = template.leaf()
     settings, fields = codec.decode_fields(data, _kinds(leaf))
     if tuple(settings.get("by") or ()) != template.slice_fields:
-        state = read_state(data, template)
-        return [state[key] for key in state if key_name(key) == name]
-    slices = sm.Sliced(**settings).restore_slices(fields, lambda key: key_name(key) == name)
-    return [_retune(state, leaf) for state in slices]
+        settings, fields = codec.decode_fields(read_state(data, template).to_bytes(), _kinds(leaf))
+    slices, is_partial = sm.Sliced(**settings).restore_slices(fields, choice.name)
+    return [_retune(state, leaf) for state in slices], is_partial
 
 
 def read_sent(data: bytes, leaf: Any) -> Any:

@@ -42,6 +42,7 @@ def sheet(table: Table, max_rows: int) -> Sheet:
         else:
             which, rows = "first", rows[:max_rows]
         caption = f"The {which} {max_rows:,} of {len(table.rows):,}. JSON and CSV have them all."
+    rows = [row | {"name": row["name"] + " *"} if row.get("incomplete") else row for row in rows]
     columns = [
         _column(key, text.printable(heading), [row.get(key) for row in rows])._replace(
             intervals=[row.get("intervals", {}).get(key) for row in rows]

@@ -4,6 +4,9 @@ A key's events are at most those in its slice plus those that it may have `misse
 too many keys, those with the highest such bound stay, and the highest bound of the others becomes
 the `floor`. Of n events and k slices, no key misses more than n / (k + 1), under any order of
 batches and merges (Agarwal et al., "Mergeable Summaries", 2012).
+
+With few slices that is a lot, and a new key would miss it all while it outgrew the old ones. So the
+largest new keys get a slice on trial, whatever their rank. The k in the bound is then the rest.
 """
 
 from __future__ import annotations
@@ -17,6 +20,9 @@ import numpy as np
 
 from ..core.layout import Ints
 from .slice_keys import matches
+
+TRIAL_SHARE = 10  # at most one slice in this many goes to a key on trial, in each batch or merge
+SURE_CAPACITY = 10_000  # from here, the bound alone leaves a key with 1% of the events 99% of them
 
 
 class Listing(NamedTuple):
@@ -55,8 +61,7 @@ class SliceIndex:
         return Listing(keys, [self.cells[key] for key in keys], (), missed)
 
     def find_cells(self, keys: Sequence[Hashable]) -> Ints:
-        cells = map(self.cells.get, keys, repeat(self.overflow_cell))
-        return np.fromiter(cells, np.int64, len(keys))
+        return _look_up(self.cells, keys, self.overflow_cell)
 
     def find_keys(self, wanted: Any) -> list[Hashable]:
         return [key for key in self.cells if matches(key, wanted)]
@@ -87,21 +92,32 @@ class SliceIndex:
         return not new or taken + len(self._unpinned(new)) <= self.capacity
 
     def choose_losers(
-        self, new: list[Hashable], keys: Sequence[Hashable], arriving: np.ndarray, held: Ints
+        self,
+        new: list[Hashable],
+        keys: Sequence[Hashable],
+        arriving: np.ndarray,
+        held: Ints,
+        elsewhere: Mapping[Hashable, int],
     ) -> list[Hashable]:
         """The keys, old or new, for which there is no room. In a tie, the older key stays.
 
         `arriving` has the events that come with each of `keys`, and `held` those in each cell.
+        Events that a key has `elsewhere` count towards its rank, but are not at stake.
         """
         old = self._unpinned(self.cells)
         rivals = old + self._unpinned(new)
-        place_of = dict(zip(rivals, count(1)))
-        places = np.fromiter(map(place_of.get, keys, repeat(0)), np.int64, len(keys))
-        bounds = np.bincount(places, arriving, len(rivals) + 1)[1:]
-        bounds += np.fromiter(map(self.missed.get, rivals, repeat(0)), float, len(rivals))
+        places = _look_up(dict(zip(rivals, count(1))), keys)
+        bounds = np.bincount(places, arriving, len(rivals) + 1)[1:] + _look_up(self.missed, rivals)
         bounds[: len(old)] += held[self.find_cells(old)]
-        losers = np.argsort(-bounds, kind="stable")[self.capacity :]
-        self.floor = max(self.floor, int(bounds[losers[0]]))
+        ranks = bounds + _look_up(elsewhere, rivals)
+        n_trials = self.capacity // TRIAL_SHARE if self.capacity < SURE_CAPACITY else 0
+        on_trial = len(old) + np.argsort(-ranks[len(old) :], kind="stable")[:n_trials]
+        ranks[on_trial] = np.inf
+        losers = np.argsort(-ranks, kind="stable")[self.capacity :]
+        rise = max(int(bounds[losers].max()) - self.floor, 0)
+        self.floor += rise
+        for place in on_trial[bounds[on_trial] < self.floor].tolist():  # or it would be next to go
+            self.missed[rivals[place]] = self.missed.get(rivals[place], 0) + rise
         return [rivals[place] for place in losers.tolist()]
 
     def choose_latest(self, new: list[Hashable]) -> list[Hashable]:
@@ -138,6 +154,10 @@ class SliceIndex:
         missed = map(_whole, fields.get("missed", [0] * len(incomplete)))
         self.missed = dict(zip(incomplete, missed, strict=True))
         self.has_overflow, self.floor = bool(fields["has_overflow"]), _whole(fields.get("floor", 0))
+
+
+def _look_up(numbers: Mapping[Hashable, int], keys: Sequence[Hashable], default: int = 0) -> Ints:
+    return np.fromiter(map(numbers.get, keys, repeat(default)), np.int64, len(keys))
 
 
 def _whole(number: Any) -> int:

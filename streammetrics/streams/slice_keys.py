@@ -62,7 +62,7 @@ def check_fields(names: Iterable[str], fields: Sequence[str]) -> None:
     for name in names:
         if name not in fields:
             known = f"These are: {', '.join(fields)}." if fields else "There are none."
-            raise StreamMetricsError(f"{name!r} is not a slice field. {known}")
+            raise StreamMetricsError(f"{str(name)[:80]!r} is not a slice field. {known}")
 
 
 def field_key(field: str, value: Hashable) -> str:

@@ -47,6 +47,7 @@ class SliceMap:
         self.index = SliceIndex(capacity, pinned)
         self._n_fields = n_fields
         self._field_indexes: list[SliceIndex] = []  # none until the index overflows
+        self.n_cells = 1
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -55,10 +56,6 @@ class SliceMap:
 
     def _indexes(self) -> list[SliceIndex]:
         return [self.index, *self._field_indexes]
-
-    @property
-    def n_cells(self) -> int:
-        return sum(len(each.cells) + 1 for each in self._indexes())
 
     # Adding
 
@@ -95,9 +92,9 @@ class SliceMap:
         if contents.slices.overflow:
             source = source.unpacked()
             self._index_fields(storage)
-            for place, index in enumerate(self._field_indexes):
-                self._pour(storage, index, contents.overflow_by(place), source)
         self._pour(storage, self.index, contents.slices, source)
+        for place, index in enumerate(self._field_indexes if contents.slices.overflow else ()):
+            self._pour(storage, index, contents.overflow_by(place), source)
 
     def _pour(
         self, storage: Storage, index: SliceIndex, listing: Listing, source: StateArray
@@ -130,34 +127,49 @@ class SliceMap:
                 self._index_fields(storage)
             if storage.can_merge():
                 held = storage.parts.traffic()
-                losers = index.choose_losers(new, incoming.keys, arriving(), held)
+                listed = self._count_listed(index, held)
+                losers = index.choose_losers(new, incoming.keys, arriving(), held, listed)
             else:
                 losers = index.choose_latest(new)
             new = list(filterfalse(set(losers).__contains__, new))
             freed = self._evict(storage, index, losers)
         if new:
-            first = self.n_cells + len(freed)
-            index.cells.update(zip(new, chain(freed, count(first)), strict=False))
+            index.cells.update(zip(new, chain(freed, count(self.n_cells)), strict=False))
+            self.n_cells += len(new) - len(freed)
             storage.fit_budget(len(self.index.cells))
             storage.parts.grow(self.n_cells, storage.new_part)
         return index.find_cells(incoming.keys)
 
+    def _count_listed(self, index: SliceIndex, held: Ints) -> dict[Hashable, int]:
+        """For a field's index, each value's events outside the overflow."""
+        events: dict[Hashable, int] = {}
+        if index is not self.index:
+            place, counts, slices = (
+                self._field_indexes.index(index),
+                held.tolist(),
+                self.index.listing(),
+            )
+            for key, cell in zip(slices.keys, slices.cells, strict=True):
+                events[key[place]] = events.get(key[place], 0) + counts[cell]
+        return events
+
     def _evict(self, storage: Storage, index: SliceIndex, losers: list[Hashable]) -> list[int]:
         """Move any slices of these keys into the overflow. Returns their cells, now empty."""
         evicted, parts = index.listing([key for key in losers if key in index.cells]), storage.parts
+        index.drop(losers)
         if evicted.keys:
             cells = np.array(evicted.cells, np.int64)
             parts.merge(np.full(len(cells), index.overflow_cell), parts, cells)
             if index is self.index:
                 self._count_by_field(storage, evicted, parts)
             parts.clear(cells, storage.new_part)
-        index.drop(losers)
         return list(evicted.cells)
 
     def _index_fields(self, storage: Storage) -> None:
         if self._n_fields < 2 or self._field_indexes:
             return
         cells = range(self.n_cells, self.n_cells + self._n_fields)
+        self.n_cells = cells.stop
         self._field_indexes = [SliceIndex(self.index.capacity, overflow_cell=i) for i in cells]
         storage.parts.grow(self.n_cells, storage.new_part)
         if overflow := self.index.listing().overflow:  # saved without its fields
@@ -233,6 +245,7 @@ class SliceMap:
         cells = sorted(chain.from_iterable(index.all_cells() for index in self._indexes()))
         if cells != list(range(len(cells))) or len(self._field_indexes) not in (0, self._n_fields):
             raise ValueError("its slices do not match its keys")
+        self.n_cells = len(cells)
 
     def adds_up(self, counts: list[int], total: int) -> bool:
         """Whether the slices have the total's events, and each field those of the overflow."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -209,15 +209,20 @@ class Sliced(Partitioned):
 
     def field_slices(self) -> dict[str, Any]:
         with self._lock:
-            fields = self.slice_fields if len(self.slice_fields) > 1 else ()
             found: dict[str, Any] = {}
-            for field in fields if self._can_merge() else ():
-                for value, state in self.rollup(field).items():
+            for field, alone in self.field_rollups().items():
+                for value, state in alone.items():
                     if (key := field_key(field, value)) in found:  # such as 7 and "7"
                         found[key].add_state(state)
                     elif value is not self.OVERFLOW:
                         found[key] = state
             return found
+
+    def field_rollups(self) -> dict[str, Self]:
+        """With several fields, and slices that can merge, the `rollup` of each field alone."""
+        with self._lock:
+            fields = self.slice_fields if len(self.slice_fields) > 1 and self._can_merge() else ()
+            return {field: self.rollup(field) for field in fields}
 
     @property
     def slice_fields(self) -> tuple[str, ...]:
@@ -356,13 +361,19 @@ class Sliced(Partitioned):
             return tables.slice_rows(self.overall(), slices, self.incomplete, intervals)
 
     def report(self) -> Report:
-        """The total's report, with a row for each slice in `tables["slices"]`."""
+        """The total's report, with a row for each slice in `tables["slices"]`.
+
+        With several fields, each alone has a table too, such as `tables["slices_by_country"]`.
+        """
         state = self.copy()
         report: Report = state._total.report()
+        for field, alone in state.field_rollups().items():
+            tables.add_field_slices(report, alone.table_rows(), field)
         tables.add_slices(report, state.table_rows(), self.settings)
         if self._version:
             add_versions(report, [split_versions(state, self._version)])
-        report.notes += [tables.PARTIAL_NOTE] * state.is_partial
+        if state.is_partial:
+            report.notes.insert(0, tables.PARTIAL_NOTE)
         return report
 
     def to_frame(self, library: str = "pandas") -> Any:
@@ -393,13 +404,15 @@ class Sliced(Partitioned):
         if is_counted and not self._map.adds_up(self._parts.counts(), self._total.count):
             raise ValueError("its slices do not add up to its total")
 
-    def restore_slices(self, fields: dict[str, Any], is_wanted: Callable[[Any], bool]) -> list[Any]:
-        """Some of the slices in what `dump` gave, by their keys. Far quicker than `restore`."""
+    def restore_slices(self, fields: dict[str, Any], name: str) -> tuple[list[Any], bool]:
+        """The slices of this name in what `dump` gave, and whether they may lack events.
+
+        Far quicker than `restore`.
+        """
         with self._lock:
             self._fit_budget(bins=fields["part_bins"])
             self._map.restore(fields, self._by)
-            return [
-                self._restore_part(self._parts.part_fields(fields["cells"], cell, fields["total"]))
-                for key, cell in self._cells().items()
-                if is_wanted(key)
-            ]
+            found = {key: cell for key, cell in self._cells().items() if key_name(key) == name}
+            dumped = fields["cells"]
+            parts = [self._parts.part_fields(dumped, i, fields["total"]) for i in found.values()]
+            return list(map(self._restore_part, parts)), self._map.index.may_lack(list(found))

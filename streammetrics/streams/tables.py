@@ -115,7 +115,7 @@ def slice_rows(
     whole = (total.figures([loss])[loss], total.total_weight) if loss else (math.nan, math.nan)
     rows, sums = [], []
     for key, state in slices:
-        row: Row = {"key": key, "name": key_name(key) + " *" * (key in incomplete)}
+        row: Row = {"key": key, "name": key_name(key)}
         row |= _metrics_row(overall := state.overall(), intervals)
         if loss:
             row["excess_loss"] = _excess(row[loss], weight := overall.total_weight, *whole)
@@ -163,19 +163,35 @@ def _columns(report: Report, heading: str) -> dict[str, str]:
     return {"name": heading, "count": "Events", **headings}
 
 
-def add_slices(report: Report, rows: list[Row], settings: dict[str, Any]) -> None:
-    """Add the table of a `Sliced` with these settings to its total's report."""
-    columns = _columns(report, " / ".join(settings["by"] or ["Slice"]))
+def list_breakdowns(report: Report) -> list[str]:
+    """The names of the tables that have metrics for each slice or window."""
+    return [name for name in report.tables if name == "windows" or name.startswith("slices")]
+
+
+def _slice_table(report: Report, title: str, heading: str, rows: list[Row]) -> Table:
+    columns = _columns(report, heading)
     if rows and "avoidable_loss" in rows[0]:
         columns["avoidable_loss"] = "Avoidable loss"
-    report.tables["slices"] = Table("Slices", columns, rows)
+    return Table(title, columns, rows)
+
+
+def add_field_slices(report: Report, rows: list[Row], field: str) -> None:
+    """Add the table of one of several fields alone, before `add_slices` adds that of them all."""
+    report.tables[f"slices_by_{field}"] = _slice_table(report, f"Slices by {field}", field, rows)
+
+
+def add_slices(report: Report, rows: list[Row], settings: dict[str, Any]) -> None:
+    """Add the table of a `Sliced` with these settings to its total's report."""
+    heading = " / ".join(settings["by"] or ["Slice"])
+    report.tables["slices"] = _slice_table(report, "Slices", heading, rows)
     report.details |= {name: settings[name] for name in ("by", "max_slices")}
     if rows and rows[-1]["overflow"]:
         report.notes.append(
             "There are more keys than " + Setting("max_slices") + f" ({settings['max_slices']:,}), "
             f"so {rows[-1]['count']:,} events share the slice {Overflow.KEY}. The total is right."
         )
-    if any(row["incomplete"] for row in rows):
+    every = (row for name in list_breakdowns(report) for row in report.tables[name].rows)
+    if any(row.get("incomplete") for row in every):
         report.notes.append(f"Slices marked * may have more events in {Overflow.KEY}.")
     report.notes += _bounds_note(rows, "slice")
 

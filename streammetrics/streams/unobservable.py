@@ -14,7 +14,7 @@ from ..accumulators.binary_report import sampling_notes, threshold_notes
 from ..core.figures import RANKING, THRESHOLD
 from ..core.report import Report
 from ..formulas.intervals import Interval
-from .tables import LazyRows, Row
+from .tables import LazyRows, Row, list_breakdowns
 
 NEGLIGIBLE = 0.05  # unobservable events to each one of the rarer class
 _OF_HIDDEN = ("roc_auc_bounds", "best_threshold", "best_f1")
@@ -47,7 +47,7 @@ def hide_metrics(report: Report, unobservable: int) -> None:
         report.details = _hide(report.details, hidden)
         report.intervals = _hide(report.intervals, hidden)
         report.matrix = None
-        for name in report.tables.keys() & {"slices", "windows"}:
+        for name in list_breakdowns(report):
             table = report.tables[name]
             report.tables[name] = table._replace(rows=_hide_in_rows(table.rows, hidden))
         report.notes = [each for each in report.notes if each not in advice]

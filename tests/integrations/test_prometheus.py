@@ -113,3 +113,17 @@ def test_slices_are_found_inside_other_wrappers():
 def test_what_is_not_a_state_is_refused_at_once():
     with pytest.raises(StreamMetricsError, match="'ctr' is a float"):
         MetricsCollector({"ctr": 0.5})
+
+
+def test_each_field_alone_has_bounded_series_that_the_overflow_does_not_spoil():
+    state, users = sm.Sliced(sm.BinaryMetrics(), 20, by=["site", "user"]), np.arange(3600) % 50
+    for rows in (users < 25, users >= 25, users == 49):
+        state.update_many(Y[rows], P[rows], key=(KEYS[rows], users[rows]))
+    found = scrape(state, max_slices=5)
+    counts = {key[1::2]: n for key, n in found.items() if key[0] == "field_measured_events"}
+    assert [counts["site", site] for site in "012"] == [1224] * 3 and len(counts) == 3 + 5
+    rows = np.r_[np.flatnonzero(KEYS == 1), np.flatnonzero((KEYS == 1) & (users == 49))]
+    expected = metrics.log_loss(Y[rows], P[rows])
+    assert found["field_log_loss", "site", "default", "1"] == pytest.approx(expected)
+    assert found["omitted_field_values", "user", "default"] == 16
+    assert {key[1] for key in found if key[0] == "field_incomplete"} == {"user"}

@@ -96,8 +96,8 @@ def test_odd_settings_give_a_config_or_name_the_file(tmp_path):
 def test_odd_questions_are_answered_or_refused(tmp_path):
     chance, stretch = random.Random(0), ["start", "end", "last"]
     routes = {
-        ("GET", "/api/report"): [*stretch, "slice", "format", "model"],
-        ("GET", "/api/series"): [*stretch, "slice", "points"],
+        ("GET", "/api/report"): [*stretch, "slice", "where", "by", "format", "model"],
+        ("GET", "/api/series"): [*stretch, "slice", "where", "points"],
         ("GET", "/api/state"): [*stretch, "slice"],
         ("GET", "/api/alerts"): [*stretch, "firing", "limit"],
         ("GET", "/api/dashboard"): [*stretch, "slice", "figure", "threshold"],

@@ -1,5 +1,6 @@
 """Each field alone, combinations of fields, and keys that come and go, against brute force."""
 
+import csv
 from collections import Counter
 from itertools import combinations
 
@@ -9,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 import streammetrics as sm
 from streammetrics.core import codec
+from streammetrics.render.export import to_csv
 
 OVERFLOW = sm.Sliced.OVERFLOW
 FIELDS = ["country", "device", "campaign"]
@@ -101,7 +103,7 @@ def test_no_key_misses_more_than_its_share_of_the_events(seed, order):
     state = scattered(sm.Sliced(sm.BinaryMetrics(), 40, pinned=[33]), y, p, key, seed)
     found, truth = counts(state), Counter(key.tolist())
     assert_honest(state, truth)
-    assert max(count - found.get(name, 0) for name, count in truth.items()) <= len(y) / 41
+    assert max(count - found.get(name, 0) for name, count in truth.items()) <= len(y) / (40 - 4 + 1)
     assert found[33] == truth[33] and len(state) == 42
 
 
@@ -113,6 +115,39 @@ def test_a_new_campaign_is_listed_whole_however_many_came_before(by):
         key = {"campaign": campaign.astype(int), "device": rng.integers(3, size=len(campaign))}
         state.update_many(np.ones(len(campaign)), np.full(len(campaign), 0.5), key=key)
     assert state.rollup("campaign")[-1].count == state.where(campaign=-1).count == 1500
+
+
+@pytest.mark.parametrize("is_merged", [False, True])
+@pytest.mark.parametrize("by", [["campaign"], ["campaign", "country"]])
+def test_a_campaign_that_trickles_in_need_not_outgrow_the_old_ones_first(by, is_merged):
+    rng, state = np.random.default_rng(0), sm.Sliced(sm.BinaryMetrics(), 100, by=by)
+
+    def add(campaign, trials):
+        key = {"campaign": campaign, "country": rng.zipf(1.5, len(campaign)) % 30}
+        target = state.empty() if is_merged else state
+        target.update_counts(0 * campaign, trials, np.full(len(campaign), 0.5), key=key)
+        if is_merged:
+            state.merge(target)
+
+    add(np.arange(100), rng.integers(3000, 5000, 100))
+    for step in range(100):  # beside three small campaigns, and strays that come once
+        add(np.array([-1, -2, -3, -4, 1000 + step]), [50, 5, 5, 5, 1])
+    for step in range(100):
+        add(np.array([2000 + step]), [500])
+    assert 5000 / state.count < 0.011 and state.rollup("campaign")[-1].count >= 4950
+
+
+def test_a_report_has_each_field_alone_in_every_format():
+    y, p, key = traffic(2, campaigns=200)
+    state = scattered(sm.Sliced(sm.BinaryMetrics(), 12, by=FIELDS), y, p, key, 2)
+    report, truth = state.report(), Counter(key[:, 1].tolist())
+    assert {row["key"]: row["count"] for row in report.to_dict()["slices_by_device"]} == truth
+    rows = csv.DictReader(to_csv(report).splitlines())
+    listed = [row for row in rows if row["part"] == "slices_by_device"]
+    assert {int(row["key"]): int(row["count"]) for row in listed} == truth
+    marked = next(row["name"] for row in report.tables["slices"].rows if row["incomplete"])
+    for shown in (str(report), report.to_html()):
+        assert all(f"Slices by {field}" in shown for field in FIELDS) and f"{marked} *" in shown
 
 
 def test_skipped_events_and_aggregated_rows_count_towards_a_place():

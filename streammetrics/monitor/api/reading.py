@@ -15,6 +15,7 @@ router = APIRouter(prefix="/api", tags=["Read"])
 
 class ReportQuery(Selection):
     format: Literal["json", "csv"] = "json"
+    by: list[str] = Field([], description="List the slices of only this slice field, or these.")
 
 
 class SeriesQuery(Selection):
@@ -39,7 +40,7 @@ def models(monitor: TheMonitor) -> Json:
 @router.get("/report")
 def report(monitor: TheMonitor, query: Annotated[ReportQuery, Query()]) -> Response:
     """What `streammetrics report --format json` gives. With no range, it is of all events ever."""
-    found = monitor.report(*query.chosen(monitor))
+    found = monitor.report(*query.chosen(monitor), by=query.by)
     if query.format == "csv":
         return Response(to_csv(found), media_type="text/csv")
     return Json(found.to_dict())
@@ -54,8 +55,9 @@ def series(monitor: TheMonitor, query: Annotated[SeriesQuery, Query()]) -> Json:
 @router.get("/state", response_class=Response)
 def state(monitor: TheMonitor, query: Annotated[Selection, Query()]) -> Response:
     """The chosen events as a state, for `streammetrics.from_bytes` or `streammetrics merge`."""
-    found = monitor.state(*query.chosen(monitor))
-    return Response(found.to_bytes(), media_type="application/octet-stream")
+    found, is_partial = monitor.answer(*query.chosen(monitor))
+    headers = {"Streammetrics-Incomplete": "true"} if is_partial else {}
+    return Response(found.to_bytes(), 200, headers, "application/octet-stream")
 
 
 @router.get("/alerts")

@@ -74,6 +74,28 @@ class InRange(Between):
 class Selection(InRange):
     slice: str | None = Field(default=None, description="A slice's `name`, as the report gives it.")
 
-    def chosen(self, monitor: Monitor) -> tuple[str, Any, Any, str | None]:
+    where: list[str] = Field(
+        default=[], description="`FIELD=VALUE`, for any slice field. Repeat it to combine fields."
+    )
+
+    @model_validator(mode="after")
+    def _has_one_choice(self) -> Self:
+        if self.slice is not None and self.where:
+            raise ValueError("give slice or where, but not both")
+        self._read_where()
+        return self
+
+    def _read_where(self) -> dict[str, str | None]:
+        values: dict[str, str | None] = {}
+        for condition in dict.fromkeys(self.where):
+            field, equals, value = condition.partition("=")
+            if not equals:
+                raise ValueError(f"where is {condition[:80]!r}; it must be FIELD=VALUE")
+            if field in values:
+                raise ValueError(f"where has two values of {field[:80]!r}; no event has both")
+            values[field] = value or None  # as in an event, empty text is a missing value
+        return values
+
+    def chosen(self, monitor: Monitor) -> tuple[str, Any, Any, Any]:
         """The model, start, end and slice, as the monitor's queries take them."""
-        return *self.stretch(monitor), self.slice
+        return *self.stretch(monitor), self._read_where() or self.slice

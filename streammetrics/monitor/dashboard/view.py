@@ -31,7 +31,7 @@ class Choice(NamedTuple):
     model: str
     start: Any
     end: Any
-    slice: str | None
+    slice: Any  # a name, or the values of some slice fields
     figure: str | None
     threshold: float | None
 
@@ -53,6 +53,8 @@ def view(monitor: Monitor, health: Mapping[str, Any], choice: Choice) -> dict[st
     firing = monitor.alerts(model.name, firing=True)  # the verdict is of now, whatever the range
     whole = monitor.report(*stretch)
     report = whole if choice.slice is None else monitor.report(*stretch, choice.slice)
+    asked = {report.details["slice"]: choice.slice}
+    choice = choice._replace(slice=report.details["slice"])
     found = {
         "model": model.name,
         "description": model.description,
@@ -74,7 +76,8 @@ def view(monitor: Monitor, health: Mapping[str, Any], choice: Choice) -> dict[st
         shown = [each for each in alerts if choice.slice in (None, each["slice"])]
         shown = [each for each in shown if not is_problem(each)]  # those go by the wall clock
         active = [each for each in shown if each["status"] == "firing"]
-        series = {name: monitor.series(*stretch, key) for name, key in _drawn(choice, active)}
+        lines = _drawn(choice, active)
+        series = {name: monitor.series(*stretch, asked.get(key, key)) for name, key in lines}
         found |= {
             "notes": report.notes,
             "tiles": _tiles(report, active, choice.slice),

@@ -8,6 +8,7 @@ export const get = (key) => new URLSearchParams(location.search).get(key);
 // The address of this view with some parts changed. Null removes a part.
 export function link(parts) {
   const query = new URLSearchParams(location.search);
+  if ("slice" in parts) query.delete("where");
   for (const [key, value] of Object.entries(parts)) {
     if (value === null) query.delete(key);
     else query.set(key, value);
@@ -30,6 +31,7 @@ export const api = (path) => new URL(`api/${path}`, location.origin + location.p
 export function request() {
   const url = api("dashboard");
   for (const key of FOR_SERVER) if (get(key) !== null) url.searchParams.set(key, get(key));
+  for (const condition of new URLSearchParams(location.search).getAll("where")) url.searchParams.append("where", condition);
   return url;
 }
 
