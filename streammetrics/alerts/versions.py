@@ -104,4 +104,4 @@ def _transition(found: Standing, title: str, is_firing: bool) -> Transition:
         f"{title} of version {version} is {'' if is_firing else 'back at '}{ours}, "
         f"against {theirs} for {against} at the same time"
     )
-    return Transition(is_firing, found.figure, found.value, found.expected, found.count, words)
+    return Transition(is_firing, found.figure, found.value, found.expected, found.events, words)

@@ -32,6 +32,7 @@ from streammetrics.streams.times import EARLIEST, as_datetime, instant
 
 _FEEDS = ("predictions", "labels")
 _END_OF_TIME = "9000-01-01"
+MAX_DUPLICATE_SHARE, _MIN_DUPLICATES = 0.2, 10  # more than retries explain
 
 
 class _FileJoin:
@@ -56,6 +57,8 @@ class _Predictions:
             unmatched = names.UnmatchedColumnError("id", None, header, [])
             by_row = " To match the labels by row instead, give " + marked("same_order") + "."
             raise names.ColumnError(unmatched.message + by_row)
+        if job.version is not None:  # no label file can say which version scored an event
+            names.find_column(header, job.version, "version")
         if absent := [x for x in absent_columns(job, header) if x.setting in ("by", "where")]:
             self._borrow(job, absent, header)
         added = self._borrowed.added if self._borrowed else []
@@ -142,6 +145,7 @@ def join_files(
     if not join.counts["predictions"]:
         tally.check_any_kept(job, paths, joined.incomplete["predictions"])
         raise FileError(f"{listed(paths)}: No row has an id, and a time if one is needed.")
+    _check_duplicates(job, join.counts, paths)
     if not labels.has_timeout:
         join.advance(_END_OF_TIME)
     elif until is not None or joined.newest_label > EARLIEST:
@@ -177,6 +181,18 @@ def join_files(
     source |= reading.columns | tally.source(job)
     notes += [*tally.notes(job), *job.check_meaning(join.sink)]
     return Evaluation(join.sink, source, notes, reading.titles, make_report, tally.details)
+
+
+def _check_duplicates(job: Job, counts: dict[str, int], paths: Sequence[str]) -> None:
+    """Only an id's first row counts. If many have more, whole models may be lost."""
+    repeats, rows = counts["duplicate_predictions"], counts["predictions"]
+    if job.version is None and repeats >= max(MAX_DUPLICATE_SHARE * rows, _MIN_DUPLICATES):
+        raise StreamMetricsError(
+            f"{listed(paths)}: {repeats:,} of {rows:,} predictions repeat an id, and would be left "
+            "out. If several models scored each id, name the column that says which with "
+            + marked("version")
+            + ". Otherwise, check " + marked("id") + " or remove the repeats."
+        )  # fmt: skip
 
 
 def _check_same_order(job: Job, labels: JoinSpec, paths: Sequence[str]) -> None:

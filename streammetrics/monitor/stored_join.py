@@ -112,13 +112,15 @@ class StoredJoin(LabelJoin):
         kept = self._rebuilder.kept()
         return merge_stretches((start - self._timeout, end + self._timeout) for start, end in kept)
 
-    def _apply_labels(self, marks: Marks, rows: Ints, times: Ints, labels: np.ndarray) -> None:
+    def _apply_labels(
+        self, marks: Marks, rows: Ints, times: Ints, labels: np.ndarray, is_copy: bool = False
+    ) -> None:
         released = np.flatnonzero(marks.stage == AMENDABLE)
         if len(released):
             is_amendable = self._rebuilder.find_amendable(marks.time[released]) & self._is_amendable
             marks.stage[released[~is_amendable]] = RELEASED
         before = marks.label[released]
-        super()._apply_labels(marks, rows, times, labels)
+        super()._apply_labels(marks, rows, times, labels, is_copy)
         after = marks.label[released]
         if (is_changed := (after != before) & (after >= 0)).any():
             first_labels = int((is_changed & (before < 0)).sum())

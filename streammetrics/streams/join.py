@@ -18,6 +18,7 @@ from ..core.locks import new_lock
 from ..core.report import Report
 from ..core.row_buffer import RowBuffer
 from . import join_rules as rules
+from . import join_versions
 from .join_ids import fingerprints, is_plain_id
 from .join_report import join_report
 from .join_rules import Ledger
@@ -40,6 +41,7 @@ class LabelJoin:
 
     `on_timeout` says what no label means: "negative", as for clicks, or "unknown", which leaves the
     prediction out. Events are counted at the prediction's time, with its key and weight.
+    If the sink has a `version` field, rows that share an id but not a version each get the label.
 
     A wait ends when the label feed's watermark passes it. `lateness` is the allowed lateness of
     each feed; with None, only `advance` moves the watermark. An id is remembered for `grace` after
@@ -166,7 +168,13 @@ class LabelJoin:
         if self._adapter.takes_key:
             columns["key"] = objects(keys)
         prints = fingerprints(ids, self._ledger.secret)
-        self._admit(prints, np.array(times, np.int64), _initial_stages(None, len(ids)), columns)
+        stages, versions = _initial_stages(None, len(ids)), self._read_versions(columns)
+        self._admit(prints, np.array(times, np.int64), stages, columns, versions)
+
+    def _read_versions(self, columns: Columns) -> join_versions.Versions | None:
+        if (field := self._adapter.version_field) is None:
+            return None
+        return join_versions.read_versions(columns["key"], self.slice_fields, field)
 
     def add_label(self, id: Any, y_true: Any, *, time: Any) -> None:
         """Give a prediction its label, stamped with when the outcome happened or became known."""
@@ -193,8 +201,10 @@ class LabelJoin:
                 return
             columns = self._adapter.check_predictions(given, times, ledger.labels)
             self._check_room("pending", len(times))
+            if versions := self._read_versions(columns):
+                join_versions.check_room(ledger, versions)
             self._check_layout(columns)
-            self._admit(prints, times, stages, columns)
+            self._admit(prints, times, stages, columns, versions)
 
     def add_labels(self, ids: Any, y_true: Any, *, time: Any) -> None:
         """Take a batch of labels, in any order: all of them, or none. One may stand for all."""
@@ -204,6 +214,7 @@ class LabelJoin:
             times = event_times(time, len(prints))
             labels, known = self._adapter.read_labels(y_true, len(prints), ledger.labels)
             check_lengths(id=prints, y_true=labels, time=times)
+            prints, shadows = self._route_labels(prints)
             rows, marks = self._store.find(prints)
             alone = np.flatnonzero(rows < 0)
             self._check_room("waiting_labels", len(alone))
@@ -211,6 +222,7 @@ class LabelJoin:
             ledger.labels = known
             ledger.counts["labels"] += len(times)
             self._apply_labels(marks, rows, times, labels)
+            self._copy_labels(shadows, times, labels)
             if len(alone):
                 self._park(prints[alone], times[alone], labels[alone])
             self._follow_labels(times)
@@ -348,7 +360,8 @@ class LabelJoin:
                 "label_lag_seconds": self.label_lag,
                 "stalled": self.stalled,
             }
-            return join_report(self._adapter.report(), details, self.delay_quantile)
+            has_versions = self._adapter.version_field is not None
+            return join_report(self._adapter.report(), details, self.delay_quantile, has_versions)
 
     def checkpoint(self) -> bytes:
         """Watermarks, counts and the ids' secret: what to save beside your own store and sink."""
@@ -435,15 +448,25 @@ class LabelJoin:
         """An old prediction's label, or its first copy, may be among the rows that were dropped."""
         return times > self._ledger.forgotten
 
-    def _admit(self, prints: np.ndarray, times: Ints, stages: np.ndarray, columns: Columns) -> None:
+    def _admit(
+        self,
+        prints: np.ndarray,
+        times: Ints,
+        stages: np.ndarray,
+        columns: Columns,
+        versions: join_versions.Versions | None,
+    ) -> None:
         """Take predictions that have passed their checks."""
         counts = self._ledger.counts
         fresh = self._find_fresh(times)
         counts["predictions"] += len(times)
         self._follow_predictions(times)
+        ids = prints
+        if versions or self._ledger.versions:
+            prints = join_versions.admit_versions(self._ledger, ids, times, versions)
         if not fresh.all():
             counts["stale_predictions"] += len(times) - int(fresh.sum())
-            prints, times, stages = prints[fresh], times[fresh], stages[fresh]
+            ids, prints, times, stages = ids[fresh], prints[fresh], times[fresh], stages[fresh]
             columns = {name: column[fresh] for name, column in columns.items()}
         is_new = self._store.insert(prints, times, stages, columns)
         new = int(np.count_nonzero(is_new))
@@ -452,31 +475,60 @@ class LabelJoin:
         counts["pending"] += new - unobservable
         counts["unobservable"] += unobservable
         counts["remembered"] += unobservable
+        if self._ledger.versions and counts["labels"] and new:
+            self._inherit_labels(ids[is_new], prints[is_new])
         if counts["waiting_labels"] and new:
-            self._claim_labels(prints if new == len(prints) else prints[is_new])
+            self._claim_labels(ids if new == len(ids) else ids[is_new])
         self._settle()
 
     def _apply_labels(
-        self, marks: rules.Marks, rows: Ints, times: Ints, labels: np.ndarray
+        self, marks: rules.Marks, rows: Ints, times: Ints, labels: np.ndarray, is_copy: bool = False
     ) -> None:
+        """A label is counted once, however many versions get a copy."""
         ledger = self._ledger
+        delays = ledger.delays.copy() if is_copy else ledger.delays
         outcomes = rules.apply_labels(
-            marks, rows, times, labels, self._timeout, self._grace, ledger.delays
+            marks, rows, times, labels, self._timeout, self._grace, delays
         )
         self._store.save(marks)
-        for name, count in zip(rules.LABEL_OUTCOMES, outcomes.tolist(), strict=True):
-            ledger.counts[name] += count
+        if not is_copy:
+            for name, count in zip(rules.LABEL_OUTCOMES, outcomes.tolist(), strict=True):
+                ledger.counts[name] += count
+
+    def _route_labels(self, ids: np.ndarray) -> tuple[np.ndarray, join_versions.Siblings | None]:
+        if not self._ledger.versions:
+            return ids, None
+        return join_versions.route_labels(self._ledger, self._store, ids)
+
+    def _copy_labels(
+        self, shadows: join_versions.Siblings | None, times: Ints, labels: np.ndarray
+    ) -> None:
+        if shadows is not None and len(at := shadows.positions):
+            rows, marks = self._store.find(shadows.prints)
+            self._apply_labels(marks, rows, times[at], labels[at], is_copy=True)
+
+    def _inherit_labels(self, ids: np.ndarray, prints: np.ndarray) -> None:
+        """Give new rows the labels that other versions of their ids have had."""
+        found = join_versions.find_siblings(self._ledger, self._store, ids)
+        if len(labelled := np.flatnonzero(found.label >= 0)):
+            rows, marks = self._store.find(prints[found.positions[labelled]])
+            times, labels = found.label_time[labelled], found.label[labelled]
+            self._apply_labels(marks, rows, times, labels, is_copy=True)
 
     def _park(self, prints: np.ndarray, times: Ints, labels: np.ndarray) -> None:
         self._store.park(prints, times, labels)
         self._ledger.counts["waiting_labels"] += len(times)
 
     def _claim_labels(self, prints: np.ndarray) -> None:
+        if self._ledger.versions:  # new rows may share an id
+            prints = np.unique(prints, axis=0)
         owners, times, labels = self._store.claim(prints)
         if len(owners):
             self._ledger.counts["waiting_labels"] -= len(owners)
-            rows, marks = self._store.find(prints[owners])
+            prints, shadows = self._route_labels(prints[owners])
+            rows, marks = self._store.find(prints)
             self._apply_labels(marks, rows, times, labels)
+            self._copy_labels(shadows, times, labels)
 
     def _follow_predictions(self, times: Ints) -> None:
         ledger, oldest = self._ledger, int(times.min())
@@ -521,12 +573,15 @@ class LabelJoin:
         is_proven = ledger.prediction_clock[0] >= ledger.predictions_proven
         passed = min(labels_to, predictions_to if is_proven else ledger.predictions_advanced)
         self._forget(passed - self._timeout, due)
+        if ledger.versions:
+            join_versions.forget_versions(ledger, passed - self._timeout - self._grace)
         if (closed := min(due, max(predictions_to, ledger.both_advanced))) >= EARLIEST:
             self._adapter.close_windows(closed + 1)
         # If this feed is the one behind, it moves the windows. A store of the user's own sees all.
         is_ahead = predictions_to >= due or labels_to == NEVER
         may_wait = is_ahead and ledger.columns and isinstance(store, MemoryStore)
-        self._buffer_after = due if may_wait else FOREVER
+        has_room = len(ledger.versions) < join_versions.MAX_VERSIONS
+        self._buffer_after = due if may_wait and has_room else FOREVER
 
     def _forget(self, passed: int, due: int) -> None:
         """Both feeds are a timeout beyond `passed`, and waits up to `due` have ended."""

@@ -12,6 +12,7 @@ from .unobservable import hide_metrics
 
 QUANTILES = (0.5, 0.9, 0.99, 1.0)
 FOREVER = "365000d"  # the timeout of a join that has none
+DUPLICATE_SHARE = 0.02  # of predictions, above which repeated ids are worth a note
 LATE_SHARE = 0.05  # of labels, above which the timeout is worth a note
 _TITLES = {
     "predictions": "Predictions",
@@ -49,7 +50,10 @@ def outcome_rows(counts: Mapping[str, int]) -> list[dict[str, Any]]:
 
 
 def join_report(
-    report: Report, details: dict[str, Any], delay_quantile: Callable[[float], float]
+    report: Report,
+    details: dict[str, Any],
+    delay_quantile: Callable[[float], float],
+    has_versions: bool,
 ) -> Report:
     """Add a join's `details`, which include its counts, to its sink's report."""
     report.details["join"], coverage = details, details["coverage"]
@@ -65,12 +69,12 @@ def join_report(
         ]
         columns = {"share": "Labels", "within": "Came within"}
         report.tables["label_delays"] = Table("Label delay", columns, rows)
-    report.notes = [*_notes(details), *report.notes]
+    report.notes = [*_notes(details, has_versions), *report.notes]
     hide_metrics(report, details["unobservable"])
     return report
 
 
-def _notes(details: dict[str, Any]) -> Iterator[str]:
+def _notes(details: dict[str, Any], has_versions: bool) -> Iterator[str]:
     timeout = details["settings"]["timeout"]
     if details["stalled"]:
         lag = format_delay(details["label_lag_seconds"])
@@ -87,6 +91,12 @@ def _notes(details: dict[str, Any]) -> Iterator[str]:
         advice = "Most labels match no prediction. Check that both feeds spell ids alike"
         in_time = f", and that labels come within {timeout} of their predictions"
         yield advice + ("." if timeout == FOREVER else f"{in_time}.")
+    repeats = details["duplicate_predictions"]
+    if not has_versions and repeats > DUPLICATE_SHARE * details["predictions"]:
+        yield (
+            f"{repeats:,} predictions repeat an id, and were left out. If they are other models' "
+            "scores, name the field that says which model with " + Setting("version") + "."
+        )
     if details["late_labels"] > LATE_SHARE * (details["accepted_labels"] + details["late_labels"]):
         yield (
             f"{details['late_labels']:,} labels came after the timeout of {timeout} and were not "

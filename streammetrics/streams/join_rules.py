@@ -120,6 +120,7 @@ class Ledger:
         self.delays = np.zeros(DELAY_BINS, np.int64)
         self.labels: list[Any] = []
         self.columns: list[str] = []  # what predictions carry, weights apart
+        self.versions: dict[str, int] = {}  # those that may have rows, and when each was last seen
         self.prediction_clock, self.label_clock = [NEVER], [NEVER]  # as `Watermark` dumps them
         self.first_time = NEVER  # of the first prediction
         self.advanced = NEVER  # the label feed is known to be complete up to here
@@ -138,6 +139,7 @@ class Ledger:
         self._restore(saved[1])
 
     def _restore(self, fields: dict[str, Any]) -> None:
+        fields = {"versions": {}} | fields  # version 0.1.0 had none
         for name, blank in vars(self).items():
             value = fields[name]
             if type(value) is not type(blank) or (
@@ -148,6 +150,7 @@ class Ledger:
             setattr(self, name, saved_time(value) if type(value) is int else value.copy())
         self.counts = {name: saved_count(self.counts[name]) for name in COUNTS}
         self.columns = msgspec.convert(self.columns, list[str])
+        self.versions = msgspec.convert(self.versions, dict[str, int])
         for dumped in (self.prediction_clock, self.label_clock):
             Watermark(pane=1, lateness=0, leap=0, dumped=dumped)  # which refuses a malformed one
         if len(set(self.labels)) < len(self.labels) or (self.delays >> 52).any():

@@ -47,6 +47,7 @@ class SinkAdapter:
     """
 
     takes_key = False  # whether every event must have one
+    version_field: str | None = None  # the part of a key that tells rows with one id apart
 
     def __init__(self, sink: Any, has_windows: bool) -> None:
         self.sink, self._has_windows, self._advanced_to = sink, has_windows, NEVER
@@ -142,6 +143,7 @@ class AccumulatorAdapter(SinkAdapter):
         self._names = _label_and_score(leaf)
         self._is_in_order = not leaf.inputs or positional_names(leaf.inputs)[:2] == self._names
         self.takes_key, self._takes_time = KEY in sink.inputs, TIME in sink.inputs
+        self.version_field = sink.version_field
         settings = leaf.settings
         self._declared = (settings.get("labels") or [settings.get("pos_label")])[0]
         self._guard_label = 1 if self._declared is None else self._declared

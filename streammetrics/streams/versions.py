@@ -38,7 +38,7 @@ class Standing(NamedTuple):
     value: float
     expected: float
     interval: Interval
-    count: int
+    events: int
 
     @property
     def sign(self) -> int:
@@ -123,7 +123,7 @@ def _row(found: Standing, title: str, better: int) -> dict[str, Any]:
     return {
         "name": key_name(found.version),
         "against": key_name(found.against),
-        "count": found.count,
+        "count": found.events,
         "figure": found.figure,
         "value": found.value,
         "against_value": found.expected,
@@ -135,7 +135,7 @@ def _row(found: Standing, title: str, better: int) -> dict[str, Any]:
 
 def _sentence(found: Standing, title: str, outcome: str) -> str:
     ours, theirs = (repr(key_name(key)[:100]) for key in (found.version, found.against))
-    (low, high), events = found.interval, f"{found.count:,} events"
+    (low, high), events = found.interval, f"{found.events:,} events"
     if found.interval.thin or math.isnan(low):
         return f"No verdict yet: versions {ours} and {theirs} share too few events to compare."
     if not found.sign:
