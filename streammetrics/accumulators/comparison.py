@@ -35,7 +35,7 @@ from .joint import JointHistogram
 from .miscalibration import gross_miscalibration
 from .verdict import Verdict, ranking_sentence, verdict_of
 
-A_MINUS_B = "A minus B"
+A_MINUS_B, EACH_MODEL = "A minus B", "Each model's ranking"
 
 
 class _PairedSums(Summary):
@@ -88,6 +88,7 @@ class Comparison(Accumulator):
 
     inputs = (BINARY_LABEL, Input("score_a", "score"), Input("score_b", "versus"))
     headline = ("roc_auc_difference", "log_loss_difference", "accuracy_difference")
+    default_rules = ("roc_auc_a worsens 0.02",)  # A is the model that serves
 
     _a = SubState[BinaryMetrics]()
     _b = SubState[BinaryMetrics]()
@@ -226,6 +227,16 @@ class Comparison(Accumulator):
         with self._lock:
             return _tested(self._accuracy_spread(), confidence)
 
+    @figure("ROC AUC of A", EACH_MODEL, heading="AUC of A")
+    def roc_auc_a(self) -> float:
+        """Model A's own AUC."""
+        return self._a.roc_auc()
+
+    @figure("ROC AUC of B", EACH_MODEL, heading="AUC of B")
+    def roc_auc_b(self) -> float:
+        """Model B's own AUC."""
+        return self._b.roc_auc()
+
     def verdict(self, confidence: float = 0.95) -> Verdict:
         """Which model has the lower log loss. It stays valid however often you look."""
         with self._lock:
@@ -246,14 +257,15 @@ class Comparison(Accumulator):
                 spreads["log_loss_difference"] = self._loss_spread()
             if self._a.threshold is not None:
                 spreads["accuracy_difference"] = self._accuracy_spread()
-            return spreads
+            own = {"roc_auc_a": self._a, "roc_auc_b": self._b}
+            return spreads | {name: model.spreads()["roc_auc"] for name, model in own.items()}
 
     def report(self, names: tuple[str, str] = ("A", "B")) -> Report:
         """Both models' metrics, their differences and the verdict, under the models' `names`."""
         state = self.copy()
         a, b = state.a, state.b
         differences: dict[str, Difference] = {
-            name: getattr(state, name)() for name in state.spreads()
+            name: getattr(state, name)() for name in state.spreads() if name in self.headline
         }
         ours, theirs = a.figures(), b.figures()
         rows = [
@@ -294,6 +306,15 @@ class Comparison(Accumulator):
     def _restore(self, fields: dict[str, Any]) -> None:
         super()._restore(fields)
         check_same_events(self._a, self._b)
+
+
+def name_models(report: Report, names: tuple[str, str]) -> None:
+    """Put in the models' names. Slices, windows and joins report their total as A and B."""
+    named, unnamed = report.state.report(names), report.state.report().notes
+    report.notes = [*named.notes, *(note for note in report.notes if note not in unnamed)]
+    report.title = named.title
+    report.tables |= named.tables
+    report.details |= named.details
 
 
 def _pair_of_rates(rates: Any) -> Sequence[Any]:

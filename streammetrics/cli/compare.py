@@ -37,11 +37,7 @@ def compare(
     evaluation, gate = evaluate(files, job, reading, join, gate, delivery)
     names = evaluation.titles["score_a"], evaluation.titles["score_b"]
     report = evaluation.report()
-    named = report.state.report(names)
-    # Slices, windows and joins report their total under the names A and B.
-    unnamed = report.state.report().notes
-    report.notes = [*named.notes, *(note for note in report.notes if note not in unnamed)]
-    report.title = named.title
-    report.tables |= named.tables
-    report.details |= named.details
+    from streammetrics.accumulators.comparison import name_models
+
+    name_models(report, names)
     gate.deliver(delivery, evaluation.state, report)

@@ -75,7 +75,8 @@ class Model(JobSpec):
     Events may always be posted; `source` is read as well. With no `time` field, events are placed
     by a broker's own stamps, or else by when they arrive. A window closes once every partition is
     `lateness` past its end, leaving out those with nothing to read for `idle`. `alerts` are rules
-    as `Alerts` takes them: None for the defaults, and an empty list for none.
+    as `Alerts` takes them: None for the defaults, and an empty list for none. They compare with
+    the `reference`, if there is one: a saved state, or a file of events as `report` reads it.
 
     A `job` that is given fills in the settings that are left at their defaults here, and may bring
     a template. Afterwards, `job` counts the events of one window.
@@ -124,11 +125,16 @@ class Model(JobSpec):
             flags=("--alert",),
         ),
     ] = None
+    reference: Annotated[
+        str | None,
+        Option(ALERTS, "FILE", "Good events, or their saved state, for the rules to compare with."),
+    ] = None
     name: Annotated[str, Option(SERVICE, "TEXT", "What to call the model.")] = "default"
     description: str = ""  # shown on the dashboard
     window_bins: int = WINDOW_BINS
     slice_bins: int = SLICE_BINS
     job: Any = None
+    baseline: bytes = dataclasses.field(default=b"", init=False)  # the state of the `reference`
     if TYPE_CHECKING:
         by: tuple[str, ...] = ()  # as `_set_job` leaves it
 
@@ -157,6 +163,19 @@ class Model(JobSpec):
         if self.join:
             self._check_join(self.join)
         Alerts(self.alerts).validate(self.template())
+        if self.reference is not None:
+            self._read_reference(self.reference)
+
+    def _read_reference(self, path: str) -> None:
+        from ..alerts import Alerts
+        from .reference import read_reference
+
+        try:
+            state = read_reference(path, self.job)
+            Alerts([], state)
+        except StreamMetricsError as error:
+            raise ConfigError(Setting("reference") + " cannot be used. " + error.message) from None
+        object.__setattr__(self, "baseline", state.to_bytes())
 
     def _set_job(self) -> None:
         from ..io.job import Job
@@ -176,6 +195,7 @@ class Model(JobSpec):
         job = Job(**settings, template=template, keeps_types=False)
         object.__setattr__(self, "job", job)
         object.__setattr__(self, "by", job.slice_columns)
+        object.__setattr__(self, "version", job.version)
 
     def _set_negative_label(self, named: int | str) -> None:
         """It is also what a join's timeouts count as."""
@@ -296,6 +316,8 @@ def _read_model(name: str, table: dict[str, Any], folder: Path) -> Model:
     for part in (table, table.get("join")):
         if isinstance(part, dict) and _is_file(part.get("source")):
             part["source"] = os.path.join(folder, os.path.expanduser(part["source"]))
+    if _is_file(table.get("reference")):
+        table["reference"] = os.path.join(folder, os.path.expanduser(table["reference"]))
     try:
         if isinstance(table.get("accumulator"), str):
             from ..io.job.plugins import load_accumulator
@@ -329,7 +351,7 @@ def _check_keys(given: Iterable[str], known: Iterable[str], advice: str = "") ->
 def _convert(table: Mapping[str, Any], kind: Any, **ready: Any) -> Any:
     """Build a class from a table, whose keys and values are checked against its annotations."""
     hints = get_type_hints(kind)
-    _check_keys(table, hints.keys() - {"job", *FILES_ONLY})
+    _check_keys(table, hints.keys() - {"job", "baseline", *FILES_ONLY})
     values = {name: _convert_value(name, value, hints[name]) for name, value in table.items()}
     try:
         return kind(**values, **ready)

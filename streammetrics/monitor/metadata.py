@@ -70,6 +70,7 @@ class Metadata(msgspec.Struct):
     dropped_alerts: int = 0
     field_changes: list[FieldChange] = []
     has_new_slices: bool = False  # until alerts have let go of the old ones
+    reference: str = ""  # the digest of the state that the rules were given
     serial: int = 0  # of a join's next prediction
     closed: int = NEVER  # the windows before this have been judged
     believed: int = NEVER  # windows that start after this hold only outlying times, so far

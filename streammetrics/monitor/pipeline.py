@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import logging
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping, Sequence
@@ -62,6 +63,8 @@ def _sample_times(parts: Mapping[int, Any]) -> Ints:
 class Pipeline:
     """`begin`, any number of `take` calls, then `finish`. After a rollback, `reload`."""
 
+    _alerts: Alerts
+
     def __init__(self, db: store.Database, model: Model, has_outbox: bool) -> None:
         self.model, self.number = model, register(db, model)
         self.history = History(model, self.number)
@@ -87,7 +90,22 @@ class Pipeline:
             self.metadata.has_new_slices = False
             if self.join is not None:
                 self.join.forget_layout()
+        self._take_reference()
         self._has_judged = True
+
+    def _take_reference(self) -> None:
+        """Rules that had another reference start afresh, since all they learnt rests on it."""
+        model, metadata = self.model, self.metadata
+        digest = hashlib.sha256(model.baseline).hexdigest() if model.baseline else ""
+        if digest == metadata.reference:
+            return
+        if metadata.reference:
+            self._news += self._alerts.retune([])
+            self._alerts = Alerts(model.alerts)
+            self._alerts.expect(self.history.template)
+        if digest:
+            self._alerts.set_reference(sm.from_bytes(model.baseline, model.job.kinds))
+        metadata.reference = digest
 
     def reload(self) -> None:
         """Go back to what the store holds."""

@@ -14,12 +14,13 @@ from ..core.errors import StreamMetricsError, worded
 from ..core.report import Report, jsonable
 from ..streams.tables import PARTIAL_NOTE
 from ..streams.times import EARLIEST, LATEST, duration, format_duration, instant
+from ..streams.versions import add_versions, split_versions
 from ..streams.watermark import FOREVER
 from .clocks import shown
 from .config import Config, Model
 from .errors import ModelStopped, UnknownNameError
 from .history import History, ceiling, floor
-from .metadata import read_metadata
+from .metadata import Metadata, read_metadata
 from .slice_choice import SliceChoice, choose_fields, choose_slice
 from .slice_fields import note_added_fields
 from .states import add_up, read_slice, read_state
@@ -69,6 +70,7 @@ class Queries:
         self._histories: dict[str, History] = {}
         self._stopped: dict[str, str] = {}  # why, by model
         self._states, self._reports, self._points = _Cache(4), _Cache(16), _Cache(5000)
+        self._versions = _Cache(4 * POINTS)
 
     def model(self, name: str | None = None) -> Model:
         """The model of this name, or the only one. It raises `ModelStopped` for one that is."""
@@ -98,6 +100,7 @@ class Queries:
                 "kind": type(plain).__name__,
                 "settings": plain.settings,
                 "by": model.by,
+                "version": model.version,
                 "max_slices": model.max_slices,
                 "time": model.time,
                 "window": format_duration(history.window),
@@ -217,6 +220,8 @@ class Queries:
                     report.details["incomplete"] = is_partial
                     if is_partial and not choice.where:  # a plain state cannot say so itself
                         report.notes.insert(0, PARTIAL_NOTE)
+                elif history.template.version_field:
+                    self._compare_versions(db, history, report, start, end)
                 return report
 
             report = self._reports.get((history, rows, choice, fields), make)
@@ -231,6 +236,20 @@ class Queries:
         report.notes = [worded(note, names.get) for note in report.notes]
         report.notes += note_added_fields(changes, first)
         return report
+
+    def _compare_versions(
+        self, db: Database, history: History, report: Report, start: Any, end: Any
+    ) -> None:
+        """Versions count as concurrent within a step, so steps are as short as the range allows."""
+        metadata, field = read_metadata(db, history.number), history.template.version_field
+        span, _, _, steps = _read_steps(db, history, metadata, start, end, POINTS)
+
+        def read(rows: tuple[int, ...]) -> Any:
+            return self._versions.get(
+                (history, rows), lambda: split_versions(history.merged(db, rows), field)
+            )
+
+        add_versions(report, map(read, steps.values()), format_duration(span))
 
     def series(
         self,
@@ -249,19 +268,12 @@ class Queries:
         chosen = self.model(model).name
         history = self._histories[chosen]
         choice = choose_slice(history.template.slice_fields, slice)
-        (first, stop), found, notes = read_stretch(start, end), [], []
+        found, notes = [], []
         with self._store.reading() as db:
             metadata = read_metadata(db, history.number)
-            until = metadata.believed if end is None else metadata.answered
-            oldest, newest = history.extent(db, until)
-            first, stop = max(first, oldest), min(stop, newest)
-            finest = max(history.finest(db, first, stop), history.span_at(first, metadata.expired))
-            finest = max(finest, (stop - first) // points)
-            span = next((span for span in history.spans if span >= finest), history.spans[-1])
-            if first < stop:
-                first, stop = floor(first, span), ceiling(stop, span)
-            for at, rows in sorted(history.steps(db, span, first, stop, until).items()):
-                point = self._point(db, history, tuple(sorted(rows)), choice)
+            span, first, stop, steps = _read_steps(db, history, metadata, start, end, points)
+            for at, rows in steps.items():
+                point = self._point(db, history, rows, choice)
                 if point.get("incomplete"):
                     notes = [str(PARTIAL_NOTE)]
                 if point["count"] or point["skipped"]:
@@ -341,6 +353,23 @@ class Queries:
         with self._store.reading() as db:
             rows = db.execute(query, (limit,)).fetchall()
         return [{"id": id, "model": name} | msgspec.json.decode(alert) for id, name, alert in rows]
+
+
+def _read_steps(
+    db: Database, history: History, metadata: Metadata, start: Any, end: Any, points: int
+) -> tuple[int, int, int, dict[int, tuple[int, ...]]]:
+    """A stretch in about `points` steps or fewer: their span, its ends, and each step's rows."""
+    first, stop = read_stretch(start, end)
+    until = metadata.believed if end is None else metadata.answered
+    oldest, newest = history.extent(db, until)
+    first, stop = max(first, oldest), min(stop, newest)
+    finest = max(history.finest(db, first, stop), history.span_at(first, metadata.expired))
+    finest = max(finest, (stop - first) // points)
+    span = next((span for span in history.spans if span >= finest), history.spans[-1])
+    if first < stop:
+        first, stop = floor(first, span), ceiling(stop, span)
+    steps = sorted(history.steps(db, span, first, stop, until).items())
+    return span, first, stop, {at: tuple(sorted(rows)) for at, rows in steps}
 
 
 def read_stretch(start: Any, end: Any) -> tuple[int, int]:

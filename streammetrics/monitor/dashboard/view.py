@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ...accumulators.comparison import name_models
 from ...core.report import Report, jsonable
 from ...render import text
 from ...render.curves import models_of
@@ -78,8 +79,12 @@ def view(monitor: Monitor, health: Mapping[str, Any], choice: Choice) -> dict[st
         active = [each for each in shown if each["status"] == "firing"]
         lines = _drawn(choice, active)
         series = {name: monitor.series(*stretch, asked.get(key, key)) for name, key in lines}
+        if model.versus and not model.accumulator:
+            name_models(report, (next(iter(model.job.scores), "the champion"), model.versus))
+        compared = _comparisons(report)
         found |= {
-            "notes": report.notes,
+            "comparisons": compared,
+            "notes": [note for note in report.notes if not any(note in each for each in compared)],
             "tiles": _tiles(report, active, choice.slice),
             "timeline": time_charts(report, series, shown, choice.figure),
             "charts": _score_charts(report, whole, choice.threshold),
@@ -89,6 +94,13 @@ def view(monitor: Monitor, health: Mapping[str, Any], choice: Choice) -> dict[st
         if not found["slider"] and report.matrix is not None and report.matrix.labels:
             found["charts"].append(matrix_spec(report.matrix))
     return jsonable(found)
+
+
+def _comparisons(report: Report) -> list[str]:
+    """The verdicts on a champion and its challenger, and on the newest versions."""
+    versions = report.tables["versions"].rows if "versions" in report.tables else []
+    verdicts = [report.details.get("verdict"), *(row["verdict"] for row in versions[:MAX_OVERLAID])]
+    return [each for each in verdicts if each]
 
 
 def _other_problems(health: Mapping[str, Any]) -> list[str]:

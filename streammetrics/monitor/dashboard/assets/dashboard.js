@@ -24,6 +24,7 @@ function show(fresh) {
   showEmpty(view);
   showSlices(view);
   showThreshold(view);
+  fill(byId("comparisons"), view.comparisons?.map((said) => h("p.sm-card", {}, said)));
   fill(byId("tiles"), view.tiles?.map(tile));
   fill(byId("notes"), view.notes?.map((note) => h("p.sm-note", {}, note)));
   const letters = view.dead_letters.rows.length > 0 && tableCard(view.dead_letters, "letters");
