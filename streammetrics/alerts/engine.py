@@ -20,7 +20,7 @@ from ..streams.versions import compared_metric
 from .alert import Alert
 from .judge import Context, judge_stall
 from .mix import share_within, weigh_slices
-from .rules import Rule, RuleError, StalledLabels, VersionGap, rules_of
+from .rules import Limit, Rule, RuleError, SkippedShare, StalledLabels, VersionGap, rules_of
 from .series import DAY, MIN_BASELINE, Amount, BlockSums, Count, shared_dispersion, unstabilize
 from .states import (
     EVENTS_TO_A_POSITIVE,
@@ -173,14 +173,19 @@ class Alerts:
             watch = self._watches.get(Overall if alert.overall else alert.key)
             if watch is None or alert.rule not in watch.active:
                 return []
-            watch.forget(alert)
             if any(isinstance(r, VersionGap) and r.title == alert.rule for r in self._rules):
                 for version in self._versions.challengers:
                     if self._key_of(version) == alert.key:
                         self._versions.accept(version)
-            # Others may rest on the history that has just gone.
-            titles = [title for title, each in watch.active.items() if each.figure == alert.figure]
-            return [watch.withdraw(title, self.last_window) for title in titles]
+            kinds = Limit | SkippedShare | VersionGap  # which have no baseline, to learn or to lose
+            apart = {rule.title for rule in self._rules if isinstance(rule, kinds)}
+            titles = [alert.rule]
+            if alert.rule not in apart:
+                watch.forget(alert)
+                # Those that measure the same move from the same baseline go with it.
+                same = (title for title, x in watch.active.items() if x.figure == alert.figure)
+                titles = [title for title in same if title not in apart]
+            return [watch.withdraw(title, self.last_window, "Accepted") for title in titles]
 
     def observe(self, start: Any, state: Any) -> list[Alert]:
         """Take the next closed window, plain or `Sliced`. Returns what fired or resolved with it.

@@ -22,7 +22,7 @@ from ..accumulators.difference import overall_snapshot
 from ..core.figures import NotApplicableError
 from ..core.report import jsonable
 from ..formulas.intervals import z_of
-from ..streams.slice_keys import Overflow, key_name
+from ..streams.slice_keys import Overflow, field_values, key_name
 from .alert import format_apart
 from .contrast import Measure, Move, Pair, add_pairs, equalize, measure_moves, pair_slices
 from .metrics import describe_metric
@@ -45,6 +45,7 @@ class Finding(NamedTuple):
     where: Where
     shares: tuple[float, float]
     moves: list[Move]  # as reports show them, with no reweighting; the clearest harm is first
+    message: str
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Explanation:
         """The fields, in JSON's types."""
         findings = [
             {"where": where, "shares": shares, "metrics": list_metrics(moves)}
-            for where, shares, moves in self.findings
+            for where, shares, moves, _ in self.findings
         ]
         return jsonable(
             {"verdict": self.verdict, "cause": self.cause, "message": self.message}
@@ -112,7 +113,7 @@ def explain(
     >>> print(explanation)
     Where device is 'tablet' (50% of events): ROC AUC fell from 0.800 to 0.500.
     """
-    measures = choose_measures(before, after, metrics)
+    measures = _choose_measures(before, after, metrics)
     scan = _Scan(before, after, measures, duration_ratio)
     scans = [scan]
     if Overflow.KEY in scan.pairs and len(scan.fields) > 1:  # a field alone may have lost nothing
@@ -121,21 +122,23 @@ def explain(
     found = {each: each.find_causes(known) for each in scans}
     best = max(scans, key=lambda each: sum(move.score**2 for move in found[each].values()))
     overall = measure_moves(Pair(before.overall(), after.overall()), measures, duration_ratio)
-    same_mix, titles = scan.measure(frozenset(scan.pairs)), _titles(after, overall)
+    same_mix = scan.measure(frozenset(scan.pairs))
     if findings := [best.describe(group) for group in found[best]]:
-        message = " ".join(describe_finding(each, titles) for each in findings)
+        message = " ".join(each.message for each in findings)
         return Explanation("fault", findings, overall, same_mix, message)
     for whole, within in zip(overall, same_mix, strict=True):
         if _is_mix(whole, within) and (group := scan.find_shift()):
             finding = scan.describe(group)
-            message = _describe_mix(finding, whole, titles)
-            return Explanation("mix", [finding], overall, same_mix, message)
+            message = _describe_mix(finding, whole, after.overall())
+            return Explanation(
+                "mix", [finding._replace(message=message)], overall, same_mix, message
+            )
     return Explanation("none", [], overall, same_mix, "No slice is clearly worse.")
 
 
 def rank_slices(before: Any, after: Any, *metrics: str | Rule) -> list[tuple[Hashable, Move]]:
     """The slices that got worse beyond noise, each with its clearest harm, the clearest first."""
-    measures, pairs = choose_measures(before, after, metrics), pair_slices(before, after)
+    measures, pairs = _choose_measures(before, after, metrics), pair_slices(before, after)
     threshold = z_of(1.0 - FALSE_CAUSES / len(pairs) / len(measures))
     worst = {key: _by_harm(measure_moves(pair, measures, 1.0))[0] for key, pair in pairs.items()}
     worse = [(key, move) for key, move in worst.items() if move.is_large and move.score > threshold]
@@ -146,19 +149,20 @@ def _by_harm(moves: list[Move]) -> list[Move]:
     return sorted(moves, key=lambda move: (not move.is_large, -move.score))
 
 
-def choose_measures(before: Any, after: Any, metrics: Sequence[str | Rule]) -> list[Measure]:
-    """Rules as moves from a baseline. A limit is crossed by a move towards it."""
-    measures: list[Measure] = []
-    for each in metrics or shared_measures(before, after):
-        if isinstance(each, str):
-            measures.append(Change(each))
-        elif isinstance(each, Limit):
-            way: Any = "falls" if each.above is None else "rises" if each.below is None else None
-            measures.append(Change(each.figure, None, way or "changes"))
-        elif isinstance(each, Change | Detector):
-            measures.append(Change(each.figure, each.by, each.direction))
-        elif isinstance(each, ScoreDrift | SkippedShare | VolumeFall):
-            measures.append(each)
+def as_measure(metric: str | Rule) -> Measure | None:
+    """A rule as a move from a baseline, if it is one. A limit is crossed by a move towards it."""
+    if isinstance(metric, str):
+        return Change(metric)
+    if isinstance(metric, Limit):
+        way: Any = "falls" if metric.above is None else "rises" if metric.below is None else None
+        return Change(metric.figure, None, way or "changes")
+    if isinstance(metric, Change | Detector):
+        return Change(metric.figure, metric.by, metric.direction)
+    return metric if isinstance(metric, ScoreDrift | SkippedShare | VolumeFall) else None
+
+
+def _choose_measures(before: Any, after: Any, metrics: Sequence[str | Rule]) -> list[Measure]:
+    measures = [*filter(None, map(as_measure, metrics or shared_measures(before, after)))]
     if not measures:
         raise NotApplicableError("Name a metric to explain: these states declare none in common.")
     for state in (before, after):
@@ -177,30 +181,24 @@ def shared_measures(before: Any, after: Any) -> list[Change]:
 
 def is_within(where: Where, wider: Where) -> bool:
     """Whether every slice that `where` names is one of those that `wider` does."""
-    return all(field in where and where[field] == value for field, value in wider.items())
+    return wider.keys() <= where.keys() and overlaps(where, wider)
 
 
 def overlaps(one: Where, other: Where) -> bool:
     """Whether some slice could have the field values of both."""
-    return all(other.get(field, value) == value for field, value in one.items())
-
-
-def name_fields(fields: Sequence[str], key: Hashable) -> Where:
-    """A slice's key as field values. The overflow slice has none."""
-    if key is Overflow.KEY or not fields:
-        return {}
-    values: Any = key if len(fields) > 1 else (key,)
-    return dict(zip(fields, values, strict=True))
+    return all(key_name(one[field]) == key_name(other[field]) for field in one.keys() & other)
 
 
 def select(state: Any, where: Where) -> Any:
     """The plain state of the events that have these field values. To be read, and not changed."""
     if not where:
         return state.overall()
-    rolled = state.rollup(*where) if state.slice_fields else state
     key = tuple(where.values()) if len(where) > 1 else next(iter(where.values()))
-    found = rolled.slices().get(key)
-    return state.overall().empty() if found is None else found.overall()
+    if not state.slice_fields:  # so the key is one value, whatever its columns
+        return state.slices().get(key, state.overall().empty()).overall()
+    is_flat = state.table == "slices" and state.slice_fields == tuple(where)
+    rolled = state if is_flat else state.rollup(*where)
+    return rolled[key].overall() if key in rolled else state.overall().empty()
 
 
 _Group = tuple[tuple[str, Any], ...]  # a `Where` that can be a key
@@ -227,7 +225,7 @@ class _Scan:
         self.measure = functools.cache(self._measure)
 
     def _list_groups(self, key: Hashable) -> Iterator[_Group]:
-        values = name_fields(self.fields, key).items()
+        values = field_values(self.fields, key).items()
         for size in range(MAX_FIELDS + 1):
             yield from combinations(values, size)
 
@@ -250,7 +248,7 @@ class _Scan:
         explained = {
             key
             for key in self.pairs
-            if any(is_within(name_fields(self.fields, key), where) for where in known)
+            if any(is_within(field_values(self.fields, key), where) for where in known)
         }
         for _ in range(MAX_CAUSES):
             moves = {group: self._worst(self._groups[group] - explained) for group in groups}
@@ -275,7 +273,8 @@ class _Scan:
     def describe(self, group: _Group) -> Finding:
         total = Pair(*(select(state, dict(group)) for state in self._states))
         moves = measure_moves(total, self._measures, self._duration_ratio)
-        return Finding(dict(group), self._shares(group), _by_harm(moves))
+        found = dict(group), self._shares(group), _by_harm(moves)
+        return Finding(*found, _describe_fault(*found, total.after))
 
 
 def _is_mix(whole: Move, within: Move) -> bool:
@@ -283,11 +282,6 @@ def _is_mix(whole: Move, within: Move) -> bool:
     is_clear = whole.is_large and whole.score > z_of(1.0 - FALSE_CAUSES)
     left = (within.after - within.before) / (whole.after - whole.before) if is_clear else math.nan
     return left < 0.5
-
-
-def _titles(state: Any, moves: list[Move]) -> dict[str, str]:
-    names = (move.figure for move in moves if move.figure not in _TITLES)
-    return _TITLES | {name: describe_metric(state.overall(), name).title for name in names}
 
 
 def describe_where(where: Where) -> str:
@@ -299,29 +293,32 @@ def describe_where(where: Where) -> str:
     )
 
 
-def _describe_move(move: Move, titles: dict[str, str]) -> str:
+def _describe_move(move: Move, state: Any) -> str:
+    title = _TITLES.get(move.figure) or describe_metric(state, move.figure).title
     before, after = format_apart(move.before, move.after)
     if move.figure == "psi":
-        return f"{titles['psi']} is {move.after:.2g}"
+        return f"{title} is {move.after:.2g}"
     if move.figure == "count":
         before, after = f"{move.before:,.0f}", f"{move.after:,.0f} events"
     verb = "fell" if move.after < move.before else "rose"
-    return f"{titles[move.figure]} {verb} from {before} to {after}"
+    return f"{title} {verb} from {before} to {after}"
 
 
-def describe_finding(finding: Finding, titles: dict[str, str]) -> str:
-    first, *others = finding.moves
+def _describe_fault(
+    where: Where, shares: tuple[float, float], moves: list[Move], state: Any
+) -> str:
+    first, *others = moves
     clear = [move for move in others if move.is_large and move.score > z_of(1.0 - FALSE_CAUSES)]
-    changes = "; ".join(_describe_move(move, titles) for move in (first, *clear))
-    if not finding.where:
+    changes = "; ".join(_describe_move(move, state) for move in (first, *clear))
+    if not where:
         return f"Everywhere: {changes}."
-    share = finding.shares[first.figure != "count"]
-    return f"Where {describe_where(finding.where)} ({100 * share:.3g}% of events): {changes}."
+    share = shares[first.figure != "count"]
+    return f"Where {describe_where(where)} ({100 * share:.3g}% of events): {changes}."
 
 
-def _describe_mix(finding: Finding, whole: Move, titles: dict[str, str]) -> str:
+def _describe_mix(finding: Finding, whole: Move, state: Any) -> str:
     before, after = (f"{100 * share:.3g}%" for share in finding.shares)
     return (
-        f"{_describe_move(whole, titles)} because the traffic mix moved, and no slice is clearly "
+        f"{_describe_move(whole, state)} because the traffic mix moved, and no slice is clearly "
         f"worse. Events where {describe_where(finding.where)} went from {before} to {after}."
     )

@@ -255,11 +255,11 @@ class Watch:
             self.active[rule.title] = alert
         return [alert]
 
-    def withdraw(self, title: str, time: datetime | None) -> Alert:
+    def withdraw(self, title: str, time: datetime | None, how: str = "Withdrawn") -> Alert:
         """Resolve an alert whose fault has not been seen to end."""
         alert = self.active.pop(title)
         time = max(filter(None, (time, alert.time)))
-        message = f"Withdrawn: {alert.message}"
+        message = f"{how}: {alert.message}"
         return dataclasses.replace(alert, status="resolved", message=message, time=time)
 
     def forget(self, alert: Alert) -> None:

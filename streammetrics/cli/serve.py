@@ -56,6 +56,7 @@ def serve(
         for secret in ("token", "read_token", "webhook"):  # other users can read a command line
             variable = f"STREAMMETRICS_{secret.upper()}"
             settings[secret] = settings[secret] or os.getenv(variable) or None
+        settings["public_url"] = chosen.public_url or os.getenv("STREAMMETRICS_PUBLIC_URL") or None
         settings.update((name, value) for name, value in flags.items() if value is not None)
         return Config(**settings)
 

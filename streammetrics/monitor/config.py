@@ -274,6 +274,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     token: str | None = None
     read_token: str | None = None
     webhook: str | None = None
+    public_url: str | None = None  # the dashboard's, for links in messages
     models: tuple[Model, ...] = msgspec.field(default_factory=lambda: (Model(),))
 
     def __post_init__(self) -> None:
@@ -282,6 +283,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
             raise ConfigError("A monitor needs at least one model, each with its own name.")
         if not 0 <= self.port < 2**16:
             raise ConfigError(Setting("port") + f" is {self.port}; it must be from 0 to 65535.")
+        if self.public_url and not re.fullmatch(r"https?://[^\s?#@]+", self.public_url):
+            raise ConfigError("public_url must be an http:// or https:// URL, with no ?, # or @.")
         feeds = [feed for model in self.models for feed in model.feeds.values() if feed]
         if sum(feed.source == "-" for feed in feeds) > 1:
             raise ConfigError("Only one feed can read standard input.")

@@ -168,13 +168,20 @@ class Monitor(Queries):
 
     def accept_alert(self, alert_id: int) -> Future[None]:
         """Take what a firing alert reports as the new normal: resolve it, and learn afresh."""
-        query = "select name, fired from alerts a join models m on model = m.id where a.id = ?"
+        return self._accept("a.id = ?", alert_id) or self._write(lambda db: None)
+
+    def accept_incident(self, incident_id: int) -> Future[None]:
+        """`accept_alert` for every firing alert of an incident, in one commit."""
+        if (accepted := self._accept("incident = ? and until is null", incident_id)) is None:
+            raise UnknownNameError(f"No incident with the id {incident_id} is open.")
+        return accepted
+
+    def _accept(self, condition: str, number: int) -> Future[None] | None:
+        query = f"select name, fired from alerts a join models m on model = m.id where {condition}"
         with self._store.reading() as db:
-            rows = db.execute(query, (alert_id,)).fetchall()
-        if not rows:
-            return self._write(lambda db: None)
-        [(name, fired)] = rows
-        return self.run_task(name, lambda pipeline: pipeline.accept(msgspec.json.decode(fired)))
+            rows = db.execute(query, (number,)).fetchall()
+        fired = [msgspec.json.decode(each) for _, each in rows]
+        return self.run_task(rows[0][0], lambda pipeline: pipeline.accept(fired)) if rows else None
 
     def outbox(self, limit: int = 100) -> list[dict[str, Any]]:
         """The oldest alerts that the webhook has not been sent. They stay until `mark_sent`."""

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import msgspec
 
 from ..alerts import Alert
-from ..streams.slice_keys import key_name
+from ..streams.slice_keys import key_name, one_key
 from ..streams.times import instant
-from .clocks import shown, wall_time
+from .clocks import wall_time
+from .incidents import Diagnoser, Fired, Incidents, Record, forget_empty
 from .metadata import Metadata
-from .store import Database, load, save
+from .store import Database, load, one, save
 
 MAX_ALERTS = 20_000  # that are resolved, for each model
 MAX_UNSENT = 20_000
@@ -50,60 +52,98 @@ def described(alert: Alert) -> dict[str, Any]:
     return alert.to_dict() | {"slice": None if alert.overall else key_name(alert.key)}
 
 
-def publish(db: Database, model: int, alerts: Sequence[Alert], has_outbox: bool) -> int:
-    """Store alerts, and queue them for the webhook. Returns how many unsent ones made room."""
+def identify_firing(record: Mapping[str, Any]) -> str:
+    """What tells a `described` alert from any other, an earlier one of its rule and slice too."""
+    return repr([record[name] for name in ("rule", "overall", "key", "since")])
+
+
+def publish(
+    db: Database,
+    model: int,
+    alerts: Sequence[Alert],
+    has_outbox: bool,
+    diagnoser: Diagnoser | None = None,
+) -> int:
+    """Store alerts in their incidents, and queue for the webhook those that began or ended.
+
+    Only problems may come without a `diagnoser`. Returns how many unsent notices made room.
+    """
     if not alerts:
         return 0
-    _keep_alerts(db, model, alerts)
-    return _post_alerts(db, model, alerts) if has_outbox else 0
+    incidents = Incidents(db, model, diagnoser)
+    for time, together in groupby(alerts, lambda alert: instant(alert.time)):
+        fired = []
+        for alert in together:
+            if alert.status == "firing":
+                fired.append(Fired(_keep_fired(db, model, alert), alert, described(alert)))
+            elif number := _find_firing(db, model, alert):
+                values = time, msgspec.json.encode(described(alert)), number
+                db.execute("update alerts set until = ?, resolved = ? where id = ?", values)
+                incidents.note(number, described(alert))
+        incidents.assign(fired)
+        incidents.close_quiet(time)
+    _delete_oldest(db, model)
+    return _post(db, model, incidents.notices) if has_outbox else 0
+
+
+def adopt_alerts(db: Database, model: int, diagnoser: Diagnoser | None) -> None:
+    """Give incidents to alerts that fired under version 0.1.0. People were told of them then."""
+    query = "select id, fired from alerts where model = ? and incident is null and until is null"
+    fired = []
+    for number, saved in db.execute(query, (model,)).fetchall():
+        record = msgspec.json.decode(saved)
+        numbers = {name: record[name] or 0.0 for name in ("value", "expected")}  # null if undefined
+        key = {"key": one_key(record["key"], None)}
+        fired.append(Fired(number, msgspec.convert(record | numbers | key, Alert), record))
+    Incidents(db, model, diagnoser).assign(fired)
 
 
 def withdraw_all(db: Database, model: int, name: str, has_outbox: bool) -> None:
-    """Tell the webhook that a deleted model's alerts are over, after what it has yet to hear."""
+    """Tell the webhook that a deleted model's incidents are over, after what it has yet to hear."""
     query = "select id, alert from outbox where model = ?"
     for row, unsent in db.execute(query, (model,)).fetchall():
         named = msgspec.json.encode(msgspec.json.decode(unsent) | {"model": name})
         db.execute("update outbox set model = ?, alert = ? where id = ?", (_SERVICE, named, row))
-    query = "select fired from alerts where model = ? and until is null order by id"
-    for (fired,) in db.execute(query, (model,)).fetchall() if has_outbox else ():
-        alert = msgspec.json.decode(fired)
-        where = "" if alert["slice"] is None else f" in {alert['slice']}"
-        message = f"The alert '{alert['rule']}'{where} is withdrawn: its model was deleted."
-        alert |= {"model": name, "status": "resolved", "message": message}
-        alert["time"] = shown(wall_time())
-        db.execute("insert into outbox values (null, ?, ?)", (_SERVICE, msgspec.json.encode(alert)))
+    adopt_alerts(db, model, None)
+    incidents = Incidents(db, model, None)
+    incidents.withdraw(wall_time(), "The incident is withdrawn: its model was deleted.")
+    if has_outbox:
+        _post(db, _SERVICE, [notice | {"model": name} for notice in incidents.notices])
 
 
 def revise_alert(db: Database, model: int, alert: Alert) -> None:
     """Replace what a firing alert says."""
-    query = "update alerts set fired = ? where model = ? and identity = ? and until is null"
-    db.execute(query, (msgspec.json.encode(described(alert)), model, _identity(alert)))
+    number, record = _find_firing(db, model, alert), described(alert)
+    db.execute("update alerts set fired = ? where id = ?", (msgspec.json.encode(record), number))
+    Incidents(db, model, None).note(number, record)
 
 
 def _identity(alert: Alert) -> str:
     return repr((alert.rule, alert.overall, alert.key))
 
 
-def _keep_alerts(db: Database, model: int, alerts: Sequence[Alert]) -> None:
-    for alert in alerts:
-        values = model, _identity(alert), instant(alert.time), msgspec.json.encode(described(alert))
-        if alert.status == "firing":
-            db.execute("insert into alerts values (null, ?1, ?2, ?3, null, ?4, null)", values)
-        else:
-            db.execute(
-                "update alerts set until = ?3, resolved = ?4 "
-                "where model = ?1 and identity = ?2 and until is null",
-                values,
-            )
-    db.execute(
+def _find_firing(db: Database, model: int, alert: Alert) -> int:
+    query = "select id from alerts where model = ? and identity = ? and until is null"
+    return one(db, query, model, _identity(alert)) or 0
+
+
+def _keep_fired(db: Database, model: int, alert: Alert) -> int:
+    values = model, _identity(alert), instant(alert.time), msgspec.json.encode(described(alert))
+    added = db.execute("insert into alerts values (null, ?, ?, ?, null, ?, null, null)", values)
+    return added.lastrowid or 0
+
+
+def _delete_oldest(db: Database, model: int) -> None:
+    query = (
         "delete from alerts where model = ?1 and until is not null and since < "
-        "(select since from alerts where model = ?1 order by since desc limit 1 offset ?2)",
-        (model, MAX_ALERTS),
+        "(select since from alerts where model = ?1 order by since desc limit 1 offset ?2)"
     )
+    if db.execute(query, (model, MAX_ALERTS)).rowcount:
+        forget_empty(db, model)
 
 
-def _post_alerts(db: Database, model: int, alerts: Sequence[Alert]) -> int:
-    rows = [(model, msgspec.json.encode(described(alert))) for alert in alerts]
+def _post(db: Database, model: int, notices: Sequence[Record]) -> int:
+    rows = [(model, msgspec.json.encode(notice)) for notice in notices]
     db.executemany("insert into outbox values (null, ?, ?)", rows)
     surplus = "delete from outbox where id <= (select max(id) from outbox) - ?"
     return db.execute(surplus, (MAX_UNSENT,)).rowcount

@@ -26,6 +26,7 @@ from .amending import Deleted, Rebuilder, check_deletion, open_backfill
 from .clocks import POSTS, SENDERS, FeedClock, wall_time
 from .config import Model
 from .delta import MAX_TURN_WINDOWS, Delta
+from .diagnosis import HistoryDiagnoser
 from .errors import ConflictError
 from .history import LIFETIME, UNPLACED, History, Stretch, floor
 from .intake import Intake, Outcome, Parsed
@@ -84,6 +85,7 @@ class Pipeline:
         feeds = self.metadata.feeds
         self.intakes = {name: Intake(model, name, feeds[name].fields) for name in self.clocks}
         self.begin(wall_time())
+        notices.adopt_alerts(db, self.number, self._new_diagnoser())
         self._news: list[Alert] = self._alerts.retune(model.alerts)
         if self.metadata.has_new_slices:
             self._news += self._alerts.forget_slices()
@@ -432,8 +434,13 @@ class Pipeline:
             notices.keep_dead_letters(db, self.number, self.metadata, self._letters)
 
     def _publish(self, alerts: list[Alert]) -> None:
-        dropped = notices.publish(self._db, self.number, alerts, self._has_outbox)
+        dropped = notices.publish(
+            self._db, self.number, alerts, self._has_outbox, self._new_diagnoser()
+        )
         self.metadata.dropped_alerts += dropped
+
+    def _new_diagnoser(self) -> HistoryDiagnoser:
+        return HistoryDiagnoser(self._db, self.history, self.metadata, self._alerts.rules)
 
     def review(self, health: Mapping[str, Any]) -> list[Alert]:
         """After `finish`, fire and resolve problems by this model's health. Returns the changes."""
@@ -442,11 +449,13 @@ class Pipeline:
             write_metadata(self._db, self.number, self.metadata)
         return news
 
-    def accept(self, fired: Mapping[str, Any]) -> None:
-        """Take what a firing alert reports as the new normal."""
-        self._news += problems.accept(self._db, self.number, fired)
+    def accept(self, fired: Sequence[Mapping[str, Any]]) -> None:
+        """Take what some firing alerts report as the new normal."""
+        for each in fired:
+            self._news += problems.accept(self._db, self.number, each)
+        wanted = set(map(notices.identify_firing, fired))
         for alert in self._alerts.active:
-            if notices.described(alert) | {"message": fired["message"]} == fired:
+            if notices.identify_firing(notices.described(alert)) in wanted:
                 self._news += self._alerts.accept(alert)
 
     @property

@@ -14,16 +14,17 @@ from ..streams.times import as_datetime, duration, instant
 from . import notices, store
 from .clocks import wall_time
 from .config import Model
+from .incidents import PROBLEM_FIGURES
 from .store import Database
 from .symptoms import STOPPED, Health, Observer, Symptom, pace
 
 FIGURE = "monitor"  # of a problem's alert, whose `rule` is its symptom's name
 STORE_CALM = duration("1m")  # without a failure, after which the store's problem resolves
 CALM_PACES = 10  # for which a problem that came back so soon must stay away before it resolves
-_FIGURES = (FIGURE, "label_lag")  # the rule for stalled labels is about the monitor's sight too
 _KEY = "problems"  # in the table `saved`
 _STORE = "failing store"
 _WITHOUT_LABELS = (FIGURE, "psi", "predicted_rate")
+_BOTH_FEEDS = "Labels or predictions are missing: check both feeds. "
 _LABELS_FIRST = "Labels may be missing: first check that every producer of labels is delivering. "
 
 
@@ -62,7 +63,7 @@ class StoreAlarm:
 
 def is_problem(alert: Mapping[str, Any]) -> bool:
     """Whether a stored alert is about the monitor, and not about the model."""
-    return alert["figure"] in _FIGURES
+    return alert["figure"] in PROBLEM_FIGURES
 
 
 def firing(db: Database, model: int) -> list[dict[str, Any]]:
@@ -147,11 +148,16 @@ def point_at_labels(
         if alert.figure == "label_lag":
             return "Check the producers of labels. "
         if alert.figure == "count":
-            return "Labels or predictions are missing: check both feeds. " * is_unknown
+            return _BOTH_FEEDS * is_unknown
         is_suspect = has_problem or (alert.overall, alert.key) in short
         return _LABELS_FIRST * is_suspect
 
     return [replace(alert, message=lead(alert) + alert.message) for alert in news]
+
+
+def find_advice(alert: Alert) -> str:
+    """What `point_at_labels` put before the message of an alert about the model or its traffic."""
+    return next((x for x in (_LABELS_FIRST, _BOTH_FEEDS) if alert.message.startswith(x)), "")
 
 
 def _decode(saved: bytes | None) -> _Memory:

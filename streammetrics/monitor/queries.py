@@ -20,6 +20,7 @@ from .clocks import shown
 from .config import Config, Model
 from .errors import ModelStopped, UnknownNameError
 from .history import History, ceiling, floor
+from .incidents import read_incidents
 from .metadata import Metadata, read_metadata
 from .slice_choice import SliceChoice, choose_fields, choose_slice
 from .slice_fields import note_added_fields
@@ -28,6 +29,7 @@ from .store import Database, Store
 
 POINTS = 150
 MAX_POINTS = 2000
+_ALERT = "id, until, fired, resolved, incident"  # the columns of an alert
 
 
 class Answer(NamedTuple):
@@ -318,19 +320,39 @@ class Queries:
         chosen = self.model(model).name
         first, stop = read_stretch(start, end)
         query = (
-            "select id, until, fired, resolved from alerts where model = ? and since < ? and "
+            f"select {_ALERT} from alerts where model = ? and since < ? and "
             "(until is null or until >= ?) order by until is not null, since desc, id desc limit ?"
         )
         values = self._histories[chosen].number, stop, FOREVER if firing else first, limit
         with self._store.reading() as db:
             rows = db.execute(query, values).fetchall()
-        return [
-            msgspec.json.decode(fired)
-            | {"id": number, "model": chosen, "status": "resolved" if resolved else "firing"}
-            | {"until": shown(until)}
-            | {"resolution": resolved and msgspec.json.decode(resolved)["message"]}
-            for number, until, fired, resolved in rows
-        ]
+        return [_describe_alert(chosen, *row) for row in rows]
+
+    def incidents(
+        self,
+        model: str | None = None,
+        start: Any = None,
+        end: Any = None,
+        *,
+        firing: bool = False,
+        limit: int = 200,
+    ) -> list[dict[str, Any]]:
+        """The incidents that were open at some time in a stretch: those still open, then newest.
+
+        Each has its `alerts`, oldest first.
+        """
+        chosen = self.model(model).name
+        first, stop = read_stretch(start, end)
+        number, query = (
+            self._histories[chosen].number,
+            f"select {_ALERT} from alerts where incident = ? order by id",
+        )
+        with self._store.reading() as db:
+            found = read_incidents(db, number, FOREVER if firing else first, stop, limit)
+            for each in found:
+                rows = db.execute(query, (each["id"],)).fetchall()
+                each["alerts"] = [_describe_alert(chosen, *row) for row in rows]
+        return found
 
     def dead_letters(self, model: str | None = None, limit: int = 100) -> list[dict[str, Any]]:
         """The newest events that could not be counted, each with its reason."""
@@ -370,6 +392,22 @@ def _read_steps(
         first, stop = floor(first, span), ceiling(stop, span)
     steps = sorted(history.steps(db, span, first, stop, until).items())
     return span, first, stop, {at: tuple(sorted(rows)) for at, rows in steps}
+
+
+def _describe_alert(
+    model: str,
+    number: int,
+    until: int | None,
+    fired: bytes,
+    resolved: bytes | None,
+    incident: int | None,
+) -> dict[str, Any]:
+    return (
+        msgspec.json.decode(fired)
+        | {"id": number, "model": model, "status": "resolved" if resolved else "firing"}
+        | {"until": shown(until), "incident": incident}
+        | {"resolution": resolved and msgspec.json.decode(resolved)["message"]}
+    )
 
 
 def read_stretch(start: Any, end: Any) -> tuple[int, int]:

@@ -17,8 +17,8 @@ def forget_model(db: Database, name: str, keep_positions: bool, has_outbox: bool
     number = one(db, "select id from models where name = ?", name)
     if number is None or name.startswith(_DELETED):
         raise UnknownNameError(f"There is no model {name[:80]!r}, in the store or the settings.")
-    db.execute("update models set name = ? || id where id = ?", (_DELETED, number))
     notices.withdraw_all(db, number, name, has_outbox)
+    db.execute("update models set name = ? || id where id = ?", (_DELETED, number))
     metadata = read_metadata(db, number)
     if keep_positions:
         feeds = metadata.feeds.items()

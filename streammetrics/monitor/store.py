@@ -19,7 +19,13 @@ BUSY_SECONDS = 5
 MIN_SQLITE = (3, 24)  # for upserts, which must name their conflict target before 3.35
 
 # Times are microseconds since 1970. Bulky columns come last, so that a scan does not read them.
-_SCHEMA = """
+_INCIDENTS = """
+create table incidents (
+    id integer primary key autoincrement, model integer, since integer, until integer, body blob);
+create index incidents_by_end on incidents (model, until);
+create index alerts_by_incident on alerts (incident, until);
+"""
+_SCHEMA = f"""
 create table models (id integer primary key, name text not null unique);
 
 -- A model's metadata, and the checkpoints of its join and of its alert rules.
@@ -58,13 +64,15 @@ create table dead_letters (
     primary key (model, number));
 create table alerts (
     id integer primary key autoincrement, model integer, identity text, since integer,
-    until integer, fired blob, resolved blob);
+    until integer, fired blob, resolved blob, incident integer);
 create index alerts_by_time on alerts (model, since);
 create index alerts_firing on alerts (model, identity) where until is null;
 create table outbox (id integer primary key autoincrement, model integer, alert blob);
-"""
+{_INCIDENTS}"""
 # From version 1. Its receipts do not tell the times of their events.
-_UPGRADE = "alter table receipts add first integer; alter table receipts add last integer;"
+_UPGRADE = f"""
+alter table receipts add first integer; alter table receipts add last integer;
+alter table alerts add incident integer; {_INCIDENTS}"""
 MODEL_TABLES = ("saved", "states", "predictions", "carried", "parked", "receipts", "senders")
 
 

@@ -29,7 +29,7 @@ MAX_WAIT = 300.0
 MAX_REASON = 200  # bytes of the receiver's own words
 REFUSALS = (400, 413, 415, 422)  # statuses about the message itself, which no retry changes
 
-Notice = dict[str, Any]  # `Alert.to_dict`, with "id" and "model"
+Notice = dict[str, Any]  # `Alert.to_dict`, with "id", "model" and, if it has one, "incident"
 
 
 def check_webhook(url: str) -> None:
@@ -45,16 +45,26 @@ def check_webhook(url: str) -> None:
         )
 
 
-def message(notices: Sequence[Notice]) -> dict[str, Any]:
-    """What Slack reads as `text`, and the same alerts as data.
+def message(notices: Sequence[Notice], dashboard: str = "") -> dict[str, Any]:
+    """What Slack reads as `text`, and the same as data. Links start from the `dashboard`'s URL.
 
     >>> message([{"model": "ctr", "status": "firing", "message": "AUC in '<!here>' fell."}])["text"]
     "[FIRING] ctr: AUC in '&lt;!here&gt;' fell."
     """
-    lines = (f"[{n['status'].upper()}] {n['model']}: {n['message'][:MAX_LINE]}" for n in notices)
+    lines, alerts = [], []
+    for notice in notices:
+        words, link = notice["message"], ""
+        if incident := notice.get("incident"):
+            words, link = (
+                incident["resolution"] or incident["message"],
+                dashboard + incident["link"],
+            )
+            notice = notice | {"incident": incident | {"link": link}}
+        lines.append(f"[{notice['status'].upper()}] {notice['model']}: {words[:MAX_LINE]} {link}")
+        alerts.append(notice)
     # Slack takes <...> for a link or a mention, and a slice's name may hold anything.
-    text = html.escape("\n".join(lines), quote=False)
-    return {"text": text, "mrkdwn": False, "unfurl_links": False, "alerts": list(notices)}
+    text = html.escape("\n".join(line.rstrip() for line in lines), quote=False)
+    return {"text": text, "mrkdwn": False, "unfurl_links": False, "alerts": alerts}
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -77,11 +87,13 @@ class Webhook:
         take: Callable[[int], Sequence[Notice]],
         mark_sent: Callable[[Sequence[Notice], str | None], object],
         pace: float = PACE,
+        dashboard: Callable[[], str] = str,
     ) -> None:
         check_webhook(url)
         self.sent = self.failures = 0
         self.error: str | None = None
         self._url, self._take, self._mark_sent, self._pace = url, take, mark_sent, pace
+        self._dashboard = dashboard  # gives its URL
         self._singly = 0  # alerts to post one by one, since a message of them all was refused
         self._opener = urllib.request.build_opener(_NoRedirects)
         self._stopping = threading.Event()
@@ -149,7 +161,8 @@ class Webhook:
 
     def _post(self, notices: Sequence[Notice]) -> None:
         headers = {"Content-Type": "application/json", "User-Agent": f"streammetrics/{__version__}"}
-        request = urllib.request.Request(self._url, json.dumps(message(notices)).encode(), headers)
+        body = json.dumps(message(notices, self._dashboard())).encode()
+        request = urllib.request.Request(self._url, body, headers)
         self._opener.open(request, timeout=TIMEOUT).close()
 
 

@@ -66,6 +66,13 @@ def alerts(monitor: TheMonitor, query: Annotated[AlertsQuery, Query()]) -> Json:
     return Json(monitor.alerts(*query.stretch(monitor), firing=query.firing, limit=query.limit))
 
 
+@router.get("/incidents")
+def incidents(monitor: TheMonitor, query: Annotated[AlertsQuery, Query()]) -> Json:
+    """Alerts grouped by their cause: the incidents still open, and then the newest."""
+    found = monitor.incidents(*query.stretch(monitor), firing=query.firing, limit=query.limit)
+    return Json({"incidents": found})
+
+
 @router.get("/dead-letters")
 def dead_letters(monitor: TheMonitor, query: Annotated[DeadLettersQuery, Query()]) -> Json:
     """The newest events that could not be counted, each with its reason."""

@@ -37,7 +37,9 @@ class Reloader:
         self._requests.put(True)
 
     @contextmanager
-    def watching(self, monitor: Monitor, app: Any) -> Iterator[None]:
+    def watching(self, monitor: Monitor, app: Any, url: str) -> Iterator[None]:
+        """`url` is where the server listens."""
+        self._url = url
         thread = threading.Thread(target=self._run, args=(monitor, app), name="reload", daemon=True)
         with self._webhook:
             self._replace_webhook(monitor, app)
@@ -65,9 +67,17 @@ class Reloader:
                 log.info("The configuration was reloaded.")
                 monitor.note_reload(None)
 
+    def _locate_dashboard(self, config: Config) -> str:
+        return (config.public_url or self._url).rstrip("/") + "/"
+
     def _replace_webhook(self, monitor: Monitor, app: Any) -> None:
         self._webhook.close()
         url, app.state.webhook = monitor.config.webhook, None
         if url:
-            webhook = Webhook(url, monitor.outbox, monitor.mark_sent)
+            webhook = Webhook(
+                url,
+                monitor.outbox,
+                monitor.mark_sent,
+                dashboard=lambda: self._locate_dashboard(monitor.config),
+            )
             app.state.webhook = self._webhook.enter_context(webhook)

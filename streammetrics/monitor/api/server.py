@@ -53,7 +53,7 @@ def run(
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         monitor = stack.enter_context(Monitor(config))
         app = create_app(monitor)
-        stack.enter_context(reloader.watching(monitor, app.app))
+        stack.enter_context(reloader.watching(monitor, app.app, _url(listener)))
         if alongside is not None:
             stack.enter_context(alongside(monitor))
         settings = uvicorn.Config(

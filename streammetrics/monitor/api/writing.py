@@ -137,6 +137,13 @@ async def accept_alert(monitor: TheMonitor, id: Annotated[int, Path(ge=0, lt=2**
     return Json({"accepted": id})
 
 
+@router.post("/incidents/{id}/accept")
+async def accept_incident(monitor: TheMonitor, id: Annotated[int, Path(ge=0, lt=2**63)]) -> Json:
+    """Accept every firing alert of an incident, which then resolves."""
+    await asyncio.wrap_future(await asyncio.to_thread(monitor.accept_incident, id))
+    return Json({"accepted": id})
+
+
 @router.delete("/events")
 async def delete_events(monitor: TheMonitor, query: Annotated[Between, Query()]) -> Json:
     """Forget the events from `start` to `end`, both required, so as to send them again."""
