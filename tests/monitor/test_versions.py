@@ -82,7 +82,10 @@ def test_a_model_that_starts_worse_than_its_reference_is_paged(tmp_path, kind, v
     else:
         state = sm.Windowed(sm.Sliced(sm.BinaryMetrics(0.3), by=["site", "campaign"]), "1h")
         state.update_many(
-            CLICKS.label, CLICKS.score, key=("uk", CLICKS.campaign.astype(str)), time=CLICKS.time
+            CLICKS.label,
+            CLICKS.score,
+            key=(["uk"] * len(CLICKS), CLICKS.campaign.astype(str)),
+            time=CLICKS.time,
         )
         path.write_bytes(state.to_bytes())
     settings = {"alerts": ["roc_auc worsens overall"], "reference": str(path), "version": version}
