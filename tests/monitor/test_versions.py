@@ -42,7 +42,7 @@ def test_a_shadow_version_gets_the_labels_and_is_judged(tmp_path):
         tmp_path, join=JOIN
     ) as monitor:  # these rows wait from before the version field
         post(monitor, events(CLICKS[:10], score=CLICKS.score[:10]), feed="predictions")
-    with monitor_of(tmp_path, join=JOIN, version="model") as monitor:
+    with monitor_of(tmp_path, join=JOIN, version="model", idle="0.2s") as monitor:
         rest, later = CLICKS[10:], Clicks.generate(50, seconds=300, start=700, first_id=10**6)
         post(monitor, events(rest, score=rest.score, model="old"), feed="predictions")
         post(monitor, events(rest[600:], score=NOISY[610:], model="new"), feed="predictions")
@@ -90,7 +90,7 @@ def test_a_model_that_starts_worse_than_its_reference_is_paged(tmp_path, kind, v
         path.write_bytes(state.to_bytes())
     settings = {"alerts": ["roc_auc worsens overall"], "reference": str(path), "version": version}
     with monitor_of(tmp_path, **settings) as monitor:
-        post(monitor, events(label=CLICKS.label, score=NOISY, model="a"))
+        post(monitor, events(label=CLICKS.label, score=CLICKS.score[::-1], model="a"))
         wait_until(lambda: firing(monitor))
     with monitor_of(tmp_path, **settings) as monitor:
         [alert] = monitor.alerts(firing=True)
