@@ -66,8 +66,9 @@ def _packable(value: Any) -> Any:
         return _extension(TUPLE, *value)
     if isinstance(value, np.ndarray):
         little = value.astype(value.dtype.newbyteorder("<"), copy=False)
-        if little.dtype.str in _ARRAY_TYPES:
-            return _extension(ARRAY, little.dtype.str, list(value.shape), little.tobytes())
+        if (code := little.dtype.str) in _ARRAY_TYPES:
+            parts = code, little.shape, little.tobytes()
+            return msgspec.msgpack.Ext(ARRAY, msgspec.msgpack.encode(parts))
     if isinstance(value, np.generic):
         return _packable(value.item())
     if isinstance(value, enum.Enum) and isinstance(value, int | str):

@@ -9,6 +9,7 @@ import math
 import re
 from bisect import bisect_right
 from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -71,20 +72,27 @@ def duration(value: Any, name: str = "The duration") -> int:
         length = value // _MICROSECOND
     elif isinstance(value, int | float) and not isinstance(value, bool):
         length = value * SECOND
-    elif isinstance(value, str) and _NUMBER.fullmatch(value.strip()):
-        length = float(value) * SECOND
-    elif isinstance(value, str) and re.fullmatch(f"(?:{_TERM})+", value.strip()):
-        length = sum(
-            (float(number) if "." in number else int(number))
-            * (math.nan if unit == "M" else _UNIT_OF.get(unit.lower(), math.nan))  # M: months?
-            for number, unit in re.findall(_TERM, value)
-        )
+    elif isinstance(value, str):
+        length = _parse_duration(value)
     if not 0 <= length <= LATEST:
         raise StreamMetricsError(
             name + f' is {value!r:.80}, not a length of time. Write it like "30s", "5m", "1h30m", '
             '"7d" or "2w", or pass a timedelta or seconds. Months and years have no fixed length.'
         )
     return round(length)
+
+
+@lru_cache(256)  # a monitor reads its settings at each commit
+def _parse_duration(text: str) -> float:
+    if _NUMBER.fullmatch(text.strip()):
+        return float(text) * SECOND
+    if not re.fullmatch(f"(?:{_TERM})+", text.strip()):
+        return math.nan
+    return sum(
+        (float(number) if "." in number else int(number))
+        * (math.nan if unit == "M" else _UNIT_OF.get(unit.lower(), math.nan))  # M: months?
+        for number, unit in re.findall(_TERM, text)
+    )
 
 
 def format_duration(microseconds: int) -> str:

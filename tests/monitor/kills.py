@@ -23,9 +23,10 @@ EXACT = ("count", "skipped", "confusion_matrix", "roc_auc", "roc_auc_bounds", "a
 JOINS, LATE_BY = ("join", "late labels"), 15
 MODEL = {"model": "default"}
 MALFORMED = b'{"label": 1, "sco'
-# Imported once, and not in each life. The server would import the last four when it first runs.
+# Imported once, and not in each life. A monitor would import most of them as it starts.
 PRELOADED = [__name__, "tests.monitor.victim", "anyio._backends._asyncio", "uvloop"]
-PRELOADED += ["uvicorn.lifespan.off", "uvicorn.loops.auto"]
+PRELOADED += ["uvicorn.lifespan.off", "uvicorn.loops.auto", "confluent_kafka", "redis"]
+PRELOADED += ["streammetrics.io.sources.file"]
 
 
 def _serve(configs, log):
@@ -182,6 +183,7 @@ def survive(source, folder, clicks, kills, broker=None, seed=0, changes=()):
             is_early = life % 5 == 1
             if not is_early:  # or a source that is slow to connect would always die idle
                 wait_until(lambda: (found := health()) and found["feeds"][0]["caught_up"], 60)
+                received = health()["received"]
             allowed.release(10)
             if life == kills:
                 producer.join(120)
@@ -192,6 +194,8 @@ def survive(source, folder, clicks, kills, broker=None, seed=0, changes=()):
                 windows = client.get("/api/report", params=MODEL | {"start": "2000-01-01"}).json()
                 assert windows["count"] == len(clicks)
                 return figures(client.get("/api/report", params=MODEL).json()), seen
+            while not is_early and producer.is_alive() and health()["received"] == received:
+                time.sleep(0.01)  # however slow the machine is, each life stores something
             if "reload" in changes and not is_early:
                 os.kill(process.pid, signal.SIGHUP)
             time.sleep(chance.uniform(0, 0.15))
