@@ -375,7 +375,11 @@ class Alerts:
     def _share(self, name: str) -> Context:
         """What the slices have in common: their noise, and a metric's usual value."""
         every = {key: watch.history.series.get(name) for key, watch in self._watches.items()}
-        shared = shared_dispersion([s.dispersion for s in every.values() if s and s.dispersion])
+        measured = [each for each in every.values() if each]
+        shared = shared_dispersion(
+            [each.dispersion for each in measured if each.dispersion],
+            [each.autocorrelation for each in measured],
+        )
         slices = [each for key, each in every.items() if each and key is not Overall]
         # One that is made up of others has some skill just from telling them apart.
         sums = [part for s in slices for part in (s.history, *s.recent[:1]) if not part.mix]

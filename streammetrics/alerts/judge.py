@@ -42,6 +42,7 @@ from .volume import Volume, VolumeHistory
 
 MAX_REPLAYED = 500  # values that a river detector is fed again after a restart
 MIN_SKILL = 1 / 3  # of its peers' lead over chance, which a slice must have
+SLIDE_SHARE = 0.1  # of the significance level, for the settled baseline: a slide can wait
 MIX_ERROR = 0.25  # the standard error of a mix's effect, as a share of it
 
 
@@ -69,8 +70,9 @@ def _compare(
     found = [each for each in changes if each]
     if rule.direction == "worse" and rule.figure in IDEAL:
         found = [each.allowing(IDEAL[rule.figure]) for each in found]
+    is_learnt = rule.against is None and not series.is_given
     chance, peers = CHANCE.get(rule.figure, math.inf), context.peers
-    if "settled" in baselines and -1 in rule.signs(about) and peers is not None and peers > chance:
+    if is_learnt and -1 in rule.signs(about) and peers is not None and peers > chance:
         floor = series.breach(
             horizon, chance + MIN_SKILL * (peers - chance), math.inf, context.shared
         )
@@ -128,7 +130,8 @@ def judge_firing(
 
     def is_fault(found: Deviation) -> bool:
         is_large = _excess(rule, about, found.value, found.edge) > _size(rule, about, found)
-        return is_large and found.p_value * sides * len(horizons) < alpha
+        share = SLIDE_SHARE if found.against == "settled" else 1.0
+        return is_large and found.p_value * sides * len(horizons) < share * alpha
 
     tests = (_compare(rule, about, series, horizon, context, is_frozen) for horizon in horizons)
     suspects = (each for test in tests for each in test if is_fault(each))

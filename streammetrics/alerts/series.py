@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
@@ -22,6 +23,7 @@ RECOVERY_BLOCKS = 3  # blocks that must look well before an alert resolves
 REFERENCE_BLOCKS, HISTORY_BLOCKS, MIN_BASELINE = 20, 40, 3
 DAY = 24  # hours
 WAITING_DAYS, SETTLED_DAYS = 3, 28  # before a day joins the settled baseline, and in that
+MIN_SETTLED = 8  # blocks
 PRIOR_DEGREES_OF_FREEDOM, MAX_BORROWED_DEGREES_OF_FREEDOM = 6.0, 60.0
 SPANS = (2, 4, 8, 16, 32, 64)  # windows to a block, from which the dispersion is measured apart
 UNMEASURED_GROWTH = 0.4
@@ -158,6 +160,7 @@ class Dispersion(NamedTuple):
     overdispersion: float = 1.0
     degrees_of_freedom: float = PRIOR_DEGREES_OF_FREEDOM
     longer: tuple[float, ...] = ()
+    correlation: float = 0.0  # of one block with the next
 
     def over(self, windows: float) -> float:
         return max((1.0, self.overdispersion, *self.longer[: bisect_right(SPANS, windows)]))
@@ -177,21 +180,22 @@ class Autocorrelation(msgspec.Struct, array_like=True):
         self.squares = self.squares * fade + deviation * deviation
         self.last, self.blocks = deviation, self.blocks * fade + 1.0
 
-    def growth(self, blocks: float) -> float:
-        """How many times this raises the variance of a run of blocks."""
-        if not (self.squares > 0.0 and self.blocks):
-            return 1.0
-        # Less a standard error, and more at first, so that chance alone seldom dulls a rule.
-        doubt = 1.0 / math.sqrt(self.blocks) + 3.0 / self.blocks
-        correlation = max(self.products / self.squares - doubt, 0.0)
-        # Users outstay a block, so the correlation at one block's distance is taken to last.
-        return 1.0 + correlation * (min(blocks, HORIZONS[-1]) - 1.0)
+
+def estimate_correlation(lagged: Sequence[Autocorrelation]) -> float:
+    squares, blocks = sum(each.squares for each in lagged), sum(each.blocks for each in lagged)
+    if not (squares > 0.0 and blocks):
+        return 0.0
+    # Less a standard error, and more at first, so that chance alone seldom dulls a rule.
+    doubt = 1.0 / math.sqrt(blocks) + 3.0 / blocks
+    return max(sum(each.products for each in lagged) / squares - doubt, 0.0)
 
 
 INDEPENDENT = Dispersion(1.0, math.inf)  # for one batch, which has no past to learn from
 
 
-def shared_dispersion(measured: list[tuple[float, float, float]]) -> Dispersion:
+def shared_dispersion(
+    measured: list[tuple[float, float, float]], lagged: Sequence[Autocorrelation] = ()
+) -> Dispersion:
     """What slices have in common, from each one's overdispersion, degrees of freedom and span.
 
     A few outlying slices do not speak for all.
@@ -214,7 +218,9 @@ def shared_dispersion(measured: list[tuple[float, float, float]]) -> Dispersion:
         PRIOR_DEGREES_OF_FREEDOM + float(degrees.sum() - degrees.max()),
         MAX_BORROWED_DEGREES_OF_FREEDOM,
     )
-    return Dispersion(by_span[0], degrees_of_freedom, tuple(by_span[1:]))
+    # At most, the whole excess of variance lasts from one block to the next.
+    correlation = min(estimate_correlation(lagged), 1.0 - 1.0 / max(by_span[0], 1.0))
+    return Dispersion(by_span[0], degrees_of_freedom, tuple(by_span[1:]), correlation)
 
 
 class Deviation(NamedTuple):
@@ -295,7 +301,7 @@ class Series(msgspec.Struct, array_like=True):
 
     def _start_day(self, hour: int) -> None:
         """Until there is a settled baseline, a day does not wait."""
-        while self.days and (len(self.days) > WAITING_DAYS or self.settled.blocks < MIN_BASELINE):
+        while self.days and (len(self.days) > WAITING_DAYS or self.settled.blocks < MIN_SETTLED):
             day = self.days.pop(0)
             self.settled = (self.settled + day).limited(
                 max(SETTLED_DAYS * day.blocks, self.settled.blocks, HISTORY_BLOCKS)
@@ -329,7 +335,8 @@ class Series(msgspec.Struct, array_like=True):
     def list_baselines(self, against: str | None) -> tuple[Baseline, ...]:
         if against == "reference" or (self.is_given and against is None):
             return ("reference",)
-        return ("history",) if against else ("history", "settled")
+        is_settled = against is None and self.settled.blocks >= MIN_SETTLED
+        return ("history", "settled") if is_settled else ("history",)
 
     def _split(
         self, horizon: int, against: Baseline, is_frozen: bool
@@ -380,8 +387,10 @@ class Series(msgspec.Struct, array_like=True):
 
     def _growth(self, run: BlockSums, shared: Dispersion) -> float:
         """How many times noisier a run of blocks is than if each had users of its own."""
+        correlation = max(estimate_correlation([self.autocorrelation]), shared.correlation)
         return max(
-            self.autocorrelation.growth(run.blocks),
+            # Users outstay a block, so the correlation at one block's distance is taken to last.
+            1.0 + correlation * (min(run.blocks, HORIZONS[-1]) - 1.0),
             shared.over(run.windows) / shared.over(run.span),
         )
 
