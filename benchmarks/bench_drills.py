@@ -15,7 +15,8 @@ from itertools import islice
 from statistics import median
 
 import streammetrics as sm
-from streammetrics.monitor import Config, Model, Monitor
+from streammetrics.monitor.config import Config, Model
+from streammetrics.monitor.engine import Monitor
 from streammetrics.streams.times import SECOND, instant
 
 from . import drills
