@@ -40,11 +40,12 @@ def run(
 
     `alongside(monitor)` is entered before the first request, and left before the monitor closes.
     `banner(monitor, url)` gives the text to print once requests are taken.
-    `read_config()` gives the configuration to take up at each SIGHUP.
+    `read_config()` gives the configuration to take up at each SIGHUP. Without it, that signal
+    is left to the caller.
     """
     check_config(config)
     reloader = Reloader(read_config or (lambda: config))
-    if hasattr(signal, "SIGHUP"):
+    if read_config and hasattr(signal, "SIGHUP"):
         signal.signal(signal.SIGHUP, lambda *_: reloader.request())
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         # The port comes first: were it taken, what had been read from a pipe would be lost.
