@@ -88,6 +88,13 @@ class FeedClock:
         """Note events that have no time but that of their arrival."""
         self.dumps[partition], self._heard[partition] = [wall], wall
 
+    def follow_runs(self, wall: int) -> None:
+        """Follow each idle partition to its last few events, though they came after a gap."""
+        for partition, (_, is_idle) in self.partitions(wall).items():
+            if is_idle and (watermark := self._watermark(partition)).resumed_at > NEVER:
+                watermark.follow_run()
+                self.dumps[partition] = watermark.dump()
+
     def forget_future(self, wall: int) -> None:
         """Drop the watermarks that were set while the host's clock was wrong."""
         for partition, dump in [*self.dumps.items()]:

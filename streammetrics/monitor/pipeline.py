@@ -325,6 +325,7 @@ class Pipeline:
     def _labels_reached(self) -> int:
         """Silence never ends a wait while predictions flow: the label feed may have stalled."""
         if self.model.is_timed:
+            self.clocks["labels"].follow_runs(self._wall)
             return self._reached("labels")
         predicted, labelled = (self.metadata.feeds[feed].heard for feed in self.clocks)
         is_over = self._wall - predicted > self._timeout and predicted - labelled <= self._timeout

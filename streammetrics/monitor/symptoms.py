@@ -238,8 +238,9 @@ def _losses(model: Model, health: Health) -> Iterator[Loss]:
         health["late"],
         health["counted"],
         "events came after their window had been judged",
-        "They are in the metrics, but no rule sees them. Unless this is a backfill, check the "
-        f"producers' clocks, or raise `lateness` from {model.lateness}.",
+        "They are counted in their own windows and in the total, but no rule sees them. If this "
+        "is a backfill, nothing is lost: accept this alert, or live events will end it. If not, "
+        f"check the producers' clocks, or raise `lateness` from {model.lateness}.",
     )
     yield Loss(
         "events set aside",

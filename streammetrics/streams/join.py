@@ -284,7 +284,8 @@ class LabelJoin:
         """Seconds by which the label feed is behind the prediction feed."""
         with self._flushed():
             ledger = self._ledger
-            heard = max(self._label_clock(), ledger.label_clock[0])
+            limit = ledger.prediction_clock[0] + self._leap
+            heard = max(self._label_clock(), rules.last_heard(ledger.label_clock, limit))
             since = ledger.first_time if heard == NEVER else heard
             return max(ledger.prediction_clock[0] - since, 0) / SECOND
 

@@ -111,6 +111,12 @@ def follow(dumped: list[int], times: Ints, leap: int) -> list[int]:
     return watermark.dump()
 
 
+def last_heard(dumped: list[int], limit: int) -> int:
+    """A feed's dumped watermark, or where it has resumed after a gap, unless that is past `limit`."""
+    resumed = Watermark(pane=1, lateness=0, leap=0, dumped=dumped).resumed_at
+    return max(dumped[0], resumed if resumed <= limit else NEVER)
+
+
 class Ledger:
     """A join's checkpoint: all but its rows and its sink, in about 17 kB. Its name is stored."""
 

@@ -220,6 +220,13 @@ class Watermark:
         return max(self._words.item(NOW), self._words.item(LAST))
 
     @property
+    def resumed_at(self) -> int:
+        """The last event's time, if it ends a run that has yet to move the watermark, or NEVER."""
+        words = self._words
+        is_run = words[VOTES] >= MIN_SUPPORT / 2 and words[LAST] >= words[CANDIDATE]
+        return words.item(LAST) if is_run else NEVER
+
+    @property
     def origin(self) -> int | None:
         """Where it was before its last jump, if that may yet be undone."""
         return None if self._words[ORIGIN] == FOREVER else self._words.item(ORIGIN)
@@ -255,6 +262,13 @@ class Watermark:
             newest = watermark_of(times, np.ones_like(times), len(times), self.leap)
             times = times[: times.searchsorted(newest, "right")]
         self.observe(times)
+
+    def follow_run(self) -> None:
+        """Jump to such a run, since the feed has fallen silent and so does not go on behind it."""
+        if (last := self.resumed_at) > NEVER:
+            words = self._words
+            words[[ORIGIN, NOW, SPAN]] = words[NOW], words[CANDIDATE], last - words[CANDIDATE]
+            words[[EVENTS, SINCE_JUMP, VOTES]] = words[VOTES], words[VOTES], 0
 
     def advance(self, time: int) -> None:
         """Move on to a time that is known to be right, and so is never undone."""
