@@ -14,6 +14,7 @@ from ..core.errors import StreamMetricsError, worded
 from ..core.report import Report, jsonable
 from ..streams.tables import PARTIAL_NOTE
 from ..streams.times import EARLIEST, LATEST, duration, format_duration, instant
+from ..streams.unobservable import hidden_metrics, hide_in_rows, hide_metrics
 from ..streams.versions import add_versions, split_versions
 from ..streams.watermark import FOREVER
 from .clocks import shown
@@ -26,6 +27,7 @@ from .slice_choice import SliceChoice, choose_fields, choose_slice
 from .slice_fields import note_added_fields
 from .states import add_up, read_slice, read_state
 from .store import Database, Store
+from .stored_join import read_counts
 
 POINTS = 150
 MAX_POINTS = 2000
@@ -191,6 +193,13 @@ class Queries:
             rows = self._rows(db, history, start, end)[0]
             return self._read_total(db, history, rows, choice).state
 
+    def _find_hidden(self, db: Database, history: History) -> tuple[int, list[str]]:
+        """The lifetime's unobservable predictions, and the metrics that they leave undefined."""
+        if not (unobservable := read_counts(db, history.number).get("unobservable", 0)):
+            return 0, []
+        total = self._read_total(db, history, history.total_rows(db), None).state
+        return unobservable, hidden_metrics(total, unobservable)
+
     def report(
         self,
         model: str | None = None,
@@ -228,10 +237,13 @@ class Queries:
 
             report = self._reports.get((history, rows, choice, fields), make)
             changes = read_metadata(db, history.number).field_changes
+            unobservable, hidden = self._find_hidden(db, history)
         report = copy.copy(report)
         about = {"model": chosen, "slice": name, "start": shown(first), "end": shown(stop)}
         report.details, report.source = report.details | about, {"model": chosen}
         report.tables = dict(report.tables)
+        hide_metrics(report, unobservable, hidden)
+        report.details |= {"hidden_metrics": hidden} if hidden else {}
         # A monitor has its own names for how many bins are kept.
         of_total = "max_bins" if first is stop is None and not is_amended else "window_bins"
         names = {"max_bins": of_total if name is None else "slice_bins"}
@@ -273,9 +285,10 @@ class Queries:
         found, notes = [], []
         with self._store.reading() as db:
             metadata = read_metadata(db, history.number)
+            hidden = self._find_hidden(db, history)[1]
             span, first, stop, steps = _read_steps(db, history, metadata, start, end, points)
             for at, rows in steps.items():
-                point = self._point(db, history, rows, choice)
+                point = self._point(db, history, rows, choice, hidden)
                 if point.get("incomplete"):
                     notes = [str(PARTIAL_NOTE)]
                 if point["count"] or point["skipped"]:
@@ -294,15 +307,16 @@ class Queries:
         }
 
     def _point(
-        self, db: Database, history: History, rows: tuple[int, ...], choice: SliceChoice | None
+        self, db: Database, history: History, rows: tuple[int, ...], choice: SliceChoice | None, hidden: list[str]
     ) -> dict[str, Any]:
         def made() -> dict[str, Any]:
             state, is_partial = self._read_total(db, history, rows, choice)
             counts = {"count": state.count, "skipped": state.skipped}
             counts |= {"incomplete": is_partial} if choice else {}
-            return jsonable(counts | state.figures() | {"intervals": state.intervals()})
+            point = counts | state.figures() | {"intervals": state.intervals()}
+            return jsonable(hide_in_rows([point], hidden)[0] if hidden else point)
 
-        return self._points.get((history, rows, choice), made)
+        return self._points.get((history, rows, choice, bool(hidden)), made)
 
     def alerts(
         self,

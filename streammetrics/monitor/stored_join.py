@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ..core import codec
 from ..core.errors import InputError
 from ..core.layout import Ints
 from ..streams.join import MAX_PENDING, LabelJoin
-from ..streams.join_rules import AMENDABLE, PENDING, RELEASED, UNOBSERVABLE, Marks
+from ..streams.join_rules import AMENDABLE, PENDING, RELEASED, UNOBSERVABLE, Ledger, Marks
 from ..streams.join_sink import adapt_sink
 from ..streams.stored import Columns
 from ..streams.times import duration
@@ -20,6 +21,7 @@ from .config import Model
 from .delta import Delta
 from .history import Stretch, ceiling, floor
 from .pending import Place, StoredRows
+from .store import Database, load
 
 _ENDED = AMENDABLE, RELEASED, UNOBSERVABLE
 
@@ -177,11 +179,19 @@ class StoredJoin(LabelJoin):
         counts, rows = self._ledger.counts, self._rows
         pending = rows.drop(PENDING, stretch, is_bounded=False)
         labels = rows.drop_labels(stretch, is_bounded=False)
-        counts["remembered"] -= sum(rows.drop(each, stretch, is_bounded=False) for each in _ENDED)
-        counts["predictions"] -= pending
+        ended = {stage: rows.drop(stage, stretch, is_bounded=False) for stage in _ENDED}
+        counts["remembered"] -= sum(ended.values())
+        counts["unobservable"] -= ended[UNOBSERVABLE]
+        counts["predictions"] -= pending + ended[UNOBSERVABLE]
         counts["pending"] -= pending
         counts["waiting_labels"] -= labels
         return pending, labels
+
+
+def read_counts(db: Database, model: int) -> dict[str, int]:
+    """The counts of a model's join as last stored, if it has one."""
+    saved = load(db, model, "join")
+    return {} if saved is None else codec.decode(saved, lambda name: Ledger).counts
 
 
 def _outside(stretches: list[Stretch]) -> list[Stretch]:

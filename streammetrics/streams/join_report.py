@@ -8,7 +8,7 @@ from typing import Any
 
 from ..core.errors import Setting
 from ..core.report import Report, Table
-from .unobservable import hide_metrics
+from .unobservable import hidden_metrics, hide_metrics
 
 QUANTILES = (0.5, 0.9, 0.99, 1.0)
 FOREVER = "365000d"  # the timeout of a join that has none
@@ -70,7 +70,8 @@ def join_report(
         columns = {"share": "Labels", "within": "Came within"}
         report.tables["label_delays"] = Table("Label delay", columns, rows)
     report.notes = [*_notes(details, has_versions), *report.notes]
-    hide_metrics(report, details["unobservable"])
+    unobservable = details["unobservable"]
+    hide_metrics(report, unobservable, hidden_metrics(report.state, unobservable))
     return report
 
 

@@ -112,7 +112,7 @@ def follow(dumped: list[int], times: Ints, leap: int) -> list[int]:
 
 
 def last_heard(dumped: list[int], limit: int) -> int:
-    """A feed's dumped watermark, or where it has resumed after a gap, unless that is past `limit`."""
+    """A feed's dumped watermark, or where it has resumed after a gap, if not past `limit`."""
     resumed = Watermark(pane=1, lateness=0, leap=0, dumped=dumped).resumed_at
     return max(dumped[0], resumed if resumed <= limit else NEVER)
 

@@ -33,12 +33,12 @@ def hidden_metrics(state: Any, unobservable: int) -> list[str]:
     return [name for name, about in state.FIGURES.items() if about.group in (THRESHOLD, RANKING)]
 
 
-def hide_metrics(report: Report, unobservable: int) -> None:
+def hide_metrics(report: Report, unobservable: int, hidden: list[str]) -> None:
     """Make those metrics undefined throughout a report, and say why."""
     if not unobservable:
         return
     note = f"{unobservable:,} predictions are unobservable, like blocked payments, and not scored."
-    if hidden := hidden_metrics(report.state, unobservable):
+    if hidden:
         # The advice on thresholds rests on those metrics.
         advice: set[str] = set()
         if "best_f1" in report.details:
@@ -49,7 +49,7 @@ def hide_metrics(report: Report, unobservable: int) -> None:
         report.matrix = None
         for name in list_breakdowns(report):
             table = report.tables[name]
-            report.tables[name] = table._replace(rows=_hide_in_rows(table.rows, hidden))
+            report.tables[name] = table._replace(rows=hide_in_rows(table.rows, hidden))
         report.notes = [each for each in report.notes if each not in advice]
         note += (
             " They may hold most of the positives, so metrics of ranking and at the threshold are "
@@ -69,11 +69,11 @@ def _undefined(value: Any) -> Any:
     return Interval((math.nan, math.nan), False) if isinstance(value, tuple) else math.nan
 
 
-def _hide_in_rows(rows: Iterable[Row], hidden: list[str]) -> list[Row]:
+def hide_in_rows(rows: Iterable[Row], hidden: list[str]) -> list[Row]:
     rows = [_hide(row, hidden) for row in rows]
     for row in rows:
         if "intervals" in row:
             row["intervals"] = _hide(row["intervals"], hidden)
         for name in row.keys() & {"slices", "windows"}:
-            row[name] = LazyRows(functools.partial(_hide_in_rows, row[name], hidden))
+            row[name] = LazyRows(functools.partial(hide_in_rows, row[name], hidden))
     return rows

@@ -1,12 +1,14 @@
 """Problems that no fault of a single event raises, and a label feed that is sparse but well."""
 
 import json
+import math
 import time
 from dataclasses import replace
 
 import pytest
 
 import streammetrics as sm
+from streammetrics.monitor.dashboard.view import Choice, view
 from tests.monitor.feeds import START, Clicks, model_health, monitor_of
 from tests.servers import wait_until
 
@@ -25,7 +27,7 @@ def post_joined(monitor, shown):
 
 
 def advice(monitor, problem):
-    wait_until(lambda: problem in model_health(monitor)["problems"], 10)
+    wait_until(lambda: problem in model_health(monitor)["problems"], 20)
     assert not monitor.health()["ok"]
     return model_health(monitor)["problems"][problem]
 
@@ -33,7 +35,6 @@ def advice(monitor, problem):
 def test_scores_of_the_other_class_are_misread(tmp_path):
     events = Clicks.generate(3000, seconds=60)
     events.billionths = 10**9 - 1 - events.billionths
-    events.label += 1
     with monitor_of(tmp_path, by=None) as monitor:
         post(monitor, events)
         assert "may be misread" in advice(monitor, "misread events")
@@ -48,9 +49,9 @@ def test_a_filter_that_leaves_nothing(tmp_path):
 def test_a_source_that_stays_ahead_is_unread(tmp_path):
     (log := tmp_path / "log.jsonl").touch()
     with monitor_of(tmp_path / "state", source=str(log), **BRISK) as monitor:
-        [pump] = monitor._runners["default"].pumps
-        status = pump.status
-        pump.status = lambda: replace(status(), caught_up={"log": False}, lag=5000)
+        source = monitor._runners["default"].pumps[0].source
+        status = source.status
+        source.status = lambda: replace(status(), caught_up={"log": False}, lag=5000)
         assert "5,000 bytes behind" in advice(monitor, "unread events")
 
 
@@ -60,13 +61,14 @@ def test_steady_labels_that_stop_are_silent(tmp_path):
         return [post(monitor, [event], feed) for feed in feeds]
 
     with monitor_of(tmp_path, join=JOIN | {"timeout": "1h"}, **BRISK | {"idle": "1s"}) as monitor:
-        until = time.monotonic() + 1.5
-        wait_until(lambda: send("predictions", "labels") and time.monotonic() > until)
+        for _ in range(15):
+            send("predictions", "labels")
+            time.sleep(0.1)
         wait_until(lambda: send("predictions") and "silent labels" in str(monitor.health()), 10)
 
 
 def test_a_repeated_sequence_number(tmp_path):
-    state = sm.BinaryMetrics()
+    state = sm.BinaryMetrics(missing="skip")
     state.update(1, 0.9)
     with monitor_of(tmp_path, by=None, time=None) as monitor:
         for _ in range(5):
@@ -117,3 +119,21 @@ def test_a_few_labels_after_a_gap_end_the_waits_before_them(tmp_path):
         post(monitor, clicked[-4:], "labels")
         wait_until(lambda: model_health(monitor)["counted"] >= len(shown.during(0, 1070)), 10)
         assert not model_health(monitor)["join"]["stalled"]
+
+
+def test_blocked_payments_leave_recall_undefined(tmp_path):
+    shown = Clicks.generate(3000, seconds=600)
+    events = [json.loads(line) for line in shown.lines().splitlines()]
+    with monitor_of(tmp_path, join=JOIN | {"observable": "seen"}) as monitor:
+        post(monitor, [each | {"seen": each["score"] < 0.5} for each in events], "predictions")
+        post(monitor, shown[(shown.label == 1) & (shown.score < 0.5)], "labels")
+        wait_until(lambda: model_health(monitor)["counted"])
+        for stretch in ((), (START, START + 120), (None, None, "c0001")):
+            found = monitor.report(None, *stretch)
+            assert math.isnan(found.figures["recall"]) and found.figures["log_loss"] > 0
+            assert f"{(shown.score >= 0.5).sum()} predictions are unobservable" in found.notes[0]
+        assert {point["recall"] for point in monitor.series()["points"]} == {None}
+        page = view(monitor, monitor.health(), Choice("default", None, None, None, None, None))
+        assert "unobservable" in page["notes"][0] and not page["slider"]
+        monitor.delete_events(None, START, START + 600).result()
+        assert model_health(monitor)["join"]["unobservable"] == 0

@@ -192,6 +192,16 @@ def test_a_stalled_click_feed_leaves_predictions_pending_and_is_reported():
     assert (join.sink.count, join.stalled) == (151, False)
 
 
+def test_labels_that_resume_at_a_trickle_are_not_stalled_and_end_waits_within_a_timeout():
+    join = clicks()
+    join.add_predictions(range(300), [0.1] * 300, time=np.arange(300) * MINUTE)
+    join.add_labels([0] * 3600, 1, time=np.arange(3600))
+    for minute in range(270, 302):
+        assert join.stalled == (minute < 274)
+        join.add_label(minute, 1, time=minute * MINUTE)
+    assert join.sink.count >= 240
+
+
 @pytest.mark.parametrize("position", [0, 1, 5])
 def test_one_wild_label_ends_no_wait_but_a_feed_that_resumes_does(position):
     join, day = clicks(), 1440 * MINUTE

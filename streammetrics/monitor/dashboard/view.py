@@ -82,13 +82,14 @@ def view(monitor: Monitor, health: Mapping[str, Any], choice: Choice) -> dict[st
         if model.versus and not model.accumulator:
             name_models(report, (next(iter(model.job.scores), "the champion"), model.versus))
         compared = _comparisons(report)
+        is_hidden = "hidden_metrics" in report.details  # so no curve or threshold may show them
         found |= {
             "comparisons": compared,
             "notes": [note for note in report.notes if not any(note in each for each in compared)],
             "tiles": _tiles(report, active, choice.slice),
             "timeline": time_charts(report, series, shown, choice.figure),
-            "charts": _score_charts(report, whole, choice.threshold),
-            "slider": slider(report, choice.threshold),
+            "charts": [] if is_hidden else _score_charts(report, whole, choice.threshold),
+            "slider": None if is_hidden else slider(report, choice.threshold),
             "tables": tables.details(report),
         }
         if not found["slider"] and report.matrix is not None and report.matrix.labels:
