@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ..streams.join_report import format_delay
-from ..streams.times import as_datetime, duration, instant
+from ..streams.times import SECOND, as_datetime, duration, instant
 from ..streams.watermark import NEVER
 from .config import Model
 
@@ -20,6 +20,7 @@ MAX_SHARE = 0.05  # of recent events that may be left out, unless a loss has its
 MIN_RECENT = 100  # events that are recent however old they are, so that a slow feed has a share
 _STEPS = 6  # in which recent events are forgotten
 _GAPS_TO_SILENCE = 12  # random arrivals leave a gap of this many mean gaps once in 160,000
+_MAX_LAG = 5  # of a partition, in units of the time that makes a feed silent
 _MAX_PACE = duration("1m")
 
 
@@ -109,6 +110,7 @@ class Observer(msgspec.Struct):
         for feed in health["feeds"]:
             found += self._check_source(model, feed, now, patience)
             found += self._check_arrivals(health, feed, now, patience)
+            found += self._check_partitions(model, feed, now, patience)
         found += [*_check_stall(health), *self._check_meaning(health, now, pace(model))]
         is_explained = not all(each.is_mild for each in found)
         found += self._check_judging(health, now, patience, is_explained)
@@ -188,6 +190,25 @@ class Observer(msgspec.Struct):
         # The silence is the producer's only if the monitor has been there to read all of it.
         is_mild = bool(feed["error"]) or not feed["caught_up"] or now - _started(feed) < limit
         yield Symptom(f"silent {name}", f"No {name} have arrived {when}. {advice}", is_mild=is_mild)
+
+    def _check_partitions(
+        self, model: Model, feed: Health, now: int, patience: int
+    ) -> Iterator[Symptom]:
+        """Windows wait for the slowest partition, even while the feed as a whole is up to date."""
+        name = f"lagging {feed['name']}"
+        waited = [each for each in feed["partitions"] if each["event_time"] and not each["idle"]]
+        times = sorted((instant(each["event_time"]), each["name"]) for each in waited)
+        lag = times[-1][0] - times[0][0] if times and feed["caught_up"] else 0
+        timeout = duration(model.join.timeout) if model.join and feed["name"] == "labels" else 0
+        if lag <= max(_MAX_LAG * patience, timeout):
+            self.behind_since.pop(name, None)
+        elif now - max(self.behind_since.setdefault(name, now), _started(feed)) > patience:
+            message = (
+                f"The {feed['name']} of partition {times[0][1]} are "
+                f"{format_delay(lag / SECOND, '.0f')} behind the others, and no newer window is "
+                "judged. Check the clock and the backlog of its producer."
+            )
+            yield Symptom(name, message)
 
     def _check_meaning(self, health: Health, now: int, interval: int) -> Iterator[Symptom]:
         """This reads the lifetime total, so it waits for thrice as many events, or for a while."""

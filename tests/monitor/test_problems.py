@@ -55,6 +55,20 @@ def test_a_source_that_stays_ahead_is_unread(tmp_path):
         assert "5,000 bytes behind" in advice(monitor, "unread events")
 
 
+def test_a_partition_that_holds_the_windows_back(tmp_path):
+    def send():
+        event = {"score": 0.5, "label": 1, "ts": time.time()}
+        with log.open("a") as file:
+            print(json.dumps(event), file=file)
+        post(monitor, [event | {"ts": event["ts"] - 3600}])
+        return model_health(monitor)["problems"].get("lagging events")
+
+    (log := tmp_path / "log.jsonl").touch()
+    settings = BRISK | {"time": "ts", "idle": "1s", "source": str(log)}
+    with monitor_of(tmp_path / "state", **settings) as monitor:
+        assert "partition http" in wait_until(send, 20)
+
+
 def test_steady_labels_that_stop_are_silent(tmp_path):
     def send(*feeds):
         event = {"id": time.monotonic_ns(), "score": 0.5, "label": 1}
