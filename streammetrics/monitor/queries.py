@@ -307,7 +307,12 @@ class Queries:
         }
 
     def _point(
-        self, db: Database, history: History, rows: tuple[int, ...], choice: SliceChoice | None, hidden: list[str]
+        self,
+        db: Database,
+        history: History,
+        rows: tuple[int, ...],
+        choice: SliceChoice | None,
+        hidden: list[str],
     ) -> dict[str, Any]:
         def made() -> dict[str, Any]:
             state, is_partial = self._read_total(db, history, rows, choice)
