@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from streammetrics.core.errors import InputError
 from streammetrics.io.columns import keys, names
@@ -94,6 +97,7 @@ class LabelsInOrder:
         self._batches: Iterator[list[pa.Array]] = iter(())
         self._held: list[pa.Array] = []
         self._added: list[str] = []
+        self._ids: tuple[str, str] | None = None  # the predictions' column, and the labels'
         self._labels = self._predictions = 0
 
     def fit(self, job: Job, header: Sequence[str]) -> Job:
@@ -106,7 +110,10 @@ class LabelsInOrder:
             titles = [_title_beside(header, own[index]) for index in indices]
             others = absent_columns(job, [*header, *titles])
             self._added = [*titles, *(str(role.wanted) for role in others)]
-            return [*indices, *(role.find(own) for role in others)]
+            if not self._labels:
+                self._ids = _find_ids(header, own)
+            ids = [names.find_column(own, self._ids[1], "label_id")] if self._ids else []
+            return [*indices, *(role.find(own) for role in others), *ids]
 
         self._batches = read_columns(self._paths, self._options, job, find)
         if not (first := next(self._batches, [])):
@@ -118,9 +125,10 @@ class LabelsInOrder:
         return fitted.for_header([*header, *self._added])
 
     def add_to(self, table: TableReader) -> TableReader:
-        return with_columns(table, self._added, self._extend)
+        ids = [names.find_column(table.names, self._ids[0], "id")] if self._ids else []
+        return with_columns(table, self._added, partial(self._extend, ids), ids)
 
-    def _extend(self, chunk: Chunk, own: list[int]) -> Iterator[Chunk]:
+    def _extend(self, ids: list[int], chunk: Chunk, own: list[int]) -> Iterator[Chunk]:
         """Predictions past the last label are only counted, so that the refusal has both sizes."""
         try:
             columns = chunk.parse()
@@ -131,7 +139,11 @@ class LabelsInOrder:
         self._predictions += size
         while start < size and (labels := self._take(size - start)):
             end = start + len(labels[0])
-            yield _part(chunk, [*(column[start:end] for column in columns), *labels], start)
+            mine = [column[start:end] for column in columns]
+            part = _part(chunk, [*mine, *labels], start)
+            if self._ids:
+                _check_ids(self._ids, one_array(mine[own.index(ids[0])]), labels[-1], part)
+            yield part
             start = end
 
     def _take(self, limit: int) -> list[pa.Array]:
@@ -154,6 +166,37 @@ class LabelsInOrder:
                 f"{listed(self._paths)}. " + names.marked("same_order") + " needs equally many, "
                 "and a blank line is no row."
             )
+
+
+def _find_ids(header: Sequence[str], other: Sequence[str]) -> tuple[str, str] | None:
+    """The obvious id column of each header, if both have one. A name that they share is surest."""
+    shared = [
+        [name]
+        for group in names.ID_NAMES
+        for name in group
+        if names.has_column(header, name) and names.has_column(other, name)
+    ]
+    obvious = [*shared, *names.ID_NAMES]
+    with suppress(names.ColumnError):
+        first, second = (x[names.find_column(x, None, "id", obvious)] for x in (header, other))
+        return first, second
+    return None
+
+
+def _check_ids(titles: tuple[str, str], own: pa.Array, labels: pa.Array, chunk: Chunk) -> None:
+    """Refuse a row whose label has another id. A missing id says nothing."""
+    if own.equals(labels):
+        return
+    own, labels = (keys.ids(each).cast(pa.large_string()) for each in (own, labels))
+    if len(rows := pc.indices_nonzero(pc.not_equal(own, labels))):
+        row = rows[0].as_py()
+        raise FileError(
+            f"{chunk.place(row)}: The id is {own[row].as_py()!r:.100}, but that row of the labels "
+            f"has {labels[row].as_py()!r:.100}. Leave out " + names.marked("same_order")
+            + ". To match by id, give " + names.marked("id") + f" {titles[0]!r}, "
+            + names.marked("label_id") + f" {titles[1]!r} and " + names.marked("on_timeout")
+            + " unknown. If the two columns are unrelated, rename one instead."
+        )  # fmt: skip
 
 
 def _title_beside(header: Sequence[str], name: str) -> str:

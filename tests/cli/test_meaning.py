@@ -18,7 +18,8 @@ Y = np.array([0, 0, 0, 0, 0, 1, 1, 1, 0, 1])
 P = np.array([0.02, 0.1, 0.2, 0.35, 0.6, 0.45, 0.7, 0.85, 0.05, 0.9])
 # An option with a value that can be typed as it stands.
 ADVICE = re.compile(
-    r"(--[a-z-]+) (?:to )?('[^']*'|-?\d[-\d,]*|confidence|percent|probability)|(--same-order)"
+    r"(--[a-z-]+) (?:to )?('[^']*'|-?\d[-\d,]*|confidence|percent|probability|unknown)"
+    r"|(--same-order)"
 )
 
 
@@ -192,6 +193,56 @@ def test_same_order_spans_chunks_and_files(run, figures):
     assert_right(figures("report", "p*.parquet", *options, "y*.csv"), y[part != 1], p[part != 1])
     assert "300,000 rows of predictions and 290,000" in run("report", "p*", *options, "y1.csv").err
     assert "7 rows of predictions and 300,000" in run("report", "p1*", *options, "y*").err
+
+
+@pytest.mark.parametrize("titles", [("id", "ID"), ("request_id", "id")])
+def test_same_order_checks_the_ids_that_both_files_have(run, figures, titles):
+    y, p = model(500)
+    ids, order = np.arange(500), np.r_[:300, 499:299:-1]
+    pd.DataFrame({titles[0]: ids, "score": p}).to_parquet("p.parquet")
+    write("same.csv", **{"label": y, titles[1]: np.where(ids == 7, np.nan, ids)})
+    write("other.csv", **{"label": y[order], titles[1]: order})
+    arguments = ["report", "p.parquet", "--labels"]
+    assert_right(figures(*arguments, "same.csv", "--same-order"), y, p)
+    refused = run(*arguments, "other.csv", "--same-order")
+    assert refused.code == 1
+    assert "row 301: The id is '300', but that row of the labels has '499'" in refused.err
+    advice = first_advice(refused.err.partition("Leave out --same-order.")[2])
+    assert_right(figures(*arguments, "other.csv", *advice), y, p)
+
+
+@pytest.mark.parametrize("shift", [-2, 0, 2])
+def test_confidences_in_percent_stop_until_they_are_read_rightly(run, figures, shift):
+    y, p = model(500, shift=shift)
+    name = write("a.csv", y_true=y, predicted=p >= 0.5, score=100 * np.maximum(p, 1 - p))
+    refused = run("report", name, *first_advice(run("report", name).err))
+    assert refused.code == 1
+    assert_right(figures("report", name, *first_advice(refused.err)), y, p)
+    y, p = y[p >= 0.5], p[p >= 0.5]
+    flagged = write("b.csv", label=y, score=100 * p)
+    assert_right(figures("report", flagged, "--score-type=percent"), y, p)
+
+
+def test_a_confidence_on_neither_scale_is_refused(run):
+    name = write("a.csv", y_true=[0, 1], predicted=[0, 1], score=[80, 30])
+    assert "Divide the column by 100" in run("report", name, "--score-type=confidence").err
+
+
+def test_one_of_two_logits_gets_a_note_that_names_both(figures):
+    y, p = model(300)
+    offset = np.random.default_rng(1).normal(size=300)
+    logits = np.column_stack([np.log(1 - p) + offset, np.log(p) + offset]).tolist()
+    arguments = ["report", write("a.csv", label=y, logits=logits), "--score-type=logit"]
+    (note,) = (x for x in figures(*arguments, "--score=logits.1")["notes"] if "log-odds" in x)
+    report = figures(*arguments, *first_advice(note))
+    assert report["log_loss"] == pytest.approx(metrics.log_loss(y, p))
+    assert not any("log-odds" in x for x in report["notes"])
+
+
+def test_score_columns_are_matched_to_classes_by_name_under_any_prefix(figures):
+    name = write("a.csv", label=np.array(["cat", "dog"])[Y], net_dog=P, net_cat=1 - P)
+    report = figures("report", name, "--score=net_*", "--classes=cat,dog")
+    assert report["log_loss"] == pytest.approx(metrics.log_loss(Y, P))
 
 
 def test_a_label_files_column_slices_and_selects(run, figures):

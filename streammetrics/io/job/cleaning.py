@@ -60,6 +60,8 @@ def clean(plan: Plan, columns: Columns) -> Cleaned:
 
 def _clean_scores(plan: Plan, cleaned: Cleaned, field: str) -> None:
     column = cleaned[field] / 100 if plan.score_type == "percent" else cleaned[field]
+    if plan.score_type == "confidence":
+        column = scores.scale_confidences(column)
     if plan.has_probabilities:
         column, rounded = scores.clip_rounding(column)
         cleaned.rounded += rounded

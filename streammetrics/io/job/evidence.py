@@ -27,8 +27,6 @@ _EVIDENCE = math.log(20)  # a likelihood ratio that chance reaches less than onc
 _SCORE_WORD = re.compile(
     r"prob|score|conf(idence|\b)|pctr|risk|propensity|logit|^p(1$|_)", re.IGNORECASE
 )
-_TO_KEEP = " If they are probabilities of the positive class, give " + marked("score_type")
-_TO_KEEP += " probability."
 
 
 class Doubt(NamedTuple):
@@ -51,6 +49,7 @@ def find_doubts(plan: Plan, state: Any) -> Iterator[Doubt]:
                 _doubt_decisions(plan, field, scores)
                 or _doubt_label(plan, scores)
                 or _doubt_confidence(plan, field, scores, state)
+                or _doubt_logit(plan, field)
                 or _doubt_direction(plan, field, scores)
             )
             yield from [doubt] if doubt else []
@@ -154,9 +153,9 @@ def _doubt_confidence(plan: Plan, field: str, scores: Any, state: Any) -> Doubt 
         "like confidences in the predicted class. "
     )
     confidence = marked("score_type") + " confidence"
-    if plan.score_type == "percent":  # no other option is left to overrule a stop
-        remedy = "If so, divide them by 100 and give " + confidence + "."
-        return Doubt(message + remedy, stops=False) if _has_excess_negatives(bins, count) else None
+    first = "divide them by 100 and " if plan.score_type == "percent" else ""
+    to_keep = f" If they are probabilities of the positive class, {first}give "
+    to_keep += marked("score_type") + " probability."
     if "prediction" in plan.by_role:
         decided = state.figures(["recall", "specificity"])
         recall, false_alarms = decided["recall"], 1 - decided["specificity"]
@@ -164,9 +163,7 @@ def _doubt_confidence(plan: Plan, field: str, scores: Any, state: Any) -> Doubt 
             is_doubtful = not _is_on_roc_curve(bins, recall, false_alarms)
         else:
             is_doubtful = _has_excess_negatives(bins, count)
-        return (
-            Doubt(message + "If so, give " + confidence + "." + _TO_KEEP) if is_doubtful else None
-        )
+        return Doubt(message + "If so, give " + confidence + "." + to_keep) if is_doubtful else None
     is_cut_off = _is_cut_off(bins, count)
     has_excess = _has_excess_negatives(bins, count, 0.01 if is_cut_off else _MIN_EXCESS)
     if not (is_cut_off or has_excess):
@@ -186,7 +183,7 @@ def _doubt_confidence(plan: Plan, field: str, scores: Any, state: Any) -> Doubt 
         remedy += confidence + ", with no template."
     else:
         remedy += confidence + "."
-    return Doubt(message + remedy + _TO_KEEP, stops)
+    return Doubt(message + remedy + to_keep, stops)
 
 
 def _name_prediction(plan: Plan, field: str) -> tuple[Message, bool]:
@@ -228,6 +225,21 @@ def _has_excess_negatives(bins: Bins, count: float, margin: float = _MIN_EXCESS)
         return False
     shares = np.clip([[seen, 1 - seen], [expected, 1 - expected]], 1e-9, 1)
     return bool(count * shares[0] @ np.log(shares[0] / shares[1]) > _EVIDENCE)
+
+
+def _doubt_logit(plan: Plan, field: str) -> Doubt | None:
+    """The second item of a list. A list of one logit, which is the log-odds, has none."""
+    name = name_of(plan, field)
+    if plan.score_type != "logit" or not name.endswith(".1"):
+        return None
+    message = Message(
+        f"If {name!r} is one of two classes' logits, it is not the positive class's log-odds, "
+        "and these metrics are wrong. "
+    )
+    if plan.versus is not None or plan.template is not None:
+        return Doubt(message + "Subtract the other class's logit from it first.", stops=False)
+    both = f"{name.removesuffix('1')}0,{name}"
+    return Doubt(message + "Give " + marked("score") + f" {both!r}.", stops=False)
 
 
 def _doubt_direction(plan: Plan, field: str, scores: Any) -> Doubt | None:
@@ -276,6 +288,8 @@ def advise(plan: Plan, error: InputError) -> None:
     elif error.setting == "score_type" and isinstance(value, float):
         if plan.score_type == "percent":
             error.value, error.problem = round(100 * value, 9), "outside 0 to 100"
+        elif 1 < value < 50 and plan.score_type == "confidence":
+            error.remedy = "Only 50 to 100 is read as a percentage. Divide the column by 100."
         elif 1 < value <= 100 and plan.score_type is None:
             error.remedy = (
                 "It looks like a percentage: if so, set {setting} to percent. "

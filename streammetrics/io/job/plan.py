@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+from streammetrics.core.class_names import match_columns
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.core.inputs import KEY, TIME, Input
 from streammetrics.io.columns import classes as class_names
@@ -220,9 +222,9 @@ class Plan(JobSpec):
     @cached_property
     def column_order(self) -> list[int] | None:
         """Where score columns are named after the classes, their names count, not their order."""
-        spellings: list[list[Hashable]] = [[*self.scores], class_names.classes_of(self.scores)]
-        for named in spellings:
-            if named != self.known_classes and set(named) == set(self.known_classes):
+        with suppress(StreamMetricsError):  # where only some are, the order that was given holds
+            named = match_columns([*self.scores], self.known_classes, "score")
+            if named and named != self.known_classes and set(named) == set(self.known_classes):
                 return [named.index(label) for label in self.known_classes]
         return None
 

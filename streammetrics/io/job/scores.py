@@ -23,6 +23,15 @@ def strip_percent_signs(column: pa.Array) -> pa.Array:
     return pc.replace_substring(column, "%", "") if values.is_text(column.type) else column
 
 
+def scale_confidences(scores: np.ndarray) -> np.ndarray:
+    """The likelier of two classes has 0.5 to 1, or 50 to 100, so each value shows its own scale.
+
+    >>> scale_confidences(np.array([0.75, 75, 7, 750])).tolist()
+    [0.75, 0.75, 7.0, 750.0]
+    """
+    return np.where((scores >= 50) & (scores <= 100 * (1 + ROUNDING)), scores / 100, scores)
+
+
 def clip_rounding(scores: np.ndarray) -> tuple[np.ndarray, int]:
     """The scores, with those just outside 0 to 1 moved in, and how many these were.
 
