@@ -232,6 +232,24 @@ def test_a_sender_that_is_used_twice_fails_the_query(spark, monitor):
         second(batch, 1)
 
 
+def test_a_sinks_dotted_name_must_lead_somewhere(spark, monitor, caplog):
+    batch = spark.sql("""SELECT 1 click, '{"p": 0.5}' out, 'a' campaign, now() shown""")
+    template = sm.BinaryMetrics(threshold=0.05)
+    options = {"by": "campaign", "time": "shown", "sender": "dotted"}
+    misspelt = MonitorSink(monitor.url, template, score="out.q", **options)
+    misspelt(batch.limit(0), 0)
+    with pytest.raises(sm.StreamMetricsError, match=r"No row has a value at 'out\.q'"):
+        misspelt(batch, 1)
+    sink = MonitorSink(monitor.url, template, score="out.p", **options)
+    sink(batch, 1)
+    counted = held(monitor).count
+    restarted = MonitorSink(monitor.url, template, score="out.p", **options)
+    restarted(batch.withColumn("out", f.lit("{}")), 2)
+    assert "No row has a value at 'out.p'" in caplog.text
+    restarted(batch, 3)
+    assert held(monitor).count == counted + 1
+
+
 # Last, since a failure costs Spark a Python worker, which is slow to start again.
 def test_an_accumulator_of_your_own(spark, tmp_path):
     name, table = f"examples.{regression.NAME}", regression.TABLE

@@ -11,7 +11,8 @@ from typing import Any
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.integrations.shards import BoundJob
 from streammetrics.integrations.spark.columns import header_of
-from streammetrics.integrations.spark.whole import run
+from streammetrics.integrations.spark.whole import check_names, run
+from streammetrics.io.columns.names import ColumnError
 from streammetrics.io.job import Job
 from streammetrics.io.job.mergeable import mergeable_job
 from streammetrics.io.job.states import ARGUMENTS
@@ -66,11 +67,16 @@ class MonitorSink:
         self._patience = duration(patience, "patience") / SECOND
         self._sender, self._columns = sender, columns
         self._previous: dict[str, tuple[int, int]] = {}  # a sender's last batch, and its events
+        self._is_new_query = self._has_checked_names = False
         mergeable_job(self._template, columns)  # refuses a wrong option now, not in the query
 
     def __call__(self, batch: Any, batch_id: int) -> None:
         sender = self._sender or _query_name(batch)
-        state = run(batch, BoundJob.of(header_of(batch), self._template, self._columns))
+        bound = BoundJob.of(header_of(batch), self._template, self._columns)
+        self._is_new_query |= batch_id == 0
+        if bound.paths and not self._has_checked_names and not batch.isEmpty():
+            self._check_names(batch, bound)
+        state = run(batch, bound)
         # Spark repeats one batch at most: the first after a restart.
         this = batch_id, state.count + state.skipped
         may_repeat = self._previous.get(sender, this) == this
@@ -86,6 +92,17 @@ class MonitorSink:
                     "count this one. Give a new `sender` to each new checkpoint, and to each "
                     "further sink for one model in a query."
                 )
+
+    def _check_names(self, batch: Any, bound: BoundJob) -> None:
+        """A restarted query only warns: a batch that lacks a rare field would stop it for good."""
+        try:
+            check_names(batch, bound)
+        except ColumnError as error:
+            if self._is_new_query:
+                remedy = " If the field is only rare, select it as a column of its own."
+                raise ColumnError(error.message + remedy) from None
+            log.warning("%s", error)
+        self._has_checked_names = True
 
     def _send(self, sender: str, sequence: int, saved: bytes, digest: str) -> bool:
         """True if the monitor had this sequence before the first try."""
