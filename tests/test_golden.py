@@ -116,12 +116,25 @@ def test_a_golden_file_opens_whole_and_goes_on(name, monkeypatch):
     new, feed = KINDS[name]
     # In these files the first keys have the slices, so the fresh state must choose so too.
     monkeypatch.setattr(SliceIndex, "choose_losers", lambda self, new, *_: self.choose_latest(new))
+    # Nor do they split the overflow by field; the next test has what follows from that.
+    monkeypatch.setattr(sm.Sliced, "field_rollups", lambda _: {})
     saved, fresh = sm.from_bytes((GOLDEN / f"1-{name}.state").read_bytes()), new()
     feed(fresh, SAVED)
     assert_alike(saved, fresh)
     for state in (saved, fresh):
         feed(state, MORE)
     assert_alike(saved, fresh)
+
+
+def test_a_golden_overflow_marks_each_field_as_incomplete():
+    saved, whole = sm.from_bytes((GOLDEN / "1-sliced.state").read_bytes()), slices()
+    feed = KINDS["sliced"][1]
+    feed(whole, SAVED)
+    for state in (saved, whole):
+        feed(state, MORE)
+    alone, exact = saved.rollup("device"), whole.rollup("device")
+    assert alone.incomplete == {0, 1} and not exact.incomplete
+    assert alone.count == exact.count and alone[1].count < exact[1].count
 
 
 def test_every_public_kind_of_state_has_a_golden_file():

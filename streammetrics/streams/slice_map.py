@@ -102,7 +102,9 @@ class SliceMap:
         sources = np.array(listing.cells, np.int64)
         cells = self._admit(storage, index, listing, lambda: source.unpacked().traffic()[sources])
         targets = np.append(cells, np.full(len(listing.overflow), index.overflow_cell))
-        storage.parts.merge(targets, source, np.array([*sources, *listing.overflow], np.int64))
+        storage.parts.merge(
+            targets, source, np.array([*listing.cells, *listing.overflow], np.int64)
+        )
         index.has_overflow |= bool(listing.overflow)
         if index is self.index and len(spilled := np.flatnonzero(cells == index.overflow_cell)):
             keys = [listing.keys[i] for i in spilled.tolist()]

@@ -281,7 +281,7 @@ class Sliced(Partitioned):
         >>> from streammetrics import BinaryMetrics
         >>> s = Sliced(BinaryMetrics(), by=["country", "device"])
         >>> s.update_many([0, 1], [0.1, 0.8], key=[("uk", "phone"), ("jp", "phone")])
-        >>> s.where(country="uk").count, s.where(device="phone").roc_auc()
+        >>> s.where(country="uk").count, s.where(device="phone").total().roc_auc()
         (1, 1.0)
         """
         with self._lock:

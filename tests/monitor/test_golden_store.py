@@ -84,6 +84,9 @@ def test_it_answers_as_the_release_did_also_after_a_restart(recorded, tmp_path):
                     # The release gave a slice's budget here, which is no longer its limit.
                     assert found["settings"]["max_bins"] >= expected["settings"]["max_bins"]
                     found["settings"]["max_bins"] = expected["settings"]["max_bins"]
+                for row in expected["slices"] if path == "/api/report" else ():
+                    # The release marked the name too, which `slice=` then did not find.
+                    row["name"] = row["name"].removesuffix(" *" * row["incomplete"])
                 assert_same(found, expected, f"{path} {query}")
             for was in recorded["health"]:
                 counts = {name: was[name] for name in [*COUNTS, "firing", "join"]}
