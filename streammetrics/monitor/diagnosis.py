@@ -90,6 +90,12 @@ class HistoryDiagnoser:
             return None
         own, end = self.locate(alert), instant(alert.since) + self._window
         start, onset = self._find_onset(alert, measure, own, end)
+        named = tuple(x for x in self._fields if any(x in where for where in (own, *known)))
+        if known and named != self._fields:
+            # Most later alerts are of a known cause, which these few fields show far sooner.
+            coarse = self._compare(measure, known, start, onset, end, named)
+            if _choose_finding(coarse, own) is None:
+                return None
         explanation = self._compare(measure, known, start, onset, end)
         finding = _choose_finding(explanation, own)
         if finding and explanation.verdict == "fault" and finding.where != own:
@@ -115,12 +121,21 @@ class HistoryDiagnoser:
         return Diagnosis(kind, jsonable(cause), onset, message, metrics, view, is_change=True)
 
     def _compare(
-        self, measure: Measure, known: Sequence[Where], start: int, onset: int, end: int
+        self,
+        measure: Measure,
+        known: Sequence[Where],
+        start: int,
+        onset: int,
+        end: int,
+        fields: tuple[str, ...] = (),
     ) -> Explanation:
-        before, after = self._history.template.empty(), self._history.template.empty()
-        for state, stretch in ((before, (start, onset)), (after, (onset, end))):
-            for row in self._list_rows(*stretch):
-                state.add_state(self._read_row(row))
+        """By all the slice fields, unless some are given."""
+        before, after = (
+            add_up(self._history.template, map(self._read_row, self._list_rows(*stretch)))
+            for stretch in ((start, onset), (onset, end))
+        )
+        if fields:
+            before, after = before.rollup(*fields), after.rollup(*fields)
         ratio = (end - onset) / max(onset - start, 1)
         return explain(before, after, measure, known=known, duration_ratio=ratio)
 

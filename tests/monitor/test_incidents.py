@@ -111,6 +111,7 @@ def test_traffic_that_stops_is_one_incident_though_it_moves_the_mix(tmp_path):
         assert (incident["kind"], incident["cause"]) == ("traffic", [{"device": "d0"}])
         assert {each["figure"] for each in incident["alerts"]} >= {"count"}
         assert incident["metrics"]["count"]["after"] == 0
+        assert ("where", "device=d0") in parse_qsl(incident["link"][1:])
 
 
 def test_a_limit_that_the_mix_crosses_says_so(tmp_path):
