@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..accumulators.difference import overall_snapshot
@@ -54,14 +54,22 @@ class Families:
             self._families[name] = kind(f"{self._namespace}_{name}", text, labels=list(labels))
         self._families[name].add_metric(list(labels.values()), float(value))
 
-    def add_metrics(self, model: str, state: Any, max_slices: int = MAX_LISTED_SLICES) -> None:
+    def add_metrics(
+        self,
+        model: str,
+        state: Any,
+        max_slices: int = MAX_LISTED_SLICES,
+        hidden: Sequence[str] = (),
+    ) -> None:
         """The metrics of a `recent` snapshot, and a few for each of its largest slices."""
         whole = state.overall()
         self.gauge("measured_events", "Events that the metrics rest on.", whole.count, model=model)
-        metrics = whole.figures()
+        metrics = {name: value for name, value in whole.figures().items() if name not in hidden}
         for name, value in metrics.items():
             self.gauge(name, f"{whole.FIGURES[name].title}.", value, model=model)
         for name, interval in whole.intervals().items():
+            if name in hidden:
+                continue
             for end, value in (("low", interval[0]), ("high", interval[1])):
                 text = f"The {end} end of a metric's 95% confidence interval."
                 self.gauge(f"interval_{end}", text, value, model=model, figure=name)

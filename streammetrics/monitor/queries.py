@@ -193,6 +193,11 @@ class Queries:
             rows = self._rows(db, history, start, end)[0]
             return self._read_total(db, history, rows, choice).state
 
+    def hidden_metrics(self, model: str | None = None) -> list[str]:
+        """The metrics that a join's unobservable predictions leave undefined."""
+        with self._store.reading() as db:
+            return self._find_hidden(db, self._histories[self.model(model).name])[1]
+
     def _find_hidden(self, db: Database, history: History) -> tuple[int, list[str]]:
         """The lifetime's unobservable predictions, and the metrics that they leave undefined."""
         if not (unobservable := read_counts(db, history.number).get("unobservable", 0)):

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 import streammetrics as sm
+from streammetrics.integrations.prometheus import Families
 from streammetrics.monitor.dashboard.view import Choice, view
 from tests.monitor.feeds import START, Clicks, model_health, monitor_of
 from tests.servers import wait_until
@@ -149,5 +150,9 @@ def test_blocked_payments_leave_recall_undefined(tmp_path):
         assert {point["recall"] for point in monitor.series()["points"]} == {None}
         page = view(monitor, monitor.health(), Choice("default", None, None, None, None, None))
         assert "unobservable" in page["notes"][0] and not page["slider"]
+        families = Families()
+        families.add_metrics("default", monitor.state(), hidden=monitor.hidden_metrics())
+        exported = {each.name.removeprefix("streammetrics_") for each in families.collect()}
+        assert "log_loss" in exported and not exported & {"recall", "slice_roc_auc"}
         monitor.delete_events(None, START, START + 600).result()
         assert model_health(monitor)["join"]["unobservable"] == 0

@@ -73,7 +73,7 @@ def _add_metrics(families: Families, monitor: Monitor, model: str, last: str) ->
     # The newest window may have only just begun, so one alone could hold next to nothing.
     length = max(duration(last, "last"), 2 * duration(monitor.model(model).window))
     stretch = InRange(model=model, last=format_duration(length)).stretch(monitor)
-    families.add_metrics(model, monitor.state(*stretch))
+    families.add_metrics(model, monitor.state(*stretch), hidden=monitor.hidden_metrics(model))
 
 
 def _add_model(families: Families, found: Mapping[str, Any]) -> None:
