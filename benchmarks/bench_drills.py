@@ -10,6 +10,7 @@ when traffic resumes, not by the wall clock, and the two drills that last for da
 windows. The others use the default of a minute. A page before a fault begins fails that run.
 """
 
+import logging
 import tempfile
 from itertools import islice
 from statistics import median
@@ -86,6 +87,7 @@ def measure_red(drill, pages):
 
 
 def run(seeds=20):
+    logging.getLogger("streammetrics").setLevel(logging.ERROR)  # it logs every alert
     chosen = range(FIRST_SEED, FIRST_SEED + seeds)
     for make, (title, share) in FAULTS.items():
         waits = [wait for seed in chosen if (wait := catch(make(seed))) is not None]

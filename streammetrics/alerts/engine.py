@@ -204,9 +204,8 @@ class Alerts:
             self._unwatched = sum(self._watch(key) is None for key in found)
             if state.version_field:
                 self._adopt_versions(state.slice_fields, state.version_field)
-            return self._judge(found, state.slice_fields, moment, step) + self._judge_versions(
-                state, as_datetime(moment)
-            )
+            alerts = self._judge(found, state.slice_fields, moment, step)
+            return alerts + self._judge_versions(state, as_datetime(moment))
 
     def _judge_versions(self, state: Any, time: datetime) -> list[Alert]:
         rules, alerts = [rule for rule in self._rules if isinstance(rule, VersionGap)], []
@@ -244,10 +243,8 @@ class Alerts:
         pace = max(min(_HOUR / step, MAX_PACE, self._windows / PACE_WINDOWS), 1.0)
         allowance = self._false_alerts / PER_WINDOWS / pace
         alpha = allowance / len(self._watches)
-        mixes, by_id = (
-            weigh_slices(found, fields),
-            {each.id: each for each in self._watches.values()},
-        )
+        mixes = weigh_slices(found, fields)
+        by_id = {each.id: each for each in self._watches.values()}
         whole = self._watches[Overall].expect_volume(found[Overall].count, hour)
 
         def read_typical(number: int) -> Any:
@@ -268,8 +265,7 @@ class Alerts:
             if count:
                 block = watch.pool_window(part, mixes.get(key, {}), self._positives, read_typical)
                 blocks += [(watch, groups, block)] if block else []
-            elif key is not Overall:
-                alerts += self._retire(watch, hour, time)
+        alerts += self._retire(hour, time)
         # Bonferroni: the false-alert rate is shared among the tests of an average window.
         self._mean_tests += (len(blocks) - self._mean_tests) / min(self._windows, 100)
         alpha = allowance / max(self._mean_tests, len(blocks) / 2, 1.0 / pace)
@@ -280,23 +276,24 @@ class Alerts:
             alerts += watch.judge_scores(groups.drift, block, usual_psi, alpha, time)
         return alerts
 
-    def _retire(self, watch: Watch, hour: int, time: datetime) -> list[Alert]:
+    def _retire(self, hour: int, time: datetime) -> list[Alert]:
         """A slice with no events loses its alerts on metrics after a day, and later its history."""
-        last_hour, last_window = watch.history.last_seen
-        if hour - last_hour <= DAY:
-            return []
-        is_gone = hour - last_hour > SILENT_HOURS and self._windows - last_window > SILENT_WINDOWS
-        if is_gone:
-            del self._watches[watch.key]
-            ids = {each.id for each in self._watches.values()}
-            for other in self._watches.values():
-                for series in other.history.series.values():
-                    if share_within(series.settled.mix, ids) < 1.0 - MAX_FORGOTTEN:
-                        series.settled = BlockSums()  # its mix can no longer be allowed for
-        elif self._windows - last_window <= SILENT_WINDOWS // 2:
-            return []
-        ended = [title for title, each in watch.active.items() if is_gone or each.figure != "count"]
-        return [watch.withdraw(title, time) for title in ended]
+        alerts, watches = [], list(self._watches.values())
+        for watch in watches:
+            last_hour, last_window = watch.history.last_seen
+            hours, windows = hour - last_hour, self._windows - last_window
+            if watch.key is Overall or hours <= DAY or windows <= SILENT_WINDOWS // 2:
+                continue
+            if is_gone := hours > SILENT_HOURS and windows > SILENT_WINDOWS:
+                del self._watches[watch.key]
+            ended = [title for title, x in watch.active.items() if is_gone or x.figure != "count"]
+            alerts += [watch.withdraw(title, time) for title in ended]
+        if len(self._watches) < len(watches):
+            ids = {watch.id for watch in self._watches.values()}
+            for series in (s for w in self._watches.values() for s in w.history.series.values()):
+                if share_within(series.settled.mix, ids) < 1.0 - MAX_FORGOTTEN:
+                    series.settled = BlockSums()  # its mix can no longer be allowed for
+        return alerts
 
     def watch(self, windowed: Any) -> list[Alert]:
         """`observe` what a `Windowed` has closed since the last call, empty windows too."""
