@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..accumulators.unlabelled import score_drift
 from ..streams.slice_keys import Overflow
-from .metrics import describe_metric, read_metric, read_spreads
+from .metrics import IDEAL, describe_metric, read_metric, read_spreads
 from .rules import Change, ScoreDrift, SkippedShare, VolumeFall
 from .series import measure_block
 from .states import class_counts
@@ -137,6 +137,11 @@ def _measure_metric(pair: Pair, rule: Change, read_both: Callable[[], list[Any]]
     gap = abs(new.mean - old.mean)
     score = gap / math.sqrt(variance) if variance else 0.0
     harm = max(sign * (after - before) for sign in rule.signs(about))
+    if rule.direction == "worse" and name in IDEAL:  # a move towards it is no harm
+        low, high = sorted((before, IDEAL[name]))
+        harm = max(after - high, low - after)
+        if 0.0 < harm < abs(after - before):  # only the part beyond it is tested
+            score *= harm / abs(after - before)
     harm = math.inf if math.isnan(harm) else harm  # a ratio to no positives
     return Move(
         name, before, after, math.copysign(score, harm), _over(harm, rule.size(about, before))

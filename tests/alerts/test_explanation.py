@@ -170,3 +170,10 @@ def test_a_slight_change_everywhere_does_not_hide_a_fault_and_known_causes_are_l
     assert explain(before, sliced(columns), known=[where]).cause == []
     columns["score"] = np.minimum(columns["score"] * 1.08, 1.0)
     assert [each.where for each in explain(before, sliced(columns)).findings] == [where]
+
+
+def test_a_return_to_calibration_is_no_fault():
+    traffic = Traffic(7, sizes=(3, 2, 2))
+    broken, healthy = traffic.count(EVENTS, {}, "shift"), traffic.count(EVENTS)
+    assert explain(healthy, broken).verdict == "fault"
+    assert explain(broken, healthy).verdict == "none"

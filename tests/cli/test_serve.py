@@ -36,7 +36,10 @@ def test_a_first_run_says_what_to_do_and_alerts_outlive_a_restart(tmp_path):
         with serving(tmp_path, *flags) as second:
             wait_until(lambda: not second.get("/api/health")["unsent_alerts"])
             (alert,) = second.get("/api/alerts", firing=True)
-            assert hook.accepted[0]["text"] == f"[FIRING] ctr: {alert['message']}"
+            sentence, link = hook.accepted[0]["text"].rsplit(" ", 1)
+            onset = "It began at about 2025-01-01 00:01:00 UTC."
+            assert sentence == f"[FIRING] ctr: {alert['message']} {onset}"
+            assert link.startswith("http://127.0.0.1:") and "/?model=ctr&amp;" in link
             accept = f"/api/alerts/{alert['id']}/accept"
             assert [second.client.post(accept).status_code for _ in range(2)] == [200, 404]
             assert second.stop(signal.SIGINT) == 0
