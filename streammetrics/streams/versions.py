@@ -103,6 +103,7 @@ def add_versions(
     for window in windows:
         versions.add_window(window)
     standings = [versions.standing(pair, name, 0.95) for pair in reversed(versions.pairs)]
+    standings.sort(key=lambda each: each.interval.thin)  # a stray value must not lead
     rows = [_row(each, about.title, 1 if about.better == "higher" else -1) for each in standings]
     title = f"Versions by {about.title}" + (f", in shared windows of {length}" if length else "")
     columns = {"name": "Version", "count": "Events", "value": "Value", "against": "Against"}

@@ -120,3 +120,9 @@ def test_a_reference_that_does_not_fit_is_refused(tmp_path, content, cause):
     (tmp_path / "monitor.toml").write_text('[models.m]\nreference = "good"\n')
     with pytest.raises(ConfigError, match=f"reference cannot be used.*{cause}"):
         Config.from_toml(tmp_path / "monitor.toml")
+
+
+def test_a_reference_keeps_its_slices_however_its_header_spells_them(tmp_path):
+    (path := tmp_path / "good.jsonl").write_bytes(CLICKS.lines().replace(b"campaign", b"Campaign"))
+    state = sm.from_bytes(Model.of(by="campaign", reference=str(path)).baseline)
+    assert state["c0001"].count == CLICKS.campaign.sum()
