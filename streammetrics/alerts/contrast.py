@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from ..accumulators.difference import equalize
 from ..accumulators.unlabelled import score_drift
 from ..streams.slice_keys import Overflow
 from .metrics import IDEAL, describe_metric, read_metric, read_spreads
@@ -65,17 +66,6 @@ def pair_slices(before: Any, after: Any) -> dict[Hashable, Pair]:
     }
 
 
-def equalize(pair: Pair) -> None:
-    """Scale both sides to one weight, so that any sum of such pairs has one mix on both sides.
-
-    It is Mantel and Haenszel's weight. A slice that one side lacks gets none. Counts stay.
-    """
-    old, new = pair.before.total_weight, pair.after.total_weight
-    if old + new:
-        pair.before.scale(new / (old + new))
-        pair.after.scale(old / (old + new))
-
-
 def add_pairs(pairs: Iterable[Pair]) -> Pair:
     first, *others = pairs
     if not others:
@@ -97,7 +87,7 @@ def standardize(before: Any, after: Any) -> tuple[Any, Any]:
     """
     pairs = pair_slices(before, after).values()
     for pair in pairs:
-        equalize(pair)
+        equalize(*pair)
     return add_pairs(pairs)
 
 

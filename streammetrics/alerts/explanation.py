@@ -18,13 +18,13 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, Literal, NamedTuple
 
-from ..accumulators.difference import overall_snapshot
+from ..accumulators.difference import equalize, overall_snapshot
 from ..core.figures import NotApplicableError
 from ..core.report import jsonable
 from ..formulas.intervals import z_of
 from ..streams.slice_keys import Overflow, field_values, key_name
 from .alert import format_apart
-from .contrast import Measure, Move, Pair, add_pairs, equalize, measure_moves, pair_slices
+from .contrast import Measure, Move, Pair, add_pairs, measure_moves, pair_slices
 from .metrics import describe_metric
 from .rules import Change, Detector, Limit, Rule, ScoreDrift, SkippedShare, VolumeFall
 from .states import MAX_KEY_TEXT, check_applicable, default_rules
@@ -216,7 +216,7 @@ class _Scan:
         self._groups: dict[_Group, set[Hashable]] = defaultdict(set)
         self._counts: tuple[Counter[_Group], ...] = (Counter(), Counter())
         for key, pair in self.pairs.items():
-            equalize(pair)
+            equalize(*pair)
             counts = pair.before.count, pair.after.count
             for group in self._list_groups(key):
                 self._groups[group].add(key)
