@@ -81,7 +81,8 @@ def _trouble(model: Model, count: int, firing: Sequence[Record]) -> tuple[str, s
     if slices:
         more = len(slices) - MAX_PLACES
         named = ", ".join(slices[:MAX_PLACES]) + f" and {more:,} more" * (more > 0)
-        places.append(f"in {' / '.join(model.by)} {named}")
+        # With several fields, a slice's name may be FIELD=VALUE, which needs no heading.
+        places.append(f"in {model.by[0]} {named}" if len(model.by) == 1 else f"in {named}")
     alerts = "1 alert is" if count == 1 else f"{count:,} alerts are"
     return f"{alerts} firing {' and '.join(places)}", _since(firing)
 
