@@ -198,6 +198,8 @@ def _open_text(
     head = read_lines(stream, may_be_json).removeprefix(codecs.BOM_UTF8)
     if head.count(b"\0", 0, 100) > 2:
         raise FileError(f"It is not {options.encoding} text, Parquet or xlsx. " + _ENCODING_ADVICE)
+    if may_be_json and head.strip().count(b"\n") == 0:  # only the next line shows if it is alone
+        head += read_lines(stream, may_be_json)
     if _JSON_DOCUMENT.match(head):
         from streammetrics.io.files.json_document import open_json_document
 
