@@ -70,8 +70,15 @@ def assert_same(found, expected, place):
         assert found == expected, place
 
 
+def unmarked(report):
+    """The release marked an incomplete slice's name too, which `slice=` then did not find."""
+    for row in report["slices"]:
+        row["name"] = row["name"].removesuffix(" *" * row["incomplete"])
+    return report
+
+
 def assert_report_as_the_release_went_on(server, recorded, model):
-    assert_same(server.get("/api/report", model=model), recorded["reports_after"][model], model)
+    assert_same(server.get("/api/report", model=model), unmarked(recorded["reports_after"][model]), model)
 
 
 def test_it_answers_as_the_release_did_also_after_a_restart(recorded, tmp_path):
@@ -84,9 +91,7 @@ def test_it_answers_as_the_release_did_also_after_a_restart(recorded, tmp_path):
                     # The release gave a slice's budget here, which is no longer its limit.
                     assert found["settings"]["max_bins"] >= expected["settings"]["max_bins"]
                     found["settings"]["max_bins"] = expected["settings"]["max_bins"]
-                for row in expected["slices"] if path == "/api/report" else ():
-                    # The release marked the name too, which `slice=` then did not find.
-                    row["name"] = row["name"].removesuffix(" *" * row["incomplete"])
+                expected = unmarked(expected) if path == "/api/report" else expected
                 assert_same(found, expected, f"{path} {query}")
             for was in recorded["health"]:
                 counts = {name: was[name] for name in [*COUNTS, "firing", "join"]}
