@@ -1,4 +1,4 @@
-"""Exactly once: a monitor process is killed with SIGKILL 50 times on each durable source.
+"""Exactly once: a monitor process is killed with SIGKILL 100 times in each case.
 
 Generated clicks, with malformed lines among them, keep arriving while it dies and starts again.
 In the end its counts, confusion matrix, AUC and average precision, and each slice's count and rate,
@@ -21,7 +21,7 @@ from tests.monitor.feeds import Clicks
 from tests.monitor.kills import agrees, reported, survive
 from tests.servers import kafka_cluster, redis_server
 
-KILLS = 50  # in each case
+KILLS = 100  # in each case
 AT_ONCE = 3  # cases, since each spends most of its time waiting
 CASES = [
     ("a growing file", "file", contextlib.nullcontext, ()),

@@ -534,7 +534,7 @@ class LabelJoin:
     def _follow_predictions(self, times: Ints) -> None:
         ledger, oldest = self._ledger, int(times.min())
         ledger.oldest = oldest if ledger.oldest == NEVER else min(ledger.oldest, oldest)
-        if is_new := ledger.prediction_clock[0] == NEVER:  # the very first time may be a wild one
+        if is_new := ledger.prediction_clock[0] == NEVER:  # the first time may be an outlier
             ledger.first_time = min(*ledger.prediction_clock[1:], *times[:2].tolist(), FOREVER)
         ledger.prediction_clock = rules.follow(ledger.prediction_clock, times, self._leap)
         if is_new:

@@ -78,7 +78,9 @@ def unmarked(report):
 
 
 def assert_report_as_the_release_went_on(server, recorded, model):
-    assert_same(server.get("/api/report", model=model), unmarked(recorded["reports_after"][model]), model)
+    assert_same(
+        server.get("/api/report", model=model), unmarked(recorded["reports_after"][model]), model
+    )
 
 
 def test_it_answers_as_the_release_did_also_after_a_restart(recorded, tmp_path):
