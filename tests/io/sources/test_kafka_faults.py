@@ -29,6 +29,10 @@ def cluster():
 
 @pytest.fixture
 def topic(cluster, monkeypatch):
+    return new_topic(cluster, monkeypatch)
+
+
+def new_topic(cluster, monkeypatch):
     """Two events in each of two partitions, which brokers 1 and 2 lead."""
     monkeypatch.setattr(source, "_ANSWER_TIMEOUT", 1.5)
     topic = cluster.new_topic(2)
@@ -73,11 +77,17 @@ def test_a_denied_group_does_not_stop_the_reading(cluster, topic):
         reader.catch_up(4)
 
 
-def test_a_partition_with_no_leader_is_not_caught_up(cluster, topic, reader):
-    cluster.move_leader(topic, 1, -1)
-    assert_stays_failing(reader, f"Partition 1 of {topic!r} has no leader")
-    cluster.move_leader(topic, 1, 3)
-    assert_recovers(cluster, topic, reader)
+def test_a_partition_with_no_leader_is_not_caught_up(monkeypatch):
+    with kafka_cluster(brokers=3) as cluster:
+        # From version 12 a refused fetch names the leader, and the mock crashes if there is none.
+        cluster.control("set_apiversion", FETCH, 0, 11)
+        topic = new_topic(cluster, monkeypatch)
+        with reading(cluster, topic) as reader:
+            reader.catch_up(4)
+            cluster.move_leader(topic, 1, -1)
+            assert_stays_failing(reader, f"Partition 1 of {topic!r} has no leader")
+            cluster.move_leader(topic, 1, 3)
+            assert_recovers(cluster, topic, reader)
 
 
 def test_a_stopped_leader_is_shown_until_another_takes_over(cluster, topic, reader):
