@@ -476,11 +476,15 @@ class LabelJoin:
         counts["pending"] += new - unobservable
         counts["unobservable"] += unobservable
         counts["remembered"] += unobservable
+        self._note_arrivals(is_new, times, columns)
         if self._ledger.versions and counts["labels"] and new:
             self._inherit_labels(ids[is_new], prints[is_new])
         if counts["waiting_labels"] and new:
             self._claim_labels(ids if new == len(ids) else ids[is_new])
         self._settle()
+
+    def _note_arrivals(self, is_new: np.ndarray, times: Ints, columns: Columns) -> None:
+        """For a subclass: a batch has been stored, and no label has been applied to it yet."""
 
     def _apply_labels(
         self, marks: rules.Marks, rows: Ints, times: Ints, labels: np.ndarray, is_copy: bool = False
