@@ -232,6 +232,7 @@ class BinaryMetrics(Accumulator, RankingMetrics):
 
     @property
     def skipped(self) -> int:
+        self._flush_deferred()
         return self._field(at.SKIPPED)
 
     @property
@@ -259,6 +260,7 @@ class BinaryMetrics(Accumulator, RankingMetrics):
 
     @property
     def label_space(self) -> list[Hashable]:
+        self._flush_deferred()
         return [] if self._labels.negative is None else [self._labels.negative]
 
     def admit_labels(self, labels: Iterable[Hashable]) -> None:
@@ -539,7 +541,7 @@ class BinaryMetrics(Accumulator, RankingMetrics):
 
     def _flush_and_fit(self) -> State:
         """The kernel state with every event in it, sorted and fitted. The caller holds the lock."""
-        self._flush()
+        self.flush()
         self._state = fit_to_budget(self._state)
         return self._state
 
@@ -550,6 +552,8 @@ class BinaryMetrics(Accumulator, RankingMetrics):
 
     def _sums(self) -> tuple[float, ...]:
         """tn, fp, fn, tp, then the sums of log loss, squared error and probability."""
+        if self._deferred:
+            self.flush()
         if not (self._negatives or self._positives or self._weighted) and (
             sums := self._recent_sums
         ):
@@ -864,7 +868,7 @@ class BinaryMetrics(Accumulator, RankingMetrics):
         with self._lock:
             if not self.is_kernel_state:
                 return super().copy()
-            self._flush()
+            self.flush()
             twin = self.with_state(self._state.copy())
             twin._threshold_used = self._threshold_used
             return twin

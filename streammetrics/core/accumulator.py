@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+from _thread import RLock
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypeVar
@@ -104,6 +105,7 @@ class Accumulator(Summary):
         self._missing = check_missing_policy(settings.get("missing", "error"))
         self._lock = new_lock()
         self._buffer, self._is_flushing = RowBuffer(len(self.inputs) + 1), False
+        self._deferred: dict[Callable[[], None], float] = {}
         is_plain = all(each.type == "number" and not each.keyword for each in self.inputs)
         self._plain_arity = len(self.inputs) if is_plain and self.inputs else -1
 
@@ -300,12 +302,34 @@ class Accumulator(Summary):
         except InputError as error:
             raise error.at(None) from None
 
+    @property
+    def lock(self) -> RLock:
+        """What a source that uses `defer` must hold, as its own lock."""
+        return self._lock
+
+    def defer(self, send: Callable[[], None], until: float | None) -> None:
+        """Call `send` before the next reading, since a source such as a join holds events back.
+
+        It may `advance` windows up to `until`, in seconds. None takes the request back.
+        """
+        if until is None:
+            self._deferred.pop(send, None)
+        else:
+            self._deferred[send] = until
+
+    def _flush_deferred(self) -> None:
+        """For a reading that has no need to flush the state's own buffer."""
+        if self._deferred:
+            self.flush()
+
     def flush(self) -> None:
         """Count the buffered events. Every reading does this first."""
         # In this order: a flush in another thread is marked before it empties the buffer.
-        if not (self._buffer.values or self._is_flushing or self._HAS_OWN_BUFFER):
+        if not (self._buffer.values or self._is_flushing or self._HAS_OWN_BUFFER or self._deferred):
             return
         with self._lock:
+            while self._deferred and not self._is_flushing:
+                self._deferred.popitem()[0]()
             if not self._is_flushing:  # `add` reads sub-states, which would flush again
                 self._is_flushing = True
                 try:

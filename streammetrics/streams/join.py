@@ -14,22 +14,23 @@ from ..core.checks import first
 from ..core.columns import as_numbers, check_lengths, scalar
 from ..core.errors import InputError, Setting, StreamMetricsError
 from ..core.layout import Ints
-from ..core.locks import new_lock
 from ..core.report import Report
-from ..core.row_buffer import RowBuffer
 from . import join_rules as rules
 from . import join_versions
-from .join_ids import fingerprints, is_plain_id
+from .join_buffer import ADVANCE, LABEL, MAX_CALLS, PREDICTION, CallBuffer
+from .join_clocks import Clocks
+from .join_ids import fingerprints, plain_id
 from .join_report import join_report
 from .join_rules import Ledger
 from .join_sink import SinkAdapter, adapt_sink, decode_labels
 from .join_store import JoinStore, MemoryStore
-from .stored import Columns, as_given, event_times, objects, one_row
+from .slice_keys import PLAIN_KEYS
+from .stored import Columns, as_given, event_times, one_row
 from .times import EARLIEST, SECOND, as_datetime, duration, format_duration, instant
-from .watermark import FOREVER, MIN_SUPPORT, NEVER
+from .watermark import NEVER
+from .wrapper import ABSENT, MAX_BUFFERED_TIME
 
 MAX_PENDING = 2**29
-MAX_BUFFERED = 4096
 
 
 class JoinFullError(StreamMetricsError):
@@ -86,15 +87,12 @@ class LabelJoin:
             )
         self._lateness = None if lateness is None else duration(lateness, Setting("lateness"))
         self._grace = self._timeout if grace is None else duration(grace, Setting("grace"))
-        self._leap = min(self._timeout, rules.MAX_LEAP)
+        self._clocks = Clocks(self._timeout, self._lateness)
         self._on_timeout, self._negative_label = on_timeout, scalar(negative_label)
         self.max_pending = int(max_pending)
         self._store: JoinStore = MemoryStore() if store is None else store
-        self._adapter, self._ledger, self._lock = adapt_sink(sink), Ledger(), new_lock()
-        # A single prediction stamped after `_buffer_after` changes nothing in the sink, so it can
-        # wait here for the next call of any other kind.
-        self._buffer = RowBuffer(4, MAX_BUFFERED)  # id, score, time and key
-        self._buffer_after = FOREVER
+        self._adapter, self._ledger = adapt_sink(sink), Ledger()
+        self._lock, self._buffer = self._adapter.lock, CallBuffer(self._clocks, self._grace)
         if on_timeout == "negative":
             self._adapter.check_labels([self._negative_label])
             self._ledger.labels = [self._negative_label]
@@ -124,22 +122,32 @@ class LabelJoin:
         *,
         time: Any,
         observable: bool = True,
+        key: Any = ABSENT,
         **keys: Any,
     ) -> None:
         """Hold one prediction until its wait ends.
 
-        With `observable=False` its outcome cannot be seen, and it is not scored. `keys` are
-        whatever else the sink takes, such as `key=` for slices.
+        With `observable=False` its outcome cannot be seen, and it is not scored. `key` is for
+        slices, and `keys` are whatever else the sink takes.
         """
-        at = instant(time)
-        is_plain = sample_weight is None and observable is True and is_plain_id(id)
-        with self._lock:
-            has_room = self._ledger.counts["pending"] + len(self._buffer) < self.max_pending
-            may_buffer = at > self._buffer_after and has_room
-            if is_plain and may_buffer and self._adapter.is_plain(y_score, keys):
-                if self._buffer.append((str(id), y_score, at, keys.get("key"))):
+        buffer, adapter = self._buffer, self._adapter
+        seconds = time if type(time) is float else instant(time) / SECOND
+        text = id if type(id) is str else plain_id(id)
+        if (
+            buffer.after < seconds < MAX_BUFFERED_TIME
+            and text
+            and (sample_weight is None and observable is True and not keys)
+            and (type(key) in adapter.plain_keys or adapter.is_plain_key(key))
+            and isinstance(y_score, float)
+            and adapter.as_row(adapter.guard_label, y_score)
+        ):
+            values = buffer.values  # extending a list is atomic, so this needs no lock
+            values += (PREDICTION, text, y_score, seconds, key)
+            if len(values) >= buffer.capacity:
+                with self._lock:
                     self._flush()
-                return
+            return
+        keys = keys if key is ABSENT else keys | {"key": key}
         _add_one(
             self.add_predictions,
             [id],
@@ -155,7 +163,7 @@ class LabelJoin:
 
     @contextlib.contextmanager
     def _flushed(self) -> Iterator[None]:
-        """Hold the lock, with the buffered predictions added."""
+        """Hold the lock, with the buffered calls taken."""
         with self._lock:
             self._flush()
             yield
@@ -163,13 +171,27 @@ class LabelJoin:
     def _flush(self) -> None:
         if not self._buffer.values:
             return
-        ids, scores, times, keys = self._buffer.drain()
-        columns = {"y_score": np.array(scores)}
-        if self._adapter.takes_key:
-            columns["key"] = objects(keys)
-        prints = fingerprints(ids, self._ledger.secret)
-        stages, versions = _initial_stages(None, len(ids)), self._read_versions(columns)
-        self._admit(prints, np.array(times, np.int64), stages, columns, versions)
+        if self._buffer.may_end_waits:
+            self.sink.defer(self._flush, None)
+        for calls in self._buffer.drain(self._ledger, self._store):  # type: ignore[arg-type]
+            _, prints, scores, times, keys = calls.of_kind(PREDICTION)
+            if len(times):
+                columns = {"y_score": scores} | ({"key": keys} if self._adapter.takes_key else {})
+                stages, versions = _initial_stages(None, len(times)), self._read_versions(columns)
+                self._admit(prints, times, stages, columns, versions, is_ordered=True)
+            _, prints, codes, times, _ = calls.of_kind(LABEL)
+            if len(times):
+                codes, known = codes.astype(np.int32), self._ledger.labels
+                self._admit_labels(prints, times, codes, known, is_ordered=True)
+            _, _, closes, times, _ = calls.of_kind(ADVANCE)
+            self._advance(int(times.max(initial=NEVER)), int(times[closes > 0].max(initial=NEVER)))
+
+    def _deferring(self, add: Callable[..., bool], *call: Any) -> bool:
+        """Offer the buffer a call that may end waits, so the sink must ask for it when read."""
+        with self._lock:
+            if is_buffered := add(*call):
+                self._adapter.sink.defer(self._flush, self._buffer.due)
+            return is_buffered
 
     def _read_versions(self, columns: Columns) -> join_versions.Versions | None:
         if (field := self._adapter.version_field) is None:
@@ -178,6 +200,10 @@ class LabelJoin:
 
     def add_label(self, id: Any, y_true: Any, *, time: Any) -> None:
         """Give a prediction its label, stamped with when the outcome happened or became known."""
+        at, text, known = instant(time), plain_id(id), self._ledger.labels
+        is_plain = text and type(y_true) in PLAIN_KEYS and y_true in known
+        if is_plain and self._deferring(self._buffer.add_label, text, known.index(y_true), at):
+            return
         _add_one(self.add_labels, [id], [y_true], time=time)
 
     def add_predictions(
@@ -205,6 +231,7 @@ class LabelJoin:
                 join_versions.check_room(ledger, versions)
             self._check_layout(columns)
             self._admit(prints, times, stages, columns, versions)
+            self._settle()
 
     def add_labels(self, ids: Any, y_true: Any, *, time: Any) -> None:
         """Take a batch of labels, in any order: all of them, or none. One may stand for all."""
@@ -214,18 +241,7 @@ class LabelJoin:
             times = event_times(time, len(prints))
             labels, known = self._adapter.read_labels(y_true, len(prints), ledger.labels)
             check_lengths(id=prints, y_true=labels, time=times)
-            prints, shadows = self._route_labels(prints)
-            rows, marks = self._store.find(prints)
-            alone = np.flatnonzero(rows < 0)
-            self._check_room("waiting_labels", len(alone))
-
-            ledger.labels = known
-            ledger.counts["labels"] += len(times)
-            self._apply_labels(marks, rows, times, labels)
-            self._copy_labels(shadows, times, labels)
-            if len(alone):
-                self._park(prints[alone], times[alone], labels[alone])
-            self._follow_labels(times)
+            self._admit_labels(prints, times, labels, known, is_ordered=False)
             self._settle()
 
     def advance(self, time: Any, *, close_windows: bool = True) -> None:
@@ -235,12 +251,9 @@ class LabelJoin:
         Windows then close as the prediction feed passes them.
         """
         until = instant(time)
-        with self._flushed():
-            ledger = self._ledger
-            ledger.advanced = max(ledger.advanced, until)
-            if close_windows:
-                ledger.both_advanced = max(ledger.both_advanced, until)
-            self._settle()
+        if not self._deferring(self._buffer.add_advance, until, close_windows):
+            with self._flushed():
+                self._advance(until, until if close_windows else NEVER)
 
     def advance_predictions(self, time: Any) -> None:
         """Say that every prediction up to and at `time` has been added.
@@ -276,18 +289,14 @@ class LabelJoin:
     def clock(self) -> Any:
         """The watermark: the UTC datetime up to which labels are taken to be complete, or None."""
         with self._flushed():
-            clock = self._label_clock()
+            clock = self._clocks.labels_to(self._ledger)
         return None if clock == NEVER else as_datetime(clock)
 
     @property
     def label_lag(self) -> float:
         """Seconds by which the label feed is behind the prediction feed."""
         with self._flushed():
-            ledger = self._ledger
-            limit = ledger.prediction_clock[0] + self._leap
-            heard = max(self._label_clock(), rules.last_heard(ledger.label_clock, limit))
-            since = ledger.first_time if heard == NEVER else heard
-            return max(ledger.prediction_clock[0] - since, 0) / SECOND
+            return self._clocks.label_lag(self._ledger) / SECOND
 
     @property
     def stalled(self) -> bool:
@@ -373,12 +382,13 @@ class LabelJoin:
         """Go on from a `checkpoint`. The settings, the store and the sink are as they were then."""
         with self._flushed():
             self._ledger = codec.decode(checkpoint, lambda name: Ledger)
-            self._buffer_after = FOREVER
+            self._buffer.close()
 
     def forget_layout(self) -> None:
         """Let new predictions carry other columns. Your store must give them to older ones."""
         with self._flushed():
             self._ledger.columns = []
+            self._buffer.close()
 
     def to_bytes(self) -> bytes:
         """The join with its rows and its sink, for `from_bytes`."""
@@ -456,12 +466,13 @@ class LabelJoin:
         stages: np.ndarray,
         columns: Columns,
         versions: join_versions.Versions | None,
+        is_ordered: bool = False,
     ) -> None:
         """Take predictions that have passed their checks."""
         counts = self._ledger.counts
         fresh = self._find_fresh(times)
         counts["predictions"] += len(times)
-        self._follow_predictions(times)
+        self._clocks.follow_predictions(self._ledger, times, is_ordered)
         ids = prints
         if versions or self._ledger.versions:
             prints = join_versions.admit_versions(self._ledger, ids, times, versions)
@@ -481,6 +492,27 @@ class LabelJoin:
             self._inherit_labels(ids[is_new], prints[is_new])
         if counts["waiting_labels"] and new:
             self._claim_labels(ids if new == len(ids) else ids[is_new])
+
+    def _admit_labels(
+        self, ids: np.ndarray, times: Ints, labels: np.ndarray, known: list[Any], is_ordered: bool
+    ) -> None:
+        """`labels` are positions in `known`, which becomes the join's list if there is room."""
+        prints, shadows = self._route_labels(ids)
+        rows, marks = self._store.find(prints)
+        alone = np.flatnonzero(rows < 0)
+        self._check_room("waiting_labels", len(alone))
+
+        self._ledger.labels = known
+        self._ledger.counts["labels"] += len(times)
+        self._apply_labels(marks, rows, times, labels)
+        self._copy_labels(shadows, times, labels)
+        if len(alone):
+            self._park(prints[alone], times[alone], labels[alone])
+        self._clocks.follow_labels(self._ledger, times, is_ordered)
+
+    def _advance(self, labels_to: int, both_to: int) -> None:
+        self._ledger.advanced = max(self._ledger.advanced, labels_to)
+        self._ledger.both_advanced = max(self._ledger.both_advanced, both_to)
         self._settle()
 
     def _note_arrivals(self, is_new: np.ndarray, times: Ints, columns: Columns) -> None:
@@ -535,41 +567,12 @@ class LabelJoin:
             self._apply_labels(marks, rows, times, labels)
             self._copy_labels(shadows, times, labels)
 
-    def _follow_predictions(self, times: Ints) -> None:
-        ledger, oldest = self._ledger, int(times.min())
-        ledger.oldest = oldest if ledger.oldest == NEVER else min(ledger.oldest, oldest)
-        if is_new := ledger.prediction_clock[0] == NEVER:  # the first time may be an outlier
-            ledger.first_time = min(*ledger.prediction_clock[1:], *times[:2].tolist(), FOREVER)
-        ledger.prediction_clock = rules.follow(ledger.prediction_clock, times, self._leap)
-        if is_new:
-            ledger.predictions_proven = ledger.prediction_clock[0] + self._timeout
-
-    def _follow_labels(self, times: Ints) -> None:
-        ledger = self._ledger
-        is_first_batch = ledger.label_clock[0] == NEVER and len(times) >= MIN_SUPPORT / 2
-        ledger.label_clock = rules.follow(ledger.label_clock, times, self._leap)
-        # Labels that start after the first waits have ended say nothing of those waits.
-        if is_first_batch and NEVER < ledger.oldest < times.min() - self._timeout - self._leap:
-            ledger.labels_proven = ledger.label_clock[0] + self._timeout
-
-    def _complete_to(self, newest: int) -> int:
-        """More events may share the newest time, so a feed is complete to just before it."""
-        return NEVER if self._lateness is None or newest == NEVER else newest - self._lateness - 1
-
-    def _label_clock(self) -> int:
-        ledger = self._ledger
-        newest, doubted = ledger.label_clock[0], ledger.label_clock[-1]
-        if newest == NEVER and doubted <= ledger.first_time + self._timeout + self._leap:
-            newest = doubted  # the only label so far, and the predictions bear it out
-        newest = newest if newest >= ledger.labels_proven else NEVER
-        return max(self._complete_to(newest), ledger.advanced)
-
     def _settle(self) -> None:
         """Release what is due, drop what can no longer matter, and advance the sink's watermark."""
         ledger, counts, store = self._ledger, self._ledger.counts, self._store
-        labels_to = self._label_clock()
-        predictions_to = self._complete_to(ledger.prediction_clock[0])
-        predictions_to = max(predictions_to, ledger.predictions_advanced)
+        self._buffer.close()  # and it stays closed if the sink refuses anything
+        labels_to = self._clocks.labels_to(ledger)
+        predictions_to = self._clocks.predictions_to(ledger)
         due = labels_to - self._timeout
         if counts["pending"] and labels_to != NEVER:
             for marks, columns in store.due(due):
@@ -582,11 +585,11 @@ class LabelJoin:
             join_versions.forget_versions(ledger, passed - self._timeout - self._grace)
         if (closed := min(due, max(predictions_to, ledger.both_advanced))) >= EARLIEST:
             self._adapter.close_windows(closed + 1)
-        # If this feed is the one behind, it moves the windows. A store of the user's own sees all.
-        is_ahead = predictions_to >= due or labels_to == NEVER
-        may_wait = is_ahead and ledger.columns and isinstance(store, MemoryStore)
-        has_room = len(ledger.versions) < join_versions.MAX_VERSIONS
-        self._buffer_after = due if may_wait and has_room else FOREVER
+        # A store of the user's own sees every call as it comes.
+        is_plain = ledger.columns and isinstance(store, MemoryStore)
+        if is_plain and len(ledger.versions) < join_versions.MAX_VERSIONS:
+            may_end_waits = not ledger.versions and self._adapter.may_defer(MAX_CALLS)
+            self._buffer.open(ledger, self.max_pending, may_end_waits)
 
     def _forget(self, passed: int, due: int) -> None:
         """Both feeds are a timeout beyond `passed`, and waits up to `due` have ended."""

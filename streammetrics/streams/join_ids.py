@@ -89,10 +89,11 @@ def _spelling(value: Any, position: int | None = None) -> bytes:
     return value
 
 
-def is_plain_id(value: Any) -> bool:
-    return (type(value) is str and value != "" and value.isascii()) or (
-        type(value) is int and abs(value) < 2**128
-    )
+def plain_id(value: Any) -> str:
+    """The text of an id that is sure to be valid, or else ""."""
+    kind = type(value)
+    is_plain = kind is str or kind is uuid.UUID or (kind is int and abs(value) < 2**128)
+    return str(value) if is_plain else ""
 
 
 def _as_binary(ids: Any) -> Any:

@@ -104,19 +104,6 @@ def delay_edges() -> NDArray[np.float64]:
     return np.concatenate(([0.0], edges[1:] / SECOND))
 
 
-def follow(dumped: list[int], times: Ints, leap: int) -> list[int]:
-    """A feed's dumped watermark after the events of one call, whose order is free."""
-    watermark = Watermark(pane=1, lateness=leap, leap=leap, dumped=dumped)
-    watermark.observe_unordered(times)
-    return watermark.dump()
-
-
-def last_heard(dumped: list[int], limit: int) -> int:
-    """A feed's dumped watermark, or where it has resumed after a gap, if not past `limit`."""
-    resumed = Watermark(pane=1, lateness=0, leap=0, dumped=dumped).resumed_at
-    return max(dumped[0], resumed if resumed <= limit else NEVER)
-
-
 class Ledger:
     """A join's checkpoint: all but its rows and its sink, in about 17 kB. Its name is stored."""
 

@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from ..core.accumulator import Accumulator
+from ..core.accumulator import Accumulator, no_row
 from ..core.checks import first
 from ..core.columns import check_lengths, factorize
 from ..core.errors import InputError, Setting, StreamMetricsError
 from ..core.inputs import KEY, TIME, positional_names
 from ..core.layout import Ints
+from ..core.locks import new_lock
 from ..core.report import Report
 from ..core.score_rows import as_rows
 from .slice_keys import PLAIN_KEYS, is_one_value
 from .stored import Columns, as_given, named, store_column
 from .watermark import NEVER
+from .wrapper import ABSENT
 
 MAX_LABELS = 100_000  # distinct values
 
@@ -48,14 +50,23 @@ class SinkAdapter:
 
     takes_key = False  # whether every event must have one
     version_field: str | None = None  # the part of a key that tells rows with one id apart
+    # For single predictions: the types of key that need no check, and `as_row` of a known label.
+    plain_keys: frozenset[type] = frozenset()
+    as_row: Callable[..., Any] = staticmethod(no_row)
+    guard_label: Hashable = 1
 
     def __init__(self, sink: Any, has_windows: bool) -> None:
         self.sink, self._has_windows, self._advanced_to = sink, has_windows, NEVER
+        self.lock = new_lock()
         if has_windows:
             sink.follow_clock()
 
-    def is_plain(self, score: Any, keys: dict[str, Any]) -> bool:
-        """True for one prediction that the sink is sure to take, with no need to ask it."""
+    def is_plain_key(self, key: Any) -> bool:
+        """True for a key of several fields that the sink is sure to take."""
+        return False
+
+    def may_defer(self, events: int) -> bool:
+        """Whether the sink has `defer`, and this many events that wait for it cannot be refused."""
         return False
 
     def check_labels(self, labels: list[Any]) -> None:
@@ -146,17 +157,21 @@ class AccumulatorAdapter(SinkAdapter):
         self.version_field = sink.version_field
         settings = leaf.settings
         self._declared = (settings.get("labels") or [settings.get("pos_label")])[0]
-        self._guard_label = 1 if self._declared is None else self._declared
-        self._plain_keys: set[str] | None = None
-        is_one_number = [each.type for each in leaf.inputs[1:]] == ["number"]
-        if is_one_number and self._is_in_order and len(sink.slice_fields) < 2:
-            self._plain_keys = {KEY.name} if self.takes_key else set()
+        self.guard_label = 1 if self._declared is None else self._declared
+        self._key_width = len(sink.slice_fields)
+        if [each.type for each in leaf.inputs[1:]] == ["number"] and self._is_in_order:
+            self.as_row = leaf.as_row
+            if self._key_width < 2:
+                self.plain_keys = PLAIN_KEYS if self.takes_key else frozenset((type(ABSENT),))
         super().__init__(sink, sink.has_windows)
+        self.lock = sink.lock  # a reading of the sink may flush the join, so two could deadlock
 
-    def is_plain(self, score: Any, keys: dict[str, Any]) -> bool:
-        if self._plain_keys != keys.keys() or (keys and type(keys["key"]) not in PLAIN_KEYS):
-            return False
-        return isinstance(score, float) and self._leaf.as_row(self._guard_label, score) is not None
+    def is_plain_key(self, key: Any) -> bool:
+        is_row = type(key) is tuple and len(key) == self._key_width > 1
+        return is_row and PLAIN_KEYS.issuperset(map(type, key))
+
+    def may_defer(self, events: int) -> bool:
+        return self.as_row is not no_row and self.sink.room > events
 
     def check_labels(self, labels: list[Any]) -> None:
         # A batch may yet be refused, so an empty twin of the sink takes the labels. It is reused

@@ -264,6 +264,15 @@ class MemoryStore:
     def drop_parked(self, until: int) -> tuple[int, int]:
         return self._parked.drop(until, pending=True)
 
+    def holds_older(self, ids: Prints, predictions_until: int, labels_until: int) -> np.ndarray:
+        """True for each id that has a prediction, or a parked label, up to that time."""
+        rows, parked = self._predictions.find(ids), self._parked
+        is_old = rows >= 0
+        is_old[is_old] = self._predictions.own["time"][rows[is_old]] <= predictions_until
+        if len(old_labels := parked.up_to(labels_until, pending=True)):
+            is_old |= np.isin(parked.find(ids), parked.find(parked.own["id"][old_labels]))
+        return is_old
+
     @property
     def nbytes(self) -> int:
         return sum(

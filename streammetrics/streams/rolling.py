@@ -78,6 +78,7 @@ class Rolling(Wrapper):
     @property
     def count(self) -> int:
         with self._lock:
+            self._flush_deferred()
             return min(self._held + len(self._buffer), self._size) - self.skipped
 
     @property

@@ -430,6 +430,7 @@ class Windowed(Partitioned):
         values, width = self._buffer.values, self._buffer.width
         times = values[self._scanned + TIME_FIELD :: width]
         self._scanned += width * len(times)
+        times += self._deferred.values()
         moments = [self._watermark.newest, *(round(time * SECOND) for time in times)]
         closed = self._watermark.closed_at(max(moments))
         return closed != self._handed or min(moments) < closed  # a late event may undo a jump

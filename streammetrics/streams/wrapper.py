@@ -78,6 +78,7 @@ class Wrapper(Accumulator):
         """A state like the template, of the events that `figures` describes. Only to be read."""
 
     def leaf(self) -> Accumulator:
+        self._flush_deferred()
         return self._total.leaf()
 
     def overall(self) -> Accumulator:
@@ -113,6 +114,7 @@ class Wrapper(Accumulator):
 
     @property
     def label_space(self) -> list[Hashable]:
+        self._flush_deferred()
         return self._total.label_space
 
     def admit_labels(self, labels: Iterable[Hashable]) -> None:
