@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from .core.report import Report as Report
     from .core.summary import SubState as SubState
     from .formulas.pointwise import correct_downsampling as correct_downsampling
+    from .io.evaluate import evaluate as evaluate
     from .io.sending.reporter import Reporter as Reporter
     from .streams.decayed import Decayed as Decayed
     from .streams.grouped_auc import GroupedAUC as GroupedAUC
@@ -74,6 +75,7 @@ _MODULES = {
     "compare": "accumulators.difference",
     "correct_downsampling": "formulas.pointwise",
     "estimate": "accumulators.unlabelled",
+    "evaluate": "io.evaluate",
     "figure": "core.figures",
     "score_drift": "accumulators.unlabelled",
 }

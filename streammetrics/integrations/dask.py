@@ -17,6 +17,7 @@ from streammetrics.integrations.shards import (
     check_probes,
     merge_to_bytes,
 )
+from streammetrics.io.files.batches import as_arrow
 
 
 def evaluate(frame: Any, template: Any = None, *, scheduler: Any = None, **options: Any) -> Any:
@@ -107,14 +108,10 @@ def _as_batches(bound: BoundJob, shard: Any) -> list[pa.RecordBatch]:
     columns: Sequence[Any] = shard if isinstance(shard, list) else [c for _, c in shard.items()]
     if len(set(map(len, columns))) > 1:
         raise _unaligned_error()
-    array_at = dict(zip(sorted(set(bound.found.values())), map(_as_arrow, columns), strict=True))
+    indices = sorted(set(bound.found.values()))
+    array_at = {
+        at: as_arrow(column[:, 0] if column.shape[1:] == (1,) else column, bound.header[at])
+        for at, column in zip(indices, columns, strict=True)
+    }
     table = pa.table({field: array_at[index] for field, index in bound.found.items()})
     return table.to_batches()
-
-
-def _as_arrow(column: Any) -> Any:
-    if column.ndim == 1:
-        return pa.array(column, from_pandas=column.dtype == object)  # NaN among text is missing
-    if column.shape[1] == 1:
-        return pa.array(column[:, 0])
-    return pa.FixedSizeListArray.from_arrays(pa.array(column.ravel()), column.shape[1])

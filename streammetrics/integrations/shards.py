@@ -170,5 +170,5 @@ def check_frame(frame: Any, attribute: str, wanted: str) -> None:
     if not hasattr(type(frame), attribute):
         raise StreamMetricsError(
             f"This needs {wanted}, not a {type(frame).__module__}.{type(frame).__name__}. "
-            "For columns that are in memory, call a state's update_many."
+            "For data on one machine, call streammetrics.evaluate."
         )

@@ -1,7 +1,9 @@
-"""Running a job over files, and merging the states that such runs saved."""
+"""Running a job over files or a data frame, and merging the states that such runs saved."""
 
 from __future__ import annotations
 
+import logging
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,14 +11,20 @@ from typing import Any
 import streammetrics
 from streammetrics.core.accumulator import Accumulator
 from streammetrics.core.codec import MAGIC
+from streammetrics.core.errors import Setting, StreamMetricsError
+from streammetrics.io.files.finding import expand
+from streammetrics.io.files.frames import open_frame
 from streammetrics.io.files.opening import PARQUET, open_binary
 from streammetrics.io.files.reading import Progress, Reading, listed
-from streammetrics.io.files.table import FileError
+from streammetrics.io.files.table import FileError, Source
 from streammetrics.io.job import Cleaned, Job
+from streammetrics.io.job.states import skipping
 from streammetrics.io.label_columns import LabelsInOrder
 from streammetrics.io.selecting import Tally
-from streammetrics.io.spec import ReadOptions
+from streammetrics.io.spec import Length, Names, ReadOptions, options_of
 from streammetrics.streams.tables import list_breakdowns
+
+log = logging.getLogger("streammetrics")
 
 _AT_THRESHOLD = ("precision", "recall")
 
@@ -53,9 +61,54 @@ def _note_lookalikes(classes: Sequence[Any]) -> Iterator[str]:
             return
 
 
+def evaluate(
+    data: Any,
+    template: Any = None,
+    *,
+    label: Names | None = None,
+    score: Names | None = None,
+    by: Names | None = None,
+    time: str | None = None,
+    window: Length | None = None,
+    **options: Any,
+) -> Any:
+    """The state of all the rows in a data frame, a query or files.
+
+    `data` is a pandas or Polars data frame, lazy or not, an Arrow table, data set or stream, a
+    DuckDB relation, a dict of columns, or one or more paths, globs or URLs. Only the columns that
+    are needed are read, a batch at a time.
+
+    `template` is an accumulator whose settings to use. The options are the column, metric, slice
+    and file options of `streammetrics report`, with underscores; see `io.job.Job`. Obvious column
+    names may be left out. Incomplete rows are skipped and counted, and notes go to the log.
+
+    >>> rows = {"click": [0, 1, 1, 0], "pctr": [0.1, 0.4, 0.35, 0.8], "site": list("aabb")}
+    >>> state = evaluate(rows, label="click", score="pctr", by="site")
+    >>> state.overall().roc_auc(), state["a"].roc_auc()
+    (0.5, 1.0)
+    """
+    reading = {name: options.pop(name) for name in options_of(ReadOptions) if name in options}
+    template = None if template is None else skipping(template)
+    job = Job(
+        template=template, label=label, score=score, by=by, time=time, window=window, **options
+    )
+    given = data if isinstance(data, list | tuple) else [data]
+    sources: Sequence[Source]
+    if given and all(isinstance(each, str | os.PathLike) for each in given):
+        sources = expand(map(os.fspath, given))
+    elif reading:
+        raise StreamMetricsError(Setting(f"`{min(reading)}`") + " is only for files.")
+    else:
+        sources = [open_frame(data)]
+    evaluation = evaluate_files(job, sources, ReadOptions(**reading))
+    for note in evaluation.notes:
+        log.warning("%s", note)
+    return evaluation.state
+
+
 def evaluate_files(
     job: Job,
-    paths: Sequence[str],
+    paths: Sequence[Source],
     options: ReadOptions | None = None,
     on_progress: Progress | None = None,
     new_state: Callable[[Job], Any] = Job.new_state,
@@ -137,6 +190,6 @@ def _add_state(total: Any, state: Any) -> Any:
     return total
 
 
-def named_files(kind: str, paths: Sequence[str]) -> dict[str, str]:
+def named_files(kind: str, paths: Sequence[Source]) -> dict[str, str]:
     """A line of a report's source."""
     return {kind if len(paths) == 1 else f"{kind}s": listed(paths)}

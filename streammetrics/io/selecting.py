@@ -11,7 +11,7 @@ import numpy as np
 from streammetrics.io.columns.arrays import mask
 from streammetrics.io.columns.names import marked
 from streammetrics.io.files.reading import listed
-from streammetrics.io.files.table import Chunk, FileError, TableReader
+from streammetrics.io.files.table import Chunk, FileError, Source, TableReader
 from streammetrics.io.job import Cleaned, Job
 from streammetrics.io.job.cleaning import one_array
 from streammetrics.io.job.conditions import find_lookalikes
@@ -61,7 +61,7 @@ class Tally:
         """Once, though a batch goes into two states while its dates are ambiguous."""
         self.rounded, cleaned.rounded = self.rounded + cleaned.rounded, 0
 
-    def check_any_kept(self, job: Job, paths: Sequence[str], kept: int) -> None:
+    def check_any_kept(self, job: Job, paths: Sequence[Source], kept: int) -> None:
         if self.left_out and not kept:
             raise FileError(
                 f"{listed(paths)}: None of the {self.left_out:,} rows meets " + marked("where")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -79,24 +79,31 @@ def _validate(
         yield batch
 
 
-def open_npz(archive: zipfile.ZipFile) -> TableReader:
-    """Each array is a column. One with more dimensions has a list in each cell."""
+def columns_table(names: Sequence[str], read: Callable[[int], Any]) -> TableReader:
+    """The table whose whole columns `read` gives by index, as `as_arrow` takes them."""
 
-    def batches(paths: Sequence[ColumnPath]) -> Iterator[pa.RecordBatch]:
-        arrays = {name: _read_array(archive, name) for name in top_names(paths)}
+    def batches(paths: Sequence[ColumnPath]) -> list[pa.RecordBatch]:
+        arrays = {name: as_arrow(read(names.index(name)), name) for name in top_names(paths)}
         if len({*map(len, arrays.values())}) > 1:
             lengths = ", ".join(f"{name!r} has {len(array):,}" for name, array in arrays.items())
             raise FileError(f"Its arrays differ in length: {lengths}.")
-        yield pa.record_batch({name: _as_arrow(array) for name, array in arrays.items()})
+        return pa.table(arrays).to_batches()
 
-    names = (name.removesuffix(".npy") for name in archive.namelist())
     return batch_table([pa.field(name, pa.null()) for name in names], batches)
+
+
+def open_npz(archive: zipfile.ZipFile) -> TableReader:
+    """Each array is a column."""
+    names = [name.removesuffix(".npy") for name in archive.namelist()]
+    return columns_table(names, lambda at: _read_array(archive, names[at]))
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     try:
         with archive.open(f"{name}.npy") as member:
-            return np.atleast_1d(np.lib.format.read_array(member, allow_pickle=False))
+            array = np.atleast_1d(np.lib.format.read_array(member, allow_pickle=False))
+        kind = str if array.dtype.kind == "S" else array.dtype.newbyteorder("=")
+        return array.astype(kind, copy=False)
     except ValueError as error:
         raise FileError(
             f"The array {name!r} is damaged, or holds Python objects, which are never unpickled. "
@@ -104,12 +111,21 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
         ) from error
 
 
-def _as_arrow(array: np.ndarray) -> pa.Array:
-    kind = str if array.dtype.kind == "S" else array.dtype.newbyteorder("=")
-    column = pa.array(array.ravel().astype(kind, copy=False))
-    for size in reversed(array.shape[1:]):
-        column = pa.FixedSizeListArray.from_arrays(column, size)
-    return column
+def as_arrow(column: Any, name: str) -> pa.Array | pa.ChunkedArray:
+    """A list, a series or an array. One with more dimensions has a list in each cell."""
+    if hasattr(column, "__dlpack__") and not isinstance(column, pa.Array):  # such as a tensor
+        column = np.asarray(column)
+    if isinstance(column, np.ndarray) and column.ndim > 1:
+        cells = as_arrow(column.ravel(), name)
+        for size in reversed(column.shape[1:]):
+            cells = pa.FixedSizeListArray.from_arrays(cells, size)
+        return cells
+    try:
+        # Among text, NaN is a missing value. Among floats it needs no mask.
+        is_float = getattr(getattr(column, "dtype", None), "kind", None) == "f"
+        return pa.array(column, from_pandas=not is_float)
+    except (pa.ArrowException, TypeError, OverflowError) as error:
+        raise FileError(f"{name!r} must be a column of values of one type ({error}).") from error
 
 
 def _paths(fields: Iterable[pa.Field], above: ColumnPath = ()) -> Iterator[ColumnPath]:

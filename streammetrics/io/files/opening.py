@@ -22,7 +22,7 @@ from streammetrics.io.files.batches import open_arrow_file, open_arrow_stream, o
 from streammetrics.io.files.blocks import read_lines
 from streammetrics.io.files.delimited import open_delimited
 from streammetrics.io.files.finding import DELTA, STANDARD_INPUT, table_format
-from streammetrics.io.files.table import FileError, TableReader
+from streammetrics.io.files.table import FileError, Source, TableReader
 from streammetrics.io.spec import ReadOptions
 
 MAX_UNPACKED_BYTES = 1 << 30  # of a workbook or an .npz file, which are held in memory
@@ -65,8 +65,10 @@ class _FullReads(io.RawIOBase):
         return self._file.readinto(buffer)
 
 
-def display_name(path: str) -> str:
+def display_name(path: Source) -> str:
     """What messages call a file."""
+    if isinstance(path, TableReader):
+        return "The data"
     return "standard input" if path == STANDARD_INPUT else path
 
 
@@ -82,9 +84,12 @@ def open_binary(path: str) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def open_path(
-    path: str, options: ReadOptions, expected: frozenset[str]
+    path: Source, options: ReadOptions, expected: frozenset[str]
 ) -> Iterator[tuple[TableReader, Callable[[], int]]]:
     """The table at one of `expand`'s paths, and a function that gives the bytes read of it."""
+    if isinstance(path, TableReader):
+        yield path, lambda: 0
+        return
     if path != STANDARD_INPUT and table_format(path) == DELTA:
         from streammetrics.io.files.delta import open_delta
 

@@ -12,14 +12,15 @@ import pyarrow as pa
 
 from streammetrics.io.columns.arrays import text_array
 from streammetrics.io.columns.names import has_column
-from streammetrics.io.files.table import Chunk, TableReader
+from streammetrics.io.files.table import Chunk, Source, TableReader
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def with_partitions(table: TableReader, path: str, wanted: Collection[str]) -> TableReader:
+def with_partitions(table: TableReader, path: Source, wanted: Collection[str]) -> TableReader:
     """The table, and after its own columns the `wanted` ones that only its folders hold."""
-    folders = (name.partition("=") for name in Path(path).parent.parts if "=" in name)
+    above = Path(path).parent.parts if isinstance(path, str) else ()
+    folders = (name.partition("=") for name in above if "=" in name)
     constants = {
         name: "" if value == _NULL else unquote(value)
         for name, _, value in folders

@@ -32,7 +32,7 @@ from streammetrics.io.files.finding import check_outside_tables
 from streammetrics.io.files.opening import display_name, open_path
 from streammetrics.io.files.partitions import with_partitions
 from streammetrics.io.files.parts import check_parts, with_parts
-from streammetrics.io.files.table import Chunk, FileError, TableReader
+from streammetrics.io.files.table import Chunk, FileError, Source, TableReader
 from streammetrics.io.job import Cleaned, Job
 from streammetrics.io.spec import ReadOptions
 from streammetrics.streams.time_formats import EPOCH
@@ -80,12 +80,12 @@ class Reading:
     def read(
         self,
         job: Job,
-        paths: Sequence[str],
+        paths: Sequence[Source],
         fit: Callable[[Job, Sequence[str]], Job] = Job.for_header,
         prepare: Callable[[Job, TableReader], TableReader] = lambda job, table: table,
     ) -> Job:
         """Count these files. Returns the job as `fit` settled it on the first header."""
-        check_outside_tables(paths)
+        check_outside_tables(path for path in paths if isinstance(path, str))
         empty, is_fitted = [], False
         has_value: dict[str, bool] = {}
         for path in paths:
@@ -131,7 +131,7 @@ class Reading:
         return next(iter(states.values()))
 
     def _read_table(
-        self, job: Job, table: TableReader, path: str, bytes_read: Callable[[], int]
+        self, job: Job, table: TableReader, path: Source, bytes_read: Callable[[], int]
     ) -> None:
         try:
             found = job.find_columns(table.names)
@@ -202,7 +202,7 @@ class Reading:
         return dates.ambiguity(times, readings) if others else None
 
 
-def listed(paths: Sequence[str]) -> str:
+def listed(paths: Sequence[Source]) -> str:
     """What messages call these files."""
     named = ", ".join(map(display_name, paths[:_MAX_FILES_NAMED]))
     rest = len(paths) - _MAX_FILES_NAMED

@@ -35,6 +35,8 @@ class TableReader:
     with_paths: Callable[[Sequence[str]], TableReader] | None = None
 
 
+Source = str | TableReader  # a path, or a data frame that was opened as a table
+
 EMPTY = TableReader((), lambda indices: iter(()))
 
 
