@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -25,6 +26,7 @@ def run(name, save):
 
 
 if __name__ == "__main__":
+    os.environ.setdefault("STREAMMETRICS_INTERPRET_SECONDS", "0")  # warm-ups must compile
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
     parser.add_argument("--save", action="store_true")

@@ -7,6 +7,9 @@ from hypothesis import settings
 from tests.programs import find_program
 from tests.servers import kafka, redis  # noqa: F401
 
+# Tests run the compiled kernels. tests/core/test_interpreter.py covers the others.
+os.environ.setdefault("STREAMMETRICS_INTERPRET_SECONDS", "0")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

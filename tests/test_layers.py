@@ -61,8 +61,8 @@ def test_no_module_reads_anothers_private_names():
 
     own = {(module, node.attr) for module, node in nodes(ast.Attribute) if is_own(node)}
     own |= {(module, node.name) for module, node in nodes(ast.FunctionDef)}
-    # Numba has no public way to replace a kernel's cache, or to look inside an intrinsic.
-    own |= {("formulas.jit", name) for name in ("_cache", "_getvalue")}
+    # Numba has no public way to replace a cache, put off compiling, or look inside an intrinsic.
+    own |= {("formulas.jit", name) for name in ("_cache", "_compile_for_args", "_getvalue")}
     own |= {("formulas.kernel_cache", name) for name in ("_Intrinsic", "_ctor_kwargs", "_defn")}
     read = {(module, node.attr) for module, node in nodes(ast.Attribute)}
     read |= {(module, node.name) for module, node in nodes(ast.alias)}

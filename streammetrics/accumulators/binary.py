@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import struct
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from typing import Any, Self
 
@@ -62,7 +61,6 @@ from ..core.state import (
     check_max_bins,
     contiguous,
     emptied,
-    entry_point,
     lower_limits,
     new_state,
 )
@@ -78,6 +76,7 @@ from ..formulas.intervals import (
     proportion,
     unevenness,
 )
+from ..formulas.jit import EntryPoint
 from ..formulas.variances import delong, probability_variances
 from .binary_report import ranking_notes, threshold_notes
 from .ranking import RankingMetrics
@@ -106,14 +105,8 @@ _STATE_METHODS = (
 )
 
 
-@functools.cache
-def _accumulate_one() -> Callable[[State, int, float], Any]:
-    return entry_point(accumulate_one, np.empty(1), 0, 0.0)
-
-
-@functools.cache
-def _running_auc_kernel() -> Callable[[State, Floats, int, float, int], float]:
-    return entry_point(running_auc.update_auc, np.empty(1), np.empty((2, 2)), 0, 0.0, 0)
+_accumulate_one = EntryPoint(accumulate_one, np.empty(1), 0, 0.0)
+_update_auc = EntryPoint(running_auc.update_auc, np.empty(1), np.empty((2, 2)), 0, 0.0, 0)
 
 
 class BinaryMetrics(Accumulator, RankingMetrics):
@@ -566,7 +559,7 @@ class BinaryMetrics(Accumulator, RankingMetrics):
             )  # these are sooner counted one by one
             while (buffer := self._negatives or self._positives) and len(buffer) <= few:
                 label, score = buffer is self._positives, buffer[0]
-                moved, sums = _accumulate_one()(self._state, label, score)
+                moved, sums = _accumulate_one.call(self._state, label, score)
                 del buffer[0]
                 if moved is not None:
                     self._state, self._auc_cache = moved, None
@@ -601,7 +594,7 @@ class BinaryMetrics(Accumulator, RankingMetrics):
     def _update_running_auc(
         self, auc_cache: Floats, label: bool, score: float, is_revert: bool
     ) -> None:
-        auc = _running_auc_kernel()(self._state, auc_cache, label, score, is_revert)
+        auc = _update_auc.call(self._state, auc_cache, label, score, is_revert)
         if auc == running_auc.STALE:
             self._auc_cache = None
         else:

@@ -103,9 +103,9 @@ def _add_confusion(
     ints, threshold = state.view(np.int64), state[at.THRESHOLD]
     positives = flagged = hits = 0
     for i in range(len(labels)):
-        positives += labels[i]
+        positives += int64(labels[i])
         flagged += scores[i] >= threshold
-        hits += labels[i] & (scores[i] >= threshold)
+        hits += int64(labels[i] & (scores[i] >= threshold))
     misses = positives - hits
     counts = (len(labels) - flagged - misses, flagged - hits, misses, hits)
     for cell in range(4):
@@ -294,7 +294,7 @@ def accumulate_cached(
     return state, True
 
 
-@kernel()
+@kernel(interpretable=True)
 def accumulate(
     state: State, labels: np.ndarray, scores: Floats, weights: Floats, meaning: int
 ) -> State:
@@ -315,7 +315,7 @@ def _block_of_one(label: int, score: float, weight: float) -> tuple[np.ndarray, 
 # cost, and handing the GIL to another thread far more. They return the state only if it moved.
 
 
-@kernel(nogil=False)
+@kernel(interpretable=True, nogil=False)
 def accumulate_one(
     state: State, label: int, score: float
 ) -> tuple[State | None, tuple[float, ...]]:
@@ -331,7 +331,7 @@ def accumulate_one(
     return moved, sums
 
 
-@kernel(nogil=False)
+@kernel(interpretable=True, nogil=False)
 def accumulate_if_valid(
     state: State, y_true: np.ndarray, y_score: np.ndarray, limits: Floats
 ) -> tuple[bool, State | None]:

@@ -91,7 +91,7 @@ def weight_error(weight: float, position: int | None) -> InputError:
     return InputError("sample_weight", weight, f"not a weight from 0 to {MAX_WEIGHT:g}", position)
 
 
-@kernel()
+@kernel(interpretable=True)
 def all_within(values: np.ndarray, low: float, high: float) -> bool:
     """False for a NaN. With no early exit, the loop vectorises."""
     within = True
@@ -100,7 +100,7 @@ def all_within(values: np.ndarray, low: float, high: float) -> bool:
     return within
 
 
-@kernel()
+@kernel(interpretable=True)
 def validate_events(
     labels: np.ndarray, scores: np.ndarray, limits: np.ndarray, is_positive: np.ndarray
 ) -> bool:

@@ -103,7 +103,7 @@ def words_for(capacity: int, row_width: int) -> int:
     return at.HEADER + capacity * row_width + (capacity + (1 << _slot_bits(capacity)) + 1) // 2
 
 
-@kernel()
+@kernel(interpretable=True)
 def blank_like(state: State, capacity: int, row_width: int) -> State:
     """A table with no rows, under a copy of the state's header."""
     return laid_out(np.zeros(words_for(capacity, row_width)), state, capacity, row_width)
@@ -146,7 +146,7 @@ def _pour(target: State, source: State, start: int) -> int:
     return source_ints[at.SIZE]
 
 
-@kernel()
+@kernel(interpretable=True)
 def rebuilt(state: State, capacity: int, row_width: int, shift: int) -> State:
     """The same events in a new table, which must have room for them."""
     old = state.view(np.int64)
@@ -307,7 +307,7 @@ def _widest_uncrowded(state: State, finest: int, crowded: int) -> int:
     return finest
 
 
-@kernel()
+@kernel(interpretable=True)
 def fit_to_budget(state: State) -> State:
     """Sorted, and at the smallest shift at which the occupied bins fit the BUDGET.
 
@@ -399,7 +399,7 @@ def _shared_shift(state: State, other: State) -> int:
     return finer if has_crowd(coarse, MAX_KEPT_SHARE) else shift
 
 
-@kernel()
+@kernel(interpretable=True)
 def merged(state: State, other: State) -> State:
     """`state` with the events of `other`, a different array, added in place if there is room."""
     ints, theirs = state.view(np.int64), other.view(np.int64)
@@ -468,7 +468,7 @@ def read_bins(state: State) -> Bins:
     return separate(Bins(*_read_rows(state)))
 
 
-@kernel()
+@kernel(interpretable=True)
 def _read_rows(state: State) -> Floats:
     ints, order, _ = views(state)
     size = 0

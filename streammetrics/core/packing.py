@@ -21,7 +21,7 @@ _MAX_HEAD_BYTES = 64 + 16 * at.SUM_COUNT
 def _put_varint(data: np.ndarray, end: int, number: int) -> int:
     rest = uint64(number)
     while rest > uint64(127):
-        data[end] = rest | uint64(128)
+        data[end] = rest & uint64(127) | uint64(128)
         rest >>= uint64(7)
         end += 1
     data[end] = rest
@@ -31,7 +31,7 @@ def _put_varint(data: np.ndarray, end: int, number: int) -> int:
 @step(forceinline=True)
 def _put_bytes(data: np.ndarray, end: int, bits: int, count: int) -> int:
     for byte in range(count):
-        data[end + byte] = bits >> (8 * byte)
+        data[end + byte] = bits >> (8 * byte) & 255
     return end + count
 
 
@@ -59,7 +59,7 @@ def _get_bytes(data: np.ndarray, position: int, count: int) -> tuple[int, int]:
     return bits, position + count
 
 
-@kernel()
+@kernel(interpretable=True)
 def pack(state: State) -> np.ndarray:
     """A fitted state's bytes, without its settings."""
     ints, order, _ = views(state)
@@ -114,7 +114,7 @@ def _reversed_bytes(bits: int) -> int:
     return flipped
 
 
-@kernel()
+@kernel(interpretable=True)
 def unpack(template: State, data: np.ndarray) -> tuple[State, bool]:
     """The state in `data` under the template's settings, and whether the data were valid."""
     data = borrowed(data)  # or every number read counts a reference, which takes most of the time

@@ -56,7 +56,7 @@ def _auc(state: State, cache: Floats) -> float:
     return min(in_order / pairs, 1.0) if pairs else math.nan
 
 
-@kernel()
+@kernel(interpretable=True)
 def build_cache(state: State) -> tuple[Floats, float]:
     """The cache of a fitted state, and its AUC or STALE."""
     ints, order, _ = views(state)
@@ -78,7 +78,7 @@ def build_cache(state: State) -> tuple[Floats, float]:
     return owner, _auc(state, cache)
 
 
-@kernel(nogil=False)
+@kernel(interpretable=True, nogil=False)
 def update_auc(state: State, cache: Floats, label: int, score: float, is_revert: int) -> float:
     """The AUC once the state has taken this event in place, or given it back; or else STALE."""
     state, cache = borrowed(state), borrowed(cache)

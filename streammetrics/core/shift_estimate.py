@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ..formulas.bins import Floats
@@ -32,7 +32,7 @@ def _least_shift(keys: Ints, max_bins: int) -> tuple[int, int]:
     bitmap = np.zeros(((high >> shift) - first) // 64 + 1, np.int64)
     for key in keys:
         bit = uint64((key >> shift) - first)
-        bitmap[bit >> uint64(6)] |= 1 << (bit & uint64(63))
+        bitmap[bit >> uint64(6)] |= 1 << int64(bit & uint64(63))
     rising, marked = np.empty(len(keys), np.int64), 0
     for word in range(len(bitmap)):
         bits = bitmap[word]
@@ -60,7 +60,7 @@ def _is_sample_crowded(keys: Ints, shift: int) -> bool:
     return found
 
 
-@kernel()
+@kernel(interpretable=True)
 def with_estimated_shift(state: State, scores: Floats, weights: Floats) -> State:
     """An exact state that these events will overfill, coarsened at once. Weights may be empty."""
     ints = state.view(np.int64)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import reduce
 from types import SimpleNamespace
 from typing import Any
@@ -153,8 +153,3 @@ def _stretches(span: slice, length: int) -> Iterator[slice]:
     while start < span.stop:
         yield slice(start, min(start + length, span.stop))
         start, length = start + length, min(8 * length, MAX_EVENTS)
-
-
-def entry_point(function: Any, *example: Any) -> Callable[..., Any]:
-    """A kernel's machine code for arguments like these, without the cost of checking types."""
-    return function.compile(tuple(function.typeof_pyval(value) for value in example))

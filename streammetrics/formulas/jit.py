@@ -3,32 +3,78 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic, register_jitable
 
+from .interpreter import Allowance, with_stand_in
 from .kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Compile on first use, without the GIL, and keep the machine code on disk."""
+def kernel(interpretable: bool = False, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Compile on first use, without the GIL, and keep the machine code on disk.
+
+    An `interpretable` kernel runs as plain Python for as long as that is quicker than compiling.
+    """
     # fastmath is explicit because a callee would otherwise inherit its caller's.
     options = {"nogil": True, "error_model": "numpy", "fastmath": False} | options
 
     def compiled(function: Callable[..., Any]) -> Any:
-        dispatcher = numba.njit(**options)(function)
+        dispatcher, cache = numba.njit(**options)(function), None
         with contextlib.suppress(RuntimeError, OSError):  # no usable folder: compile each time
-            dispatcher._cache = KernelCache(dispatcher)
+            dispatcher._cache = cache = KernelCache(dispatcher)
+        if interpretable:
+            _defer_compiling(dispatcher, cache)
         return dispatcher
 
     return compiled
+
+
+@functools.cache
+def _allowance() -> Allowance:
+    with contextlib.suppress(RuntimeError, OSError):
+        return Allowance(Path(FunctionCache(kernel).cache_path, "interpreted"))
+    return Allowance(Path(os.devnull))
+
+
+def _defer_compiling(dispatcher: Any, cache: KernelCache | None) -> None:
+    """Numba asks this method for code only when it has none, so compiled calls pay nothing."""
+    compile_for = dispatcher._compile_for_args
+
+    def choose(*arguments: Any) -> Any:
+        if _allowance().covers(arguments):
+            signature = tuple(map(dispatcher.typeof_pyval, arguments))
+            if not (cache and cache.has(signature, dispatcher.targetctx)):
+                return functools.partial(_allowance().run, dispatcher.py_func)
+        return compile_for(*arguments)
+
+    dispatcher._compile_for_args = choose
+
+
+class EntryPoint:
+    """`call` runs a kernel on arguments like the example's, without the cost of checking types."""
+
+    def __init__(self, dispatcher: Any, *example: Any) -> None:
+        self.call: Callable[..., Any] = self._find_and_call
+        self._dispatcher, self._example = dispatcher, example
+
+    def _find_and_call(self, *arguments: Any) -> Any:
+        code = self._dispatcher._compile_for_args(*self._example)
+        if not isinstance(code, functools.partial):  # it is machine code, and not interpreted
+            self.call = code
+        return code(*arguments)
 
 
 def step(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -50,7 +96,8 @@ def _bitcast(source: Any, target: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         return builder.bitcast(arguments[0], context.get_value_type(target))
 
-    return intrinsic(lambda typing_context, value: (target(source), generate))
+    cast = intrinsic(lambda typing_context, value: (target(source), generate))
+    return with_stand_in(cast, lambda value: np.array(value, source.name).view(target.name)[()])
 
 
 bits_of = _bitcast(types.float64, types.int64)
@@ -69,7 +116,7 @@ def _borrowed(typing_context: Any, array: Any) -> Any:
 
 # A view that does not count references, which would cost more than the work in a hot loop.
 # It must not outlive the array: borrow only arguments, and never return the view to Python.
-borrowed: Any = _borrowed
+borrowed = with_stand_in(_borrowed, lambda array: array)
 
 
 @intrinsic(prefer_literal=True)
@@ -84,7 +131,7 @@ def _stack(typing_context: Any, length: Any, dtype: Any) -> Any:
 
 
 # `numba.carray(stack(N, dtype), n)` is scratch space that costs no allocation and aliases nothing.
-stack: Any = _stack
+stack = with_stand_in(_stack, np.empty)
 
 
 @intrinsic
@@ -101,4 +148,4 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
 
 
 # `prefetch(array, index)` starts loading an item that will be wanted soon.
-prefetch: Any = _prefetch
+prefetch = with_stand_in(_prefetch, lambda array, index: None)

@@ -41,6 +41,10 @@ class KernelCache(FunctionCache):
         super().__init__(dispatcher.py_func)
         self._options = dispatcher.targetoptions
 
+    def has(self, signature: Any, context: Any) -> bool:
+        """Whether this signature has been compiled before, from these sources or others."""
+        return os.path.exists(self._path(signature, context.codegen()))
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
         try:

@@ -31,7 +31,7 @@ def add_unrounded(total: float, error: float, value: float) -> tuple[float, floa
     return after, error + ((total - (after - seen)) + (value - seen))
 
 
-@kernel()
+@kernel(interpretable=True)
 def _pairs(
     low: Floats,
     high: Floats,
@@ -87,7 +87,7 @@ def sweep(bins: Bins) -> Sweep:
     return Sweep(*_swept(bins.low, bins.negatives, bins.positives))
 
 
-@kernel()
+@kernel(interpretable=True)
 def _swept(low: Floats, negatives: Floats, positives: Floats) -> Floats:
     """Each count is summed from its own end, so a small one keeps its digits."""
     size = len(low)
@@ -123,7 +123,7 @@ def average_precision(bins: Bins) -> float:
     return ratio(*_precisions(*bins[:4], *bins[5:]))
 
 
-@kernel()
+@kernel(interpretable=True)
 def _precisions(
     low: Floats,
     high: Floats,
