@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import PurePath
 from typing import Annotated, Any, Literal
 
 from streammetrics.cli.options import in_cli_terms
@@ -25,11 +25,11 @@ class Delivery:
         ),
     ] = None
     output: Annotated[
-        Path | None, Option("Output", "FILE", "Write the report to a file.", ("--output", "-o"))
+        str | None, Option("Output", "FILE", "Write the report to a file.", ("--output", "-o"))
     ] = None
-    html: Annotated[Path | None, Option("Output", "FILE", "Also write a page with charts.")] = None
+    html: Annotated[str | None, Option("Output", "FILE", "Also write a page with charts.")] = None
     save: Annotated[
-        Path | None, Option("Output", "FILE", "Write the state, for merge or --reference.")
+        str | None, Option("Output", "FILE", "Write the state, for merge or --reference.")
     ] = None
 
     @property
@@ -41,6 +41,8 @@ class Delivery:
         """Fail now rather than after a long run. Only a state may be saved over one of `states`."""
         from streammetrics.io.files.output import check_destination
 
+        if "" in (self.output, self.html, self.save):
+            raise StreamMetricsError("The name of a file to write is empty.")
         if self._kind() in _NOT_WRITTEN:
             raise StreamMetricsError(
                 f"A report cannot be written as {self._kind()}. "
@@ -48,7 +50,7 @@ class Delivery:
             )
         if sys.stdout is None and not self.output:
             raise StreamMetricsError("Standard output is closed. Give --output.")
-        keep: list[Any] = list(inputs)
+        keep = list(inputs)
         if self.save:
             check_destination(self.save, keep)
         keep += [*states, *filter(None, [self.save])]
@@ -68,10 +70,12 @@ class Delivery:
         if self.save and (pending := report.details.get("join", {}).get("pending")):
             report.notes.append(f"The saved state leaves out {pending:,} pending predictions.")
         report.notes = [in_cli_terms(note) for note in report.notes]
-        files = {self.save: state.to_bytes()} if self.save else {}
+        files = {}
         for path, kind in ((self.html, "html"), (self.output, self._kind())):
             if path:
                 files[path] = _as_text(report, kind).encode(errors="backslashreplace")
+        if self.save:  # last, since running a merge again would add to a state that was saved
+            files[self.save] = state.to_bytes()
         write_atomically(files)
         if not self.output:
             with writing("standard output"):
@@ -94,7 +98,9 @@ class Delivery:
         print(printable_lines(text) if sys.stdout.isatty() else text, end="", flush=True)
 
     def _kind(self) -> str | None:
-        return self.format or (self.output.suffix.lower().lstrip(".") if self.output else None)
+        from streammetrics.io.files.storage import locate
+
+        return self.format or PurePath(locate(self.output or "")).suffix.lower().lstrip(".")
 
 
 def _as_text(report: Any, kind: str | None) -> str:

@@ -66,10 +66,11 @@ class Gate:
     def deliver(self, delivery: Delivery, state: Any, report: Any, judged: Any = None) -> None:
         """Give the report with its verdict, and then exit as the rules say."""
         if self.reference is not None:
+            from streammetrics.io.files.opening import display_name
             from streammetrics.io.reference import add_reference
 
             add_reference(report, state if judged is None else judged, self._reference)
-            report.source["reference"] = self.reference
+            report.source["reference"] = display_name(self.reference)
         failures = self._failures(state if judged is None else judged)
         if self.fail_if:
             alerts = [failure.to_dict() for failure in failures]

@@ -1,7 +1,6 @@
 """`streammetrics merge`."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated
 
 from streammetrics.cli.delivery import Delivery
@@ -29,14 +28,17 @@ def merge(
     from streammetrics.core.accumulator import Accumulator
     from streammetrics.io.evaluate import merge_files
     from streammetrics.io.files.finding import expand
+    from streammetrics.io.files.opening import display_name
+    from streammetrics.io.files.output import is_among
     from streammetrics.io.job.plugins import load_accumulator
 
     paths = expand(states)
     # A total that a glob swept up would count its events twice when the command is run again.
-    swept_up = set(paths).difference(states[:1])
-    if delivery.save and any(Path(path).resolve() == delivery.save.resolve() for path in swept_up):
+    swept_up = paths[1:] if is_among(states[0], paths[:1]) else paths
+    if delivery.save and is_among(delivery.save, swept_up):
         raise StreamMetricsError(
-            f"{delivery.save} is among the states to add up, so its events could count twice. "
+            f"{display_name(delivery.save)} is among the states to add up, so its events could "
+            "count twice. "
             "Save under another name or, to add to it, name it first."
         )
     delivery.check([], [*paths, *gate.inputs])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +16,10 @@ def progress_bar(paths: Sequence[str]) -> Iterator[Callable[[int, int], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
-    size = sum(map(os.path.getsize, paths)) if all(map(os.path.isfile, paths)) else None
+    from streammetrics.io.files.storage import file_size
+
+    sizes = [file_size(path) for path in paths]
+    size = None if None in sizes else sum(filter(None, sizes))
     with Progress(console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("Reading", total=size)
         yield lambda bytes_read, events: bar.update(

@@ -163,7 +163,7 @@ def test_refusals_come_before_any_task(template, options, message):
 
 
 def test_a_pandas_frame_is_sent_to_update_many():
-    with pytest.raises(sm.StreamMetricsError, match="streammetrics.evaluate"):
+    with pytest.raises(sm.StreamMetricsError, match=r"streammetrics\.evaluate"):
         evaluate(EVENTS)
 
 

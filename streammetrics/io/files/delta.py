@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from streammetrics.core.errors import import_extra
 from streammetrics.io.files.batches import ColumnPath, batch_table, top_names
+from streammetrics.io.files.object_store import Url
 from streammetrics.io.files.table import FileError, TableReader
 
 # With one partition, the scan reads no further ahead than it is asked to.
@@ -23,12 +24,14 @@ def open_delta(path: str) -> TableReader:
     def refusing() -> Iterator[None]:
         try:
             yield
-        except (deltalake.exceptions.DeltaError, pa.ArrowException) as error:
-            cause = str(error).strip().partition("\n")[0].rstrip(".")
-            raise FileError(f"It cannot be read as a Delta table: {cause}.") from error
+        except (deltalake.exceptions.DeltaError, pa.ArrowException, OSError) as error:
+            text = path.store.without_secrets(str(error)) if isinstance(path, Url) else str(error)
+            cause = text.strip().partition("\n")[0].rstrip(".")
+            raise FileError(f"It cannot be read as a Delta table: {cause}.") from None
 
     with refusing():
-        table = deltalake.DeltaTable(path)
+        place, options = path.store.delta_arguments(path) if isinstance(path, Url) else (path, None)
+        table = deltalake.DeltaTable(place, storage_options=options)
         schema = pa.schema(table.schema().to_arrow())
 
     def batches(paths: Sequence[ColumnPath]) -> Iterator[pa.RecordBatch]:

@@ -34,7 +34,7 @@ _HIDDEN = re.compile(r"\..*|_[^=]*|.*(\._COPYING_|_\$folder\$)")
 def expand(patterns: Iterable[str]) -> list[str]:
     """The files and Delta tables that names, globs and folders stand for, each once."""
     files: dict[str, str] = {}
-    for pattern in patterns:
+    for pattern in map(storage.locate, patterns):
         if pattern == STANDARD_INPUT or storage.exists(pattern):
             matches = [pattern]
         else:
@@ -51,14 +51,18 @@ def expand(patterns: Iterable[str]) -> list[str]:
 
 def table_format(path: str) -> str | None:
     """The table format of a folder that is a table's top one."""
-    markers = _TABLE_MARKERS.items() if storage.is_folder(path) else ()
-    return next((name for name, marker in markers if storage.contains(path, marker)), None)
+    return _folder_format(path) if storage.is_folder(path) else None
+
+
+def _folder_format(folder: str) -> str | None:
+    markers = _TABLE_MARKERS.items()
+    return next((name for name, marker in markers if storage.contains(folder, marker)), None)
 
 
 def check_outside_tables(paths: Iterable[str]) -> None:
     """Refuse a table's own files, since only its log says which of their rows count."""
-    for folder, path in _folders_above(paths).items():
-        if (name := table_format(folder)) == DELTA:
+    for folder, path in _folders_above(paths):
+        if (name := _folder_format(folder)) == DELTA:
             raise FileError(
                 f"{path} is inside a Delta table, whose files may hold deleted rows. Give the "
                 f"table's folder, {folder}, and choose any partition with "
@@ -76,11 +80,12 @@ def _unreadable_table_error(folder: str, name: str) -> FileError:
     )
 
 
-def _folders_above(paths: Iterable[str]) -> dict[str, str]:
+def _folders_above(paths: Iterable[str]) -> Iterable[tuple[str, str]]:
     """Each folder that holds any of these at some depth, with one that it holds."""
-    real = {storage.resolve(path): path for path in paths if path != STANDARD_INPUT}
-    nearest = {os.path.dirname(resolved): (resolved, path) for resolved, path in real.items()}
-    return {str(up): path for each, path in nearest.values() for up in PurePath(each).parents}
+    files = (path for path in paths if path != STANDARD_INPUT)
+    nearest = {os.path.dirname(storage.resolve(path)): path for path in files}
+    above = ((up, path) for path in nearest.values() for up in storage.parents(path))
+    return {storage.resolve(up): (up, path) for up, path in above}.values()
 
 
 def _is_meant(path: str, pattern: str) -> bool:
@@ -106,7 +111,7 @@ def _check_finished(paths: list[str]) -> None:
 def _files_under(path: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
     if path == STANDARD_INPUT or not storage.is_folder(path):
         yield path
-    elif (name := table_format(path)) is not None:
+    elif (name := _folder_format(path)) is not None:
         if name != DELTA:
             raise _unreadable_table_error(path, name)
         yield path
@@ -115,7 +120,7 @@ def _files_under(path: str, above: frozenset[str] = frozenset()) -> Iterator[str
         shown = [child for child in children if not _HIDDEN.fullmatch(child)]
         _check_hidden(path, sorted({*children} - {*shown}), shown)
         for child in shown:
-            yield from _files_under(str(PurePath(path, child)), above | {real})
+            yield from _files_under(storage.join(path, child), above | {real})
 
 
 def _check_hidden(folder: str, hidden: list[str], shown: list[str]) -> None:
@@ -133,15 +138,15 @@ def _check_hidden(folder: str, hidden: list[str], shown: list[str]) -> None:
 
 def _keep_committed(paths: list[str]) -> list[str]:
     """A Spark stream leaves the files of failed tasks beside those that its log lists."""
-    for folder in _folders_above(paths):
-        if storage.is_folder(log := os.path.join(folder, _STREAM_LOG)):
-            committed = set(_read_stream_log(log))
+    for folder, _ in _folders_above(paths):
+        if storage.contains(folder, _STREAM_LOG):
+            committed = set(_read_stream_log(storage.join(folder, _STREAM_LOG)))
             paths = [
                 path
                 for path in paths
                 if not (name := os.path.basename(path)).startswith("part-")
                 or name in committed
-                or not PurePath(storage.resolve(path)).is_relative_to(folder)
+                or folder not in storage.parents(path)
             ]
     return paths
 
@@ -150,7 +155,7 @@ def _read_stream_log(log: str) -> Iterator[str]:
     """Each of its files has a line with a version, and then a JSON object for each data file."""
     for name in filter(re.compile(r"\d+(\.compact)?").fullmatch, storage.list_folder(log)):
         try:
-            with storage.open_file(os.path.join(log, name)) as file:
+            with storage.open_file(storage.join(log, name)) as file:
                 entries = map(json.loads, file.read().splitlines()[1:])
                 yield from (os.path.basename(entry["path"]) for entry in entries)
         except (OSError, ValueError, LookupError, TypeError) as error:

@@ -69,12 +69,13 @@ def display_name(path: Source) -> str:
     """What messages call a file."""
     if isinstance(path, TableReader):
         return "The data"
-    return "standard input" if path == STANDARD_INPUT else path
+    return "standard input" if path == STANDARD_INPUT else str(storage.locate(path))
 
 
 @contextmanager
 def open_binary(path: str) -> Iterator[IO[bytes]]:
     """A file or standard input. Any error in reading it is worded with its name."""
+    path = storage.locate(path)
     with _naming(path), ExitStack() as stack:
         piped = path == STANDARD_INPUT
         if piped and sys.stdin is None:

@@ -32,6 +32,7 @@ from streammetrics.io.files.finding import check_outside_tables
 from streammetrics.io.files.opening import display_name, open_path
 from streammetrics.io.files.partitions import with_partitions
 from streammetrics.io.files.parts import check_parts, with_parts
+from streammetrics.io.files.storage import locate
 from streammetrics.io.files.table import Chunk, FileError, Source, TableReader
 from streammetrics.io.job import Cleaned, Job
 from streammetrics.io.spec import ReadOptions
@@ -85,6 +86,7 @@ class Reading:
         prepare: Callable[[Job, TableReader], TableReader] = lambda job, table: table,
     ) -> Job:
         """Count these files. Returns the job as `fit` settled it on the first header."""
+        paths = [locate(path) if isinstance(path, str) else path for path in paths]
         check_outside_tables(path for path in paths if isinstance(path, str))
         empty, is_fitted = [], False
         has_value: dict[str, bool] = {}

@@ -13,9 +13,9 @@ from typing import Any
 
 from streammetrics.core.errors import import_extra
 from streammetrics.io.events import Decoder
+from streammetrics.io.secrets import without_secrets
 from streammetrics.io.sources import kafka_settings
 from streammetrics.io.sources.base import Fault, Gap, Piece, Positions, SourceError, Status
-from streammetrics.io.sources.secrets import without_secrets
 
 _kafka = import_extra("confluent_kafka", "kafka")
 _Error, _Message = _kafka.KafkaError, _kafka.Message

@@ -10,9 +10,9 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from streammetrics.core.errors import import_extra
 from streammetrics.io.events import Decoder
+from streammetrics.io.secrets import without_secrets
 from streammetrics.io.sources.base import Fault, Gap, Piece, Positions, SourceError, Status
 from streammetrics.io.sources.lines import READ_BYTES
-from streammetrics.io.sources.secrets import without_secrets
 
 _redis = import_extra("redis", "redis")
 

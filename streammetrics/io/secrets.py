@@ -1,4 +1,4 @@
-"""Keeping a broker's passwords and keys out of the messages that its client writes."""
+"""Keeping passwords and keys out of the messages that a broker's or a store's client writes."""
 
 from __future__ import annotations
 
