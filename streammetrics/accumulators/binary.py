@@ -794,12 +794,13 @@ class BinaryMetrics(Accumulator, RankingMetrics):
     def base_rates(self) -> tuple[float, float]:
         return (rate := self.actual_rate()), 1.0 - rate
 
-    def _class_counts(self) -> tuple[int, int]:
+    def class_counts(self) -> tuple[int, int]:
+        """How many negatives and positives were counted, whatever their weights."""
         return self._field(at.NEGATIVE_COUNT), self._field(at.POSITIVE_COUNT)
 
     def has_thin_class(self) -> bool:
         """Whether either class has too few events for the intervals to be relied on."""
-        return any(map(is_thin, self.effective_counts(), self._class_counts()))
+        return any(map(is_thin, self.effective_counts(), self.class_counts()))
 
     def spreads(self) -> dict[str, Spread]:
         return self._at_one_moment(BinaryMetrics._spreads)
@@ -809,7 +810,7 @@ class BinaryMetrics(Accumulator, RankingMetrics):
         tn, fp, fn, tp = counts = self._sums()[:4]
         tn2, fp2, fn2, tp2 = squares = _SQUARES(self._state)
         thin, classes = self.has_thin_class(), self.effective_counts()
-        uneven = max(map(unevenness, classes, self._class_counts()))
+        uneven = max(map(unevenness, classes, self.class_counts()))
         auc, low, high = ranking.roc_auc_with_bounds(bins)
         error = binning_error(bins) if high > low else 0.0
         bounds = (max(auc - error, low), min(auc + error, high)) if error else None

@@ -17,13 +17,16 @@ from ..core.layout import Ints
 from ..core.report import Report
 from . import join_rules as rules
 from . import join_versions
+from .delays import DelaySample
 from .join_buffer import ADVANCE, LABEL, MAX_CALLS, PREDICTION, CallBuffer
 from .join_clocks import Clocks
 from .join_ids import fingerprints, plain_id
+from .join_provisional import build_provisional, sample_delays
 from .join_report import join_report
 from .join_rules import Ledger
 from .join_sink import SinkAdapter, adapt_sink, decode_labels
 from .join_store import JoinStore, MemoryStore
+from .provisional import Provisional
 from .slice_keys import PLAIN_KEYS
 from .stored import Columns, as_given, event_times, one_row
 from .times import EARLIEST, SECOND, as_datetime, duration, format_duration, instant
@@ -89,6 +92,7 @@ class LabelJoin:
         self._grace = self._timeout if grace is None else duration(grace, Setting("grace"))
         self._clocks = Clocks(self._timeout, self._lateness)
         self._on_timeout, self._negative_label = on_timeout, scalar(negative_label)
+        self._delay_sample = DelaySample(self._timeout, on_timeout)
         self.max_pending = int(max_pending)
         self._store: JoinStore = MemoryStore() if store is None else store
         self._adapter, self._ledger = adapt_sink(sink), Ledger()
@@ -359,8 +363,20 @@ class LabelJoin:
         own = self.counts | {"label_lag_seconds": self.label_lag, "stalled": self.stalled}
         return self.sink.event_counts() | {"join": own}
 
-    def report(self) -> Report:
-        """The sink's report, with the join's counts, coverage, delays and warnings."""
+    def provisional(self) -> Provisional:
+        """The final metrics as the labels so far foretell them, pending predictions included."""
+
+        def count(state: Any, codes: np.ndarray, columns: Columns, times: Ints) -> None:
+            self._send(adapt_sink(state), codes, columns, times)
+
+        if not isinstance(self._store, MemoryStore):
+            raise StreamMetricsError("Provisional metrics need the join's rows to be in memory.")
+        with self._flushed():
+            rows, clock = self._store.rows()[0], self._clocks.labels_to(self._ledger)
+            return build_provisional(self.sink, rows, self._delay_sample, clock, count)
+
+    def report(self, *, provisional: bool = False) -> Report:
+        """The sink's report, or that of `provisional`, with the join's counts and warnings."""
         with self._flushed():
             details = {
                 "settings": self.settings,
@@ -371,7 +387,8 @@ class LabelJoin:
                 "stalled": self.stalled,
             }
             has_versions = self._adapter.version_field is not None
-            return join_report(self._adapter.report(), details, self.delay_quantile, has_versions)
+            report = (self.provisional() if provisional else self._adapter).report()
+            return join_report(report, details, self.delay_quantile, has_versions)
 
     def checkpoint(self) -> bytes:
         """Watermarks, counts and the ids' secret: what to save beside your own store and sink."""
@@ -400,6 +417,7 @@ class LabelJoin:
             raise StreamMetricsError("This join's rows are in your store. Save its checkpoint().")
         with self._flushed():
             fields = {"checkpoint": self.checkpoint(), "rows": self._store.dump()}
+            fields["delay_sample"] = self._delay_sample.dump()
             return {"sink": self._adapter.copy_sink(), **self.settings}, fields
 
     def __setstate__(self, saved: tuple[dict[str, Any], dict[str, Any]]) -> None:
@@ -410,6 +428,8 @@ class LabelJoin:
         self.resume(fields["checkpoint"])
         self._store = store = MemoryStore()
         store.restore(fields["rows"])
+        if "delay_sample" in fields:  # version 0.1.0 had none
+            self._delay_sample.restore(fields["delay_sample"])
         ledger, (pending, remembered, parked) = self._ledger, store.rows()
         held = [ledger.counts[name] for name in ("pending", "remembered", "waiting_labels")]
         labels = np.concatenate((pending[0].label, parked))
@@ -619,6 +639,8 @@ class LabelJoin:
 
     def _release(self, marks: rules.Marks, columns: Columns) -> None:
         self._send(self._adapter, marks.label, columns, marks.time)
+        if isinstance(self._store, MemoryStore):
+            sample_delays(self._delay_sample, marks, columns)
         counts, size, matched = self._ledger.counts, len(marks.time), int((marks.label >= 0).sum())
         counts["pending"] -= size
         counts["remembered"] += size

@@ -69,13 +69,13 @@ def join_report(
         ]
         columns = {"share": "Labels", "within": "Came within"}
         report.tables["label_delays"] = Table("Label delay", columns, rows)
-    report.notes = [*_notes(details, has_versions), *report.notes]
+    report.notes = [*_notes(details, has_versions, "provisional" in report.details), *report.notes]
     unobservable = details["unobservable"]
     hide_metrics(report, unobservable, hidden_metrics(report.state, unobservable))
     return report
 
 
-def _notes(details: dict[str, Any], has_versions: bool) -> Iterator[str]:
+def _notes(details: dict[str, Any], has_versions: bool, is_provisional: bool) -> Iterator[str]:
     timeout = details["settings"]["timeout"]
     if details["stalled"]:
         lag = format_delay(details["label_lag_seconds"])
@@ -83,7 +83,7 @@ def _notes(details: dict[str, Any], has_versions: bool) -> Iterator[str]:
             f"The label feed is {lag} behind the predictions and may have stalled. "
             f"{details['pending']:,} predictions stay pending until it moves."
         )
-    elif details["pending"]:
+    elif details["pending"] and not is_provisional:
         yield (
             f"{details['pending']:,} predictions are still within their wait of {timeout}, "
             "and are in no metric yet."

@@ -20,6 +20,7 @@ from .times import as_datetime
 
 MAX_NESTED_ROWS = 10_000  # slices within windows that a report lists; a frame has them all
 MAX_COLUMNS = 4  # metrics that people are shown for each row
+LOSS_SHARES = ("excess_loss", "avoidable_loss")
 _NO_LOSS = "This template has no log loss or error rate to rank slices by."
 _BASE_RATE_LOSSES: dict[str, Callable[[Sequence[float]], float]] = {
     "log_loss": lambda rates: -sum(rate * math.log(rate) for rate in rates if rate),
@@ -130,6 +131,12 @@ def slice_rows(
     return rows
 
 
+def name_window(start: int, end: int, pane_length: int, is_provisional: bool) -> Row:
+    precision = "auto" if pane_length % 60_000_000 else "minutes"
+    name = as_datetime(start).replace(tzinfo=None).isoformat(" ", precision) + " *" * is_provisional
+    return {"start": as_datetime(start), "end": as_datetime(end), "name": name}
+
+
 def window_rows(
     windows: Iterable[tuple[int, int, Any, dict[str, bool]]],
     pane_length: int,
@@ -138,11 +145,9 @@ def window_rows(
     is_lazy: bool,
 ) -> list[Row]:
     """A row for each start, end, state and status, with the state's `limit` largest slices."""
-    precision, rows = "auto" if pane_length % 60_000_000 else "minutes", []
+    rows = []
     for start, end, state, status in windows:
-        name = as_datetime(start).replace(tzinfo=None).isoformat(" ", precision)
-        row: Row = {"start": as_datetime(start), "end": as_datetime(end)}
-        row["name"] = name + " *" * status["provisional"]
+        row = name_window(start, end, pane_length, status["provisional"])
         row |= _metrics_row(state.overall(), intervals) | status
         if table := _inner_table(state):
             # Sliding windows are not kept for later: together they are many times their panes.
@@ -160,7 +165,8 @@ def _columns(report: Report, heading: str) -> dict[str, str]:
     names = [*dict.fromkeys([*report.breakdown, *report.figures])][:MAX_COLUMNS]
     metrics = {name: report.described[name] for name in names}
     headings = {name: metric.heading or metric.title for name, metric in metrics.items()}
-    return {"name": heading, "count": "Events", **headings}
+    maturity = {"maturity": "Maturity"} if "maturity" in report.details else {}
+    return {"name": heading, "count": "Events", **maturity, **headings}
 
 
 def list_breakdowns(report: Report) -> list[str]:

@@ -39,24 +39,30 @@ def hide_metrics(report: Report, unobservable: int, hidden: list[str]) -> None:
         return
     note = f"{unobservable:,} predictions are unobservable, like blocked payments, and not scored."
     if hidden:
-        # The advice on thresholds rests on those metrics.
-        advice: set[str] = set()
-        if "best_f1" in report.details:
-            advice = {*threshold_notes(report)} - {*sampling_notes(report.state)}
-        report.figures = _hide(report.figures, hidden)
-        report.details = _hide(report.details, hidden)
-        report.intervals = _hide(report.intervals, hidden)
-        report.matrix = None
-        for name in list_breakdowns(report):
-            table = report.tables[name]
-            report.tables[name] = table._replace(rows=hide_in_rows(table.rows, hidden))
-        report.notes = [each for each in report.notes if each not in advice]
+        hide_in_report(report, hidden)
         note += (
             " They may hold most of the positives, so metrics of ranking and at the threshold are "
             "undefined, and the rest describe only the events that were let through. To measure "
             "them, let a random share of blocked events through, weighted by one over that share."
         )
     report.notes = [note, *report.notes]
+
+
+def hide_in_report(report: Report, hidden: list[str]) -> None:
+    if not hidden:
+        return
+    # The advice on thresholds rests on those metrics.
+    advice: set[str] = set()
+    if "best_f1" in report.details:
+        advice = {*threshold_notes(report)} - {*sampling_notes(report.state)}
+    report.figures = _hide(report.figures, hidden)
+    report.details = _hide(report.details, hidden)
+    report.intervals = _hide(report.intervals, hidden)
+    report.matrix = None
+    for name in list_breakdowns(report):
+        table = report.tables[name]
+        report.tables[name] = table._replace(rows=hide_in_rows(table.rows, hidden))
+    report.notes = [each for each in report.notes if each not in advice]
 
 
 def _hide(values: dict[str, Any], hidden: list[str]) -> dict[str, Any]:
