@@ -5,7 +5,10 @@ and an AUC for each of 20 campaigns in each minute. The monitor also keeps total
 default alerts and commits to disk, and its time runs from opening a new store to closing it. The
 peer is `json.loads` and river, in memory. It is tuned: methods are looked up once for each window
 and key, the garbage collector is off, and Kafka is read in batches, with the monitor's own fetch
-settings and no group to join. The label join has no peer.
+settings and no group to join.
+
+For the label join, impressions have ids of 32 characters, and 1% are clicked within a timeout of
+five minutes, in which a million others come. The peer keeps them in a dict and a deque.
 
 The broker is librdkafka's mock in this process, unless STREAMMETRICS_TEST_KAFKA names a real one.
 The mock keeps 5 MiB of a partition, which is why there are so many.
@@ -15,6 +18,7 @@ import gc
 import json
 import tempfile
 import time
+from collections import deque
 from pathlib import Path
 
 import msgspec
@@ -24,6 +28,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 from river import metrics
 
 from benchmarks.harness import Row, race, rate, versus
+from benchmarks.impressions import START, Impressions
 from streammetrics.io.generated import click_feed
 from streammetrics.monitor.config import Config, Model
 from streammetrics.monitor.engine import Monitor
@@ -32,8 +37,8 @@ from tests.servers import kafka_cluster
 EVENTS = 2_000_000
 EVENTS_A_WINDOW = 200_000
 PARTITIONS = 48
-START = 1_735_689_600
 THRESHOLD = 0.05
+TIMEOUT = 300_000  # milliseconds
 
 
 def generated_events(count):
@@ -95,8 +100,8 @@ def kafka_values(address, topic, count):
     consumer.close()
 
 
-def assert_same(folder, states):
-    with Monitor(config_of(folder)) as monitor:
+def assert_same(folder, states, join=None):
+    with Monitor(config_of(folder, join=join)) as monitor:
         assert monitor.total().count == sum(matrix.n_samples for matrix, *_ in states.values())
         for (minute, campaign), (matrix, loss, auc) in states.items():
             ours = monitor.total(start=minute * 60, end=minute * 60 + 60, slice=campaign)
@@ -119,23 +124,93 @@ def compared(path, source, batches, folder, count):
     return versus(path, count, seconds["ours"], "json.loads + river", seconds["river"], 5)
 
 
-def joined(events, folder):
-    """The same events as impressions, with their clicks in a file of their own."""
-    clicks = [event for event in events if event.endswith(b'"click":1}')]
-    later = [b'{"id": "later", "time": %d}' % (START + 10**5)] * (
-        len(clicks) // 4
-    )  # ends all waits
-    paths = Path(folder, "impressions.jsonl"), Path(folder, "clicks.jsonl")
-    for path, lines in zip(paths, (events, clicks + later), strict=True):
-        path.write_bytes(b"\n".join(lines) + b"\n")
-    join = {"timeout": "1m", "on_timeout": "negative", "positives_only": True}
-    config = config_of(Path(folder, "join"), str(paths[0]), join | {"source": str(paths[1])})
-    began = time.perf_counter()
-    with Monitor(config) as monitor:
-        while monitor.health()["models"][0]["counted"] < len(events):
+def river_joining(impressions, clicks):
+    """It knows the next click's time, and releases an impression once a timeout has passed."""
+    pending, queue, states, updates, loads = {}, deque(), {}, {}, json.loads
+
+    def release(until):
+        while queue and queue[0][0] < until:
+            at, name, campaign, p = queue.popleft()
+            if (found := updates.get(key := (at // 60_000, campaign))) is None:
+                states[key] = metrics.ConfusionMatrix(), metrics.LogLoss(), metrics.ROCAUC()
+                found = updates[key] = [metric.update for metric in states[key]]
+            count, lose, rank = found
+            y = pending.pop(name)
+            count(y, p >= THRESHOLD)
+            lose(y, p)
+            rank(y, p)
+
+    gc.disable()
+    with impressions.open() as shown, clicks.open() as clicked:
+        click = loads(next(clicked))
+        for text in shown:
+            event = loads(text)
+            at, name = event["time"], event["id"]
+            if name not in pending:
+                pending[name] = False
+                queue.append((at, name, event["campaign"], event["pctr"]))
+            while click["time"] < at:
+                if click["id"] in pending:
+                    pending[click["id"]] = True
+                click = loads(next(clicked))
+                release(at - TIMEOUT)
+        for event in (click, *map(loads, clicked)):
+            if event["id"] in pending:
+                pending[event["id"]] = True
+    release(float("inf"))
+    gc.enable()
+    return states
+
+
+def monitor_joining(paths, parent, count, on_timeout):
+    folder, join = Path(tempfile.mkdtemp(dir=parent)), join_of(on_timeout, source=str(paths[1]))
+    with Monitor(config_of(folder, str(paths[0]), join)) as monitor:
+        while monitor.health()["models"][0]["counted"] < count:
             time.sleep(0.02)
-        assert monitor.total().confusion_matrix()[1].sum() == len(clicks)
-    return Row("monitor, with a label join on disk", rate(len(events), time.perf_counter() - began))
+    return folder
+
+
+def join_of(on_timeout, **settings):
+    is_clicks = on_timeout == "negative"
+    return {"timeout": "5m", "on_timeout": on_timeout, "positives_only": is_clicks} | settings
+
+
+def joined(folder, count):
+    feed = Impressions(count, 0, EVENTS_A_WINDOW)
+    shuffled = feed.take(
+        np.argsort(feed.time + np.random.default_rng(0).integers(60_000, size=count))
+    )
+    files = {
+        "labelled": feed.lines(with_label=True),
+        "impressions": feed.lines(),
+        "shuffled": shuffled.lines(),
+        "clicks": feed.take(feed.click == 1).labels(TIMEOUT, is_last=True),
+        "labels": feed.labels(TIMEOUT, is_last=True),
+    }
+    path = {name: Path(folder, f"{name}.jsonl") for name in files}
+    for name in path:
+        path[name].write_bytes(files.pop(name))
+
+    def ours(predictions, labels, on_timeout="negative"):
+        return lambda: monitor_joining((path[predictions], path[labels]), folder, count, on_timeout)
+
+    contenders = {
+        "labelled": lambda: monitor_reading(str(path["labelled"]), folder),
+        "joined": ours("impressions", "clicks"),
+        "shuffled": ours("shuffled", "clicks"),
+        "all": ours("impressions", "labels", "unknown"),
+    }
+    seconds, results = race(contenders, rounds=1)
+    began = time.perf_counter()
+    states = river_joining(path["impressions"], path["clicks"])
+    river = time.perf_counter() - began
+    for name in ("joined", "shuffled"):
+        assert_same(results[name], states, join_of("negative"))
+    title, took = "monitor, with a label join on disk", seconds["joined"]
+    yield versus(title, count, took, "dict + deque + river", river, 5)
+    yield versus(title, count, took, "itself on labelled events", seconds["labelled"], 0.5)
+    yield Row(f"{title}, times out of order by a minute", rate(count, seconds["shuffled"]))
+    yield Row(f"{title}, a label for every prediction", rate(count, seconds["all"]))
 
 
 def run(count=EVENTS):
@@ -144,7 +219,7 @@ def run(count=EVENTS):
         log, topic = Path(folder, "events.jsonl"), kafka.new_topic(PARTITIONS)
         log.write_bytes(b"\n".join(events) + b"\n")
         kafka.send(topic, events)
-        events = events[: count // 4]
+        del events
         yield compared("monitor, from a file", str(log), lambda: file_lines(log), folder, count)
         yield compared(
             "monitor, from Kafka",
@@ -153,4 +228,4 @@ def run(count=EVENTS):
             folder,
             count,
         )
-        yield joined(events, folder)
+        yield from joined(folder, count)

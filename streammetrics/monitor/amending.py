@@ -12,16 +12,17 @@ import numpy as np
 from ..core.layout import Ints
 from ..streams.times import duration, format_duration
 from ..streams.watermark import FOREVER, NEVER
+from .blocks import Place
 from .clocks import shown
 from .config import Model
 from .delta import Delta
 from .errors import ConflictError
 from .history import UNPLACED, History, Stretch, ceiling, floor
 from .metadata import Metadata
-from .pending import MAX_ROWS, Place
 from .store import Database
 
 MIN_AMENDABLE = duration("2h")
+MAX_ROWS = 1 << 15  # that a commit replays
 _ROWS_PER_REWRITE = 256  # that could be replayed in the time that a rewrite takes
 
 # Counts up to so many of a join's events, between a place and a time, at a start in a state.

@@ -71,7 +71,7 @@ class Monitor(Queries):
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             models = self.config.models
-            self._store = Store(Path(self.config.state), any(model.join for model in models))
+            self._store = Store(Path(self.config.state))
             stack.callback(self._store.close)
             sources = [self._make_sources(model) for model in models]
             try:
@@ -213,7 +213,12 @@ class Monitor(Queries):
         with self._store.reading() as db:
             found = health.overall(db, [*filter(None, runners)], failure)
         found |= self._reloads
-        return found | {"store_bytes": self._store.nbytes, "queued_bytes": self._inbox.nbytes}
+        pipelines = [runner.pipeline for runner in runners if runner]
+        indexes = sum(each.tables.index_bytes for each in pipelines if each and each.tables)
+        return found | {
+            "store_bytes": self._store.nbytes + indexes,
+            "queued_bytes": self._inbox.nbytes,
+        }
 
     # Changing the models
 

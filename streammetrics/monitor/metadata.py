@@ -71,7 +71,7 @@ class Metadata(msgspec.Struct):
     field_changes: list[FieldChange] = []
     has_new_slices: bool = False  # until alerts have let go of the old ones
     reference: str = ""  # the digest of the state that the rules were given
-    serial: int = 0  # of a join's next prediction
+    serial: int = 0  # above the row number of each of a join's predictions
     closed: int = NEVER  # the windows before this have been judged
     believed: int = NEVER  # windows that start after this hold only outlying times, so far
     ever_believed: int = NEVER  # its highest value
@@ -81,6 +81,7 @@ class Metadata(msgspec.Struct):
     is_total_open: bool = False  # see `History.total_rows`
     backfills: list[tuple[int, int, int]] = []  # start, end, and until when by the host's clock
     # These are a join's.
+    parked: int = 0  # labels that have had to wait for their prediction
     kept_from: int = NEVER  # it has dropped the rows before this, except in `backfills`
     amendable_from: int | None = None  # windows before this hold events that it never kept
     stale: list[int] = []  # windows whose labels have changed, and that are still to be rebuilt
@@ -130,7 +131,8 @@ def register(db: store.Database, model: Model) -> int:
     elif metadata.identity and (metadata.identity, metadata.reading) != (identity, reading):
         # Nothing was counted, as after a mistyped field. Start afresh, and read the source again.
         for table in (*store.MODEL_TABLES, "dead_letters"):
-            db.execute(f"delete from {table} where model = ?", (number,))
+            if store.has_table(db, table):
+                db.execute(f"delete from {table} where model = ?", (number,))
         metadata = Metadata()
     known = metadata.named | _found(metadata)
     metadata.named = {role: name or known.get(role, "") for role, name in named.items()}

@@ -3,72 +3,77 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from ..core import codec
 from ..core.layout import Ints
+from ..core.numbering import numbered
 from ..streams.join_ids import Prints
 from ..streams.join_rules import AMENDABLE, NO_LABEL, PENDING, Marks
-from ..streams.stored import Columns, packed, unpacked
-from ..streams.watermark import FOREVER, NEVER
+from ..streams.stored import Columns
+from ..streams.watermark import NEVER
+from .blocks import GONE, Blocks, Place, Rows
 from .delta import MAX_TURN_WINDOWS
 from .history import Stretch
 from .metadata import Metadata
 from .slice_fields import regroup_columns
-from .store import Database, numbers, one
+from .store import Database
 
-_STATEMENT_ROWS = 1024
-_CARRIED_ROWS = 4096
-MAX_ROWS = 1 << 14  # that a commit releases, replays or drops, beyond keeping up with new ones
-_MARKS = "time, stage, label, label_time"
-_HOLDING = "from carried where model = ? and first <= ? order by first desc limit 1"
-_BY_ID = "model = {model} and high = column2 and low = column3"
-
-Place = tuple[int, int]  # a prediction's time and serial
+MAX_ROWS = 1 << 18  # that a commit releases, beyond keeping up with new ones
+_MAX_BYTES = 32 << 20  # that those of one part carry
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-class _Carried:
-    """The scores, keys and weights of consecutive predictions, which never change."""
+class JoinTables(NamedTuple):
+    """`labels` has what the rules have made of a prediction's labels, so that it is not rewritten.
 
-    def __init__(self, columns: Columns) -> None:
-        self.columns = columns
+    Its rows have the prediction's time, and an id that is made from the prediction's number.
+    """
 
-    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        return {}, {name: packed(column) for name, column in self.columns.items()}
+    predictions: Blocks
+    labels: Blocks
+    parked: Blocks
 
-    def __setstate__(self, saved: tuple[dict[str, Any], dict[str, Any]]) -> None:
-        self._restore(saved[1])
+    @classmethod
+    def open(cls, db: Database, model: int) -> JoinTables:
+        return cls._make(Blocks(db, model, table) for table in range(len(cls._fields)))
 
-    def _restore(self, fields: dict[str, Any]) -> None:
-        self.columns = {name: unpacked(column) for name, column in fields.items()}
+    def free_space(self) -> None:
+        """Call it only at the start of a transaction."""
+        self.labels.drop(PENDING, (NEVER, self.predictions.oldest()))
+        for table in self:
+            table.free_space()
 
-
-def _marks(rows: Ints) -> Marks:
-    types = np.int64, np.uint8, np.int32, np.int64
-    return Marks(*(rows[:, i].astype(kind, order="C") for i, kind in enumerate(types)))
-
-
-def _statements(*columns: np.ndarray) -> Iterator[tuple[str, list[int]]]:
-    """Rows as `values` lists. Lengths are powers of two, so that few statements are compiled."""
-    rows, done = np.column_stack(columns).astype(np.int64), 0
-    row = f"({','.join('?' * rows.shape[1])})"
-    while left := len(rows) - done:
-        size = min(1 << left.bit_length() - 1, _STATEMENT_ROWS)
-        yield f"values {','.join([row] * size)}", rows[done : done + size].ravel().tolist()
-        done += size
+    @property
+    def index_bytes(self) -> int:
+        return sum(table.index.file_bytes for table in self)
 
 
-def _distinct(ids: Prints) -> tuple[Ints, Ints]:
-    """Where each id first stands, in the order of the index; and which of those each row is."""
-    high, low = ids.view(np.int64).T
-    order = np.lexsort((low, high))
-    is_first = np.ones(len(ids), bool)
-    is_first[1:] = (np.diff(high[order]) != 0) | (np.diff(low[order]) != 0)
-    which = np.empty(len(ids), np.int64)
-    which[order] = is_first.cumsum() - 1
-    return order[is_first], which
+def _distinct(ids: Prints) -> tuple[np.ndarray, Ints]:
+    """Which of the distinct ids each one is, and where each of those first stands."""
+    found = numbered(np.ascontiguousarray(ids).view("S16")[:, 0], len(ids)) if len(ids) else None
+    return found or (np.arange(len(ids)), np.arange(len(ids)))
+
+
+def _label_ids(predictions: Ints) -> Prints:
+    ids = predictions.astype(np.uint64).repeat(2).reshape(-1, 2)
+    words = ids[:, 0] * _MIXER
+    words = (words ^ words >> 32) * _MIXER
+    ids[:, 0] = words ^ words >> 32
+    return ids
+
+
+def _merge(parts: list[tuple[Ints, Columns]]) -> Columns:
+    """Columns from parts, each with the positions of its rows."""
+    if len(parts) < 2:
+        return parts[0][1] if parts else {}
+    back = np.concatenate([positions for positions, _ in parts]).argsort()
+    return {name: np.concatenate([part[name] for _, part in parts])[back] for name in parts[0][1]}
+
+
+def _waiting(size: int) -> np.ndarray:
+    return np.full(size, PENDING, np.uint8)
 
 
 class StoredRows:
@@ -78,162 +83,125 @@ class StoredRows:
     that version 0.1.0 released are RELEASED, and carry nothing.
     """
 
-    def __init__(self, db: Database, model: int, metadata: Metadata, window: int) -> None:
-        self._db, self._model, self._metadata, self._window = db, model, metadata, window
+    def __init__(self, tables: JoinTables, metadata: Metadata, window: int) -> None:
+        self._predictions, self._labels, self._parked = tables
+        self._metadata, self._window = metadata, window
         self._rows_left, self._windows_left = MAX_ROWS, MAX_TURN_WINDOWS
-        self._drops_left = MAX_ROWS
-        self._by_id = _BY_ID.format(model=model)
-        self._found = np.empty((0, 6), np.int64)
-
-    def _rows(self, columns: str, query: str, *values: int) -> Ints:
-        return np.array(numbers(self._db, columns, query, *values), np.int64).T
-
-    def _look_up(self, table: str, columns: str, ids: Prints, positions: Ints) -> Ints:
-        """For each match of the ids at these positions: the position, then the columns."""
-        found = [np.empty((0, columns.count(",") + 2), np.int64)]
-        for rows, values in _statements(positions, ids[positions].view(np.int64)):
-            query = f"select column1, {columns} from ({rows}) cross join {table} on {self._by_id}"
-            found.append(self._rows(f"column1, {columns}", query, *values))
-        return np.concatenate(found)
 
     def insert(self, ids: Prints, times: Ints, stages: np.ndarray, columns: Columns) -> np.ndarray:
-        firsts, _ = _distinct(ids)
+        metadata, (_, firsts) = self._metadata, _distinct(ids)
         is_new = np.zeros(len(ids), bool)
         is_new[firsts] = True
-        is_new[self._look_up("predictions", "stage", ids, firsts)[:, 0]] = False
-        first, rows = self._metadata.serial, firsts[is_new[firsts]]
-        serials = first + is_new.cumsum() - 1
-        given = ids[rows].view(np.int64), serials[rows], times[rows], stages[rows]
-        for listed, values in _statements(*given):
-            new = f"select {self._model}, *, {NO_LABEL}, {NEVER} from ({listed})"
-            self._db.execute(f"insert or fail into predictions {new}", values)
-        self._metadata.serial += len(rows)
-        self._rows_left += 2 * len(rows)
-        self._drops_left += 2 * len(rows)
-        rows = np.flatnonzero(is_new)
-        for start in range(0, len(rows), _CARRIED_ROWS):
-            part = rows[start : start + _CARRIED_ROWS]
-            if waiting := int((stages[part] == PENDING).sum()):
-                data = codec.encode(_Carried({name: each[part] for name, each in columns.items()}))
-                row = self._model, first + start, waiting, data
-                self._db.execute("insert into carried values (?, ?, ?, ?)", row)
+        known, _ = self._predictions.find(ids if len(firsts) == len(ids) else ids[firsts])
+        is_new[firsts[known]] = False
+        if not is_new.all():
+            ids, times, stages = ids[is_new], times[is_new], stages[is_new]
+            columns = {name: column[is_new] for name, column in columns.items()}
+        if len(ids):
+            era = len(metadata.field_changes)
+            given = ids, times, stages, columns
+            metadata.serial = self._predictions.append(*given, era, metadata.serial)
+            self._rows_left += 2 * len(ids)
         return is_new
 
+    def _read_marks(self, rows: Rows) -> tuple[Marks, Ints]:
+        """Also each prediction's row of `labels`, or -1."""
+        size = len(rows.time)
+        marks = Marks(
+            rows.time, rows.stage, np.full(size, NO_LABEL, np.int32), np.full(size, NEVER)
+        )
+        positions, found = self._labels.find(_label_ids(rows.number))
+        for own, columns in self._labels.columns(found.number):
+            marks.label[positions[own]] = columns["label"]
+            marks.label_time[positions[own]] = columns["label_time"]
+        label_rows = np.full(size, -1)
+        label_rows[positions] = found.number
+        return marks, label_rows
+
     def find(self, ids: Prints) -> tuple[Ints, Marks]:
-        firsts, which = _distinct(ids)
-        found = self._look_up("predictions", f"{_MARKS}, high, low", ids, firsts)
-        row_of = np.full(len(ids), -1)
-        row_of[found[:, 0]] = np.arange(len(found))
-        self._found = found[:, 1:]
-        return row_of[firsts[which]], _marks(self._found)
+        which, firsts = _distinct(ids)
+        positions, rows = self._predictions.find(ids[firsts])
+        self._found = rows.number
+        self._marks, self._label_rows = self._read_marks(rows)
+        row_of = np.full(len(firsts), -1)
+        row_of[positions] = np.arange(len(positions))
+        return row_of[which], Marks._make(column.copy() for column in self._marks)
 
     def save(self, marks: Marks) -> None:
-        found = self._found
-        changed = (marks.label != found[:, 2]) | (marks.label_time != found[:, 3])
-        given = marks.label[changed], found[changed, 4:], marks.label_time[changed]
-        for rows, values in _statements(*given):
-            change = f"set label = column1, label_time = column4 from ({rows})"
-            self._db.execute(f"update or fail predictions {change} where {self._by_id}", values)
+        was = self._marks
+        changed = np.flatnonzero((marks.label != was.label) | (marks.label_time != was.label_time))
+        if len(changed):
+            columns: Columns = {
+                "label": marks.label[changed],
+                "label_time": marks.label_time[changed],
+            }
+            ids = _label_ids(self._found[changed])
+            self._labels.append(ids, was.time[changed], _waiting(len(changed)), columns)
+            outdated = self._label_rows[changed]
+            self._labels.move(outdated[outdated >= 0], GONE)
 
-    def _in_order(self, stage: int, after: Place, end: int, limit: int) -> Ints:
-        """Marks and serials of the first predictions at a stage between a place and a time."""
-        query = (
-            "select * from predictions where model = ? and stage = ? and (time, serial) > (?, ?) "
-            "and time < ? order by time, serial limit ?"
+    def columns_of(self, rows: Ints) -> Columns:
+        """What some rows of the marks that `find` has just returned carry."""
+        return self._read_columns(self._found[rows])
+
+    def _read_columns(self, numbers: Ints) -> Columns:
+        changes = self._metadata.field_changes
+        return _merge(
+            [
+                (own, regroup_columns(columns, int(numbers[own[0]]), changes))
+                for own, columns in self._predictions.columns(numbers)
+            ]
         )
-        rows = self._rows(f"{_MARKS}, serial", query, self._model, stage, *after, end, limit)
-        return rows[np.lexsort((rows[:, 4], rows[:, 0]))]
 
     def due(self, until: int) -> Iterator[tuple[Marks, Columns]]:
         if min(self._rows_left, self._windows_left) <= 0:
             return
-        rows = self._in_order(PENDING, (NEVER, 0), until + 1, self._rows_left)
-        windows, firsts = np.unique(rows[:, 0] // self._window, return_index=True)
-        if len(windows) > self._windows_left:
-            rows = rows[: firsts[self._windows_left]]
-        if len(rows):
-            self._rows_left -= len(rows)
-            self._windows_left -= len(windows)
-            yield _marks(rows), self._carried(rows[:, 4])
-            self._db.execute(
-                f"update predictions set stage = {AMENDABLE} "
-                f"where model = ? and stage = {PENDING} and (time, serial) <= (?, ?)",
-                (self._model, *rows[-1, [0, 4]].tolist()),
-            )
+        table = self._predictions
+        if table.earliest(PENDING) > until:
+            return
+        rows = table.in_order(PENDING, (NEVER, 0), until + 1, self._rows_left, may_stop=True)
+        rows = rows.take(slice(_MAX_BYTES // table.width(int(rows.number[0])) + 1))
+        firsts = np.flatnonzero(np.diff(rows.time // self._window, prepend=NEVER))
+        if len(firsts) > self._windows_left:
+            rows = rows.take(slice(firsts[self._windows_left]))
+        self._rows_left -= len(rows.time)
+        self._windows_left -= len(firsts)
+        yield self._read_marks(rows)[0], self._read_columns(rows.number)
+        table.move(rows.number, AMENDABLE)
 
     def released(self, after: Place, end: int, limit: int) -> tuple[Marks, Columns, Place]:
         """The next amendable predictions before a time, and the place of the last."""
-        if not len(rows := self._in_order(AMENDABLE, after, end, limit)):
-            return _marks(rows), {}, after
-        return _marks(rows), self._carried(rows[:, 4]), (int(rows[-1, 0]), int(rows[-1, 4]))
+        rows = self._predictions.in_order(AMENDABLE, after, end, limit, may_stop=False)
+        last = (int(rows.time[-1]), int(rows.number[-1])) if len(rows.time) else after
+        return self._read_marks(rows)[0], self._read_columns(rows.number), last
 
     def oldest_pending(self) -> int:
-        query = "select min(time) from predictions where model = ? and stage = ?"
-        oldest = one(self._db, query, self._model, PENDING)
-        return FOREVER if oldest is None else oldest
-
-    def _carried(self, serials: Ints) -> Columns:
-        order = np.argsort(serials)
-        rising, done, parts = serials[order], 0, []
-        while done < len(rising):
-            query = f"select first, columns {_HOLDING}"
-            [(first, data)] = self._db.execute(query, (self._model, int(rising[done]))).fetchall()
-            columns = codec.decode(data, lambda name: _Carried).columns
-            columns = regroup_columns(columns, first, self._metadata.field_changes)
-            stop = int(np.searchsorted(rising, first + len(next(iter(columns.values())))))
-            parts.append({name: each[rising[done:stop] - first] for name, each in columns.items()})
-            done = stop
-        back = np.argsort(order)
-        return {name: np.concatenate([p[name] for p in parts])[back] for name in parts[0]}
-
-    def _drop_carried(self, serials: Ints) -> None:
-        """`waiting` is how many predictions still need a row of `carried`."""
-        lowest = one(self._db, f"select first {_HOLDING}", self._model, int(serials.min()))
-        among = "carried where model = ? and first between ? and ?"
-        values = self._model, lowest, int(serials.max())
-        firsts = np.sort(self._rows("first", f"select first from {among}", *values)[:, 0])
-        places, counts = np.unique(firsts.searchsorted(serials, "right") - 1, return_counts=True)
-        own = f"model = {self._model} and first = ?2"
-        changes = np.column_stack((counts, firsts[places])).tolist()
-        self._db.executemany(f"delete from carried where {own} and waiting = ?1", changes)
-        self._db.executemany(f"update carried set waiting = waiting - ?1 where {own}", changes)
+        return self._predictions.earliest(PENDING)
 
     def drop(self, stage: int, stretch: Stretch, is_bounded: bool = True) -> int:
         """Drop the predictions of a stretch that are at one stage. Returns how many."""
-        among = "predictions where model = ? and stage = ? and time >= ? and time < ?"
-        query = f"select time, serial from {among} order by time, serial limit ?"
-        values = self._model, stage, *stretch
-        rows = self._rows("time, serial", query, *values, self._drops_left if is_bounded else -1)
-        if len(rows):
-            time = int(rows[:, 0].max())
-            last = time, int(rows[rows[:, 0] == time, 1].max())
-            # The end is narrowed too, so that the index is read no further.
-            query = f"delete from {among} and (time, serial) <= (?, ?)"
-            self._db.execute(query, (*values[:3], time + 1, *last))
-            self._drops_left -= len(rows) * is_bounded
-            if stage in (PENDING, AMENDABLE):
-                self._drop_carried(rows[:, 1])
-        return len(rows)
+        return self._predictions.drop(stage, stretch, is_bounded)
 
     def count_labels(self, stretch: Stretch) -> int:
-        query = "select count(*) from parked where model = ? and time >= ? and time < ?"
-        return one(self._db, query, self._model, *stretch)
+        return self._parked.count(PENDING, stretch)
 
     def drop_labels(self, stretch: Stretch, is_bounded: bool = True) -> int:
         """`drop`, for parked labels."""
-        some = "select rowid from parked where model = ? and time >= ? and time < ? limit ?"
-        values = self._model, *stretch, MAX_ROWS + self._drops_left if is_bounded else -1
-        return self._db.execute(f"delete from parked where rowid in ({some})", values).rowcount
+        return self._parked.drop(PENDING, stretch, is_bounded)
 
     def park(self, ids: Prints, times: Ints, labels: np.ndarray) -> None:
-        for rows, values in _statements(ids.view(np.int64), times, labels):
-            new = f"select {self._model}, * from ({rows})"
-            self._db.execute(f"insert or fail into parked {new}", values)
+        if len(ids):
+            # A table sorts what it is given by time, but an id's labels must keep their order.
+            turns = self._metadata.parked + np.arange(len(ids))
+            self._metadata.parked += len(ids)
+            columns: Columns = {"label": labels.astype(np.int32), "turn": turns}
+            self._parked.append(ids, times, _waiting(len(ids)), columns)
 
     def claim(self, ids: Prints) -> tuple[Ints, Ints, np.ndarray]:
-        table = "(select rowid as turn, * from parked)"
-        found = self._look_up(table, "turn, time, label", ids, np.arange(len(ids)))
-        positions, turns, times, labels = found[np.lexsort((found[:, 1], found[:, 0]))].T.copy()
-        query = "delete from parked where rowid in (select value from json_each(?))"
-        self._db.execute(query, (str(turns.tolist()),))
-        return positions, times, labels.astype(np.int32)
+        positions, rows = self._parked.find(ids)
+        if not len(positions):
+            return positions, rows.time, np.empty(0, np.int32)
+        columns = _merge([*self._parked.columns(rows.number)])
+        self._parked.move(rows.number, GONE)
+        order = np.lexsort((columns["turn"], positions))
+        return positions[order], rows.time[order], columns["label"][order]

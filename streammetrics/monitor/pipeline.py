@@ -31,6 +31,8 @@ from .errors import ConflictError
 from .history import LIFETIME, UNPLACED, History, Stretch, floor
 from .intake import Intake, Outcome, Parsed
 from .metadata import read_metadata, register, write_metadata
+from .migration import migrate_join
+from .pending import JoinTables, StoredRows
 from .repeats import Post, Receipt
 from .stored_join import StoredJoin
 
@@ -66,7 +68,10 @@ class Pipeline:
 
     _alerts: Alerts
 
-    def __init__(self, db: store.Database, model: Model, has_outbox: bool) -> None:
+    def __init__(
+        self, db: store.Database, model: Model, has_outbox: bool, previous: Pipeline | None
+    ) -> None:
+        """`previous` is the pipeline that this one replaces, if any."""
         self.model, self.number = model, register(db, model)
         self.history = History(model, self.number)
         self._db, self._has_outbox = db, has_outbox
@@ -82,6 +87,7 @@ class Pipeline:
         self._main = next(iter(self.clocks))
         self.has_backlog = False  # true if `finish` left work, and wants another commit at once
         self.reload()
+        self.tables: JoinTables | None = self._open_tables(previous) if model.join else None
         feeds = self.metadata.feeds
         self.intakes = {name: Intake(model, name, feeds[name].fields) for name in self.clocks}
         self.begin(wall_time())
@@ -94,6 +100,14 @@ class Pipeline:
                 self.join.forget_layout()
         self._take_reference()
         self._has_judged = True
+
+    def _open_tables(self, previous: Pipeline | None) -> JoinTables:
+        if previous and previous.number == self.number and previous.tables:
+            return previous.tables  # whose indexes take time to make
+        tables = JoinTables.open(self._db, self.number)
+        rows = StoredRows(tables, self.metadata, self._window)
+        migrate_join(self._db, self.number, self.metadata, rows)
+        return tables
 
     def _take_reference(self) -> None:
         """Rules that had another reference start afresh, since all they learnt rests on it."""
@@ -125,6 +139,8 @@ class Pipeline:
 
     def begin(self, wall: int) -> None:
         self._wall = wall
+        if self.tables:
+            self.tables.free_space()
         self._news = []
         self._has_judged, self._newest_start = False, NEVER
         self._letters: list[tuple[int, str, str, str, bytes]] = []
@@ -137,9 +153,9 @@ class Pipeline:
 
     @functools.cached_property
     def join(self) -> StoredJoin | None:
-        if self.model.join is None:
+        if self.tables is None:
             return None
-        join = StoredJoin(self._delta, self.model, self._rebuilder, self._wall)
+        join = StoredJoin(self._delta, self.model, self._rebuilder, self.tables, self._wall)
         join.start(self._checkpoint)
         return join
 

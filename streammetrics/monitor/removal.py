@@ -1,4 +1,4 @@
-"""Deleting a model: it loses its name in one commit, and its rows go a few at a time."""
+"""Giving space back. A deleted model loses its name in one commit, and its rows a few at a time."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from .metadata import FeedMetadata, Metadata, number_model, read_metadata, write
 from .store import Database, Store, one
 
 _DELETED = "/deleted/"  # begins no model's name
-MAX_ROWS, MAX_BULKY_ROWS, MAX_PAGES = 10_000, 100, 500  # in one commit
+MAX_ROWS, MAX_BULKY_ROWS, MAX_PAGES = 5_000, 100, 500  # in one commit
 _BULKY = ("states", "carried")
+_MAX_FREE_SHARE, _MIN_FREE_PAGES = 0.2, 64  # of the file, which is kept for new rows
 
 
 def forget_model(db: Database, name: str, keep_positions: bool, has_outbox: bool) -> int:
@@ -28,15 +29,28 @@ def forget_model(db: Database, name: str, keep_positions: bool, has_outbox: bool
 
 
 def purge_some(store: Store) -> bool:
-    """Free some of a deleted model's space. Returns whether there may be more."""
+    """Free some space, first a deleted model's. Returns whether there may be more."""
     number = one(store.writer, "select id from models where name like ?", f"{_DELETED}%")
     if number is None:
-        return False
+        return _trim(store)
     with store.writing() as db:
         if _delete_rows(db, number) or _shrink(db):
             return True
         db.execute("delete from models where id = ?", (number,))
     store.free_log()
+    return True
+
+
+def _trim(store: Store) -> bool:
+    """Shrink a file of which much is free, as after a join has dropped its rows."""
+    free, pages = (one(store.writer, f"pragma {name}_count") for name in ("freelist", "page"))
+    spare = max(_MAX_FREE_SHARE * pages, _MIN_FREE_PAGES)
+    if free <= spare or not one(store.writer, "pragma auto_vacuum"):
+        return False
+    with store.writing() as db:
+        _shrink(db)
+    if free - MAX_PAGES <= spare:  # the file is cut only when the log is written into it
+        store.free_log()
     return True
 
 

@@ -54,7 +54,7 @@ class Runner:
         """Take up these settings, in the writer's thread. No pump may be running."""
         with self._store.writing() as db:
             repair_labels(db, model)
-            pipeline = Pipeline(db, model, has_outbox)
+            pipeline = Pipeline(db, model, has_outbox, self.pipeline)
             count_kept_parts(pipeline)
             news = pipeline.finish()
             snapshot, found = self._describe(pipeline, [], None)

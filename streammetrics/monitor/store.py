@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -13,9 +14,10 @@ import msgspec
 from .errors import StoreError
 
 Database = sqlite3.Connection
-SCHEMA_VERSION = 2
+SCHEMA_VERSION = 3
 APPLICATION_ID = 0x534D4D4E
 BUSY_SECONDS = 5
+PAGE_BYTES = 16384
 MIN_SQLITE = (3, 24)  # for upserts, which must name their conflict target before 3.35
 
 # Times are microseconds since 1970. Bulky columns come last, so that a scan does not read them.
@@ -24,6 +26,23 @@ create table incidents (
     id integer primary key autoincrement, model integer, since integer, until integer, body blob);
 create index incidents_by_end on incidents (model, until);
 create index alerts_by_incident on alerts (incident, until);
+"""
+_JOINS = """
+-- A join's rows, a few hundred to a block. `owner` is a model and one of its three tables.
+-- `stages` has a digit for each row. `pending` is the earliest time of a pending row, and `ended`
+-- of any other that is not gone. `columns` never changes, except as the last block fills up.
+create table blocks (
+    id integer primary key, model integer, owner integer, layout integer, width integer,
+    latest integer, size integer, stages text, pending integer, ended integer);
+create index blocks_pending on blocks (owner, pending, id, latest) where pending is not null;
+create index blocks_ended on blocks (owner, ended, id, latest) where ended is not null;
+create index blocks_gone on blocks (owner) where coalesce(pending, ended) is null;
+create table columns (id integer primary key, times blob, ids blob, data blob);
+create trigger block_deleted after delete on blocks
+    begin delete from columns where id = old.id; end;
+create table dictionary (
+    model integer, owner integer, code integer, latest integer, text text, unique (owner, code));
+create index dictionary_by_time on dictionary (owner, latest);
 """
 _SCHEMA = f"""
 create table models (id integer primary key, name text not null unique);
@@ -39,17 +58,6 @@ create table states (
     rolled integer, count integer, size integer, total blob, slices blob);
 create index states_by_time on states (model, span, start, rolled, count, size);
 create index states_unrolled on states (model, span, start) where rolled = 0;
-
--- A join's predictions by the fingerprint of their id, what they carry, and labels that wait.
-create table predictions (
-    model integer, high integer, low integer, serial integer, time integer, stage integer,
-    label integer, label_time integer, primary key (model, high, low)) without rowid;
-create index predictions_by_time on predictions (model, stage, time, serial);
-create table carried (
-    model integer, first integer, waiting integer, columns blob, unique (model, first));
-create table parked (model integer, high integer, low integer, time integer, label integer);
-create index parked_by_id on parked (model, high, low);
-create index parked_by_time on parked (model, time);
 
 -- What makes a retry count once.
 create table receipts (model integer, feed text, key blob, time integer, digest blob, receipt blob,
@@ -68,18 +76,22 @@ create table alerts (
 create index alerts_by_time on alerts (model, since);
 create index alerts_firing on alerts (model, identity) where until is null;
 create table outbox (id integer primary key autoincrement, model integer, alert blob);
-{_INCIDENTS}"""
-# From version 1. Its receipts do not tell the times of their events.
-_UPGRADE = f"""
+{_INCIDENTS}{_JOINS}"""
+# By the version that is found. The receipts of version 1 do not tell the times of their events.
+_UPGRADES = {
+    1: f"""
 alter table receipts add first integer; alter table receipts add last integer;
-alter table alerts add incident integer; {_INCIDENTS}"""
-MODEL_TABLES = ("saved", "states", "predictions", "carried", "parked", "receipts", "senders")
+alter table alerts add incident integer; {_INCIDENTS}{_JOINS}""",
+    2: _JOINS,
+}
+OLD_JOIN_TABLES = ("predictions", "carried", "parked")  # until `migrate_join` has emptied them
+MODEL_TABLES = ("saved", "states", "blocks", "dictionary", "receipts", "senders", *OLD_JOIN_TABLES)
 
 
 class Store:
     """Holds a state folder for one monitor. Only the writer's thread may use `writer`."""
 
-    def __init__(self, folder: Path, has_join: bool) -> None:
+    def __init__(self, folder: Path) -> None:
         self.path = folder / "monitor.sqlite"
         self._open: list[Database] = []
         self._idle: list[Database] = []
@@ -90,8 +102,7 @@ class Store:
             lock = self._connect(folder / "lock", timeout=0)
             lock.executescript("pragma journal_mode = off; begin exclusive")
             self.writer = self._connect(self.path)
-            # States are quicker to write in large pages, but a join changes a page for each id.
-            self.writer.execute(f"pragma page_size = {4096 if has_join else 16384}")
+            self.writer.execute(f"pragma page_size = {PAGE_BYTES}")
             self._prepare(self.writer)
         except (OSError, sqlite3.Error, ValueError) as error:
             self.close()
@@ -111,13 +122,13 @@ class Store:
     def _prepare(db: Database) -> None:
         found = one(db, "pragma application_id"), one(db, "pragma user_version")
         is_new = not one(db, "select count(*) from sqlite_master")
-        if not is_new and found not in ((APPLICATION_ID, 1), (APPLICATION_ID, SCHEMA_VERSION)):
+        if not is_new and not (found[0] == APPLICATION_ID and 1 <= found[1] <= SCHEMA_VERSION):
             raise StoreError(
                 f"its store has layout version {found[1]}, and this streammetrics reads version "
                 f"{SCHEMA_VERSION}. Use the release that wrote it, or another state folder"
             )
         if is_new:
-            db.execute("pragma auto_vacuum = incremental")  # to give a deleted model's space back
+            db.execute("pragma auto_vacuum = incremental")  # to give free space back
         db.executescript(
             "pragma journal_mode = wal; pragma synchronous = full; pragma cache_size = -65536;"
             "pragma journal_size_limit = 67108864; pragma wal_autocheckpoint = 2000;"
@@ -125,7 +136,7 @@ class Store:
         )
         if is_new or found[1] < SCHEMA_VERSION:
             db.executescript(
-                f"begin; {_SCHEMA if is_new else _UPGRADE}"
+                f"begin; {_SCHEMA if is_new else _UPGRADES[found[1]]}"
                 f"pragma application_id = {APPLICATION_ID};"
                 f"pragma user_version = {SCHEMA_VERSION}; commit"
             )
@@ -185,6 +196,22 @@ def is_disk_full(error: BaseException) -> bool:
     """A quota, or a shared-memory file that cannot grow, shows as an I/O error."""
     codes = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE
     return getattr(error, "sqlite_errorcode", None) in codes
+
+
+@contextmanager
+def as_store_error() -> Iterator[None]:
+    """Make a failure to write a file beside the store the same as one to write the store."""
+    try:
+        yield
+    except OSError as error:
+        failure = sqlite3.OperationalError(error.strerror)
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        failure.sqlite_errorcode = sqlite3.SQLITE_FULL if is_full else sqlite3.SQLITE_IOERR
+        raise failure from error
+
+
+def has_table(db: Database, name: str) -> bool:
+    return bool(one(db, "select count(*) from sqlite_master where name = ?", name))
 
 
 def one(db: Database, query: str, *values: Any) -> Any:

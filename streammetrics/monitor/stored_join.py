@@ -16,11 +16,12 @@ from ..streams.stored import Columns
 from ..streams.times import duration
 from ..streams.watermark import FOREVER, NEVER
 from .amending import MIN_AMENDABLE, Rebuilder, backfills, locate, merge_stretches, open_backfill
+from .blocks import Place
 from .clocks import shown
 from .config import Model
 from .delta import Delta
 from .history import Stretch, ceiling, floor
-from .pending import Place, StoredRows
+from .pending import JoinTables, StoredRows
 from .store import Database, load
 
 _ENDED = AMENDABLE, RELEASED, UNOBSERVABLE
@@ -33,14 +34,14 @@ class StoredJoin(LabelJoin):
     one of them makes its window stale, and the window is counted again from its rows.
     """
 
-    def __init__(self, sink: Delta, model: Model, rebuilder: Rebuilder, wall: int) -> None:
+    def __init__(
+        self, sink: Delta, model: Model, rebuilder: Rebuilder, tables: JoinTables, wall: int
+    ) -> None:
         settings: Any = model.join
         self._rebuilder, self._wall = rebuilder, wall
         self._db, self._history = rebuilder.db, rebuilder.history
         self._metadata = rebuilder.metadata
-        self._rows = StoredRows(
-            self._db, self._history.number, self._metadata, self._history.window
-        )
+        self._rows = StoredRows(tables, self._metadata, self._history.window)
         grace = settings.grace
         if grace is None and model.is_timed and duration(settings.timeout) < MIN_AMENDABLE:
             grace = np.timedelta64(MIN_AMENDABLE, "us")

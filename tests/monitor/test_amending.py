@@ -342,13 +342,13 @@ def doomed(*arguments, **options):
     db.set_trace_callback(lambda statement: "add last" in statement and os._exit(9))
     return db
 store.Store._connect = doomed
-store.Store(pathlib.Path("state"), True)
+store.Store(pathlib.Path("state"))
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 9
     with closing(sqlite3.connect(tmp_path / "state/monitor.sqlite")) as db:
         assert store.one(db, "pragma user_version") == 1
         receipts = db.execute("select * from receipts").fetchall()
-    with closing(store.Store(tmp_path / "state", True)) as opened, opened.reading() as db:
+    with closing(store.Store(tmp_path / "state")) as opened, opened.reading() as db:
         assert store.one(db, "pragma user_version") == store.SCHEMA_VERSION
         assert db.execute("select * from receipts").fetchall() == [
             (*r, None, None) for r in receipts

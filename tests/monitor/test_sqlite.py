@@ -11,7 +11,7 @@ from streammetrics.monitor.errors import StoreError
 def test_too_old_a_sqlite_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 22, 0))
     with pytest.raises(StoreError, match=r"needs SQLite 3\.24 or later"):
-        store.Store(tmp_path / "state", False)
+        store.Store(tmp_path / "state")
     assert not list(tmp_path.iterdir())
 
 

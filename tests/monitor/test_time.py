@@ -170,9 +170,10 @@ def test_labels_find_predictions_90_days_and_a_restart_later(tmp_path, on_timeou
         assert monitor.total(start=START, end=START + 20 * DAY).count == oracle.sink.count
         assert monitor.total(slice="c0002").roc_auc() == oracle.sink[2].roc_auc()
         post(monitor, Clicks.generate(40, 1, 401 * DAY, first_id=2000), "predictions")
+        post(monitor, payments[:0], "predictions")  # space is freed in the next commit
         with monitor._store.reading() as db:
-            for table, rows in (("predictions", 40), ("carried", 1)):
-                assert db.execute(f"select count(*) from {table}").fetchone() == (rows,)
+            query = "select sum(length(replace(stages, '0', ''))) from blocks where owner % 4 < 2"
+            assert db.execute(query).fetchone() == (40,)
 
 
 def test_a_stalled_label_feed_is_reported_and_is_no_click_rate_of_zero(tmp_path):
