@@ -1,11 +1,12 @@
 """`LabelJoin` against a dict and a deque, and `report --labels` against a Polars join.
 
-In batches, both sides get batches of 100,000 generated impressions with 32-character string ids, and the clicks
-among them some minutes later, and hand released events to the same `BinaryMetrics` in batches. The
-wait holds 10 million predictions; 2 million more push as many out, and the rest are then released.
-The peer forgets an id when its wait ends, so the join runs with `grace=0`. The peer also skips
-clock checks, early labels and the delay histogram. Each side gets the ids as it likes them (a list
-for the peer, Arrow for the join), and the join is also timed on lists. Making batches is not timed.
+In batches, both sides get batches of 100,000 generated impressions with 32-character string ids,
+and the clicks among them some minutes later, and hand released events to the same `BinaryMetrics`
+in batches. The wait holds 10 million predictions; 2 million more push as many out, and the rest are
+then released. The peer forgets an id when its wait ends, so the join runs with `grace=0`. The peer
+also skips clock checks, early labels and the delay histogram. Each side gets the ids as it likes
+them (a list for the peer, Arrow for the join), and the join is also timed on lists. Making batches
+is not timed.
 
 Each side runs once, in a process of its own. Memory is the rise in its peak resident size.
 

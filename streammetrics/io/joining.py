@@ -26,8 +26,8 @@ from streammetrics.io.job.conditions import parse_conditions
 from streammetrics.io.label_columns import ColumnsById, LabelsInOrder, absent_columns
 from streammetrics.io.selecting import Tally
 from streammetrics.io.spec import NO_TIMEOUT, JoinSpec, ReadOptions, given, options_of
-from streammetrics.streams.join import LabelJoin
 from streammetrics.streams.join_report import FOREVER
+from streammetrics.streams.labels_first import LabelsFirstJoin
 from streammetrics.streams.times import EARLIEST, as_datetime, instant
 
 _FEEDS = ("predictions", "labels")
@@ -38,9 +38,15 @@ MAX_DUPLICATE_SHARE, _MIN_DUPLICATES = 0.2, 10  # more than retries explain
 class _FileJoin:
     """A join, and what the files have shown beyond it."""
 
-    def __init__(self, join: LabelJoin) -> None:
-        self.join, self.newest_label = join, EARLIEST
+    def __init__(self, join: LabelsFirstJoin, until: int | None) -> None:
+        self.join, self._until, self.newest_label = join, until, EARLIEST
         self.incomplete: Counter[str] = Counter()
+
+    def advance(self, close_windows: bool) -> None:
+        """To where the labels end, once they are all in."""
+        if self._until is not None or self.newest_label > EARLIEST:
+            until = self.newest_label if self._until is None else self._until
+            self.join.advance(as_datetime(until), close_windows=close_windows)
 
 
 class _Predictions:
@@ -101,7 +107,7 @@ def join_files(
     new_state: Callable[[Job], Any] = Job.new_state,
     is_final: bool = False,
 ) -> Evaluation:
-    """All the predictions are held until all the labels are in, so any order of rows will do.
+    """All the labels are read first and held, so any order of rows will do.
 
     The labels are complete up to `labels_until`, by default their newest. A state that `is_final`,
     as a saved one is, may leave out pending predictions only where `labels_until` is given.
@@ -122,34 +128,35 @@ def join_files(
         until = instant(labels.labels_until, marked("labels_until"))
 
     def new_join(job: Job) -> _FileJoin:
-        join = LabelJoin(
+        join = LabelsFirstJoin(
             new_state(job),
             labels.timeout if labels.has_timeout else FOREVER,
             labels.on_timeout,
-            lateness=None,
-            grace=FOREVER,  # so that a label counts as late, however late it is
             negative_label=job.parse_label(labels.negative_label),
             max_pending=labels.max_pending,
         )
-        return _FileJoin(join)
+        return _FileJoin(join, until if labels.has_timeout else instant(_END_OF_TIME))
 
     tally = Tally()
     reading = Reading(new_join, partial(_count, tally), options, on_progress)
     predictions = _Predictions(labels, options, tally)
+    label_jobs: list[Job] = []
+
+    def read_labels(job: Job) -> None:
+        job = replace(job.for_feed("labels", labels), where=predictions.label_conditions)
+        label_jobs.append(
+            reading.read(job, label_paths, partial(_fit_labels, labels), tally.select)
+        )
+
     job = job.for_feed("predictions", labels)
-    job = reading.read(job, paths, predictions.fit, predictions.prepare)
-    label_job = replace(job.for_feed("labels", labels), where=predictions.label_conditions)
-    label_job = reading.read(label_job, label_paths, partial(_fit_labels, labels), tally.select)
+    job = reading.read(job, paths, predictions.fit, predictions.prepare, read_labels)
     joined = reading.state()
     join, notes = joined.join, reading.notes
     if not join.counts["predictions"]:
         tally.check_any_kept(job, paths, joined.incomplete["predictions"])
         raise FileError(f"{listed(paths)}: No row has an id, and a time if one is needed.")
     _check_duplicates(job, join.counts, paths)
-    if not labels.has_timeout:
-        join.advance(_END_OF_TIME)
-    elif until is not None or joined.newest_label > EARLIEST:
-        join.advance(as_datetime(joined.newest_label if until is None else until))
+    joined.advance(close_windows=True)
     if (pending := join.counts["pending"]) and until is None:
         if is_final:
             raise StreamMetricsError(
@@ -173,12 +180,13 @@ def join_files(
         report.details["join"] |= {f"incomplete_{f}": joined.incomplete[f] for f in _FEEDS}
         if not labels.has_timeout:
             report.details["join"]["settings"]["timeout"] = report.details["join"]["clock"] = None
-        if not (job.timed and label_job.timed):
+        if not (job.timed and label_jobs[0].timed):
             report.tables.pop("label_delays", None)
         return report
 
     source = named_files("file", paths) | named_files("label file", label_paths)
-    source |= reading.columns | tally.source(job)
+    columns = sorted(reading.columns.items(), key=lambda item: item[0].startswith("label"))
+    source |= dict(columns) | tally.source(job)
     notes += [*tally.notes(job), *job.check_meaning(join.sink)]
     return Evaluation(join.sink, source, notes, reading.titles, make_report, tally.details)
 
@@ -234,6 +242,8 @@ def _count(tally: Tally, job: Job, joined: _FileJoin, cleaned: Cleaned) -> None:
         cleaned = Cleaned({field: _filter_rows(x, is_whole) for field, x in cleaned.items()})
     if not len(rows):
         return
+    if job.feed == "predictions":
+        joined.advance(close_windows=False)
     try:
         job.count(joined.join, cleaned)
     except InputError as error:

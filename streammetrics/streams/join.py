@@ -20,7 +20,7 @@ from . import join_versions
 from .delays import DelaySample
 from .join_buffer import ADVANCE, LABEL, MAX_CALLS, PREDICTION, CallBuffer
 from .join_clocks import Clocks
-from .join_ids import fingerprints, plain_id
+from .join_ids import Prints, fingerprints, plain_id
 from .join_provisional import build_provisional, sample_delays
 from .join_report import join_report
 from .join_rules import Ledger
@@ -451,8 +451,11 @@ class LabelJoin:
 
     # The steps from admission to release. The caller holds the lock, and times are microseconds.
 
+    def _count_held(self, count: str) -> int:
+        return self._ledger.counts[count]
+
     def _check_room(self, count: str, to_come: int) -> None:
-        if (held := self._ledger.counts[count]) + to_come <= self.max_pending:
+        if (held := self._count_held(count)) + to_come <= self.max_pending:
             return
         what = "pending predictions" if count == "pending" else "labels with no prediction"
         raise JoinFullError(
@@ -500,6 +503,13 @@ class LabelJoin:
             counts["stale_predictions"] += len(times) - int(fresh.sum())
             ids, prints, times, stages = ids[fresh], prints[fresh], times[fresh], stages[fresh]
             columns = {name: column[fresh] for name, column in columns.items()}
+        self._hold(ids, prints, times, stages, columns)
+
+    def _hold(
+        self, ids: Prints, prints: Prints, times: Ints, stages: np.ndarray, columns: Columns
+    ) -> None:
+        """Give a row to each that is new, and any labels that came before it."""
+        counts = self._ledger.counts
         is_new = self._store.insert(prints, times, stages, columns)
         new = int(np.count_nonzero(is_new))
         unobservable = int(np.count_nonzero(is_new & (stages == rules.UNOBSERVABLE)))

@@ -217,3 +217,30 @@ def enter_rows(
             size += 1
             slots[slot] = (uint32(prints[i, 0]) & ~row_mask) | size
     return earlier
+
+
+class IdSet:
+    """Fingerprints that are never forgotten. The caller keeps to about `max_size` of them."""
+
+    def __init__(self, max_size: int) -> None:
+        self._max_size = max_size
+        self._allocate(0)
+
+    def _allocate(self, capacity: int) -> None:
+        self._held, self._size = np.empty((capacity, 2), np.uint64), 0
+        self._slots = np.zeros(capacity * 4 // 3 + 1, np.uint32)
+        self._stage, self._row_mask = np.empty(capacity, np.uint8), (1 << capacity.bit_length()) - 1
+
+    def add(self, prints: Prints) -> np.ndarray:
+        """True for each that is new."""
+        if (needed := self._size + len(prints)) > len(self._held):
+            # Room is not resident until it is used, so long strides cost little but slots.
+            old = self._held[: self._size]
+            self._allocate(max(min(4 * needed, self._max_size), needed))
+            for start in range(0, len(old), 1 << 20):
+                self.add(old[start : start + (1 << 20)])
+        self._stage[self._size : needed] = 1
+        index = self._slots, self._row_mask, self._held, self._stage
+        is_new = enter_rows(*index, self._size, prints, False) < 0
+        self._size += int(np.count_nonzero(is_new))
+        return is_new

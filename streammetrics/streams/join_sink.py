@@ -16,7 +16,7 @@ from ..core.layout import Ints
 from ..core.locks import new_lock
 from ..core.report import Report
 from ..core.score_rows import as_rows
-from .slice_keys import PLAIN_KEYS, is_one_value
+from .slice_keys import PLAIN_KEYS, NumberedKeys, is_one_value
 from .stored import Columns, as_given, named, store_column
 from .watermark import NEVER
 from .wrapper import ABSENT
@@ -172,6 +172,12 @@ class AccumulatorAdapter(SinkAdapter):
 
     def may_defer(self, events: int) -> bool:
         return self.as_row is not no_row and self.sink.room > events
+
+    def send(self, labels: np.ndarray, columns: Columns, times: Ints) -> None:
+        given: dict[str, Any] = dict(columns)
+        if "key" in given:  # they were read as they came, and rows share their objects
+            given["key"] = NumberedKeys(factorize(given["key"], "key"))
+        self._call(self.sink.update_many, labels, given, times)
 
     def check_labels(self, labels: list[Any]) -> None:
         # A batch may yet be refused, so an empty twin of the sink takes the labels. It is reused

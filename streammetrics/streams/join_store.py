@@ -264,6 +264,10 @@ class MemoryStore:
     def drop_parked(self, until: int) -> tuple[int, int]:
         return self._parked.drop(until, pending=True)
 
+    def has_parked(self, ids: Prints) -> np.ndarray:
+        """True for each id that has a parked label, and for some that had one."""
+        return self._parked.find(ids) >= 0
+
     def holds_older(self, ids: Prints, predictions_until: int, labels_until: int) -> np.ndarray:
         """True for each id that has a prediction, or a parked label, up to that time."""
         rows, parked = self._predictions.find(ids), self._parked

@@ -258,7 +258,7 @@ class Watermark:
     def observe_unordered(self, times: Ints) -> None:
         """Follow events whose order means nothing."""
         if len(times) > 1:
-            times = np.sort(times)
+            times = np.sort(times) if (times[1:] < times[:-1]).any() else times
             newest = watermark_of(times, np.ones_like(times), len(times), self.leap)
             times = times[: times.searchsorted(newest, "right")]
         self.observe(times)

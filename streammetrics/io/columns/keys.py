@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -42,5 +43,19 @@ def ids(column: pa.Array) -> pa.Array:
     return values.with_nulls(text_array(spellings), ABSENT, verbatim=True)
 
 
+def _are_long_words(letters: np.ndarray, ends: np.ndarray) -> bool:
+    """Most ids are such as these, which pass far sooner than a regular expression can read them."""
+    if np.diff(ends).min() <= len("false"):
+        return False
+    used = letters[ends[0] : ends[-1]].view(np.int8)  # bytes beyond ASCII are negative
+    return bool(used.min() > ord(" ") and not (letters[ends[1:] - 2] == ord(".")).any())
+
+
 def _may_need_normalizing(text: pa.Array) -> bool:
+    data = text.cast(pa.large_binary())
+    _, edges, letters = data.buffers()
+    if len(text) and letters and not text.null_count:
+        ends = np.frombuffer(edges, np.int64, len(text) + 1, 8 * data.offset)
+        if _are_long_words(np.frombuffer(letters, np.uint8), ends):
+            return False
     return pc.any(pc.match_substring_regex(text, _NOT_CANONICAL), min_count=0).as_py()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO
 
 import pyarrow as pa
@@ -20,7 +21,12 @@ def open_parquet(file: IO[bytes]) -> TableReader:
 
     def batches(paths: Sequence[ColumnPath]) -> Iterator[pa.RecordBatch]:
         columns = [".".join(path) for path in paths]
-        return parquet.iter_batches(ROWS_PER_CHUNK, columns=columns, use_threads=False)
+        reader = parquet.iter_batches(ROWS_PER_CHUNK, columns=columns, use_threads=False)
+        with ThreadPoolExecutor(1) as pool:  # decodes the next batch while this one is counted
+            coming = pool.submit(next, reader, None)
+            while (batch := coming.result()) is not None:
+                coming = pool.submit(next, reader, None)
+                yield batch
 
     return batch_table(parquet.schema_arrow, batches)
 

@@ -84,8 +84,12 @@ class Reading:
         paths: Sequence[Source],
         fit: Callable[[Job, Sequence[str]], Job] = Job.for_header,
         prepare: Callable[[Job, TableReader], TableReader] = lambda job, table: table,
+        before: Callable[[Job], None] = lambda job: None,
     ) -> Job:
-        """Count these files. Returns the job as `fit` settled it on the first header."""
+        """Count these files. Returns the job as `fit` settled it on the first header.
+
+        `before` gets that job ahead of the first row, and may read other files.
+        """
         paths = [locate(path) if isinstance(path, str) else path for path in paths]
         check_outside_tables(path for path in paths if isinstance(path, str))
         empty, is_fitted = [], False
@@ -99,12 +103,14 @@ class Reading:
                     continue
                 named = ",".join(filter(None, (role.wanted for role in job.roles().values())))
                 table = with_partitions(with_parts(table, named, has_value), path, named.split(","))
-                if not is_fitted:
+                if is_first := not is_fitted:
                     job, is_fitted = fit(job, table.names), True
                 try:
                     self._states = self._states or {None: self._new_state(job)}
+                    if is_first:
+                        before(job)
                 except StreamMetricsError:
-                    stack.close()  # a wrong setting is no fault of the file's, so do not name it
+                    stack.close()  # that is no fault of this file's, so do not name it
                     raise
                 self._read_table(job, prepare(job, table), path, bytes_read)
         if not is_fitted and not self._states:
