@@ -7,6 +7,8 @@ import shlex
 import signal
 import sys
 from datetime import date, timedelta
+from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
@@ -51,6 +53,7 @@ def spark(tmp_path_factory):
             "spark.driver.bindAddress": "127.0.0.1",
             "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
             "spark.sql.shuffle.partitions": "2",
+            "spark.sql.parquet.inferTimestampNTZ.enabled": "false",
             "spark.sql.session.timeZone": "Asia/Tokyo",  # windows must stay in UTC
             "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
         }
@@ -59,13 +62,20 @@ def spark(tmp_path_factory):
             yield spark
 
 
+def load(spark, table):
+    """Through a file, since Spark 3.5 takes no Arrow table."""
+    path = Path(spark.conf.get("spark.sql.warehouse.dir").removeprefix("file:"), uuid4().hex)
+    pq.write_table(table, path, coerce_timestamps="us")
+    return spark.read.parquet(str(path))
+
+
 @pytest.fixture(scope="module")
 def events(spark):
-    return spark.createDataFrame(TABLE).repartition(2).localCheckpoint()
+    return load(spark, TABLE).repartition(2).localCheckpoint()
 
 
 def test_any_partitioning_gives_one_process_its_answer(events, monkeypatch):
-    monkeypatch.setattr(whole, "FAN_IN", 2)  # so that branches have several states to merge
+    monkeypatch.setattr(whole, "BRANCHES", 2)  # so that branches have several states to merge
     state = evaluate(events.repartition(5), binary(), label="click", score="pctr")
     assert_same(state, alone())
     assert (state.count, state.skipped) == (len(COMPLETE), ROWS - len(COMPLETE))
@@ -124,12 +134,15 @@ def test_the_manual_rolls_daily_states_up_without_the_events(spark, events, tmp_
     assert (report["count"], report["roc_auc"]) == (names["week"].count, names["week"].roc_auc())
 
 
-def test_instants_as_keys_large_arrow_types_and_undefined_figures(spark):
+def test_instants_as_keys_large_arrow_types_and_undefined_figures(spark, tmp_path):
     spark = spark.newSession()
     spark.conf.set("spark.sql.execution.arrow.useLargeVarTypes", "true")
-    frame = spark.createDataFrame(COMPLETE.drop_null()).coalesce(1)
+    spark.conf.set("spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS")
+    frame = load(spark, COMPLETE.drop_null()).coalesce(1)
     frame = frame.withColumn("window", f.window("ts", "1 day"))
-    found = evaluate_by(frame, by=["window.start", "click"], figures=["roc_auc", "f1"]).toArrow()
+    found = evaluate_by(frame, by=["window.start", "click"], figures=["roc_auc", "f1"])
+    found.write.parquet(str(tmp_path / "found"))
+    found = pq.read_table(tmp_path / "found")
     assert found.column_names[2:] == ["count", "skipped", "roc_auc", "f1", "state_bytes"]
     assert found["roc_auc"].null_count == len(found) == 4 * 2
     midnights = pc.floor_temporal(TABLE["ts"].drop_null(), unit="day")
@@ -148,6 +161,12 @@ def test_refusals_come_before_any_task(spark, events):
     ]:
         with pytest.raises(sm.StreamMetricsError, match=message):
             call()
+
+
+def test_an_older_spark_is_named(events, monkeypatch):
+    monkeypatch.setattr(SparkSession, "version", "3.4.1-amzn-2")
+    with pytest.raises(sm.StreamMetricsError, match=r"Spark 3\.5 or later.* 3\.4\.1"):
+        evaluate(events)
 
 
 def held(monitor, **query):
@@ -253,7 +272,7 @@ def test_a_sinks_dotted_name_must_lead_somewhere(spark, monitor, caplog):
 # Last, since a failure costs Spark a Python worker, which is slow to start again.
 def test_an_accumulator_of_your_own(spark, tmp_path):
     name, table = f"examples.{regression.NAME}", regression.TABLE
-    rows = spark.createDataFrame(table).repartition(2)
+    rows = load(spark, table).repartition(2)
     regression.assert_errors(evaluate(rows, accumulator=name).figures(), table)
     by_site = evaluate_by(rows, RegressionMetrics(), by="site").localCheckpoint()
     found = {row.site: row for row in by_site.collect()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from functools import reduce
 from operator import getitem
@@ -26,7 +27,10 @@ def sql() -> Any:
 
 def columns_of(frame: Any) -> list[Column]:
     """A frame's columns, and after them the fields of its structs, as in `model.score`."""
-    check_frame(frame, "mapInArrow", "a Spark data frame")
+    check_frame(frame, "isStreaming", "a Spark data frame")
+    version = frame.sparkSession.version
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < (3, 5):
+        raise StreamMetricsError(f"This needs Spark 3.5 or later, but the session runs {version}.")
     if frame.isStreaming:
         raise StreamMetricsError(
             "This data frame is a stream. Pass a MonitorSink to writeStream.foreachBatch."

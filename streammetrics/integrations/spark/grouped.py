@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,13 @@ from streammetrics.integrations.spark.columns import (
     columns_of,
     header_of,
     select_columns,
+    sql,
 )
 from streammetrics.integrations.spark.whole import (
     Batches,
     check_names,
     check_sample,
     state_column,
-    states_in,
 )
 from streammetrics.io.columns.names import ColumnError, find_column, marked
 
@@ -132,26 +133,37 @@ def _merge_by_key(rows: Any, titles: list[str], figures: list[str], kinds: Seque
     for name, kind in columns.items():
         schema = schema.add(name, kind)
 
-    # Spark reads these annotations, and then hands over a key's states a batch at a time.
-    def add(
-        key: tuple[pa.Scalar, ...], batches: Iterator[pa.RecordBatch]
-    ) -> Iterator[pa.RecordBatch]:
-        first = next(batches)
-        state = merge_states(states_in(chain([first], batches)), kinds)
+    def describe(key: pa.RecordBatch, state: Any) -> pa.RecordBatch:
         values = pa.array(list(state.figures(figures).values()), pa.float64(), from_pandas=True)
         arrays = [
-            *map(_key_array, key),
+            *key.columns,
             pa.array([state.count]),
             pa.array([state.skipped]),
             *(values[at : at + 1] for at in range(len(values))),
-            pa.array([state.to_bytes()], first.column(STATE).type),
+            pa.array([state.to_bytes()], pa.binary()),
         ]
-        yield pa.record_batch(arrays, [*keys, *columns])
+        return pa.record_batch(arrays, [*keys, *columns])
 
-    return rows.groupBy(*keys).applyInArrow(add, schema).toDF(*titles, *columns)
+    def add(batches: Batches) -> Batches:
+        for key, saved in _runs(batches, keys):
+            yield describe(key, merge_states(saved, kinds))
+
+    # Spark's own window marks where each key starts, so it also decides which keys are equal.
+    rank = sql().expr(f"row_number() OVER (PARTITION BY {', '.join(keys)} ORDER BY {keys[0]})")
+    return rows.withColumn("rank", rank).mapInArrow(add, schema).toDF(*titles, *columns)
 
 
-def _key_array(part: pa.Scalar) -> pa.Array:
-    """Spark gives instants in the session's time zone, but takes them back only in UTC."""
-    array = pa.repeat(part, 1)
-    return array.cast(pa.timestamp("us", "UTC")) if getattr(part.type, "tz", None) else array
+def _runs(batches: Batches, keys: list[str]) -> Iterator[tuple[pa.RecordBatch, Iterator[bytes]]]:
+    """Each key as one row, and its states, which are never all in memory."""
+
+    def numbered() -> Iterator[tuple[int, pa.RecordBatch, int]]:
+        run = 0
+        for batch in batches:
+            for row, rank in enumerate(batch.column("rank").to_pylist()):
+                run += rank == 1
+                yield run, batch, row
+
+    for _, places in groupby(numbered(), itemgetter(0)):
+        _, batch, row = first = next(places)
+        states = (batch.column(STATE)[row].as_py() for _, batch, row in chain([first], places))
+        yield batch.select(keys).take([row]), states

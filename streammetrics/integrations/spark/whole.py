@@ -6,14 +6,13 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
 from streammetrics.core import errors
 from streammetrics.integrations.shards import (
-    FAN_IN,
     BoundJob,
     check_probes,
     merge_states,
@@ -31,6 +30,7 @@ from streammetrics.io.job.evidence import find_doubts
 
 Batches = Iterator[pa.RecordBatch]
 
+BRANCHES = 8  # each starts Python, even if it is empty, in every micro-batch
 _SCHEMA = f"{STATE} binary"
 _SAMPLE_BATCHES = 10  # of 10,000 rows, by default
 _OUR_ERROR = re.compile(r"^streammetrics\.[\w.]+\.(\w+Error): (.*)$", re.MULTILINE)
@@ -67,7 +67,7 @@ def check_sample(frame: Any, bound: BoundJob) -> None:
     """Doubt the columns as `evaluate` does, but read every row only if the first raise a doubt."""
 
     def count(batches: Batches) -> Batches:
-        yield from _as_row(bound.count(islice(batches, _SAMPLE_BATCHES)), pa.binary())
+        yield from _as_row(bound.count(islice(batches, _SAMPLE_BATCHES)))
 
     with _raising_our_errors():
         rows = select_columns(frame, bound).mapInArrow(count, _SCHEMA).take(1)
@@ -77,7 +77,7 @@ def check_sample(frame: Any, bound: BoundJob) -> None:
 
 def run(frame: Any, bound: BoundJob) -> Any:
     def count(batches: Batches) -> Batches:
-        yield from _as_row(bound.count(batches), pa.binary())
+        yield from _as_row(bound.count(batches))
 
     return bound.total(
         _roots(select_columns(frame, bound).mapInArrow(count, _SCHEMA), bound.job.kinds)
@@ -108,32 +108,25 @@ def states_in(batches: Iterable[pa.RecordBatch]) -> Iterator[bytes | None]:
     return (value.as_py() for batch in batches for value in batch.column(STATE))
 
 
-def _as_row(saved: bytes | None, binary: pa.DataType) -> Batches:
+def _as_row(saved: bytes | None) -> Batches:
     if saved is not None:
-        yield pa.record_batch({STATE: pa.array([saved], binary)})
+        yield pa.record_batch({STATE: pa.array([saved], pa.binary())})
 
 
 def _new_merger(kinds: Sequence[type]) -> Callable[[Batches], Batches]:
-    # Spark reads these annotations, and then hands over a group's states a batch at a time.
-    def add(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        if (first := next(batches, None)) is not None:
-            saved = merge_to_bytes(states_in(chain([first], batches)), kinds)
-            yield from _as_row(saved, first.column(STATE).type)
-
-    return add
+    return lambda batches: _as_row(merge_to_bytes(states_in(batches), kinds))
 
 
 def _roots(states: Any, kinds: Sequence[type]) -> list[bytes]:
-    """At most FAN_IN states, which add up to these.
+    """At most BRANCHES states, which add up to these.
 
-    A state's branch follows from its partition, so a retried task sends it the same way. Unlike
-    `mapInArrow`, `applyInArrow` starts no Python for an empty partition, and a stateful stream,
-    which runs without adaptive execution, has hundreds of those.
+    A state's branch follows from its partition, so a retried task sends it the same way.
     """
-    branched = states.withColumn("branch", sql().spark_partition_id() % FAN_IN)
-    roots = branched.groupBy("branch").applyInArrow(_new_merger(kinds), _SCHEMA)
+    branches = states.withColumn("source", sql().spark_partition_id()).repartition(
+        BRANCHES, "source"
+    )
     with _raising_our_errors():
-        return [bytes(row[0]) for row in roots.collect()]
+        return [bytes(row[0]) for row in branches.mapInArrow(_new_merger(kinds), _SCHEMA).collect()]
 
 
 @contextmanager
