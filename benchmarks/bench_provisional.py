@@ -1,6 +1,6 @@
 """Do the 95% intervals of provisional metrics hold the value that comes in the end?
 
-Each run generates three timeouts of predictions, about 3% of them positive, in three slices.
+Each run generates 120,000 predictions over three timeouts, 3% of them positive, in three slices.
 Traffic doubles over the run and swings threefold on the way. Clicks have exponential delays and a
 30-minute timeout; chargebacks have log-normal delays and a 30-day timeout. The join is read once,
 at the end of the predictions. The final values come from all the labels, with no join.
@@ -9,11 +9,13 @@ Coverage is of the positive rate, the calibration ratio, the AUC, log loss and r
 window that is from 20% to 95% mature. A window is a tenth of the timeout. The "range" is the whole
 run, which mixes final and pending windows.
 
-Three more feeds break the assumption that one delay curve fits all: a slice is four times slower,
-high scores get their labels sooner, or every label takes three times as long from half a timeout
-before the end. An estimate that the join withholds counts as no miss, and is counted apart.
+More feeds break the assumption that one delay curve fits all: a slice is four times slower
+and its traffic surges, or high scores get their labels sooner. Or, half a timeout before the end,
+labels start to take three times as long: all that are due, or those of new predictions alone. An
+estimate that the join withholds counts as no miss, and is counted apart.
 """
 
+import itertools
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -59,6 +61,7 @@ def generate(seed, kind="clicks", fault=None, size=120_000, timeouts=3.0):
     is_click = kind == "clicks"
     delay = random.exponential(0.2, size) if is_click else random.lognormal(-1.2, 0.8, size)
     if fault == "slow slice":
+        key[(since > timeouts - 0.5) & (random.random(size) < 0.4)] = "mail"
         delay *= np.where(key == "mail", 2.0, 0.5)
     elif fault == "score":
         delay *= np.exp(-0.6 * (level - 1))
@@ -120,7 +123,7 @@ def describe(path, outcomes, place, is_target=True):
     return Row(path, measured, "92% to 98%", bool(0.92 <= share <= 0.98))
 
 
-def run(runs=100):
+def run(runs=80):
     for kind in KINDS:
         outcomes = tally(range(runs), kind)
         for place, title in (("window", "windows"), ("slice", "their slices"), ("range", "range")):
@@ -131,6 +134,6 @@ def run(runs=100):
     yield describe("a slow slice: all slices together", outcomes, "window")
     yield describe("high scores are labelled sooner", tally(few, "clicks", "score"), "window")
     for fault, title in (("backlog", "the label feed slows"), ("slowdown", "new delays triple")):
-        for kind in KINDS:
-            outcomes = tally(few[:15], kind, fault)
-            yield describe(f"{title}: {kind}", outcomes, "window", is_target=False)
+        for kind, size in itertools.product(KINDS, (120_000, 600_000)):
+            outcomes = tally(few[:10], kind, fault, size=size)
+            yield describe(f"{title}: {kind}, of {size:,}", outcomes, "window", is_target=False)

@@ -13,7 +13,7 @@ from streammetrics.io.spec import JobSpec, JoinSpec, ReadOptions, column
 
 @with_options(
     *("score", "prediction", "trials", "unlabelled", "classes", "one_vs_one"),
-    *("reference", "accumulator", "group", "versus"),
+    *("reference", "accumulator", "group", "versus", "provisional"),
 )
 def compare(
     files: Paths = None,

@@ -176,7 +176,7 @@ def join_files(
     ]
 
     def make_report() -> Any:
-        report = join.report()
+        report = join.report(provisional=labels.provisional)
         report.details["join"] |= {f"incomplete_{f}": joined.incomplete[f] for f in _FEEDS}
         if not labels.has_timeout:
             report.details["join"]["settings"]["timeout"] = report.details["join"]["clock"] = None

@@ -197,6 +197,12 @@ class JoinSpec:
             files_only=True,
         ),
     ] = None
+    provisional: Annotated[
+        bool,
+        Option(
+            JOIN, None, "Estimate the final metrics, with pending predictions.", files_only=True
+        ),
+    ] = False
     positives_only: Annotated[
         bool,
         Option(

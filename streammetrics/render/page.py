@@ -18,7 +18,7 @@ from . import markup, text
 from .curves import models_of
 from .sheets import confusions, sheet
 from .specs import Spec, matrix_spec, score_specs, time_specs
-from .thresholds import tables
+from .thresholds import lacks_positives, tables
 
 MAX_ROWS = 10_000
 
@@ -46,6 +46,8 @@ def to_html(report: Report) -> str:
     '<!doctype html>'
     """
     scores, times = score_specs(models_of(report)), time_specs({"": report})
+    if lacks_positives(report):
+        scores = [spec for spec in scores if spec["key"] == "roc"]
     cards = [chart_card(spec) for spec in scores]
     matrices, large_matrix = [], []
     if report.matrix is not None and report.matrix.labels:

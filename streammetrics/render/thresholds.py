@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -38,10 +39,15 @@ def tunable_scores(state: Accumulator) -> Any:
     return state.score_histogram() if state.is_retunable else None
 
 
+def lacks_positives(report: Report) -> bool:
+    """Whether a provisional report's state lacks an unknown number of its positives."""
+    return "provisional" in report.details and math.isnan(report.figures.get("actual_rate", 0.0))
+
+
 def tables(report: Report) -> list[Table]:
     """What people are shown: any thresholds to choose from, then the report's own tables."""
     scores = tunable_scores(report.state)
-    shown = [] if scores is None else [_thresholds(scores)]
+    shown = [] if scores is None or lacks_positives(report) else [_thresholds(scores)]
     return [table for table in (*shown, *report.tables.values()) if table.rows]
 
 

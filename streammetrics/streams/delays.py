@@ -18,9 +18,11 @@ from .times import format_duration
 
 MAX_DELAYS = 1 << 15  # in a sample
 MIN_DELAYS = 20  # from which a curve is drawn
-MAX_BANDS, DELAYS_PER_BAND = 8, 150  # each band of scores has a curve of its own
+ENOUGH_DELAYS = 150  # from which a slice has its own curve, even if slices seem to agree
+MAX_BANDS, DELAYS_PER_BAND = 8, 80  # each band of scores has a curve of its own
 # Delays differ if their mean rank is this many standard errors from a half, and at least this far.
 MIN_Z, MIN_RANK_SHIFT = 4.0, 0.01
+MIN_Z_OF_ALL = 3.2  # slices are many, but all of them together are tested once
 _GOLDEN = (math.sqrt(5.0) - 1.0) / 2.0  # its multiples spread evenly over 0 to 1
 
 
@@ -117,12 +119,12 @@ def _ranks(rising: Ints, delays: Ints) -> Floats:
     return places / max(2 * len(rising), 1)
 
 
-def _is_shifted(ranks: Floats, n_known: float) -> bool:
+def _is_shifted(ranks: Floats, n_known: float, min_z: float = MIN_Z) -> bool:
     """Mann and Whitney's test of ranks among `n_known` delays."""
     if min(len(ranks), n_known) < MIN_DELAYS:
         return False
     error = math.sqrt((1.0 / len(ranks) + 1.0 / n_known) / 12.0)
-    return bool(abs(ranks.mean() - 0.5) > max(MIN_Z * error, MIN_RANK_SHIFT))
+    return bool(abs(ranks.mean() - 0.5) > max(min_z * error, MIN_RANK_SHIFT))
 
 
 class Band(NamedTuple):
@@ -152,29 +154,59 @@ class DelayCurve:
     theirs alone. Those still `waiting` say whether labels keep to it.
     """
 
-    def __init__(self, sample: DelaySample, clock: int, ended: Delays, waiting: Delays) -> None:
+    def __init__(
+        self,
+        sample: DelaySample,
+        clock: int,
+        ended: Delays,
+        waiting: Delays,
+        whole: DelayCurve | None = None,
+    ) -> None:
         self._sample, self.clock, self._ended, self._waiting = sample, clock, ended, waiting
         self.timeout, self.on_timeout = sample.timeout, sample.on_timeout
+        self._whole = whole  # the curve of all the slices, if this is not
+
+    @property
+    def has_enough(self) -> bool:
+        return len(self._ended.delay) >= MIN_DELAYS
 
     @functools.cached_property
     def doubt(self) -> str | None:
         """Why the curve is not to be used, if it is not."""
-        if (known := len(self._ended.delay)) < MIN_DELAYS:
+        known = len(self._ended.delay)
+        if not self.has_enough:
             return (
                 f"Only predictions that have waited the whole {format_duration(self.timeout)} show "
                 f"how long labels take, and they have {known} of the {MIN_DELAYS} labels needed."
             )
-        rising, (time, delay, _, _) = np.sort(self._ended.delay), self._waiting
-        ages = self.clock - time
-        within = np.maximum(np.searchsorted(rising, ages, "right"), 1)
-        ranks = np.minimum(_ranks(rising, delay) * known / within, 1.0)
+        if self._is_off_pace:
+            return "Labels are not coming at their earlier pace, which is no fault of the model."
+        return None
+
+    @functools.cached_property
+    def _is_off_pace(self) -> bool:
+        """A slice has too few labels to show a change early, so all the slices speak for it."""
+        if self._whole is not None and self._whole._is_off_pace:
+            return True
+        curves = [self.of_slices([key]) for key in self.keys] if self.slices_differ else [self]
+        found = [curve._rank_waiting() for curve in curves if curve.has_enough]
+        ages, ranks, known = np.concatenate([np.empty((3, 0)), *found], axis=1)
+        min_z = MIN_Z if self._whole else MIN_Z_OF_ALL
         for halvings in range(8):  # a change shows first in the youngest predictions
             young = ages <= self.timeout >> halvings
-            if young.any() and _is_shifted(ranks[young], 1.0 / (1.0 / within[young]).mean()):
-                return (
-                    "Labels are not coming at their earlier pace, which is no fault of the model."
-                )
-        return None
+            if not young.any():
+                break
+            n_known = len(found) / (1.0 / known[young]).mean()
+            if _is_shifted(ranks[young], n_known, min_z):
+                return True
+        return False
+
+    def _rank_waiting(self) -> Floats:
+        """Each label's age, its rank among the known delays up to that age, and their number."""
+        ages, rising = self.clock - self._waiting.time, self._rising
+        known = np.maximum(np.searchsorted(rising, ages, "right"), 1)
+        ranks = np.minimum(_ranks(rising, self._waiting.delay) * len(rising) / known, 1.0)
+        return np.array((ages, ranks, known))
 
     @functools.cached_property
     def bands(self) -> tuple[Floats, list[Band]]:
@@ -186,11 +218,15 @@ class DelayCurve:
         places = np.searchsorted(edges, scores, "right")
         return edges, [Band(np.sort(delays[places == at]) * 1.0) for at in np.unique(places)]
 
+    @functools.cached_property
+    def typical_scores(self) -> Floats:
+        """Some scores that are each as likely as the others to be a label's."""
+        return np.quantile(self._ended.score, (np.arange(16) + 0.5) / 16, method="nearest")
+
     def share_by(self, age: int) -> float:
         """The share of labels that came within `age` in the waits that have ended, or NaN."""
-        known = len(self._rising)
         within = int(np.searchsorted(self._rising, age, "right"))
-        return within / known if known >= MIN_DELAYS else math.nan
+        return within / len(self._rising) if self.has_enough else math.nan
 
     def of_slices(self, keys: Sequence[Hashable]) -> DelayCurve:
         """The curve of some slices together. With few delays, they borrow it if slices agree."""
@@ -198,12 +234,12 @@ class DelayCurve:
             np.concatenate([np.empty(0, np.intp), *(rows[key] for key in keys if key in rows)])
             for rows in self._rows_by_key
         )
-        if len(ended) < DELAYS_PER_BAND and not self._slices_differ:
+        if len(ended) < ENOUGH_DELAYS and not self.slices_differ:
             own = _ranks(self._rising, self._ended.delay[ended])
             if not _is_shifted(own, len(self._rising)):
                 return self
         parts = self._ended.take(ended), self._waiting.take(waiting)
-        return DelayCurve(self._sample, self.clock, *parts)
+        return DelayCurve(self._sample, self.clock, *parts, self._whole or self)
 
     @functools.cached_property
     def keys(self) -> list[Hashable]:
@@ -215,7 +251,7 @@ class DelayCurve:
         for rows in (self._ended, self._waiting):
             codes, keys = factorize(rows.key, "key")
             parts.append(rows._replace(key=named(codes, list(map(rename, keys)))))
-        return DelayCurve(self._sample, self.clock, *parts)
+        return DelayCurve(self._sample, self.clock, parts[0], parts[1], self._whole or self)
 
     @functools.cached_property
     def _rising(self) -> Ints:
@@ -230,7 +266,7 @@ class DelayCurve:
         return found
 
     @functools.cached_property
-    def _slices_differ(self) -> bool:
+    def slices_differ(self) -> bool:
         """Kruskal and Wallis's test, with Wilson and Hilferty's normal form of chi-squared."""
         groups = self._rows_by_key[0].values()
         if (freedom := len(groups) - 1) < 1:

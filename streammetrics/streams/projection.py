@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core.layout import THRESHOLD
 from ..core.relabel import correct_scores, relabel
 from ..formulas import final_value
 from ..formulas.bins import Floats
@@ -52,7 +53,8 @@ class Projection:
     positives: Positives | None = None  # of the pending predictions, if they were estimated
     seen: float = 0.0  # the weight of those that have come
     unit: float = 1.0  # of one event
-    prior: tuple[float, float] = (0.0, 0.0)  # what half an event adds to the mean and the variance
+    prior: float = 0.0  # the weight to come after half a positive more, as Jeffreys' prior has it
+    arrived: float = 0.0  # the pending predictions' weight, times their maturity
 
     def intervals(self, confidence: float) -> dict[str, Interval]:
         """For the final values."""
@@ -60,7 +62,7 @@ class Projection:
         if positives is None or not state.total_weight:
             return {name: self._narrow(each, z) for name, each in state.spreads().items()}
         known, spreads = state.figures(), state.spreads()
-        is_open = bool(self.prior[1])
+        is_open = self.prior > 0.0
         thin = is_open and state.effective_counts()[1] < MIN_OUTCOMES
         found = {}
         for name, slopes in self._slopes(positives, known):
@@ -107,15 +109,19 @@ class Projection:
         so_far = max(rate - unseen / weight, 0.0)
         if self.hidden:
             return Interval((so_far, 1.0))
-        # Half an event more, as Jeffreys' prior has it: none so far is not none in the end.
-        mean, variance = unseen + self.prior[0], float(positives.variances.sum()) + self.prior[1]
+        mean, variance = unseen + self.prior, float(positives.variances.sum())
         ends = final_value.unseen_range(mean, variance, self.unit, z)
         low, high = (min(so_far + end / weight, 1.0) for end in ends)
         return Interval((min(low, rate), max(high, rate)))
 
 
-def project(final: Any, pending: Sequence[Pending], curve: DelayCurve) -> Projection:
-    """All the states are plain ones, and the youngest stretch of time comes first."""
+def project(
+    final: Any, pending: Sequence[Pending], curve: DelayCurve, slices: Sequence[Projection] = ()
+) -> Projection:
+    """All the states are plain ones, and the youngest stretch of time comes first.
+
+    `slices`, if given, are those of the same events, and their positives are used.
+    """
     if not pending:
         return Projection(final, 1.0, [])
     if curve.on_timeout == "unknown":
@@ -127,7 +133,7 @@ def project(final: Any, pending: Sequence[Pending], curve: DelayCurve) -> Projec
             "out. Only binary metrics in which a timeout is a negative can make up for that."
         )
         return Projection(final, math.nan, [note])
-    return _estimate_positives(final, arrivals, pending, curve)
+    return _estimate_positives(final, arrivals, pending, curve, slices)
 
 
 def count_so_far(pending: Pending, on_timeout: str) -> Any:
@@ -186,35 +192,35 @@ def _count_labelled(final: Any, pending: Sequence[Pending], curve: DelayCurve) -
 
 
 def _estimate_positives(
-    final: Any, arrivals: Any, pending: Sequence[Pending], curve: DelayCurve
+    final: Any,
+    arrivals: Any,
+    pending: Sequence[Pending],
+    curve: DelayCurve,
+    slices: Sequence[Projection],
 ) -> Projection:
     ages, weights = _measure_ages(pending, curve)
     if not (total := float(weights.sum())):
         return Projection(_add_up(final.copy(), [arrivals]), 1.0, [])
     seen, stretches, count = _read_positives(pending)
-    doubt, maturity, unit = curve.doubt, math.nan, total / sum(arrivals.effective_counts())
-    if not doubt:
-        edges, bands = curve.bands
-        shares, overall = _mean_shares(bands, ages)
-        if (maturity := float(np.average(overall, weights=weights))) < MIN_MATURITY:
-            doubt = f"Under {MIN_MATURITY:.0%} of the pending positives should have come so far."
-    if doubt:
-        # They may be a small sample of the final positives.
-        positives, prior = seen._replace(variances=seen.squares), (math.inf, math.inf)
+    unit = total / sum(arrivals.effective_counts())
+    if slices:
+        positives = Positives(*np.concatenate([each.positives for each in slices], axis=1))
+        maturity, doubt = sum(each.arrived for each in slices) / total, None
     else:
-        edges = correct_scores(arrivals.kernel_state(), edges)[0]
-        cells = stretches, np.searchsorted(edges, seen.scores, "right")
-        pools = _pool_youngest(overall, weights)
-        positives = _weigh_up(seen, cells, pools, shares, bands, ages)
-        to_come = 0.5 * unit * (1.0 - maturity) / maturity
-        prior = to_come, to_come * unit / maturity
-        if (excess := float(positives.weights.sum()) / total) > 1.0:
-            positives = positives._replace(weights=positives.weights / excess)
+        maturity, doubt = _find_maturity(curve, ages, weights)
+        # With no curve, they may be a small sample of the final positives.
+        positives = seen._replace(variances=seen.squares)
+        if not doubt:
+            positives = _weigh_up(seen, stretches, curve, ages, weights, arrivals)
+    if (excess := float(positives.weights.sum()) / total) > 1.0:
+        positives = positives._replace(weights=positives.weights / excess)
+    prior = math.inf if doubt else 0.5 * unit * max(1.0 - maturity, 0.0) / maturity
 
     state = final.copy()
     state.add_state(arrivals.with_state(relabel(arrivals.kernel_state(), positives, count)))
     of_all = (maturity * total + final.total_weight) / (total + final.total_weight)
     found = Projection(state, of_all, [], [], positives, float(seen.weights.sum()), unit, prior)
+    found.arrived = maturity * total
     waiting = f"{arrivals.count:,} predictions are still within their wait"
     if doubt:
         found.hidden = [name for name in state.FIGURES if name not in RATE_FREE]
@@ -259,25 +265,47 @@ def _pool_youngest(maturities: Floats, weights: Floats) -> Floats:
     return pooled / pooled.sum()
 
 
+def _find_maturity(curve: DelayCurve, ages: Floats, weights: Floats) -> tuple[float, str | None]:
+    """That of the stretches together, and why they cannot be estimated, if they cannot."""
+    if curve.doubt:
+        return math.nan, curve.doubt
+    maturity = float(np.average(_mean_shares(curve.bands[1], ages)[1], weights=weights))
+    too_young = f"Under {MIN_MATURITY:.0%} of them should have come so far."
+    return maturity, too_young if maturity < MIN_MATURITY else None
+
+
 def _weigh_up(
     seen: Positives,
-    cells: tuple[np.ndarray, np.ndarray],
-    pool: Floats,
-    shares: Floats,
-    bands: list[Band],
+    stretches: np.ndarray,
+    curve: DelayCurve,
     ages: Floats,
+    masses: Floats,
+    arrivals: Any,
 ) -> Positives:
     """Let each positive stand for those of its stretch and its band of scores that are to come."""
-    is_pooled, sizes = pool > 0.0, np.array([len(band.delays) for band in bands])
+    (edges, bands), state = curve.bands, arrivals.kernel_state()
+    edges, typical = (correct_scores(state, raw)[0] for raw in (edges, curve.typical_scores))
+    shares, overall = _mean_shares(bands, ages)
+    pool, sizes = _pool_youngest(overall, masses), np.array([len(band.delays) for band in bands])
+    is_pooled, cells = pool > 0.0, (stretches, np.searchsorted(edges, seen.scores, "right"))
     shares = np.where(is_pooled[:, None], (shares * pool[:, None]).sum(axis=0), shares)
     shares = (shares * sizes + 1.0) / (sizes + 1.0)  # whose inverse is all but unbiased
     maturity = shares[cells]
     weights, squares = seen.weights / maturity, seen.squares / maturity**2
     variances = squares * (1.0 - maturity)
+
     # The curve is an estimate too, and its error is common to all the stretches.
     slopes = np.zeros(shares.shape)
     np.add.at(slopes, cells, weights / maturity)
     slopes[is_pooled] = pool[is_pooled, None] * slopes[is_pooled].sum(axis=0)
     error = sum(band.variance(ages, slopes[:, at]) for at, band in enumerate(bands))
     extra = variances * (error / own if (own := variances.sum()) > 0.0 else 0.0)
-    return Positives(seen.scores, seen.flagged, weights, squares + extra, variances + extra)
+    found = seen.scores, seen.flagged, weights, squares + extra, variances + extra
+
+    # Few positives, or none, understate the variance. Add that of one more, at any likely score.
+    maturity = np.average(shares, 0, masses)[np.searchsorted(edges, typical, "right")]
+    unit = masses.sum() / sum(arrivals.effective_counts())
+    variances = unit**2 * np.maximum(1.0 - maturity, 0.0) / maturity**2 / len(typical)
+    flagged = typical >= state[THRESHOLD]
+    more = typical, flagged, 0.0 * variances, 0.0 * variances, variances
+    return Positives(*np.concatenate((found, more), axis=1))

@@ -22,6 +22,8 @@ from .unobservable import hide_in_report
 
 __all__ = ["Pending", "Provisional", "count_so_far"]
 
+MAX_SUMMED_SLICES = 100
+
 
 class Provisional:
     """A snapshot of `final` events and `pending` ones together, which reads as a state does.
@@ -45,7 +47,24 @@ class Provisional:
     @functools.cached_property
     def _projection(self) -> Projection:
         plain = [part.map(lambda state: state.overall()) for part in self._pending]
-        return project(self._final.overall(), plain, self._curve)
+        return project(self._final.overall(), plain, self._curve, self._project_slices())
+
+    def _project_slices(self) -> list[Projection]:
+        """Where slices differ in their delays, a change in their mix would mislead one curve."""
+        curve = self._curve
+        if not (self._pending and self._is_sliced and curve.slices_differ):
+            return []
+        if len(curve.keys) > MAX_SUMMED_SLICES:
+            return []
+        found = []
+        for part in self.slices().values():
+            if part.hidden and not part._curve.has_enough:  # a new slice, or a small one
+                part = Provisional(part._final, part._pending, curve)
+            if part.hidden:
+                return []
+            if part._projection.positives is not None:
+                found.append(part._projection)
+        return found
 
     def overall(self) -> Any:
         """A plain state of the events as they are expected to end. To be read, and not changed.
@@ -83,6 +102,10 @@ class Provisional:
     def skipped(self) -> int:
         """How many events were skipped for a missing value."""
         return self.overall().skipped
+
+    def event_counts(self) -> dict[str, Any]:
+        """What became of the events, by outcome."""
+        return self.overall().event_counts()
 
     def leaf(self) -> Any:
         """The plain state inside any wrappers, to ask what it declares."""
@@ -148,7 +171,10 @@ class Provisional:
 
     def slices(self) -> dict[Hashable, Provisional]:
         """Each slice, by key and largest first."""
+        return dict(self._slices)
 
+    @functools.cached_property
+    def _slices(self) -> dict[Hashable, Provisional]:
         def keys_of(key: Hashable, every: list[Hashable]) -> list[Hashable]:
             return list(set(self._curve.keys) - set(every)) if key is Overflow.KEY else [key]
 
@@ -156,7 +182,7 @@ class Provisional:
 
     def __getitem__(self, key: Hashable) -> Provisional:
         """One slice."""
-        return self.slices()[key]
+        return self._slices[key]
 
     def field_slices(self) -> dict[str, Provisional]:
         """With several slice fields, each value of each alone, by "field=value"."""
@@ -236,6 +262,8 @@ class Provisional:
         report: Report = self.overall().report()
         report.title += " (provisional)"
         hide_in_report(report, self.hidden)
+        if self.hidden:  # its advice takes the positives so far for all of them
+            report.notes = []
         report.intervals = self.intervals()
         report.details |= {"provisional": True, "maturity": self.maturity}
         if self._is_sliced:
