@@ -70,17 +70,6 @@ def overall_snapshot(state: Any) -> Accumulator:
     return overall().copy()
 
 
-def equalize(a: Accumulator, b: Accumulator) -> None:
-    """Scale both to one weight, so that any sum of such pairs has one mix on both sides.
-
-    It is Mantel and Haenszel's weight. If one has no events, the other gets none. Counts stay.
-    """
-    ours, theirs = a.total_weight, b.total_weight
-    if ours + theirs:
-        a.scale(theirs / (ours + theirs))
-        b.scale(ours / (ours + theirs))
-
-
 def compare(a: Accumulator, b: Accumulator, confidence: float = 0.95) -> Differences:
     """Each metric of `a` minus that of `b`, where the two counted different events.
 

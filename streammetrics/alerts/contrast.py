@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from ..accumulators.difference import equalize
 from ..accumulators.unlabelled import score_drift
+from ..streams.matching import Matching, Pair, SliceArray
 from ..streams.slice_keys import Overflow
+from ..streams.state_array import ObjectArray
 from .metrics import IDEAL, describe_metric, read_metric, read_spreads
 from .rules import Change, ScoreDrift, SkippedShare, VolumeFall
 from .series import measure_block
@@ -21,13 +22,6 @@ BINS = 256  # of the states that are compared; more would only be slower
 MIN_RARER = 10  # events of the rarer class, under which a variance cannot be trusted
 MIN_SCORES = 100  # for a PSI, which cuts them into ten parts
 PSI_DEGREES_OF_FREEDOM = 9
-
-
-class Pair(NamedTuple):
-    """Plain states of the same slices."""
-
-    before: Any
-    after: Any
 
 
 class Move(NamedTuple):
@@ -45,50 +39,18 @@ class Move(NamedTuple):
         return self.size > 0.5
 
 
-def pair_slices(before: Any, after: Any) -> dict[Hashable, Pair]:
-    """A snapshot of each slice of either state. States sliced differently have only one, `()`."""
-    old, new = (
-        {key: part.overall() for key, part in state.slices().items()} for state in (before, after)
-    )
-    if not (old and new) or before.slice_fields != after.slice_fields:
-        return {(): Pair(before.overall().copy(), after.overall().copy())}
-    for ours, theirs in ((old, new), (new, old)):
-        if Overflow.KEY in theirs:  # which is where the keys that it lacks may be
-            for key in [key for key in ours if key not in theirs]:
-                ours.setdefault(Overflow.KEY, ours[key].empty()).add_state(ours.pop(key))
-    blank = Pair(before.overall().empty(), after.overall().empty())
-    return {
-        key: Pair(
-            old[key] if key in old else blank.before.copy(),
-            new[key] if key in new else blank.after.copy(),
-        )
-        for key in new | old
-    }
+def match_slices(before: Any, after: Any) -> Matching:
+    """Each slice of either state is a stratum. States sliced differently have only one, `()`."""
+    old, new = before.slice_array(), after.slice_array()
+    if not (old and old.cells and new and new.cells) or before.slice_fields != after.slice_fields:
+        totals = (state.overall().copy() for state in (before, after))
+        return Matching(*((SliceArray({(): 0}, ObjectArray({0: x}), x), {(): ()}) for x in totals))
 
+    def list_strata(ours: SliceArray, theirs: SliceArray) -> dict[Hashable, Hashable]:
+        is_whole = Overflow.KEY not in theirs.cells  # else the keys that it lacks may be there
+        return {key: key if is_whole or key in theirs.cells else Overflow.KEY for key in ours.cells}
 
-def add_pairs(pairs: Iterable[Pair]) -> Pair:
-    first, *others = pairs
-    if not others:
-        return first
-    total = Pair(first.before.copy(), first.after.copy())
-    for state in total:
-        state.budget_bins(BINS)
-    for pair in others:
-        total.before.add_state(pair.before)
-        total.after.add_state(pair.after)
-    return total
-
-
-def standardize(before: Any, after: Any) -> tuple[Any, Any]:
-    """Plain states of the two, reweighted to the same mix of slices.
-
-    Whatever still differs between them has changed within slices. That holds for every metric,
-    also for one that is no mean over events, such as the AUC.
-    """
-    pairs = pair_slices(before, after).values()
-    for pair in pairs:
-        equalize(*pair)
-    return add_pairs(pairs)
+    return Matching((old, list_strata(old, new)), (new, list_strata(new, old)))
 
 
 def measure_moves(pair: Pair, measures: Sequence[Measure], duration_ratio: float) -> list[Move]:

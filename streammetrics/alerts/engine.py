@@ -14,9 +14,9 @@ from ..core import codec
 from ..core.errors import Setting, StreamMetricsError
 from ..core.locks import new_lock
 from ..formulas.intervals import MIN_CLASS_COUNT
-from ..streams.slice_keys import Overflow, field_key, field_values
+from ..streams.slice_keys import Overflow, field_values
 from ..streams.times import SECOND, as_datetime, duration, instant
-from ..streams.versions import compared_metric
+from ..streams.versions import compared_metric, split_versions
 from .alert import Alert
 from .judge import Context, judge_stall
 from .mix import share_within, weigh_slices
@@ -27,12 +27,13 @@ from .states import (
     FEED_RULES,
     Overall,
     check_applicable,
+    check_versioned,
     class_counts,
     default_rules,
     is_field_key,
     split_slices,
 )
-from .versions import VersionWatch
+from .versions import VersionWatch, key_of_version
 from .watch import RuleGroups, Watch
 
 PER_WINDOWS = 1000  # that `false_alerts` is counted over
@@ -140,8 +141,8 @@ class Alerts:
     def validate(self, state: Any) -> None:
         """Raise RuleError unless the rules can be applied to states like this one."""
         rules = _in_force(self._chosen, overall_snapshot(state), None)
-        if any(isinstance(rule, VersionGap) for rule in rules) and not state.version_field:
-            raise RuleError("A rule between versions needs " + Setting("version") + ".")
+        if any(isinstance(rule, VersionGap) for rule in rules):
+            check_versioned(state)
 
     def expect(self, state: Any) -> None:
         """Say what the windows will be like, which puts their default rules in force at once."""
@@ -211,7 +212,7 @@ class Alerts:
         rules, alerts = [rule for rule in self._rules if isinstance(rule, VersionGap)], []
         if not rules or self._version_field not in state.slice_fields:
             return []
-        self._versions.add_window(state, str(self._version_field))
+        self._versions.add_window(split_versions(state, str(self._version_field)))
         live = {self._key_of(version): version for version in self._versions.challengers}
         for rule in rules:
             for key, version in live.items():
@@ -224,7 +225,7 @@ class Alerts:
         return alerts
 
     def _key_of(self, version: Any) -> Any:
-        return field_key(str(self._version_field), version) if len(self._fields) > 1 else version
+        return key_of_version(self._fields, self._version_field, version)
 
     def _has_version(self, key: Any) -> bool:
         """Traffic that leaves such a slice has only moved to another version."""

@@ -12,19 +12,20 @@ from __future__ import annotations
 
 import functools
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, Literal, NamedTuple
 
-from ..accumulators.difference import equalize, overall_snapshot
+from ..accumulators.difference import overall_snapshot
 from ..core.figures import NotApplicableError
 from ..core.report import jsonable
 from ..formulas.intervals import z_of
+from ..streams.matching import Pair
 from ..streams.slice_keys import Overflow, field_values, key_name
 from .alert import format_apart
-from .contrast import Measure, Move, Pair, add_pairs, measure_moves, pair_slices
+from .contrast import BINS, Measure, Move, match_slices, measure_moves
 from .metrics import describe_metric
 from .rules import Change, Detector, Limit, Rule, ScoreDrift, SkippedShare, VolumeFall
 from .states import MAX_KEY_TEXT, check_applicable, default_rules
@@ -94,12 +95,14 @@ def explain(
     after: Any,
     *metrics: str | Rule,
     known: Sequence[Where] = (),
+    suspect: Where | None = None,
     duration_ratio: float = 1.0,
 ) -> Explanation:
     """Say where a model got worse between two states with the same slice fields, if it did.
 
     `metrics` are names, or rules, which also say what size of move matters. By default they are
     those of the state's default rules. Causes that are `known` already are left out of the search.
+    With a `suspect`, the only small groups that are tried are those that take it in: that is quick.
     Only a rule on volume needs `duration_ratio`: the time that `after` spans, over `before`'s.
 
     >>> import streammetrics as sm
@@ -116,13 +119,13 @@ def explain(
     measures = _choose_measures(before, after, metrics)
     scan = _Scan(before, after, measures, duration_ratio)
     scans = [scan]
-    if Overflow.KEY in scan.pairs and len(scan.fields) > 1:  # a field alone may have lost nothing
+    if Overflow.KEY in scan.keys and len(scan.fields) > 1:  # a field alone may have lost nothing
         rolled = ((before.rollup(field), after.rollup(field)) for field in scan.fields)
         scans += [_Scan(*states, measures, duration_ratio) for states in rolled]
-    found = {each: each.find_causes(known) for each in scans}
+    found = {each: each.find_causes(known, suspect) for each in scans}
     best = max(scans, key=lambda each: sum(move.score**2 for move in found[each].values()))
     overall = measure_moves(Pair(before.overall(), after.overall()), measures, duration_ratio)
-    same_mix = scan.measure(frozenset(scan.pairs))
+    same_mix = scan.measure(frozenset(range(len(scan.keys))))
     if findings := [best.describe(group) for group in found[best]]:
         message = " ".join(each.message for each in findings)
         return Explanation("fault", findings, overall, same_mix, message)
@@ -138,9 +141,12 @@ def explain(
 
 def rank_slices(before: Any, after: Any, *metrics: str | Rule) -> list[tuple[Hashable, Move]]:
     """The slices that got worse beyond noise, each with its clearest harm, the clearest first."""
-    measures, pairs = _choose_measures(before, after, metrics), pair_slices(before, after)
-    threshold = z_of(1.0 - FALSE_CAUSES / len(pairs) / len(measures))
-    worst = {key: _by_harm(measure_moves(pair, measures, 1.0))[0] for key, pair in pairs.items()}
+    measures, matching = _choose_measures(before, after, metrics), match_slices(before, after)
+    threshold = z_of(1.0 - FALSE_CAUSES / len(matching.strata) / len(measures))
+    worst = {
+        key: _by_harm(measure_moves(matching.add_strata([place], BINS), measures, 1.0))[0]
+        for place, key in enumerate(matching.strata)
+    }
     worse = [(key, move) for key, move in worst.items() if move.is_large and move.score > threshold]
     return sorted(worse, key=lambda each: -each[1].score)
 
@@ -193,12 +199,9 @@ def select(state: Any, where: Where) -> Any:
     """The plain state of the events that have these field values. To be read, and not changed."""
     if not where:
         return state.overall()
-    key = tuple(where.values()) if len(where) > 1 else next(iter(where.values()))
     if not state.slice_fields:  # so the key is one value, whatever its columns
-        return state.slices().get(key, state.overall().empty()).overall()
-    is_flat = state.table == "slices" and state.slice_fields == tuple(where)
-    rolled = state if is_flat else state.rollup(*where)
-    return rolled[key].overall() if key in rolled else state.overall().empty()
+        return state.slices().get(where["key"], state.overall().empty()).overall()
+    return state.where(where).overall()
 
 
 _Group = tuple[tuple[str, Any], ...]  # a `Where` that can be a key
@@ -210,44 +213,41 @@ class _Scan:
     ) -> None:
         self._states, self._measures = (before, after), measures
         self._duration_ratio = duration_ratio
-        self.pairs = pair_slices(before, after)
-        self.fields = () if () in self.pairs else after.slice_fields or ("key",)
-        self._totals = [max(state.overall().count, 1) for state in self._states]
-        self._groups: dict[_Group, set[Hashable]] = defaultdict(set)
-        self._counts: tuple[Counter[_Group], ...] = (Counter(), Counter())
-        for key, pair in self.pairs.items():
-            equalize(*pair)
-            counts = pair.before.count, pair.after.count
-            for group in self._list_groups(key):
-                self._groups[group].add(key)
-                for counter, count in zip(self._counts, counts, strict=True):
-                    counter[group] += count
+        self._matching = match_slices(before, after)
+        self.keys = self._matching.strata
+        self.fields = () if self.keys == [()] else after.slice_fields or ("key",)
+        self._groups: dict[_Group, set[int]] = defaultdict(set)  # with places in `keys`
+        for place, key in enumerate(self.keys):
+            for group in _list_groups(field_values(self.fields, key)):
+                self._groups[group].add(place)
+        totals = [[max(state.overall().count, 1)] for state in self._states]
+        self._slice_shares = (self._matching.counts / totals).tolist()
         self.measure = functools.cache(self._measure)
 
-    def _list_groups(self, key: Hashable) -> Iterator[_Group]:
-        values = field_values(self.fields, key).items()
-        for size in range(MAX_FIELDS + 1):
-            yield from combinations(values, size)
-
     def _shares(self, group: _Group) -> tuple[float, float]:
-        return self._counts[0][group] / self._totals[0], self._counts[1][group] / self._totals[1]
+        before, after = (sum(map(x.__getitem__, self._groups[group])) for x in self._slice_shares)
+        return before, after
 
-    def _measure(self, keys: frozenset[Hashable]) -> list[Move]:
-        total = add_pairs(self.pairs[key] for key in keys)
+    def _measure(self, places: frozenset[int]) -> list[Move]:
+        total = self._matching.add_strata(places, BINS)
         return measure_moves(total, self._measures, self._duration_ratio)
 
-    def _worst(self, keys: set[Hashable]) -> Move:
-        return _by_harm(self.measure(frozenset(keys)))[0] if keys else _NO_MOVE
+    def _worst(self, places: set[int]) -> Move:
+        return _by_harm(self.measure(frozenset(places)))[0] if places else _NO_MOVE
 
-    def find_causes(self, known: Sequence[Where]) -> dict[_Group, Move]:
+    def find_causes(self, known: Sequence[Where], suspect: Where | None) -> dict[_Group, Move]:
         """Each cause with its clearest harm, outside the slices that are `known`."""
         groups = sorted(self._groups, key=lambda group: -max(self._shares(group)))
-        groups[MAX_GROUPS:] = [each for each in groups[MAX_GROUPS:] if len(self._groups[each]) == 1]
-        threshold = z_of(1.0 - FALSE_CAUSES / len(groups) / len(self._measures))  # Bonferroni
+        small = [each for each in groups[MAX_GROUPS:] if len(self._groups[each]) == 1]
+        n_tests = (len(groups[:MAX_GROUPS]) + len(small)) * len(self._measures)
+        threshold = z_of(1.0 - FALSE_CAUSES / n_tests)  # Bonferroni
+        if suspect is not None:
+            small = [each for each in groups[MAX_GROUPS:] if is_within(suspect, dict(each))]
+        groups[MAX_GROUPS:] = small
         causes: dict[_Group, Move] = {}
         explained = {
-            key
-            for key in self.pairs
+            place
+            for place, key in enumerate(self.keys)
             if any(is_within(field_values(self.fields, key), where) for where in known)
         }
         for _ in range(MAX_CAUSES):
@@ -275,6 +275,11 @@ class _Scan:
         moves = measure_moves(total, self._measures, self._duration_ratio)
         found = dict(group), self._shares(group), _by_harm(moves)
         return Finding(*found, _describe_fault(*found, total.after))
+
+
+def _list_groups(values: Where) -> Iterator[_Group]:
+    for size in range(MAX_FIELDS + 1):
+        yield from combinations(values.items(), size)
 
 
 def _is_mix(whole: Move, within: Move) -> bool:

@@ -8,7 +8,8 @@ from typing import Any
 
 from ..accumulators.unlabelled import scored
 from ..core.errors import Setting
-from ..streams.unobservable import hidden_metrics
+from ..streams.unobservable import count_unobservable, hidden_metrics
+from ..streams.versions import ConcurrentVersions
 from .alert import Alert, Transition, describe_drift, describe_limit, describe_volume
 from .judge import Context, is_volume_lost, judge_firing, judge_skipped
 from .metrics import describe_metric, read_metric, read_spreads
@@ -27,7 +28,16 @@ from .rules import (
 )
 from .scores import ScoreHistory, shift
 from .series import INDEPENDENT, Series, measure_block, scale_of
-from .states import Overall, check_applicable, class_counts, place_of, split_slices
+from .states import (
+    Overall,
+    check_applicable,
+    check_versioned,
+    class_counts,
+    is_hidden,
+    place_of,
+    split_slices,
+)
+from .versions import judge_pairs, key_of_version
 from .volume import Volume, p_value_of_fall
 
 ALPHA = 0.05  # for each rule, over all slices
@@ -57,16 +67,21 @@ def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
     before = {} if reference is None else split_slices(reference)
     check_applicable(chosen, now[Overall])
     for rule in chosen:
-        is_live = isinstance(rule, Detector | StalledLabels | VersionGap)
+        is_live = isinstance(rule, Detector | StalledLabels)
         if is_live or getattr(rule, "against", "") == "history":
             raise RuleError(f"The rule {rule.title!r} needs a live feed, not one batch.")
-        if not isinstance(rule, Limit | SkippedShare):
+        if isinstance(rule, VersionGap):
+            check_versioned(state)
+        elif not isinstance(rule, Limit | SkippedShare):
             _check_reference(rule, now[Overall], before.get(Overall))
-    unobservable = state.event_counts().get("join", {}).get("unobservable", 0)
+    unobservable = count_unobservable(state)
     failures, hidden = [], hidden_metrics(now[Overall], unobservable)
     for rule in chosen:
-        if isinstance(rule, Limit | Change) and rule.figure in hidden:
+        if is_hidden(rule, now[Overall], hidden):
             failures.append(_fail_hidden(rule, now[Overall], unobservable))
+            continue
+        if isinstance(rule, VersionGap):
+            failures += _check_versions(rule, state)
             continue
         keys = list(now if isinstance(rule, Limit | SkippedShare) else before)
         keys = keys if rule.slices else [Overall]
@@ -84,7 +99,22 @@ def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
     return failures + _check_coverage(chosen, now)
 
 
-def _fail_hidden(rule: Limit | Change, state: Any, unobservable: int) -> Alert:
+def _check_versions(rule: VersionGap, state: Any) -> list[Alert]:
+    versions, failures = ConcurrentVersions(), []
+    for window in state.match_versions():
+        versions.add_window(window)
+    if not versions.pairs:
+        words = "No two versions served like traffic {where}, so none can be compared"
+        found = Transition(True, rule.figure, math.nan, math.nan, state.overall().count, words)
+        return [found.alert(rule.title, place_of(Overall))]
+    for pair in versions.pairs:
+        if gap := judge_pairs(rule, versions, [pair], False, 1.0 - ALPHA / len(versions.pairs)):
+            key = key_of_version(state.slice_fields, state.version_field, pair[0])
+            failures.append(gap.alert(rule.title, place_of(key)))
+    return failures
+
+
+def _fail_hidden(rule: Any, state: Any, unobservable: int) -> Alert:
     title = describe_metric(state, rule.figure).title
     words = f"{title} {{where}} is undefined, as {unobservable:,} predictions are unobservable"
     found = Transition(True, rule.figure, math.nan, math.nan, state.count, words)

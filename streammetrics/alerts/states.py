@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..accumulators.difference import overall_snapshot
-from ..core.errors import StreamMetricsError
+from ..core.errors import Setting, StreamMetricsError
 from ..core.figures import NotApplicableError
 from ..streams.slice_keys import Overflow, key_name
 from .alert import Place
-from .metrics import read_metric
+from .metrics import describe_metric, read_metric
 from .rules import (
     Change,
     Detector,
@@ -82,6 +82,18 @@ def check_applicable(rules: Iterable[Rule], state: Any) -> None:
             _check_rule(rule, state)
         except StreamMetricsError as error:
             raise RuleError(f"In the rule {rule.title!r}: " + error.message) from None
+
+
+def check_versioned(state: Any) -> None:
+    if not state.version_field:
+        raise RuleError("A rule between versions needs " + Setting("version") + ".")
+
+
+def is_hidden(rule: Rule, state: Any, hidden: Iterable[str]) -> bool:
+    """Whether a rule reads one of a plain state's `hidden_metrics`, or one that comes from them."""
+    if not isinstance(rule, Limit | Change | Detector | VersionGap):
+        return False
+    return describe_metric(state, rule.figure).group in {state.FIGURES[x].group for x in hidden}
 
 
 def _check_rule(rule: Rule, state: Any) -> None:

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import msgspec
 
-from ..streams.slice_keys import key_name, one_key
-from ..streams.versions import ConcurrentVersions, Pair, Standing, split_versions
+from ..streams.slice_keys import field_key, key_name, one_key
+from ..streams.versions import ConcurrentVersions, Pair, Standing, VersionWindow
 from .alert import Transition, format_apart
 from .rules import VersionGap
 from .series import Count
@@ -28,9 +28,8 @@ class VersionWatch:
         self._versions = ConcurrentVersions()
         self._apart: dict[Pair, int] = {}  # windows since each pair last shared one
 
-    def add_window(self, state: Any, field: str) -> None:
-        """`state` is sliced by the version's field, and perhaps by others."""
-        if not (found := split_versions(state, field)):
+    def add_window(self, found: VersionWindow) -> None:
+        if not found.versions:
             return
         versions, apart = self._versions, self._apart
         apart |= {pair: windows + 1 for pair, windows in apart.items()}
@@ -51,20 +50,12 @@ class VersionWatch:
 
     def judge(self, rule: VersionGap, version: Hashable, is_firing: bool) -> Transition | None:
         """It fires if any older version is better, by the rule's size and beyond noise."""
-        worst, excess = None, -math.inf
-        for pair, windows in self._apart.items():
-            if pair[0] != version or windows > MAX_APART or (windows and not is_firing):
-                continue
-            found = self._versions.standing(pair, rule.figure, CONFIDENCE)
-            about = self._versions.pairs[pair][0].FIGURES[rule.figure]
-            signs, size = rule.signs(about), rule.size(about, found.expected)
-            harm = max(sign * (found.value - found.expected) for sign in signs)
-            harm -= size / 2 if is_firing else size
-            if (is_firing or found.sign in signs) and harm > excess:
-                worst, excess = (found, about.title), harm
-        if worst is None or (excess > 0) == is_firing:
-            return None
-        return _transition(*worst, is_firing=not is_firing)
+        live = (
+            pair
+            for pair, windows in self._apart.items()
+            if pair[0] == version and windows <= (MAX_APART if is_firing else 0)
+        )
+        return judge_pairs(rule, self._versions, live, is_firing, CONFIDENCE)
 
     def accept(self, version: Hashable) -> None:
         """Make it the version that the others are measured against."""
@@ -97,11 +88,37 @@ class VersionWatch:
         return watch
 
 
+def key_of_version(fields: tuple[str, ...], field: str | None, version: Hashable) -> Hashable:
+    """The key under which alerts name a version."""
+    return field_key(str(field), version) if len(fields) > 1 else version
+
+
+def judge_pairs(
+    rule: VersionGap,
+    versions: ConcurrentVersions,
+    pairs: Iterable[Pair],
+    is_firing: bool,
+    confidence: float,
+) -> Transition | None:
+    worst, excess = None, -math.inf
+    for pair in pairs:
+        found = versions.standing(pair, rule.figure, confidence)
+        about = versions.pairs[pair][0].FIGURES[rule.figure]
+        signs, size = rule.signs(about), rule.size(about, found.expected)
+        harm = max(sign * (found.value - found.expected) for sign in signs)
+        harm -= size / 2 if is_firing else size
+        if (is_firing or found.sign in signs) and harm > excess:
+            worst, excess = (found, about.title), harm
+    if worst is None or (excess > 0) == is_firing:
+        return None
+    return _transition(*worst, is_firing=not is_firing)
+
+
 def _transition(found: Standing, title: str, is_firing: bool) -> Transition:
     ours, theirs = format_apart(found.value, found.expected)
     version, against = (repr(key_name(key)[:MAX_KEY_TEXT]) for key in found[:2])
     words = (
         f"{title} of version {version} is {'' if is_firing else 'back at '}{ours}, "
-        f"against {theirs} for {against} at the same time"
+        f"against {theirs} for {against} on like traffic"
     )
     return Transition(is_firing, found.figure, found.value, found.expected, found.events, words)

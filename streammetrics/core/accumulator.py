@@ -200,6 +200,14 @@ class Accumulator(Summary):
         """A snapshot of each slice of those events, by key and largest first."""
         return {}
 
+    def slice_array(self) -> Any:
+        """The plain states of `slices` as a `SliceArray`, which is quicker, or None."""
+        return None
+
+    def match_versions(self) -> list[Any]:
+        """With a `version_field`, a `VersionWindow` for each window, oldest first, or for all."""
+        return []
+
     def field_slices(self) -> dict[str, Any]:
         """With several slice fields, a snapshot of each value of each alone, by "field=value"."""
         return {}

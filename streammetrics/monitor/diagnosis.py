@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import logging
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from ..alerts import Alert, Rule
-from ..alerts.contrast import Measure, Pair, measure_moves
+from ..alerts.contrast import Measure, measure_moves
 from ..alerts.explanation import (
     Explanation,
     Finding,
@@ -18,9 +19,9 @@ from ..alerts.explanation import (
     is_within,
     list_metrics,
     overlaps,
-    select,
 )
 from ..core.report import jsonable
+from ..streams.matching import Pair
 from ..streams.slice_keys import field_values, key_name
 from ..streams.times import as_datetime, instant
 from .clocks import shown
@@ -51,7 +52,6 @@ class HistoryDiagnoser:
         self._measures = {rule.title: as_measure(rule) for rule in rules}
         self._fields, self._window = history.template.slice_fields, history.window
         self._read_row = functools.lru_cache(128)(self._decode_row)
-        self._roll_up_row = functools.lru_cache(256)(self._roll_up)
         self._select_row = functools.lru_cache(1024)(self._select_from_row)
 
     def locate(self, alert: Alert) -> Where:
@@ -90,19 +90,15 @@ class HistoryDiagnoser:
             return None
         own, end = self.locate(alert), instant(alert.since) + self._window
         start, onset = self._find_onset(alert, measure, own, end)
-        named = tuple(x for x in self._fields if any(x in where for where in (own, *known)))
-        if known and named != self._fields:
-            # Most later alerts are of a known cause, which these few fields show far sooner.
-            coarse = self._compare(measure, known, start, onset, end, named)
-            if _choose_finding(coarse, own) is None:
-                return None
-        explanation = self._compare(measure, known, start, onset, end)
+        if known and not self._outlasts(known, measure, own, start, onset, end):
+            return None
+        explanation = self._compare(measure, own, known, start, onset, end)
         finding = _choose_finding(explanation, own)
         if finding and explanation.verdict == "fault" and finding.where != own:
             # The cause's own events date it better, and a better date sharpens the cause.
             better = self._find_onset(alert, measure, finding.where, end, reach=onset)
             if better[1] != onset:
-                again = self._compare(measure, known, *better, end)
+                again = self._compare(measure, own, known, *better, end)
                 if sharper := _choose_finding(again, own):
                     explanation, finding, onset = again, sharper, better[1]
         if finding is None:
@@ -120,24 +116,23 @@ class HistoryDiagnoser:
         message, metrics = f"{message} {_describe_onset(onset)}", jsonable(list_metrics(moves))
         return Diagnosis(kind, jsonable(cause), onset, message, metrics, view, is_change=True)
 
+    def _outlasts(self, known: Sequence[Where], measure: Measure, own: Where, *times: int) -> bool:
+        """Whether an alert's own slices have moved, apart from the known causes.
+
+        Most later alerts are of a known cause, which this shows far sooner than a scan.
+        """
+        if not any(overlaps(own, each) for each in known):
+            return True
+        named = [x for x in self._fields if any(x in where for where in (own, *known))]
+        sides = [self._add_slices(own, *stretch).rollup(*named) for stretch in pairwise(times)]
+        found = explain(*sides, measure, known=known, suspect=own, duration_ratio=_ratio(*times))
+        return _choose_finding(found, own) is not None
+
     def _compare(
-        self,
-        measure: Measure,
-        known: Sequence[Where],
-        start: int,
-        onset: int,
-        end: int,
-        fields: tuple[str, ...] = (),
+        self, measure: Measure, own: Where, known: Sequence[Where], *times: int
     ) -> Explanation:
-        """By all the slice fields, unless some are given."""
-        before, after = (
-            add_up(self._history.template, map(self._read_row, self._list_rows(*stretch)))
-            for stretch in ((start, onset), (onset, end))
-        )
-        if fields:
-            before, after = before.rollup(*fields), after.rollup(*fields)
-        ratio = (end - onset) / max(onset - start, 1)
-        return explain(before, after, measure, known=known, duration_ratio=ratio)
+        sides = [self._add_slices({}, *stretch) for stretch in pairwise(times)]
+        return explain(*sides, measure, known=known, suspect=own, duration_ratio=_ratio(*times))
 
     def _find_onset(
         self, alert: Alert, measure: Measure, where: Where, end: int, reach: int | None = None
@@ -189,22 +184,23 @@ class HistoryDiagnoser:
         return self._history.covering(self._db, start, end, end)
 
     def _decode_row(self, row: int) -> Any:
-        return self._history.merged(self._db, [row])
-
-    def _roll_up(self, row: int, fields: tuple[str, ...]) -> Any:
-        state = self._read_row(row)
-        return state if fields == self._fields else state.rollup(*fields)
+        return self._history.read_row(self._db, row)
 
     def _select_from_row(self, row: int, where: tuple[tuple[str, Any], ...]) -> Any:
-        if where:
-            return select(self._roll_up_row(row, tuple(dict(where))), dict(where))
-        [total] = self._history.blobs(self._db, [row], "total")
-        return read_state(total, self._history.plain)
+        return self._read_row(row).where(dict(where)) if where else self._read_row(row)
+
+    def _add_slices(self, where: Where, start: int, end: int) -> Any:
+        parts = (self._select_row(row, tuple(where.items())) for row in self._list_rows(start, end))
+        return add_up(self._history.template, parts)
 
     def _sum(self, where: Where, start: int, end: int) -> Any:
-        values = tuple(where.items())
-        parts = (self._select_row(row, values) for row in self._list_rows(start, end))
-        return add_up(self._history.plain, parts)
+        rows, plain = self._list_rows(start, end), self._history.plain
+        if not where:
+            totals = self._history.blobs(self._db, rows, "total")
+            return add_up(plain, (read_state(total, plain) for total in totals))
+        return add_up(
+            plain, (self._select_row(row, tuple(where.items())).overall() for row in rows)
+        )
 
     def _choose_view(self, alert: Alert, cause: list[Where], since: int) -> list[tuple[str, str]]:
         lead = max(instant(alert.since) - since, MIN_SHOWN * self._window)
@@ -221,6 +217,10 @@ def _choose_finding(explanation: Explanation, own: Where) -> Finding | None:
     if explanation.verdict == "mix":
         return None if own else explanation.findings[0]
     return next((each for each in explanation.findings if overlaps(each.where, own)), None)
+
+
+def _ratio(start: int, onset: int, end: int) -> float:
+    return (end - onset) / max(onset - start, 1)
 
 
 def _describe_onset(since: int) -> str:

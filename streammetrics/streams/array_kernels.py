@@ -98,6 +98,22 @@ def merge_into(states: States, targets: Ints, others: States, sources: Ints) -> 
 
 
 @kernel()
+def blend(states: States, indices: Ints, factors: Floats, total: State) -> State:
+    for index in range(len(indices)):
+        total = merged(total, scaled(states[indices[index]].copy(), factors[index]))
+    return fit_to_budget(total)
+
+
+@kernel()
+def weights(states: States) -> Floats:
+    found = np.zeros(len(states))
+    for index in range(len(states)):
+        for field in range(at.SUMS, at.SUMS + 4):  # the cells of the confusion matrix
+            found[index] += states[index][field] + states[index][field + at.SUM_COUNT]
+    return found
+
+
+@kernel()
 def clear(states: States, indices: Ints, blank: State) -> None:
     for index in indices:
         states[index] = blank.copy()

@@ -336,6 +336,14 @@ class LabelJoin:
         """A snapshot of each of the sink's slices."""
         return self.sink.slices()
 
+    def slice_array(self) -> Any:
+        """The sink's slices, as one array."""
+        return self.sink.slice_array()
+
+    def match_versions(self) -> list[Any]:
+        """The sink's versions, paired on like traffic."""
+        return self.sink.match_versions()
+
     def rollup(self, *columns: str | int) -> Any:
         """The sink's slices, grouped by some columns of their key."""
         return self.sink.rollup(*columns)

@@ -14,6 +14,7 @@ from ..core.inputs import KEY
 from ..core.report import Report
 from ..core.state import BIN_LIMIT
 from . import tables
+from .matching import SliceArray
 from .partitioned import Partitioned
 from .slice_index import Listing
 from .slice_keys import Overflow, check_fields, field_key, key_name, one_key
@@ -207,6 +208,17 @@ class Sliced(Partitioned):
     def slices(self) -> dict[Hashable, Any]:
         return dict(self.items())
 
+    def slice_array(self) -> SliceArray:
+        with self._lock:
+            self.flush()
+            parts = self._parts.copy()
+            if self._is_nested:
+                parts.fill({i: parts.get(i, self._total).overall() for i in parts.indices})
+            return SliceArray(self._cells().copy(), parts, self.overall().copy())
+
+    def match_versions(self) -> list[Any]:
+        return [split_versions(self, self._version)] if self._version else []
+
     def field_slices(self) -> dict[str, Any]:
         with self._lock:
             found: dict[str, Any] = {}
@@ -371,7 +383,7 @@ class Sliced(Partitioned):
             tables.add_field_slices(report, alone.table_rows(), field)
         tables.add_slices(report, state.table_rows(), self.settings)
         if self._version:
-            add_versions(report, [split_versions(state, self._version)])
+            add_versions(report, state.match_versions())
         if state.is_partial:
             report.notes.insert(0, tables.PARTIAL_NOTE)
         return report

@@ -42,6 +42,14 @@ class StateArray(ABC):
         """`counts`, with the skipped events too."""
 
     @abstractmethod
+    def weights(self) -> list[float]:
+        """Each state's total weight, in the order of `indices`."""
+
+    @abstractmethod
+    def blend(self, indices: Ints, factors: np.ndarray, total: Any, bins: int) -> Any:
+        """The sum of some plain states, each times a factor, with a budget of bins."""
+
+    @abstractmethod
     def get(self, index: int, total: Any) -> Any:
         """A snapshot of one state. `total` is the sum of them all."""
 
@@ -119,6 +127,18 @@ class ObjectArray(StateArray):
 
     def traffic(self) -> Ints:
         return np.array([state.count + state.skipped for state in self.states.values()], np.int64)
+
+    def weights(self) -> list[float]:
+        return [state.total_weight for state in self.states.values()]
+
+    def blend(self, indices: Ints, factors: np.ndarray, total: Any, bins: int) -> Any:
+        found = total.empty()
+        found.budget_bins(bins)
+        for index, factor in zip(indices.tolist(), factors.tolist(), strict=True):
+            part = self.get(index, total)
+            part.scale(factor)
+            found.add_state(part)
+        return found
 
     def get(self, index: int, total: Any) -> Any:
         return self.states[index].copy()
@@ -235,6 +255,15 @@ class KernelArray(StateArray):
 
     def get(self, index: int, total: Any) -> Any:
         state = kernels.fit_and_copy(self._expand(), index)
+        return total.with_state(state, is_retuned=self._is_retuned)
+
+    def weights(self) -> list[float]:
+        return kernels.weights(self._expand()).tolist()
+
+    def blend(self, indices: Ints, factors: np.ndarray, total: Any, bins: int) -> Any:
+        blank = self._blank.copy()
+        lower_limits(blank, BIN_LIMIT, bins)
+        state = kernels.blend(self._expand(), indices, factors, blank)
         return total.with_state(state, is_retuned=self._is_retuned)
 
     def fill(self, states: dict[int, Any]) -> None:

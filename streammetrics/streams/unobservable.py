@@ -20,6 +20,10 @@ NEGLIGIBLE = 0.05  # unobservable events to each one of the rarer class
 _OF_HIDDEN = ("roc_auc_bounds", "best_threshold", "best_f1")
 
 
+def count_unobservable(state: Any) -> int:
+    return state.event_counts().get("join", {}).get("unobservable", 0)
+
+
 def hidden_metrics(state: Any, unobservable: int) -> list[str]:
     """The metrics of a plain state that this many more events, of unknown class, could overturn."""
     if not unobservable or (classes := state.effective_counts()) is None:

@@ -1,28 +1,32 @@
 """Versions of a model, compared on the traffic that they served at the same time.
 
-In each window, two versions are scaled to one weight and added to a pair of running states. Both
-sides of a pair then have the same mix of times, however the traffic moved between them.
+In each window, and each slice of the other fields, two versions are scaled to one weight and added
+to a pair of running states. Both then have the same mix of times and slices, however the traffic
+was routed.
 """
 
 from __future__ import annotations
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from ..accumulators.difference import equalize, unpaired_difference
+from ..accumulators.difference import unpaired_difference
 from ..core.errors import Setting
 from ..core.report import Report, Table
 from ..formulas.intervals import Interval
 from ..formulas.paired import sequence_z
-from .slice_keys import Overflow, key_name
+from .matching import Matching
+from .slice_keys import Overflow, field_values, key_name
 
 Pair = tuple[Hashable, Hashable]  # the newer version, and the older
 
 MAX_CONCURRENT = 6  # the largest versions of a window are compared, each with each
 PAIR_BINS = 1024
 _OUTCOMES = {-1: "worse", 0: "no verdict yet", 1: "better"}
+_NONE_SHARED = "No two versions share"
 _NO_WINDOWS = (
     "With no times, versions are compared on all their events. If they ran at different times, "
     "give " + Setting("time") + "."
@@ -53,11 +57,31 @@ def compared_metric(state: Any) -> str | None:
     return next((name for name in names if state.FIGURES[name].better), None)
 
 
-def split_versions(state: Any, field: str) -> dict[Hashable, Any]:
-    """A plain snapshot of each of the largest versions in a sliced state, largest first."""
-    parts = (state if state.slice_fields == (field,) else state.rollup(field)).slices()
-    found = [(key, part.overall()) for key, part in parts.items() if key is not Overflow.KEY]
-    return dict([each for each in found if each[1].total_weight][:MAX_CONCURRENT])
+class VersionWindow(NamedTuple):
+    """A window's largest versions, largest first, and each two's states on the slices they share."""
+
+    versions: list[Hashable]
+    pairs: list[dict[Hashable, Any]]
+
+
+def split_versions(state: Any, field: str) -> VersionWindow:
+    """`state` is sliced by the version's field, and perhaps by others."""
+    array, fields = state.slice_array(), state.slice_fields
+    strata: dict[Hashable, dict[Hashable, Hashable]] = defaultdict(dict)
+    counts, sizes = array.parts.counts(), Counter[Hashable]()
+    for key, cell in array.cells.items():
+        if key is not Overflow.KEY and counts[cell]:
+            values = field_values(fields, key)
+            version = values.pop(field)
+            strata[version][key] = tuple(values.values())
+            sizes[version] += counts[cell]
+    versions, pairs = sorted(sizes, key=lambda x: (-sizes[x], key_name(x)))[:MAX_CONCURRENT], []
+    for pair in combinations(versions, 2):
+        matching = Matching(*((array, strata[version]) for version in pair))
+        if len(matching.shared):
+            sides = matching.add_strata(matching.shared, PAIR_BINS)
+            pairs.append(dict(zip(pair, sides, strict=True)))
+    return VersionWindow(versions, pairs)
 
 
 class ConcurrentVersions:
@@ -67,14 +91,15 @@ class ConcurrentVersions:
         self.ages: list[Hashable] = []
         self.pairs: dict[Pair, list[Any]] = {}
 
-    def add_window(self, versions: dict[Hashable, Any]) -> list[Pair]:
-        """Take what `split_versions` gave for the next window. Returns the pairs that it fed."""
-        self.ages += [key for key in versions if key not in self.ages]
-        fed = [pair[::-1] for pair in combinations(sorted(versions, key=self.ages.index), 2)]
-        for pair in fed:
-            sides = [versions[key].copy() for key in pair]
-            equalize(*sides)
-            totals = self.pairs.setdefault(pair, [side.empty() for side in sides])
+    def add_window(self, window: VersionWindow) -> list[Pair]:
+        """Take the next window. Returns the pairs that it fed."""
+        self.ages += [key for key in window.versions if key not in self.ages]
+        fed = []
+        for states in window.pairs:
+            older, newer = sorted(states, key=self.ages.index)
+            fed.append((newer, older))
+            sides = states[newer], states[older]
+            totals = self.pairs.setdefault((newer, older), [side.empty() for side in sides])
             for total, side in zip(totals, sides, strict=True):
                 total.add_state(side)
                 total.limit_bins(PAIR_BINS)
@@ -91,11 +116,11 @@ class ConcurrentVersions:
 
 
 def add_versions(
-    report: Report, windows: Iterable[dict[Hashable, Any]], length: str | None = None
+    report: Report, windows: Iterable[VersionWindow], length: str | None = None
 ) -> None:
     """Give a report the table "versions", in place of any that it has.
 
-    `windows` are from `split_versions`, oldest first. With no `length`, one holds all the events.
+    `windows` come oldest first. With no `length`, one holds all the events.
     """
     if (name := compared_metric(report.state)) is None:
         return
@@ -115,8 +140,10 @@ def add_versions(
     if rows and not length:
         notes.append(_NO_WINDOWS)
     elif not rows and len(versions.ages) > 1:
-        notes.append(f"No two versions share a window of {length}, so none are compared.")
-    report.notes = [*notes, *(note for note in report.notes if note not in outdated)]
+        shared = f"a window of {length}, in any slice" if length else "a slice of the other fields"
+        notes.append(f"{_NONE_SHARED} {shared}, so none are compared.")
+    kept = (x for x in report.notes if x not in outdated and not x.startswith(_NONE_SHARED))
+    report.notes = [*notes, *kept]
 
 
 def _row(found: Standing, title: str, better: int) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from .panes import joined, slide, window_starts
 from .partitioned import Partitioned
 from .state_array import ObjectArray
 from .times import LATEST, MISSING, SECOND, as_datetime, duration, format_duration, instant
-from .versions import add_versions, split_versions
+from .versions import add_versions
 from .watermark import (
     FOREVER,
     MAX_PANES_AHEAD,
@@ -468,6 +468,12 @@ class Windowed(Partitioned):
         with self._lock:
             return super().event_counts() | {"late": self.late, "set_aside": self.set_aside}
 
+    def match_versions(self) -> list[Any]:
+        with self._lock:
+            self.flush()
+            panes = sorted(self._visible_panes().items())
+            return [window for _, pane in panes for window in pane.match_versions()]
+
     def closing_windows(self) -> Self | None:
         return self if self._has_clock and self._step == self._size else None
 
@@ -505,10 +511,8 @@ class Windowed(Partitioned):
         limit = max(tables.MAX_NESTED_ROWS // max(windows, 1), 1)
         counts = {"late": state.late, "set_aside": state.set_aside, "expired": state.expired}
         tables.add_windows(report, state.table_rows(limit=limit), self.settings, counts, limit)
-        if field := self.version_field:
-            panes = sorted(state._visible_panes().items())
-            found = (split_versions(pane, field) for _, pane in panes)
-            add_versions(report, found, format_duration(self._pane))
+        if self.version_field:
+            add_versions(report, state.match_versions(), format_duration(self._pane))
         return report
 
     def to_frame(self, library: str = "pandas") -> Any:

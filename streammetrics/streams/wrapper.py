@@ -88,6 +88,14 @@ class Wrapper(Accumulator):
         with self._lock:
             return self._described().slices()
 
+    def slice_array(self) -> Any:
+        with self._lock:
+            return self._described().slice_array()
+
+    def match_versions(self) -> list[Any]:
+        with self._lock:
+            return self._described().match_versions()
+
     def field_slices(self) -> dict[str, Any]:
         with self._lock:
             return self._described().field_slices()

@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 import streammetrics as sm
 from streammetrics.alerts import explain, rule
-from streammetrics.alerts.contrast import standardize
+from streammetrics.alerts.contrast import BINS, match_slices
 from streammetrics.alerts.explanation import rank_slices
 from tests.alerts.traffic import FIELDS, Traffic
 
@@ -86,9 +86,8 @@ def test_a_shift_in_the_mix_is_no_fault_even_for_the_auc():
 def test_the_same_mix_is_scikit_learns_weighted_auc():
     sides = two_markets(0, 20_000, 0.3), two_markets(1, 10_000, 0.8)
     counts = [np.bincount(side[3]) for side in sides]
-    for state, side, other in zip(
-        standardize(sides[0][0], sides[1][0]), sides, counts[::-1], strict=True
-    ):
+    matched = match_slices(sides[0][0], sides[1][0]).add_strata([0, 1], BINS)
+    for state, side, other in zip(matched, sides, counts[::-1], strict=True):
         weights = (other / sum(counts))[side[3].astype(int)]
         expected = roc_auc_score(side[1], side[2], sample_weight=weights)
         assert state.roc_auc() == pytest.approx(expected, abs=1e-3)

@@ -66,5 +66,13 @@ def test_a_rule_that_cannot_apply_is_refused():
         Alerts(TITLE).validate(sm.BinaryMetrics())
     with pytest.raises(RuleError, match="with an interval"):
         Alerts("auc worsens between versions").validate(sm.BinaryMetrics())
-    with pytest.raises(RuleError, match="live feed"):
+    with pytest.raises(RuleError, match="needs version"):
         check_rules(TITLE, sm.BinaryMetrics())
+
+
+@pytest.mark.parametrize(
+    ("share", "loss", "keys"), [(0.3, 0.1, ["model=v2"]), (0.3, 0.0, []), (0.0, 0.0, [None])]
+)
+def test_a_gate_fails_for_a_worse_version_or_with_none_to_compare(share, loss, keys):
+    state = window(np.random.default_rng(7), share, loss, by=("site", "model"))
+    assert [each.key for each in check_rules(TITLE, state)] == keys

@@ -56,6 +56,28 @@ def test_the_values_are_those_of_events_weighted_to_one_mix_of_hours(handicap, o
     assert row["outcome"] == outcome
 
 
+@pytest.mark.parametrize("template", [sm.BinaryMetrics(), sm.Decayed(sm.BinaryMetrics(), "1d")])
+def test_a_canary_is_not_blamed_for_being_sent_harder_traffic(template):
+    rng = np.random.default_rng(0)
+    site = rng.integers(3, size=30_000)
+    labels, scores = events(rng, len(site), np.array([2.0, 0.5, 0.1])[site])
+    is_new = rng.random(len(site)) < np.array([0.05, 0.4, 1.0])[site]
+    state = sm.Sliced(template, by=["site", "model"], version="model")
+    state.update_many(
+        labels,
+        scores,
+        key=(site, is_new),
+        **{"time": 1.7e9} if template.leaf() is not template else {},
+    )
+    [row] = state.report().tables["versions"].rows
+    share = (np.bincount(site, is_new) / np.bincount(site))[site]
+    for field, weights in (("value", is_new * (1 - share)), ("against_value", ~is_new * share)):
+        expected = roc_auc_score(labels, scores, sample_weight=weights)
+        assert row[field] == pytest.approx(expected, abs=2e-4)
+    assert row["outcome"] == "no verdict yet"
+    assert row["count"] == np.sum(is_new & (site < 2))
+
+
 def test_the_verdict_is_safe_to_watch():
     wrong = 0
     for seed in range(30):
@@ -73,7 +95,9 @@ def test_versions_that_never_ran_together_are_not_compared():
     labels, scores, _, times = rollout(2)
     report = windowed(labels, scores, times > np.median(times), times).report()
     assert not report.tables["versions"].rows
-    assert "No two versions share a window of 1h, so none are compared." in report.notes
+    assert (
+        "No two versions share a window of 1h, in any slice, so none are compared." in report.notes
+    )
 
 
 def test_the_version_must_be_a_slice_field():
