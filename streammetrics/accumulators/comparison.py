@@ -88,7 +88,7 @@ class Comparison(Accumulator):
 
     inputs = (BINARY_LABEL, Input("score_a", "score"), Input("score_b", "versus"))
     headline = ("roc_auc_difference", "log_loss_difference", "accuracy_difference")
-    default_rules = ("roc_auc_a worsens 0.02",)  # A is the model that serves
+    default_rules = ("roc_auc_a worsens 0.02", "calibration_ratio worsens 10%", "scores drift 0.1")
 
     _a = SubState[BinaryMetrics]()
     _b = SubState[BinaryMetrics]()
@@ -246,6 +246,9 @@ class Comparison(Accumulator):
             a, b = self._a, self._b
             faults = gross_miscalibration(a), gross_miscalibration(b)
             return verdict_of(interval, a.log_loss(), b.log_loss(), self.count, faults)
+
+    def served_scores(self) -> BinaryMetrics:
+        return self._a
 
     def effective_counts(self) -> tuple[float, float]:
         return self._a.effective_counts()

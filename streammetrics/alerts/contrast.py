@@ -44,7 +44,7 @@ def match_slices(before: Any, after: Any) -> Matching:
     old, new = before.slice_array(), after.slice_array()
     if not (old and old.cells and new and new.cells) or before.slice_fields != after.slice_fields:
         totals = (state.overall().copy() for state in (before, after))
-        return Matching(*((SliceArray({(): 0}, ObjectArray({0: x}), x), {(): ()}) for x in totals))
+        old, new = (SliceArray({(): 0}, ObjectArray({0: total}), total) for total in totals)
 
     def list_strata(ours: SliceArray, theirs: SliceArray) -> dict[Hashable, Hashable]:
         is_whole = Overflow.KEY not in theirs.cells  # else the keys that it lacks may be there
@@ -53,8 +53,13 @@ def match_slices(before: Any, after: Any) -> Matching:
     return Matching((old, list_strata(old, new)), (new, list_strata(new, old)))
 
 
-def measure_moves(pair: Pair, measures: Sequence[Measure], duration_ratio: float) -> list[Move]:
-    """`duration_ratio` is the time that `after` spans, over that of `before`."""
+def measure_moves(
+    pair: Pair, measures: Sequence[Measure], duration_ratio: float, only_large: bool = False
+) -> list[Move]:
+    """`duration_ratio` is the time that `after` spans, over that of `before`.
+
+    With `only_large`, a metric's small move gets no score, which spares its costly variance.
+    """
     moves = []
     names = [each.figure for each in measures if isinstance(each, Change)]
     spreads = functools.cache(lambda: [read_spreads(state, *names) for state in pair])
@@ -66,11 +71,13 @@ def measure_moves(pair: Pair, measures: Sequence[Measure], duration_ratio: float
         elif isinstance(measure, ScoreDrift):
             moves.append(_measure_drift(pair, measure))
         else:
-            moves.append(_measure_metric(pair, measure, spreads))
+            moves.append(_measure_metric(pair, measure, spreads, only_large))
     return moves
 
 
-def _measure_metric(pair: Pair, rule: Change, read_both: Callable[[], list[Any]]) -> Move:
+def _measure_metric(
+    pair: Pair, rule: Change, read_both: Callable[[], list[Any]], only_large: bool
+) -> Move:
     name, about = rule.figure, describe_metric(pair.after, rule.figure)
     before, after = (read_metric(state, name) for state in pair)
     rarer = min(class_counts(pair.before))
@@ -78,6 +85,16 @@ def _measure_metric(pair: Pair, rule: Change, read_both: Callable[[], list[Any]]
     due = max(min(class_counts(pair.after)), rarer * pair.after.count / max(pair.before.count, 1))
     if min(rarer, due) < MIN_RARER:
         return Move(name, before, after)
+    harm, tested = max(sign * (after - before) for sign in rule.signs(about)), 1.0
+    if rule.direction == "worse" and name in IDEAL:  # a move towards it is no harm
+        low, high = sorted((before, IDEAL[name]))
+        harm = max(after - high, low - after)
+        if 0.0 < harm < abs(after - before):  # only the part beyond it is tested
+            tested = harm / abs(after - before)
+    harm = math.inf if math.isnan(harm) else harm  # a ratio to no positives
+    move = Move(name, before, after, size=_over(harm, rule.size(about, before)))
+    if only_large and not move.is_large:
+        return move
     spreads = read_both()
     old, new = (measure_block(state, name, own) for state, own in zip(pair, spreads, strict=True))
     if old is None or new is None:
@@ -87,24 +104,15 @@ def _measure_metric(pair: Pair, rule: Change, read_both: Callable[[], list[Any]]
     if name not in spreads[1]:  # take one event's noise to be as large as the metric itself
         variance = max(before**2, after**2) * (1.0 / rarer + 1.0 / due)
     gap = abs(new.mean - old.mean)
-    score = gap / math.sqrt(variance) if variance else 0.0
-    harm = max(sign * (after - before) for sign in rule.signs(about))
-    if rule.direction == "worse" and name in IDEAL:  # a move towards it is no harm
-        low, high = sorted((before, IDEAL[name]))
-        harm = max(after - high, low - after)
-        if 0.0 < harm < abs(after - before):  # only the part beyond it is tested
-            score *= harm / abs(after - before)
-    harm = math.inf if math.isnan(harm) else harm  # a ratio to no positives
-    return Move(
-        name, before, after, math.copysign(score, harm), _over(harm, rule.size(about, before))
-    )
+    score = tested * gap / math.sqrt(variance) if variance else 0.0
+    return move._replace(score=math.copysign(score, harm))
 
 
 def _measure_drift(pair: Pair, rule: ScoreDrift) -> Move:
     old, new = (sum(state.effective_counts() or [state.count]) for state in pair)
     if min(old, new) < MIN_SCORES or not (pair.before.total_weight and pair.after.total_weight):
         return Move("psi", 0.0, math.nan)
-    psi = score_drift(pair.before.score_histogram(), pair.after.score_histogram()).psi
+    psi = score_drift(pair.before.served_scores(), pair.after.served_scores()).psi
     chi_square = psi / (1.0 / old + 1.0 / new)
     score = max(math.sqrt(chi_square) - math.sqrt(PSI_DEGREES_OF_FREEDOM), 0.0)
     return Move("psi", 0.0, psi, score, psi / rule.psi)

@@ -16,6 +16,7 @@ from ..core.locks import new_lock
 from ..formulas.intervals import MIN_CLASS_COUNT
 from ..streams.slice_keys import Overflow, field_values
 from ..streams.times import SECOND, as_datetime, duration, instant
+from ..streams.unobservable import count_unobservable, hidden_metrics
 from ..streams.versions import compared_metric, split_versions
 from .alert import Alert
 from .judge import Context, judge_stall
@@ -31,6 +32,7 @@ from .states import (
     class_counts,
     default_rules,
     is_field_key,
+    is_hidden,
     split_slices,
 )
 from .versions import VersionWatch, key_of_version
@@ -85,6 +87,7 @@ class Alerts:
         self._fields: tuple[str, ...] = ()  # of the slices, if one of them is the version
         self._version_field: str | None = None
         self._versions = VersionWatch()
+        self._hidden: list[str] = []
         self.retune(rules)
         if reference is not None:
             self.set_reference(reference)
@@ -92,7 +95,10 @@ class Alerts:
     @property
     def rules(self) -> list[Rule]:
         """The rules in force. Which defaults are depends on the kind of state that is seen."""
-        return list(self._rules)
+        return [rule for rule in self._rules if not self._is_hidden(rule)]
+
+    def _is_hidden(self, rule: Rule) -> bool:
+        return bool(self._hidden) and is_hidden(rule, self._template, self._hidden)
 
     @property
     def active(self) -> list[Alert]:
@@ -128,6 +134,17 @@ class Alerts:
                 gone = [title for title in watch.active if title not in kept]
                 alerts += [watch.withdraw(title, self.last_window) for title in gone]
             return alerts
+
+    def hide_metrics(self, names: list[str]) -> list[Alert]:
+        """Suspend the rules on metrics that unobservable predictions leave undefined.
+
+        Returns the alerts that this withdraws.
+        """
+        with self._lock:
+            self._hidden = names
+            titles = [rule.title for rule in self._rules if self._is_hidden(rule)]
+            found = [(w, x) for w in self._watches.values() for x in titles if x in w.active]
+            return [watch.withdraw(title, self.last_window) for watch, title in found]
 
     def forget_slices(self) -> list[Alert]:
         """Drop every slice's history, as when keys change. Returns the withdrawn alerts."""
@@ -209,7 +226,7 @@ class Alerts:
             return alerts + self._judge_versions(state, as_datetime(moment))
 
     def _judge_versions(self, state: Any, time: datetime) -> list[Alert]:
-        rules, alerts = [rule for rule in self._rules if isinstance(rule, VersionGap)], []
+        rules, alerts = [rule for rule in self.rules if isinstance(rule, VersionGap)], []
         if not rules or self._version_field not in state.slice_fields:
             return []
         self._versions.add_window(split_versions(state, str(self._version_field)))
@@ -237,8 +254,8 @@ class Alerts:
         time, hour, alerts, blocks = as_datetime(moment), moment // _HOUR, [], []
         self._windows += 1
         overall, sliced = (
-            RuleGroups.of(self._rules),
-            RuleGroups.of([r for r in self._rules if r.slices]),
+            RuleGroups.of(self.rules),
+            RuleGroups.of([r for r in self.rules if r.slices]),
         )
         # Short windows share an hour's allowance, but not at first, when little is known of noise.
         pace = max(min(_HOUR / step, MAX_PACE, self._windows / PACE_WINDOWS), 1.0)
@@ -298,7 +315,8 @@ class Alerts:
 
     def watch(self, windowed: Any) -> list[Alert]:
         """`observe` what a `Windowed` has closed since the last call, empty windows too."""
-        if (windowed := windowed.closing_windows()) is None:
+        source = windowed
+        if (windowed := source.closing_windows()) is None:
             raise StreamMetricsError(
                 "Alerts need windows that close and do not overlap: a Windowed on the outside, "
                 "with no step, that has a lateness or is behind a LabelJoin."
@@ -307,6 +325,9 @@ class Alerts:
         size, empty, alerts = duration(settings["size"]), settings["template"], []
         with self._lock:
             self.validate(empty)  # before any window is taken
+            if unobservable := count_unobservable(source):
+                self.expect(empty)
+                alerts += self.hide_metrics(hidden_metrics(source.overall(), unobservable))
             # Read first: a window that another thread closes meanwhile must not pass for a gap.
             if (until := windowed.closed_until) is not None:
                 self.rewind(until)

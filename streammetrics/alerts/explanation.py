@@ -125,7 +125,7 @@ def explain(
     found = {each: each.find_causes(known, suspect) for each in scans}
     best = max(scans, key=lambda each: sum(move.score**2 for move in found[each].values()))
     overall = measure_moves(Pair(before.overall(), after.overall()), measures, duration_ratio)
-    same_mix = scan.measure(frozenset(range(len(scan.keys))))
+    same_mix = scan.measure(frozenset(range(len(scan.keys))), False)
     if findings := [best.describe(group) for group in found[best]]:
         message = " ".join(each.message for each in findings)
         return Explanation("fault", findings, overall, same_mix, message)
@@ -228,12 +228,12 @@ class _Scan:
         before, after = (sum(map(x.__getitem__, self._groups[group])) for x in self._slice_shares)
         return before, after
 
-    def _measure(self, places: frozenset[int]) -> list[Move]:
+    def _measure(self, places: frozenset[int], only_large: bool) -> list[Move]:
         total = self._matching.add_strata(places, BINS)
-        return measure_moves(total, self._measures, self._duration_ratio)
+        return measure_moves(total, self._measures, self._duration_ratio, only_large)
 
     def _worst(self, places: set[int]) -> Move:
-        return _by_harm(self.measure(frozenset(places)))[0] if places else _NO_MOVE
+        return _by_harm(self.measure(frozenset(places), True))[0] if places else _NO_MOVE
 
     def find_causes(self, known: Sequence[Where], suspect: Where | None) -> dict[_Group, Move]:
         """Each cause with its clearest harm, outside the slices that are `known`."""

@@ -145,7 +145,7 @@ def _check_reference(rule: Rule, state: Any, reference: Any) -> None:
         )
     check_applicable([rule], reference)
     if isinstance(rule, ScoreDrift):
-        scored(reference.score_histogram(), state.score_histogram())
+        scored(reference.served_scores(), state.served_scores())
     if isinstance(rule, Change) and math.isnan(read_metric(reference, rule.figure)):
         raise RuleError(f"The reference's {rule.figure} is undefined, so nothing compares with it.")
 
@@ -163,7 +163,7 @@ def _judge(
     if isinstance(rule, SkippedShare):
         return judge_skipped(rule, state, False, 1.0 if is_overall or not count else alpha)
     if isinstance(rule, ScoreDrift):
-        before, now = (each.score_histogram().distribution() for each in (reference, state))
+        before, now = (each.served_scores().distribution() for each in (reference, state))
         if not (len(before.low) and len(now.low)):
             words = "There are no scores {where} to compare with the reference"
             return Transition(True, "psi", math.nan, rule.psi, count, words) if is_overall else None

@@ -88,6 +88,7 @@ def _allow_for_mix(name: str, series: Series, found: Deviation, mix: Mix | None)
         lambda state: stabilize_variance(read_metric(state, name), series.scale),
         found.baseline.mix,
         found.tested.mix,
+        series.is_given and found.against == "reference",
     )
     if effect is None or not math.isfinite(effect):
         return found

@@ -1,4 +1,4 @@
-"""The metrics that rules can name: a state's own, and two that are read off its counts."""
+"""The metrics that rules can name: a state's own, its served model's, and two derived ones."""
 
 from __future__ import annotations
 
@@ -23,17 +23,20 @@ def describe_metric(state: Any, name: str) -> Figure:
     """Its title and its better direction. `state` is a plain one."""
     if name in state.FIGURES:
         return state.FIGURES[name]
+    if _is_served(state, name):
+        return state.served_scores().FIGURES[name]
     if name == FLAG_RATE and state.FIGURES.keys() >= _FLAG_INPUTS:
         return Figure("Flag rate", THRESHOLD, None)
     if (fpr := _parse_fpr(name)) is not None:
         return Figure(f"Recall at {100 * fpr:g}% false positives", RANKING, "higher")
     known = [*state.FIGURES, *[FLAG_RATE] * (state.FIGURES.keys() >= _FLAG_INPUTS)]
-    known += ["recall_at_fpr(RATE)"] * (state.score_histogram() is not None)
+    known += ["recall_at_fpr(RATE)"] * (state.served_scores() is not None)
     raise StreamMetricsError(f"{name!r} is not a metric. Choose from: {', '.join(known)}.")
 
 
 def read_metric(state: Any, name: str) -> float:
     """Raises an error that says why, if such states do not give it."""
+    state = state.served_scores() if _is_served(state, name) else state
     return state.figures([name])[name] if name in state.FIGURES else _derive(state, name).value
 
 
@@ -44,7 +47,17 @@ def read_spreads(state: Any, *names: str) -> dict[str, Spread]:
         if bounds := known.get(f"{name}_bounds"):
             blur = ((bounds[1] - bounds[0]) / 8.0) ** 2
             spreads[name] = spread._replace(variance=spread.variance + blur)
-    return spreads | {name: _derive(state, name) for name in names if name not in state.FIGURES}
+    if any(_is_served(state, name) for name in names):
+        spreads = read_spreads(state.served_scores()) | spreads
+    derived = (name for name in names if name not in state.FIGURES and name not in spreads)
+    return spreads | {name: _derive(state, name) for name in derived}
+
+
+def _is_served(state: Any, name: str) -> bool:
+    """Whether a metric with an interval is not the state's own, but that of its served model."""
+    if name in state.FIGURES or (served := state.served_scores()) is None:
+        return False
+    return name in served.FIGURES and name in served.empty().spreads()
 
 
 def is_near_chance(name: str, value: float, usual: float) -> bool:
@@ -70,7 +83,7 @@ def _parse_fpr(name: str) -> float | None:
 def _derive(state: Any, name: str) -> Spread:
     describe_metric(state, name)
     fpr = _parse_fpr(name)
-    return _flag_rate(state) if fpr is None else _recall_at_fpr(state.score_histogram(), fpr)
+    return _flag_rate(state) if fpr is None else _recall_at_fpr(state.served_scores(), fpr)
 
 
 def _flag_rate(state: Any) -> Spread:

@@ -58,14 +58,17 @@ class Mix:
     def __init__(self, shares: Weights, typical: Callable[[int], Any]) -> None:
         self.shares, self._typical = shares, typical
 
-    def effect(self, read: Callable[[Any], Any], before: Weights, after: Weights) -> Any:
+    def effect(
+        self, read: Callable[[Any], Any], before: Weights, after: Weights, is_given: bool = False
+    ) -> Any:
         """How far `read(state)` moves from one mix to another, or None if that is not known.
 
         Both are mixes of the same states, so whatever has changed within slices cancels.
+        A reference that `is_given` vouches only for its own slices, so others excuse nothing.
         """
         if not (before and after):
             return None
-        parts = {each: self._typical(each) for each in before.keys() | after}
+        parts = {each: self._typical(each) for each in (before if is_given else before | after)}
         parts = {
             each: part
             for each, part in parts.items()

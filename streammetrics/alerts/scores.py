@@ -84,12 +84,15 @@ class ScoreHistory(msgspec.Struct, array_like=True):
         is_fixed = against == "reference" or (self.is_given and against is None)
         baseline = np.array(self.reference if is_fixed else self.history)
         before = self.reference_mix if is_fixed else self.history_mix
-        if mix and (effect := mix.effect(self._read_shares, before, mix.shares)) is not None:
+        effect = mix and mix.effect(
+            self._read_shares, before, mix.shares, is_fixed and self.is_given
+        )
+        if effect is not None:
             baseline = np.maximum(baseline + effect * baseline.sum(), 0.0)
         return shift(baseline, counts)
 
     def _read_shares(self, state: Any) -> Floats:
-        return drift.group_shares(state.score_histogram().distribution(), np.array(self.edges))
+        return drift.group_shares(state.served_scores().distribution(), np.array(self.edges))
 
     def p_value(self, found: Shift, usual_psi: float) -> float:
         """`usual_psi` is that of other slices, which may have seen more of a daily cycle."""

@@ -97,7 +97,7 @@ def is_hidden(rule: Rule, state: Any, hidden: Iterable[str]) -> bool:
 
 
 def _check_rule(rule: Rule, state: Any) -> None:
-    if isinstance(rule, ScoreDrift) and state.score_histogram() is None:
+    if isinstance(rule, ScoreDrift) and state.served_scores() is None:
         raise NotApplicableError(f"A {type(state).__name__} has no single distribution of scores.")
     if isinstance(rule, Limit | Change | Detector):
         read_metric(state.empty(), rule.figure)

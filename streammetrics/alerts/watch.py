@@ -98,7 +98,7 @@ class Watch:
             if block := measure_block(state, name, spreads, shares=shares):
                 series = self.history.series.setdefault(name, Series(scale_of(name, spreads)))
                 series.reference, series.is_given = block, True
-        if (histogram := state.score_histogram()) is not None:
+        if (histogram := state.served_scores()) is not None:
             self.history.scores = ScoreHistory.of(histogram.distribution(), True, shares)
 
     def pool_window(
@@ -226,7 +226,7 @@ class Watch:
         self, rules: list[ScoreDrift], block: Block, usual_psi: float, alpha: float, time: datetime
     ) -> list[Alert]:
         state, _, mix = block
-        if not rules or not len((bins := state.score_histogram().distribution()).low):
+        if not rules or not len((bins := state.served_scores().distribution()).low):
             return []
         self.history.scores = scores = self.history.scores or ScoreHistory.of(bins, is_given=False)
         counts, alerts = scores.counts(bins), []

@@ -234,6 +234,10 @@ class Accumulator(Summary):
         """The part that has the curves of one score for each event, or None. Only to be read."""
         return None
 
+    def served_scores(self) -> Any:
+        """The `score_histogram` that rules watch. Of several models, it is the one that serves."""
+        return self.score_histogram()
+
     def class_histograms(self) -> dict[Hashable, Any]:
         """A `BinaryMetrics` for each class against the rest, if each class has scores."""
         return {}

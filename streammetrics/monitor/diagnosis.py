@@ -36,6 +36,7 @@ log = logging.getLogger("streammetrics")
 
 MAX_REACH = 4  # the onset is sought among this many times the events that raised the alert
 BASELINE, MIN_BASELINE = 4, 8  # the baseline's length: in those of the trouble, and in windows
+MANY_SLICES = 1000  # in a window, past which the baseline is half as long: the writer is waiting
 VOLUME_BASELINE = 3  # windows; few, because volume has daily cycles
 CLEAR = 2.0  # standard errors of a move
 MAX_NAMED = 20  # slices in the cause of alerts that nothing explains
@@ -147,10 +148,14 @@ class HistoryDiagnoser:
             onset = end - self._window
             return max(onset - VOLUME_BASELINE * self._window, oldest), onset
 
+        latest = map(self._read_row, self._list_rows(end - self._window, end))
+        is_wide = bool(self._fields) and any(len(state) > MANY_SLICES for state in latest)
+
         def begin(onset: int) -> int:
-            length = max(BASELINE * (end - onset), MIN_BASELINE * self._window)
+            length = max(BASELINE * (end - onset), MIN_BASELINE * self._window) // (1 + is_wide)
             return max(self._round(onset - length, length // 4), floor(oldest, self._window))
 
+        @functools.cache
         def score(onset: int, start: int) -> float:
             return self._score(measure, where, start, onset, end)
 
@@ -161,6 +166,9 @@ class HistoryDiagnoser:
             if reach is not None and end - time > MAX_REACH * (end - reach):
                 break
             times.append(time)
+            scores = [score(each, begin(each)) for each in times]
+            if scores[-1] < max(scores) - 2 * CLEAR:  # healthy windows are diluting it
+                break
             length *= 2
         onset = max(times, key=lambda time: score(time, begin(time)))
         start, step = begin(onset), (end - onset) // 2
@@ -184,7 +192,8 @@ class HistoryDiagnoser:
         return self._history.covering(self._db, start, end, end)
 
     def _decode_row(self, row: int) -> Any:
-        return self._history.read_row(self._db, row)
+        [data] = self._history.blobs(self._db, [row], "coalesce(slices, total)")
+        return read_state(data, self._history.template)
 
     def _select_from_row(self, row: int, where: tuple[tuple[str, Any], ...]) -> Any:
         return self._read_row(row).where(dict(where)) if where else self._read_row(row)

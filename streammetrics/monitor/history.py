@@ -91,13 +91,6 @@ class History:
             more.add_state(state)
         return more
 
-    def read_row(self, db: Database, row: int) -> Any:
-        """One row's state, for the writer to read and not to change."""
-        if (known := self.recent.get(row)) and known.rows == [row]:
-            return known.state
-        [data] = self.blobs(db, [row], "coalesce(slices, total)")
-        return read_state(data, self.template)
-
     def _take_merged(self, db: Database, rows: Sequence[int], more: Any = None) -> Any:
         """`merged`, for the writer."""
         left = set(rows)

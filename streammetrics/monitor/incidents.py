@@ -19,7 +19,7 @@ Record = dict[str, Any]  # an alert or an incident as JSON
 
 MODEL, MIX, TRAFFIC, MONITOR = "model", "mix", "traffic", "monitor"  # the kinds of incident
 PROBLEM_FIGURES = ("monitor", "label_lag")  # of the alerts that are about the monitor's sight
-MAX_DIAGNOSES = 6  # of slices' alerts in one window: each scans the history, in the writer
+MAX_DIAGNOSES = 4  # of slices' alerts in one window: each scans the history, in the writer
 _SILENCES = ("silent events", "silent predictions")
 
 

@@ -20,6 +20,7 @@ from ..io.events import BodyError
 from ..streams.join import LabelJoin
 from ..streams.join_rules import MAX_LEAP
 from ..streams.times import EARLIEST, as_datetime, duration
+from ..streams.unobservable import hidden_metrics
 from ..streams.watermark import MAX_PANES_AHEAD, NEVER, default_leap
 from . import notices, problems, repeats, store
 from .amending import Deleted, Rebuilder, check_deletion, open_backfill
@@ -34,6 +35,7 @@ from .metadata import read_metadata, register, write_metadata
 from .migration import migrate_join
 from .pending import JoinTables, StoredRows
 from .repeats import Post, Receipt
+from .states import add_up, read_state
 from .stored_join import StoredJoin
 
 log = logging.getLogger("streammetrics")
@@ -380,6 +382,7 @@ class Pipeline:
 
     def _close(self, until: int, fresh: dict[int, Any]) -> None:
         must_stop = _start_timer()
+        self._hide_metrics()
         for start, state in self.history.windows(self._db, self.metadata.closed, until, fresh):
             self._judge(start, state)
             if must_stop():
@@ -387,6 +390,15 @@ class Pipeline:
                 break
         self._judge(until, None)
         self.metadata.closed = until
+
+    def _hide_metrics(self) -> None:
+        """Rules must not judge what reports give as undefined."""
+        history, hidden = self.history, []
+        if self.join and (unobservable := self.join.counts["unobservable"]):
+            totals = history.blobs(self._db, history.total_rows(self._db), "total")
+            total = add_up(history.plain, (read_state(each, history.plain) for each in totals))
+            hidden = hidden_metrics(total, unobservable)
+        self._news += self._alerts.hide_metrics(hidden)
 
     def _judge(self, start: int, state: Any) -> None:
         """Show the rules the empty windows before a time, and then any window that starts there."""

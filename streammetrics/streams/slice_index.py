@@ -7,12 +7,14 @@ batches and merges (Agarwal et al., "Mergeable Summaries", 2012).
 
 With few slices that is a lot, and a new key would miss it all while it outgrew the old ones. So the
 largest new keys get a slice on trial, whatever their rank. The k in the bound is then the rest.
+
+The keys that were left to the overflow are remembered, up to a limit, as all others are whole.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from itertools import count, filterfalse, repeat
 from typing import Any, NamedTuple, Self
 
@@ -23,6 +25,9 @@ from .slice_keys import matches
 
 TRIAL_SHARE = 10  # at most one slice in this many goes to a key on trial, in each batch or merge
 SURE_CAPACITY = 10_000  # from here, the bound alone leaves a key with 1% of the events 99% of them
+DROPPED_PER_SLICE = 4  # keys of the overflow that are remembered; past that, any key may be there
+
+Dropped = Mapping[Hashable, None] | None  # an ordered set that is never changed, or None if unknown
 
 
 class Listing(NamedTuple):
@@ -33,6 +38,7 @@ class Listing(NamedTuple):
     overflow: Sequence[int] = ()  # the cells whose events have no key
     missed: Mapping[Hashable, int] = {}
     floor: int = 0
+    dropped: Dropped = None
 
 
 class SliceIndex:
@@ -44,8 +50,9 @@ class SliceIndex:
         self.capacity, self.pinned, self.overflow_cell = capacity, pinned, overflow_cell
         self.cells: dict[Hashable, int] = {}
         self.has_overflow = False
-        self.missed: dict[Hashable, int] = {}  # only for the keys that may be in the overflow too
+        self.missed: dict[Hashable, int] = {}  # only for the keys that came after an overflow
         self.floor = 0  # the most events that a key without a cell can have
+        self.dropped: Dropped = {}
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -56,9 +63,10 @@ class SliceIndex:
         """All the slices, or only these and no overflow."""
         if keys is None:
             overflow = [self.overflow_cell] * self.has_overflow
-            return Listing([*self.cells], [*self.cells.values()], overflow, self.missed, self.floor)
+            slices = [*self.cells], [*self.cells.values()]
+            return Listing(*slices, overflow, self.missed, self.floor, self.dropped)
         missed = {key: self.missed[key] for key in keys if key in self.missed}
-        return Listing(keys, [self.cells[key] for key in keys], (), missed)
+        return Listing(keys, [self.cells[key] for key in keys], (), missed, 0, self.dropped)
 
     def find_cells(self, keys: Sequence[Hashable]) -> Ints:
         return _look_up(self.cells, keys, self.overflow_cell)
@@ -66,9 +74,12 @@ class SliceIndex:
     def find_keys(self, wanted: Any) -> list[Hashable]:
         return [key for key in self.cells if matches(key, wanted)]
 
+    def is_incomplete(self, key: Hashable) -> bool:
+        return key in self.missed and (self.dropped is None or key in self.dropped)
+
     def may_lack(self, keys: Sequence[Hashable]) -> bool:
         """Whether the overflow may have events of what was asked for, if these keys were found."""
-        return any(key in self.missed for key in keys) if keys else self.has_overflow
+        return any(map(self.is_incomplete, keys)) if keys else self.has_overflow
 
     def expect(self, incoming: Listing) -> list[Hashable]:
         """Record what each key may miss once these slices are added. Returns the new keys."""
@@ -82,7 +93,17 @@ class SliceIndex:
         for key, events in incoming.missed.items():
             missed[key] = missed.get(key, 0) + events
         self.floor += incoming.floor
+        if incoming.overflow or incoming.missed:
+            self._remember(incoming.dropped)
         return new
+
+    def _remember(self, keys: Collection[Hashable] | None) -> None:
+        limit = DROPPED_PER_SLICE * self.capacity
+        if keys is None or self.dropped is None or len(keys) > limit:
+            self.dropped = None
+        else:
+            dropped = {**self.dropped, **dict.fromkeys(keys)}
+            self.dropped = dropped if len(dropped) <= limit else None
 
     def _unpinned(self, keys: Iterable[Hashable]) -> list[Hashable]:
         return list(filterfalse(self.pinned.__contains__, keys))
@@ -130,6 +151,7 @@ class SliceIndex:
             self.cells.pop(key, None)
             self.missed.pop(key, None)
         self.has_overflow = True
+        self._remember(losers)
 
     def all_cells(self) -> list[int]:
         return [self.overflow_cell, *self.cells.values()]
@@ -142,7 +164,7 @@ class SliceIndex:
         if self.floor or cells != list(range(len(cells))):
             missed = [self.missed[keys[place - 1]] for place in incomplete]
             fields |= {"order": cells, "missed": missed, "floor": self.floor}
-        return fields
+        return fields | ({"dropped": [*self.dropped]} if self.dropped else {})
 
     def restore(self, fields: dict[str, Any], read_key: Callable[[Any], Hashable]) -> None:
         keys = list(map(read_key, fields["keys"]))
@@ -154,6 +176,8 @@ class SliceIndex:
         missed = map(_whole, fields.get("missed", [0] * len(incomplete)))
         self.missed = dict(zip(incomplete, missed, strict=True))
         self.has_overflow, self.floor = bool(fields["has_overflow"]), _whole(fields.get("floor", 0))
+        is_known = "dropped" in fields or not (self.has_overflow or self.missed)
+        self.dropped = dict.fromkeys(map(read_key, fields.get("dropped", ()))) if is_known else None
 
 
 def _look_up(numbers: Mapping[Hashable, int], keys: Sequence[Hashable], default: int = 0) -> Ints:

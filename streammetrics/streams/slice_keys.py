@@ -117,6 +117,12 @@ def _pick_columns(columns: Any, names: Sequence[str], by: tuple[str, ...] | None
 
 def one_key(key: Any, by: tuple[str, ...] | None) -> Hashable:
     """Python values, with None for a missing one, and a tuple only for several columns."""
+    if (
+        type(key) is tuple
+        and len(key) == len(by or ()) > 1
+        and PLAIN_KEYS.issuperset(map(type, key))
+    ):
+        return key
     if isinstance(key, Mapping):
         key = _pick_columns(key, list(key), by)
     parts = tuple(map(_part, key)) if isinstance(key, tuple | list) else (_part(key),)

@@ -7,7 +7,7 @@ events, and only those, are counted again by each field, in further cells of the
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import chain, count, filterfalse
 from typing import Any, NamedTuple, Self
 
@@ -188,16 +188,22 @@ class SliceMap:
         """The contents under keys of these positions. A place of None has the value `absent`."""
         whole = self.contents()
         slices, fields = whole.slices, {}
-        rows = [key if isinstance(key, tuple) else (key,) for key in slices.keys]
-        columns = [[absent if at is None else row[at] for row in rows] for at in places]
-        keys: list[Any] = columns[0] if len(places) == 1 else list(zip(*columns, strict=True))
+
+        def rename(keys: Iterable[Hashable]) -> list[Any]:
+            rows = [key if isinstance(key, tuple) else (key,) for key in keys]
+            columns = [[absent if at is None else row[at] for row in rows] for at in places]
+            return columns[0] if len(places) == 1 else list(zip(*columns, strict=True))
+
+        keys = rename(slices.keys)
+        is_known = self._n_fields and slices.dropped is not None
+        dropped = dict.fromkeys(rename(slices.dropped or ())) if is_known else None
         for place, at in enumerate(places):
             constant = Listing([absent] * len(slices.overflow), slices.overflow)
             fields[place] = constant if at is None else whole.overflow_by(at)
         if self._n_fields and set(places) >= set(range(self._n_fields)):  # no two slices meet
             renamed = dict(zip(slices.keys, keys, strict=True))
             missed = {renamed[key]: events for key, events in slices.missed.items()}
-            return [Contents(slices._replace(keys=keys, missed=missed), fields)]
+            return [Contents(slices._replace(keys=keys, missed=missed, dropped=dropped), fields)]
         if len(places) == 1:
             return [Contents(Listing(keys, slices.cells)), Contents(fields[0])]
         missed = {}
@@ -207,7 +213,7 @@ class SliceMap:
                 pairs = zip(key, known, strict=True)
                 if all(is_open or value in values for value, (values, is_open) in pairs):
                     missed[key] = 0
-        return [Contents(Listing(keys, slices.cells, slices.overflow, missed), fields)]
+        return [Contents(Listing(keys, slices.cells, slices.overflow, missed, 0, dropped), fields)]
 
     def select(self, conditions: Conditions) -> tuple[Contents, bool]:
         """The slices that meet the conditions, and whether other events may do so too."""

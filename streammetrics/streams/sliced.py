@@ -253,7 +253,10 @@ class Sliced(Partitioned):
         """The keys that may have more events than their slices do, since keys overflowed."""
         with self._lock:
             self.flush()
-            return frozenset(self._map.index.cells if self._is_partial else self._map.index.missed)
+            index = self._map.index
+            return frozenset(
+                index.cells if self._is_partial else filter(index.is_incomplete, index.missed)
+            )
 
     @property
     def is_partial(self) -> bool:

@@ -58,7 +58,7 @@ def compared_metric(state: Any) -> str | None:
 
 
 class VersionWindow(NamedTuple):
-    """A window's largest versions, largest first, and each two's states on the slices they share."""
+    """A window's largest versions, largest first, and each pair's states on shared slices."""
 
     versions: list[Hashable]
     pairs: list[dict[Hashable, Any]]

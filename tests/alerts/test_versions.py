@@ -60,6 +60,23 @@ def test_an_accepted_version_is_the_new_normal():
     assert not watch(alerts, 6, [0.5] * 3, 0.1, start=3)
 
 
+def test_the_champions_calibration_and_drift_are_watched_but_not_the_challengers():
+    rng, alerts, fired = np.random.default_rng(8), Alerts(), []
+    for minute, (a, b) in enumerate([(1, 1)] * 8 + [(1, 0.5)] * 3 + [(0.5, 1)] * 3):
+        state, scores = sm.Comparison(), rng.beta(2, 5, 4000)
+        state.update_many(rng.random(4000) < scores, a * scores, b * scores)
+        fired += [(minute, each.figure) for each in alerts.observe(1.7e9 + 60 * minute, state)]
+        alerts = sm.from_bytes(alerts.to_bytes())
+    assert fired == [(11, "calibration_ratio"), (11, "psi")]
+
+
+def test_a_slice_that_the_reference_lacks_does_not_excuse_a_fall():
+    rng, alerts = np.random.default_rng(9), Alerts("roc_auc falls 0.02 overall")
+    alerts.set_reference(window(rng, 0.0, 0.0, size=50_000))
+    [alert] = watch(alerts, 10, [0.4] * 6, 0.2)
+    assert alert.overall and alert.expected == pytest.approx(0.75, abs=0.01)
+
+
 def test_a_rule_that_cannot_apply_is_refused():
     assert rule("log_loss rises 5% between versions") == VersionGap("log_loss", "5%", "rises")
     with pytest.raises(RuleError, match="needs version"):

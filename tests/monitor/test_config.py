@@ -93,8 +93,8 @@ def test_an_upgrade_is_no_change_of_settings_so_the_fields_that_were_found_stay(
 
 
 def test_a_model_has_its_own_default_for_slices():
-    assert Model(job=Job(by="site")).template().settings["max_slices"] == 1000
-    assert Model.of(by="site", max_slices=10_000).template().settings["max_slices"] == 10_000
+    assert Model(job=Job(by="site")).template().settings["max_slices"] == 10_000
+    assert Model.of(by="site", max_slices=500).template().settings["max_slices"] == 500
 
 
 @pytest.mark.parametrize(

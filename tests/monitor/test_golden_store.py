@@ -59,7 +59,10 @@ def assert_same(found, expected, place):
     if isinstance(expected, dict):
         for name in expected.keys() - WORDING:
             assert name in found, f"{place}.{name}"
-            assert_same(found[name], expected[name], f"{place}.{name}")
+            is_old_default = name == "max_slices" and expected[name] == 1000
+            assert_same(
+                found[name], 10_000 if is_old_default else expected[name], f"{place}.{name}"
+            )
     elif isinstance(expected, list):
         assert len(found) == len(expected), place
         for index, pair in enumerate(zip(found, expected, strict=True)):

@@ -136,6 +136,17 @@ def test_a_few_labels_after_a_gap_end_the_waits_before_them(tmp_path):
         assert not model_health(monitor)["join"]["stalled"]
 
 
+def test_rules_on_metrics_that_blocked_payments_hide_are_suspended(tmp_path):
+    shown = Clicks.generate(20_000, seconds=600)
+    events = [json.loads(line) for line in shown.lines().splitlines()]
+    rules = ["recall below 0.1", "recall_at_fpr(0.01) below 0.9", "log_loss above 0.01 overall"]
+    with monitor_of(tmp_path, join=JOIN | {"observable": "seen"}, alerts=rules) as monitor:
+        post(monitor, [each | {"seen": each["score"] < 0.5} for each in events], "predictions")
+        post(monitor, shown[(shown.label == 1) & (shown.score < 0.5)], "labels")
+        wait_until(lambda: any(each["figure"] == "log_loss" for each in monitor.alerts()))
+        assert not [each for each in monitor.alerts() if "recall" in each["figure"]]
+
+
 def test_blocked_payments_leave_recall_undefined(tmp_path):
     shown = Clicks.generate(3000, seconds=600)
     events = [json.loads(line) for line in shown.lines().splitlines()]

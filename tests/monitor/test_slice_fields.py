@@ -8,9 +8,9 @@ import pytest
 from sklearn.metrics import log_loss
 
 import streammetrics as sm
+from tests.monitor.feeds import START, monitor_of
 from tests.serving import serving
 
-START = 1_735_689_600
 CONFIG = """
 [models.ads]
 by = ["country", "device", "campaign"]
@@ -69,6 +69,21 @@ def test_a_field_alone_is_exact_in_every_range(client, hours):
         report = get(client, "report", **{choice: "country=a / b=c"}, **stretch)
         assert (report["count"], report["incomplete"]) == (len(own), False)
         assert report["log_loss"] == pytest.approx(log_loss(own.label, own.score))
+
+
+def test_by_default_a_key_with_a_hundredth_of_the_traffic_has_nearly_all_its_events(tmp_path):
+    """It hides for long among 3,000 keys that are each larger, and then takes off."""
+    keys = np.append(np.arange(3000), -1)
+    with monitor_of(tmp_path, by="campaign", alerts=[]) as monitor:
+        for minute in range(6):
+            sent = sm.Windowed(monitor.model(None).template(), "1m")
+            trials = np.append(np.full(3000, 10), 1800 if minute == 5 else 9)
+            sent.update_counts(
+                0 * keys, trials, np.full(len(keys), 0.1), key=keys, time=START + 60 * minute
+            )
+            monitor.submit_state(None, "a", minute, sent).result()
+        state = monitor.state(start=START, end=START + 360)
+        assert 0.01 < 1845 / state.count < 0.011 and state[-1].count >= 0.99 * 1845
 
 
 def test_every_route_takes_where(client):

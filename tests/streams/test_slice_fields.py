@@ -137,6 +137,19 @@ def test_a_campaign_that_trickles_in_need_not_outgrow_the_old_ones_first(by, is_
     assert 5000 / state.count < 0.011 and state.rollup("campaign")[-1].count >= 4950
 
 
+@pytest.mark.parametrize("by", [["campaign"], ["campaign", "device"]])
+@pytest.mark.parametrize("seed", range(3))
+def test_only_keys_that_lost_events_are_marked(seed, by):
+    y, p, key = traffic(seed, campaigns=30)
+    key = key[np.argsort(key[:, 2] + np.arange(len(y)) % 9)][:, 2:0:-1][:, : len(by)]
+    state = scattered(sm.Sliced(sm.BinaryMetrics(), 22, by=by), y, p, key, seed)
+    assert OVERFLOW in state
+    truth = Counter(tuple(row) if len(by) > 1 else row[0] for row in key.tolist())
+    found = counts(state)
+    assert state.incomplete == {x for x in found.keys() - {OVERFLOW} if found[x] < truth[x]}
+    assert state.rollup(*by).incomplete == state.incomplete
+
+
 def test_a_report_has_each_field_alone_in_every_format():
     y, p, key = traffic(2, campaigns=200)
     state = scattered(sm.Sliced(sm.BinaryMetrics(), 12, by=FIELDS), y, p, key, 2)
