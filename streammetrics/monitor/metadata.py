@@ -173,7 +173,7 @@ def _note_field_change(db: store.Database, number: int, metadata: Metadata, mode
 def _reading(job: Job, time: str | None, join: JoinSpec | None, negative: Any = None) -> str:
     """Settings that are at their defaults are left out, so that a new one is no change."""
     settings = {
-        "job": given(job),
+        "job": {name: each for name, each in given(job).items() if name != "max_slices"},
         "time": time,
         "join": join and given(replace(join, source=None, source_settings={})),
     } | ({} if negative is None else {"negative_label": negative})
