@@ -12,7 +12,7 @@ Each side runs once, in a process of its own. Memory is the rise in its peak res
 
 One event at a time, a consumer takes a million impressions in 100 slices and their 1% of clicks, in
 order of time, and advances after each poll of 500. The wait holds 300,000. The peer gathers what it
-releases, and hands it to the same `Sliced` state 16,384 events at a time.
+releases, and hands it to the same `Sliced` state 32,768 events at a time.
 
 For files, both sides are whole processes that read 20 million such impressions and their clicks
 from Parquet, and give the AUC and log loss overall and by slice. The Polars script scans lazily and
@@ -78,11 +78,6 @@ class DictJoin:
                 held[id] = score
                 enqueue((at, id))
 
-    def add_prediction(self, id, score, time):
-        if id not in self.scores:
-            self.scores[id] = score
-            self.queue.append((time, id))
-
     def add_labels(self, ids, labels, time):
         self.clicked.update(id for id in ids if id in self.scores)
 
@@ -125,7 +120,7 @@ class SlicedDictJoin:
             labels.append(take(id))
             scores.append(score)
             keys.append(key)
-        if len(scores) >= 16_384 or not queue:
+        if len(scores) >= 32_768 or not queue:
             self.sink.update_many(np.frombuffer(labels, np.uint8), scores, key=keys)
             self.labels, self.scores, self.keys = bytearray(), [], []
 

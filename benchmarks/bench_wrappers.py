@@ -1,4 +1,4 @@
-"""Every operation of the wrappers, the join and `GroupedAUC`, worst ratio to a peer first.
+"""Every operation of the wrappers and `GroupedAUC`, worst ratio to a peer first.
 
 Events are a million generated clicks over an hour, in 1,000 skewed slices, unless a row says
 otherwise. A batch's peer is the faster of DuckDB and Polars, keeping counts and log loss by group
@@ -21,7 +21,6 @@ import pyarrow as pa
 import streammetrics as sm
 from benchmarks.bench_slices import river_cells
 
-from .bench_join import DictJoin
 from .bench_slices import START, clicks, skewed
 from .harness import Row, race, versus
 
@@ -243,28 +242,6 @@ def short(frame):
     ):
         yield against_river(f"{name}, batches of 32 (NumPy)", ours=partial(in_batches, *arguments))
     yield against_river("`Decayed`, one event", ours=fading)
-
-    def join_singly():
-        join = sm.LabelJoin(sm.BinaryMetrics(), 600, "negative")
-        for id, (y, p, _, time) in enumerate(rows):
-            join.add_prediction(id, p, time=time)
-            if y:
-                join.add_label(id, 1, time=time)
-        join.advance(time + 600)
-        return join.sink
-
-    def dict_singly():
-        join = DictJoin(sm.BinaryMetrics(), 600)
-        for id, (y, p, _, time) in enumerate(rows):
-            join.add_prediction(id, p, time)
-            if y:
-                join.add_labels([id], 1, time)
-                join.advance(time)
-        join.advance(time + 601)
-        return join.sink
-
-    read = sm.BinaryMetrics.log_loss
-    yield Case("`LabelJoin`, one event", FEW, join_singly, {"a dict": dict_singly}, read, read)
 
 
 def growth(small, large):

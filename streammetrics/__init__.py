@@ -35,8 +35,8 @@ if TYPE_CHECKING:
     from .io.sending.reporter import Reporter as Reporter
     from .streams.decayed import Decayed as Decayed
     from .streams.grouped_auc import GroupedAUC as GroupedAUC
-    from .streams.join import JoinFullError as JoinFullError
     from .streams.join import LabelJoin as LabelJoin
+    from .streams.join_checks import JoinFullError as JoinFullError
     from .streams.rolling import Rolling as Rolling
     from .streams.sliced import Sliced as Sliced
     from .streams.windowed import Windowed as Windowed
@@ -55,7 +55,7 @@ _MODULES = {
     "GroupedAUC": "streams.grouped_auc",
     "Input": "core.inputs",
     "InputError": "core.errors",
-    "JoinFullError": "streams.join",
+    "JoinFullError": "streams.join_checks",
     "LabelJoin": "streams.join",
     "LoggedDecisions": "accumulators.logged",
     "Means": "core.means",

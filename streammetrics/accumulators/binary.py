@@ -358,6 +358,11 @@ class BinaryMetrics(Accumulator, RankingMetrics):
             pass
         return self._as_any_row(y_true, y_score, sample_weight)
 
+    @property
+    def plain_scores(self) -> tuple[float, float]:
+        is_own = not overrides(type(self), BinaryMetrics, "as_row")
+        return (self._below, self._above) if is_own else super().plain_scores
+
     def _as_any_row(self, y_true: Any, y_score: Any, sample_weight: Any) -> tuple[Any, ...] | None:
         """For a weight, or numbers of another type. An event to skip has NaN for its score."""
         try:

@@ -299,6 +299,11 @@ class Accumulator(Summary):
                 return row_of(self.inputs, bind(self.inputs, event, options), self._missing)
         return event + (1.0,)  # noqa: RUF005 - twice as quick as unpacking
 
+    @property
+    def plain_scores(self) -> tuple[float, float]:
+        """With a label and one score: `as_row` passes any float strictly between these two."""
+        return 0.0, 0.0
+
     def _update_alone(self, *event: Any, **options: Any) -> None:
         """A batch of one: for a new label, a missing value, an unusual type, or a fault."""
         unnamed: list[Any] = []

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from ..core import codec
-from ..core.checks import first
-from ..core.columns import as_numbers, check_lengths, scalar
+from ..core.columns import check_lengths, scalar
 from ..core.errors import InputError, Setting, StreamMetricsError
 from ..core.layout import Ints
 from ..core.report import Report
+from . import join_checks as checks
 from . import join_rules as rules
 from . import join_versions
 from .delays import DelaySample
@@ -34,10 +34,6 @@ from .watermark import NEVER
 from .wrapper import ABSENT, MAX_BUFFERED_TIME
 
 MAX_PENDING = 2**29
-
-
-class JoinFullError(StreamMetricsError):
-    """A batch that would take a join past `max_pending`. None of it was taken."""
 
 
 class LabelJoin:
@@ -73,27 +69,14 @@ class LabelJoin:
         max_pending: int = 50_000_000,
         store: JoinStore | None = None,
     ) -> None:
-        if on_timeout not in ("negative", "unknown"):
-            raise StreamMetricsError(
-                Setting("on_timeout") + f" is {on_timeout!r}; it must be 'negative' (no label "
-                "means no click) or 'unknown' (a prediction with no label is left out)."
-            )
-        if not isinstance(max_pending, int | np.integer) or not 1 <= max_pending <= MAX_PENDING:
-            raise StreamMetricsError(
-                Setting("max_pending")
-                + f" is {max_pending!r}, not a whole number from 1 to {MAX_PENDING:,}."
-            )
-        self._timeout = duration(timeout, Setting("timeout"))
-        if not self._timeout:
-            raise StreamMetricsError(
-                Setting("timeout") + " is 0; it must be the longest that a label may take."
-            )
+        self._on_timeout = checks.check_on_timeout(on_timeout)
+        self.max_pending = checks.check_max_pending(max_pending, MAX_PENDING)
+        self._timeout = checks.check_timeout(timeout)
         self._lateness = None if lateness is None else duration(lateness, Setting("lateness"))
         self._grace = self._timeout if grace is None else duration(grace, Setting("grace"))
         self._clocks = Clocks(self._timeout, self._lateness)
-        self._on_timeout, self._negative_label = on_timeout, scalar(negative_label)
+        self._negative_label = scalar(negative_label)
         self._delay_sample = DelaySample(self._timeout, on_timeout)
-        self.max_pending = int(max_pending)
         self._store: JoinStore = MemoryStore() if store is None else store
         self._adapter, self._ledger = adapt_sink(sink), Ledger()
         self._lock, self._buffer = self._adapter.lock, CallBuffer(self._clocks, self._grace)
@@ -138,12 +121,15 @@ class LabelJoin:
         seconds = time if type(time) is float else instant(time) / SECOND
         text = id if type(id) is str else plain_id(id)
         if (
-            buffer.after < seconds < MAX_BUFFERED_TIME
+            buffer.after < seconds  # two comparisons are quicker than a chain
+            and seconds < MAX_BUFFERED_TIME
             and text
             and (sample_weight is None and observable is True and not keys)
             and (type(key) in adapter.plain_keys or adapter.is_plain_key(key))
-            and isinstance(y_score, float)
-            and adapter.as_row(adapter.guard_label, y_score)
+            and (
+                (type(y_score) is float and adapter.low < y_score and y_score < adapter.high)
+                or adapter.is_plain_score(y_score)
+            )
         ):
             values = buffer.values  # extending a list is atomic, so this needs no lock
             values += (PREDICTION, text, y_score, seconds, key)
@@ -181,7 +167,8 @@ class LabelJoin:
             _, prints, scores, times, keys = calls.of_kind(PREDICTION)
             if len(times):
                 columns = {"y_score": scores} | ({"key": keys} if self._adapter.takes_key else {})
-                stages, versions = _initial_stages(None, len(times)), self._read_versions(columns)
+                stages = np.full(len(times), rules.PENDING, np.uint8)
+                versions = self._read_versions(columns)
                 self._admit(prints, times, stages, columns, versions, is_ordered=True)
             _, prints, codes, times, _ = calls.of_kind(LABEL)
             if len(times):
@@ -225,15 +212,18 @@ class LabelJoin:
         with self._flushed():
             ledger = self._ledger
             prints = fingerprints(ids, ledger.secret)
-            times, stages = event_times(time, len(prints)), _initial_stages(observable, len(prints))
+            times = event_times(time, len(prints))
+            stages = checks.check_observable(observable, len(prints))
             check_lengths(id=prints, time=times, observable=stages)
             if not len(times):
                 return
             columns = self._adapter.check_predictions(given, times, ledger.labels)
-            self._check_room("pending", len(times))
+            checks.check_room(
+                "pending predictions", self._count_held(), len(times), self.max_pending
+            )
             if versions := self._read_versions(columns):
                 join_versions.check_room(ledger, versions)
-            self._check_layout(columns)
+            ledger.columns = checks.check_layout(columns, ledger.columns)
             self._admit(prints, times, stages, columns, versions)
             self._settle()
 
@@ -438,20 +428,14 @@ class LabelJoin:
         store.restore(fields["rows"])
         if "delay_sample" in fields:  # version 0.1.0 had none
             self._delay_sample.restore(fields["delay_sample"])
-        ledger, (pending, remembered, parked) = self._ledger, store.rows()
-        held = [ledger.counts[name] for name in ("pending", "remembered", "waiting_labels")]
-        labels = np.concatenate((pending[0].label, parked))
-        is_valid = held == [len(pending[0].time), remembered, len(parked)]
-        if self._on_timeout == "negative":
-            is_valid = is_valid and ledger.labels[:1] == [self._negative_label]
-        if not is_valid or (parked < 0).any() or (labels >= len(ledger.labels)).any():
-            raise ValueError("the join's rows do not match its counts or its labels")
+        ledger, ((marks, columns), remembered, parked) = self._ledger, store.rows()
+        first_labels = [self._negative_label] if self._on_timeout == "negative" else []
+        checks.check_restored(ledger, marks, remembered, parked, first_labels)
         # The sink is asked about them now, as it was when they came, and not a timeout later.
         self._adapter.check_labels(ledger.labels)
-        if held[0]:
-            marks, columns = pending
+        if len(marks.time):
             self._adapter.check_predictions(as_given(columns), marks.time, ledger.labels)
-            self._check_layout(columns)
+            ledger.columns = checks.check_layout(columns, ledger.columns)
 
     def __repr__(self) -> str:
         pending = self.counts["pending"]
@@ -459,32 +443,9 @@ class LabelJoin:
 
     # The steps from admission to release. The caller holds the lock, and times are microseconds.
 
-    def _count_held(self, count: str) -> int:
-        return self._ledger.counts[count]
-
-    def _check_room(self, count: str, to_come: int) -> None:
-        if (held := self._count_held(count)) + to_come <= self.max_pending:
-            return
-        what = "pending predictions" if count == "pending" else "labels with no prediction"
-        raise JoinFullError(
-            f"The join holds {held:,} {what}, and {to_come:,} more would pass "
-            + Setting("max_pending")
-            + f" ({self.max_pending:,}), so none were taken. Let the other feed catch up, call "
-            "advance, shorten the timeout, or raise " + Setting("max_pending") + "."
-        )
-
-    def _check_layout(self, columns: Columns) -> None:
-        layout = [
-            name + "".join(f" of {width} columns" for width in column.shape[1:])
-            for name, column in sorted(columns.items())
-            if name != "sample_weight"
-        ]
-        if self._ledger.columns and layout != self._ledger.columns:
-            raise StreamMetricsError(
-                f"These predictions have {', '.join(layout)}, but earlier ones had "
-                f"{', '.join(self._ledger.columns)}."
-            )
-        self._ledger.columns = layout
+    def _count_held(self) -> int:
+        """The predictions that count towards `max_pending`."""
+        return self._ledger.counts["pending"]
 
     def _find_fresh(self, times: Ints) -> np.ndarray:
         """An old prediction's label, or its first copy, may be among the rows that were dropped."""
@@ -538,7 +499,8 @@ class LabelJoin:
         prints, shadows = self._route_labels(ids)
         rows, marks = self._store.find(prints)
         alone = np.flatnonzero(rows < 0)
-        self._check_room("waiting_labels", len(alone))
+        waiting = self._ledger.counts["waiting_labels"]
+        checks.check_room("labels with no prediction", waiting, len(alone), self.max_pending)
 
         self._ledger.labels = known
         self._ledger.counts["labels"] += len(times)
@@ -664,15 +626,6 @@ class LabelJoin:
         counts["remembered"] += size
         counts["matched"] += matched
         counts["timed_out"] += size - matched
-
-
-def _initial_stages(observable: Any, size: int) -> np.ndarray:
-    if observable is None:
-        return np.full(size, rules.PENDING, np.uint8)
-    flags = as_numbers(observable, "observable")
-    if (position := first((flags != 0) & (flags != 1))) is not None:
-        raise InputError("observable", float(flags[position]), "not true or false", position)
-    return np.where(flags, rules.PENDING, rules.UNOBSERVABLE).astype(np.uint8)
 
 
 def _add_one(add: Callable[..., None], *columns: Any, **options: Any) -> None:

@@ -30,7 +30,7 @@ from .times import SECOND
 from .watermark import NEVER
 from .wrapper import MAX_BUFFERED_TIME
 
-MAX_CALLS = 16_384
+MAX_CALLS = 32_768
 PREDICTION, LABEL, ADVANCE = range(3)
 WIDTH = 5  # of a row: the kind of call, an id, a score or a label's code, seconds, and a key
 NO_ID = "-"  # for `advance`, whose value says whether it closes windows

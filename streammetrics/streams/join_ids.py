@@ -103,7 +103,8 @@ def _as_binary(ids: Any) -> Any:
     if array is None:
         ids = ids if isinstance(ids, list) else as_column(ids, "id")
         try:
-            array = pa.array(ids)
+            is_text = len(ids) and type(ids[0]) is str  # Arrow would read them all to tell
+            array = pa.array(ids, pa.large_string() if is_text else None)
         except (pa.ArrowException, OverflowError, UnicodeError):  # mixed types, or huge integers
             array = pa.nulls(len(ids))
         if isinstance(array, pa.ChunkedArray):  # more than 2 GB of text

@@ -50,16 +50,19 @@ class SinkAdapter:
 
     takes_key = False  # whether every event must have one
     version_field: str | None = None  # the part of a key that tells rows with one id apart
-    # For single predictions: the types of key that need no check, and `as_row` of a known label.
-    plain_keys: frozenset[type] = frozenset()
-    as_row: Callable[..., Any] = staticmethod(no_row)
-    guard_label: Hashable = 1
 
     def __init__(self, sink: Any, has_windows: bool) -> None:
         self.sink, self._has_windows, self._advanced_to = sink, has_windows, NEVER
         self.lock = new_lock()
+        # A single prediction needs no check with such a key, and a float between these two.
+        self.plain_keys: frozenset[type] = frozenset()
+        self.low, self.high = 0.0, 0.0
         if has_windows:
             sink.follow_clock()
+
+    def is_plain_score(self, score: Any) -> bool:
+        """True for a score that the sink is sure to take."""
+        return False
 
     def is_plain_key(self, key: Any) -> bool:
         """True for a key of several fields that the sink is sure to take."""
@@ -157,21 +160,27 @@ class AccumulatorAdapter(SinkAdapter):
         self.version_field = sink.version_field
         settings = leaf.settings
         self._declared = (settings.get("labels") or [settings.get("pos_label")])[0]
-        self.guard_label = 1 if self._declared is None else self._declared
+        self._guard_label = 1 if self._declared is None else self._declared
         self._key_width = len(sink.slice_fields)
-        if [each.type for each in leaf.inputs[1:]] == ["number"] and self._is_in_order:
-            self.as_row = leaf.as_row
-            if self._key_width < 2:
-                self.plain_keys = PLAIN_KEYS if self.takes_key else frozenset((type(ABSENT),))
         super().__init__(sink, sink.has_windows)
         self.lock = sink.lock  # a reading of the sink may flush the join, so two could deadlock
+        is_one_number = [each.type for each in leaf.inputs[1:]] == ["number"]
+        self._is_plain = is_one_number and self._is_in_order and type(leaf).as_row is not no_row
+        if self._is_plain:
+            self.low, self.high = leaf.plain_scores
+        if self._key_width < 2:
+            self.plain_keys = PLAIN_KEYS if self.takes_key else frozenset((type(ABSENT),))
+
+    def is_plain_score(self, score: Any) -> bool:
+        is_plain = self._is_plain and isinstance(score, float)
+        return is_plain and self._leaf.as_row(self._guard_label, score) is not None
 
     def is_plain_key(self, key: Any) -> bool:
         is_row = type(key) is tuple and len(key) == self._key_width > 1
         return is_row and PLAIN_KEYS.issuperset(map(type, key))
 
     def may_defer(self, events: int) -> bool:
-        return self.as_row is not no_row and self.sink.room > events
+        return self._is_plain and self.sink.room > events
 
     def send(self, labels: np.ndarray, columns: Columns, times: Ints) -> None:
         given: dict[str, Any] = dict(columns)

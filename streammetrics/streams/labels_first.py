@@ -41,9 +41,8 @@ class LabelsFirstJoin(LabelJoin):
             vars(twin).update(copy.deepcopy(vars(self), memo))
             return twin
 
-    def _count_held(self, count: str) -> int:
-        counts = self._ledger.counts
-        return counts[count] + (counts["remembered"] if count == "pending" else 0)
+    def _count_held(self) -> int:
+        return self._ledger.counts["pending"] + self._ledger.counts["remembered"]
 
     def _hold(
         self, ids: Prints, prints: Prints, times: Ints, stages: np.ndarray, columns: Columns
