@@ -233,7 +233,7 @@ def _describe(number: int, model: str, incident: _Incident, until: int | None) -
         "resolution": incident.resolution,
         "cause": diagnosis.cause,
         "metrics": diagnosis.metrics,
-        "link": "?" + urlencode([("model", model), *diagnosis.view]),
+        "link": "?" + urlencode([("model", model), ("incident", number), *diagnosis.view]),
     }
 
 

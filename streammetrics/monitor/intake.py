@@ -7,7 +7,7 @@ import dataclasses
 import hashlib
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
@@ -23,12 +23,12 @@ from ..io.columns import dates, names, nested, values
 from ..io.columns.arrays import mask
 from ..io.event_formats import new_decoder
 from ..io.events import BodyError, DecodedEvents
-from ..io.job import Cleaned, Role
+from ..io.job import Cleaned, Job, Role
 from ..io.job.roles import named_columns
 from ..streams.times import LATEST
 from .config import Model
 from .notices import MAX_DEAD_LETTERS
-from .skips import explain_skip, missing_rows
+from .skips import MAX_FIELDS, explain_skip, missing_rows
 
 MAX_NAME = 1000  # characters
 _SAMPLE = 100  # events whose fields are looked at together
@@ -70,19 +70,29 @@ class Outcome(NamedTuple):
     skip_reasons: list[str]
 
 
+def _job_of(model: Model, feed: str, header: Iterable[str]) -> Job:
+    job = dataclasses.replace(model.job, time=model.time, header=(*{*header},))
+    return job.for_feed(feed, model.join)
+
+
+def read_roles(model: Model, feed: str, header: Iterable[str] = ()) -> dict[str, Role]:
+    """What is read from a feed's events, which have these fields."""
+    roles = _job_of(model, feed, header).roles()
+    if not model.time:
+        roles.pop("time", None)
+    if feed == "predictions" and model.join and model.join.observable:
+        roles["observable"] = Role("observable", model.join.observable)
+    return roles
+
+
 class Intake:
     """The first events that have the job's fields settle how those are named."""
 
     def __init__(self, model: Model, feed: str, fields: dict[str, str]) -> None:
-        job = dataclasses.replace(model.job, time=model.time, header=(*{*fields.values()},))
-        self.job = job.for_feed(feed, model.join)
+        self.job = _job_of(model, feed, fields.values())
         self.fields = fields
         self.tally: Counter[str] = Counter(left_out=0, rounded_scores=0)  # since this process began
-        self._roles = self.job.roles()
-        if not model.time:
-            self._roles.pop("time", None)
-        if feed == "predictions" and model.join and model.join.observable:
-            self._roles["observable"] = Role("observable", model.join.observable)
+        self._roles = read_roles(model, feed, fields.values())
         self._names = [
             name
             for name, role in self._roles.items()
@@ -332,7 +342,9 @@ class Intake:
             text, error = batch[field][row].as_py(), error.at(None)  # its value is another row's
             is_parsed = isinstance(text, str) and not isinstance(error.value, str)
             error.value = values.parse_label(text) if is_parsed else text
-        reason = str(error.message_at(repr(field or error.field)))
+        parts = [own for role, own in self.fields.items() if role.startswith(f"{error.field}[")]
+        place = f"The row of {', '.join(map(repr, parts[:MAX_FIELDS]))}" if parts else None
+        reason = str(error.message_at(place or repr(field or error.field)))
         return f"{reason} {self._label_remedy}" if error.setting == "pos_label" else reason
 
 

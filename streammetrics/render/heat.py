@@ -24,13 +24,13 @@ class Heat(NamedTuple):
     caption: str
 
 
-def heat(matrix: Matrix) -> Heat:
+def heat(matrix: Matrix, limit: int = MAX_CLASSES) -> Heat:
     """Of too many classes, those with the most mistakes between them."""
     counts, caption = matrix.counts, "Colour is the share of the actual class."
     shown = np.arange(len(counts))
-    if len(counts) > MAX_CLASSES:
-        shown = _most_confused(counts)
-        caption = f"The {MAX_CLASSES} most confused of {len(counts):,} classes. {caption}"
+    if len(counts) > limit:
+        shown = _most_confused(counts)[:limit]
+        caption = f"The {limit} most confused of {len(counts):,} classes. {caption}"
     part = np.ix_(shown, shown)
     names = [text.label(matrix.labels[at]) for at in shown]
     return Heat(names, row_shares(counts)[part], matrix_cells(counts[part]), caption)

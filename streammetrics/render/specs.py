@@ -15,7 +15,7 @@ from ..core.figures import NotApplicableError
 from ..core.report import Matrix, Report, jsonable
 from . import curves, text
 from .chart import Axis, Chart, Line, decades, to_axis
-from .heat import DARK_FROM, MAX_WRITTEN, heat
+from .heat import DARK_FROM, MAX_CLASSES, MAX_WRITTEN, heat
 from .timeline import MAX_MARKED, time_charts
 
 Spec = dict[str, Any]
@@ -68,8 +68,8 @@ def chart_spec(chart: Chart) -> Spec:
     return _spec(chart.key, chart.title, chart.caption, size, data, layout)
 
 
-def matrix_spec(matrix: Matrix) -> Spec:
-    names, shares, cells, caption = heat(matrix)
+def matrix_spec(matrix: Matrix, limit: int = MAX_CLASSES) -> Spec:
+    names, shares, cells, caption = heat(matrix, limit)
     size = len(names)
     told = [
         [

@@ -76,8 +76,8 @@ def lines(events):
 
 
 def level(monitor, name):
-    firing = monitor.alerts(name, firing=True)
-    return verdict(monitor.model(name), health_of(monitor, name), [], firing)["level"]
+    firing = monitor.incidents(name, firing=True)
+    return verdict(monitor, health_of(monitor, name), [], firing)["level"]
 
 
 def health_of(monitor, name):

@@ -58,7 +58,7 @@ def test_any_kind_of_model_is_shown(tmp_path, settings, chart, slice):
         for n in range(1, 10)
     ]
     found = seen(tmp_path, events, slice, by="site", **settings)
-    assert found["tiles"][-1]["value"] == ("9" if slice is None else "5")
+    assert found["tiles"][-1]["readings"][0][0] == ("9" if slice is None else "5")
     assert [row["cells"][0] for row in found["slices"]["rows"]] == ["(missing)", "a"]
     assert chart in [spec["key"] for spec in found["charts"]]
     assert found["timeline"][-1]["title"] == "Events per 1m"

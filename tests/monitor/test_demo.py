@@ -13,8 +13,10 @@ def test_the_default_rules_find_the_campaign_and_nothing_is_left(tmp_path):
     with serving(work, "--live", command="demo", environment={"TMPDIR": str(temporary)}) as demo:
         view = demo.get("/api/dashboard")
         assert "generated" in view["description"] and "generated" in demo.log
-        assert {alert["slice"] for alert in view["firing"]} - {None} == {"spring-sale"}
-        assert any("ROC AUC in slice" in alert["message"] for alert in view["firing"])
+        firing = demo.get("/api/alerts", firing=True)
+        assert {alert["slice"] for alert in firing} - {None} == {"spring-sale"}
+        assert any("ROC AUC in slice" in alert["message"] for alert in firing)
+        assert "campaign=spring-sale" in view["verdict"]["title"]
 
         def health():
             return demo.get("/api/health")["models"][0]

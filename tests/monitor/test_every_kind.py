@@ -88,7 +88,8 @@ def assert_shows(client, expected, kind):
     assert samples["slice_measured_events", "north"] == expected["north"].count
     for slice, state in ((None, expected.total()), ("north", expected["north"])):
         page = get(client, "/api/dashboard", last="all", **({"slice": slice} if slice else {}))
-        assert float(page["tiles"][0]["value"]) == pytest.approx(state.figures()[first], abs=1e-4)
+        [(shown, _)] = page["tiles"][0]["readings"]
+        assert float(shown) == pytest.approx(state.figures()[first], abs=1e-4)
         assert len(page["timeline"]) == 4 and len(page["slices"]["rows"]) == 2
     rules = get(client, "/api/health")["models"][0]["rules"]
     assert rules == [*kind.defaults, "volume falls", "labels stall"]
@@ -130,7 +131,7 @@ def test_it_agrees_with_the_library_through_a_stray_label_and_a_restart(tmp_path
         assert_shows(client, expected, kind)
 
 
-SAMPLED = {name: settings for name, (settings, _) in MODELS.items() if "confusion" not in name} | {
+SAMPLED = {name: settings for name, (settings, _) in MODELS.items()} | {
     "obvious names": {"label": None, "by": None, "time": None},
     "obvious regression": {"label": None, "accumulator": OWN_ERRORS["accumulator"]},
     "declared classes": PREDICTED | {"classes": CLASSES},
@@ -140,9 +141,12 @@ SAMPLED = {name: settings for name, (settings, _) in MODELS.items() if "confusio
 
 
 @pytest.mark.parametrize("name", SAMPLED)
-def test_the_sample_command_posts_an_event_that_is_counted(tmp_path, name):
+def test_the_sample_command_leaves_no_trace_of_an_event_that_would_count(tmp_path, name):
     with running(tmp_path, **SAMPLED[name]) as client:
-        sample = shlex.split(get(client, "/api/dashboard")["first_steps"])[-1]
+        _, url, *_, sample = shlex.split(get(client, "/api/dashboard")["first_steps"])
+        assert client("POST", url, content=sample).json()["accepted"] == 1
+        [feed] = get(client, "/api/health")["models"][0]["feeds"]
+        assert (feed["received"], feed["fields"]) == (0, {})
         assert client("POST", "/api/events", content=sample).json()["accepted"] == 1
         assert get(client, "/api/report")["count"] == 1
 

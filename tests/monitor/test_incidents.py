@@ -182,7 +182,9 @@ def test_the_message_and_its_link_over_http(tmp_path):
             assert server.client.get(link).status_code == 200
             view = dict(parse_qsl(urlsplit(link).query))
             assert view["slice"] == name
-            assert server.get("/api/dashboard", **view)["slice"] == repr(name)[1:-1]
+            page = server.get("/api/dashboard", **view)
+            assert page["filters"][0]["title"] == "device=" + repr(name)[1:-1]
+            assert page["incident"]["id"] == incident["id"]
             accept = f"/api/incidents/{incident['id']}/accept"
             assert [server.client.post(accept).status_code for _ in range(2)] == [200, 404]
             wait_until(lambda: len(receiver.accepted) == 2)

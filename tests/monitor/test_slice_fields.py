@@ -91,7 +91,7 @@ def test_every_route_takes_where(client):
     assert sum(point["count"] for point in get(client, "series", **query)["points"]) == count
     assert sm.from_bytes(client.get("/api/state", params=query).content).count == count
     page = get(client, "dashboard", **query)
-    assert (page["count"], page["slice"]) == (count, "device=tablet")
+    assert (page["count"], page["filters"][0]["title"]) == (count, "device=tablet")
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_a_shadow_version_gets_the_labels_and_is_judged(tmp_path):
         assert state["(not recorded)"].actual_rate() == pytest.approx(CLICKS.label[:10].mean())
         [row] = [r for r in monitor.report().to_dict()["versions"] if r["name"] == "new"]
         assert (row["against"], row["outcome"]) == ("old", "worse")
-        assert row["verdict"] in on_dashboard(monitor)["comparisons"]
+        assert row["verdict"] in on_dashboard(monitor)["verdicts"]
         wait_until(lambda: ("roc_auc worsens between versions", "model=new") in firing(monitor))
 
 
@@ -66,7 +66,7 @@ def test_a_challenger_gets_a_verdict_and_the_champion_is_still_watched(tmp_path)
         report = monitor.report().to_dict()
         assert (report["winner"], report["verdict"].count("A ranks better")) == ("a", 1)
         assert report["roc_auc_b"] == pytest.approx(roc_auc_score(CLICKS.label, NOISY))
-        [shown] = on_dashboard(monitor)["comparisons"]
+        [shown] = on_dashboard(monitor)["verdicts"]
         assert "live ranks better" in shown
         broken = Clicks.generate(6000, seconds=600, start=600, campaigns=2, seed=1)
         post(monitor, events(broken, label=broken.label, live=NOISY, shadow=NOISY))

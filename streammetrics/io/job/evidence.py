@@ -283,6 +283,8 @@ def advise(plan: Plan, error: InputError) -> None:
                 "If it is padding, leave those rows out with {setting} " + condition + "."
             )
             error.setting = "`where`"
+    elif isinstance(value, list) and error.problem.startswith("which sums to"):
+        error.remedy, error.setting = "Name every class's probability in {setting}.", "score"
     elif error.setting == "pos_label" and plan.score_type == "confidence":
         error.problem += " (a confidence is for two classes; with more, give no score or its type)"
     elif error.setting == "score_type" and isinstance(value, float):

@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from streammetrics.monitor.api.guards import TOKEN_VARIABLE
 from streammetrics.monitor.config import Model
 from streammetrics.monitor.engine import Monitor
 
@@ -36,18 +35,18 @@ def startup_banner(monitor: Monitor, url: str) -> str:
 
 
 def curl_command(monitor: Monitor, model: Model, url: str) -> str:
-    """A command that posts a model its first events."""
+    """A command that checks a sample event, and leaves no trace of it."""
     has_others = len(monitor.config.models) > 1
     query = [f"model={model.name}"] * has_others + ["feed=predictions"] * bool(model.join)
-    target = shlex.quote(f"{url}/api/events?{'&'.join(query)}".rstrip("?"))
-    token = f' -H "Authorization: Bearer ${TOKEN_VARIABLE}"' if monitor.config.token else ""
+    target = shlex.quote(f"{url}/api/events?{'&'.join([*query, 'dry_run=true'])}")
+    token = " -u any" if monitor.config.token else ""  # curl then asks for it, as a password
     event = _sample_event(model)
     body = "@events.jsonl" if event is None else shlex.quote(json.dumps(event))
     return f"curl {target}{token} --data-binary {body}"
 
 
 def _first_steps(monitor: Monitor, url: str) -> Iterator[str]:
-    yield "\nNo events have come yet. Post them as JSON Lines, or as a JSON array:"
+    yield "\nNo events have come yet. This checks one; without dry_run, it counts:"
     yield f"  {curl_command(monitor, monitor.config.models[0], url)}"
     yield "Or follow a file or a broker:  streammetrics serve events.jsonl"
     yield "Or see it on generated data:   streammetrics demo --live"
@@ -63,7 +62,7 @@ def _sample_event(model: Model) -> dict[str, Any] | None:
     values = {
         "number": 0.9,
         "binary": 1 if job.pos_label is None else job.pos_label,
-        "class": next(iter(job.known_classes), None),  # one made up would stay in the matrix
+        "class": next(iter(job.known_classes), "example"),
         "row": 1 / width if width > 1 else None,
         "key": "example",
     }

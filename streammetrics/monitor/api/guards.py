@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
-from starlette.responses import JSONResponse
+from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from streammetrics.core.errors import StreamMetricsError
@@ -36,6 +36,11 @@ _HEADERS = [
 # A browser answers this by asking its user, and sends the reply to this origin alone. A cookie
 # would go to every other port of the host too, and a token in the URL would stay in histories.
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="streammetrics: the password is the token"'}
+# It has no stylesheet, since that would need the token too.
+_SIGN_IN = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Sign in</title>
+<meta name="viewport" content="width=device-width"><meta name="color-scheme" content="light dark">
+<h1>The monitor needs its token</h1>
+<p><a href="">Sign in</a> with any name, and the token as the password.</p></html>"""
 
 
 def is_loopback(host: str) -> bool:
@@ -88,7 +93,7 @@ class Guard:
         answer = self._refusal(scope) if scope["type"] == "http" else None
         await (answer or self.app)(scope, receive, send_guarded)
 
-    def _refusal(self, scope: Scope) -> JSONResponse | None:
+    def _refusal(self, scope: Scope) -> Response | None:
         headers, config = dict(scope["headers"]), self._get_config()
         # A site can point its own name at 127.0.0.1, but it cannot know a token.
         if config.token is None and not is_loopback(_host_name(headers.get(b"host", b""))):
@@ -105,6 +110,8 @@ class Guard:
         if config.read_token and hmac.compare_digest(offered, config.read_token.encode()):
             is_reading = scope["method"] in READING_METHODS
             return None if is_reading else refusal(403, "This token may only read.")
+        if b"text/html" in headers.get(b"accept", b""):
+            return HTMLResponse(_SIGN_IN, 401, _CHALLENGE)
         return refusal(401, "Send the token as `Authorization: Bearer TOKEN`.", _CHALLENGE)
 
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from streammetrics.io.events import MAX_DEPTH, MAX_EVENT_BYTES
 from streammetrics.monitor.api.bodies import MAX_BODY, MIB
 from streammetrics.monitor.api.selection import Between, Json, OfModel, TheMonitor
+from streammetrics.monitor.dry_run import check_events
 from streammetrics.monitor.repeats import Receipt
 
 MAX_KEY_LENGTH = 255
@@ -47,6 +48,7 @@ class ToFeed(OfModel):
     feed: Literal["events", "predictions", "labels"] | None = Field(
         None, description="For a model with a label join: `predictions` or `labels`."
     )
+    dry_run: bool = Field(False, description="Only say what would become of them. Nothing is kept.")
 
 
 class FromSender(OfModel):
@@ -104,6 +106,9 @@ async def post_events(request: Request) -> Json:
         raise HTTPException(400, f"An {_KEY} is 1 to {MAX_KEY_LENGTH} characters.")
     service = request.app.state
     async with service.bodies[service.monitor.model(query.model).name].read(request) as body:
+        if query.dry_run:
+            asked = service.monitor, body, query.model, query.feed
+            return Json(await asyncio.to_thread(check_events, *asked))
         stored = service.monitor.submit(body, query.model, query.feed, key)
         return Json(await asyncio.wrap_future(stored))
 

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ...core.report import Report
+from ...core.report import Matrix, Report
 from ...render import text
-from ...render.sheets import Column, Sheet, sheet
+from ...render.sheets import Column, Sheet, confusions, sheet
 from ...streams.join_report import format_delay, outcome_rows
-from ...streams.slice_keys import key_name
+from ...streams.tables import list_breakdowns
 from ...streams.times import duration, format_duration
 from ..config import Model
-from .verdict import ago, moment
-
-Record = Mapping[str, Any]
+from ..intake import read_roles
+from .scope import Record
+from .times import ago, moment
 
 MAX_LETTERS = 10
 MAX_CLASSES = 200
+MAX_PLAIN_CLASSES = 8
+MAX_USUAL = 3  # names of a field
 MAX_PARTITIONS = 64
 _OUTCOMES = {
     "counted": "Counted",
@@ -30,38 +32,54 @@ _OUTCOMES = {
 
 
 def _table(
-    title: str, headings: Sequence[str], rows: Any, names: int = 1, caption: str = ""
+    title: str, headings: Sequence[str], rows: Any, names: Sequence[int] = (0,), caption: str = ""
 ) -> Any:
-    """The first `names` columns hold words, and the others numbers."""
+    """The columns at `names` hold words, and the others numbers."""
     return {"title": title, "headings": headings, "rows": rows, "names": names, "caption": caption}
 
 
 def _of_sheet(shown: Sheet) -> Any:
     columns: list[Column] = shown.columns
     rows = list(zip(*(column.cells for column in columns), strict=True))
-    names = sum(column.is_name for column in columns)
+    names = [at for at, column in enumerate(columns) if column.is_name]
     return _table(shown.title, [column.heading for column in columns], rows, names, shown.caption)
 
 
-def slices(report: Report, firing: Sequence[Record]) -> dict[str, Any] | None:
-    """Every slice, with the values that the page sorts by beside their wording."""
-    if (table := report.tables.get("slices")) is None or not table.rows:
-        return None
-    troubled, columns = {alert["slice"] for alert in firing}, sheet(table, len(table.rows)).columns
-    rows = [
-        {
-            "slice": key_name(row["key"]),
-            "firing": key_name(row["key"]) in troubled,
-            "values": [row[key] for key in table.columns],
-            "cells": [column.cells[at] for column in columns],
-            "intervals": [
-                text.span(column.intervals[at]) if column.intervals[at] else ""
-                for column in columns
-            ],
-        }
-        for at, row in enumerate(table.rows)
-    ]
-    return {"keys": list(table.columns), "headings": [c.heading for c in columns], "rows": rows}
+def comparisons(report: Report, whole: Report) -> list[Any]:
+    """Champion and challenger, and versions, side by side. Versions are of the `whole`."""
+    found = []
+    if models := report.tables.get("models"):
+        by_name = {row["figure"]: row for row in models.rows}
+        shown = [by_name[name] for name in report.state.a.headline if name in by_name]
+        shown = shown[: text.MAX_TILES]
+        rows = [
+            [text.label(models.columns[side]), *(text.cell(row[side]) for row in shown)]
+            for side in "ab"
+        ]
+        headings = ["Model", *(row["title"] for row in shown)]
+        found.append(_table("Champion and challenger", headings, rows))
+    if (versions := whole.tables.get("versions")) and versions.rows:
+        title = whole.state.FIGURES[versions.rows[0]["figure"]].title
+        rows = [
+            [
+                f"{text.label(row['name'])} against {text.label(row['against'])}",
+                row["outcome"],
+                f"{text.number(row['value'])} against {text.number(row['against_value'])}",
+                f"{row['count']:,}",
+            ]
+            for row in versions.rows
+        ]
+        caption = "Of all events, whatever the filters. " * (report is not whole)
+        caption += "Each pair is compared only on the times at which both ran."
+        headings = ["Version", "Verdict", title, "Events"]
+        found.append(_table("Versions", headings, rows, [0, 1, 2], caption))
+    return found
+
+
+def mistakes(matrix: Matrix) -> Any:
+    """None for a matrix that is small enough to read."""
+    is_listed = len(matrix.labels) > MAX_PLAIN_CLASSES
+    return _of_sheet(confusions(matrix)) if is_listed else None
 
 
 def details(report: Report) -> list[Any]:
@@ -77,8 +95,9 @@ def details(report: Report) -> list[Any]:
             for name in names
         ]
         caption = "" if set(report.thin).isdisjoint(names) else text.THIN_NOTE
-        tables.append(_table(title, ["Metric", "Value", text.INTERVAL_HEADING], rows, 1, caption))
-    others = (table for name, table in report.tables.items() if name != "slices" and table.rows)
+        tables.append(_table(title, ["Metric", "Value", text.INTERVAL_HEADING], rows, [0], caption))
+    elsewhere = {*list_breakdowns(report), "versions"}
+    others = (x for name, x in report.tables.items() if name not in elsewhere and x.rows)
     return [*tables, *(_of_sheet(sheet(table, MAX_CLASSES)) for table in others)]
 
 
@@ -89,8 +108,8 @@ def feeds(model: Model, health: Record, service: Record) -> list[Any]:
     caption = f"Rules: {rules}. The store takes {service['store_bytes'] / 1e6:,.1f} MB."
     headings = ["Feed", "State", "Received", "Last arrival"]
     tables = [
-        _table("Sources", headings, list(_sources(health)), 2),
-        _table("Since the start", ["Events", "Count"], outcomes, 1, caption),
+        _table("Sources", headings, list(_sources(health)), [0, 1]),
+        _table("Since the start", ["Events", "Count"], outcomes, [0], caption),
     ]
     if model.join and (join := health["join"]):
         rows = [[row["title"], f"{row['count']:,}"] for row in outcome_rows(join)]
@@ -101,8 +120,23 @@ def feeds(model: Model, health: Record, service: Record) -> list[Any]:
         )
         if (lag := join["label_lag_seconds"]) and lag >= 1:
             caption += f" Labels are {format_delay(lag, '.0f')} behind."
-        tables.append(_table("Label join", ["Events", "Count"], rows, 1, caption))
+        tables.append(_table("Label join", ["Events", "Count"], rows, [0], caption))
     return tables
+
+
+def fields(model: Model, health: Record) -> Any:
+    """Which field is read for what or, until the first event settles that, may be."""
+    rows = []
+    for feed in health["feeds"]:
+        lead = f"{feed['name']}: " * (len(health["feeds"]) > 1)
+        for name, role in read_roles(model, feed["name"], feed["fields"].values()).items():
+            usual = [each for group in role.obvious for each in group]
+            usual = sorted(usual, key=lambda each: each != role.setting)[:MAX_USUAL]
+            field = feed["fields"].get(name) or role.wanted or f"{', '.join(usual)} or the like"
+            rows.append([lead + role.setting, text.printable(field)])
+    is_settled = all(feed["fields"] for feed in health["feeds"])
+    caption = "" if is_settled else "The first events settle which of the usual names is read."
+    return _table("Fields that are read", ["Setting", "Field"], rows, [0, 1], caption)
 
 
 def _sources(health: Record) -> Iterator[list[str]]:
@@ -138,5 +172,4 @@ def dead_letters(letters: Sequence[Record]) -> Any:
         [moment(each["time"]), each["reason"], text.shortened(text.printable(each["event"]), 200)]
         for each in letters
     ]
-    caption = "GET /api/dead-letters has more."
-    return _table("Newest rejected events", ["When", "Why", "Event"], rows, 3, caption)
+    return _table("Newest rejected events", ["When", "Why", "Event"], rows, [0, 1, 2])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...accumulators.binary_report import typed_threshold
 from ...core.report import Report
 from ...formulas import ranking
 from ...formulas.bins import Bins
@@ -17,6 +18,15 @@ from ...render.thresholds import AT_THRESHOLD, tunable_scores
 
 STOPS = 150
 _SHOWN = [AT_THRESHOLD[name] for name in ("precision", "recall", "f1", "false_positive_rate")]
+
+
+def choose_threshold(report: Report, threshold: float | None, recall: float | None) -> float | None:
+    """The one that was asked for, or the highest that has this recall."""
+    state = tunable_scores(report.state)
+    if recall is None or state is None or not state.bins().positives.any():
+        return threshold
+    found = state.threshold_at_recall(recall)
+    return float(typed_threshold(state, found)) if math.isfinite(found) else threshold
 
 
 def slider(report: Report, asked: float | None) -> dict[str, Any] | None:
@@ -45,6 +55,7 @@ def slider(report: Report, asked: float | None) -> dict[str, Any] | None:
     labels = report.matrix.labels if report.matrix else ["negative", "positive"]
     return {
         "own": own,
+        "chosen": given[-1] if given else stops[len(stops) // 2]["threshold"],
         "stops": stops,
         "labels": [text.shortened(text.label(label), 22) for label in labels],
         "figures": [each.title for each in _SHOWN],

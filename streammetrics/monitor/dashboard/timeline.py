@@ -6,7 +6,8 @@ import copy
 import textwrap
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any
+
+import numpy as np
 
 from ...alerts import Change, Limit
 from ...alerts.states import default_rules
@@ -15,34 +16,38 @@ from ...render import text
 from ...render.chart import Chart
 from ...render.specs import Spec, chart_spec, literal
 from ...render.timeline import over_time
-
-Record = Mapping[str, Any]
+from .incidents import is_of_feed
+from .scope import Record, Scope
 
 _MAX_LINES = 9  # that a pointer tells
+_FEW = 12  # points, which are drawn larger
 _ALARM = "#e5484d"  # legible on both themes
-_COMPACT = {"showlegend": False, "margin": {"l": 44, "r": 6, "t": 8, "b": 26}}
+_COMPACT = {"showlegend": False, "margin": {"l": 44, "r": 6, "t": 8, "b": 36}}
+_CONFIG = {"displayModeBar": False, "doubleClick": False, "showTips": False}  # the page resets them
+_UNDEFINED = "It is undefined in every step."
 
 
-def time_charts(
-    report: Report, series: Mapping[str, Record], alerts: Sequence[Record], figure: str | None
-) -> list[Spec]:
-    """Two standing metrics, the reader's `figure`, and the volume. `series` are lines by name."""
+def time_charts(scope: Scope, report: Report, series: Mapping[str, Record]) -> list[Spec]:
+    """Two standing metrics, the reader's, and the volume. `series` are the lines, by name."""
     first = next(iter(series.values()))
     if not first["points"]:
         return []
-    focus = [each["slice"] for each in series.values()].index(report.details["slice"])
+    incidents = [each for each in scope.list_related() if not is_of_feed(each)]
+    blamed = [alert["figure"] for _, alert in scope.list_alarms()]
     names = _by_prominence(report)
     standing, others = names[:2], names[2:]
-    wanted = [figure, *(each["figure"] for each in alerts), *report.state.losses[:1], *others]
+    wanted = [scope.choice.figure, *blamed, *report.state.losses[:1], *others]
     chosen = next((name for name in wanted if name in others), None)
     names = [*standing, *filter(None, [chosen]), "count"]
     charts = []
     for name in names:
         lines = {title: _as_report(report, each, name) for title, each in series.items()}
-        spec = chart_spec(_focused(over_time(lines, name), focus))
-        # An alert on something with no chart of its own, such as drift, goes on the first.
-        own = [a for a in alerts if name == (a["figure"] if a["figure"] in names else names[0])]
-        spec["layout"] |= _marks(own, first) | _COMPACT
+        chart = _focused(over_time(lines, name), 1 if scope.where else 0)
+        spec = chart_spec(_with_limits(chart))
+        spec["layout"] |= _marks([x for x in incidents if name in _place(x, names)], first)
+        spec["layout"] |= _COMPACT
+        for trace in spec["data"]:
+            trace |= {"marker": {"size": 3.5 if len(trace["x"]) > _FEW else 6}, "cliponaxis": False}
         spec["layout"]["xaxis"] |= _time_axis(first)
         spec["layout"]["yaxis"]["fixedrange"] = True  # so that a drag chooses a range of time
         volume = f"Events per {first['step']}"
@@ -50,8 +55,25 @@ def time_charts(
         if name == chosen:
             spec["choices"] = {each: text.metric_title(report, each) for each in others}
             spec["chosen"] = chosen
-        charts.append(spec | {"caption": "", "legend": list(series) if len(series) > 1 else []})
+        is_blank = not any(np.isfinite(line.y).any() for line in chart.lines)
+        charts.append(spec | {"caption": _UNDEFINED * is_blank, "config": _CONFIG})
     return charts
+
+
+def _place(incident: Record, names: Sequence[str]) -> set[str]:
+    """The charts that mark it. One on something with no chart, such as drift, is on the first."""
+    return {alert["figure"] for alert in incident["alerts"]} & {*names} or {names[0]}
+
+
+def _with_limits(chart: Chart) -> Chart:
+    """With no values, or only one, Plotly would draw an axis far past what a metric can be."""
+    values = np.concatenate([line.y for line in chart.lines])
+    values = values[np.isfinite(values)]
+    if chart.y.limits or (len(values) and np.ptp(values)):
+        return chart
+    ends = [*values[:1], 0.0, 1.0]
+    low, high = min(ends), max(ends)
+    return chart._replace(y=chart.y._replace(limits=(1.05 * low, 1.05 * high)))
 
 
 def _by_prominence(report: Report) -> list[str]:
@@ -65,16 +87,18 @@ def _by_prominence(report: Report) -> list[str]:
 
 def _focused(chart: Chart, focus: int) -> Chart:
     """Only the line that the page is about keeps its band, and it lies on top."""
-    others = [line._replace(band=None) for at, line in enumerate(chart.lines) if at != focus]
-    return chart._replace(lines=[*others, chart.lines[focus]])
+    own = chart.lines[focus]
+    others = [line._replace(band=None) for line in chart.lines if line is not own]
+    return chart._replace(lines=[*others, own])
 
 
 def _time_axis(series: Record) -> Spec:
     ends = [series["start"], series["end"]]
-    axis = {"title": {"text": ""}, "range": ends, "hoverformat": "%Y-%m-%d %H:%M:%S UTC"}
-    length = datetime.fromisoformat(ends[1]) - datetime.fromisoformat(ends[0])
-    if length < timedelta(hours=12):  # Plotly would spend a second line on the date
-        axis["tickformat"] = "%H:%M:%S" if length < timedelta(minutes=10) else "%H:%M"
+    axis: Spec = {"title": {"text": ""}, "range": ends, "hoverformat": "%Y-%m-%d %H:%M:%S UTC"}
+    axis |= {"tickangle": 0, "nticks": 5, "automargin": False}
+    start, end = map(datetime.fromisoformat, ends)
+    if start.date() == (end - timedelta.resolution).date():  # Plotly would add a line for the date
+        axis["tickformat"] = "%H:%M:%S" if end - start < timedelta(minutes=4) else "%H:%M"
     return axis
 
 
@@ -94,19 +118,19 @@ def _as_report(report: Report, series: Record, name: str) -> Report:
     return twin
 
 
-def _marks(alerts: Sequence[Record], series: Record) -> Spec:
-    """Shading while any alert fired, and a pointer for each that tells its message on hovering."""
+def _marks(incidents: Sequence[Record], series: Record) -> Spec:
+    """Shading while any was open, and a pointer for each that tells its message on hovering."""
     first, last = (datetime.fromisoformat(series[edge]) for edge in ("start", "end"))
     stretches: list[list[datetime]] = []
     messages: dict[datetime, list[str]] = {}
-    for alert in sorted(alerts, key=lambda each: datetime.fromisoformat(each["since"])):
-        start = max(datetime.fromisoformat(alert["since"]), first)
-        end = datetime.fromisoformat(alert["until"]) if alert["until"] else last
+    for incident in sorted(incidents, key=lambda each: datetime.fromisoformat(each["since"])):
+        start = max(datetime.fromisoformat(incident["since"]), first)
+        end = datetime.fromisoformat(incident["until"]) if incident["until"] else last
         if stretches and start <= stretches[-1][1]:
             stretches[-1][1] = max(stretches[-1][1], end)
         else:
             stretches.append([start, end])
-        lines = textwrap.wrap(text.shortened(alert["message"], 200), 45)
+        lines = textwrap.wrap(text.shortened(incident["message"], 200), 32)
         messages.setdefault(start, []).extend(map(literal, lines))
     shade = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
     shade |= {"line": {"width": 0}, "fillcolor": _ALARM, "opacity": 0.12}

@@ -64,7 +64,7 @@ const streammetrics = (() => {
     const colours = theme();
     const layout = { ...structuredClone(spec.layout), template: template(colours), uirevision: spec.key };
     const data = spec.data.map((trace) => painted(trace, colours, element.clientWidth));
-    return Plotly.react(element, data, layout, CONFIG);
+    return Plotly.react(element, data, layout, { ...CONFIG, ...spec.config });
   }
 
   function sortBy(heading) {
@@ -102,6 +102,11 @@ const streammetrics = (() => {
   document.addEventListener("input", ({ target }) => {
     if (target.matches(".sm-filter")) filter(target);
   });
+  // Plotly would take a swipe for a drag. Kept from it, a swipe scrolls, and a tap is a hover.
+  for (const type of ["touchstart", "touchmove", "touchend"]) {
+    const keep = (event) => event.target.closest?.(".sm-chart") && event.stopPropagation();
+    document.addEventListener(type, keep, { capture: true, passive: true });
+  }
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
     for (const element of document.querySelectorAll(".sm-chart")) {
       if (drawn.has(element)) draw(element, drawn.get(element));

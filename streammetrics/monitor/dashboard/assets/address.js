@@ -1,25 +1,32 @@
 // The view lives in the URL, so a link, a reload and the back button all keep it.
 
-const FOR_SERVER = ["model", "last", "start", "end", "slice", "figure", "threshold"];
+const FOR_PAGE = ["sort", "find", "alerts"]; // these need no answer from the server
+const FOR_SERVER = ["model", "last", "start", "end", "paused", "slice", "where", "by", "incident", "alert", "figure", "threshold", "recall"];
 const changes = new EventTarget();
 
 export const get = (key) => new URLSearchParams(location.search).get(key);
 
-// The address of this view with some parts changed. Null removes a part.
+// The address of this view with some parts changed. Null removes a part, and a list repeats it.
 export function link(parts) {
   const query = new URLSearchParams(location.search);
-  if ("slice" in parts) query.delete("where");
+  if ("where" in parts) query.delete("slice");
   for (const [key, value] of Object.entries(parts)) {
-    if (value === null) query.delete(key);
-    else query.set(key, value);
+    query.delete(key);
+    for (const each of [value ?? []].flat()) query.append(key, each);
   }
+  query.sort();
   return `?${query}`;
 }
 
-export const lastLink = (last) => link({ last, start: null, end: null });
+// A new range closes the incident, whose own range it was. `last` stays, to go back to.
+const LIVE = { start: null, end: null, paused: null, incident: null, alert: null };
+export const liveLink = (parts) => link({ ...LIVE, ...parts });
+export const lastLink = (last) => liveLink({ last, paused: get("paused") });
+export const rangeLink = (start, end) => liveLink({ start, end });
 
 export function go(address, { replace = false } = {}) {
-  history[replace ? "replaceState" : "pushState"](null, "", address === "?" ? location.pathname : address);
+  const isSame = address === link({});
+  history[replace || isSame ? "replaceState" : "pushState"](null, "", address === "?" ? location.pathname : address);
   changes.dispatchEvent(new Event("change"));
 }
 
@@ -29,24 +36,28 @@ export const onChange = (listener) => changes.addEventListener("change", listene
 export const api = (path) => new URL(`api/${path}`, location.origin + location.pathname);
 
 export function request() {
-  const url = api("dashboard");
-  for (const key of FOR_SERVER) if (get(key) !== null) url.searchParams.set(key, get(key));
-  for (const condition of new URLSearchParams(location.search).getAll("where")) url.searchParams.append("where", condition);
+  const [url, query] = [api("dashboard"), new URLSearchParams(location.search)];
+  if (query.has("start")) query.delete("last");
+  for (const key of FOR_SERVER) for (const value of query.getAll(key)) url.searchParams.append(key, value);
   return url;
 }
 
 addEventListener("popstate", () => changes.dispatchEvent(new Event("change")));
 
 document.addEventListener("click", (event) => {
-  const address = event.target.closest("a[href^='?']")?.getAttribute("href");
-  if (!address || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  const anchor = event.target.closest("a[href^='?']");
+  if (!anchor || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  go(address);
+  if (anchor.closest(".incidents")) scrollTo(0, 0);
+  go(anchor.getAttribute("href"));
 });
+
+// Another model keeps only the range.
+const ofOldModel = () => [...FOR_PAGE, ...FOR_SERVER].filter((key) => !["last", "start", "end"].includes(key));
 
 document.addEventListener("change", ({ target }) => {
   const key = target.dataset.sets;
   if (!key) return;
-  const ofOldModel = key === "model" ? { slice: null, figure: null, threshold: null, sort: null, find: null } : {};
-  go(link({ ...ofOldModel, [key]: target.value }));
+  const cleared = key === "model" ? Object.fromEntries(ofOldModel().map((each) => [each, null])) : {};
+  go(link({ ...cleared, [key]: target.value }));
 });

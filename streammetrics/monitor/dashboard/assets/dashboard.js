@@ -1,11 +1,11 @@
 // Starts the page, and hands each answer of the server to the parts that show it.
 
 import { onChange } from "./address.js";
-import { showAlerts } from "./alerts.js";
 import { byId, fill, h, tableCard } from "./dom.js";
 import { showHeader } from "./header.js";
+import { showIncidents } from "./incidents.js";
 import { showPlots } from "./plots.js";
-import { poll, refresh } from "./polling.js";
+import { follow, poll } from "./polling.js";
 import { showSlices } from "./slices.js";
 import { showEmpty, showFault } from "./states.js";
 import { showThreshold } from "./threshold.js";
@@ -15,31 +15,42 @@ let isPressed = false; // nothing may move under a click or a drag
 
 function show(fresh) {
   if (isPressed) return setTimeout(() => fresh === view && show(fresh), 100);
-  byId("loading").hidden = true;
+  setWaiting(false);
   byId("content").hidden = false;
   byId("content").classList.remove("stale");
   showFault(null);
-  showHeader(view, false);
-  showAlerts(view);
+  showHeader(view);
+  showIncidents(view);
   showEmpty(view);
   showSlices(view);
   showThreshold(view);
-  fill(byId("comparisons"), view.comparisons?.map((said) => h("p.sm-card", {}, said)));
+  fill(byId("verdicts"), view.verdicts?.map((said) => h("p.sm-card", {}, said)));
+  fill(byId("covers"), view.covers);
   fill(byId("tiles"), view.tiles?.map(tile));
+  fill(byId("legend"), view.legend?.map((name) => h("span", {}, name)));
+  fill(byId("comparisons"), view.comparisons?.map((table) => tableCard(table)));
   fill(byId("notes"), view.notes?.map((note) => h("p.sm-note", {}, note)));
-  const letters = view.dead_letters.rows.length > 0 && tableCard(view.dead_letters, "letters");
-  fill(byId("feed"), section("Feed", view.feeds.map((table) => tableCard(table))), letters);
-  fill(byId("metrics"), view.tables && section("All metrics", view.tables.map(metricCard)));
+  fill(byId("confusions"), view.confusions && tableCard(view.confusions));
+  const feeds = [...view.feeds, view.counted > 0 && view.fields].filter(Boolean);
+  fill(byId("feed"), section("Feed", feeds.map((table) => tableCard(table))));
+  const more = h("p.more", {}, h("a", { href: `api/dead-letters?model=${encodeURIComponent(view.model)}` }, "More, in full, as JSON"));
+  fill(byId("rejected"), view.dead_letters.rows.length > 0 && tableCard(view.dead_letters, "letters", more));
+  fill(byId("metrics"), view.count > 0 && section("All metrics", view.tables.map(metricCard)));
   showPlots(view);
 }
 
 const section = (title, cards) => [h("h2", {}, title), h("div.sm-grid", {}, cards)];
 const metricCard = (table) => tableCard(table, table.headings.length > 4 ? "sm-wide" : "");
 
-function tile({ title, value, detail, firing }) {
-  const parts = [h("span.sm-quiet", {}, title), h("strong", {}, value), h("small.sm-quiet", {}, detail)];
+function tile({ title, readings, firing, alarm }) {
+  const sides = readings.length > 1 ? ["Before", "After"] : [];
+  const reading = ([value, detail], at) =>
+    h("div", {}, sides[at] && h("small.sm-quiet", {}, sides[at]), h("strong", {}, value), h("small.sm-quiet", {}, detail));
+  const parts = [h("span.sm-quiet", {}, title), h("div.readings", {}, readings.map(reading)), alarm && h("small.alarm", {}, alarm)];
   return h(firing ? "section.sm-card.firing" : "section.sm-card", {}, parts);
 }
+
+const setWaiting = (isWaiting) => document.body.setAttribute("aria-busy", isWaiting);
 
 function onView(fresh) {
   [view, shownAt] = [fresh, new Date()];
@@ -47,7 +58,7 @@ function onView(fresh) {
 }
 
 function onFault(fault) {
-  byId("loading").hidden = true;
+  setWaiting(false);
   byId("content").classList.add("stale");
   showFault(fault, shownAt);
   if (view) showHeader(view, true);
@@ -57,7 +68,7 @@ addEventListener("pointerdown", ({ button, target }) => (isPressed = button === 
 for (const event of ["pointerup", "pointercancel", "blur"]) addEventListener(event, () => (isPressed = false));
 
 onChange(() => {
-  if (view) showSlices(view); // sorting and searching need no answer
-  refresh();
+  if (view) for (const part of [showSlices, showIncidents, showHeader]) part(view); // their links follow the address
+  follow();
 });
-poll(onView, onFault);
+poll(onView, onFault, () => setWaiting(true));

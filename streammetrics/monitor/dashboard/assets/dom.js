@@ -17,9 +17,14 @@ export function h(name, attributes = {}, ...children) {
 }
 
 // Touches only what differs, so that a refresh keeps the focus, scrolling and any open menu.
+// The focus follows its `data-key`, and not its place, when rows change their order.
 export function fill(parent, ...children) {
-  const fresh = h("div", {}, children);
-  patchChildren(parent, fresh);
+  const focused = document.activeElement;
+  const key = parent.contains(focused) ? focused.dataset.key : undefined;
+  patchChildren(parent, h("div", {}, children));
+  if (key === undefined || (focused.isConnected && focused.dataset.key === key)) return;
+  focused.blur();
+  parent.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
 }
 
 function patchChildren(old, fresh) {
@@ -48,10 +53,10 @@ export function menu(key, label, options, chosen) {
   return h("select", { "data-sets": key, "aria-label": label }, items);
 }
 
-export function tableCard({ title, headings, rows, names, caption: note }, kind = "") {
+export function tableCard({ title, headings, rows, names, caption: note }, kind = "", ...more) {
   const cell = (tag) => (words, at) => {
     const isPart = words.startsWith("  ");
-    return h(`${tag}.${at < names ? "sm-name" : ""}.${isPart ? "part" : ""}`, {}, words);
+    return h(`${tag}.${names.includes(at) ? "sm-name" : ""}.${isPart ? "part" : ""}`, {}, words);
   };
   const table = h(
     "table",
@@ -59,5 +64,5 @@ export function tableCard({ title, headings, rows, names, caption: note }, kind 
     h("thead", {}, h("tr", {}, headings.map(cell("th")))),
     h("tbody", {}, rows.map((row) => h("tr", {}, row.map(cell("td"))))),
   );
-  return h(`section.sm-card.${kind}`, {}, h("h3", {}, title), h("div.sm-scroll", {}, table), caption(note));
+  return h(`section.sm-card.${kind}`, {}, h("h3", {}, title), h("div.sm-scroll", {}, table), caption(note), more);
 }

@@ -1,8 +1,9 @@
 // Keeps a card for each chart that the server sends. charts.js draws in them.
 
-import { go, link, request } from "./address.js";
+import { go, liveLink, rangeLink, request } from "./address.js";
 import { byId, caption, fill, h, menu } from "./dom.js";
 
+const SIZES = ["short", "usual", "large", "tall"];
 const cards = new Map(); // by place, since Plotly updates a chart much faster than it makes one
 
 export function showPlots(view) {
@@ -12,22 +13,25 @@ export function showPlots(view) {
     ...(view.charts ?? []).map((spec) => [spec.key, spec]),
   ]);
   for (const [place, card] of cards) {
-    if (wanted.has(place)) continue;
+    if (wanted.has(place) && card.model === view.model) continue;
     Plotly.purge(card.chart);
     card.element.remove();
     cards.delete(place);
   }
   for (const [place, spec] of wanted) {
-    if (!cards.has(place)) cards.set(place, newCard(place, spec, timed.includes(spec)));
+    if (!cards.has(place)) cards.set(place, { ...newCard(place, timed.includes(spec)), model: view.model });
+    const { element, chart } = cards.get(place);
+    element.classList.toggle("sm-wide", spec.size === "tall");
+    for (const size of SIZES) chart.classList.toggle(`sm-${size}`, size === spec.size);
   }
   // Only now is the layout settled, which Plotly measures.
   for (const [place, spec] of wanted) show(cards.get(place), spec);
 }
 
-function newCard(place, spec, isTimed) {
+function newCard(place, isTimed) {
   const [top, bottom] = [h("div.card-top"), h("div")];
-  const chart = h(`div.sm-chart.sm-${spec.size}`, { id: `chart-${place}`, role: "figure" });
-  const element = h(spec.size === "tall" ? "section.sm-card.sm-wide" : "section.sm-card", {}, top, chart, bottom);
+  const chart = h("div.sm-chart", { id: `chart-${place}`, role: "figure" });
+  const element = h("section.sm-card", {}, top, chart, bottom);
   if (isTimed) byId("timeline").append(element);
   else byId("threshold").before(element);
   new ResizeObserver(() => chart.data && chart.clientWidth && Plotly.Plots.resize(chart)).observe(chart);
@@ -36,23 +40,25 @@ function newCard(place, spec, isTimed) {
 
 function show(card, spec) {
   const title = spec.choices ? menu("figure", "Metric", Object.entries(spec.choices), spec.chosen) : h("h3", {}, spec.title);
-  fill(card.top, title, h("div.legend", {}, spec.legend?.map((name) => h("span", { title: name }, name))));
+  fill(card.top, title);
   fill(card.bottom, caption(spec.caption));
   card.chart.setAttribute("aria-label", spec.title);
   // A reader's zoom lasts for as long as the key does.
   const query = request().searchParams;
-  query.delete("threshold");
+  for (const key of ["threshold", "recall"]) query.delete(key);
   const keyed = { ...spec, key: `${spec.key}?${query}` };
   const drawn = JSON.stringify(keyed);
   if (drawn === card.drawn) return;
   const isNew = !card.drawn;
   card.drawn = drawn;
   streammetrics.draw(card.chart, keyed);
-  if (isNew && card.isTimed) card.chart.on("plotly_relayout", chooseRange);
+  if (!isNew || !card.isTimed) return;
+  card.chart.on("plotly_relayout", chooseRange);
+  card.chart.on("plotly_doubleclick", () => go(liveLink()));
 }
 
 // Plotly gives times as "2026-03-02 14:05:07.25", without the parts that are zero.
 function chooseRange({ "xaxis.range[0]": from, "xaxis.range[1]": to }) {
   const iso = (time) => `${(time + "0000-01-01 00:00:00".slice(time.length)).slice(0, 19).replace(" ", "T")}Z`;
-  if (from && to) go(link({ last: null, start: iso(from), end: iso(to) }));
+  if (from && to) go(rangeLink(iso(from), iso(to)));
 }

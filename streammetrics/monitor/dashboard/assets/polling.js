@@ -6,17 +6,25 @@ const EVERY_MS = 2000;
 const PATIENCE_MS = 60_000;
 const REST = 4; // times as long as an answer took, so that a heavy view cannot hog the monitor
 
-let timer, pending, listeners;
+let timer, pending, listeners, asked;
 
-export function poll(onView, onFault) {
-  listeners = { onView, onFault };
+export function poll(onView, onFault, onWait) {
+  listeners = { onView, onFault, onWait };
   document.addEventListener("visibilitychange", () => document.hidden || isPaused() || refresh());
   refresh();
 }
 
 export const isPaused = () => get("paused") !== null;
 
+// Sorting and searching change the address but not the request, and so they change no number.
+export function follow() {
+  if (request().href === asked) return;
+  listeners.onWait();
+  refresh();
+}
+
 export async function refresh() {
+  asked = request().href;
   clearTimeout(timer);
   pending?.abort();
   const own = (pending = new AbortController());

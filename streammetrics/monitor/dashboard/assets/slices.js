@@ -13,20 +13,27 @@ byId("slice-table").addEventListener("click", ({ target }) => {
 });
 
 export function showSlices({ slices }) {
-  byId("slices").hidden = !slices;
+  byId("slices").hidden = !slices?.rows.length;
   if (!slices) return;
-  const wanted = (byId("find").value = get("find") ?? "").toLowerCase();
+  const grouping = ({ title, by, chosen, alarm }) =>
+    h("a", { href: link({ by, find: null }), "aria-current": chosen && "true" }, alarm && dot(alarm), title);
+  fill(
+    byId("grouping"),
+    h("h3", {}, slices.title),
+    slices.groupings.length > 0 && h("nav.tabs", { "aria-label": "Group by" }, slices.groupings.map(grouping)),
+  );
+  const wanted = (byId("find").value = get("find") ?? "").trim().toLowerCase();
   const sort = get("sort") ?? "";
   const column = slices.keys.indexOf(sort.replace(/^-/, ""));
   const sign = sort.startsWith("-") ? -1 : 1;
   const rows = slices.rows.filter((row) => row.cells[0].toLowerCase().includes(wanted));
-  rows.sort(column < 0 ? (a, b) => b.firing - a.firing : (a, b) => compare(a.values[column], b.values[column], sign));
+  rows.sort(column < 0 ? (a, b) => b.alarm - a.alarm : (a, b) => compare(a.values[column], b.values[column], sign));
 
   const heading = (title, at) => {
     const rises = at === column ? sign < 0 : at === 0;
     const order = at === column && (sign > 0 ? "ascending" : "descending");
     const href = link({ sort: `${rises ? "" : "-"}${slices.keys[at]}` });
-    return h(at ? "th" : "th.sm-name", { "aria-sort": order }, h("a", { href }, title));
+    return h(at ? "th" : "th.sm-name", { "aria-sort": order }, h("a", { href, "data-key": `sort ${slices.keys[at]}` }, title));
   };
   const table = h(
     "table",
@@ -42,20 +49,21 @@ function compare(a, b, sign) {
   return (a === null) - (b === null) || sign * (a - b); // undefined metrics go last either way
 }
 
-function row({ slice, firing, cells, intervals }) {
-  const isChosen = slice === get("slice");
-  const name = h("a", { href: link({ slice: isChosen ? null : slice }), title: cells[0] }, cells[0]);
+const dot = (alarm) => h(alarm ? "span.dot.firing" : "span.dot", alarm ? { role: "img", "aria-label": "Alert" } : {});
+
+function row({ alarm, chosen, leads, cells, intervals }) {
+  const name = h("a", { href: link({ ...leads, find: null }), "data-key": `slice ${cells[0]}` }, cells[0]);
+  const cell = (words, at) => h("td", { title: intervals[at + 1] && `95% interval: ${intervals[at + 1]}` }, words);
   return h(
-    firing ? "tr.firing" : "tr",
-    { "aria-current": isChosen && "true" },
-    h("td.sm-name", {}, h("span.dot", { role: "img", "aria-label": firing ? "An alert is firing" : "No alert" }), name),
-    cells.slice(1).map((cell, at) => h("td", { title: intervals[at + 1] && `95% interval: ${intervals[at + 1]}` }, cell)),
+    alarm ? "tr.firing" : "tr",
+    { "aria-current": chosen && "true" },
+    h("td.sm-name", {}, h("div", {}, dot(alarm), name)),
+    cells.slice(1).map(cell),
   );
 }
 
-function note(found, { keys }) {
+function note(found, slices) {
   if (!found) return "No slice has that in its name.";
   if (found > MAX_ROWS) return `The first ${MAX_ROWS} of ${found.toLocaleString("en")}. Sort or search for the others.`;
-  const loss = " Avoidable loss is the share of all loss that would go if the slice did as well as the average, for its base rate.";
-  return `Choose a slice to filter the page.${keys.includes("avoidable_loss") ? loss : ""}`;
+  return slices.caption;
 }

@@ -1,20 +1,22 @@
 // What the page says when it has nothing to show, or cannot reach the monitor.
 
 import { lastLink, link } from "./address.js";
-import { byId, fill, h } from "./dom.js";
+import { byId, fill, h, tableCard } from "./dom.js";
 
 export function showEmpty(view) {
-  fill(byId("empty"), !view.count && h("section.sm-card.empty", {}, emptiness(view)));
+  const fields = !view.counted && tableCard(view.fields, "fields");
+  fill(byId("empty"), !view.tiles && h("section.sm-card.empty", {}, emptiness(view), fields));
 }
 
-function emptiness({ counted, received, slice, last, dead_letters: rejected, first_steps: steps }) {
+function emptiness({ counted, received, filters, last, history, dead_letters: rejected, first_steps: steps }) {
   if (counted) {
     return [
-      h("h2", {}, slice === null ? "No events in this range" : "No events for this slice in this range"),
+      h("h2", {}, filters.length ? "No events for this slice in this range" : "No events in this range"),
+      history && h("p", {}, `The history that is kept runs from ${history}.`),
       h(
         "p.choices",
         {},
-        slice !== null && h("a", { href: link({ slice: null }) }, "Show all slices"),
+        filters.length > 0 && h("a", { href: link({ where: null }) }, "Show all slices"),
         last !== "all" && h("a", { href: lastLink("all") }, "Show all time"),
       ),
     ];
@@ -23,20 +25,22 @@ function emptiness({ counted, received, slice, last, dead_letters: rejected, fir
     const why = rejected.rows[0]?.[1];
     return [
       h("h2", {}, "Events are arriving, but none is counted yet"),
-      h("p", {}, why ? `The newest was rejected: ${why}` : "The tables under Feed show where they are."),
+      h("p", {}, why ? `The newest was rejected: ${why}` : "They may be waiting for their labels, or lack a value."),
+      h("p", {}, h("a", { href: why ? "#rejected" : "#feed" }, "See where they are")),
     ];
   }
   return [
     h("h2", {}, "No events yet"),
-    h("p", {}, "Post some as JSON Lines or a JSON array, and this page will fill in by itself."),
+    h("p", {}, "This checks an event, and keeps nothing:"),
     h("pre", {}, steps),
+    h("p", {}, "Post your own without ", h("code", {}, "dry_run"), ", as JSON Lines or a JSON array, and this page will fill in."),
     h("p", {}, "To see it on generated data first, run ", h("code", {}, "streammetrics demo --live"), "."),
   ];
 }
 
 // `shownAt` is when the metrics on the page came, if there are any. No fault clears the notice.
 export function showFault(fault, shownAt) {
-  fill(byId("trouble"), fault && h("section.verdict.warning", {}, h("span.mark", {}, "!"), h("div", {}, words(fault, shownAt))));
+  fill(byId("trouble"), fault && h("section.verdict.warning", {}, h("span.mark", {}, "!"), words(fault, shownAt)));
 }
 
 function words({ status, detail }, shownAt) {

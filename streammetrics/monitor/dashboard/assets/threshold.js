@@ -10,18 +10,19 @@ let slider;
 input.addEventListener("input", showStop);
 input.addEventListener("change", () => {
   const { threshold } = slider.stops[input.value];
-  go(link({ threshold: threshold === slider.own ? null : threshold }), { replace: true });
+  go(link({ threshold: threshold === slider.own ? null : threshold, recall: null }), { replace: true });
+});
+byId("typed").addEventListener("change", ({ target }) => {
+  if (target.reportValidity()) go(link({ threshold: null, recall: null, [target.name]: target.value || null }));
 });
 
 export function showThreshold(view) {
   slider = view.slider;
   byId("threshold").hidden = !slider;
   if (!slider) return;
-  const { stops, own } = slider;
-  const wanted = Number(get("threshold") ?? own ?? stops[stops.length >> 1].threshold);
-  const at = stops.findIndex(({ threshold }) => threshold >= wanted);
-  input.max = stops.length - 1;
-  input.value = at < 0 ? input.max : at;
+  input.max = slider.stops.length - 1;
+  input.value = slider.stops.findIndex(({ threshold }) => threshold === slider.chosen);
+  for (const box of byId("typed").querySelectorAll("input:not(:focus)")) box.value = get(box.name) ?? "";
   showStop();
 }
 
@@ -32,7 +33,7 @@ function showStop() {
   fill(
     byId("threshold-top"),
     h("h3", {}, "At threshold ", h("output", {}, String(threshold))),
-    own !== null && threshold !== own && h("a", { href: link({ threshold: null }) }, `Back to ${own}`),
+    own !== null && threshold !== own && h("a", { href: link({ threshold: null, recall: null }) }, `Back to ${own}`),
   );
   const cell = (at) => h(`td.sm-shade-${Math.ceil(shares[at] * SHADES)}`, {}, cells[at]);
   const side = (tag, which, label) => h(tag, {}, h("span.sm-quiet", {}, which), " ", label);
