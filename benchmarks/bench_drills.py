@@ -1,6 +1,6 @@
 """Is the on-call engineer paged when the model is broken, only then, and told where to look?
 
-Each drill goes through a real monitor with the default rules, once for each of seeds from 5,000,
+Each drill goes through a real monitor with the default rules, once for each of seeds from 7,000,
 which no setting was tuned on. A page is an incident. The traffic (`benchmarks/drills.py`) has daily
 and weekly cycles and repeat users. Its rate of positives, from 1% to 6%, its slices' sizes and its
 volume, of 1,000 to 4,000 positives in a window, vary by seed.
@@ -23,7 +23,7 @@ from streammetrics.streams.times import SECOND, instant
 from . import drills
 from .harness import Row
 
-FIRST_SEED, SENT_TOGETHER = 5000, 8
+FIRST_SEED, SENT_TOGETHER = 7000, 8
 FAULTS = {  # each with its title and the share of runs that must pass
     drills.sudden_fault: (
         "a sudden fault in one or two of three fields: one page, that cause",

@@ -14,7 +14,7 @@ from .bench_alerts import LEVELS, SHARES, auc_of
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 START = 1_735_516_800  # a Monday, at midnight
 CLOSING = 3  # windows that are played after a drill's end, so that its last one closes
-LUCK, STAY = 0.3, 5  # repeat users add this share to the variance, and stay for so many windows
+LUCK, STAY = 0.8, 5  # repeat users add this share to the variance, and stay for so many windows
 
 
 class Traffic:
