@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from datetime import datetime
 from statistics import median
 from typing import Any
@@ -22,7 +23,7 @@ from .alert import Alert
 from .judge import Context, judge_stall
 from .mix import share_within, weigh_slices
 from .rules import Limit, Rule, RuleError, SkippedShare, StalledLabels, VersionGap, rules_of
-from .series import DAY, MIN_BASELINE, Amount, BlockSums, Count, shared_dispersion, unstabilize
+from .series import DAY, MIN_BASELINE, Amount, BlockSums, Count, Dispersion, pool_noise, unstabilize
 from .states import (
     EVENTS_TO_A_POSITIVE,
     FEED_RULES,
@@ -36,10 +37,11 @@ from .states import (
     split_slices,
 )
 from .versions import VersionWatch, key_of_version
+from .volume import WEEK
 from .watch import RuleGroups, Watch
 
 PER_WINDOWS = 1000  # that `false_alerts` is counted over
-MAX_PACE, PACE_WINDOWS = 60, 30  # windows that count as one, and how soon one more does
+MAX_PACE, PACE_WINDOWS = 60, 5  # windows that count as one, and how soon one more does
 SILENT_HOURS, SILENT_WINDOWS = 8 * DAY, 30  # past both, a slice with no events is forgotten
 MIN_PEERS = 3  # slices, for their median to mean something
 MAX_FORGOTTEN = 0.1  # of a settled baseline's traffic, in slices that have been forgotten
@@ -287,11 +289,13 @@ class Alerts:
         # Bonferroni: the false-alert rate is shared among the tests of an average window.
         self._mean_tests += (len(blocks) - self._mean_tests) / min(self._windows, 100)
         alpha = allowance / max(self._mean_tests, len(blocks) / 2, 1.0 / pace)
-        contexts = {name: self._share(name) for name in overall.metrics if blocks}
+        contexts = self._share_all(overall.metrics) if blocks else {}
         usual_psi = self._share_psi() if blocks and overall.drift else 0.0
         for watch, groups, block in blocks:
             alerts += watch.judge_metrics(groups, block, contexts, hour, alpha, time)
-            alerts += watch.judge_scores(groups.drift, block, usual_psi, alpha, time)
+            # A block of a week or more holds whole cycles, so they cannot excuse its scores.
+            cycle_psi = usual_psi if block.windows * step < WEEK * _HOUR else None
+            alerts += watch.judge_scores(groups.drift, block, cycle_psi, alpha, time)
         return alerts
 
     def _retire(self, hour: int, time: datetime) -> list[Alert]:
@@ -391,14 +395,15 @@ class Alerts:
             self._watches[key] = Watch(key)
         return self._watches.get(key)
 
-    def _share(self, name: str) -> Context:
+    def _share_all(self, names: Iterable[str]) -> dict[str, Context]:
+        """Repeat users affect all metrics alike, so each one's noise borrows from the rest."""
+        noise = pool_noise([s for w in self._watches.values() for s in w.history.series.values()])
+        return {name: self._share(name, noise) for name in names}
+
+    def _share(self, name: str, noise: Dispersion) -> Context:
         """What the slices have in common: their noise, and a metric's usual value."""
         every = {key: watch.history.series.get(name) for key, watch in self._watches.items()}
-        measured = [each for each in every.values() if each]
-        shared = shared_dispersion(
-            [each.dispersion for each in measured if each.dispersion],
-            [each.autocorrelation for each in measured],
-        )
+        shared = pool_noise([each for each in every.values() if each]).shrunk_to(noise)
         slices = [each for key, each in every.items() if each and key is not Overall]
         # One that is made up of others has some skill just from telling them apart.
         sums = [part for s in slices for part in (s.history, *s.recent[:1]) if not part.mix]

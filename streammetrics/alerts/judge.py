@@ -31,6 +31,7 @@ from .rules import Change, Detector, Limit, ScoreDrift, SkippedShare, StalledLab
 from .scores import ScoreHistory, Shift
 from .series import (
     HORIZONS,
+    RECENT_BLOCKS,
     RECOVERY_BLOCKS,
     Deviation,
     Dispersion,
@@ -42,7 +43,8 @@ from .volume import Volume, VolumeHistory
 
 MAX_REPLAYED = 500  # values that a river detector is fed again after a restart
 MIN_SKILL = 1 / 3  # of its peers' lead over chance, which a slice must have
-SLIDE_SHARE = 0.1  # of the significance level, for the settled baseline: a slide can wait
+CHANCE_ALPHA = 0.001  # a sound slice is far above that floor, so it needs no share of a budget
+SLIDE_SHARE = 0.3  # of the significance level, for the settled baseline: a slide can wait
 MIX_ERROR = 0.25  # the standard error of a mix's effect, as a share of it
 
 
@@ -129,10 +131,16 @@ def judge_firing(
     horizons = [horizon for horizon in HORIZONS if horizon <= len(series.recent)]
     sides = 1 if isinstance(rule, Limit) else len(rule.signs(about))
 
+    def level(found: Deviation) -> float:
+        horizon = round(found.tested.blocks)
+        if isinstance(rule, Change) and not found.against and horizon == horizons[-1]:
+            return max(CHANCE_ALPHA, alpha)
+        share = HORIZONS[horizon] / sum(HORIZONS[each] for each in horizons)
+        return alpha * share * (SLIDE_SHARE if found.against == "settled" else 1.0)
+
     def is_fault(found: Deviation) -> bool:
         is_large = _excess(rule, about, found.value, found.edge) > _size(rule, about, found)
-        share = SLIDE_SHARE if found.against == "settled" else 1.0
-        return is_large and found.p_value * sides * len(horizons) < share * alpha
+        return is_large and found.p_value * sides < level(found)
 
     tests = (_compare(rule, about, series, horizon, context, is_frozen) for horizon in horizons)
     suspects = (each for test in tests for each in test if is_fault(each))
@@ -170,13 +178,13 @@ def judge_resolving(
             _excess(rule, about, each.value, each.edge) for each in (short, long)
         )
         error = abs(short.value - short.edge) / short.score if short.score else 0.0
-        if long.against and long.score < 1.0 and long.tested.blocks >= HORIZONS[-1]:
+        if long.against and long.score < 1.0 and long.tested.blocks >= RECENT_BLOCKS:
             return True  # within noise: a baseline that was lucky may never be reached again
         # Three lucky blocks are not enough: they must be clearly well, or the long run must agree.
         return excess <= size / 2 and (excess + 1.5 * error <= size or long_excess <= size / 2)
 
     shorts = compare(RECOVERY_BLOCKS)
-    if not (shorts and all(map(is_well, shorts, compare(HORIZONS[-1])))):
+    if not (shorts and all(map(is_well, shorts, compare(RECENT_BLOCKS)))):
         return None
     series.keep_last(RECOVERY_BLOCKS, retire=False)
     return _transition(rule, about, shorts[0], is_firing=False)
@@ -188,14 +196,14 @@ def judge_drift(
     counts: Floats,
     events: int,
     mix: Mix | None,
-    usual_psi: float,
+    cycle_psi: float | None,
     is_firing: bool,
     alpha: float,
 ) -> Transition | None:
     def is_drifted(found: Shift) -> bool:
         if is_firing:
             return found.psi > rule.psi / 2
-        return found.psi > rule.psi and scores.p_value(found, usual_psi) < alpha
+        return found.psi > rule.psi and scores.p_value(found, cycle_psi) < alpha
 
     if not scores.has_baseline(rule.against):
         return None

@@ -27,15 +27,16 @@ class Shift(NamedTuple):
     ratio: float
     groups: int
 
-    def p_value(self, overdispersion: float = 1.0, blocks: float = 1e9) -> float:
+    def p_value(
+        self, overdispersion: float = 1.0, blocks: float = 1e9, has_cycle: bool = False
+    ) -> float:
         """`overdispersion` is the usual `ratio`, as measured on so many blocks."""
         from scipy.special import fdtrc
 
-        # An excess, such as a daily cycle's, moves the groups together (Satterthwaite's rule).
-        groups, factor = max(self.groups - 1, 1), max(overdispersion, 1.0)
-        free = max(
-            factor * factor / (1.0 / groups + (factor - 1.0) * (factor - 1.0)), min(groups, 2)
-        )
+        free, factor = max(self.groups - 1.0, 1.0), max(overdispersion, 1.0)
+        if has_cycle:  # which moves the groups together (Satterthwaite's rule)
+            joint = factor * factor / (1.0 / free + (factor - 1.0) * (factor - 1.0))
+            free = max(joint, min(free, 2.0))
         return float(fdtrc(free, PRIOR_DEGREES_OF_FREEDOM + blocks * free, self.ratio / factor))
 
 
@@ -94,10 +95,11 @@ class ScoreHistory(msgspec.Struct, array_like=True):
     def _read_shares(self, state: Any) -> Floats:
         return drift.group_shares(state.served_scores().distribution(), np.array(self.edges))
 
-    def p_value(self, found: Shift, usual_psi: float) -> float:
-        """`usual_psi` is that of other slices, which may have seen more of a daily cycle."""
-        overdispersion = max(self.dispersion, 1.0 + usual_psi * found.ratio / found.psi)
-        return found.p_value(overdispersion, min(max(self.blocks - 1, 0), HISTORY_BLOCKS))
+    def p_value(self, found: Shift, cycle_psi: float | None) -> float:
+        """`cycle_psi` is what slices have seen of cycles, or None if a block outlasts them."""
+        overdispersion = max(self.dispersion, 1.0 + (cycle_psi or 0.0) * found.ratio / found.psi)
+        blocks = min(max(self.blocks - 1, 0), HISTORY_BLOCKS)
+        return found.p_value(overdispersion, blocks, has_cycle=cycle_psi is not None)
 
     def learn(self, counts: Floats, shares: Weights) -> None:
         history = np.array(self.history)

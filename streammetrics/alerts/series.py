@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
@@ -18,16 +19,24 @@ import numpy as np
 from ..formulas.intervals import Spread
 from .mix import Weights, add_weights, scale_weights
 
-HORIZONS = (1, 3, 8)  # blocks tested together: few for a sharp change, more for a slight one
+# Blocks tested together, few for a sharp change and more for a slight one, and each test's share
+# of the significance level.
+HORIZONS = {1: 0.15, 3: 0.7, 8: 0.15}
+RECENT_BLOCKS = max(HORIZONS)
 RECOVERY_BLOCKS = 3  # blocks that must look well before an alert resolves
 REFERENCE_BLOCKS, HISTORY_BLOCKS, MIN_BASELINE = 20, 40, 3
 DAY = 24  # hours
 WAITING_DAYS, SETTLED_DAYS = 3, 28  # before a day joins the settled baseline, and in that
 MIN_SETTLED = 8  # blocks
-PRIOR_DEGREES_OF_FREEDOM, MAX_BORROWED_DEGREES_OF_FREEDOM = 6.0, 60.0
+PRIOR_DEGREES_OF_FREEDOM, MAX_BORROWED_DEGREES_OF_FREEDOM = 6.0, 120.0
+PRIOR_OVERDISPERSION, PRIOR_BLOCKS = 1.3, 20.0  # most feeds have repeat users
+SPAN_PRIOR_BLOCKS = 60.0
 SPANS = (2, 4, 8, 16, 32, 64)  # windows to a block, from which the dispersion is measured apart
 UNMEASURED_GROWTH = 0.4
-AUTOCORRELATION_BLOCKS = 200  # over which the correlation of one block with the next is measured
+VARIOGRAM_BLOCKS = 200  # over which noise is measured
+FAR_BLOCKS = 3  # the oldest recent blocks, with which a new one is compared
+UNSEEN_LASTING = 1.5  # those share some of its luck too, which hides that part
+MAX_OUTLIER = 16.0  # times the usual variance
 
 # These bounds are checked only when saved history is read.
 Amount = Annotated[float, msgspec.Meta(ge=0.0, le=1e40)]
@@ -161,47 +170,74 @@ class Dispersion(NamedTuple):
     degrees_of_freedom: float = PRIOR_DEGREES_OF_FREEDOM
     longer: tuple[float, ...] = ()
     correlation: float = 0.0  # of one block with the next
+    error: float = 0.0  # the correlation's standard error
 
     def over(self, windows: float) -> float:
         return max((1.0, self.overdispersion, *self.longer[: bisect_right(SPANS, windows)]))
 
+    def shrunk_to(self, wider: Dispersion) -> Dispersion:
+        """Moved towards a wider pool's, by a standard error at most (limited translation)."""
+        reach = 1.0 + math.sqrt(2.0) * self.error
+        factor = min(max(wider.overdispersion / self.overdispersion, 1.0 / reach), reach)
+        step = min(max(wider.correlation - self.correlation, -self.error), self.error)
+        return self._replace(
+            overdispersion=factor * self.overdispersion,
+            longer=tuple(factor * each for each in self.longer),
+            # Less a standard error, so that chance alone seldom dulls a rule.
+            correlation=self.correlation + step - wider.error,
+        )
 
-class Autocorrelation(msgspec.Struct, array_like=True):
-    """Decaying sums that give the lag-1 autocorrelation of the blocks."""
 
-    last: float = 0.0
-    products: float = 0.0
-    squares: float = 0.0
+class Variogram(msgspec.Struct, array_like=True):
+    """Decaying sums of how far a block lies from the one before it, and from older ones.
+
+    It uses no mean, so a young baseline does not bias it, and a slide hardly does.
+    """
+
+    unused: float = 0.0  # holds a place in saved history
+    lasting: float = 0.0  # the part of `variance` that neighbours share
+    variance: float = 0.0  # for a block of size 1
     blocks: Amount = 0.0
 
-    def add(self, deviation: float) -> None:
-        fade = 1.0 - 1.0 / AUTOCORRELATION_BLOCKS
-        self.products = self.products * fade + deviation * self.last
-        self.squares = self.squares * fade + deviation * deviation
-        self.last, self.blocks = deviation, self.blocks * fade + 1.0
+    def add(self, blocks: Sequence[BlockSums]) -> None:
+        """Compare the last of three or more blocks with the others."""
+        *earlier, block = blocks
+        *older, near = (
+            (block.mean - each.mean) ** 2 / (1.0 / block.size + 1.0 / each.size) for each in earlier
+        )
+        far, fade = fmean(older[:FAR_BLOCKS]), 1.0 - 1.0 / VARIOGRAM_BLOCKS
+        if self.blocks > MIN_BASELINE:  # a step that does not fire is still not noise
+            limit = MAX_OUTLIER * max(self.variance / self.blocks, block.unit)
+            far, near = min(far, limit or far), min(near, limit or near)
+        self.lasting = self.lasting * fade + far - near
+        self.variance = self.variance * fade + far
+        self.blocks = self.blocks * fade + 1.0
 
 
-def estimate_correlation(lagged: Sequence[Autocorrelation]) -> float:
-    squares, blocks = sum(each.squares for each in lagged), sum(each.blocks for each in lagged)
-    if not (squares > 0.0 and blocks):
-        return 0.0
-    # Less a standard error, and more at first, so that chance alone seldom dulls a rule.
-    doubt = 1.0 / math.sqrt(blocks) + 3.0 / blocks
-    return max(sum(each.products for each in lagged) / squares - doubt, 0.0)
+def estimate_correlation(variograms: Sequence[Variogram]) -> tuple[float, float]:
+    """Of one block with the next, and its standard error. Each series counts by its blocks."""
+    lasting = variance = blocks = 0.0
+    for each in variograms:
+        if (scale := each.variance - each.lasting / 2.0) > 0.0:
+            lasting += each.blocks * each.lasting / scale
+            variance += each.blocks * each.variance / scale
+            blocks += each.blocks
+    error = 1.0 / math.sqrt(PRIOR_DEGREES_OF_FREEDOM + blocks)
+    return UNSEEN_LASTING * lasting / variance if variance else 0.0, error
 
 
 INDEPENDENT = Dispersion(1.0, math.inf)  # for one batch, which has no past to learn from
 
 
 def shared_dispersion(
-    measured: list[tuple[float, float, float]], lagged: Sequence[Autocorrelation] = ()
+    measured: list[tuple[float, float, float]], variograms: Sequence[Variogram] = ()
 ) -> Dispersion:
     """What slices have in common, from each one's overdispersion, degrees of freedom and span.
 
     A few outlying slices do not speak for all.
     """
     if not measured:
-        return Dispersion()
+        return Dispersion(PRIOR_OVERDISPERSION)
     factors, degrees, spans = np.array(measured).T
     totals = np.minimum(factors, 4.0 * max(np.median(factors), 1.0)) * degrees
 
@@ -209,18 +245,24 @@ def shared_dispersion(
         chosen = spans >= span
         return float((prior * weight + totals[chosen].sum()) / (weight + degrees[chosen].sum()))
 
-    by_span = [pool(0.0, 1.0, PRIOR_DEGREES_OF_FREEDOM)]
+    by_span = [pool(0.0, PRIOR_OVERDISPERSION, PRIOR_BLOCKS)]
     for span in SPANS:
         # Until it is measured, an excess over a few windows is taken to go on growing.
         prior = by_span[-1] + max(by_span[-1] - 1.0, 0.0) * (UNMEASURED_GROWTH if span > 2 else 0.0)
-        by_span.append(pool(span, prior, MAX_BORROWED_DEGREES_OF_FREEDOM))
+        by_span.append(pool(span, prior, SPAN_PRIOR_BLOCKS))
     degrees_of_freedom = min(
         PRIOR_DEGREES_OF_FREEDOM + float(degrees.sum() - degrees.max()),
         MAX_BORROWED_DEGREES_OF_FREEDOM,
     )
+    correlation, error = estimate_correlation(variograms)
     # At most, the whole excess of variance lasts from one block to the next.
-    correlation = min(estimate_correlation(lagged), 1.0 - 1.0 / max(by_span[0], 1.0))
-    return Dispersion(by_span[0], degrees_of_freedom, tuple(by_span[1:]), correlation)
+    correlation = min(correlation, 1.0 - 1.0 / max(by_span[0], 1.0))
+    return Dispersion(by_span[0], degrees_of_freedom, tuple(by_span[1:]), correlation, error)
+
+
+def pool_noise(every: Sequence[Series]) -> Dispersion:
+    measured = [each.dispersion for each in every if each.dispersion]
+    return shared_dispersion(measured, [each.variogram for each in every])
 
 
 class Deviation(NamedTuple):
@@ -279,7 +321,7 @@ class Series(msgspec.Struct, array_like=True):
     history: BlockSums = BlockSums()
     recent: list[BlockSums] = []
     dispersion: tuple[float, Amount, Amount] | None = None
-    autocorrelation: Autocorrelation = msgspec.field(default_factory=Autocorrelation)
+    variogram: Variogram = msgspec.field(default_factory=Variogram)
     settled: BlockSums = BlockSums()
     days: list[BlockSums] = []
     day_start: int = 0  # the hour at which the last of `days` began
@@ -293,15 +335,24 @@ class Series(msgspec.Struct, array_like=True):
         """While an alert is firing the baseline is frozen, or the fault would become the norm."""
         if not (is_frozen or (self.days and 0 <= hour - self.day_start < DAY)):
             self._start_day(hour)
+        if len(self.recent) > RECOVERY_BLOCKS and not is_frozen:
+            self._learn_noise(self.recent[:-1])  # later blocks may yet be tested together
         self.recent.append(block)
-        self.keep_last(HORIZONS[-1], retire=not is_frozen)
-        past = self.history if is_frozen else sum(self.recent[:-RECOVERY_BLOCKS], self.history)
-        if past.blocks > 1.0 and past.unit:
-            self.dispersion = past.scatter * past.blocks / past.unit, past.blocks - 1.0, past.span
+        self.keep_last(RECENT_BLOCKS, retire=not is_frozen)
+
+    def _learn_noise(self, blocks: list[BlockSums]) -> None:
+        seen, past = self.variogram, sum(blocks, self.history)
+        seen.add(blocks)
+        if past.unit:
+            overdispersion = seen.variance / seen.blocks * past.blocks / past.unit
+            self.dispersion = overdispersion, min(seen.blocks, past.blocks) + 1.0, past.span
 
     def _start_day(self, hour: int) -> None:
-        """Until there is a settled baseline, a day does not wait."""
-        while self.days and (len(self.days) > WAITING_DAYS or self.settled.blocks < MIN_SETTLED):
+        """Days wait less at first, so that the older half of all blocks has settled."""
+        while self.days and (
+            len(self.days) > WAITING_DAYS
+            or self.settled.blocks < max(sum(day.blocks for day in self.days), MIN_SETTLED)
+        ):
             day = self.days.pop(0)
             self.settled = (self.settled + day).limited(
                 max(SETTLED_DAYS * day.blocks, self.settled.blocks, HISTORY_BLOCKS)
@@ -325,8 +376,6 @@ class Series(msgspec.Struct, array_like=True):
         for block in self.recent[:-count] if retire else ():
             if not self.is_given and self.reference.blocks < REFERENCE_BLOCKS:
                 self.reference += block
-            if self.history.blocks >= MIN_BASELINE:
-                self.autocorrelation.add((block.mean - self.history.mean) * math.sqrt(block.size))
             self.history = (self.history + block).limited(HISTORY_BLOCKS)
             if self.days:
                 self.days[-1] += block
@@ -356,7 +405,8 @@ class Series(msgspec.Struct, array_like=True):
         self, horizon: int, against: Baseline, shared: Dispersion, is_frozen: bool = False
     ) -> Deviation | None:
         tested, past, baseline = self._split(horizon, against, is_frozen)
-        if baseline.blocks < (1 if self.is_given and against == "reference" else MIN_BASELINE):
+        is_given = self.is_given and against == "reference"
+        if baseline.blocks < (1 if is_given else MIN_BASELINE):
             return None
         overdispersion, between_variance, degrees_of_freedom = _variance_components(
             past, shared, tested.unit > 0.0
@@ -364,6 +414,9 @@ class Series(msgspec.Struct, array_like=True):
         variance = overdispersion * _sampling(tested, baseline) * self._growth(tested, shared)
         variance += overdispersion * baseline.variance * self._growth(baseline, shared)
         variance += between_variance * (1.0 + 1.0 / baseline.blocks)
+        if not is_given:  # a young baseline may be one run of luck, whatever others have seen
+            trusted = PRIOR_DEGREES_OF_FREEDOM + baseline.blocks**2 / 3.0
+            degrees_of_freedom = min(degrees_of_freedom, trusted)
         usual = unstabilize(baseline.mean, self.scale)
         return Deviation(
             tested, against, baseline, self.scale, usual, usual, variance, degrees_of_freedom
@@ -387,10 +440,11 @@ class Series(msgspec.Struct, array_like=True):
 
     def _growth(self, run: BlockSums, shared: Dispersion) -> float:
         """How many times noisier a run of blocks is than if each had users of its own."""
-        correlation = max(estimate_correlation([self.autocorrelation]), shared.correlation)
+        own, error = estimate_correlation([self.variogram])
+        correlation = min(max(own - 3.0 * error, shared.correlation, 0.0), 1.0)
         return max(
             # Users outstay a block, so the correlation at one block's distance is taken to last.
-            1.0 + correlation * (min(run.blocks, HORIZONS[-1]) - 1.0),
+            1.0 + correlation * (min(run.blocks, RECENT_BLOCKS) - 1.0),
             shared.over(run.windows) / shared.over(run.span),
         )
 

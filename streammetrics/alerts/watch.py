@@ -223,7 +223,12 @@ class Watch:
         return alerts
 
     def judge_scores(
-        self, rules: list[ScoreDrift], block: Block, usual_psi: float, alpha: float, time: datetime
+        self,
+        rules: list[ScoreDrift],
+        block: Block,
+        cycle_psi: float | None,
+        alpha: float,
+        time: datetime,
     ) -> list[Alert]:
         state, _, mix = block
         if not rules or not len((bins := state.served_scores().distribution()).low):
@@ -236,7 +241,7 @@ class Watch:
                 alerts.append(self.withdraw(rule.title, time))
                 continue
             transition = judge.judge_drift(
-                rule, scores, counts, state.count, mix, usual_psi, is_firing, alpha
+                rule, scores, counts, state.count, mix, cycle_psi, is_firing, alpha
             )
             alerts += self.record(rule, transition, time)
         if not self._is_frozen(rules):

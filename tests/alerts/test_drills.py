@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 import streammetrics as sm
 from benchmarks import drills
 from benchmarks.drills import HOUR
+from streammetrics.alerts.series import BlockSums, Series, pool_noise
 
 
 def count(**slices):
@@ -28,7 +30,7 @@ def test_a_slide_fires_early_and_ends_only_with_a_recovery():
         return count(a=(hits, 100_000, 0.5)).overall()
 
     told = tell(sm.Alerts("roc_auc worsens"), map(window, range(225)), HOUR // 2)
-    assert told == [(115, "firing", None), (222, "resolved", None)]
+    assert told == [(119, "firing", None), (222, "resolved", None)]
 
 
 def test_a_canary_at_chance_is_named_until_it_is_accepted():
@@ -74,6 +76,33 @@ def test_a_fault_is_found_in_a_field_alone():
 
 def test_campaigns_that_come_and_go_are_quiet():
     assert not drills.healthy(1, days=4).raise_alerts(sm.Alerts())
+
+
+@pytest.mark.parametrize(("step", "is_drift"), [(HOUR, False), (30 * 24 * HOUR, True)])
+def test_a_cycle_excuses_only_blocks_that_are_shorter_than_it(step, is_drift):
+    def window(high):
+        state = sm.ScoreHistogram()
+        state.update_many(y_score=np.linspace(0, 1, 2000) ** np.exp(-high))
+        return state
+
+    states = map(window, [0.2, -0.2] * 6 + [0.5])
+    assert tell(sm.Alerts("scores drift"), states, step) == [(12, "firing", None)] * is_drift
+
+
+def test_luck_that_lasts_is_measured_and_a_slide_does_not_pass_for_it():
+    def measure(values):
+        series = Series("plain")
+        for y in values.tolist():
+            series.add(BlockSums(1.0, 1.0, y, y * y, 1.0, 1.0, 1.0, 1.0), 0, is_frozen=False)
+        return series
+
+    random = np.random.default_rng(0)
+    white = random.normal(size=(10, 200))
+    luck = lfilter([0.6], [1, -0.8], random.normal(size=(10, 200))) * np.sqrt(0.8)
+    sliding = pool_noise([measure(each + np.arange(200) / 20) for each in white])
+    assert sliding.overdispersion == pytest.approx(1, abs=0.15) and sliding.correlation < 0.1
+    lucky = pool_noise([*map(measure, white + luck)])
+    assert lucky.correlation == pytest.approx(0.8 * 0.8 / 1.8, abs=0.1)
 
 
 def test_a_large_slice_that_stops_is_named():
