@@ -87,6 +87,10 @@ def evaluate(
     >>> state.overall().roc_auc(), state["a"].roc_auc()
     (0.5, 1.0)
     """
+    if any(hasattr(each, "__array__") for each in (template, label, score, by, time)):
+        raise StreamMetricsError(
+            'Options name columns. To give arrays, name them: evaluate({"label": y, "score": p}).'
+        )
     reading = {name: options.pop(name) for name in options_of(ReadOptions) if name in options}
     template = None if template is None else skipping(template)
     job = Job(

@@ -197,6 +197,13 @@ def test_a_malformed_url_is_not_repeated(url):
     assert "hunter2" not in str(caught.value)
 
 
+def test_secrets_are_cut_from_a_message_of_the_client(monkeypatch):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "from-the-environment")
+    store = locate("s3://my-id:a/b@lake?sig=signed").store
+    text = store.without_secrets("my-id a/b a%2Fb signed from-the-environment lake")
+    assert text == "*** *** *** *** *** lake"
+
+
 def test_a_file_url_is_a_path(tmp_path):
     (tmp_path / "a b.csv").write_bytes(CSV)
     assert sm.evaluate((tmp_path / "a b.csv").as_uri()).count == 400

@@ -108,6 +108,19 @@ def test_pandas_index_categories_and_numbered_columns():
     assert_same(sm.evaluate(numbered, label="1", score="2"), sm.evaluate(FRAME))
 
 
+def test_pandas_intervals_and_periods_are_slices_by_their_names():
+    frame = FRAME.assign(band=pd.cut(SCORES, [0.2, 0.5, 1]), day=FRAME.shown.dt.to_period("D"))
+    assert sm.evaluate(frame, by="day")["2025-01-01"].count == 1440
+    bands = sm.evaluate(frame, by="band")
+    assert bands["(0.5, 1.0]"].count == (SCORES > 0.5).sum()
+    assert bands[None].count == (SCORES <= 0.2).sum()
+
+
+def test_masked_values_are_missing():
+    state = sm.evaluate({"label": FRAME.click, "score": np.ma.masked_less(SCORES, 0.1)})
+    assert state.skipped == (SCORES < 0.1).sum()
+
+
 def test_a_template_keeps_its_settings_and_its_keys_and_stays_empty():
     template = sm.BinaryMetrics(threshold=0.2)
     state = sm.evaluate(FRAME.assign(arm=FRAME.index % 2), template, by="arm")
@@ -151,6 +164,7 @@ def test_doubtful_columns_are_treated_as_in_a_file(tmp_path, caplog):
         (FRAME.pctr, {}, "The data is a Series"),
         ([], {}, "The data is a list"),
         (FRAME, {"score": "pct"}, "pctr"),
+        (FRAME, {"label": FRAME.click}, "Options name columns"),
         (FRAME, {"sheet": "a"}, "`sheet` is only for files"),
         ({"label": [0, 1], "score": [0.5]}, {}, "'label' has 2, 'score' has 1"),
         ({"label": [0, "yes"], "score": [0.5, 0.5]}, {}, "'label' must be a column of values"),

@@ -113,8 +113,11 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
 
 def as_arrow(column: Any, name: str) -> pa.Array | pa.ChunkedArray:
     """A list, a series or an array. One with more dimensions has a list in each cell."""
+    # A pandas series has a stream too, which would mask every NaN.
+    if hasattr(column, "__arrow_c_stream__") and not hasattr(column, "iloc"):
+        return pa.chunked_array(column)
     if hasattr(column, "__dlpack__") and not isinstance(column, pa.Array):  # such as a tensor
-        column = np.asarray(column)
+        column = np.asanyarray(column)
     if isinstance(column, np.ndarray) and column.ndim > 1:
         cells = as_arrow(column.ravel(), name)
         for size in reversed(column.shape[1:]):

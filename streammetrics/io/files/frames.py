@@ -12,6 +12,9 @@ from streammetrics.core.errors import StreamMetricsError
 from streammetrics.io.files.batches import ColumnPath, batch_table, columns_table, top_names
 from streammetrics.io.files.table import ROWS_PER_CHUNK, TableReader
 
+# Otherwise a scan runs hundreds of megabytes ahead of its reader.
+_IN_STEP = {"use_threads": False, "batch_readahead": 0, "fragment_readahead": 0}
+
 
 def open_frame(data: Any) -> TableReader:
     """The table in a data frame, in a dict of columns, or in anything with an Arrow C stream."""
@@ -41,7 +44,12 @@ def _open_pandas(frame: Any) -> TableReader:
     width = len(frame.columns)
 
     def read(at: int) -> Any:
-        return frame.iloc[:, at] if at < width else frame.index.get_level_values(levels[at - width])
+        level = levels[at - width] if at >= width else None
+        column = frame.iloc[:, at] if level is None else frame.index.get_level_values(level)
+        values = getattr(column.dtype, "categories", column)
+        # Arrow has no such types, and `pd.cut` and `to_period` are common ways to make slices.
+        is_range = values.dtype.name.startswith(("interval", "period"))
+        return column.astype("string") if is_range else column
 
     return columns_table([str(name) for name in (*frame.columns, *levels)], read)
 
@@ -76,7 +84,7 @@ def _open_duckdb(relation: Any) -> TableReader:
 
 def _open_dataset(dataset: Any) -> TableReader:
     def batches(paths: Sequence[ColumnPath]) -> Iterator[pa.RecordBatch]:
-        return dataset.to_batches(columns=top_names(paths), batch_size=ROWS_PER_CHUNK)
+        return dataset.to_batches(columns=top_names(paths), batch_size=ROWS_PER_CHUNK, **_IN_STEP)
 
     return batch_table(dataset.schema, batches)
 

@@ -24,6 +24,7 @@ _URL = re.compile(
     r"(?P<host>[^/?]*)(?P<path>.*?)(?:\?(?P<query>\w+=.*))?",
     re.DOTALL,
 )
+_SECRET_VARIABLE = re.compile(r"(AWS|AZURE)_.*(KEY|SECRET|TOKEN)")
 _DENIED = re.compile(r"ACCESS_DENIED|(status|Error:) 403")
 
 
@@ -124,11 +125,10 @@ class ObjectStore:
     def without_secrets(self, text: str) -> str:
         """A client's message may quote the URL, or the request that a server refused."""
         secrets = [*(self._login or ()), self._options.get("sig", "")]
-        secrets.append(os.environ.get("AWS_ACCESS_KEY_ID", ""))
+        secrets += [value for name, value in os.environ.items() if _SECRET_VARIABLE.match(name)]
         secrets += [quote(secret, safe="") for secret in secrets]
         settings = {f"secret {at}": secret for at, secret in enumerate(secrets)}
-        cloud = {k: v for k, v in os.environ.items() if k.startswith(("AWS_", "AZURE_"))}
-        return without_secrets(text, settings | self._options | cloud)
+        return without_secrets(text, settings | self._options)
 
     @contextmanager
     def _failing_safely(self) -> Iterator[None]:
@@ -136,7 +136,7 @@ class ObjectStore:
             yield
         except (OSError, ValueError, NotImplementedError) as error:  # all that Arrow raises
             text = self.without_secrets(str(error)).strip().rstrip(".")
-            if isinstance(error, PermissionError) or _DENIED.search(text):
+            if isinstance(error, PermissionError) or _DENIED.search(str(error)):
                 advice = "Access is denied. Check the credentials, and what they allow"
                 raise PermissionError(errno.EACCES, f"{advice} ({text})") from None
             if isinstance(error, FileNotFoundError):
