@@ -10,6 +10,7 @@ import math
 import mmap
 import tempfile
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ from .store import as_store_error
 ROW_BITS = 32  # of a row's number that are kept. The rest of a slot is a tag: part of the id.
 BLOCK_BITS = 9  # of a row's number that give its place in its block
 WHOLE_BLOCK = (1 << BLOCK_BITS) - 1  # as a place: the id is in several rows of the block
+_BLOCKS = 1 << ROW_BITS - BLOCK_BITS  # that a slot tells apart
 _SHARDS = 16  # each is rewritten alone, so that growing holds nothing up
 _MIN_LOAD, _NEW_LOAD, _MAX_LOAD = 0.35, 0.66, 0.82
 _GROWTH = 1.5
@@ -76,25 +78,37 @@ def _match(slots: np.ndarray, tags: np.ndarray, found: Ints) -> int:
 
 
 @kernel()
-def _gather(slots: np.ndarray, is_live: np.ndarray, entries: np.ndarray) -> int:
-    """Copy the entries whose blocks are live, and count them. `entries` has one to spare."""
+def _gather(slots: np.ndarray, is_live: np.ndarray, first: int, entries: np.ndarray) -> int:
+    """Copy and count the entries of live blocks, from `first` on. `entries` has one to spare."""
     count = 0
     for entry in slots:
         entries[count] = entry
-        block = (entry & uint64(2**ROW_BITS - 1)) >> uint64(BLOCK_BITS)
-        count += (entry != 0) & is_live[block]
+        block = (int64(entry >> uint64(BLOCK_BITS)) - first) & (_BLOCKS - 1)
+        count += (entry != 0) & is_live[min(block, len(is_live) - 1)]
     return count
 
 
+@kernel()
+def _sort_by_shard(ids: Prints) -> tuple[Ints, np.ndarray, Ints]:
+    """The ids' positions and tags, and where each shard's end. No tag is 0, as an empty slot is."""
+    ends = np.zeros(_SHARDS + 1, np.int64)
+    for word in ids[:, 0]:
+        ends[word % uint64(_SHARDS) + uint64(1)] += 1
+    ends, positions, tags = ends.cumsum(), np.empty(len(ids), np.int64), np.empty_like(ids[:, 0])
+    for i, word in enumerate(ids[:, 0]):
+        place = uint64(ends[word % uint64(_SHARDS)])
+        ends[word % uint64(_SHARDS)] += 1
+        positions[place] = i
+        tags[place] = max(word >> uint64(ROW_BITS), uint64(1)) << uint64(ROW_BITS)
+    return positions, tags, ends[:-1]
+
+
 def _split(ids: Prints) -> Iterator[tuple[int, Ints, np.ndarray]]:
-    """For each shard, the positions of its ids and their tags. No tag is 0, as an empty slot is."""
-    words = ids[:, 0]
-    shards = words.astype(np.uint8) % _SHARDS
-    order, counts = shards.argsort(kind="stable"), np.bincount(shards)
-    tags, ends = np.maximum(words[order] >> ROW_BITS, 1) << ROW_BITS, counts.cumsum()
-    for shard in counts.nonzero()[0].tolist():
-        own = slice(ends[shard] - counts[shard], ends[shard])
-        yield shard, order[own], tags[own]
+    """Each shard that has some of the ids, with their positions and tags."""
+    positions, tags, ends = _sort_by_shard(np.ascontiguousarray(ids))
+    for shard, (start, end) in enumerate(pairwise([0, *ends.tolist()])):
+        if start < end:
+            yield shard, positions[start:end], tags[start:end]
 
 
 class IdIndex:
@@ -141,10 +155,12 @@ class IdIndex:
                 left -= len(slots)
 
     def _rewrite(self, shard: int, to_come: int) -> None:
-        is_live = np.zeros(1 << ROW_BITS - BLOCK_BITS, bool)
-        is_live[self._live_blocks() % len(is_live)] = True
+        blocks = self._live_blocks()
+        first = int(blocks[0]) if len(blocks) else 0
+        is_live = np.append(np.bincount((blocks - first) % _BLOCKS) > 0, False)
         entries = np.empty(self._filled[shard] + 1, np.uint64)
-        self._build(shard, entries[: _gather(self._slots[shard], is_live, entries)], to_come)
+        count = _gather(self._slots[shard], is_live, first, entries)
+        self._build(shard, entries[:count], to_come)
 
     def _build(self, shard: int, entries: np.ndarray, to_come: int) -> None:
         # Each shard has sizes of its own, so that they do not all fill up at once.

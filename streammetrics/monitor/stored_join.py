@@ -140,9 +140,12 @@ class StoredJoin(LabelJoin):
         """Rows go only in `forget_old`, once their events are in the history."""
         self._passed, self._due = passed, due
 
+    def _settle(self) -> None:
+        """Only `release` does this, once a commit, since it has a fixed cost."""
+
     def release(self) -> int:
         """Release some of what is due. Returns the time of the oldest prediction that is left."""
-        self._settle()
+        super()._settle()
         return self._rows.oldest_pending()
 
     def rebuild(self) -> int:
