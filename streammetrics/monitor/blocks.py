@@ -29,6 +29,10 @@ _MAX_GAP = 32  # rows between two that are wanted, which cost less to read than 
 _OWNER_BITS = 40  # of a block's id that are its number. The rest say whose it is.
 _WIDTHS = {"times": "8", "ids": "16", "data": "width"}
 _DIGIT = ord("0")
+_EXTRA, _STAGES, _PENDING, _ENDED = (f"json_extract(value, '$[{i}]')" for i in range(4))
+_DESCRIBED = (  # the columns of `blocks` from `size` on
+    f"length({_STAGES}), {_STAGES}, nullif({_PENDING}, {FOREVER}), nullif({_ENDED}, {FOREVER})"
+)
 
 Place = tuple[int, int]  # a row's time and number
 
@@ -43,6 +47,9 @@ class Rows(NamedTuple):
     def take(self, which: Any) -> Rows:
         return Rows._make(column[which] for column in self)
 
+    def keep(self, is_kept: np.ndarray) -> Rows:
+        return self if is_kept.all() else self.take(is_kept.nonzero()[0])
+
 
 class _Read(NamedTuple):
     """Runs of rows, and the bytes of some of their columns, end to end."""
@@ -54,12 +61,47 @@ class _Read(NamedTuple):
     stages: np.ndarray
     columns: list[np.ndarray]
 
-    def locate(self, wanted: Ints) -> tuple[Ints, Ints]:
-        """The run of each of these rows, or -1; and the row's position among those read."""
-        runs = self.firsts.searchsorted(wanted, "right") - 1
-        places = wanted - self.firsts[runs]
-        starts = self.sizes.cumsum() - self.sizes
-        return np.where(places < self.sizes[runs], runs, -1), starts[runs] + places
+    def locate(self, wanted: Ints, in_bytes: bool = False) -> tuple[Ints, Ints]:
+        """The run of each of these rows, or -1; and how many rows, or bytes of data, precede it."""
+        widths = self.widths if in_bytes else np.ones_like(self.widths)
+        return _locate(self.firsts, self.sizes, widths, wanted)
+
+
+@kernel()
+def _locate(firsts: Ints, sizes: Ints, widths: Ints, wanted: Ints) -> tuple[Ints, Ints]:
+    starts = (sizes * widths).cumsum() - sizes * widths
+    runs, offsets, run = np.empty_like(wanted), np.empty_like(wanted), 0
+    for i, row in enumerate(wanted):
+        if not 0 <= row - firsts[run] < sizes[run]:  # most rows are in the run of the one before
+            run = max(np.searchsorted(firsts, row, "right") - 1, 0)
+        runs[i] = run if 0 <= row - firsts[run] < sizes[run] else -1
+        offsets[i] = starts[run] + (row - firsts[run]) * widths[run]
+    return runs, offsets
+
+
+@kernel()
+def _cover(rising: Ints, max_gap: int) -> tuple[Ints, Ints]:
+    """The first rows and the sizes of runs that hold these rows, each within a block."""
+    firsts, sizes, run = np.empty_like(rising), np.empty_like(rising), -1
+    for i, row in enumerate(rising):
+        if i == 0 or row - rising[i - 1] > max_gap or (row ^ rising[i - 1]) >> BLOCK_BITS:
+            run += 1
+            firsts[run] = row
+        sizes[run] = row - firsts[run] + 1
+    return firsts[: run + 1], sizes[: run + 1]
+
+
+@kernel()
+def _find_earliest(times: Ints, stages: np.ndarray, sizes: Ints) -> Ints:
+    """For blocks of these sizes, the earliest time of a PENDING row, and of any other."""
+    earliest, start = np.empty((len(sizes), 2), np.int64), 0
+    for block, size in enumerate(sizes):
+        pending = ended = FOREVER
+        for row in range(start, start + size):
+            pending = min(pending, times[row] if stages[row] == PENDING else FOREVER)
+            ended = min(ended, times[row] if stages[row] > PENDING else FOREVER)
+        earliest[block, 0], earliest[block, 1], start = pending, ended, start + size
+    return earliest
 
 
 @kernel()
@@ -76,20 +118,20 @@ def _expand(firsts: Ints, sizes: Ints) -> Ints:
     return np.repeat(firsts - sizes.cumsum() + sizes, sizes) + np.arange(sizes.sum())
 
 
-def _starts(values: Ints) -> Ints:
-    """Where each run of equal values starts."""
-    return np.flatnonzero(np.r_[len(values) > 0, values[1:] != values[:-1]])
+def _rising(values: Ints) -> Ints:
+    return np.sort(values) if (values[1:] < values[:-1]).any() else values
 
 
-def _headers(rows: Rows, starts: Ints) -> Iterator[tuple[str, int | None, int | None]]:
-    """For the blocks that start at these rows: stages, earliest pending time, earliest other."""
-    text, edges = (rows.stage + _DIGIT).tobytes().decode(), [*starts.tolist(), len(rows.time)]
-    pending, ended = (
-        [None if time == FOREVER else time for time in earliest.tolist()]
-        for among in (rows.stage == PENDING, rows.stage > PENDING)
-        for earliest in [np.minimum.reduceat(np.where(among, rows.time, FOREVER), starts)]
-    )
-    return zip((text[a:b] for a, b in pairwise(edges)), pending, ended, strict=True)
+def _blocks_of(rows: Ints) -> Ints:
+    return _cover(_rising(rows), WHOLE_BLOCK)[0] >> BLOCK_BITS
+
+
+def _describe(extra: Ints, times: Ints, stages: np.ndarray, sizes: Ints) -> str:
+    """JSON with a list for each block: something extra, and then what `_DESCRIBED` reads."""
+    text, edges = (stages + _DIGIT).tobytes().decode(), pairwise([0, *sizes.cumsum().tolist()])
+    earliest = _find_earliest(times, stages, sizes).T.tolist()
+    listed = zip(extra.tolist(), (text[start:end] for start, end in edges), *earliest, strict=True)
+    return msgspec.json.encode([*listed]).decode()
 
 
 def _earliest(stage: int) -> str:
@@ -155,10 +197,7 @@ class Blocks:
         return self._read(blocks << BLOCK_BITS, WHOLE_BLOCK, *columns)
 
     def _read_rows(self, wanted: Ints, *columns: str) -> _Read:
-        rising = np.sort(wanted)
-        is_apart = (np.diff(rising) > _MAX_GAP) | (np.diff(rising >> BLOCK_BITS) > 0)
-        firsts, lasts = rising[np.r_[True, is_apart]], rising[np.r_[is_apart, True]]
-        return self._read(firsts, lasts - firsts + 1, *columns)
+        return self._read(*_cover(_rising(wanted), _MAX_GAP), *columns)
 
     def _rows_of(self, blocks: Ints) -> Rows:
         read = self._read_blocks(np.sort(blocks), "times")
@@ -191,16 +230,14 @@ class Blocks:
         times, held = read.columns[0].view(np.int64), read.columns[1].view(np.uint64)
         is_found = (held[2 * at] == ids[positions, 0]) & (held[2 * at + 1] == ids[positions, 1])
         is_found &= read.stages[at] != GONE
-        return positions[is_found], Rows(guesses, times[at], read.stages[at]).take(is_found)
+        return positions[is_found], Rows(guesses, times[at], read.stages[at]).keep(is_found)
 
     def columns(self, rows: Ints) -> Iterator[tuple[Ints, Columns]]:
         """For each layout among some rows: their positions, and what they carry."""
         if not len(rows):
             return
         read = self._read_rows(rows, "data")
-        runs, _ = read.locate(rows)
-        lengths = read.sizes * read.widths
-        starts = (lengths.cumsum() - lengths)[runs] + (rows - read.firsts[runs]) * read.widths[runs]
+        runs, starts = read.locate(rows, in_bytes=True)
         for layout in np.unique(read.layouts).tolist():
             own = np.flatnonzero((read.layouts == layout)[runs])
             yield own, self._records.unpack(layout, read.columns[0], starts[own])
@@ -234,7 +271,7 @@ class Blocks:
             following = found.pop() if len(found) > count else (FOREVER, self._base)
             rows = self._rows_of(np.array([block for _, block in found]) - self._base)
             wanted = (rows.stage == stage) & (start <= rows.time) & (rows.time < end)
-            yield rows.take(wanted), (following[0], following[1] - self._base << BLOCK_BITS)
+            yield rows.keep(wanted), (following[0], following[1] - self._base << BLOCK_BITS)
             count = min(2 * count, _SCANNED_BLOCKS)
 
     def count(self, stage: int, stretch: Stretch) -> int:
@@ -247,13 +284,13 @@ class Blocks:
         """
         parts, held = [Rows(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.uint8))], 0
         for turn, (rows, following) in enumerate(self._scan(stage, (after[0], end))):
-            parts.append(rows := rows.take(~_is_before(rows, (after[0], after[1] + 1))))
+            parts.append(rows := rows.keep(~_is_before(rows, (after[0], after[1] + 1))))
             held += len(rows.time)
             is_long = may_stop and turn * _SCANNED_BLOCKS >= MAX_BLOCKS
             if held >= limit or is_long:
                 sure = [_is_before(part, following) for part in parts]
                 if sum(map(np.count_nonzero, sure)) >= (1 if is_long else limit):
-                    parts = [*map(Rows.take, parts, sure)]
+                    parts = [*map(Rows.keep, parts, sure)]
                     break
             if held > 4 * limit:
                 parts, held = [_first(parts, limit)], limit
@@ -311,51 +348,42 @@ class Blocks:
 
     def _write(self, block: int, room: int, layout: int, *given: np.ndarray) -> None:
         times, ids, data, stages = given
-        starts = np.arange(0, len(times), room)
-        latest = np.maximum.reduceat(times, starts).tolist()
-        headers = _headers(Rows(times, times, stages), starts)
-        listed = [(len(header[0]), *header) for header in headers]
-        first = self._base + block
+        starts, first, width = np.arange(0, len(times), room), self._base + block, data.shape[1]
+        sizes, latest = np.minimum(len(times) - starts, room), np.maximum.reduceat(times, starts)
         self._db.execute(
-            "insert or replace into blocks select ? + key, ?, ?, ?, ?, "
-            + ", ".join(f"json_extract(value, '$[{i}]')" for i in range(5))
-            + " from json_each(?)",
+            f"insert or replace into blocks select ? + key, ?, ?, ?, ?, {_EXTRA}, {_DESCRIBED} "
+            "from json_each(?)",
             (
                 first,
                 self._model,
                 self._owner,
                 layout,
-                data.shape[1],
-                msgspec.json.encode(
-                    [(time, *each) for time, each in zip(latest, listed, strict=True)]
-                ).decode(),
+                width,
+                _describe(latest, times, stages, sizes),
             ),
         )
         self._db.execute(
             "insert or replace into columns select ?1 + key, substr(?3, 1 + value * 8, ?2 * 8), "
             "substr(?4, 1 + value * 16, ?2 * 16), substr(?5, 1 + value * ?6, ?2 * ?6) "
             "from json_each(?7)",
-            (first, room, times.data, ids.data, data.data, data.shape[1], str(starts.tolist())),
+            (first, room, times.data, ids.data, data.data, width, str(starts.tolist())),
         )
 
-    def move(self, moved: Ints, stage: int) -> None:
-        """Put some rows at another stage."""
-        blocks = np.unique((moved >> BLOCK_BITS)[_starts(moved >> BLOCK_BITS)])
-        for start in range(0, len(blocks), MAX_BLOCKS):
-            some = blocks[start : start + MAX_BLOCKS]
+    def move(self, rows: Ints, stage: int) -> int:
+        """Put some rows at another stage. Returns how many blocks they are in."""
+        blocks = _blocks_of(rows := _rising(rows))
+        for start in range(0, len(blocks), _SCANNED_BLOCKS):
+            some = blocks[start : start + _SCANNED_BLOCKS]
             read = self._read_blocks(some, "times")
-            runs, at = read.locate(moved)
-            read.stages[at[runs >= 0]] = stage
+            first, end = rows.searchsorted([some[0] << BLOCK_BITS, some[-1] + 1 << BLOCK_BITS])
+            read.stages[read.locate(rows[first:end])[1]] = stage
             times = read.columns[0].view(np.int64)
-            headers = _headers(Rows(times, times, read.stages), read.sizes.cumsum() - read.sizes)
-            listed = [(self._base + a, *b) for a, b in zip(some.tolist(), headers, strict=True)]
             self._db.execute(
                 "insert or replace into blocks select blocks.id, model, owner, layout, width, "
-                "latest, size, "
-                + ", ".join(f"json_extract(value, '$[{i}]')" for i in (1, 2, 3))
-                + " from json_each(?) cross join blocks on blocks.id = json_extract(value, '$[0]')",
-                (msgspec.json.encode(listed).decode(),),
+                f"latest, {_DESCRIBED} from json_each(?) cross join blocks on blocks.id = {_EXTRA}",
+                (_describe(self._base + some, times, read.stages, read.sizes),),
             )
+        return len(blocks)
 
     def drop(self, stage: int, stretch: Stretch, is_bounded: bool = True) -> int:
         """Drop the rows of a stretch that are at one stage. Returns how many."""
@@ -377,9 +405,8 @@ class Blocks:
         for rows, _ in self._scan(stage, stretch):
             if is_bounded and blocks >= MAX_BLOCKS:
                 break
-            self.move(rows.number, GONE)
+            blocks += self.move(rows.number, GONE)
             dropped += len(rows.number)
-            blocks += len(_starts(rows.number >> BLOCK_BITS))
         return dropped
 
     def free_space(self) -> None:
@@ -407,5 +434,7 @@ def _is_before(rows: Rows, place: Place) -> np.ndarray:
 
 def _first(parts: list[Rows], limit: int) -> Rows:
     rows = Rows._make(map(np.concatenate, zip(*parts, strict=True)))
-    rows = rows.take(rows.number.argsort(kind="stable"))
-    return rows.take(rows.time.argsort(kind="stable")[:limit])
+    for name in ("number", "time"):
+        if ((column := getattr(rows, name))[1:] < column[:-1]).any():
+            rows = rows.take(column.argsort(kind="stable"))
+    return rows.take(slice(limit))

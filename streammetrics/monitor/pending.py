@@ -21,7 +21,8 @@ from .slice_fields import regroup_columns
 from .store import Database
 
 MAX_ROWS = 1 << 18  # that a commit releases, beyond keeping up with new ones
-_MAX_BYTES = 32 << 20  # that those of one part carry
+_MAX_BYTES = 32 << 20  # that they carry
+_PART_ROWS = 1 << 17  # handed over at a time
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -166,7 +167,9 @@ class StoredRows:
             rows = rows.take(slice(firsts[self._windows_left]))
         self._rows_left -= len(rows.time)
         self._windows_left -= len(firsts)
-        yield self._read_marks(rows)[0], self._read_columns(rows.number)
+        for start in range(0, len(rows.time), _PART_ROWS):
+            part = rows.take(slice(start, start + _PART_ROWS))
+            yield self._read_marks(part)[0], self._read_columns(part.number)
         table.move(rows.number, AMENDABLE)
 
     def released(self, after: Place, end: int, limit: int) -> tuple[Marks, Columns, Place]:

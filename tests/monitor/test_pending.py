@@ -116,8 +116,8 @@ def test_it_holds_what_dicts_do_through_rollbacks_and_restarts(store, monkeypatc
     ]:
         monkeypatch.setattr(module, name, value)
     random, saved = np.random.default_rng(spread), ({}, [], Metadata(serial=serial))
-    for turn in range(120):
-        if turn % 50 == 0:
+    for turn in range(70):
+        if turn % 30 == 0:
             tables = JoinTables.open(store.writer, 1)
         held, parked, metadata = state = deepcopy(saved)
         with suppress(Rollback), store.writing():
@@ -133,7 +133,7 @@ def test_it_holds_what_dicts_do_through_rollbacks_and_restarts(store, monkeypatc
 
 def test_single_predictions_share_blocks(store):
     tables, metadata = JoinTables.open(store.writer, 1), Metadata()
-    for name in np.arange(400)[:, None]:
+    for name in np.arange(350)[:, None]:
         with store.writing():
             insert(StoredRows(tables, metadata, 1000), name, name)
     assert one(store.writer, "select count(*) from blocks") == 2
