@@ -208,7 +208,7 @@ def joined(folder, count):
         assert_same(results[name], states, join_of("negative"))
     title, took = "monitor, with a label join on disk", seconds["joined"]
     yield versus(title, count, took, "dict + deque + river", river, 5)
-    yield versus(title, count, took, "itself on labelled events", seconds["labelled"], 0.5)
+    yield versus(title, count, took, "our speed on labelled events", seconds["labelled"], 0.5)
     yield Row(f"{title}, times out of order by a minute", rate(count, seconds["shuffled"]))
     yield Row(f"{title}, a label for every prediction", rate(count, seconds["all"]))
 

@@ -16,6 +16,7 @@ from ..streams.stored import Columns, objects
 from .store import Database, one
 
 _MAX_CACHED = 1 << 14  # values
+_TEXT_TYPES = {str, type(None)}
 _MAX_FORGOTTEN = 1 << 14  # in one step
 _TIME_BITS = 30  # a value's time is rounded up by as much as 18 minutes, so it is seldom rewritten
 
@@ -41,6 +42,11 @@ def _encode(value: Any) -> tuple[int, str]:
 
 
 _encode_text = lru_cache(_MAX_CACHED)(_encode)
+
+
+def _is_text(value: Any) -> bool:
+    """Other values may be equal and yet differ, as 1 and True do, so no cache may hold them."""
+    return type(value) is str or (type(value) is tuple and {*map(type, value)} <= _TEXT_TYPES)
 
 
 @lru_cache(_MAX_CACHED)
@@ -78,7 +84,7 @@ class Records:
                 records[name] = column
                 continue
             which, values = _number(column.ravel())
-            coded = [(_encode_text if type(each) is str else _encode)(each) for each in values]
+            coded = [(_encode_text if _is_text(each) else _encode)(each) for each in values]
             records[name] = np.array([code for code, _ in coded])[which].reshape(column.shape)
             texts.update(coded)
         self._db.execute(
