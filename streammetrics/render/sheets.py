@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -55,6 +56,9 @@ def sheet(table: Table, max_rows: int) -> Sheet:
 def _column(key: str, heading: str, values: list[Any]) -> Column:
     if key in _NAMES or any(isinstance(value, str) for value in values):
         return Column(heading, [text.label(value) for value in values], is_name=True)
+    if key == "maturity":  # rounded down, so that only a whole is 100%
+        cells = [text.UNDEFINED if math.isnan(v) else f"{math.floor(100 * v)}%" for v in values]
+        return Column(heading, cells)
     is_size = key in _SIZES and None not in values
     return Column(heading, text.amounts(values) if is_size else text.column(values))
 

@@ -58,8 +58,9 @@ class DelaySample:
             scores = np.zeros(size)  # several scores each, which give no bands
         if not isinstance(keys, np.ndarray):
             keys = np.full(size, None) if keys is None else objects(keys)
-        self._new.append(Delays(np.array(times), label_times - times, scores.astype(float), keys))
-        self._n_new += size
+        rows = Delays(times, label_times - times, scores.astype(float), keys)
+        self._new.append(rows.take(np.isfinite(rows.score)))
+        self._n_new += len(self._new[-1].time)
         if self._n_new > MAX_DELAYS or len(self._new) > 1024:
             self._fit()
 
@@ -214,7 +215,6 @@ class DelayCurve:
         _, delays, scores, _ = self._ended
         n_bands, rising = min(max(len(scores) // DELAYS_PER_BAND, 1), MAX_BANDS), np.sort(scores)
         edges = np.unique(rising[np.arange(n_bands) * len(scores) // n_bands])[1:]
-        edges = edges[np.isfinite(edges)]
         places = np.searchsorted(edges, scores, "right")
         return edges, [Band(np.sort(delays[places == at]) * 1.0) for at in np.unique(places)]
 

@@ -183,7 +183,9 @@ def _count_labelled(final: Any, pending: Sequence[Pending], curve: DelayCurve) -
         shares = _mean_shares(curve.bands[1], _measure_ages(pending, curve)[0])[1]
         counts = np.array([0 if part.labelled is None else part.labelled.count for part in pending])
         expected = final.count + float((counts / np.maximum(shares, MIN_MATURITY)).sum())
-        maturity = state.count / expected if expected else float(shares.mean())
+        maturity = (state.count + float(shares.min())) / (
+            expected + 1.0
+        )  # and one label more, the latest
     note = (
         f"These are the labelled events so far, {state.count - final.count:,} of them still within "
         "their wait. If one class's labels come sooner, it has too large a share of them."
@@ -226,7 +228,8 @@ def _estimate_positives(
         found.hidden = [name for name in state.FIGURES if name not in RATE_FREE]
         found.notes = [
             f"{waiting}, and too little is known to estimate their positives. {doubt} Metrics "
-            f"that need that number are undefined. The rest take the {count:,} so far as typical."
+            f"that need the positive rate are undefined, and the rest take the {count:,} positives "
+            "so far as typical."
         ]
     else:
         found.notes = [

@@ -104,8 +104,8 @@ class Provisional:
         return self.overall().skipped
 
     def event_counts(self) -> dict[str, Any]:
-        """What became of the events, by outcome."""
-        return self.overall().event_counts()
+        """What became of the events, by outcome, and the metrics that are `hidden`."""
+        return self.overall().event_counts() | {"hidden": self.hidden}
 
     def leaf(self) -> Any:
         """The plain state inside any wrappers, to ask what it declares."""
@@ -266,6 +266,8 @@ class Provisional:
             report.notes = []
         report.intervals = self.intervals()
         report.details |= {"provisional": True, "maturity": self.maturity}
+        if math.isclose(report.details.get("total_weight", -1.0), self.count):
+            report.details["total_weight"] = float(self.count)  # less the error of moving weights
         if self._is_sliced:
             for field in self.slice_fields if len(self.slice_fields) > 1 else ():
                 tables.add_field_slices(report, self.rollup(field).table_rows(), field)
@@ -276,7 +278,7 @@ class Provisional:
             tables.add_windows(report, self._window_rows(limit), sink.settings, counts, limit)
         parts = [row for name in tables.list_breakdowns(report) for row in report.tables[name].rows]
         notes = list(self.notes())
-        if not self.hidden and any(math.isnan(row["maturity"]) for row in parts):
+        if not math.isnan(self.maturity) and any(math.isnan(row["maturity"]) for row in parts):
             notes.append(
                 "A slice or window with no maturity is too young to estimate, has had too few "
                 "labels to tell how long they take, or gets them at another pace than before."
