@@ -76,15 +76,22 @@ def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
             _check_reference(rule, now[Overall], before.get(Overall))
     unobservable = count_unobservable(state)
     failures, hidden = [], hidden_metrics(now[Overall], unobservable)
+    immature = _find_immature(state)
     for rule in chosen:
         if is_hidden(rule, now[Overall], hidden):
-            failures.append(_fail_hidden(rule, now[Overall], unobservable))
+            cause = f"{unobservable:,} predictions are unobservable"
+            failures.append(_fail_hidden(rule, now[Overall], cause))
+            continue
+        metric = rule.figure if isinstance(rule, Limit | Change) else None
+        if metric in immature.get(Overall, ()):
+            failures.append(_fail_hidden(rule, now[Overall], "too little is known of its labels"))
             continue
         if isinstance(rule, VersionGap):
             failures += _check_versions(rule, state)
             continue
         keys = list(now if isinstance(rule, Limit | SkippedShare) else before)
         keys = keys if rule.slices else [Overall]
+        keys = [key for key in keys if metric not in immature.get(key, ())]
         for key in keys:
             part = now[key] if key in now else now[Overall].empty()
             if isinstance(rule, VolumeFall):
@@ -114,9 +121,15 @@ def _check_versions(rule: VersionGap, state: Any) -> list[Alert]:
     return failures
 
 
-def _fail_hidden(rule: Any, state: Any, unobservable: int) -> Alert:
+def _find_immature(state: Any) -> dict[Any, list[str]]:
+    """If the state is provisional, the metrics that it and each slice cannot estimate yet."""
+    parts = {Overall: state, **state.slices()} if "hidden" in state.event_counts() else {}
+    return {key: part.event_counts()["hidden"] for key, part in parts.items()}
+
+
+def _fail_hidden(rule: Any, state: Any, cause: str) -> Alert:
     title = describe_metric(state, rule.figure).title
-    words = f"{title} {{where}} is undefined, as {unobservable:,} predictions are unobservable"
+    words = f"{title} {{where}} is undefined, as {cause}"
     found = Transition(True, rule.figure, math.nan, math.nan, state.count, words)
     return found.alert(rule.title, place_of(Overall))
 

@@ -121,6 +121,10 @@ class Provisional:
         """The one of `slice_fields` that holds the model's version."""
         return self._final.version_field
 
+    def match_versions(self) -> list[Any]:
+        """Versions are compared on final events alone."""
+        return self._final.match_versions()
+
     def figures(self, names: Iterable[str] | None = None) -> dict[str, float]:
         """The estimated final values of the named metrics, or of all."""
         found = self.overall().figures(names)

@@ -69,6 +69,14 @@ def test_a_slow_slice_does_not_look_miscalibrated():
         assert same.figures(METRICS) == pytest.approx(slow.figures(METRICS), rel=0.01)
 
 
+def test_rules_judge_the_estimate():
+    rules = ["calibration_ratio above 1.25", "roc_auc below 0.6"]
+    for timeouts, failures in ((3, 0), (0.5, 1)):
+        feed = generate(2, size=20_000, timeouts=timeouts)
+        found = sm.check_rules(rules, feed.join(new_sink(feed)).provisional())
+        assert ["too little is known" in alert.message for alert in found] == [True] * failures
+
+
 def test_high_scores_that_are_labelled_sooner_do_not_flatter_the_model():
     feed = generate(3, fault="score", size=300_000)
     found = feed.join(sm.Windowed(sm.BinaryMetrics(), "6m")).provisional().windows()[-1][1]
