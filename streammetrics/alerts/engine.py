@@ -115,6 +115,15 @@ class Alerts:
         return None if self._start is None else as_datetime(self._start)
 
     @property
+    def has_baseline(self) -> bool:
+        """Whether enough has been seen for a rule on a metric's change to fire."""
+        with self._lock:
+            every = self._watches[Overall].history.series.values()
+            return any(
+                s.is_given or s.history.blocks + len(s.recent) >= MIN_BASELINE for s in every
+            )
+
+    @property
     def unwatched(self) -> int:
         """How many slices of the last window were past `max_slices`."""
         return self._unwatched

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 from typing import Any
@@ -13,6 +14,8 @@ from ..core.figures import RANKING, THRESHOLD, Figure, NotApplicableError
 from ..formulas.intervals import MIN_CLASS_COUNT, Spread, effective
 
 FLAG_RATE = "flag_rate"
+_QUANTILES = {"low_score": 0.05, "median_score": 0.5, "high_score": 0.95}
+LABEL_FREE = (FLAG_RATE, "predicted_rate", *_QUANTILES)
 CHANCE = {"roc_auc": 0.5}  # what a model with no skill gets, whatever the data
 IDEAL = {"calibration_ratio": 1.0}  # of metrics for which neither higher nor lower is better
 _RECALL_AT_FPR = re.compile(r"recall_at_fpr(?:\((.*)\))?")
@@ -38,6 +41,18 @@ def read_metric(state: Any, name: str) -> float:
     """Raises an error that says why, if such states do not give it."""
     state = state.served_scores() if _is_served(state, name) else state
     return state.figures([name])[name] if name in state.FIGURES else _derive(state, name).value
+
+
+def read_label_free(state: Any) -> dict[str, float]:
+    """What a plain state says of its events, whatever their labels are."""
+    count, skipped = state.count, state.skipped
+    found = {"count": count, "skipped": skipped, "skipped_share": skipped / (count + skipped or 1)}
+    for name in ("predicted_rate", FLAG_RATE) if count else ():
+        with contextlib.suppress(StreamMetricsError):  # as where scores are ranks
+            found[name] = read_metric(state, name)
+    if count and (scores := state.score_histogram()) is not None:
+        found |= {name: scores.quantile(share) for name, share in _QUANTILES.items()}
+    return found
 
 
 def read_spreads(state: Any, *names: str) -> dict[str, Spread]:

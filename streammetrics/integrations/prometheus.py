@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..accumulators.difference import overall_snapshot
+from ..alerts.metrics import read_label_free
 from ..core.errors import Setting, StreamMetricsError, import_extra
 from ..streams.slice_keys import key_name
 from ..streams.times import duration
@@ -100,6 +101,26 @@ class Families:
                 self.gauge(
                     f"{prefix}_{name}", f"{part.FIGURES[name].title} of {what}.", value, **own
                 )
+
+    def add_arrivals(self, model: str, state: Any, max_slices: int = MAX_LISTED_SLICES) -> None:
+        """What needs no labels, of a join's recent predictions and of their largest slices."""
+        parts: list[tuple[str, Any, dict[str, str]]] = [("arrival", state, {})]
+        if any(each.role == "by" for each in state.inputs):
+            for label, key in _slice_labels(state.keys()[:max_slices]).items():
+                parts.append(("slice_arrival", state[key], {"slice": label}))
+        for prefix, part, labels in parts:
+            for name, value in read_label_free(part.overall()).items():
+                text = f"The {name} of recent predictions, counted as they arrived."
+                name = {"count": "events", "skipped": "skipped_events"}.get(name, name)
+                self.gauge(f"{prefix}_{name}", text, value, model=model, **labels)
+
+    def add_provisional(self, model: str, found: Any, hidden: Sequence[str] = ()) -> None:
+        """The estimates of a `Provisional`."""
+        text = "The share of their labels that the provisional metrics' events should have had."
+        self.gauge("provisional_maturity", text, found.maturity, model=model)
+        for name, value in found.figures().items():
+            text = f"{found.leaf().FIGURES[name].title}, estimated before all labels have come."
+            self.gauge(f"provisional_{name}", text, None if name in hidden else value, model=model)
 
     def add_event_counts(self, model: str, counts: Mapping[str, Any]) -> None:
         """`counts` is a state's `event_counts`, or a monitor's health of one model."""

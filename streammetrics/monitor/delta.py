@@ -32,8 +32,10 @@ class Delta(Windowed):
         template: Any,
         labels: list[Any],
         spill: Callable[[dict[int, Any]], None],
+        window: int = 0,
     ) -> None:
-        super().__init__(template, model.window, window_bins=model.window_bins, strict_bins=False)
+        size = format_duration(window) if window else model.window
+        super().__init__(template, size, window_bins=model.window_bins, strict_bins=False)
         self._model, self._spill = model, spill
         if KEY in self.inputs:
             self.lifetime.budget_part_bins(LIFETIME_BINS * model.slice_bins)

@@ -27,8 +27,8 @@ from .delta import split_sent
 from .errors import DiskFull, ModelChanged, StoreError, Unavailable, UnknownNameError
 from .inbox import Inbox, Posted, Queue, Work
 from .intake import Intake
+from .pending_queries import PendingQueries, read_stretch
 from .pipeline import Pipeline
-from .queries import Queries, read_stretch
 from .repeats import Post, Receipt
 from .runner import Runner, check_feed
 from .states import read_sent
@@ -43,7 +43,7 @@ SWITCH_SECONDS = 0.0005
 FAILURE_SHOWN = 30.0  # seconds, unless something is stored sooner
 
 
-class Monitor(Queries):
+class Monitor(PendingQueries):
     """Counts events exactly once and answers for any stretch of time. It has no HTTP of its own.
 
     Every method is safe on any thread. `model` may be left out where there is only one.

@@ -13,7 +13,9 @@ from ..core.report import jsonable
 from ..io.job import Job
 from ..io.job.evidence import find_doubts
 from ..io.sources import Status
-from ..streams.times import SECOND, duration
+from ..streams.join_report import format_delay
+from ..streams.times import SECOND, duration, format_duration
+from ..streams.watermark import NEVER
 from . import notices, problems
 from .clocks import shown, wall_time
 from .config import Model
@@ -65,7 +67,42 @@ def snapshot(pipeline: Pipeline) -> dict[str, Any]:
             | {"label_lag_seconds": join.label_lag}
             | {"amended_labels": metadata.amended_labels, "expired_labels": metadata.expired_labels}
             | {"overdue_labels": metadata.overdue_labels}
+            | {"delays": {f"p{n}": join.delay_quantile(n / 100) for n in (50, 90, 99)}}
+            | {"provisional": _describe_provisional(pipeline)}
         ),
+    }
+
+
+def _describe_provisional(pipeline: Pipeline) -> dict[str, Any]:
+    """Whether a joined model's rules that need labels can fire yet, and if not, why."""
+    own: Any = pipeline.metadata.arrivals
+    join: Any = pipeline.join
+    _, early, final = pipeline.judges
+    age, timeout = format_duration(own.age), join.settings["timeout"]
+    only = "Only volume, scores and missing values are judged"
+    if not early.rules:
+        status = "judging" if pipeline.has_judged else "unavailable"
+        message = f"{only} until a prediction's wait of {timeout} has ended."
+    elif join.counts["labels"] == join.counts["unmatched_labels"]:
+        status, message = "learning", f"No prediction has had a label yet. {only}."
+    elif join.label_lag * SECOND > own.age + own.step:
+        behind = format_delay(join.label_lag, ".0f")
+        status, message = "unavailable", f"Labels are {behind} behind. {only} since then."
+    elif not early.alerts.has_baseline:
+        status = "judging" if final.alerts.has_baseline else "learning"
+        message = f"Too few labels have come within {age} to know what is usual. {only} early."
+    else:
+        status = "judging"
+        message = f"Rules that need labels judge predictions after {age}, and again at {timeout}."
+    until, share = own.slow_labels
+    return {
+        "status": status,
+        "message": message,
+        "age": age,
+        "judged_until": shown(own.judged) if early.rules else None,
+        "arrivals_judged_until": shown(own.closed),
+        "maturity_known": own.age_checked > NEVER,
+        "slowed_to": share if own.judged < until else None,
     }
 
 
@@ -145,12 +182,7 @@ def review(
 ) -> tuple[dict[str, Any], list[Alert]]:
     """A model's `snapshot`, and the problems that it fires or resolves in this transaction."""
     saved = snapshot(pipeline)
-    more = {
-        "fault": fault,
-        "has_stall_rule": pipeline.has_stall_rule,
-        "may_judge_stall": pipeline.join and pipeline.may_judge_stall(pipeline.join),
-    }
-    return saved, pipeline.review(_with_sources(saved, pipeline.model, pumps) | more)
+    return saved, pipeline.review(_with_sources(saved, pipeline.model, pumps) | {"fault": fault})
 
 
 def overall(
@@ -161,7 +193,7 @@ def overall(
     """The snapshots, with what has to be fresh even when nothing can be committed."""
     stopped = {each.model.name: reason for each in runners if (reason := each.stopped)}
     firing = "select count(*) from alerts where model = ? and until is null"
-    models = []
+    models: list[dict[str, Any]] = []
     found = [str(failure)] if failure else []
     refusal = notices.read_refusal(db)
     if refusal and refusal.is_newest and wall_time() - refusal.time < REFUSAL_SHOWN_FOR:
@@ -179,6 +211,11 @@ def overall(
     return {
         "ok": not found,
         "problems": found,
+        "notes": [
+            f"{each['name']}: {each['join']['provisional']['message']}"
+            for each in models
+            if each["join"] and each["join"]["provisional"]["status"] != "judging"
+        ],
         "writable": failure is None,
         "disk_full": isinstance(failure, DiskFull),
         "unsent_alerts": one(db, "select count(*) from outbox"),

@@ -36,6 +36,14 @@ def ceiling(time: int, span: int) -> int:
     return -floor(-time, span)
 
 
+def list_spans(window: int) -> list[int]:
+    spans = [window]
+    for span in _SPANS:
+        if span > spans[-1] and not span % spans[-1]:
+            spans.append(span)
+    return spans
+
+
 class _Recent(NamedTuple):
     """The sum of some rows. `place` is their span and start, if later ones may be added to it."""
 
@@ -45,17 +53,20 @@ class _Recent(NamedTuple):
 
 
 class History:
-    """`spans` rise from the window's, each a multiple of the last, so any range is a few rows."""
+    """`spans` rise from the window's, each a multiple of the last, so any range is a few rows.
 
-    def __init__(self, model: Model, number: int) -> None:
+    `window` takes the place of the model's. `spared` is a span from which rows are kept longer
+    than the retention says, and by how much.
+    """
+
+    def __init__(
+        self, model: Model, number: int, window: int = 0, spared: tuple[int, int] = (0, 0)
+    ) -> None:
         self.number, self.template = number, model.template()
         self.plain = self.template.leaf()
-        self.window = duration(model.window)
-        self.spans = [self.window]
-        for span in _SPANS:
-            if span > self.spans[-1] and not span % self.spans[-1]:
-                self.spans.append(span)
-        self._model = model
+        self.window = window or duration(model.window)
+        self.spans = list_spans(self.window)
+        self._model, self._spared = model, spared
         self.recent: dict[int, _Recent] = {}  # by first row; it spares the writer decoding them
 
     def _tier(self, span: int) -> tuple[int, int]:
@@ -63,7 +74,8 @@ class History:
         kept = self._model.retention
         tiers = (_HOUR, kept.windows), (_DAY, kept.hours), (FOREVER, kept.days)
         below, length = next(tier for tier in tiers if span < tier[0])
-        return duration(length), next((s for s in self.spans if s >= below), self.spans[-1])
+        more = self._spared[1] if span >= self._spared[0] else 0
+        return duration(length) + more, next((s for s in self.spans if s >= below), self.spans[-1])
 
     def horizon(self, span: int, now: int) -> int:
         """From when rows of this span are kept."""

@@ -18,6 +18,7 @@ from . import store
 from .clocks import wall_time
 from .config import Model
 from .errors import ModelChanged
+from .label_pace import Pace
 from .slice_fields import FieldChange
 
 RECENT_EVENTS = 1000
@@ -51,6 +52,27 @@ class FeedMetadata(msgspec.Struct):
         self.heard = wall
 
 
+class ArrivalsMetadata(msgspec.Struct):
+    """How a joined model stands with the predictions that still wait. See `Arrivals`."""
+
+    step: int  # of the series of labels
+    age: int  # at which a step is judged early
+    gaps: list[tuple[int, int]] = []  # steps that lack some of their predictions
+    closed: int = NEVER  # the windows before this have been judged on arrival
+    judged: int = NEVER  # the steps before this have been judged early
+    final: int = NEVER  # and those before this are final
+    oldest: int = NEVER  # the time of the first prediction
+    newest: int = NEVER  # and of the latest that is believed
+    labels_until: int = NEVER  # the time of the newest labels that every partition has reached
+    unobservable: int = 0  # predictions, as the join last counted them
+    age_checked: int = NEVER  # `final`, when the delays last bore `age` out
+    held: dict[str, set[str]] = {}  # each judge's alerts that nobody has been told of
+    timings: dict[int, list[int]] = {}  # the delays of each unjudged step's early labels
+    usual_pace: Pace = msgspec.field(default_factory=Pace)
+    recent_pace: Pace = msgspec.field(default_factory=Pace)  # since an alert has been held
+    slow_labels: tuple[int, float] = (NEVER, 1.0)  # until which step, and the share that came
+
+
 class Metadata(msgspec.Struct):
     identity: dict[str, Any] = {}
     named: dict[str, str] = {}  # what the job called the fields that give the metrics their meaning
@@ -82,6 +104,7 @@ class Metadata(msgspec.Struct):
     backfills: list[tuple[int, int, int]] = []  # start, end, and until when by the host's clock
     # These are a join's.
     parked: int = 0  # labels that have had to wait for their prediction
+    arrivals: ArrivalsMetadata | None = None
     kept_from: int = NEVER  # it has dropped the rows before this, except in `backfills`
     amendable_from: int | None = None  # windows before this hold events that it never kept
     stale: list[int] = []  # windows whose labels have changed, and that are still to be rebuilt

@@ -4,57 +4,47 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import logging
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Mapping, Sequence
-from time import thread_time
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 import streammetrics as sm
 
-from ..alerts import Alert, Alerts, StalledLabels
+from ..alerts import Alert
 from ..core.layout import Ints
 from ..io.events import BodyError
 from ..streams.join import LabelJoin
 from ..streams.join_rules import MAX_LEAP
-from ..streams.times import EARLIEST, as_datetime, duration
-from ..streams.unobservable import hidden_metrics
+from ..streams.times import EARLIEST, duration
 from ..streams.watermark import MAX_PANES_AHEAD, NEVER, default_leap
 from . import notices, problems, repeats, store
 from .amending import Deleted, Rebuilder, check_deletion, open_backfill
+from .arrivals import ArrivalCounter, open_arrivals
 from .clocks import POSTS, SENDERS, FeedClock, wall_time
 from .config import Model
 from .delta import MAX_TURN_WINDOWS, Delta
-from .diagnosis import HistoryDiagnoser
 from .errors import ConflictError
 from .history import LIFETIME, UNPLACED, History, Stretch, floor
 from .intake import Intake, Outcome, Parsed
+from .join_judging import STALLED, new_judges
+from .judging import Judge, Place, start_timer
 from .metadata import read_metadata, register, write_metadata
 from .migration import migrate_join
 from .pending import JoinTables, StoredRows
 from .repeats import Post, Receipt
-from .states import add_up, read_state
 from .stored_join import StoredJoin
-
-log = logging.getLogger("streammetrics")
 
 SILENT_WINDOWS = 3  # that a silent feed closes: its last, and enough to show a fall in volume
 MAX_ERRORS = 10  # in a receipt
 MAX_REASON = 500  # characters, in the health
 _MAX_SAMPLE = 4096  # times that stand for a sender's events
-STEP_SECONDS = 0.1  # of the writer's own time, for closing windows and again for rolling them up
 _MAX_LATE_ROWS = 64  # that may wait for a roll-up
 
 
 def _moment(time: int) -> np.datetime64:
     return np.datetime64(time, "us")
-
-
-def _start_timer() -> Callable[[], bool]:
-    deadline = thread_time() + STEP_SECONDS
-    return lambda: thread_time() > deadline
 
 
 def _sample_times(parts: Mapping[int, Any]) -> Ints:
@@ -67,8 +57,6 @@ def _sample_times(parts: Mapping[int, Any]) -> Ints:
 
 class Pipeline:
     """`begin`, any number of `take` calls, then `finish`. After a rollback, `reload`."""
-
-    _alerts: Alerts
 
     def __init__(
         self, db: store.Database, model: Model, has_outbox: bool, previous: Pipeline | None
@@ -93,15 +81,13 @@ class Pipeline:
         feeds = self.metadata.feeds
         self.intakes = {name: Intake(model, name, feeds[name].fields) for name in self.clocks}
         self.begin(wall_time())
-        notices.adopt_alerts(db, self.number, self._new_diagnoser())
-        self._news: list[Alert] = self._alerts.retune(model.alerts)
-        if self.metadata.has_new_slices:
-            self._news += self._alerts.forget_slices()
-            self.metadata.has_new_slices = False
-            if self.join is not None:
-                self.join.forget_layout()
+        notices.adopt_alerts(db, self.number, self.judges[-1].new_diagnoser())
+        for judge in self.judges:
+            judge.retune(self.metadata.has_new_slices)
+        if self.metadata.has_new_slices and self.join is not None:
+            self.join.forget_layout()
+        self.metadata.has_new_slices = False
         self._take_reference()
-        self._has_judged = True
 
     def _open_tables(self, previous: Pipeline | None) -> JoinTables:
         if previous and previous.number == self.number and previous.tables:
@@ -115,39 +101,44 @@ class Pipeline:
         """Rules that had another reference start afresh, since all they learnt rests on it."""
         model, metadata = self.model, self.metadata
         digest = hashlib.sha256(model.baseline).hexdigest() if model.baseline else ""
-        if digest == metadata.reference:
-            return
-        if metadata.reference:
-            self._news += self._alerts.retune([])
-            self._alerts = Alerts(model.alerts)
-            self._alerts.expect(self.history.template)
-        if digest:
-            self._alerts.set_reference(sm.from_bytes(model.baseline, model.job.kinds))
+        for judge in self.judges:
+            if metadata.reference not in ("", digest):
+                judge.restart()
+            if digest and (digest != metadata.reference or judge.is_new):
+                judge.set_reference(sm.from_bytes(model.baseline, model.job.kinds))
         metadata.reference = digest
 
     def reload(self) -> None:
         """Go back to what the store holds."""
-        self.metadata = read_metadata(self._db, self.number)
+        self.metadata = metadata = read_metadata(self._db, self.number)
         for name, clock in self.clocks.items():
-            clock.dumps = self.metadata.feeds[name].clocks
-        saved = store.load(self._db, self.number, "alerts")
-        kinds = self.model.job.kinds
-        self._alerts = Alerts(self.model.alerts) if saved is None else sm.from_bytes(saved, kinds)
-        self._alerts.expect(self.history.template)
+            clock.dumps = metadata.feeds[name].clocks
+        place = Place(self._db, self.model, self.number, metadata)
+        self.arrivals = open_arrivals(self.model, self.number, metadata)
+        self.judges = (
+            new_judges(place, self.history, self.arrivals)
+            if self.arrivals
+            else [Judge(place, self.history, self.model.alerts)]
+        )
         self._checkpoint = store.load(self._db, self.number, "join")
         self._rolled, self._late_rows = NEVER, 0
         self.history.recent.clear()
-        self._rebuilder = Rebuilder(self._db, self.model, self.history, self.metadata)
+        self._rebuilder = Rebuilder(self._db, self.model, self.history, metadata)
 
     def begin(self, wall: int) -> None:
         self._wall = wall
         if self.tables:
             self.tables.free_space()
-        self._news = []
-        self._has_judged, self._newest_start = False, NEVER
+        self._news: list[Alert] = []
+        self._newest_start = NEVER
         self._letters: list[tuple[int, str, str, str, bytes]] = []
+        self._drop_counts()
+
+    def _drop_counts(self) -> None:
         for name in ("_delta", "join"):
             vars(self).pop(name, None)
+        arrivals = self.arrivals
+        self._counter = ArrivalCounter(self._db, arrivals, self.metadata) if arrivals else None
 
     @functools.cached_property
     def _delta(self) -> Delta:
@@ -155,9 +146,11 @@ class Pipeline:
 
     @functools.cached_property
     def join(self) -> StoredJoin | None:
-        if self.tables is None:
+        if self.tables is None or self._counter is None:
             return None
-        join = StoredJoin(self._delta, self.model, self._rebuilder, self.tables, self._wall)
+        join = StoredJoin(
+            self._delta, self.model, self._rebuilder, self._counter, self.tables, self._wall
+        )
         join.start(self._checkpoint)
         return join
 
@@ -234,7 +227,8 @@ class Pipeline:
         if is_new:
             self._prepare_for_state()
             parts = self._delta.add_sent(state, self._wall)
-            if self.model.join:  # a rebuild from the join's rows would lose these events
+            if self._counter:  # a rebuild from the join's rows would lose these events
+                self._counter.add_sent(state, self._wall)
                 self._rebuilder.exclude_until(max(parts, default=NEVER) + self._window)
                 self._flush()
             self.clocks[self._main].observe(SENDERS, _sample_times(parts), self._wall)
@@ -266,6 +260,8 @@ class Pipeline:
         self.metadata.deleted += events
         open_backfill(self.metadata, (start, min(end, self.metadata.closed)), self._wall)
         pending, labels = self.join.delete(stretch) if self.join else (0, 0)
+        if self.arrivals:
+            self.arrivals.delete(self._db, stretch)
         reach = start - self._timeout, end + self._timeout  # of their labels
         receipts = repeats.forget_receipts(self._db, self.number, *reach, self.join is not None)
         self._rolled = NEVER
@@ -276,20 +272,22 @@ class Pipeline:
         for start, state in self._fresh_windows().items():
             self.history.add(self._db, self._window, start, state)
         self._save_join()
-        for name in ("_delta", "join"):
-            vars(self).pop(name, None)
+        if self._counter:
+            self._counter.store()
+        self._drop_counts()
 
     def finish(self) -> list[Alert]:
         """Write all that has changed. Returns the alerts that fired or resolved."""
         db, metadata, history = self._db, self.metadata, self.history
         has_rewound, self.has_backlog = self._rewind(), False
-        closable, leading = self._closable()
+        arrived = self._reached(self._main, self._lateness + SILENT_WINDOWS * self._window)
+        closable, leading = self._closable(arrived)
         fresh = self._fresh_windows()
         believed = max(self.clocks[self._main].trusted_until, metadata.closed)
         metadata.ever_believed = max(metadata.answered, believed)
         may_be_ahead = has_rewound or metadata.ahead or self._newest_start > believed
-        if closable > max(metadata.closed, EARLIEST):
-            self._close(closable, fresh)
+        if not (self._judge_pending(arrived) and self.judges[-1].close(closable, fresh)):
+            self.has_backlog = True
         for start, state in fresh.items():
             history.add(db, self._window, start, state)
         if may_be_ahead:
@@ -301,9 +299,28 @@ class Pipeline:
             self._tidy(max(leading, self._rolled))
         if not self.has_backlog:
             metadata.backfills = [each for each in metadata.backfills if each[2] > self._wall]
-        self._write_news()
+        self._write_news(self.judges[-1])
+        metadata.rule_error = next(filter(None, (judge.error for judge in self.judges)), None)
+        if self._letters:
+            notices.keep_dead_letters(db, self.number, metadata, self._letters)
         write_metadata(db, self.number, metadata)
         return self._news
+
+    def _judge_pending(self, arrived: int) -> bool:
+        """Judge a join's predictions that still wait. False if some are left.
+
+        A judge waits for those before it, so as to know what they have told.
+        """
+        if not (self.arrivals and self._counter):
+            return True
+        self._counter.store()
+        (first, early, _), own, is_done = self.judges, self.arrivals.metadata, True
+        aged = min(arrived, self._labels_reached() - own.age)
+        ends = floor(arrived, self._window), floor(aged, own.step)
+        for judge, until in zip((first, early), ends, strict=True):
+            is_done = is_done and judge.close(until, {})
+            self._write_news(judge)
+        return is_done
 
     def _rewind(self) -> bool:
         """Reopen the windows that a jump closed, if the watermark or the host's clock is back."""
@@ -311,12 +328,13 @@ class Pipeline:
             clock.forget_future(self._wall)
         metadata, newest = self.metadata, self.clocks[self._main].newest
         newest = newest if self.model.is_timed else max(newest, self._wall)
-        if not EARLIEST < newest < metadata.closed - SILENT_WINDOWS * self._window:
+        ahead = [x for x in self.judges if newest < x.closed - SILENT_WINDOWS * x.history.window]
+        if newest <= EARLIEST or not ahead:
             return False
-        metadata.closed = floor(newest - self._lateness, self._window)
+        for judge in ahead:
+            judge.rewind(floor(newest - self._lateness, judge.history.window))
         metadata.expired = min(metadata.expired, metadata.closed)
-        self._rolled, self._has_judged = NEVER, True
-        self._alerts.rewind(_moment(metadata.closed))
+        self._rolled = NEVER
         return True
 
     def _reached(self, feed: str, most_drift: int = 0) -> int:
@@ -326,12 +344,14 @@ class Pipeline:
             return floor(self._wall, self._window)
         return clock.reached(self._wall, most_drift) - self._lateness
 
-    def _closable(self) -> tuple[int, int]:
+    def _closable(self, closable: int) -> tuple[int, int]:
         """Where windows may close, and where they may be rolled up, which waits for nobody."""
-        closable = self._reached(self._main, self._lateness + SILENT_WINDOWS * self._window)
         leading = self.clocks[self._main].newest - self._lateness
-        if self.join is not None:
-            labels = self._labels_reached()
+        if self.join and self.arrivals:
+            labels, own = self._labels_reached(), self.arrivals.metadata
+            own.labels_until = max(own.labels_until, labels + self._lateness * self.model.is_timed)
+            own.unobservable = self.join.counts["unobservable"]
+            own.newest = self.clocks[self._main].newest
             if (predictions := self._reached(self._main)) > EARLIEST:
                 self.join.advance_predictions(_moment(predictions - 1))
             if labels > EARLIEST:
@@ -380,44 +400,8 @@ class Pipeline:
         self._late_rows += sum(start < self._rolled for start in fresh)
         return fresh
 
-    def _close(self, until: int, fresh: dict[int, Any]) -> None:
-        must_stop = _start_timer()
-        self._hide_metrics()
-        for start, state in self.history.windows(self._db, self.metadata.closed, until, fresh):
-            self._judge(start, state)
-            if must_stop():
-                until, self.has_backlog = start + self._window, True
-                break
-        self._judge(until, None)
-        self.metadata.closed = until
-
-    def _hide_metrics(self) -> None:
-        """Rules must not judge what reports give as undefined."""
-        history, hidden = self.history, []
-        if self.join and (unobservable := self.join.counts["unobservable"]):
-            totals = history.blobs(self._db, history.total_rows(self._db), "total")
-            total = add_up(history.plain, (read_state(each, history.plain) for each in totals))
-            hidden = hidden_metrics(total, unobservable)
-        self._news += self._alerts.hide_metrics(hidden)
-
-    def _judge(self, start: int, state: Any) -> None:
-        """Show the rules the empty windows before a time, and then any window that starts there."""
-        alerts, time = self._alerts, as_datetime(start)
-        if not alerts.rules:
-            self.metadata.rule_error = None
-            return
-        self._has_judged = True
-        try:
-            self._news += alerts.observe_gap(time, self._window, self.history.plain)
-            self._news += [] if state is None else alerts.observe(time, state)
-        except Exception as error:  # a window that the rules cannot read must not stop the counting
-            self.metadata.rule_error = type(error).__name__
-            log.exception("The alerts of %s skipped the window at %s.", self.model.name, time)
-        else:
-            self.metadata.rule_error = self.metadata.rule_error if state is None else None
-
     def _tidy(self, until: int) -> None:
-        if not self.history.roll(self._db, until, _start_timer()):
+        if not self.history.roll(self._db, until, start_timer()):
             self.has_backlog = True
             return
         if self.metadata.closed >= until or not self.has_backlog:
@@ -428,14 +412,15 @@ class Pipeline:
             self.history.expire(self._db, self.metadata.expired, cuts)
 
     def _finish_join(self) -> None:
-        if self.join is None:
+        if not (self.join and self.arrivals):
             return
+        self.arrivals.drop_final(self._db, self.metadata.closed)
         self._late_rows += self.join.rebuild()
         self.has_backlog |= self.join.forget_old()
-        if self.may_judge_stall(self.join):
-            self._news += self._alerts.observe_join(
-                _moment(self.clocks[self._main].newest), self.join
-            )
+        if self._may_judge_stall(self.join):
+            final, now = self.judges[-1], _moment(self.clocks[self._main].newest)
+            if news := final.alerts.observe_join(now, self.join):
+                final.tell(news)
         self._save_join()
 
     def _save_join(self) -> None:
@@ -443,7 +428,7 @@ class Pipeline:
             store.save(self._db, self.number, "join", checkpoint)
             self._checkpoint = checkpoint
 
-    def may_judge_stall(self, join: LabelJoin) -> bool:
+    def _may_judge_stall(self, join: LabelJoin) -> bool:
         """While a backlog is being read or posted, one feed is ahead of the other by chance."""
         predictions, labels = self.clocks.values()
         is_read = labels.is_caught_up or labels.status.error is not None
@@ -451,41 +436,32 @@ class Pipeline:
         is_telling = is_read and (is_live or labels.is_silent(self._wall))
         return predictions.newest > EARLIEST and (is_telling or not join.stalled)
 
-    def _write_news(self) -> None:
-        db = self._db
-        if self._has_judged or self._news:
-            store.save(db, self.number, "alerts", self._alerts.to_bytes())
-        if self._news:
-            active = self._alerts.active
-            self._news = problems.point_at_labels(db, self.number, self.model, self._news, active)
-            self._publish(self._news)
-        if self._letters:
-            notices.keep_dead_letters(db, self.number, self.metadata, self._letters)
+    def _write_news(self, judge: Judge) -> None:
+        judge.save()
+        if news := judge.news:
+            active = [alert for each in self.judges for alert in each.alerts.active]
+            news = problems.point_at_labels(self._db, self.number, self.model, news, active)
+            self._publish(news, judge)
+            self._news, judge.news = self._news + news, []
 
-    def _publish(self, alerts: list[Alert]) -> None:
-        dropped = notices.publish(
-            self._db, self.number, alerts, self._has_outbox, self._new_diagnoser()
+    def _publish(self, alerts: list[Alert], judge: Judge) -> None:
+        self.metadata.dropped_alerts += notices.publish(
+            self._db, self.number, alerts, self._has_outbox, judge.new_diagnoser()
         )
-        self.metadata.dropped_alerts += dropped
-
-    def _new_diagnoser(self) -> HistoryDiagnoser:
-        return HistoryDiagnoser(self._db, self.history, self.metadata, self._alerts.rules)
 
     def review(self, health: Mapping[str, Any]) -> list[Alert]:
         """After `finish`, fire and resolve problems by this model's health. Returns the changes."""
         if news := problems.review(self._db, self.number, self.model, health):
-            self._publish(news)
+            self._publish(news, self.judges[-1])
             write_metadata(self._db, self.number, self.metadata)
         return news
 
     def accept(self, fired: Sequence[Mapping[str, Any]]) -> None:
         """Take what some firing alerts report as the new normal."""
         for each in fired:
-            self._news += problems.accept(self._db, self.number, each)
-        wanted = set(map(notices.identify_firing, fired))
-        for alert in self._alerts.active:
-            if notices.identify_firing(notices.described(alert)) in wanted:
-                self._news += self._alerts.accept(alert)
+            self.judges[-1].news += problems.accept(self._db, self.number, each)
+        for judge in self.judges:
+            judge.accept(fired)
 
     @property
     def db(self) -> store.Database:
@@ -494,17 +470,16 @@ class Pipeline:
     @property
     def is_full(self) -> bool:
         """Whether what has been taken is enough for one turn to store."""
-        return "_delta" in vars(self) and len(self._delta.by_start()) >= MAX_TURN_WINDOWS
+        windows = len(self._delta.by_start()) if "_delta" in vars(self) else 0
+        return windows + (self._counter.windows if self._counter else 0) >= MAX_TURN_WINDOWS
 
     @property
     def has_judged(self) -> bool:
         """Whether the rules have seen a window. The first to close may be before any event."""
-        return self._alerts.last_window is not None
-
-    @property
-    def has_stall_rule(self) -> bool:
-        return any(isinstance(rule, StalledLabels) for rule in self._alerts.rules)
+        return self.judges[-1].alerts.last_window is not None
 
     @property
     def rules(self) -> list[str]:
-        return [rule.title for rule in self._alerts.rules]
+        """A join's stall is told even where there are no rules."""
+        titles = [rule.title for judge in self.judges for rule in judge.rules]
+        return [title for title in titles if title != STALLED]

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from ..alerts import Alert
+from ..alerts.metrics import LABEL_FREE
 from ..streams.times import as_datetime, duration, instant
 from . import notices, store
 from .clocks import wall_time
@@ -21,9 +22,10 @@ from .symptoms import STOPPED, Health, Observer, Symptom, pace
 FIGURE = "monitor"  # of a problem's alert, whose `rule` is its symptom's name
 STORE_CALM = duration("1m")  # without a failure, after which the store's problem resolves
 CALM_PACES = 10  # for which a problem that came back so soon must stay away before it resolves
+LABELLED = "labelled "  # begins the title of a rule on the volume of labelled events
 _KEY = "problems"  # in the table `saved`
 _STORE = "failing store"
-_WITHOUT_LABELS = (FIGURE, "psi", "predicted_rate")
+_WITHOUT_LABELS = (FIGURE, "psi", "skipped_share", *LABEL_FREE)
 _BOTH_FEEDS = "Labels or predictions are missing: check both feeds. "
 _LABELS_FIRST = "Labels may be missing: first check that every producer of labels is delivering. "
 
@@ -148,7 +150,7 @@ def point_at_labels(
         if alert.figure == "label_lag":
             return "Check the producers of labels. "
         if alert.figure == "count":
-            return _BOTH_FEEDS * is_unknown
+            return _BOTH_FEEDS * alert.rule.startswith(LABELLED)
         is_suspect = has_problem or (alert.overall, alert.key) in short
         return _LABELS_FIRST * is_suspect
 

@@ -16,11 +16,12 @@ from ..streams.tables import PARTIAL_NOTE
 from ..streams.times import EARLIEST, LATEST, duration, format_duration, instant
 from ..streams.unobservable import hidden_metrics, hide_in_rows, hide_metrics
 from ..streams.versions import add_versions, split_versions
-from ..streams.watermark import FOREVER
+from ..streams.watermark import FOREVER, NEVER
+from .arrivals import Arrivals
 from .clocks import shown
 from .config import Config, Model
 from .errors import ModelStopped, UnknownNameError
-from .history import History, ceiling, floor
+from .history import History, Stretch, ceiling, floor
 from .incidents import read_incidents
 from .metadata import Metadata, read_metadata
 from .slice_choice import SliceChoice, choose_fields, choose_slice
@@ -39,7 +40,7 @@ class Answer(NamedTuple):
     is_partial: bool  # some of the chosen events may be in the overflow slice instead
 
 
-class _Cache:
+class Cache:
     """What was last made from some rows. Rows never change, so nothing here goes stale."""
 
     def __init__(self, size: int) -> None:
@@ -73,8 +74,8 @@ class Queries:
         self.config = config
         self._histories: dict[str, History] = {}
         self._stopped: dict[str, str] = {}  # why, by model
-        self._states, self._reports, self._points = _Cache(4), _Cache(16), _Cache(5000)
-        self._versions = _Cache(4 * POINTS)
+        self._states, self._reports, self._points = Cache(4), Cache(16), Cache(5000)
+        self._versions = Cache(4 * POINTS)
 
     def model(self, name: str | None = None) -> Model:
         """The model of this name, or the only one. It raises `ModelStopped` for one that is."""
@@ -261,7 +262,7 @@ class Queries:
     ) -> None:
         """Versions count as concurrent within a step, so steps are as short as the range allows."""
         metadata, field = read_metadata(db, history.number), history.template.version_field
-        span, _, _, steps = _read_steps(db, history, metadata, start, end, POINTS)
+        span, _, _, steps = read_steps(db, history, metadata, start, end, POINTS)
 
         def read(rows: tuple[int, ...]) -> Any:
             return self._versions.get(
@@ -282,34 +283,18 @@ class Queries:
 
         A point is `closed` once alerts have judged all of it.
         """
-        if not 1 <= points <= MAX_POINTS:
-            raise StreamMetricsError(f"points is {points}; it must be from 1 to {MAX_POINTS:,}.")
+        check_points(points)
         chosen = self.model(model).name
         history = self._histories[chosen]
         choice = choose_slice(history.template.slice_fields, slice)
-        found, notes = [], []
         with self._store.reading() as db:
             metadata = read_metadata(db, history.number)
             hidden = self._find_hidden(db, history)[1]
-            span, first, stop, steps = _read_steps(db, history, metadata, start, end, points)
-            for at, rows in steps.items():
-                point = self._point(db, history, rows, choice, hidden)
-                if point.get("incomplete"):
-                    notes = [str(PARTIAL_NOTE)]
-                if point["count"] or point["skipped"]:
-                    edges = {"start": shown(at), "end": shown(at + span)}
-                    found.append(edges | {"closed": at + span <= metadata.closed} | point)
-        edges = {"start": shown(first), "end": shown(stop), "closed_until": shown(metadata.closed)}
-        return {
-            "model": chosen,
-            "slice": choice and choice.name,
-            "step": format_duration(span),
-            **edges,
-            "points": found,
-            "notes": []
-            if choice is None
-            else notes + note_added_fields(metadata.field_changes, first),
-        }
+            span, first, stop, steps = read_steps(db, history, metadata, start, end, points)
+            found = {at: self._point(db, history, x, choice, hidden) for at, x in steps.items()}
+        notes = [str(PARTIAL_NOTE)] * any(point.get("incomplete") for point in found.values())
+        notes += note_added_fields(metadata.field_changes, first) if choice else []
+        return as_series(chosen, choice, span, (first, stop), metadata.closed, found, notes)
 
     def _point(
         self,
@@ -401,16 +386,58 @@ class Queries:
         return [{"id": id, "model": name} | msgspec.json.decode(alert) for id, name, alert in rows]
 
 
-def _read_steps(
-    db: Database, history: History, metadata: Metadata, start: Any, end: Any, points: int
+def check_points(points: int) -> None:
+    if not 1 <= points <= MAX_POINTS:
+        raise StreamMetricsError(f"points is {points}; it must be from 1 to {MAX_POINTS:,}.")
+
+
+def as_series(
+    model: str,
+    choice: SliceChoice | None,
+    span: int,
+    stretch: Stretch,
+    closed: int,
+    points: dict[int, dict[str, Any]],
+    notes: list[str],
+) -> dict[str, Any]:
+    """`points` are by their start."""
+    return {
+        "model": model,
+        "slice": choice and choice.name,
+        "step": format_duration(span),
+        "start": shown(stretch[0]),
+        "end": shown(stretch[1]),
+        "closed_until": shown(closed),
+        "points": [
+            {"start": shown(at), "end": shown(at + span), "closed": at + span <= closed} | point
+            for at, point in points.items()
+            if point["count"] or point["skipped"]
+        ],
+        "notes": notes,
+    }
+
+
+def read_steps(
+    db: Database,
+    history: History,
+    metadata: Metadata,
+    start: Any,
+    end: Any,
+    points: int,
+    arrivals: Arrivals | None = None,
 ) -> tuple[int, int, int, dict[int, tuple[int, ...]]]:
-    """A stretch in about `points` steps or fewer: their span, its ends, and each step's rows."""
+    """A stretch in about `points` steps or fewer: their span, its ends, and each step's rows.
+
+    With `arrivals`, the stretch takes those in too.
+    """
     first, stop = read_stretch(start, end)
     until = metadata.believed if end is None else metadata.answered
     oldest, newest = history.extent(db, until)
+    if arrivals and (arrived := arrivals.all.extent(db, until))[1] > NEVER:
+        oldest, newest = arrived[0] if oldest == NEVER else oldest, max(newest, arrived[1])
     first, stop = max(first, oldest), min(stop, newest)
     finest = max(history.finest(db, first, stop), history.span_at(first, metadata.expired))
-    finest = max(finest, (stop - first) // points)
+    finest = max(finest, (stop - first) // points, arrivals.step if arrivals else 0)
     span = next((span for span in history.spans if span >= finest), history.spans[-1])
     if first < stop:
         first, stop = floor(first, span), ceiling(stop, span)

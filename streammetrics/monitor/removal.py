@@ -5,7 +5,7 @@ from __future__ import annotations
 from . import notices
 from .errors import UnknownNameError
 from .metadata import FeedMetadata, Metadata, number_model, read_metadata, write_metadata
-from .store import Database, Store, one
+from .store import Database, Store, number_series, one
 
 _DELETED = "/deleted/"  # begins no model's name
 MAX_ROWS, MAX_BULKY_ROWS, MAX_PAGES = 5_000, 100, 500  # in one commit
@@ -34,7 +34,7 @@ def purge_some(store: Store) -> bool:
     if number is None:
         return _trim(store)
     with store.writing() as db:
-        if _delete_rows(db, number) or _shrink(db):
+        if any(_delete_rows(db, each) for each in (number, *number_series(number))) or _shrink(db):
             return True
         db.execute("delete from models where id = ?", (number,))
     store.free_log()

@@ -192,6 +192,11 @@ def _check_sqlite() -> None:
     )
 
 
+def number_series(model: int) -> range:
+    """What stands for a joined model's number, in `states`, in each of its further series."""
+    return range(-8 * model, -8 * model + 8)
+
+
 def is_disk_full(error: BaseException) -> bool:
     """A quota, or a shared-memory file that cannot grow, shows as an I/O error."""
     codes = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE

@@ -16,6 +16,7 @@ from ..streams.stored import Columns
 from ..streams.times import duration
 from ..streams.watermark import FOREVER, NEVER
 from .amending import MIN_AMENDABLE, Rebuilder, backfills, locate, merge_stretches, open_backfill
+from .arrivals import ArrivalCounter
 from .blocks import Place
 from .clocks import shown
 from .config import Model
@@ -35,10 +36,16 @@ class StoredJoin(LabelJoin):
     """
 
     def __init__(
-        self, sink: Delta, model: Model, rebuilder: Rebuilder, tables: JoinTables, wall: int
+        self,
+        sink: Delta,
+        model: Model,
+        rebuilder: Rebuilder,
+        counter: ArrivalCounter,
+        tables: JoinTables,
+        wall: int,
     ) -> None:
         settings: Any = model.join
-        self._rebuilder, self._wall = rebuilder, wall
+        self._rebuilder, self._counter, self._wall = rebuilder, counter, wall
         self._db, self._history = rebuilder.db, rebuilder.history
         self._metadata = rebuilder.metadata
         self._rows = StoredRows(tables, self._metadata, self._history.window)
@@ -115,6 +122,18 @@ class StoredJoin(LabelJoin):
         kept = self._rebuilder.kept()
         return merge_stretches((start - self._timeout, end + self._timeout) for start, end in kept)
 
+    def _note_arrivals(
+        self, is_new: np.ndarray, times: Ints, stages: np.ndarray, columns: Columns
+    ) -> None:
+        if is_new.any():
+            known = self._ledger.labels
+            self._counter.add_predictions(is_new, stages == PENDING, times, columns, known)
+
+    def _note_labels(self, marks: Marks, before: np.ndarray) -> None:
+        if len(rows := np.flatnonzero(self._counter.find_news(marks.time, before, marks.label))):
+            changed = before[rows], marks.label[rows], marks.time[rows], marks.label_time[rows]
+            self._counter.add_labels(*changed, self._rows.columns_of(rows), self._ledger.labels)
+
     def _apply_labels(
         self, marks: Marks, rows: Ints, times: Ints, labels: np.ndarray, is_copy: bool = False
     ) -> None:
@@ -122,9 +141,10 @@ class StoredJoin(LabelJoin):
         if len(released):
             is_amendable = self._rebuilder.find_amendable(marks.time[released]) & self._is_amendable
             marks.stage[released[~is_amendable]] = RELEASED
-        before = marks.label[released]
+        before = marks.label.copy()
         super()._apply_labels(marks, rows, times, labels, is_copy)
-        after = marks.label[released]
+        self._note_labels(marks, before)
+        before, after = before[released], marks.label[released]
         if (is_changed := (after != before) & (after >= 0)).any():
             first_labels = int((is_changed & (before < 0)).sum())
             self._ledger.counts["matched"] += first_labels

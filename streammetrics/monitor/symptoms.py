@@ -111,7 +111,7 @@ class Observer(msgspec.Struct):
             found += self._check_source(model, feed, now, patience)
             found += self._check_arrivals(health, feed, now, patience)
             found += self._check_partitions(model, feed, now, patience)
-        found += [*_check_stall(health), *self._check_meaning(health, now, pace(model))]
+        found += [*_check_pace(health), *self._check_meaning(health, now, pace(model))]
         is_explained = not all(each.is_mild for each in found)
         found += self._check_judging(health, now, patience, is_explained)
         present = {each.name for each in found}
@@ -326,12 +326,11 @@ def _check_faults(health: Health) -> Iterator[Symptom]:
         yield Symptom("failing rules", message + "Correct or remove the rule in `alerts`.")
 
 
-def _check_stall(health: Health) -> Iterator[Symptom]:
-    """With a rule of its own for this, the model has that rule's alert instead."""
-    if (join := health["join"]) and join["stalled"] and not health["has_stall_rule"]:
-        behind = format_delay(join["label_lag_seconds"], ".0f")
+def _check_pace(health: Health) -> Iterator[Symptom]:
+    if health["join"] and (share := (early := health["join"]["provisional"])["slowed_to"]):
         message = (
-            f"The labels are {behind} behind the predictions, so {join['pending']:,} of those wait "
-            "unjudged. Check the producers of labels."
+            f"Labels have slowed: only {share:.0%} of the usual number come within {early['age']}, "
+            "and those come later than they did. Check the producers of labels. The provisional "
+            "rules are learning the new pace."
         )
-        yield Symptom("stalled labels", message, is_mild=not health["may_judge_stall"])
+        yield Symptom("slow labels", message)

@@ -486,7 +486,7 @@ class LabelJoin:
         counts["pending"] += new - unobservable
         counts["unobservable"] += unobservable
         counts["remembered"] += unobservable
-        self._note_arrivals(is_new, times, columns)
+        self._note_arrivals(is_new, times, stages, columns)
         if self._ledger.versions and counts["labels"] and new:
             self._inherit_labels(ids[is_new], prints[is_new])
         if counts["waiting_labels"] and new:
@@ -515,7 +515,9 @@ class LabelJoin:
         self._ledger.both_advanced = max(self._ledger.both_advanced, both_to)
         self._settle()
 
-    def _note_arrivals(self, is_new: np.ndarray, times: Ints, columns: Columns) -> None:
+    def _note_arrivals(
+        self, is_new: np.ndarray, times: Ints, stages: np.ndarray, columns: Columns
+    ) -> None:
         """For a subclass: a batch has been stored, and no label has been applied to it yet."""
 
     def _apply_labels(

@@ -5,7 +5,15 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
-from streammetrics.monitor.api.selection import InRange, Json, OfModel, Selection, TheMonitor
+from streammetrics.monitor.api.selection import (
+    InRange,
+    Json,
+    MaybeProvisional,
+    OfModel,
+    Selection,
+    TheMonitor,
+    UpToNow,
+)
 from streammetrics.monitor.notices import MAX_ALERTS, MAX_DEAD_LETTERS
 from streammetrics.monitor.queries import MAX_POINTS, POINTS
 from streammetrics.render.export import to_csv
@@ -13,13 +21,17 @@ from streammetrics.render.export import to_csv
 router = APIRouter(prefix="/api", tags=["Read"])
 
 
-class ReportQuery(Selection):
+class ReportQuery(MaybeProvisional):
     format: Literal["json", "csv"] = "json"
     by: list[str] = Field([], description="List the slices of only this slice field, or these.")
 
 
-class SeriesQuery(Selection):
+class ArrivalsQuery(UpToNow):
     points: int = Field(POINTS, ge=1, le=MAX_POINTS, description="About this many steps at most.")
+
+
+class SeriesQuery(MaybeProvisional, ArrivalsQuery):
+    pass
 
 
 class AlertsQuery(InRange):
@@ -40,7 +52,7 @@ def models(monitor: TheMonitor) -> Json:
 @router.get("/report")
 def report(monitor: TheMonitor, query: Annotated[ReportQuery, Query()]) -> Response:
     """What `streammetrics report --format json` gives. With no range, it is of all events ever."""
-    found = monitor.report(*query.chosen(monitor), by=query.by)
+    found = monitor.report(*query.chosen(monitor), by=query.by, provisional=query.provisional)
     if query.format == "csv":
         return Response(to_csv(found), media_type="text/csv")
     return Json(found.to_dict())
@@ -49,7 +61,13 @@ def report(monitor: TheMonitor, query: Annotated[ReportQuery, Query()]) -> Respo
 @router.get("/series")
 def series(monitor: TheMonitor, query: Annotated[SeriesQuery, Query()]) -> Json:
     """Metrics with intervals over time, at a `step` that suits the range."""
-    return Json(monitor.series(*query.chosen(monitor), query.points))
+    return Json(monitor.series(*query.chosen(monitor), query.points, provisional=query.provisional))
+
+
+@router.get("/arrivals")
+def arrivals(monitor: TheMonitor, query: Annotated[ArrivalsQuery, Query()]) -> Json:
+    """A joined model's volume, scores, flag rate and missing values, as predictions come."""
+    return Json(monitor.arrivals(*query.chosen(monitor), query.points))
 
 
 @router.get("/state", response_class=Response)

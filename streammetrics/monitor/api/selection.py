@@ -65,10 +65,13 @@ class InRange(Between):
         if self.last is None:
             return name, self.start, self.end
         length = duration(self.last, "last")
-        end = self.end or next(each["end"] for each in monitor.models() if each["name"] == name)
+        end = self.end or self._find_end(next(x for x in monitor.models() if x["name"] == name))
         if end is None:  # nothing is in a window yet
             return name, 0, 0
         return name, as_datetime(max(instant(end, "end") - length, EARLIEST)), end
+
+    def _find_end(self, model: dict[str, Any]) -> str | None:
+        return model["end"]
 
 
 class Selection(InRange):
@@ -99,3 +102,19 @@ class Selection(InRange):
     def chosen(self, monitor: Monitor) -> tuple[str, Any, Any, Any]:
         """The model, start, end and slice, as the monitor's queries take them."""
         return *self.stretch(monitor), self._read_where() or self.slice
+
+
+class UpToNow(Selection):
+    """`last` counts back from a joined model's newest predictions, though they still wait."""
+
+    def _find_end(self, model: dict[str, Any]) -> str | None:
+        return (model["join"] and model["join"]["arrivals_end"]) or model["end"]
+
+
+class MaybeProvisional(UpToNow):
+    provisional: bool = Field(
+        default=False, description="Estimate the metrics of predictions whose wait has not ended."
+    )
+
+    def _find_end(self, model: dict[str, Any]) -> str | None:
+        return super()._find_end(model) if self.provisional else model["end"]

@@ -8,10 +8,10 @@ from prometheus_client import ProcessCollector
 from prometheus_client.exposition import choose_encoder
 
 from streammetrics.integrations.prometheus import Families
-from streammetrics.monitor.api.selection import InRange, Json, TheMonitor
+from streammetrics.monitor.api.selection import InRange, Json, TheMonitor, UpToNow
 from streammetrics.monitor.engine import Monitor
 from streammetrics.monitor.symptoms import STOPPED
-from streammetrics.streams.times import SECOND, duration, format_duration, instant
+from streammetrics.streams.times import SECOND, as_datetime, duration, format_duration, instant
 
 router = APIRouter(tags=["Status"])
 
@@ -56,6 +56,8 @@ def metrics(
     for model in found["models"]:
         _add_metrics(families, monitor, model["name"], last)
         _add_model(families, model)
+        if model["join"]:
+            _add_pending(families, monitor, model["name"], last, model["join"]["provisional"])
         for feed in model["feeds"]:
             _add_feed(families, feed, model=model["name"], feed=feed["name"])
     for name in found["stopped"]:
@@ -74,6 +76,20 @@ def _add_metrics(families: Families, monitor: Monitor, model: str, last: str) ->
     length = max(duration(last, "last"), 2 * duration(monitor.model(model).window))
     stretch = InRange(model=model, last=format_duration(length)).stretch(monitor)
     families.add_metrics(model, monitor.state(*stretch), hidden=monitor.hidden_metrics(model))
+
+
+def _add_pending(
+    families: Families, monitor: Monitor, model: str, last: str, early: Mapping[str, Any]
+) -> None:
+    """The newest predictions, and the newest that are old enough to be judged on their labels."""
+    length = max(duration(last, "last"), 2 * duration(monitor.model(model).window))
+    stretch = UpToNow(model=model, last=format_duration(length)).stretch(monitor)
+    families.add_arrivals(model, monitor.arrived(*stretch))
+    text = "1 while the rules that need labels have enough of them to fire."
+    families.gauge("join_judging", text, early["status"] == "judging", model=model)
+    if end := early["judged_until"]:
+        found = monitor.provisional(model, as_datetime(instant(end) - length), end)
+        families.add_provisional(model, found, monitor.hidden_metrics(model))
 
 
 def _add_model(families: Families, found: Mapping[str, Any]) -> None:
