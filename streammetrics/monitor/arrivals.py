@@ -16,6 +16,7 @@ from ..core.layout import Ints
 from ..core.score_rows import as_rows
 from ..io.spec import JoinSpec
 from ..streams.delays import DelayCurve, DelaySample
+from ..streams.join_rules import Marks
 from ..streams.join_sink import SinkAdapter, adapt_sink, decode_labels
 from ..streams.stored import Columns
 from ..streams.times import EARLIEST, duration
@@ -24,13 +25,15 @@ from .amending import merge_stretches
 from .config import Model
 from .delta import Delta
 from .history import History, Stretch, ceiling, floor, list_spans
+from .label_log import LabelLog, load_fields, save_fields
 from .label_pace import note_delays
 from .metadata import ArrivalsMetadata, Metadata
 from .store import Database, number_series
-from .stored_delays import append_delays, read_delays
 
 STEPS_TO_TIMEOUT = 50  # or more, unless windows are longer
 AGES_TO_TIMEOUT = 10
+_DELAYS = "delays"  # in the table `saved`
+_MARKS = " before", " after", " time", " delay"  # logged columns, which no input can be named
 
 
 def open_arrivals(model: Model, number: int, metadata: Metadata) -> Arrivals | None:
@@ -73,11 +76,14 @@ class Arrivals:
         self.of_predictions = [*dict.fromkeys([self.all, self.awaited])]
         self.of_labels = [self.labelled, self.retracted, self.early]
 
-    def new_sample(self) -> DelaySample:
-        return DelaySample(self.timeout, str(self.join.on_timeout))
+    def read_sample(self, db: Database) -> DelaySample:
+        sample = DelaySample(self.timeout, str(self.join.on_timeout))
+        if fields := load_fields(db, self.number, _DELAYS):
+            sample.restore(fields)
+        return sample
 
     def read_curve(self, db: Database, metadata: ArrivalsMetadata) -> DelayCurve:
-        return read_delays(db, self.number, self.new_sample()).as_of(metadata.labels_until)
+        return self.read_sample(db).as_of(metadata.counted_until)
 
     def delete(self, db: Database, stretch: Stretch) -> None:
         """A step cannot be cut, so one that loses only some predictions has no estimates."""
@@ -109,7 +115,8 @@ class ArrivalCounter:
         self._own = arrivals.metadata
         self._deltas: dict[History, Delta] = {}
         self._adapters: dict[History, SinkAdapter] = {}
-        self._sample: DelaySample | None = None
+        self._log = LabelLog(db, arrivals.number, metadata, "labels", self._own.logged)
+        self._early_log = LabelLog(db, arrivals.number, metadata, "early", self._own.logged_early)
         self._has_negatives = arrivals.join.on_timeout == "negative"
 
     def _open(self, history: History) -> Delta:
@@ -174,30 +181,42 @@ class ArrivalCounter:
             is_changed = (before < 0) & (after >= 0)
         return is_changed & (times >= self._own.final)
 
-    def add_labels(
-        self,
-        before: np.ndarray,
-        after: np.ndarray,
-        times: Ints,
-        label_times: Ints,
-        columns: Columns,
-        known: list[Hashable],
-    ) -> None:
-        """For the predictions that `find_news` chose."""
+    def add_labels(self, before: np.ndarray, marks: Marks, columns: Columns) -> None:
+        """For the predictions that `find_news` chose, which had the labels `before`."""
+        own, delays = self._own, marks.label_time - marks.time
+        rows = columns | dict(zip(_MARKS, (before, marks.label, marks.time, delays), strict=True))
+        self._log.append(rows, np.ones(len(before), bool))
+        is_early = (before < self._has_negatives) & (delays <= own.age) & (marks.time >= own.judged)
+        self._early_log.append(rows, is_early)
+
+    def count_labels(self, known: list[Hashable], is_needed: bool) -> None:
+        """Bring `labelled`, `retracted` and the delays up to date, if that is needed or due."""
         arrivals, own, least = self._arrivals, self._own, int(self._has_negatives)
-        labels, delays = decode_labels(after, known), label_times - times
-        self._send(arrivals.labelled, after >= least, labels, times, columns)
-        if (was_labelled := before >= least).any():
-            old = decode_labels(np.maximum(before, 0), known)
-            self._send(arrivals.retracted, was_labelled, old, times, columns)
-        if (new := ~was_labelled).any():
-            self._sample = self._sample or arrivals.new_sample()
-            keys = columns["key"][new] if "key" in columns else None
-            self._sample.add(times[new], label_times[new], columns["y_score"][new], keys)
-        is_early = new & (delays <= own.age) & (times >= own.judged)
-        self._send(arrivals.early, is_early, labels, times, columns)
-        starts = times[is_early] - times[is_early] % arrivals.step
-        note_delays(own.timings, starts, delays[is_early] / max(own.age, 1))
+        is_due = self._log.is_full or own.labels_until > own.counted_until + arrivals.timeout // 2
+        is_due |= own.age_checked == NEVER < own.final  # the first waits have just ended
+        if own.logged and (is_needed or is_due):
+            sample = arrivals.read_sample(self._db)
+            for columns in self._log.drain():
+                before, after, times, delays = map(columns.pop, _MARKS)
+                for history, codes in ((arrivals.labelled, after), (arrivals.retracted, before)):
+                    labels = decode_labels(np.maximum(codes, 0), known)
+                    rows = (codes >= least) & (times >= own.final)
+                    self._send(history, rows, labels, times, columns)
+                first = {name: column[before < least] for name, column in columns.items()}
+                times, delays = times[before < least], delays[before < least]
+                sample.add(times, times + delays, first["y_score"], first.get("key"))
+            save_fields(self._db, arrivals.number, _DELAYS, sample.dump())
+        own.counted_until = own.counted_until if own.logged else own.labels_until
+
+    def count_early_labels(self, known: list[Hashable], is_needed: bool) -> None:
+        """The same, for `early`."""
+        own = self._own
+        for columns in self._early_log.drain() if is_needed or self._early_log.is_full else ():
+            _, after, times, delays = map(columns.pop, _MARKS)
+            rows = times >= own.judged
+            self._send(self._arrivals.early, rows, decode_labels(after, known), times, columns)
+            starts = times[rows] - times[rows] % own.step
+            note_delays(own.timings, starts, delays[rows] / max(own.age, 1))
 
     @property
     def windows(self) -> int:
@@ -214,6 +233,4 @@ class ArrivalCounter:
     def store(self) -> None:
         for history, delta in self._deltas.items():
             self._store(history, delta.by_start())
-        if self._sample is not None:
-            append_delays(self._db, self._arrivals.number, self._sample)
-        self._deltas, self._sample = {}, None
+        self._deltas.clear()

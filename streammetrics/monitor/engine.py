@@ -8,8 +8,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
-from contextlib import ExitStack
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -39,6 +39,7 @@ log = logging.getLogger("streammetrics")
 MAX_SENDER_NAME = 200
 MAX_STATE_EVENTS = 2**40  # so that no number of states can overflow a count in practice
 # A query gives up the GIL for each kernel and row. Python's own 5 ms to get it back would add up.
+CATCH_UP_SECONDS = 2.0  # for which a provisional answer waits for the writer
 SWITCH_SECONDS = 0.0005
 FAILURE_SHOWN = 30.0  # seconds, unless something is stored sooner
 
@@ -204,6 +205,12 @@ class Monitor(PendingQueries):
         if (runner := self._runners.get(self.model(model).name)) is None:
             raise UnknownNameError("The model has just left the configuration.")
         return self._inbox.ask(runner.queue, task, size)
+
+    def _catch_up(self, model: str | None) -> None:
+        """If the writer is busy or failing, the answer is as of the labels that it has counted."""
+        if self._has_logged_labels(model):
+            with suppress(Unavailable):
+                wait([self.run_task(model, Pipeline.count_labels)], CATCH_UP_SECONDS)
 
     def health(self) -> dict[str, Any]:
         """Whether all is well, and where every event has gone. docs/monitor.md has the fields."""

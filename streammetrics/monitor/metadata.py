@@ -64,6 +64,9 @@ class ArrivalsMetadata(msgspec.Struct):
     oldest: int = NEVER  # the time of the first prediction
     newest: int = NEVER  # and of the latest that is believed
     labels_until: int = NEVER  # the time of the newest labels that every partition has reached
+    counted_until: int = NEVER  # the same, when no label was last left in the log
+    logged: list[int] = []  # the sizes of the parts of each `LabelLog`
+    logged_early: list[int] = []
     unobservable: int = 0  # predictions, as the join last counted them
     age_checked: int = NEVER  # `final`, when the delays last bore `age` out
     held: dict[str, set[str]] = {}  # each judge's alerts that nobody has been told of

@@ -53,6 +53,13 @@ class PendingQueries(Queries):
         make = functools.partial(open_arrivals, model, history.number, metadata)
         return self._arrivals.get(history, make), metadata
 
+    def _catch_up(self, model: str | None) -> None:
+        """For a subclass with a writer: have the logged labels counted."""
+
+    def _has_logged_labels(self, model: str | None) -> bool:
+        with self._store.reading() as db:
+            return bool(_own(self._open(db, model)[1]).logged)
+
     def _described(self, db: Database, model: Model) -> dict[str, Any]:
         found = super()._described(db, model)
         if model.join:
@@ -147,6 +154,7 @@ class PendingQueries(Queries):
         if not (provisional and self.model(model).join):
             return super().series(model, start, end, slice, points)
         check_points(points)
+        self._catch_up(model)
         with self._store.reading() as db:
             arrivals, metadata = self._open(db, model)
             history, own = self._histories[arrivals.model.name], _own(metadata)
@@ -183,6 +191,7 @@ class PendingQueries(Queries):
     def _estimate(
         self, model: str | None, start: Any, end: Any, slice: Any, is_sliced: bool
     ) -> tuple[Provisional, tuple[int, int], list[str]]:
+        self._catch_up(model)
         with self._store.reading() as db:
             arrivals, metadata = self._open(db, model)
             history, final = self._histories[arrivals.model.name], _own(metadata).final

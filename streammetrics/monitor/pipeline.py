@@ -272,9 +272,13 @@ class Pipeline:
         for start, state in self._fresh_windows().items():
             self.history.add(self._db, self._window, start, state)
         self._save_join()
-        if self._counter:
-            self._counter.store()
+        self.count_labels()
         self._drop_counts()
+
+    def count_labels(self) -> None:
+        """Bring a join's provisional metrics up to date."""
+        if self.join:
+            self.join.count_labels(all_now=True, early_now=True)
 
     def finish(self) -> list[Alert]:
         """Write all that has changed. Returns the alerts that fired or resolved."""
@@ -311,12 +315,12 @@ class Pipeline:
 
         A judge waits for those before it, so as to know what they have told.
         """
-        if not (self.arrivals and self._counter):
+        if not (self.arrivals and self.join):
             return True
-        self._counter.store()
         (first, early, _), own, is_done = self.judges, self.arrivals.metadata, True
         aged = min(arrived, self._labels_reached() - own.age)
         ends = floor(arrived, self._window), floor(aged, own.step)
+        self.join.count_labels(all_now=False, early_now=ends[1] > own.judged)
         for judge, until in zip((first, early), ends, strict=True):
             is_done = is_done and judge.close(until, {})
             self._write_news(judge)

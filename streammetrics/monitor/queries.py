@@ -237,8 +237,8 @@ class Queries:
                     report.details["incomplete"] = is_partial
                     if is_partial and not choice.where:  # a plain state cannot say so itself
                         report.notes.insert(0, PARTIAL_NOTE)
-                elif history.template.version_field:
-                    self._compare_versions(db, history, report, start, end)
+                if history.template.version_field and (choice is None or choice.where):
+                    self._compare_versions(db, history, report, (start, end), choice)
                 return report
 
             report = self._reports.get((history, rows, choice, fields), make)
@@ -258,15 +258,22 @@ class Queries:
         return report
 
     def _compare_versions(
-        self, db: Database, history: History, report: Report, start: Any, end: Any
+        self,
+        db: Database,
+        history: History,
+        report: Report,
+        stretch: Any,
+        choice: SliceChoice | None,
     ) -> None:
         """Versions count as concurrent within a step, so steps are as short as the range allows."""
         metadata, field = read_metadata(db, history.number), history.template.version_field
-        span, _, _, steps = read_steps(db, history, metadata, start, end, POINTS)
+        span, _, _, steps = read_steps(db, history, metadata, stretch[0], stretch[1], POINTS)
+        where = choice and dict(choice.where)
 
         def read(rows: tuple[int, ...]) -> Any:
             return self._versions.get(
-                (history, rows), lambda: split_versions(history.merged(db, rows), field)
+                (history, rows, choice),
+                lambda: split_versions(history.merged(db, rows, None, where), field),
             )
 
         add_versions(report, map(read, steps.values()), format_duration(span))

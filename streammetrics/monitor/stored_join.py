@@ -131,8 +131,14 @@ class StoredJoin(LabelJoin):
 
     def _note_labels(self, marks: Marks, before: np.ndarray) -> None:
         if len(rows := np.flatnonzero(self._counter.find_news(marks.time, before, marks.label))):
-            changed = before[rows], marks.label[rows], marks.time[rows], marks.label_time[rows]
-            self._counter.add_labels(*changed, self._rows.columns_of(rows), self._ledger.labels)
+            changed = Marks._make(column[rows] for column in marks)
+            self._counter.add_labels(before[rows], changed, self._rows.columns_of(rows))
+
+    def count_labels(self, all_now: bool, early_now: bool) -> None:
+        """Store the arrivals, and count the logged labels that are needed now or are due."""
+        self._counter.count_labels(self._ledger.labels, all_now)
+        self._counter.count_early_labels(self._ledger.labels, all_now or early_now)
+        self._counter.store()
 
     def _apply_labels(
         self, marks: Marks, rows: Ints, times: Ints, labels: np.ndarray, is_copy: bool = False

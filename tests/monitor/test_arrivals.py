@@ -1,0 +1,135 @@
+"""A joined model before its waits end: arrivals, provisional metrics, and one page for a fault."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from benchmarks.bench_delayed import Feed
+from streammetrics.monitor import inbox
+from tests.monitor.feeds import START, Clicks, model_health, monitor_of
+from tests.monitor.test_every_kind import KINDS, MODELS, get, running, scrape
+from tests.monitor.test_every_kind import post as post_columns
+from tests.serving import wait_until
+
+LONG = {"timeout": "90d", "on_timeout": "negative"}
+
+
+@pytest.fixture(autouse=True)
+def _no_lingering(monkeypatch):
+    monkeypatch.setattr(inbox, "LINGER", 0.001)
+
+
+def post(monitor, events, feed="predictions"):
+    assert monitor.submit(events.lines(), feed=feed).result().accepted == len(events)
+
+
+def count_arrivals(monitor, **choice):
+    return sum(point["count"] for point in monitor.arrivals(**choice)["points"])
+
+
+def test_predictions_are_counted_once_as_they_come_and_can_be_deleted(tmp_path):
+    shown = Clicks.generate(3000, seconds=300)
+    with monitor_of(tmp_path, join=LONG) as monitor:
+        post(monitor, shown[:2000])
+    with monitor_of(tmp_path, join=LONG) as monitor:
+        post(monitor, shown[1000:])
+        points = monitor.arrivals(slice="c0001")["points"]
+        assert len(points) == 5
+        for minute, point in enumerate(points):
+            own = shown[shown.campaign == 1].during(60 * minute, 60 * minute + 60).score
+            expected = len(own), own.mean(), (own >= 0.5).mean()
+            names = "count", "predicted_rate", "flag_rate"
+            assert [point[name] for name in names] == pytest.approx(expected)
+        assert not monitor.total().count
+
+        monitor.delete_events(None, START + 60, START + 120).result()
+        assert count_arrivals(monitor) == 2400
+        assert "beside a deleted stretch" in monitor.report(provisional=True).notes[-1]
+        post(monitor, shown)
+        assert count_arrivals(monitor) == 3000
+
+
+def test_scores_that_collapse_page_at_once_with_their_cause(tmp_path):
+    shown = Clicks.generate(60_000, seconds=1200, campaigns=3)
+    shown.billionths[(shown.time >= (START + 840) * 1000) & (shown.campaign == 2)] //= 20
+    with monitor_of(tmp_path, join=LONG) as monitor:
+        post(monitor, shown)
+        early = lambda: model_health(monitor)["join"]["provisional"]  # noqa: E731
+        wait_until(lambda: early()["arrivals_judged_until"] >= "2025-01-01T00:18")
+        [incident] = [each for each in monitor.incidents() if each["kind"] != "monitor"]
+        assert incident["cause"] == [{"campaign": "c0002"}]
+        assert "provisional=true" in incident["link"]
+        assert "No prediction has had a label yet" in monitor.health()["notes"][0]
+
+
+def test_before_the_first_timeout_only_what_needs_no_delays_is_given(tmp_path):
+    shown = Clicks.generate(4000, seconds=240)
+    clicked = shown[shown.label == 1]
+    clicked.time += 1000
+    undone = clicked[:100]
+    undone.label[:], undone.time = 0, undone.time + 1000
+    with running(tmp_path, join=LONG, label="label", by="campaign") as client:
+        for feed, events in (("predictions", shown), ("labels", clicked), ("labels", undone)):
+            client("POST", f"/api/events?feed={feed}", content=events.lines()).raise_for_status()
+        shown.label[undone.id] = 0
+
+        report = get(client, "/api/report", provisional=True, last="1h")
+        assert report["provisional"] and report["count"] == 4000
+        assert report["maturity"] is report["calibration_ratio"] is None
+        expected = roc_auc_score(shown.label, shown.score)
+        assert report["roc_auc"] == pytest.approx(expected, abs=0.003)
+        series = get(client, "/api/series", provisional=True, where="campaign=c0001")
+        [point] = series["points"]
+        assert point["provisional"] and point["count"] == (shown.campaign == 1).sum()
+        assert "waited the whole 90d" in series["notes"][0]
+        assert get(client, "/api/arrivals", last="2m")["points"][-1]["count"] == 1000
+        assert not get(client, "/api/series")["points"]
+        scraped = scrape(client)
+        assert (scraped["arrival_events", None], scraped["join_judging", None]) == (4000, 0)
+
+
+@pytest.mark.parametrize("name", ["logged", "comparison", "confusion", "multiclass"])
+def test_every_kind_is_counted_on_arrival(tmp_path, name):
+    events = KINDS[name].events(np.random.default_rng(0), 40, False)
+    events |= {"key": np.array(["north"] * 40), "id": np.arange(40)}
+    join = {"timeout": "30m", "on_timeout": "unknown"}
+    with running(tmp_path, **MODELS[name][0], join=join) as client:
+
+        def feed(name):
+            return lambda *request, **more: client(*request, params={"feed": name}, **more)
+
+        assert post_columns(feed("predictions"), events, 0) == 40
+        assert post_columns(feed("labels"), {n: x[:30] for n, x in events.items()}, 1) == 30
+        assert [point["count"] for point in get(client, "/api/arrivals")["points"]] == [40]
+        assert get(client, "/api/report", provisional=True)["count"] == 30
+
+
+def test_a_fault_pages_early_with_its_cause_and_not_again_when_it_matures(tmp_path):
+    feed = Feed("30m", 0, "positives fall by 30%", "slice", slice=1, onset=10, end=18, size=16_000)
+    with feed.open(tmp_path) as monitor:
+        [*feed.post(monitor, range(16))]
+        [incident] = monitor.incidents()
+        assert incident["cause"] == [{"campaign": "c0001"}]
+        assert "provisional" in incident["message"]
+        monitor.run_task(None, lambda pipeline: pipeline.reload()).result()
+        [*feed.post(monitor, range(16, 50))]
+        assert [(x["id"], x["status"]) for x in monitor.incidents()] == [(1, "resolved")]
+
+        points = monitor.series(provisional=True)["points"]
+        assert [point["provisional"] for point in points] == [False] * 19 + [True] * 31
+        maturities = [point["maturity"] for point in points]
+        assert maturities == sorted(maturities, reverse=True)
+        for tick in (25, 40, 47):
+            actual = feed.draw(tick)[0].label.mean()
+            assert points[tick]["actual_rate"] == pytest.approx(actual, rel=0.08)
+
+
+def test_a_fault_that_only_late_labels_show_pages_when_they_are_final():
+    [page] = Feed("30m", 0, "late positives vanish", onset=8, size=3000).page(43)
+    assert page["kind"] == "model" and "provisional" not in page["message"]
+
+
+def test_labels_that_slow_down_are_not_blamed_on_the_model():
+    [page] = Feed("30m", 0, delays="slowing", onset=10, size=5000).page(22)
+    assert [alert["rule"] for alert in page["alerts"]] == ["slow labels"]
+    assert np.isclose(page["wait"], 0.2, atol=0.1)
