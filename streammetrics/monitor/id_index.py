@@ -28,7 +28,7 @@ _BLOCKS = 1 << ROW_BITS - BLOCK_BITS  # that a slot tells apart
 _SHARDS = 16  # each is rewritten alone, so that growing holds nothing up
 _MIN_LOAD, _NEW_LOAD, _MAX_LOAD = 0.35, 0.66, 0.82
 _GROWTH = 1.5
-_MIN_SLOTS = 1024
+_MIN_SLOTS = 1 << 13  # a sparse table soon tells that an id is not in it, as most are not
 _MAX_MEMORY_SLOTS = 1 << 16  # a shard with more is in a file
 _MAX_SHRUNK_SLOTS = 1 << 23  # in one step
 
