@@ -8,7 +8,8 @@ and key, the garbage collector is off, and Kafka is read in batches, with the mo
 settings and no group to join.
 
 For the label join, impressions have ids of 32 characters, and 1% are clicked within a timeout of
-five minutes, in which a million others come. The peer keeps them in a dict and a deque.
+five minutes, in which a million others come. The peer keeps them in a dict and a deque. The
+monitor counts each twice, on arrival and once its wait has ended, and judges provisional metrics.
 
 The broker is librdkafka's mock in this process, unless STREAMMETRICS_TEST_KAFKA names a real one.
 The mock keeps 5 MiB of a partition, which is why there are so many.
@@ -198,12 +199,13 @@ def joined(folder, count):
         "labelled": lambda: monitor_reading(str(path["labelled"]), folder),
         "joined": ours("impressions", "clicks"),
         "shuffled": ours("shuffled", "clicks"),
-        "all": ours("impressions", "labels", "unknown"),
     }
     seconds, results = race(contenders, rounds=1)
-    began = time.perf_counter()
+    began = time.perf_counter()  # the slow ones run once
+    ours("impressions", "labels", "unknown")()
+    seconds["all"] = time.perf_counter() - began
     states = river_joining(path["impressions"], path["clicks"])
-    river = time.perf_counter() - began
+    river = time.perf_counter() - began - seconds["all"]
     for name in ("joined", "shuffled"):
         assert_same(results[name], states, join_of("negative"))
     title, took = "monitor, with a label join on disk", seconds["joined"]

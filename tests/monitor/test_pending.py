@@ -1,5 +1,8 @@
 """The join's rows in the store, against dicts."""
 
+import errno
+import sqlite3
+import tempfile
 from contextlib import closing, suppress
 from copy import deepcopy
 
@@ -9,7 +12,7 @@ import pytest
 from streammetrics.monitor import blocks, id_index, pending, removal
 from streammetrics.monitor.metadata import Metadata
 from streammetrics.monitor.pending import JoinTables, StoredRows
-from streammetrics.monitor.store import Store, one
+from streammetrics.monitor.store import Store, is_disk_full, one
 from streammetrics.streams.join_rules import AMENDABLE, NO_LABEL, PENDING, UNOBSERVABLE
 from streammetrics.streams.stored import objects
 from streammetrics.streams.watermark import FOREVER, NEVER
@@ -146,8 +149,25 @@ def test_one_id_may_have_very_many_parked_labels(store):
         assert (rows.claim(prints([0]))[2] == order).all()
 
 
+def test_a_disk_too_full_for_the_index_loses_nothing(store, monkeypatch):
+    def refuse(**options):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    tables, names = JoinTables.open(store.writer, 1), np.arange(200_000)
+    with store.writing():
+        insert(rows := StoredRows(tables, Metadata(), 1000), names[:100], names[:100])
+    with monkeypatch.context() as patch, pytest.raises(sqlite3.OperationalError) as caught:
+        patch.setattr(id_index, "_MAX_MEMORY_SLOTS", 4096)
+        patch.setattr(tempfile, "TemporaryFile", refuse)
+        with store.writing():
+            insert(rows, names, names)
+    assert is_disk_full(caught.value)
+    with store.writing():
+        assert (insert(rows, names, names) == (names >= 100)).all()
+
+
 def test_a_prediction_takes_under_60_bytes_and_gives_them_back(store, monkeypatch):
-    monkeypatch.setattr(id_index, "_MAX_MEMORY_SLOTS", 4096)
+    monkeypatch.setattr(id_index, "_MAX_MEMORY_SLOTS", 2**14)
     tables, names = JoinTables.open(store.writer, 1), np.arange(400_000)
 
     def measure():
