@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,10 @@ _TIME = Axis("Window start (UTC)", "time")
 _RATES = ("actual_rate", "predicted_rate")
 
 
-def over_time(reports: Mapping[str, Report], *names: str) -> Chart:
+def over_time(reports: Mapping[str, Report], *names: str, titles: Sequence[str] = ()) -> Chart:
     """Metrics, or "count", for each window, with a band where there are intervals."""
     lines = []
-    titles = [_title(next(iter(reports.values())), name) for name in names]
+    titles = titles or [_title(next(iter(reports.values())), name) for name in names]
     for model, (model_name, report) in enumerate(reports.items()):
         rows = _with_gaps(report.tables["windows"].rows)
         for position, (name, title) in enumerate(zip(names, titles, strict=True)):

@@ -167,7 +167,7 @@ def test_it_says_since_when_and_where_and_the_address_keeps_the_view(opened, eve
         names.filter(has_text="<img").click()
         chosen = events[events.campaign == HOSTILE]
         expect_figures(page, chosen)
-        expect(page.locator("#chart-roc .legend")).to_contain_text("%{y} &model=b#")
+        expect(page.locator("#chart-roc .legend")).to_contain_text("&model=b#")
         expect(page.locator("#chart-roc .legend")).to_contain_text("Threshold 0.3")
         expect(page.locator("#chart-distribution .legend")).to_contain_text("All events")
         assert page.locator("img").count() == 1  # the logo

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field, FiniteFloat
 
 from streammetrics.monitor.api.banner import curl_command
-from streammetrics.monitor.api.selection import Json, Selection, TheMonitor
+from streammetrics.monitor.api.selection import Json, MaybeProvisional, Selection, TheMonitor
 from streammetrics.monitor.api.status import health_of
 from streammetrics.monitor.dashboard.scope import Choice
 from streammetrics.monitor.dashboard.view import usual_range, view
@@ -15,7 +15,9 @@ from streammetrics.monitor.dashboard.view import usual_range, view
 router = APIRouter(prefix="/api", include_in_schema=False)
 
 
-class ViewQuery(Selection):
+class ViewQuery(MaybeProvisional):
+    provisional: bool = True
+    arrival: str | None = None
     by: list[str] = Field([])
     figure: str | None = None
     threshold: FiniteFloat | None = None
@@ -40,7 +42,7 @@ def dashboard(
     query.end = query.end or paused
     choice = Choice(
         *query.chosen(monitor),
-        **query.model_dump(include={"by", "figure", "threshold", "recall", "incident", "alert"}),
+        **query.model_dump(exclude={*Selection.model_fields, "paused"}),
         is_past=is_past,
         is_paused=paused is not None,
     )

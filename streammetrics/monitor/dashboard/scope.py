@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...alerts.explanation import overlaps
+from ...core.report import Report
 from ...render import text
 from ...streams.slice_keys import Overflow, field_key, key_name
 from ...streams.times import as_datetime, duration, instant
@@ -13,6 +14,7 @@ from ..config import Model
 from ..diagnosis import BASELINE, MIN_BASELINE, MIN_SHOWN
 from ..engine import Monitor
 from ..errors import UnknownNameError
+from ..join_judging import PROVISIONAL
 from ..problems import is_problem
 from ..queries import POINTS
 from ..slice_choice import choose_fields, choose_slice
@@ -25,7 +27,7 @@ _OTHER = str(Overflow.KEY)
 
 
 class Choice(NamedTuple):
-    """What the address asks for. `figure` is that of the one chart that the reader chooses."""
+    """What the address asks for. `figure` and `arrival` are of the charts that have a menu."""
 
     model: str
     start: Any = None
@@ -37,6 +39,8 @@ class Choice(NamedTuple):
     by: Sequence[str] = ()
     incident: int | None = None
     alert: int | None = None  # one of the incident's
+    arrival: str | None = None
+    provisional: bool = True  # whether a join's pending predictions are estimated, or left out
     is_past: bool = False  # whether the reader chose the end
     is_paused: bool = False
 
@@ -53,21 +57,47 @@ class Scope(NamedTuple):
     them against those `before`.
     """
 
+    monitor: Monitor
     model: Model
     choice: Choice
     history: Stretch  # all that is kept
+    final: str | None  # where the metrics that wait for no more labels end
     range: Stretch
     covered: Stretch
     where: Where
     by: tuple[str, ...]
     firing: list[Record]  # the incidents that are open now, whatever the range
     incidents: list[Record]  # those of the range
+    reports: dict[Any, Report]  # those read so far, which several cards share
     incident: Record | None = None
     alert: Record | None = None
     before: Stretch | None = None
 
-    def ask(self, where: Where) -> Any:
-        return _as_query(self.model.by, where)
+    @property
+    def is_provisional(self) -> bool:
+        return self.choice.provisional and self.model.join is not None
+
+    def read_report(self, where: Where, stretch: Stretch | None = None) -> Report:
+        """Of what is `covered`, unless another stretch is given, and grouped as the slices are."""
+        stretch, asked = stretch or self.covered, _as_query(self.model.by, where)
+        if (key := (stretch, frozenset(where.items()))) not in self.reports:
+            by = () if isinstance(asked, str) or self.by == self.model.by else self.by
+            is_pending = self.is_provisional and self._reaches_pending(stretch.end)
+            self.reports[key] = self.monitor.report(
+                self.model.name, *stretch, asked, by=by, provisional=is_pending
+            )
+        return self.reports[key]
+
+    def _reaches_pending(self, end: Any) -> bool:
+        """The newest final window may have been released only in part."""
+        return end is None or self.final is None or instant(end) >= instant(self.final)
+
+    def read_series(self, where: Where, stretch: Stretch | None = None) -> Record:
+        asked = self.model.name, *(stretch or self.range), _as_query(self.model.by, where)
+        return self.monitor.series(*asked, provisional=self.is_provisional)
+
+    def read_arrivals(self, where: Where) -> Record:
+        return self.monitor.arrivals(self.model.name, *self.range, _as_query(self.model.by, where))
 
     def list_related(self) -> list[Record]:
         """The range's incidents that could touch the chosen events."""
@@ -125,6 +155,12 @@ def locate(fields: Sequence[str], alert: Record) -> Where:
     return {field: value} if field in fields else {}
 
 
+def find_opener(incident: Record) -> Record:
+    """The alert that an incident's message quotes, or else its first."""
+    alerts = incident["alerts"]
+    return next((each for each in alerts if each["message"] in incident["message"]), alerts[0])
+
+
 def is_overflow(where: Where) -> bool:
     return set(where.values()) == {_OTHER}
 
@@ -143,9 +179,14 @@ def look_up(monitor: Monitor, choice: Choice) -> Scope:
     where = _read_filters(monitor, model, choice)
     about = next(each for each in monitor.models() if each["name"] == model.name)
     history = Stretch(about["start"], about["end"])
-    scope = Scope(model, choice, history, stretch, stretch, where, (), [*firing], incidents)
+    if choice.provisional and (join := about["join"]):
+        history = Stretch(
+            history.start or join["arrivals_start"], join["arrivals_end"] or history.end
+        )
+    times = history, about["end"], stretch, stretch
+    scope = Scope(monitor, model, choice, *times, where, (), [*firing], incidents, {})
     if choice.incident is not None:
-        scope = _open_incident(monitor, scope)
+        scope = _open_incident(scope)
     return scope._replace(by=choose_fields(model.by, choice.by, None) or _choose_grouping(scope))
 
 
@@ -185,55 +226,62 @@ def _choose_grouping(scope: Scope) -> tuple[str, ...]:
     return tuple([field for field in ranked if field in scope.model.by][:1])
 
 
-def _open_incident(monitor: Monitor, scope: Scope) -> Scope:
-    model, choice, window = scope.model.name, scope.choice, duration(scope.model.window)
+def _open_incident(scope: Scope) -> Scope:
+    monitor, model, choice = scope.monitor, scope.model.name, scope.choice
     near = _find(choice.incident, [*scope.firing, *scope.incidents])
     if not (incident := near or _find(choice.incident, monitor.incidents(model, limit=-1))):
         raise UnknownNameError(f"{model} has no incident {choice.incident}.")
     alert = _find(choice.alert, incident["alerts"])
     scope = scope._replace(incident=incident, alert=alert)
-    first = alert or incident["alerts"][0]
+    first = alert or find_opener(incident)
     if is_problem(first):  # its times are the wall clock's, and not those of any events
         return scope
-    start, end = instant(incident["since"]), instant(first["since"]) + window
-    is_alerts_own = alert or incident["message"].startswith(first["message"])
-    if is_alerts_own:
-        start = _find_first_window(monitor, scope.model, first)
-    since = min(instant(incident["since"]), start)
-    lead = since - MIN_SHOWN * window
-    if choice.start is not None and instant(choice.start) < since:
+    step, onset = _find_step(scope, first), instant(incident["since"])
+    start, end = onset, instant(first["since"]) + step
+    length = max(BASELINE * (end - start), MIN_BASELINE * step)  # as its diagnosis took
+    if alert or first["message"] in incident["message"]:
+        start, length = _find_first_window(scope, first, step), MIN_SHOWN * step
+    onset = min(onset, start)
+    baseline = min(max(onset - length, instant(scope.history.start or 0)), onset - step)
+    lead, last = onset - MIN_SHOWN * step, choice.end
+    if choice.start is not None and instant(choice.start) < onset:
         lead = instant(choice.start)
-    baseline = (
-        lead if is_alerts_own else since - max(BASELINE * (end - since), MIN_BASELINE * window)
-    )
-    baseline = min(max(baseline, instant(scope.history.start or 0)), since - window)
-    last = choice.end
     if incident["until"] and not choice.is_past:  # or an old one would be a sliver of the charts
-        last = as_datetime(max(instant(incident["until"]), end) + (since - lead) // 2)
+        last = as_datetime(max(instant(incident["until"]), end) + (onset - lead) // 2)
     stretch = Stretch(as_datetime(lead), last)
     # A version is set against another at the same time, and not against its own past.
     is_change = not first["rule"].endswith("between versions")
     return scope._replace(
         range=stretch,
-        covered=Stretch(as_datetime(start), as_datetime(end)),
-        before=Stretch(as_datetime(baseline), as_datetime(since)) if is_change else None,
+        covered=_as_stretch(start, end),
+        before=_as_stretch(baseline, onset) if is_change else None,
         incidents=_list_incidents(monitor, model, stretch),
     )
+
+
+def _as_stretch(start: int, end: int) -> Stretch:
+    return Stretch(as_datetime(start), as_datetime(end))
 
 
 def _find(number: int | None, records: Sequence[Record]) -> Record | None:
     return next((each for each in records if each["id"] == number), None)
 
 
-def _find_first_window(monitor: Monitor, model: Model, alert: Record) -> int:
+def _find_step(scope: Scope, alert: Record) -> int:
+    """The length of the windows that an alert's rule judges. A provisional one's are longer."""
+    window, since = duration(scope.model.window), instant(alert["since"])
+    if not alert["rule"].startswith(PROVISIONAL):
+        return window
+    return duration(scope.read_series({}, _as_stretch(since, since + window))["step"])
+
+
+def _find_first_window(scope: Scope, alert: Record, step: int) -> int:
     """Where the events that an alert judged begin. It says only how many they were."""
-    start, asked = instant(alert["since"]), _as_query(model.by, locate(model.by, alert))
-    window, events = duration(model.window), 0
-    stretch = as_datetime(start - (POINTS - 1) * window), as_datetime(start + window)
-    points = (
-        [] if alert["figure"] == "count" else monitor.series(model.name, *stretch, asked)["points"]
-    )
-    for point in reversed(points):
+    start, events = instant(alert["since"]), 0
+    if alert["figure"] == "count":
+        return start
+    stretch = _as_stretch(start - (POINTS - 1) * step, start + step)
+    for point in reversed(scope.read_series(locate(scope.model.by, alert), stretch)["points"]):
         start, events = instant(point["start"]), events + point["count"]
         if events >= alert["events"]:
             break

@@ -8,7 +8,6 @@ from ...alerts.explanation import is_within
 from ...render import text
 from ...render.sheets import sheet
 from ...streams.slice_keys import field_values
-from ..engine import Monitor
 from .scope import Scope, Where, as_conditions, as_text, is_overflow, name_events
 
 _LOSS = (
@@ -17,17 +16,21 @@ _LOSS = (
 )
 
 
-def list_slices(monitor: Monitor, scope: Scope) -> dict[str, Any] | None:
+def list_slices(scope: Scope) -> dict[str, Any] | None:
     """The filters on the grouped fields are lifted, so that a chosen slice is among its peers."""
     fields = scope.model.by
     if not fields:
         return None
     outer = {f: value for f, value in scope.where.items() if f not in scope.by}
     outer = {} if is_overflow(scope.where) else outer
-    by = () if scope.by == fields else scope.by
-    table = monitor.report(scope.model.name, *scope.covered, outer or None, by=by).tables["slices"]
+    table = scope.read_report(outer).tables["slices"]
+    alarms = scope.list_alarms()
+    # A phone shows only the first columns, so the metric in trouble comes before the others.
+    blamed = [alert["figure"] for _, alert in alarms if alert["figure"] in table.columns]
+    order = ["name", *blamed[:1], *table.columns]
+    table = table._replace(columns={key: table.columns[key] for key in order})
     columns, causes = sheet(table, len(table.rows)).columns, scope.list_causes()
-    alarmed = {frozenset(where.items()) for where, _ in scope.list_alarms()}
+    alarmed = {frozenset(where.items()) for where, _ in alarms}
     rows = []
     for at, row in enumerate(table.rows):
         own = as_text(field_values(scope.by, row["key"]))
@@ -60,7 +63,9 @@ def list_slices(monitor: Monitor, scope: Scope) -> dict[str, Any] | None:
 def _drill(scope: Scope, where: Where) -> dict[str, Any]:
     """The change of address that filters by these values, and groups by the next field."""
     free = [field for field in (*scope.by, *scope.model.by) if field not in where]
-    return {"where": as_conditions(where), "by": free[:1] or scope.by}
+    # One field's overflow is only part of the slice (other), which is all that can be asked for.
+    by = scope.model.by if is_overflow(where) else free[:1] or scope.by
+    return {"where": as_conditions(where), "by": by}
 
 
 def _list_groupings(scope: Scope, causes: list[Where]) -> list[dict[str, Any]]:

@@ -45,8 +45,8 @@ def _of_sheet(shown: Sheet) -> Any:
     return _table(shown.title, [column.heading for column in columns], rows, names, shown.caption)
 
 
-def comparisons(report: Report, whole: Report) -> list[Any]:
-    """Champion and challenger, and versions, side by side. Versions are of the `whole`."""
+def comparisons(report: Report, versions: Sequence[Record]) -> list[Any]:
+    """Champion and challenger, and versions, side by side."""
     found = []
     if models := report.tables.get("models"):
         by_name = {row["figure"]: row for row in models.rows}
@@ -58,8 +58,8 @@ def comparisons(report: Report, whole: Report) -> list[Any]:
         ]
         headings = ["Model", *(row["title"] for row in shown)]
         found.append(_table("Champion and challenger", headings, rows))
-    if (versions := whole.tables.get("versions")) and versions.rows:
-        title = whole.state.FIGURES[versions.rows[0]["figure"]].title
+    if versions:
+        title = report.state.FIGURES[versions[0]["figure"]].title
         rows = [
             [
                 f"{text.label(row['name'])} against {text.label(row['against'])}",
@@ -67,10 +67,9 @@ def comparisons(report: Report, whole: Report) -> list[Any]:
                 f"{text.number(row['value'])} against {text.number(row['against_value'])}",
                 f"{row['count']:,}",
             ]
-            for row in versions.rows
+            for row in versions
         ]
-        caption = "Of all events, whatever the filters. " * (report is not whole)
-        caption += "Each pair is compared only on the times at which both ran."
+        caption = "Each pair is compared only on the times at which both ran."
         headings = ["Version", "Verdict", title, "Events"]
         found.append(_table("Versions", headings, rows, [0, 1, 2], caption))
     return found
@@ -113,10 +112,14 @@ def feeds(model: Model, health: Record, service: Record) -> list[Any]:
     ]
     if model.join and (join := health["join"]):
         rows = [[row["title"], f"{row['count']:,}"] for row in outcome_rows(join)]
+        rows += [
+            [f"Delay of labels, {name}", format_delay(seconds)]
+            for name, seconds in join["delays"].items()
+            if seconds is not None
+        ]
         caption = (
             f"A prediction waits up to {format_duration(duration(model.join.timeout))} for its "
-            "label, and is "
-            "in no metric until then."
+            "label, and its metrics are provisional until then."
         )
         if (lag := join["label_lag_seconds"]) and lag >= 1:
             caption += f" Labels are {format_delay(lag, '.0f')} behind."

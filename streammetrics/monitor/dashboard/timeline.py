@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import copy
 import textwrap
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from ...alerts import Change, Limit
 from ...alerts.states import default_rules
 from ...core.report import Report, Table
 from ...render import text
-from ...render.chart import Chart
+from ...render.chart import Chart, Line
 from ...render.specs import Spec, chart_spec, literal
 from ...render.timeline import over_time
 from .incidents import is_of_feed
@@ -25,44 +27,115 @@ _ALARM = "#e5484d"  # legible on both themes
 _COMPACT = {"showlegend": False, "margin": {"l": 44, "r": 6, "t": 8, "b": 36}}
 _CONFIG = {"displayModeBar": False, "doubleClick": False, "showTips": False}  # the page resets them
 _UNDEFINED = "It is undefined in every step."
+_DOTTED = 2
+_ON_ARRIVAL = {
+    "median_score": "Median score",
+    "high_score": "Score, 95th percentile",
+    "low_score": "Score, 5th percentile",
+    "predicted_rate": "Mean score",
+    "flag_rate": "Flag rate",
+    "skipped_share": "Share with a missing value",
+}
+_SIGNS = {"psi": "median_score"}  # what shows an alert that has no chart of its own
 
 
-def time_charts(scope: Scope, report: Report, series: Mapping[str, Record]) -> list[Spec]:
-    """Two standing metrics, the reader's, and the volume. `series` are the lines, by name."""
-    first = next(iter(series.values()))
+class _Panel(NamedTuple):
+    name: str  # of the value in each point
+    title: str
+    lines: Mapping[str, Record]
+    menu: dict[str, Any] | None = None
+
+
+def time_charts(
+    scope: Scope, report: Report, series: Mapping[str, Record], arrivals: Mapping[str, Record]
+) -> list[Spec]:
+    """Two standing metrics, the reader's, and the volume or what else is known on arrival.
+
+    `series` are the lines, by name. Only a join has `arrivals`.
+    """
+    first = next(iter((arrivals if scope.is_provisional else series).values()))
     if not first["points"]:
         return []
-    incidents = [each for each in scope.list_related() if not is_of_feed(each)]
     blamed = [alert["figure"] for _, alert in scope.list_alarms()]
     names = _by_prominence(report)
-    standing, others = names[:2], names[2:]
-    wanted = [scope.choice.figure, *blamed, *report.state.losses[:1], *others]
-    chosen = next((name for name in wanted if name in others), None)
-    names = [*standing, *filter(None, [chosen]), "count"]
-    charts = []
-    for name in names:
-        lines = {title: _as_report(report, each, name) for title, each in series.items()}
-        chart = _focused(over_time(lines, name), 1 if scope.where else 0)
-        spec = chart_spec(_with_limits(chart))
-        spec["layout"] |= _marks([x for x in incidents if name in _place(x, names)], first)
-        spec["layout"] |= _COMPACT
-        for trace in spec["data"]:
-            trace |= {"marker": {"size": 3.5 if len(trace["x"]) > _FEW else 6}, "cliponaxis": False}
+    panels = [_Panel(name, text.metric_title(report, name), series) for name in names]
+    wanted = [scope.choice.figure, *blamed, *report.state.losses[:1]]
+    panels[2:] = _choose_panel("figure", panels[2:], wanted)
+    if arrivals:
+        wanted = [scope.choice.arrival, *(_SIGNS.get(name, name) for name in blamed)]
+        panels += _choose_panel("arrival", _list_arrival_panels(series, arrivals), wanted)
+    else:
+        panels.append(_Panel("count", f"Events per {first['step']}", series))
+    names = [panel.name for panel in panels]
+    incidents = [each for each in scope.list_related() if not is_of_feed(each)]
+    specs = []
+    for panel in panels:
+        spec = _draw(report, panel, focus=1 if scope.where else 0)
+        spec["layout"] |= _marks([x for x in incidents if panel.name in _place(x, names)], first)
         spec["layout"]["xaxis"] |= _time_axis(first)
-        spec["layout"]["yaxis"]["fixedrange"] = True  # so that a drag chooses a range of time
-        volume = f"Events per {first['step']}"
-        spec["title"] = volume if name == "count" else text.metric_title(report, name)
-        if name == chosen:
-            spec["choices"] = {each: text.metric_title(report, each) for each in others}
-            spec["chosen"] = chosen
-        is_blank = not any(np.isfinite(line.y).any() for line in chart.lines)
-        charts.append(spec | {"caption": _UNDEFINED * is_blank, "config": _CONFIG})
-    return charts
+        specs.append(spec)
+    return specs
+
+
+def _list_arrival_panels(
+    series: Mapping[str, Record], arrivals: Mapping[str, Record]
+) -> list[_Panel]:
+    first = next(iter(arrivals.values()))
+    titles = {"count": f"Predictions per {first['step']}", **_ON_ARRIVAL}
+    known = {"count", *(name for point in first["points"] for name in point)}
+    panels = [_Panel(name, title, arrivals) for name, title in titles.items() if name in known]
+    is_provisional = next(iter(series.values())).get("provisional", False)
+    return panels + [_Panel("maturity", "Maturity", series)] * is_provisional
+
+
+def _choose_panel(key: str, panels: list[_Panel], wanted: Sequence[str | None]) -> list[_Panel]:
+    """The first of those wanted, with a menu of them all that sets `key` in the address."""
+    by_name = {panel.name: panel for panel in panels}
+    options = [(panel.name, panel.title) for panel in panels]
+    return [
+        by_name[name]._replace(menu={"key": key, "options": options, "chosen": name})
+        for name in (*wanted, *by_name)
+        if name in by_name
+    ][:1]
+
+
+def _draw(report: Report, panel: _Panel, focus: int) -> Spec:
+    rows = {name: _read_rows(each, panel.name) for name, each in panel.lines.items()}
+    twins = {name: copy.copy(report) for name in rows}
+    for name, twin in twins.items():
+        twin.tables = {"windows": Table("", {}, rows[name])}
+    chart = _with_limits(_focused(over_time(twins, panel.name, titles=[panel.title]), focus))
+    pending = [row["start"] for each in rows.values() for row in each if row.get("provisional")]
+    lines = [part for line in chart.lines for part in _split(line, min(pending, default=None))]
+    spec = chart_spec(chart._replace(lines=lines))
+    size = 3.5 if len(chart.lines[0].x) > _FEW else 6
+    for trace in spec["data"]:
+        symbol = "circle-open" if trace["line"].get("dash") == "dot" else "circle"
+        trace |= {"marker": {"size": size, "symbol": symbol}, "cliponaxis": False}
+    spec["layout"] |= _COMPACT
+    spec["layout"]["yaxis"]["fixedrange"] = True  # so that a drag chooses a range of time
+    is_blank = not any(np.isfinite(line.y).any() for line in lines)
+    return spec | {"caption": _UNDEFINED * is_blank, "config": _CONFIG, "menu": panel.menu}
+
+
+def _split(line: Line, pending: datetime | None) -> list[Line]:
+    """Solid while it is final, and dotted from the first provisional step."""
+    if pending is None:
+        return [line]
+    cut = bisect_left(line.x, pending)
+
+    def take(part: slice, **looks: Any) -> Line:
+        band = line.band and (line.band[0][part], line.band[1][part])
+        return line._replace(x=line.x[part], y=line.y[part], band=band, **looks)
+
+    dotted = take(slice(max(cut - 1, 0), None), name=f"{line.name} (provisional)", dash=_DOTTED)
+    return [each for each in (take(slice(cut)), dotted) if len(each.x)]
 
 
 def _place(incident: Record, names: Sequence[str]) -> set[str]:
     """The charts that mark it. One on something with no chart, such as drift, is on the first."""
-    return {alert["figure"] for alert in incident["alerts"]} & {*names} or {names[0]}
+    figures = (alert["figure"] for alert in incident["alerts"])
+    return {_SIGNS.get(name, name) for name in figures} & {*names} or {names[0]}
 
 
 def _with_limits(chart: Chart) -> Chart:
@@ -102,20 +175,17 @@ def _time_axis(series: Record) -> Spec:
     return axis
 
 
-def _as_report(report: Report, series: Record, name: str) -> Report:
+def _read_rows(series: Record, name: str) -> list[dict[str, Any]]:
     """A series as the table of windows that `over_time` draws."""
     points = series["points"]
     if len(points) > 1 and points[-1]["end"] == series["end"] and not points[-1]["closed"]:
         # A step that has only begun would look like a fall in volume, or a leap in a metric.
         is_early = name == "count" or 2 * points[-1]["count"] < points[-2]["count"]
         points = points[:-1] if is_early else points
-    rows = [
+    return [
         point | {edge: datetime.fromisoformat(point[edge]) for edge in ("start", "end")}
         for point in points
     ]
-    twin = copy.copy(report)
-    twin.tables = {"windows": Table("", {}, rows)}
-    return twin
 
 
 def _marks(incidents: Sequence[Record], series: Record) -> Spec:

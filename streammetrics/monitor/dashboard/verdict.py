@@ -24,6 +24,7 @@ def verdict(
 
     The level is "good" only once rules have judged something, and while nothing hinders them.
     """
+    early = health["join"]["provisional"] if health["join"] else {}
     if of_model := [each for each in firing if not is_of_feed(each)]:
         level, title, detail = "bad", _name_trouble(of_model), _since(of_model)
         title += ", and the feed has a problem" * (len(of_model) < len(firing))
@@ -31,6 +32,12 @@ def verdict(
         level, title, detail = "warning", "The monitor cannot see all events", _since(firing)
     elif problems:
         level, title, detail = "warning", "The monitor needs attention", "No alert is firing."
+    elif early.get("status", "judging") != "judging" and health["received"]:
+        level, title, detail = "idle", "Labels are not judged yet", early["message"]
+    elif early.get("judged_until") and health["received"]:
+        level, title = "good", "No alerts are firing"
+        arrived, labelled = moment(early["arrivals_judged_until"]), moment(early["judged_until"])
+        detail = f"Arrivals are judged up to {arrived} UTC, and early labels up to {labelled}."
     elif not health["counted"]:
         level, title, detail = "idle", "Waiting for events", ""
     elif not health["rules"]:

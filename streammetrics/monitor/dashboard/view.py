@@ -11,6 +11,7 @@ from ...render import text
 from ...render.curves import models_of
 from ...render.heat import MAX_WRITTEN
 from ...render.specs import Spec, matrix_spec, score_specs
+from ...streams.join_report import format_delay
 from ...streams.times import duration, format_duration, instant
 from ..engine import Monitor
 from . import incidents, tables
@@ -28,13 +29,15 @@ from .scope import (
 )
 from .slices import list_slices
 from .thresholds import choose_threshold, slider
+from .tiles import list_tiles, word_coverage
 from .timeline import time_charts
-from .times import format_stretch, moment
+from .times import format_stretch
 from .verdict import verdict
 
 RANGES = ("15m", "1h", "6h", "1d", "7d", "30d")
 MAX_OVERLAID = 2  # slices that are drawn beside all events
 _MIN_WINDOWS = 60  # in the range that the page opens on
+_MAX_LEGEND = 26  # characters of a name that fit in a curve's legend on a phone
 _COMPARED = ("roc", "precision-recall", "calibration", "distribution")
 
 
@@ -50,9 +53,11 @@ def usual_range(window: Any) -> str:
 
 def view(monitor: Monitor, health: Record, choice: Choice) -> dict[str, Any]:
     scope = look_up(monitor, choice)
-    model, report = scope.model, _read_report(monitor, scope, scope.where)
+    model, report = scope.model, scope.read_report(scope.where)
     own = next(each for each in health["models"] if each["name"] == model.name)
-    history = scope.history
+    history, join, closed = scope.history, own["join"], own["closed_until"]
+    if scope.is_provisional and join:
+        closed = join["provisional"]["arrivals_judged_until"]
     found = {
         "model": model.name,
         "description": model.description,
@@ -64,7 +69,8 @@ def view(monitor: Monitor, health: Record, choice: Choice) -> dict[str, Any]:
         },
         "stretch": format_stretch(*scope.range),
         "history": history.start and format_stretch(*history),
-        "pause": _choose_pause(history, own["closed_until"]),
+        "pause": history.end and _choose_pause(history, closed).replace("+00:00", "Z"),
+        "labels": join and _describe_labels(scope, join),
         "filters": _list_filters(scope),
         "verdict": verdict(monitor, own, _other_problems(health), scope.firing),
         "firing": incidents.list_incidents(scope, scope.firing),
@@ -73,64 +79,73 @@ def view(monitor: Monitor, health: Record, choice: Choice) -> dict[str, Any]:
         "received": own["received"],
         "counted": own["counted"],
         "count": report.state.count,
-        "slices": list_slices(monitor, scope),
+        "slices": list_slices(scope),
         "feeds": tables.feeds(model, own, health),
         "fields": tables.fields(model, own),
         "dead_letters": tables.dead_letters(monitor.dead_letters(model.name, tables.MAX_LETTERS)),
     }
     # An outage leaves an incident no events to cover, yet its charts show the most.
-    if report.state.count or scope.before:
-        found |= _show_metrics(monitor, scope, report)
+    has_arrivals = scope.is_provisional and scope.read_arrivals(scope.where)["points"]
+    if report.state.count or scope.before or has_arrivals:
+        found |= _show_metrics(scope, report)
     return jsonable(found)
 
 
-def _read_report(monitor: Monitor, scope: Scope, where: Where) -> Report:
-    """Grouped as the slices are, so that both are one reading where they can be."""
-    asked, model = scope.ask(where), scope.model
-    by = () if isinstance(asked, str) or scope.by == model.by else scope.by
-    report = monitor.report(model.name, *scope.covered, asked, by=by)
+def _show_metrics(scope: Scope, report: Report) -> dict[str, Any]:
+    model, versions = scope.model, _compare_versions(scope)
     if model.versus and not model.accumulator:
         name_models(report, (next(iter(model.job.scores), "the champion"), model.versus))
-    return report
-
-
-def _show_metrics(monitor: Monitor, scope: Scope, report: Report) -> dict[str, Any]:
-    name, choice = scope.model.name, scope.choice
-    whole = _read_report(monitor, scope, {}) if scope.where and scope.model.version else report
-    before = scope.before and monitor.total(name, *scope.before, scope.ask(scope.where))
-    beside = None
-    if before is not None and before.count:
-        beside = {"Before": before, "After": report.state}
-    elif scope.where:
-        beside = {
-            ALL_EVENTS: monitor.total(name, *scope.covered),
-            _legend(scope.where): report.state,
-        }
-    series = {
-        _legend(where): monitor.series(name, *scope.range, scope.ask(where))
-        for where in _choose_lines(scope, whole)
-    }
-    threshold = choose_threshold(report, choice.threshold, choice.recall)
-    is_hidden = "hidden_metrics" in report.details  # so no curve or threshold may show them
-    is_drawn = report.state.count and not is_hidden
-    verdicts = _list_verdicts(report, whole)
-    found: dict[str, Any] = {
-        "covers": _word_coverage(scope, report),
+    before = scope.before and scope.read_report(scope.where, scope.before)
+    lines = {name_events(where): where for where in _choose_lines(scope, versions)}
+    series = {name: scope.read_series(where) for name, where in lines.items()}
+    arrivals = {name: scope.read_arrivals(where) for name, where in lines.items() if model.join}
+    is_dotted = any(point.get("provisional") for point in series[ALL_EVENTS]["points"])
+    verdicts = [
+        *filter(None, [report.details.get("verdict"), *(row["verdict"] for row in versions)])
+    ]
+    notes = [note for note in report.notes if not any(note in each for each in verdicts)]
+    return _show_scores(scope, report, before) | {
+        "covers": word_coverage(scope, report),
         "verdicts": verdicts[:MAX_OVERLAID],
-        "comparisons": tables.comparisons(report, whole),
-        "notes": [note for note in report.notes if not any(note in each for each in verdicts)]
-        + _note_coarseness(scope, next(iter(series.values()))),
-        "tiles": _tiles(scope, report, before),
-        "timeline": time_charts(scope, report, series),
-        "legend": list(series) if len(series) > 1 else [],
-        "charts": _score_charts(report, beside, threshold) if is_drawn else [],
-        "slider": slider(report, threshold) if is_drawn else None,
+        "comparisons": tables.comparisons(report, versions),
+        "notes": notes + _note_coarseness(scope, series[ALL_EVENTS]),
+        "tiles": list_tiles(scope, report, before),
+        "timeline": time_charts(scope, report, series, arrivals),
+        "legend": list(series) if len(series) > 1 or is_dotted else [],
+        "is_dotted": is_dotted,
         "tables": tables.details(report),
     }
+
+
+def _show_scores(scope: Scope, report: Report, before: Report | None) -> dict[str, Any]:
+    """No curve or threshold may show a metric that blocked events or pending labels hide."""
+    if not report.state.count or scope.monitor.hidden_metrics(scope.model.name):
+        return {"charts": [], "slider": None}
+    beside = None
+    if before and before.state.count:
+        beside = {"Before": before.state, "After": report.state}
+    elif scope.where:
+        name = text.shortened(name_events(scope.where), _MAX_LEGEND)
+        beside = {ALL_EVENTS: scope.read_report({}).state, name: report.state}
+    threshold = choose_threshold(report, scope.choice.threshold, scope.choice.recall)
+    charts = _score_charts(report, beside, threshold)
+    if math.isnan(report.details.get("maturity", 1.0)):
+        return {"charts": [each for each in charts if each["key"] == "roc"], "slider": None}
+    found: dict[str, Any] = {"charts": charts, "slider": slider(report, threshold)}
     if not found["slider"] and report.matrix is not None and report.matrix.labels:
-        found["charts"].append(matrix_spec(report.matrix, MAX_WRITTEN))
+        charts.append(matrix_spec(report.matrix, MAX_WRITTEN))
         found["confusions"] = tables.mistakes(report.matrix)
     return found
+
+
+def _describe_labels(scope: Scope, join: Record) -> dict[str, Any]:
+    """How long a join's labels take, and when its rules judge them."""
+    half, most = (join["delays"][share] for share in ("p50", "p90"))
+    words = join["provisional"]["message"]
+    if half is not None:
+        delays = f"within {format_delay(half, '.2g')}, and 90% within {format_delay(most, '.2g')}"
+        words = f"Half of the labels come {delays}. {words}"
+    return {"words": words, "provisional": scope.is_provisional}
 
 
 def _name_model(health: Record) -> tuple[str, str]:
@@ -140,9 +155,9 @@ def _name_model(health: Record) -> tuple[str, str]:
     )
 
 
-def _choose_pause(history: Stretch, closed: str | None) -> str | None:
+def _choose_pause(history: Stretch, closed: str | None) -> str:
     """The newest window may yet grow, so a pause ends where the closed ones do."""
-    if history.end and closed and instant(history.start) < instant(closed):
+    if closed and instant(history.start) < instant(closed):
         return min(closed, history.end, key=instant)
     return history.end
 
@@ -161,17 +176,12 @@ def _list_filters(scope: Scope) -> list[dict[str, Any]]:
     ]
 
 
-def _word_coverage(scope: Scope, report: Report) -> str:
-    stretch = format_stretch(report.details["start"], report.details["end"])
-    if scope.before:
-        stretch = f"before: {format_stretch(*scope.before)} · after: {stretch}"
-    return f"{name_events(scope.where)} · {stretch}"
-
-
 def _note_coarseness(scope: Scope, series: Record) -> list[str]:
     """Past the retention of windows, a range moves out to the edges of what is left."""
     start, window = scope.range.start, duration(scope.model.window)
-    if start is None or not series["points"] or scope.range.end is None:
+    if start is None or scope.range.end is None or not series["points"]:
+        return []
+    if series["points"][0].get("provisional"):  # whose steps are long for another reason
         return []
     if duration(series["step"]) <= max((instant(scope.range.end) - instant(start)) // 3, window):
         return []
@@ -181,11 +191,16 @@ def _note_coarseness(scope: Scope, series: Record) -> list[str]:
     ]
 
 
-def _list_verdicts(report: Report, whole: Report) -> list[str]:
-    """On a champion and its challenger, and on versions, newest first."""
-    versions = whole.tables["versions"].rows if "versions" in whole.tables else []
-    verdicts = [report.details.get("verdict"), *(row["verdict"] for row in versions)]
-    return [each for each in verdicts if each]
+def _compare_versions(scope: Scope) -> list[Record]:
+    """Pairs, newest first, on final events. A filter on the version would leave only one."""
+    model, where = scope.model, dict(scope.where)
+    if not model.version or is_overflow(where):
+        return []
+    where.pop(model.version, None)
+    report = scope.read_report(where)
+    if report.details.get("provisional"):
+        report = scope.monitor.report(model.name, *scope.covered, where, by=model.version)
+    return list(report.tables["versions"].rows) if "versions" in report.tables else []
 
 
 def _other_problems(health: Record) -> list[str]:
@@ -194,66 +209,15 @@ def _other_problems(health: Record) -> list[str]:
     return [each for each in health["problems"] if each not in own]
 
 
-def _choose_lines(scope: Scope, whole: Report) -> list[Where]:
+def _choose_lines(scope: Scope, versions: list[Record]) -> list[Where]:
     """All events, and the chosen ones, or else the causes of trouble, or the newest versions."""
     causes = [each for each in scope.list_causes() if each and each.keys() <= {*scope.model.by}]
     lines = [scope.where] if scope.where else causes[:MAX_OVERLAID]
-    if (field := scope.model.version) and "versions" in whole.tables:
-        for row in whole.tables["versions"].rows[:1]:
-            pair = [{field: row[side]} for side in ("name", "against")]
-            if all(each in pair for each in lines):
-                lines += [each for each in pair if each not in lines]
+    for row in versions[:1]:
+        pair = [{str(scope.model.version): row[side]} for side in ("name", "against")]
+        if all(each in pair for each in lines):
+            lines += [each for each in pair if each not in lines]
     return [{}, *lines]
-
-
-def _legend(where: Where) -> str:
-    return text.shortened(name_events(where), 60)
-
-
-def _tiles(scope: Scope, report: Report, before: Any) -> list[dict[str, Any]]:
-    """Each has a reading, or with an incident open, one from before and one from after."""
-    alarms = {each["figure"]: each for where, each in scope.list_alarms() if where == scope.where}
-    red = set(alarms)
-    names = report.headline[: text.MAX_TILES] or list(report.figures)[:3]
-    sides = [(report.figures, report.intervals, report.state.count)]
-    if scope.incident and before is not None:
-        sides.insert(0, (before.figures(), before.intervals(), before.count))
-        blamed = (scope.alert or scope.incident["alerts"][0])["figure"]
-        red.add(blamed)
-        names = [*dict.fromkeys([blamed] * (blamed in report.figures) + names)][:3]
-    hidden = report.details.get("hidden_metrics", ())
-    tiles = [
-        {
-            "title": text.metric_title(report, name),
-            "firing": name in red,
-            "alarm": name in alarms and not scope.before and _word_alarm(alarms[name]),
-            "readings": [
-                (text.number(values[name]), text.span(intervals.get(name, (math.nan, math.nan))))
-                for values, intervals, _ in sides
-            ],
-        }
-        for name in names
-        if name not in hidden
-    ]
-    if scope.before:  # the two differ in length, so only their rates compare
-        window = duration(scope.model.window)
-        lengths = (instant(end) - instant(start) for start, end in (scope.before, scope.covered))
-        title = f"Events per {format_duration(window)}"
-        readings = [
-            (f"{count * window / length:,.0f}", f"{count:,} in all")
-            for (*_, count), length in zip(sides, lengths, strict=True)
-        ]
-    else:
-        rate = report.figures.get("actual_rate", math.nan)
-        share = "" if math.isnan(rate) else f"{100 * rate:.3g}% positive"
-        title, readings = "Events", [(f"{report.state.count:,}", share)]
-    return [*tiles, {"title": title, "firing": "count" in red, "readings": readings}]
-
-
-def _word_alarm(alert: Record) -> str:
-    """A long range dilutes a fault, so the tile also has the value that raised the alert."""
-    value = math.nan if alert["value"] is None else alert["value"]
-    return f"Alert: {text.number(value)} at {moment(alert['since'])}"
 
 
 def _score_charts(report: Report, beside: Record | None, threshold: float | None) -> list[Spec]:

@@ -1,7 +1,7 @@
 // The view lives in the URL, so a link, a reload and the back button all keep it.
 
 const FOR_PAGE = ["sort", "find", "alerts"]; // these need no answer from the server
-const FOR_SERVER = ["model", "last", "start", "end", "paused", "slice", "where", "by", "incident", "alert", "figure", "threshold", "recall"];
+const FOR_SERVER = ["model", "last", "start", "end", "paused", "slice", "where", "by", "incident", "alert", "provisional", "figure", "arrival", "threshold", "recall"];
 const changes = new EventTarget();
 
 export const get = (key) => new URLSearchParams(location.search).get(key);

@@ -1,6 +1,6 @@
 // Starts the page, and hands each answer of the server to the parts that show it.
 
-import { onChange } from "./address.js";
+import { link, onChange } from "./address.js";
 import { byId, fill, h, tableCard } from "./dom.js";
 import { showHeader } from "./header.js";
 import { showIncidents } from "./incidents.js";
@@ -27,7 +27,8 @@ function show(fresh) {
   fill(byId("verdicts"), view.verdicts?.map((said) => h("p.sm-card", {}, said)));
   fill(byId("covers"), view.covers);
   fill(byId("tiles"), view.tiles?.map(tile));
-  fill(byId("legend"), view.legend?.map((name) => h("span", {}, name)));
+  fill(byId("legend"), view.legend?.map((name) => h("span", {}, name)), view.is_dotted && h("span.dotted", {}, "Provisional"));
+  fill(byId("labels"), view.labels && view.received > 0 && labels(view.labels));
   fill(byId("comparisons"), view.comparisons?.map((table) => tableCard(table)));
   fill(byId("notes"), view.notes?.map((note) => h("p.sm-note", {}, note)));
   fill(byId("confusions"), view.confusions && tableCard(view.confusions));
@@ -48,6 +49,11 @@ function tile({ title, readings, firing, alarm }) {
     h("div", {}, sides[at] && h("small.sm-quiet", {}, sides[at]), h("strong", {}, value), h("small.sm-quiet", {}, detail));
   const parts = [h("span.sm-quiet", {}, title), h("div.readings", {}, readings.map(reading)), alarm && h("small.alarm", {}, alarm)];
   return h(firing ? "section.sm-card.firing" : "section.sm-card", {}, parts);
+}
+
+function labels({ words, provisional }) {
+  const href = link({ provisional: provisional ? "false" : null });
+  return [words, " ", h("a", { href }, provisional ? "Show only final metrics" : "Show provisional metrics too")];
 }
 
 const setWaiting = (isWaiting) => document.body.setAttribute("aria-busy", isWaiting);

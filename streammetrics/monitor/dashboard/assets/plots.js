@@ -4,6 +4,7 @@ import { go, liveLink, rangeLink, request } from "./address.js";
 import { byId, caption, fill, h, menu } from "./dom.js";
 
 const SIZES = ["short", "usual", "large", "tall"];
+const MENUS = { figure: "Metric", arrival: "On arrival" };
 const cards = new Map(); // by place, since Plotly updates a chart much faster than it makes one
 
 export function showPlots(view) {
@@ -39,7 +40,7 @@ function newCard(place, isTimed) {
 }
 
 function show(card, spec) {
-  const title = spec.choices ? menu("figure", "Metric", Object.entries(spec.choices), spec.chosen) : h("h3", {}, spec.title);
+  const title = spec.menu ? menu(spec.menu.key, MENUS[spec.menu.key], spec.menu.options, spec.menu.chosen) : h("h3", {}, spec.title);
   fill(card.top, title);
   fill(card.bottom, caption(spec.caption));
   card.chart.setAttribute("aria-label", spec.title);
