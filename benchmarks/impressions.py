@@ -57,5 +57,5 @@ class Impressions:
         late = self.take(order := times.argsort(kind="stable"))
         late.time = times[order]
         text = _lines(*late._head(), b',"click":', _digits(late.click, 1), b"}\n")
-        end = times.max() + timeout // 2
-        return text + b"".join(_LABEL % (b"%d" % n, end) for n in range(5000 * is_last))
+        ends = np.linspace(times.max(), times.max() + timeout, 5000 * is_last)
+        return text + b"".join(_LABEL % (b"%d" % n, end) for n, end in enumerate(ends))

@@ -269,6 +269,8 @@ class Pipeline:
 
     def _flush(self) -> None:
         """Store what has been taken so far, so that the history is whole."""
+        if self.join:
+            self.join.claim()
         for start, state in self._fresh_windows().items():
             self.history.add(self._db, self._window, start, state)
         self._save_join()

@@ -27,6 +27,7 @@ log = logging.getLogger("streammetrics")
 RETRY_SECONDS = 1.0
 FAULT_SHOWN = 30.0  # seconds after a request failed, unless something is stored sooner
 TURN_SECONDS = 0.1  # for which one of several models takes events before it commits
+SOLE_TURN_SECONDS = 0.4  # and the only one, whose requests wait behind its sources
 MIN_TOGETHER, MAX_TOGETHER = 16 << 10, 4 << 20  # bytes of requests that are counted as one batch
 
 Describe = Callable[[Pipeline, list[Pump], str | None], tuple[dict[str, Any], list[Alert]]]
@@ -114,7 +115,8 @@ class Runner:
             pipeline.begin(wall_time())
             for batch in _batch_posts(work, self._together if is_shared else MAX_TOGETHER):
                 results += _take(pipeline, batch)
-                if is_shared and (time.monotonic() - began > TURN_SECONDS or pipeline.is_full):
+                limit = TURN_SECONDS if is_shared else SOLE_TURN_SECONDS
+                if time.monotonic() - began > limit or (is_shared and pipeline.is_full):
                     break
             news = pipeline.finish()
             done, left = work[: len(results)], work[len(results) :]

@@ -26,6 +26,7 @@ from .pending import JoinTables, StoredRows
 from .store import Database, load
 
 _ENDED = AMENDABLE, RELEASED, UNOBSERVABLE
+_MAX_UNCLAIMED = 1 << 17  # predictions
 
 
 class StoredJoin(LabelJoin):
@@ -63,6 +64,7 @@ class StoredJoin(LabelJoin):
             store=self._rows,  # type: ignore[arg-type]  # it forgets by stretches: see `forget_old`
         )
         self._passed = self._due = NEVER
+        self._unclaimed: list[np.ndarray] = []
         self._is_amendable = self._history.is_amendable(self._db)
 
     def start(self, checkpoint: bytes | None) -> None:
@@ -122,6 +124,22 @@ class StoredJoin(LabelJoin):
         kept = self._rebuilder.kept()
         return merge_stretches((start - self._timeout, end + self._timeout) for start, end in kept)
 
+    def _claim_labels(self, prints: np.ndarray) -> None:
+        """Several batches claim together, since their labels are in the same blocks."""
+        self._unclaimed.append(prints)
+        if sum(map(len, self._unclaimed)) >= _MAX_UNCLAIMED:
+            self.claim()
+
+    def claim(self) -> None:
+        """Give the predictions that have been taken the labels that waited for them."""
+        if unclaimed := self._unclaimed:
+            self._unclaimed = []
+            super()._claim_labels(np.concatenate(unclaimed))
+
+    def add_labels(self, ids: Any, y_true: Any, *, time: Any) -> None:
+        self.claim()  # those came first
+        super().add_labels(ids, y_true, time=time)
+
     def _note_arrivals(
         self, is_new: np.ndarray, times: Ints, stages: np.ndarray, columns: Columns
     ) -> None:
@@ -171,6 +189,7 @@ class StoredJoin(LabelJoin):
 
     def release(self) -> int:
         """Release some of what is due. Returns the time of the oldest prediction that is left."""
+        self.claim()
         super()._settle()
         return self._rows.oldest_pending()
 
