@@ -37,6 +37,7 @@ MIN_WINDOWS = 5  # in a timeout, for an early look to be worth having
 MIN_EARLY_SHARE = 0.1  # of all labels: with fewer by the early age, it is raised
 SLACK_STEPS = 10  # by which two judges may differ on when a fault began or ended
 RELEARNING_STEPS = 10  # for which a new pace of labels is a problem
+MIN_FLAG_CHANGE, SURE_FLAG_RATIO = 0.01, 20  # of which the default rules need one
 _FINAL_STEPS = 40  # that tell how far a metric usually is from its ideal
 _MAX_INCIDENTS = 100
 # Without labels, these are the only signs of a moved threshold, or of one slice's broken feature.
@@ -262,12 +263,24 @@ class ArrivalJudge(_BeforeFinal):
         return []  # unobservable predictions are among the arrivals
 
     def _review(self, start: int, state: Any) -> None:
-        """Missing values throughout the feed are a problem already."""
         for alert in self._list_held():
-            is_told = self.model.alerts is None and alert.figure == "skipped_share"
-            firing = problems.firing(self.db, self.number) if is_told else []
-            if all(each["rule"] != "skipped predictions" for each in firing):
+            if self.model.alerts is None and _is_slight(alert):
+                self.tell(self.alerts.accept(alert))
+            elif not (self.model.alerts is None and self._is_problem(alert)):
                 self._release(alert)
+
+    def _is_problem(self, alert: Alert) -> bool:
+        """Missing values throughout the feed have been told already."""
+        firing = problems.firing(self.db, self.number) if alert.figure == "skipped_share" else []
+        return any(each["rule"] == "skipped predictions" for each in firing)
+
+
+def _is_slight(alert: Alert) -> bool:
+    """A flag rate far out in the tail doubles and halves with the time of day."""
+    low, high = sorted((alert.value, alert.expected))
+    return (
+        alert.figure == FLAG_RATE and high - low < MIN_FLAG_CHANGE and high < SURE_FLAG_RATIO * low
+    )
 
 
 class EarlyJudge(_BeforeFinal):
