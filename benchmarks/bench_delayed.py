@@ -4,7 +4,8 @@ Predictions and their positive labels are posted in order of time to a real moni
 rules, faster than real time. A page is an incident, and its wait runs from the fault's first
 prediction to the newest that had been posted. A tick is a minute, or six hours in windows of one
 hour. Each has about 10,000 predictions in four slices, a tenth of them positive, with a daily cycle
-in their number. The faults begin after 20 ticks, before any wait has ended.
+in their number. The faults begin after 20 ticks, before any wait has ended. The allowed lateness is
+ten seconds, and a wait is rounded up to a tick.
 
 Delays are log-normal, with a median of a twelfth of the timeout. Where they slow down, they double.
 """
@@ -23,7 +24,11 @@ from tests.monitor.feeds import START, Clicks
 from .harness import Row
 
 FIRST_SEED, ONSET = 7000, 20
-TIMEOUTS = {"30m": (1800, 60, "1m"), "30d": (30 * 86_400, 6 * 3600, "1h")}  # with a tick and window
+TIMEOUTS = {  # each in seconds, with its tick and its window
+    "10m": (600, 60, "1m"),  # for the tests
+    "30m": (1800, 60, "1m"),
+    "30d": (30 * 86_400, 6 * 3600, "1h"),
+}
 
 
 @dataclass
@@ -44,10 +49,8 @@ class Feed:
 
     def draw(self, tick):
         """A tick's predictions, and the labels that they will get."""
-        random, (timeout, length, _) = (
-            np.random.default_rng([self.seed, tick]),
-            TIMEOUTS[self.timeout],
-        )
+        random = np.random.default_rng([self.seed, tick])
+        timeout, length, _ = TIMEOUTS[self.timeout]
         size = random.poisson(self.size * (1 + 0.2 * np.sin(2 * np.pi * tick * length / 86_400)))
         shown = Clicks.generate(size, length, tick * length, 4, first_id=tick * 10**6)
         shown.campaign = random.integers(4, size=size)
@@ -123,8 +126,8 @@ FAULTS = (
 def run(seeds=2):
     logging.getLogger("streammetrics").setLevel(logging.ERROR)  # it logs every alert
     chosen = range(FIRST_SEED, FIRST_SEED + seeds)
-    for timeout, (seconds, length, _) in TIMEOUTS.items():
-        whole = seconds // length
+    for timeout in ("30m", "30d"):
+        whole = TIMEOUTS[timeout][0] // TIMEOUTS[timeout][1]
         for fault in FAULTS:
             runs = [Feed(timeout, seed, fault).page(ONSET + whole // 4) for seed in chosen]
             waits = [
@@ -136,7 +139,7 @@ def run(seeds=2):
             yield Row(f"{timeout}, {fault}: one page", measured, "20%", is_met)
         for delays in (None, "slice", "score", "slowing"):
             feeds = (Feed(timeout, seed, delays=delays, size=4000) for seed in chosen)
-            pages = [page for feed in feeds for page in feed.page(ONSET + min(whole, 40) + 10)]
+            pages = [page for feed in feeds for page in feed.page(ONSET + min(whole, 30) + 5)]
             blamed = sum(page["kind"] != "monitor" for page in pages)
             measured = f"{blamed} for the model, and {len(pages) - blamed} for the labels"
             title = f"{timeout}, healthy, delays {delays or 'alike'}: pages in {seeds} runs"

@@ -69,11 +69,10 @@ class Mix:
         if not (before and after):
             return None
         parts = {each: self._typical(each) for each in (before if is_given else before | after)}
-        parts = {
-            each: part
-            for each, part in parts.items()
-            if part is not None and min(class_counts(part)) >= MIN_RARER
-        }
+        counts = {each: class_counts(part) for each, part in parts.items() if part is not None}
+        # Before labels come, all events are of one class, and only their scores are read.
+        rarer = min if any(map(min, counts.values())) else max
+        parts = {each: parts[each] for each in counts if rarer(counts[each]) >= MIN_RARER}
         known = min(share_within(before, parts), share_within(after, parts))
         if not known:
             return None

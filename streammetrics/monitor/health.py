@@ -80,7 +80,9 @@ def _describe_provisional(pipeline: Pipeline) -> dict[str, Any]:
     _, early, final = pipeline.judges
     age, timeout = format_duration(own.age), join.settings["timeout"]
     only = "Only volume, scores and missing values are judged"
-    if not early.rules:
+    if not pipeline.rules:
+        status, message = "unavailable", "There are no rules, so nothing is judged."
+    elif not early.rules:
         status = "judging" if pipeline.has_judged else "unavailable"
         message = f"{only} until a prediction's wait of {timeout} has ended."
     elif join.counts["labels"] == join.counts["unmatched_labels"]:

@@ -73,6 +73,7 @@ class ArrivalsMetadata(msgspec.Struct):
     timings: dict[int, list[int]] = {}  # the delays of each unjudged step's early labels
     usual_pace: Pace = msgspec.field(default_factory=Pace)
     recent_pace: Pace = msgspec.field(default_factory=Pace)  # since an alert has been held
+    accepted_lag: float = 0.0  # the limit of an accepted stall, in seconds, until that has ended
     slow_labels: tuple[int, float] = (NEVER, 1.0)  # until which step, and the share that came
 
 

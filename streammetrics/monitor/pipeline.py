@@ -423,7 +423,10 @@ class Pipeline:
         self.arrivals.drop_final(self._db, self.metadata.closed)
         self._late_rows += self.join.rebuild()
         self.has_backlog |= self.join.forget_old()
-        if self._may_judge_stall(self.join):
+        own = self.arrivals.metadata
+        if own.accepted_lag and self.join.label_lag <= own.accepted_lag:
+            own.accepted_lag = 0.0
+        if self._may_judge_stall(self.join) and not own.accepted_lag:
             final, now = self.judges[-1], _moment(self.clocks[self._main].newest)
             if news := final.alerts.observe_join(now, self.join):
                 final.tell(news)
@@ -466,6 +469,8 @@ class Pipeline:
         """Take what some firing alerts report as the new normal."""
         for each in fired:
             self.judges[-1].news += problems.accept(self._db, self.number, each)
+            if self.arrivals and each["figure"] == "label_lag":
+                self.arrivals.metadata.accepted_lag = each["expected"]
         for judge in self.judges:
             judge.accept(fired)
 

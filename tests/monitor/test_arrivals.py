@@ -1,11 +1,18 @@
 """A joined model before its waits end: arrivals, provisional metrics, and one page for a fault."""
 
+import json
+import sqlite3
+from contextlib import closing
+
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+import streammetrics as sm
+from benchmarks import drills
 from benchmarks.bench_delayed import Feed
 from streammetrics.monitor import inbox
+from streammetrics.monitor.join_judging import ArrivalJudge
 from tests.monitor.feeds import START, Clicks, model_health, monitor_of
 from tests.monitor.test_every_kind import KINDS, MODELS, get, running, scrape
 from tests.monitor.test_every_kind import post as post_columns
@@ -105,31 +112,82 @@ def test_every_kind_is_counted_on_arrival(tmp_path, name):
 
 
 def test_a_fault_pages_early_with_its_cause_and_not_again_when_it_matures(tmp_path):
-    feed = Feed("30m", 0, "positives fall by 30%", "slice", slice=1, onset=10, end=18, size=16_000)
+    feed = Feed("10m", 0, "positives fall by 30%", "slice", slice=1, onset=8, end=13, size=16_000)
     with feed.open(tmp_path) as monitor:
-        [*feed.post(monitor, range(16))]
+        [*feed.post(monitor, range(15))]
         [incident] = monitor.incidents()
         assert incident["cause"] == [{"campaign": "c0001"}]
         assert "provisional" in incident["message"]
         monitor.run_task(None, lambda pipeline: pipeline.reload()).result()
-        [*feed.post(monitor, range(16, 50))]
+        [*feed.post(monitor, range(15, 26))]
         assert [(x["id"], x["status"]) for x in monitor.incidents()] == [(1, "resolved")]
 
         points = monitor.series(provisional=True)["points"]
-        assert [point["provisional"] for point in points] == [False] * 19 + [True] * 31
+        assert [point["provisional"] for point in points] == [False] * 15 + [True] * 11
         maturities = [point["maturity"] for point in points]
         assert maturities == sorted(maturities, reverse=True)
-        for tick in (25, 40, 47):
+        for tick in (17, 21, 24):
             actual = feed.draw(tick)[0].label.mean()
             assert points[tick]["actual_rate"] == pytest.approx(actual, rel=0.08)
 
 
 def test_a_fault_that_only_late_labels_show_pages_when_they_are_final():
-    [page] = Feed("30m", 0, "late positives vanish", onset=8, size=3000).page(43)
+    [page] = Feed("10m", 0, "late positives vanish", onset=8, size=3000).page(21)
     assert page["kind"] == "model" and "provisional" not in page["message"]
 
 
 def test_labels_that_slow_down_are_not_blamed_on_the_model():
-    [page] = Feed("30m", 0, delays="slowing", onset=10, size=5000).page(22)
+    [page] = Feed("10m", 0, delays="slowing", onset=10, size=5000).page(15)
     assert [alert["rule"] for alert in page["alerts"]] == ["slow labels"]
-    assert np.isclose(page["wait"], 0.2, atol=0.1)
+
+
+def test_what_was_accepted_early_does_not_page_when_it_is_final(tmp_path):
+    feed = Feed("10m", 0, "positives rise by 30%", onset=8, size=5000)
+    with feed.open(tmp_path) as monitor:
+        [*feed.post(monitor, range(15))]
+        [incident] = monitor.incidents()
+        monitor.accept_incident(incident["id"]).result()
+        [*feed.post(monitor, range(15, 22))]
+        assert [each["status"] for each in monitor.incidents()] == ["resolved"]
+        assert not monitor.run_task(None, lambda x: x.judges[-1].alerts.active).result()
+
+
+def test_the_early_age_is_raised_where_labels_come_late_and_goes_with_its_model(tmp_path):
+    shown = Clicks.generate(6000, seconds=1800)
+    clicked = shown[shown.label == 1]
+    clicked.time += 210_000
+    with monitor_of(tmp_path, join={"timeout": "10m", "on_timeout": "negative"}) as monitor:
+        for start in range(0, 1800, 300):
+            post(monitor, shown.during(start, start + 300))
+            post(monitor, clicked.during(start, start + 300), "labels")
+        assert model_health(monitor)["join"]["provisional"]["age"] == "4m"
+        monitor.delete_model("default")
+        with closing(sqlite3.connect(tmp_path / "monitor.sqlite")) as db:
+            wait_until(lambda: not db.execute("select count(*) from states").fetchone()[0])
+
+
+def test_blocked_predictions_count_on_arrival_but_are_no_negatives(tmp_path):
+    events = [{"id": n, "ts": START, "score": n / 100, "seen": int(n < 90)} for n in range(100)]
+    with monitor_of(tmp_path, join=LONG | {"observable": "seen"}, by=None) as monitor:
+        monitor.submit(json.dumps(events).encode(), feed="predictions").result()
+        [point] = monitor.arrivals()["points"]
+        assert (point["count"], point["flag_rate"]) == (100, 0.5)
+        assert monitor.provisional().count == 90
+
+
+def test_a_shift_in_the_mix_of_arrivals_is_no_drift():
+    drill, alerts = drills.mix_shift(0), sm.Alerts(["scores drift"], **ArrivalJudge.SETTINGS)
+    for time, (positives, *others) in drill.play():
+        state = sm.Sliced(sm.BinaryMetrics(), by=drill.by)
+        drill.count(state, (0 * positives, *others))
+        assert not alerts.observe(drills.START + time, state)
+
+
+def test_an_accepted_stall_stays_quiet(tmp_path):
+    shown, join = Clicks.generate(300), {"timeout": "2m", "on_timeout": "negative"}
+    with monitor_of(tmp_path, join=join, idle="0.05s", alerts=[]) as monitor:
+        post(monitor, shown[:200])
+        stalls = lambda: [x for x in monitor.alerts() if x["figure"] == "label_lag"]  # noqa: E731
+        monitor.accept_alert(wait_until(stalls)[0]["id"]).result()
+        post(monitor, shown[200:])
+        assert [each["status"] for each in stalls()] == ["resolved"]

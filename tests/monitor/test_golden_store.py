@@ -119,6 +119,8 @@ def test_new_events_add_to_every_kind(server, recorded):
 def test_pending_predictions_and_parked_labels_find_their_partners(server, recorded):
     before = health(server, "joined")["join"]
     assert (before["pending"], before["waiting_labels"]) == (31, 1)
+    provisional = server.get("/api/report", model="joined", provisional=True)
+    assert "from before an upgrade" in provisional["notes"][-1]
     for feed, rows in recorded["join_requests"]:
         assert server.post(rows, model="joined", feed=feed)["accepted"] == len(rows)
     wait_until(lambda: health(server, "joined")["counted"] == 90 + 31 + 1)
