@@ -21,7 +21,7 @@ Paths = Annotated[
     Option(
         None,
         "FILE",
-        "CSV, TSV, JSON Lines, Parquet or xlsx files, globs, folders or URLs. - reads a pipe.",
+        "CSV, JSON Lines, Parquet, Avro or xlsx files, globs, folders or URLs. - reads a pipe.",
     ),
 ]
 

@@ -1,12 +1,23 @@
-"""Keeping passwords and keys out of the messages that a broker's or a store's client writes."""
+"""The settings of a broker's or a store's client, and keeping their secrets out of messages."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-_SECRET_SETTING = re.compile(r"password|passphrase|secret|token|jaas|\.config$|key[._]pem", re.I)
+_SECRET_SETTING = re.compile(
+    r"password|passphrase|secret|token|jaas|user\.info|^proxy$|\.config$|key[._]pem", re.I
+)
+
+
+def flatten(settings: Mapping[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML reads `sasl.username = ...` as a table within a table."""
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{above}{key}.")
+        else:
+            yield above + key, value
 
 
 def without_secrets(text: str, settings: Mapping[str, Any]) -> str:

@@ -113,7 +113,8 @@ class Model(JobSpec):
         ),
     ] = None
     source_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
-    format: str = "json"  # of the events: a key of `io.events.DECODERS`
+    format: str = "json"  # of the source's events: a key of `io.event_formats.FORMATS`
+    format_settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     join: JoinSpec | None = None
     retention: Retention = dataclasses.field(default_factory=Retention)
     alerts: Annotated[
@@ -319,6 +320,9 @@ def _read_model(name: str, table: dict[str, Any], folder: Path) -> Model:
     for part in (table, table.get("join")):
         if isinstance(part, dict) and _is_file(part.get("source")):
             part["source"] = os.path.join(folder, os.path.expanduser(part["source"]))
+        own = isinstance(part, dict) and part.get("format_settings")
+        if isinstance(own, dict) and _is_file(own.get("descriptor")):
+            own["descriptor"] = os.path.join(folder, os.path.expanduser(own["descriptor"]))
     if _is_file(table.get("reference")):
         table["reference"] = os.path.join(folder, os.path.expanduser(table["reference"]))
     try:

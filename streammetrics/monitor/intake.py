@@ -21,12 +21,12 @@ from ..core.layout import Ints
 from ..core.threads import even_parts, in_parallel, thread_count
 from ..io.columns import dates, names, nested, values
 from ..io.columns.arrays import mask
-from ..io.event_formats import new_decoder
-from ..io.events import BodyError, DecodedEvents
+from ..io.event_formats import FORMATS, new_decoder
+from ..io.events import BodyError, DecodedEvents, Decoder
 from ..io.job import Cleaned, Job, Role
 from ..io.job.roles import named_columns
 from ..streams.times import LATEST
-from .config import Model
+from .config import ConfigError, Model
 from .notices import MAX_DEAD_LETTERS
 from .skips import MAX_FIELDS, explain_skip, missing_rows
 
@@ -75,6 +75,17 @@ def _job_of(model: Model, feed: str, header: Iterable[str]) -> Job:
     return job.for_feed(feed, model.join)
 
 
+def _decoder_of(model: Model, feed: str) -> Decoder:
+    name, settings, read = model.format, model.format_settings, model.feeds.get(feed)
+    decoder = new_decoder(name, settings)
+    if read and "://" not in read.source and not FORMATS[name].lines_title:
+        raise ConfigError(
+            f"The format {name!r} is for Kafka and Redis, but {read.source} is read by lines. "
+            "For an Avro file, run: streammetrics report FILE"
+        )
+    return decoder
+
+
 def read_roles(model: Model, feed: str, header: Iterable[str] = ()) -> dict[str, Role]:
     """What is read from a feed's events, which have these fields."""
     roles = _job_of(model, feed, header).roles()
@@ -100,7 +111,7 @@ class Intake:
         ]
         needed = (name for name, role in self._roles.items() if role.setting not in _OPTIONAL)
         self._needed = [*dict.fromkeys(name.partition("[")[0] for name in needed if name != "id")]
-        self.decoder = new_decoder(model.format).select([*fields.values()])
+        self.decoder = _decoder_of(model, feed).select([*fields.values()])
         self._finding = threading.Lock()
         self._label_remedy = (
             "If the wrong negative label was learnt, set negative_label and start afresh with "

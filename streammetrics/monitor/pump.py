@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from ..io.events import UnavailableError
 from ..io.sources import Piece, Positions, Source, Status
 from .inbox import Inbox, Queue, Work
 from .intake import Parsed
@@ -20,6 +21,7 @@ from .reads import Read, drop_part, keep_parts, split_read
 log = logging.getLogger("streammetrics")
 
 REOPEN = 5  # seconds before a source that failed is opened again
+RETRY = 1  # seconds before a decoder that was unavailable is tried again
 
 
 class Pump:
@@ -35,6 +37,7 @@ class Pump:
         self._parser = ThreadPoolExecutor(1, f"{feed} parser")
         self._parsing: Future[None] | None = None
         self._error: str | None = None
+        self._outage: UnavailableError | None = None  # the decoder's
         self._read = dict(pipeline.metadata.feeds[feed].positions.get(source.identity, {}))
 
     def start(self) -> None:
@@ -58,6 +61,8 @@ class Pump:
 
     def status(self) -> Status:
         status = self.source.status()
+        if outage := self._outage:
+            return Status(False, str(outage), lag_unit=status.lag_unit, denied=outage.denied)
         return replace(status, connected=False, error=self._error) if self._error else status
 
     def _open(self) -> Positions:
@@ -81,6 +86,8 @@ class Pump:
                     self.source.committed(told := stored)
                 if self._inbox.has_room(self._queue, self, 0.1):
                     known = self._poll(known)
+            except UnavailableError:  # stopped while waiting, with the position before those events
+                return
             except Exception as error:  # a source must not fall silent, whatever went wrong
                 log.exception("Reading %s failed. Trying again.", self.source.name)
                 self._error = f"Reading failed with {type(error).__name__}; the log has more."
@@ -151,8 +158,28 @@ class Pump:
         self._read |= positions
 
     def _parse(self, reads: list[Read]) -> list[Parsed]:
+        """While the decoder is unavailable this waits, and so the source is not polled."""
         parse = self.pipeline.intakes[self.feed].parse
-        return [parse(read.events, read.timestamps) for read in reads]
+        while True:
+            try:
+                parsed = [parse(read.events, read.timestamps) for read in reads]
+            except UnavailableError as outage:
+                if not self._outage:
+                    log.warning("%s: %s", self.source.name, outage)
+                    self._inbox.put(self._queue, Work(self._hold_windows, 0, pump=self))
+                self._outage = outage
+                if self._stopping.wait(RETRY):
+                    raise
+            else:
+                if self._outage:
+                    log.info("%s can be read again.", self.source.name)
+                self._outage = None
+                return parsed
+
+    def _hold_windows(self, pipeline: Pipeline) -> None:
+        """If the feed looked idle, windows would close before the events that wait."""
+        clock = pipeline.clocks[self.feed]
+        clock.status = Status(caught_up=dict.fromkeys(clock.status.caught_up, False))
 
 
 def _join_pieces(pieces: list[Piece]) -> Iterator[Read]:

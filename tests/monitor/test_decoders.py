@@ -104,7 +104,7 @@ def test_a_file_of_it_is_recognised(tmp_path):
 
 
 def test_an_unknown_format_is_refused_with_the_choices(tmp_path):
-    with pytest.raises(sm.StreamMetricsError, match=r"'xml'. Use one of: json, form"):
+    with pytest.raises(sm.StreamMetricsError, match=r"'xml'. Use one of: json, .*form"):
         monitor_of(tmp_path, format="xml").__enter__()
 
 

@@ -6,6 +6,7 @@ from streammetrics.io.events.decoder import (
     DecodedEvents,
     Decoder,
     Malformed,
+    UnavailableError,
 )
 from streammetrics.io.events.json_decoder import EventParser
 from streammetrics.io.events.json_kernels import MAX_DEPTH
@@ -18,4 +19,5 @@ __all__ = [
     "Decoder",
     "EventParser",
     "Malformed",
+    "UnavailableError",
 ]

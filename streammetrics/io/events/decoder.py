@@ -13,10 +13,19 @@ from streammetrics.core.errors import StreamMetricsError
 from streammetrics.core.layout import Ints
 
 MAX_EVENT_BYTES = 1 << 20
+TOO_LONG = f"The event is longer than the limit of {MAX_EVENT_BYTES:,} bytes."
 
 
 class BodyError(StreamMetricsError):
     """Bytes that cannot be cut into events, so that none of them is read."""
+
+
+class UnavailableError(Exception):
+    """A service that a decoder needs does not answer, or `denied` its login. No event is bad."""
+
+    def __init__(self, message: str, denied: bool = False) -> None:
+        super().__init__(message)
+        self.denied = denied
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,10 +89,9 @@ class DecodedEvents:
 class Decoder(Protocol):
     """Reads some fields of events in one format, on any number of threads.
 
-    Its class takes those fields. They are named exactly, with dots for nesting as in
-    `columns.nested`; with none, events are only checked. A bad event raises nothing: it is
-    malformed. So an exception means that the decoder cannot work for now, and a source then reads
-    the same events again.
+    Its class takes those fields, and its settings as keywords. Fields are named exactly, with dots
+    for nesting as in `columns.nested`; with none, events are only checked. A bad event raises
+    nothing: it is malformed. After an `UnavailableError`, the same events are given again.
     """
 
     def select(self, fields: Sequence[str]) -> Decoder:

@@ -14,7 +14,8 @@ import pyarrow as pa
 from streammetrics.core.layout import Ints
 from streammetrics.io.columns import nested
 from streammetrics.io.events import json_kernels as kernels
-from streammetrics.io.events.decoder import MAX_EVENT_BYTES, BodyError, DecodedEvents
+from streammetrics.io.events.decoder import MAX_EVENT_BYTES, TOO_LONG, BodyError, DecodedEvents
+from streammetrics.io.events.framing import suggest_format
 from streammetrics.io.events.json_kernels import MAX_DEPTH
 
 MAX_BODY_EVENTS = 2_000_000  # each takes a hundred bytes to count, however short it is
@@ -22,7 +23,7 @@ _MAX_BATCH_BYTES = 2**31 - 1  # Arrow's offsets into text have 32 bits
 _encode_json = json.JSONEncoder(default=str).encode
 _REASONS = {
     kernels.EMPTY: "The event is empty.",
-    kernels.TOO_LONG: f"The event is longer than the limit of {MAX_EVENT_BYTES:,} bytes.",
+    kernels.TOO_LONG: TOO_LONG,
     kernels.TOO_DEEP: f"The event is nested deeper than the limit of {MAX_DEPTH} levels.",
     kernels.NOT_OBJECT: "The event is not a JSON object.",
     kernels.NOT_JSON: "The event is not valid JSON at byte {byte:,}.",
@@ -154,6 +155,7 @@ class EventParser:
                 return "The event ends before its JSON object does."
             is_array = fault == kernels.NOT_OBJECT and data[detail] == ord("[")
             advice = " Pipe a JSON array through: jq -c '.[]'" if is_array else ""
+            advice = advice or suggest_format(raw_at(index), "json")
             return _REASONS[fault].format(byte=detail - starts[index] + 1) + advice
 
         nbytes = len(data) + 3 * starts.nbytes

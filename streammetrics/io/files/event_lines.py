@@ -20,6 +20,9 @@ from streammetrics.io.files.table import EMPTY, Chunk, FileError, TableReader, p
 
 _SCHEMA_SAMPLE_ROWS = 5000
 _RECORDS_PER_CHUNK = 1 << 15
+_BYTES_PER_CHUNK = 1 << 21
+
+_Rewrite = Callable[[Sequence[str] | None], Iterator[bytes]]
 
 
 class _Events(NamedTuple):
@@ -45,9 +48,38 @@ def open_records(records: Iterable[bytes]) -> TableReader:
     return _open(parts(iter(records)), JSON, "JSON")
 
 
+def open_rewritten(rewrite: _Rewrite, title: str) -> TableReader:
+    """The table of a binary file, whose reader gives JSON Lines with the fields it is asked for.
+
+    Asked for None, it gives the first few records whole.
+    """
+
+    def parts(fields: Sequence[str] | None) -> Iterator[_Events]:
+        before, remaining = 0, rewrite(fields)
+        while lines := _join_some(remaining):
+            yield _Events(lines, partial(place_row, before))
+            before += lines.count(b"\n")
+
+    head = next(parts(None), None)
+    return EMPTY if head is None else _table(head, parts, JSON, title)
+
+
+def _join_some(pieces: Iterator[bytes]) -> bytes:
+    joined = bytearray()
+    while len(joined) < _BYTES_PER_CHUNK and (piece := next(pieces, None)):
+        joined += piece
+    return bytes(joined)
+
+
 def _open(parts: Iterator[_Events], format_name: str, title: str) -> TableReader:
     if (head := next(parts, None)) is None:
         return EMPTY
+    return _table(head, lambda fields: chain([head], parts), format_name, title)
+
+
+def _table(
+    head: _Events, parts: Callable[[Sequence[str]], Iterable[_Events]], format_name: str, title: str
+) -> TableReader:
     decoder = new_decoder(format_name)
     first = _decode(decoder, title, head)
     sample = range(len(first))[:_SCHEMA_SAMPLE_ROWS]
@@ -61,7 +93,7 @@ def _open(parts: Iterator[_Events], format_name: str, title: str) -> TableReader
         def chunks(indices: Sequence[int]) -> Iterator[Chunk]:
             wanted = [names[i] for i in indices]
             chosen = decoder.select(wanted)
-            for events in chain([head], parts):
+            for events in parts(wanted):
                 yield Chunk(partial(_columns, chosen, wanted, title, events), events.place)
 
         return TableReader(names, chunks, with_paths=with_paths)

@@ -31,6 +31,7 @@ MAX_UNPACKED_BYTES = 1 << 30  # of a workbook or an .npz file, which are held in
 _DECOMPRESSORS = {each.magic: each.open for each in COMPRESSIONS}
 PARQUET, _ZIP, _OLD_EXCEL = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _ARROW_FILE, _ARROW_STREAM = b"ARROW1\0", b"\xff\xff\xff\xff"
+_AVRO = b"Obj\x01"
 _UNSUPPORTED = {
     rb"FEA1[\0-\x08]": "a Feather file of version 1. Save it with version=2",
     rb"ORC[\0-\x08\x11]": "an ORC file. Save it as Parquet first",
@@ -150,6 +151,10 @@ def _open(
             )
     if start.startswith(_ARROW_STREAM):
         return open_arrow_stream(file)
+    if start.startswith(_AVRO):
+        from streammetrics.io.files.avro import open_avro
+
+        return open_avro(file)
     if not start.startswith((PARQUET, _ARROW_FILE, _ZIP, _OLD_EXCEL)):
         return _open_text(file, options, expected, stack)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from streammetrics.core.errors import import_extra
 from streammetrics.io.events import Decoder
-from streammetrics.io.secrets import without_secrets
+from streammetrics.io.secrets import flatten, without_secrets
 from streammetrics.io.sources import kafka_settings
 from streammetrics.io.sources.base import Fault, Gap, Piece, Positions, SourceError, Status
 
@@ -80,7 +80,7 @@ class KafkaSource:
     durable = True
 
     def __init__(self, url: str, settings: Mapping[str, Any], with_timestamps: bool) -> None:
-        given = dict(kafka_settings.flatten(settings))
+        given = dict(flatten(settings))
         address = _ADDRESS.fullmatch(url)
         servers = address and (address[1] or given.get("bootstrap.servers"))
         if not address or not servers:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import re
 import threading
 import time
@@ -12,7 +13,7 @@ from pathlib import Path
 import pytest
 from confluent_kafka import Consumer, KafkaError
 
-from streammetrics.io.sources import SourceError, open_source
+from streammetrics.io.sources import SourceError, kafka_settings, open_source
 from streammetrics.io.sources import kafka as source
 from tests.io.sources.reading import JSON, Reader, numbered
 from tests.io.sources.test_kafka import reading
@@ -192,7 +193,20 @@ def token_url(monkeypatch):
         server.shutdown()
 
 
-def test_the_documented_logins_start_and_oauth_fetches_a_token(cluster, topic, token_url):
+@pytest.fixture
+def aws_keys(monkeypatch, tmp_path):
+    """Dummy keys, and no other place to look for any."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+        monkeypatch.setenv(name, str(tmp_path / "none"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
+
+
+def test_the_documented_logins_start_and_oauth_fetches_a_token(cluster, topic, token_url, aws_keys):
     (url, logins), key = token_url, "sasl.oauthbearer.token.endpoint.url"
     examples = list(documented_settings())
     assert len(examples) >= 3
@@ -212,3 +226,25 @@ def test_a_login_that_cannot_work_is_refused_with_the_remedy(cluster, mechanism,
     settings = {"security.protocol": "SASL_SSL", "sasl.password": "hunter2"} | mechanism
     with pytest.raises(SourceError, match=advice):
         open_source(cluster.url("events"), settings).open({}, JSON)
+
+
+def test_msk_iam_signs_a_token_for_the_brokers_region(aws_keys):
+    servers = "b-1.ads.abc123.c2.kafka.eu-west-1.amazonaws.com:9098"  # only read, never dialled
+    settings = kafka_settings.complete({"sasl.mechanism": "AWS_MSK_IAM"}, servers)
+    assert (settings["security.protocol"], settings["sasl.mechanism"]) == (
+        "SASL_SSL",
+        "OAUTHBEARER",
+    )
+    token, expiry = settings["oauth_cb"]("")
+    signed = base64.urlsafe_b64decode(token + "==").decode()
+    assert "Credential=dummy%2F" in signed and "%2Feu-west-1%2Fkafka-cluster%2F" in signed
+    assert expiry - time.time() == pytest.approx(900, abs=60)
+
+
+def test_msk_iam_says_what_it_lacks(cluster, topic, aws_keys, monkeypatch):
+    settings = {"sasl.mechanism": "AWS_MSK_IAM"}
+    with pytest.raises(SourceError, match=r"aws\.region"):
+        open_source(cluster.url(topic), settings)
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    with pytest.raises(SourceError, match="AWS credentials"):
+        open_source(cluster.url(topic), settings | {"aws.region": "eu-west-1"})
