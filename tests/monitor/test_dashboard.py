@@ -99,22 +99,27 @@ def server(tmp_path_factory, events, ads):
 def opened(browser, server):
     """A script's error, a refusal by the page's policy, or a request to elsewhere fails."""
 
-    @functools.cache  # pages that share a context fetch and compile Plotly once
-    def make_context(password, is_phone):
-        credentials = {"username": "", "password": password}
-        return browser.new_context(http_credentials=credentials, **(PHONE if is_phone else {}))
+    faults = []
 
-    @contextmanager
-    def open_page(query="", password=TOKEN, is_phone=False):
-        page, faults = make_context(password, is_phone).new_page(), []
+    @functools.cache  # a new tab takes seconds to compile Plotly
+    def make_tab(password, is_phone):
+        credentials = {"username": "", "password": password}
+        page = browser.new_page(http_credentials=credentials, **(PHONE if is_phone else {}))
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda m: "Failed to load" in m.text or faults.append(m.text))
         page.on("request", lambda r: r.url.startswith(server.url) or faults.append(r.url))
+        return page
+
+    @contextmanager
+    def open_page(query="", password=TOKEN, is_phone=False):
+        page = make_tab(password, is_phone)
+        faults.clear()
         try:
             page.goto(f"{server.url}/{query}")
             yield page
         finally:
-            page.close()
+            page.unroute_all()
+            page.goto(f"{server.url}/healthz")  # where it polls no more
         assert faults == []
 
     return open_page
@@ -355,7 +360,7 @@ def test_a_blind_monitor_names_the_field_and_the_remedy(opened, server):
         expect(banner).to_contain_text("The monitor cannot see all events")
         expect(banner).to_contain_text(receipt["errors"][0])
         assert page.evaluate("document.getElementById('chart-time-0').layout.yaxis.range[1]") < 1.1
-        page.on("dialog", lambda dialog: dialog.accept())
+        page.once("dialog", lambda dialog: dialog.accept())
         banner.get_by_role("button", name="Accept").click()
         expect(banner).to_have_count(0)
 
