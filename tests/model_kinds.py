@@ -93,7 +93,10 @@ BUILT_IN = {
     "multiclass": Kind(sm.MulticlassMetrics, class_scores, OF_DECISIONS, None, {"labels": CLASSES}),
     "multilabel": Kind(sm.MultilabelMetrics, tagged, (), "f1 worsens", {"labels": CLASSES}),
     "comparison": Kind(
-        sm.Comparison, two_models, ("roc_auc_a worsens",), "roc_auc_difference falls 0.02"
+        sm.Comparison,
+        two_models,
+        ("roc_auc_a worsens", "calibration_ratio worsens", "scores drift"),
+        "roc_auc_difference falls 0.02",
     ),
     "grouped": Kind(sm.GroupedAUC, grouped, (), "grouped_auc worsens"),
 }
