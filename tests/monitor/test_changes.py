@@ -141,7 +141,7 @@ def test_a_deleted_model_reads_its_source_again_unless_told(tmp_path, keep_posit
 def test_deleting_a_model_that_has_left_frees_its_space(tmp_path):
     join = {"timeout": "1h", "on_timeout": "negative"}
     with Monitor(Config(state=tmp_path, models=models(a={"join": join}, b={}))) as monitor:
-        post(monitor, Clicks.generate(30_000), "a", feed="predictions", idempotency_key="k")
+        post(monitor, Clicks.generate(90_000), "a", feed="predictions", idempotency_key="k")
         post(monitor, CLICKS, "b")
     with Monitor(Config(state=tmp_path, models=models(b={}))) as monitor:
         before = monitor.health()["store_bytes"]
