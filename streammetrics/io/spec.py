@@ -219,6 +219,8 @@ class JoinSpec:
     # Only a monitor has these. A source's address and settings may hold a password.
     source: str | None = field(default=None, repr=False)
     source_settings: dict[str, Any] = field(default_factory=dict, repr=False)
+    format: str | None = None  # by default the model's, with its settings
+    format_settings: dict[str, Any] = field(default_factory=dict, repr=False)
     observable: str | None = None  # a field that is false where the outcome can never be seen
     grace: Length | None = None
 

@@ -253,6 +253,14 @@ class Model(JobSpec):
             for name, part in parts.items()
         }
 
+    def format_of(self, feed: str) -> tuple[str, dict[str, Any]]:
+        """A feed's format, and its settings. The labels' are the model's unless the join says."""
+        if feed != "labels" or not self.join:
+            return self.format, self.format_settings
+        name = self.join.format or self.format
+        inherited = self.format_settings if name == self.format else {}
+        return name, inherited | self.join.format_settings
+
     @property
     def is_timed(self) -> bool:
         """Whether events have times of their own: in a field, or from a broker."""

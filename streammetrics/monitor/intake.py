@@ -76,7 +76,7 @@ def _job_of(model: Model, feed: str, header: Iterable[str]) -> Job:
 
 
 def _decoder_of(model: Model, feed: str) -> Decoder:
-    name, settings, read = model.format, model.format_settings, model.feeds.get(feed)
+    (name, settings), read = model.format_of(feed), model.feeds.get(feed)
     decoder = new_decoder(name, settings)
     if read and "://" not in read.source and not FORMATS[name].lines_title:
         raise ConfigError(

@@ -20,6 +20,8 @@ from streammetrics.io.event_formats import new_decoder
 from streammetrics.io.events import UnavailableError
 from streammetrics.io.files import avro
 from streammetrics.io.files.table import FileError
+from streammetrics.monitor.config import Config
+from streammetrics.monitor.engine import Monitor
 from tests.messages import compile_proto, record, schema_registry
 from tests.monitor.feeds import START, model_health, monitor_of
 from tests.servers import free_port, wait_until
@@ -312,6 +314,35 @@ def test_an_outage_pauses_the_feed_and_rejects_nothing(
         assert_counted(monitor.state())
         assert not monitor.dead_letters() and not model_health(monitor)["feeds"][0]["error"]
     assert "hunter2" not in caplog.text and "Traceback" not in caplog.text
+
+
+def test_a_toml_file_gives_each_feed_its_format_and_no_secret_is_stored(
+    registry, proto, kafka, tmp_path
+):
+    shown, clicked = kafka.new_topic(1), kafka.new_topic(1)
+    compile_proto(tmp_path / "ads.desc", PROTO)
+    (tmp_path / "monitor.toml").write_text(f"""
+        [models.ctr]
+        source = "{kafka.url(shown)}"
+        time = "ts"
+        format = "protobuf"
+        format_settings = {{ descriptor = "ads.desc", message = "ads.Event" }}
+        [models.ctr.join]
+        id = "campaign"
+        timeout = "1h"
+        on_timeout = "unknown"
+        source = "{kafka.url(clicked)}"
+        format = "avro"
+        format_settings.url = "{registry.settings["url"]}"
+        format_settings.basic.auth.user.info = "monitor:hunter2"
+    """)
+    kafka.send(shown, [proto[1]("Event")(**RECORDS[0]).SerializeToString()])
+    kafka.send(clicked, registry.avro(OLD, RECORDS[:1]))
+    config = Config.from_toml(tmp_path / "monitor.toml")
+    with Monitor(config) as monitor:
+        wait_until(lambda: all(feed["fields"] for feed in model_health(monitor)["feeds"]))
+        assert not monitor.dead_letters() and "hunter2" not in f"{monitor.health()}{config}"
+    assert not any(b"hunter2" in path.read_bytes() for path in config.state.iterdir())
 
 
 def test_bad_settings_are_refused_with_the_remedy(proto, tmp_path):
