@@ -18,6 +18,7 @@ import msgspec
 
 from ..core.accumulator import Accumulator
 from ..core.errors import StreamMetricsError
+from ..io.events import UnavailableError
 from ..io.sources import Source, open_source
 from . import health, notices, problems, removal
 from .amending import Deleted
@@ -340,6 +341,9 @@ class Monitor(PendingQueries):
             raise
         except ModelChanged as error:
             self._stop_model(model, str(error))
+        except UnavailableError as error:  # for the events of a read that a kill cut short
+            reason = f"The model {model.name!r} is stopped. {error} Then restart the monitor."
+            self._stop_model(model, reason)
         except Exception as error:
             log.exception("The model %s cannot be opened.", model.name)
             self._stop_model(

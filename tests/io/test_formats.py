@@ -20,8 +20,10 @@ from streammetrics.io.event_formats import new_decoder
 from streammetrics.io.events import UnavailableError
 from streammetrics.io.files import avro
 from streammetrics.io.files.table import FileError
+from streammetrics.monitor import runner
 from streammetrics.monitor.config import Config
 from streammetrics.monitor.engine import Monitor
+from streammetrics.monitor.reads import Read, keep_parts
 from tests.messages import compile_proto, record, schema_registry
 from tests.monitor.feeds import START, model_health, monitor_of
 from tests.servers import free_port, wait_until
@@ -343,6 +345,24 @@ def test_a_toml_file_gives_each_feed_its_format_and_no_secret_is_stored(
         wait_until(lambda: all(feed["fields"] for feed in model_health(monitor)["feeds"]))
         assert not monitor.dead_letters() and "hunter2" not in f"{monitor.health()}{config}"
     assert not any(b"hunter2" in path.read_bytes() for path in config.state.iterdir())
+
+
+def test_events_that_a_kill_left_in_the_store_outlast_an_outage(
+    registry, feeds, tmp_path, monkeypatch
+):
+    settings = {"format": "avro", "format_settings": registry.settings}
+    part = Read(["0"], [], feeds["avro"][2], [])
+    with monkeypatch.context() as patch:
+        patch.setattr(runner, "count_kept_parts", lambda own: keep_parts(own, "events", [part]))
+        with monitor_of(tmp_path, **settings):
+            pass
+    monkeypatch.setattr(registry, "fault", 503)
+    with monitor_of(tmp_path, **settings) as monitor:
+        health = str(monitor.health())
+        assert "Schema Registry" in health and "afresh" not in health
+    registry.fault = None
+    with monitor_of(tmp_path, **settings) as monitor:
+        assert_counted(monitor.state())
 
 
 def test_bad_settings_are_refused_with_the_remedy(proto, tmp_path):
