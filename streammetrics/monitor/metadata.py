@@ -202,7 +202,8 @@ def _reading(job: Job, time: str | None, join: JoinSpec | None, negative: Any = 
     settings = {
         "job": {name: each for name, each in given(job).items() if name != "max_slices"},
         "time": time,
-        "join": join and given(replace(join, source=None, source_settings={})),
+        "join": join
+        and given(replace(join, source=None, source_settings={}, format=None, format_settings={})),
     } | ({} if negative is None else {"negative_label": negative})
     return msgspec.json.encode(settings, enc_hook=repr, order="sorted").decode()
 

@@ -378,7 +378,7 @@ class Queries:
             rows = db.execute(query, values).fetchall()
         return [
             {"id": number, "time": shown(time), "feed": feed, "partition": partition}
-            | {"reason": reason, "event": event.decode(errors="replace")}
+            | {"reason": reason, "event": event.decode(errors="backslashreplace")}
             for _, number, time, feed, partition, reason, event in rows
         ]
 
