@@ -10,6 +10,7 @@ import typer
 
 from streammetrics import __version__
 from streammetrics.cli.compare import compare
+from streammetrics.cli.compile import compile_kernels
 from streammetrics.cli.demo import demo
 from streammetrics.cli.merge import merge
 from streammetrics.cli.options import in_cli_terms
@@ -24,6 +25,7 @@ app.command()(compare)
 app.command()(merge)
 app.command()(serve)
 app.command()(demo)
+app.command("compile")(compile_kernels)
 
 
 def _show_version(asked: bool) -> None:

@@ -14,7 +14,8 @@ from streammetrics.io.spec import Option
 from streammetrics.monitor.config import ALERTS, FILES_ONLY, SERVICE, Config, Model
 
 Webhook = Annotated[
-    str | None, Option(ALERTS, "URL", "Where to post alerts. Or set $STREAMMETRICS_WEBHOOK.")
+    list[str] | None,
+    Option(ALERTS, "URL", "Where to post alerts; repeat for more. Or set $STREAMMETRICS_WEBHOOK."),
 ]
 ConfigFile = Annotated[
     Path | None, Option(SERVICE, "TOML", "A file for several models, label joins and retention.")
@@ -48,14 +49,15 @@ def serve(
         raise StreamMetricsError(
             "With --config, " + Setting(next(iter(model))) + " goes in the file, with its model."
         )
-    flags = {"state": state, "host": host, "port": port, "webhook": webhook}
+    flags = {"state": state, "host": host, "port": port, "webhook": webhook or None}
 
     def read_config() -> Config:
         chosen = Config.from_toml(config) if config else Config(models=(model_of(model),))
         settings = msgspec.structs.asdict(chosen)
-        for secret in ("token", "read_token", "webhook"):  # other users can read a command line
+        for secret in ("token", "read_token"):  # other users can read a command line
             variable = f"STREAMMETRICS_{secret.upper()}"
             settings[secret] = settings[secret] or os.getenv(variable) or None
+        settings["webhook"] = chosen.webhook or os.getenv("STREAMMETRICS_WEBHOOK", "").split()
         settings["public_url"] = chosen.public_url or os.getenv("STREAMMETRICS_PUBLIC_URL") or None
         settings.update((name, value) for name, value in flags.items() if value is not None)
         return Config(**settings)

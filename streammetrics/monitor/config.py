@@ -282,7 +282,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     port: int = 8000
     token: str | None = None
     read_token: str | None = None
-    webhook: str | None = None
+    webhook: str | list[str] | None = None
     public_url: str | None = None  # the dashboard's, for links in messages
     models: tuple[Model, ...] = msgspec.field(default_factory=lambda: (Model(),))
 
@@ -297,6 +297,12 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
         feeds = [feed for model in self.models for feed in model.feeds.values() if feed]
         if sum(feed.source == "-" for feed in feeds) > 1:
             raise ConfigError("Only one feed can read standard input.")
+
+    @property
+    def webhooks(self) -> tuple[str, ...]:
+        """Each URL once."""
+        urls = [self.webhook] if isinstance(self.webhook, str) else self.webhook or []
+        return tuple(dict.fromkeys(filter(None, urls)))
 
     @classmethod
     def from_toml(cls, path: str | Path) -> Self:
@@ -351,6 +357,8 @@ def _expand_variables(value: Any) -> Any:
 
     if isinstance(value, dict):
         return {name: _expand_variables(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [*map(_expand_variables, value)]
     return _VARIABLE.sub(variable, value) if isinstance(value, str) else value
 
 

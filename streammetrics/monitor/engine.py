@@ -22,11 +22,11 @@ from ..io.events import UnavailableError
 from ..io.sources import Source, open_source
 from . import health, notices, problems, removal
 from .amending import Deleted
-from .clocks import wall_time
 from .config import Config, ConfigError, Model
 from .delta import split_sent
 from .errors import DiskFull, ModelChanged, StoreError, Unavailable, UnknownNameError
 from .inbox import Inbox, Posted, Queue, Work
+from .incidents import restate_open
 from .intake import Intake
 from .pending_queries import PendingQueries, read_stretch
 from .pipeline import Pipeline
@@ -185,19 +185,30 @@ class Monitor(PendingQueries):
         fired = [msgspec.json.decode(each) for _, each in rows]
         return self.run_task(rows[0][0], lambda pipeline: pipeline.accept(fired)) if rows else None
 
-    def outbox(self, limit: int = 100) -> list[dict[str, Any]]:
-        """The oldest alerts that the webhook has not been sent. They stay until `mark_sent`."""
-        return self._store_alarm.unsent() or super().outbox(limit)
+    def outbox(self, limit: int = 100, url: str | None = None) -> list[dict[str, Any]]:
+        """The oldest alerts that a webhook, by default the first, has yet to `mark_sent`."""
+        url = url or next(iter(self.config.webhooks), "")
+        with self._store.reading() as db:
+            return self._store_alarm.unsent(url) or notices.read_unsent(db, url, limit)
 
-    def mark_sent(self, sent: Sequence[Mapping[str, Any]], refusal: str | None = None) -> None:
-        """Remove what `outbox` gave, now that it is delivered, or refused for good for a reason.
+    def mark_sent(
+        self, sent: Sequence[Mapping[str, Any]], refusal: str | None = None, url: str | None = None
+    ) -> None:
+        """Pass what `outbox` gave, now that it is delivered, or refused for good for a reason.
 
         This waits for the commit.
         """
-        if not self._store_alarm.mark_sent(sent):
-            ids = [notice["id"] for notice in sent]
-            kept = notices.Refusal(refusal, wall_time()) if refusal else None
-            self._write(lambda db: notices.remove_sent(db, ids, kept)).result()
+        urls = self.config.webhooks
+        url = url or next(iter(urls), "")
+        if sent and not self._store_alarm.mark_sent(url, sent):
+            last = sent[-1]["id"]
+            self._write(lambda db: notices.mark_sent(db, urls, url, last, refusal)).result()
+
+    def list_firing(self, url: str) -> list[dict[str, Any]]:
+        """A notice of all that is still firing, for a webhook that needs reminding."""
+        with self._store.reading() as db:
+            found = [x for model in self.config.models for x in restate_open(db, model.name)]
+        return found + self._store_alarm.told.get(url, [])
 
     def run_task(
         self, model: str | None, task: Callable[[Pipeline], Any] | Posted, size: int = 0
@@ -220,6 +231,7 @@ class Monitor(PendingQueries):
         runners = [self._runners.get(model.name) for model in self.config.models]
         with self._store.reading() as db:
             found = health.overall(db, [*filter(None, runners)], failure)
+            found["unsent_alerts"] = notices.count_unsent(db, self.config.webhooks)
         found |= self._reloads
         pipelines = [runner.pipeline for runner in runners if runner]
         indexes = sum(each.tables.index_bytes for each in pipelines if each and each.tables)
@@ -240,7 +252,7 @@ class Monitor(PendingQueries):
             for name in ("state", "host", "port"):
                 if getattr(config, name) != getattr(was, name):
                     raise ConfigError(f"`{name}` cannot change without a restart.")
-            is_all = (config.webhook is None) != (was.webhook is None)
+            is_all = bool(config.webhooks) != bool(was.webhooks)
             changed = [
                 (model, self._make_sources(model))
                 for model in config.models
@@ -270,7 +282,7 @@ class Monitor(PendingQueries):
         """
         with self._changing:
             model = next((each for each in self.config.models if each.name == name), None)
-            forget = partial(removal.forget_model, has_outbox=self.config.webhook is not None)
+            forget = partial(removal.forget_model, has_outbox=bool(self.config.webhooks))
             if model is None:
                 return self._write(lambda db: forget(db, name, False)).result()
             sources = self._make_sources(model)
@@ -335,7 +347,7 @@ class Monitor(PendingQueries):
             runner = Runner(model, self._store, self._inbox, health.review)
             self._runners = self._runners | {model.name: runner}
         try:
-            self._histories[model.name] = runner.open(model, config.webhook is not None).history
+            self._histories[model.name] = runner.open(model, bool(config.webhooks)).history
             self._stopped.pop(model.name, None)
         except sqlite3.OperationalError:
             raise
@@ -407,7 +419,7 @@ class Monitor(PendingQueries):
         """What is done at each tick for the whole service. Returns whether there is more to do."""
         try:
             for runner in self._runners.values():
-                runner.report_stop(self.config.webhook is not None)
+                runner.report_stop(bool(self.config.webhooks))
             return removal.purge_some(self._store)
         except Exception as error:
             self._note_failure(error)

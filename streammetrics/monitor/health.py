@@ -220,7 +220,6 @@ def overall(
         ],
         "writable": failure is None,
         "disk_full": isinstance(failure, DiskFull),
-        "unsent_alerts": one(db, "select count(*) from outbox"),
         "last_webhook_refusal": refusal and refusal.reason,
         "stopped": stopped,
         "models": models,

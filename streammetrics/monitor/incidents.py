@@ -207,8 +207,7 @@ class Incidents:
 
     def _tell(self, number: int, incident: _Incident, until: int | None) -> None:
         name = one(self._db, "select name from models where id = ?", self._model)
-        told = _describe(number, name, incident, until)
-        self.notices.append(incident.first | {"status": told["status"], "incident": told})
+        self.notices.append(_to_notice(number, name, incident, until))
 
 
 def _causes_first(fired: Fired) -> tuple[bool, bool, int]:
@@ -237,6 +236,11 @@ def _describe(number: int, model: str, incident: _Incident, until: int | None) -
     }
 
 
+def _to_notice(number: int, model: str, incident: _Incident, until: int | None) -> Record:
+    told = _describe(number, model, incident, until)
+    return incident.first | {"status": told["status"], "incident": told}
+
+
 def read_incidents(db: Database, model: int, start: int, end: int, limit: int) -> list[Record]:
     """Those that were open at some time in a stretch: the ones still open, then the newest."""
     query = (
@@ -246,6 +250,16 @@ def read_incidents(db: Database, model: int, start: int, end: int, limit: int) -
     name = one(db, "select name from models where id = ?", model)
     rows = db.execute(query, (model, end, start, limit)).fetchall()
     return [_describe(number, name, _decode(body), until) for number, until, body in rows]
+
+
+def restate_open(db: Database, model: str) -> list[Record]:
+    """A notice of each of a model's open incidents, as when it opened."""
+    query = (
+        "select i.id, body from incidents i join models m on model = m.id "
+        "where name = ? and until is null"
+    )
+    found = ((number, _decode(body)) for number, body in db.execute(query, (model,)).fetchall())
+    return [{"model": model} | _to_notice(number, model, each, None) for number, each in found]
 
 
 def forget_empty(db: Database, model: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
@@ -22,15 +23,17 @@ MAX_DEAD_LETTERS = 1000  # for each model
 MAX_STORED_EVENT_BYTES = 2048
 
 
-_SERVICE, _REFUSAL = 0, "refusal"  # in `saved` and `outbox`, where no model has this number
+_SERVICE = 0  # in `saved` and `outbox`, where no model has this number
+_REFUSAL, _PROGRESS = "refusal", "progress"
 
 
 class Refusal(msgspec.Struct):
-    """Why the webhook last refused an alert for good, and whether it has taken none since."""
+    """Why a webhook last refused an alert for good, and whether it has taken none since."""
 
     reason: str
     time: int
     is_newest: bool = True
+    webhook: str = ""  # its digest
 
 
 def read_refusal(db: Database) -> Refusal | None:
@@ -38,13 +41,44 @@ def read_refusal(db: Database) -> Refusal | None:
     return None if saved is None else msgspec.json.decode(saved, type=Refusal)
 
 
-def remove_sent(db: Database, ids: Sequence[int], refusal: Refusal | None) -> None:
-    """Take alerts out of the outbox, once they are delivered or refused."""
-    db.executemany("delete from outbox where id = ?", [(each,) for each in ids])
-    if refusal is None and (refusal := read_refusal(db)):
-        refusal.is_newest = False
+def _digest(url: str) -> str:
+    """What stands for a webhook in the store, since its URL is a secret."""
+    return hashlib.sha256(url.encode()).hexdigest()
+
+
+def _read_progress(db: Database, urls: Sequence[str]) -> dict[str, int]:
+    """The last id that each webhook is done with. A new one is due all that the outbox holds."""
+    saved = msgspec.json.decode(load(db, _SERVICE, _PROGRESS) or b"{}")
+    return {digest: saved.get(digest, 0) for digest in map(_digest, urls)}
+
+
+def read_unsent(db: Database, url: str, limit: int) -> list[Record]:
+    query = (
+        "select outbox.id, name, alert from outbox left join models on model = models.id "
+        "where outbox.id > ? order by outbox.id limit ?"
+    )
+    rows = db.execute(query, (*_read_progress(db, [url]).values(), limit)).fetchall()
+    return [{"id": id, "model": name} | msgspec.json.decode(alert) for id, name, alert in rows]
+
+
+def count_unsent(db: Database, urls: Sequence[str]) -> int:
+    """The alerts that any webhook has yet to take."""
+    done = min(_read_progress(db, urls).values(), default=0)
+    return one(db, "select count(*) from outbox where id > ?", done)
+
+
+def mark_sent(db: Database, urls: Sequence[str], url: str, last: int, refusal: str | None) -> None:
+    """Note that `url` is done with the alerts up to `last`. Delete those that all `urls` are."""
+    progress, own = _read_progress(db, [*urls, url]), _digest(url)
+    progress[own] = max(progress[own], last)
+    save(db, _SERVICE, _PROGRESS, msgspec.json.encode(progress))
+    db.execute("delete from outbox where id <= ?", (min(progress.values()),))
     if refusal:
-        save(db, _SERVICE, _REFUSAL, msgspec.json.encode(refusal))
+        kept = Refusal(refusal, wall_time(), webhook=own)
+        save(db, _SERVICE, _REFUSAL, msgspec.json.encode(kept))
+    elif (known := read_refusal(db)) and known.webhook not in progress.keys() - {own}:
+        known.is_newest = False
+        save(db, _SERVICE, _REFUSAL, msgspec.json.encode(known))
 
 
 def described(alert: Alert) -> dict[str, Any]:

@@ -36,30 +36,30 @@ class _Memory(msgspec.Struct):
 
 
 class StoreAlarm:
-    """Tells the webhook of the one problem that the store cannot hold: its own failure."""
+    """Tells the webhooks of the one problem that the store cannot hold: its own failure."""
 
     def __init__(self) -> None:
         self._failure: tuple[str, int] | None = None  # the newest one's cause and time
-        self._told: Mapping[str, Any] | None = None
+        self.told: dict[str, list[dict[str, Any]]] = {}  # by URL: the alert, while it fires
 
     def note_failure(self, cause: str) -> None:
         self._failure = cause, wall_time()
 
-    def unsent(self) -> list[dict[str, Any]]:
+    def unsent(self, url: str) -> list[dict[str, Any]]:
         if self._failure is None:
             return []
         (cause, time), now = self._failure, wall_time()
         is_failing = now - time < STORE_CALM
-        if is_failing == bool(self._told):
+        told = next(iter(self.told.get(url, ())), None)
+        if is_failing == bool(told):
             return []
-        told = self._told
         alert = _resolve(told, "has ended", now) if told else _alert(Symptom(_STORE, cause), time)
         return [{"id": None, "model": "(all models)"} | notices.described(alert)]
 
-    def mark_sent(self, sent: Sequence[Mapping[str, Any]]) -> bool:
+    def mark_sent(self, url: str, sent: Sequence[Mapping[str, Any]]) -> bool:
         """Returns whether these were what `unsent` gave."""
         if is_own := bool(sent) and sent[0]["id"] is None:
-            self._told = sent[0] if sent[0]["status"] == "firing" else None
+            self.told[url] = [dict(each) for each in sent if each["status"] == "firing"]
         return is_own
 
 

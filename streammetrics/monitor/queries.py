@@ -382,16 +382,6 @@ class Queries:
             for _, number, time, feed, partition, reason, event in rows
         ]
 
-    def outbox(self, limit: int = 100) -> list[dict[str, Any]]:
-        """The oldest alerts that the webhook has not been sent. They stay until `mark_sent`."""
-        query = (
-            "select outbox.id, name, alert from outbox left join models on model = models.id "
-            "order by outbox.id limit ?"
-        )
-        with self._store.reading() as db:
-            rows = db.execute(query, (limit,)).fetchall()
-        return [{"id": id, "model": name} | msgspec.json.decode(alert) for id, name, alert in rows]
-
 
 def check_points(points: int) -> None:
     if not 1 <= points <= MAX_POINTS:

@@ -9,6 +9,7 @@ import logging
 import random
 import re
 import threading
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable, Sequence
@@ -18,6 +19,7 @@ from urllib.parse import urlsplit
 
 from streammetrics import __version__
 from streammetrics.core.errors import StreamMetricsError
+from streammetrics.monitor import alertmanager
 
 log = logging.getLogger("streammetrics")
 
@@ -79,6 +81,7 @@ class Webhook:
 
     `mark_sent` is called only after the answer, so a crash between the two repeats a message.
     An alert that is refused for good is passed over, and `mark_sent` is then given the reason.
+    An Alertmanager forgets an alert, and so is also sent what `list_firing` gives, each minute.
     """
 
     def __init__(
@@ -88,12 +91,17 @@ class Webhook:
         mark_sent: Callable[[Sequence[Notice], str | None], object],
         pace: float = PACE,
         dashboard: Callable[[], str] = str,
+        list_firing: Callable[[], Sequence[Notice]] = list,
+        name: str = "The webhook",
     ) -> None:
         check_webhook(url)
+        self.name = name  # for messages, which must not show the URL
         self.sent = self.failures = 0
         self.error: str | None = None
         self._url, self._take, self._mark_sent, self._pace = url, take, mark_sent, pace
         self._dashboard = dashboard  # gives its URL
+        self._is_alertmanager = alertmanager.is_alertmanager(url)
+        self._list_firing, self._resend_at = list_firing, 0.0
         self._singly = 0  # alerts to post one by one, since a message of them all was refused
         self._opener = urllib.request.build_opener(_NoRedirects)
         self._stopping = threading.Event()
@@ -114,6 +122,8 @@ class Webhook:
         while True:
             wait = self._pace
             try:
+                if self._is_alertmanager and time.monotonic() >= self._resend_at:
+                    self._resend()
                 if not delivered and (notices := self._take(1 if self._singly else MAX_ALERTS)):
                     delivered, refusal = self._deliver(notices)
                 if delivered:
@@ -124,9 +134,20 @@ class Webhook:
                 self.error = self._explain(error)
                 wait = min(max(backoff * random.uniform(1, 1.25), _asked_wait(error)), MAX_WAIT)
                 backoff = min(2 * backoff, MAX_WAIT)
-                log.warning("The webhook failed (%s). Trying again in %.0f s.", self.error, wait)
+                log.warning("%s failed (%s). Trying again in %.0f s.", self.name, self.error, wait)
             if self._stopping.wait(wait):
                 return
+
+    def _resend(self) -> None:
+        try:
+            if firing := self._list_firing():
+                self._post(firing)
+        except urllib.error.HTTPError as error:
+            if error.code not in REFUSALS:
+                raise
+            self.failures += 1  # it keeps the valid ones, and the outbox must not be held up
+            log.error("%s refused a firing alert (%s).", self.name, self._explain(error))
+        self._resend_at = time.monotonic() + alertmanager.RESEND_SECONDS
 
     def _deliver(self, notices: Sequence[Notice]) -> tuple[Sequence[Notice], str | None]:
         """The alerts that are done with, and the reason if that is because they were refused."""
@@ -141,7 +162,7 @@ class Webhook:
             if len(notices) > 1:
                 self._singly = len(notices)
                 return (), None
-            refusal = f"The webhook refused an alert of {notices[0]['model']} "
+            refusal = f"{self.name} refused an alert of {notices[0]['model']} "
             refusal += f"({self._explain(error)}), which was passed over."
             log.error("%s It said: %s", refusal, notices[0]["message"])
         self._singly = max(self._singly - 1, 0)
@@ -161,8 +182,13 @@ class Webhook:
 
     def _post(self, notices: Sequence[Notice]) -> None:
         headers = {"Content-Type": "application/json", "User-Agent": f"streammetrics/{__version__}"}
-        body = json.dumps(message(notices, self._dashboard())).encode()
-        request = urllib.request.Request(self._url, body, headers)
+        dashboard = self._dashboard()
+        body = (
+            [alertmanager.format_alert(notice, dashboard) for notice in notices]
+            if self._is_alertmanager
+            else message(notices, dashboard)
+        )
+        request = urllib.request.Request(self._url, json.dumps(body).encode(), headers)
         self._opener.open(request, timeout=TIMEOUT).close()
 
 

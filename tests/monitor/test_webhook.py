@@ -2,6 +2,7 @@ import pytest
 
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.monitor import webhook
+from streammetrics.monitor.config import Config
 from streammetrics.monitor.webhook import Webhook, check_webhook
 from tests.monitor.feeds import monitor_of
 from tests.servers import wait_until
@@ -55,6 +56,32 @@ def test_a_refused_alert_blocks_no_other_and_its_reason_is_kept(tmp_path, caplog
     with monitor_of(tmp_path, by=None) as monitor:
         assert "400 Bad Request: invalid_payload" in monitor.health()["last_webhook_refusal"]
         assert "s3cret" not in caplog.text + str(monitor.health())
+
+
+def test_each_webhook_has_its_own_progress_through_restarts(tmp_path):
+    live, dead, new = (f"http://127.0.0.1:9/s3cret-{i}" for i in range(3))  # never posted to
+    with monitor_of(tmp_path, webhook=[live, dead], by=None) as monitor:
+        monitor.submit(b"x\n" * 10 + b'{"label": 1, "score": null, "ts": 0}\n' * 10).result()
+        first, second = monitor.outbox(url=live)
+        monitor.mark_sent([first, second], "Refused.", url=live)
+        monitor.mark_sent([first], url=dead)
+        assert any("Refused." in problem for problem in monitor.health()["problems"])
+    with monitor_of(tmp_path, webhook=[dead, live], by=None) as monitor:
+        assert (monitor.outbox(url=live), monitor.outbox(url=dead)) == ([], [second])
+        assert monitor.health()["unsent_alerts"] == 1
+    with monitor_of(tmp_path, webhook=live, by=None) as monitor:
+        assert monitor.health()["unsent_alerts"] == 0
+    with monitor_of(tmp_path, webhook=[live, new], by=None) as monitor:
+        assert monitor.outbox(url=new) == [second]
+        monitor.mark_sent([second], url=new)
+        assert monitor.outbox(url=dead) == []  # the row is gone
+    assert not any(b"s3cret" in file.read_bytes() for file in tmp_path.iterdir())
+
+
+def test_a_list_of_webhooks_takes_variables(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOOK", "http://a/1")
+    (tmp_path / "m.toml").write_text('webhook = ["${HOOK}", "http://b/2", "http://a/1"]')
+    assert Config.from_toml(tmp_path / "m.toml").webhooks == ("http://a/1", "http://b/2")
 
 
 def test_a_slice_name_cannot_mention_a_channel():

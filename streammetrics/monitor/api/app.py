@@ -17,7 +17,6 @@ from streammetrics.monitor.api.pages import page_routes
 from streammetrics.monitor.api.selection import Json
 from streammetrics.monitor.engine import Monitor
 from streammetrics.monitor.errors import ConflictError, Overloaded, Unavailable, UnknownNameError
-from streammetrics.monitor.webhook import Webhook
 
 _STATUSES: dict[type[Exception], int] = {
     StreamMetricsError: 400,
@@ -30,7 +29,7 @@ _STATUSES: dict[type[Exception], int] = {
 _REFUSAL = {"type": "object", "properties": {"detail": {"type": "string"}}}
 
 
-def create_app(monitor: Monitor, webhook: Webhook | None = None) -> Guard:
+def create_app(monitor: Monitor) -> Guard:
     """`monitor` must stay open for as long as the app is served."""
     app = FastAPI(
         title="streammetrics",
@@ -40,6 +39,7 @@ def create_app(monitor: Monitor, webhook: Webhook | None = None) -> Guard:
         redoc_url=None,
         default_response_class=Json,
         redirect_slashes=False,
+        servers=[{"url": "."}],  # so that /docs sends its requests under a proxy's prefix
         responses={
             "4XX": {
                 "description": "Refused. `detail` says why.",
@@ -48,7 +48,7 @@ def create_app(monitor: Monitor, webhook: Webhook | None = None) -> Guard:
         },
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.monitor, app.state.webhook, app.state.bodies = monitor, webhook, defaultdict(Bodies)
+    app.state.monitor, app.state.webhooks, app.state.bodies = monitor, [], defaultdict(Bodies)
     for router in (writing.router, reading.router, status.router, dashboard.router):
         app.include_router(router)
     app.router.routes.extend(page_routes())

@@ -7,6 +7,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from streammetrics.core.errors import StreamMetricsError
@@ -20,17 +21,17 @@ log = logging.getLogger("streammetrics")
 
 def check_config(config: Config) -> None:
     check_exposure(config.host, config.token, config.read_token)
-    if config.webhook:
-        check_webhook(config.webhook)
+    for url in config.webhooks:
+        check_webhook(url)
 
 
 class Reloader:
-    """Reloads on a thread of its own, and keeps the app's webhook in step with the settings."""
+    """Reloads on a thread of its own, and keeps the app's webhooks in step with the settings."""
 
     def __init__(self, read_config: Callable[[], Config]) -> None:
         self._read_config = read_config
         self._requests = queue.SimpleQueue[bool]()  # False ends the thread
-        self._webhook = ExitStack()
+        self._webhooks = ExitStack()
 
     def request(self) -> None:
         """This is safe in a signal handler."""
@@ -41,8 +42,8 @@ class Reloader:
         """`url` is where the server listens."""
         self._url = url
         thread = threading.Thread(target=self._run, args=(monitor, app), name="reload", daemon=True)
-        with self._webhook:
-            self._replace_webhook(monitor, app)
+        with self._webhooks:
+            self._replace_webhooks(monitor, app)
             thread.start()
             try:
                 yield
@@ -62,22 +63,27 @@ class Reloader:
                 log.error("The configuration was not reloaded: %s", cause, exc_info=not is_known)
                 monitor.note_reload(cause)
             else:
-                if config.webhook != was.webhook:
-                    self._replace_webhook(monitor, app)
+                if config.webhooks != was.webhooks:
+                    self._replace_webhooks(monitor, app)
                 log.info("The configuration was reloaded.")
                 monitor.note_reload(None)
 
     def _locate_dashboard(self, config: Config) -> str:
         return (config.public_url or self._url).rstrip("/") + "/"
 
-    def _replace_webhook(self, monitor: Monitor, app: Any) -> None:
-        self._webhook.close()
-        url, app.state.webhook = monitor.config.webhook, None
-        if url:
-            webhook = Webhook(
-                url,
-                monitor.outbox,
-                monitor.mark_sent,
-                dashboard=lambda: self._locate_dashboard(monitor.config),
+    def _replace_webhooks(self, monitor: Monitor, app: Any) -> None:
+        self._webhooks.close()
+        urls = monitor.config.webhooks
+        app.state.webhooks = [
+            self._webhooks.enter_context(
+                Webhook(
+                    url,
+                    partial(monitor.outbox, url=url),
+                    partial(monitor.mark_sent, url=url),
+                    dashboard=lambda: self._locate_dashboard(monitor.config),
+                    list_firing=partial(monitor.list_firing, url),
+                    name=f"Webhook {number}" if len(urls) > 1 else "The webhook",
+                )
             )
-            app.state.webhook = self._webhook.enter_context(webhook)
+            for number, url in enumerate(urls, 1)
+        ]

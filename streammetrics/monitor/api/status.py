@@ -19,9 +19,11 @@ _PROBLEM = "1 for each thing that stops the monitor from counting or judging."
 
 
 def health_of(request: Request) -> dict[str, Any]:
-    found, webhook = request.app.state.monitor.health(), request.app.state.webhook
-    if webhook is not None and (error := webhook.error):
-        found |= {"ok": False, "problems": [*found["problems"], f"The webhook fails: {error}."]}
+    found = request.app.state.monitor.health()
+    for webhook in request.app.state.webhooks:
+        if error := webhook.error:
+            problem = f"{webhook.name} fails: {error}."
+            found |= {"ok": False, "problems": [*found["problems"], problem]}
     return found
 
 
@@ -63,9 +65,10 @@ def metrics(
     for name in found["stopped"]:
         families.gauge("problem", _PROBLEM, 1, model=name, problem=STOPPED)
     _add_service(families, found)
-    if (webhook := request.app.state.webhook) is not None:
-        families.counter("webhook_alerts", "Alerts that the webhook accepted.", webhook.sent)
-        families.counter("webhook_failures", "Attempts to post that failed.", webhook.failures)
+    if webhooks := request.app.state.webhooks:
+        sent, failures = sum(x.sent for x in webhooks), sum(x.failures for x in webhooks)
+        families.counter("webhook_alerts", "Alerts that a webhook accepted.", sent)
+        families.counter("webhook_failures", "Attempts to post that failed.", failures)
     families.extend(ProcessCollector(registry=None).collect())
     encode, kind = choose_encoder(request.headers.get("accept", ""))
     return Response(encode(families), headers={"Content-Type": kind})
