@@ -23,7 +23,7 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
-from numba.core.caching import CompileResultCacheImpl, FunctionCache, UserProvidedCacheLocator
+from numba.core import caching
 from numba.core.dispatcher import Dispatcher
 from numba.core.serialize import dumps
 from numba.extending import _Intrinsic
@@ -34,18 +34,23 @@ VERSIONS = (sys.version, llvmlite.__version__, numba.__version__, np.__version__
 CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-class _GivenFolder(UserProvidedCacheLocator):
+class _GivenFolder(caching.UserProvidedCacheLocator):
     """`NUMBA_CACHE_DIR`, even if it is read-only, as in an image. Numba would pass over it."""
 
     def ensure_cache_path(self) -> None:
         os.makedirs(self.get_cache_path(), exist_ok=True)
 
 
-class _Folders(CompileResultCacheImpl):
-    _locator_classes = (_GivenFolder, *CompileResultCacheImpl._locator_classes)
+class _Folders(caching.CompileResultCacheImpl):
+    _locator_classes = (
+        _GivenFolder,
+        caching.InTreeCacheLocator,
+        caching.UserWideCacheLocator,
+        caching.ZipCacheLocator,
+    )
 
 
-class KernelCache(FunctionCache):
+class KernelCache(caching.FunctionCache):
     """Numba still chooses the folder and serializes the code. Any failure is a cache miss."""
 
     _impl_class = _Folders

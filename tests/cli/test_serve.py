@@ -43,7 +43,7 @@ def test_a_first_run_says_what_to_do_and_alerts_outlive_a_restart(tmp_path):
             accept = f"/api/alerts/{alert['id']}/accept"
             assert [second.client.post(accept).status_code for _ in range(2)] == [200, 404]
             assert second.stop(signal.SIGINT) == 0
-        assert "3,001 counted" in second.log
+        assert "3,000 counted" in second.log  # the example is a dry run
         assert "curl" not in second.log
         assert "Traceback" not in first.log + second.log
 

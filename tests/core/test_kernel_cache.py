@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from streammetrics.formulas.jit import kernel
+
 PACKAGE = Path(__file__).parents[2] / "streammetrics"
 # Each kernel reaches into another file by a different route.
 SOURCES = {
@@ -190,3 +192,18 @@ def test_damaged_files_are_compiled_again(copy):
     unreadable.mkdir()
     assert copy.call(*names) == [[n, "compiled"] for n in range(101, 105)]
     assert [how for _, how in copy.call(*names)] == ["cached", "cached", "cached", "compiled"]
+
+
+def test_a_read_only_folder_is_still_read(tmp_path, monkeypatch):
+    def refuse(**options):  # as a read-only disk does, even to root
+        raise OSError(30, "Read-only file system")
+
+    def double(number):
+        return 2 * number
+
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    assert kernel()(double)(2) == 4
+    monkeypatch.setattr("tempfile.TemporaryFile", refuse)
+    again = kernel()(double)
+    assert (again(3), sum(again.stats.cache_hits.values())) == (6, 1)
