@@ -11,11 +11,10 @@ from ..core.accumulator import shortcut
 from ..core.batch import Batch
 from ..core.checks import as_weight, as_weights, skipped_events
 from ..core.classes import Classes, as_label
-from ..core.columns import as_floats, as_integers, check_lengths, size_of
+from ..core.columns import as_floats, as_integers, as_numbers, check_lengths, size_of
 from ..core.errors import UNUSUAL, InputError, uncounted_error
 from ..core.inputs import CLASS_LABEL, Input
-from ..core.layout import Ints
-from ..core.pairs import count_pairs
+from ..core.pairs import Matrices, count_pairs
 from ..core.row_buffer import MAX_ROWS, RowBuffer
 from ..core.state import CHUNK, contiguous
 from ..core.tally import PART_BITS
@@ -44,18 +43,20 @@ class ConfusionMatrix(DecisionMetrics):
     breakdown = ("accuracy", "f1", "error_rate", "balanced_accuracy")
     losses = ("error_rate",)
 
-    __slots__ = ("_buffered", "_cell_rows")  # `update` finds these sooner than other attributes
+    __slots__ = ("_buffered", "_cell_of")  # `update` finds these sooner than other attributes
 
     def __init__(self, labels: Iterable[Hashable] | None = None, *, missing: str = "error") -> None:
         super().__init__(Classes(labels), has_scores=False, missing=missing)
         self._label_of, self._code_of = self._classes.label_of, self._classes.code_of
-        self._buffer = RowBuffer(2, BUFFER_CAPACITY // 2)  # each event's cell and weight
-        self._cell_rows: dict[Hashable, dict[Hashable, tuple[int, float]]] = {}  # ready to buffer
-        self._cached_cells, self._buffered = 0, self._buffer.values
+        self._buffer = RowBuffer(2, BUFFER_CAPACITY // 2)  # an event's cell and weight
+        self._buffered: list[float] = []  # or only its cell. Floats are the quickest to convert
+        self._cell_of: dict[Hashable, dict[Hashable, float]] = {}
+        self._cached_cells = 0
+        self._tally = self._cells  # to be added to without a flush
 
     @property
     def nbytes(self) -> int:
-        return super().nbytes + 128 * self._cached_cells
+        return super().nbytes + 128 * self._cached_cells + 8 * len(self._buffered)
 
     # Single events
 
@@ -69,14 +70,19 @@ class ConfusionMatrix(DecisionMetrics):
     @shortcut
     def update(self, y_true: Any, y_pred: Any, sample_weight: Any = 1.0) -> None:
         """Count one event."""
-        values = self._buffered
         try:  # a call to `as_row` for each event would halve the speed
-            row = self._cell_rows[y_true][y_pred]
-            values += row if sample_weight == 1.0 else (row[0], as_weight(sample_weight))
+            if sample_weight == 1.0:
+                cells = self._buffered
+                cells.append(self._cell_of[y_true][y_pred])
+            else:
+                cells = self._buffer.values
+                cells += self._cell_of[y_true][y_pred], as_weight(sample_weight)
         except UNUSUAL:
             pass
         else:
-            return self.flush() if len(values) >= BUFFER_CAPACITY else None
+            if len(cells) >= BUFFER_CAPACITY:
+                self.flush()
+            return
         self._update_new_cell(y_true, y_pred, sample_weight)
 
     def _update_new_cell(self, y_true: Any, y_pred: Any, sample_weight: Any) -> None:
@@ -84,11 +90,11 @@ class ConfusionMatrix(DecisionMetrics):
             if (row := self.as_row(y_true, y_pred, sample_weight)) is None:
                 return self.add(self._check_pair(y_true, y_pred, sample_weight))
             actual, predicted, weight = row
-            key = self._code_of[actual] << PART_BITS | self._code_of[predicted]
+            cell = float(self._code_of[actual] << PART_BITS | self._code_of[predicted])
             if self._cached_cells < MAX_CACHED_CELLS:
-                self._cell_rows.setdefault(actual, {})[predicted] = key, 1.0
+                self._cell_of.setdefault(actual, {})[predicted] = cell
                 self._cached_cells += 1
-            if self._buffer.append((key, weight)):
+            if self._buffer.append((cell, weight)):
                 self.flush()
 
     def _check_pair(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Batch:
@@ -96,12 +102,13 @@ class ConfusionMatrix(DecisionMetrics):
         return self._check_event(sample_weight, y_true=actual, y_pred=predicted)
 
     def _flush(self) -> None:
+        if self._buffered:
+            cells = as_floats(self._buffered)
+            del self._buffered[: len(cells)]
+            self._tally.add(cells.astype(np.int64))
         if self._buffer.values:
-            keys, weights = self._buffer.drain()
-            is_weighted = weights.count(1.0) < len(weights)
-            self._cells.add(
-                np.fromiter(keys, np.int64, len(keys)), as_floats(weights) if is_weighted else None
-            )
+            cells, weights = map(as_floats, self._buffer.drain())
+            self._tally.add(cells.astype(np.int64), None if (weights == 1.0).all() else weights)
 
     def revert(self, y_true: Any, y_pred: Any, sample_weight: Any = 1.0) -> None:
         """Take back one event."""
@@ -135,30 +142,30 @@ class ConfusionMatrix(DecisionMetrics):
 
     def add(self, batch: Batch) -> None:
         ((actual, predicted), weights, _, _, names), skipped = batch.kept()
-        matrix, recode = None, self._classes.recode
-        if weights is None and len(actual) > MAX_ROWS:
-            matrix = count_pairs(actual, predicted, max(map(len, names)) - 1)
+        matrices, recode = None, self._classes.recode
+        if len(actual) > MAX_ROWS:
+            matrices = count_pairs(actual, predicted, weights, max(map(len, names)) - 1)
         with self._lock:
             if skipped:
                 self._skipped.count += skipped
-            if matrix is not None:
-                return self._add_matrix(matrix, *names)
+            if matrices is not None:
+                return self._add_matrix(matrices, *names)
             for start in range(0, len(actual), CHUNK):
                 chunk = slice(start, start + CHUNK)
                 rows, columns = recode(actual[chunk], names[0]), recode(predicted[chunk], names[1])
                 some = None if weights is None else contiguous(weights[chunk])
-                self._cells.add(rows << PART_BITS | columns, some)
+                self._tally.add(rows << PART_BITS | columns, some)
 
-    def _add_matrix(self, matrix: Ints, *names: Sequence[Hashable]) -> None:
-        seen = np.flatnonzero(matrix.any(axis=1)), np.flatnonzero(matrix.any(axis=0))
+    def _add_matrix(self, matrices: Matrices, *names: Sequence[Hashable]) -> None:
+        seen = np.flatnonzero(matrices[0].any(axis=1)), np.flatnonzero(matrices[0].any(axis=0))
         rows, columns = map(self._classes.recode, seen, names)
-        self._cells.add_matrix(rows, columns, matrix[seen[0]].take(seen[1], axis=1))
+        self._tally.add_matrix(rows, columns, *(m[seen[0]].take(seen[1], axis=1) for m in matrices))
 
     @shortcut
     def update_many(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         """Count a batch, whole or not at all: lists, NumPy, pandas, Polars, Arrow or tensors."""
         with self._lock:
-            weights = as_weights(sample_weight)
+            weights = None if sample_weight is None else as_numbers(sample_weight, "sample_weight")
             if not self._add_if_plain(y_true, y_pred, weights):
                 self.add(self.check(y_true, y_pred, weights))
 
@@ -167,35 +174,29 @@ class ConfusionMatrix(DecisionMetrics):
         events = size_of(y_true)
         if events is None or (weights is not None and len(weights) != events):
             return False
-        if events > LONG:
-            matrix, names = self._count_small_integers(y_true, y_pred)
-            if matrix is not None and weights is None:
-                self._add_matrix(matrix, names, names)
-                return True
-            if matrix is not None:
-                self._classes.admit_all([names[code] for code in _seen(matrix)])
+        if events > LONG and self._add_small_integers(y_true, y_pred, weights):
+            return True
         keys = self._classes.keys(y_true, y_pred)
         if keys is not None:
-            self._cells.add(keys, None if weights is None else contiguous(weights))
+            weights = as_weights(weights)
+            self._tally.add(keys, None if weights is None else contiguous(weights))
         return keys is not None
 
-    def _count_small_integers(self, y_true: Any, y_pred: Any) -> tuple[Ints | None, Sequence[Any]]:
-        """Such labels are their own codes, so one pass counts them. No matrix for any others."""
+    def _add_small_integers(self, y_true: Any, y_pred: Any, weights: np.ndarray | None) -> bool:
+        """Such labels are their own codes, so one pass counts them. False for any others."""
         actual, predicted = as_integers(y_true), as_integers(y_pred)
         if actual is None or predicted is None or len(actual) != len(predicted):
-            return None, ()
+            return False
         sample = slice(None, None, len(actual) // 256)
         highest = int(max(actual[sample].max(), predicted[sample].max(), 15))
-        matrix = count_pairs(actual, predicted, highest)
-        if matrix is None:
-            return None, ()
-        names = (False, True) if actual.dtype == predicted.dtype == bool else range(len(matrix))
+        if (matrices := count_pairs(actual, predicted, weights, highest)) is None:
+            return False
+        counts = matrices[0]
+        names = (False, True) if actual.dtype == predicted.dtype == bool else range(len(counts))
+        seen = np.flatnonzero(counts.any(axis=0) | counts.any(axis=1)).tolist()
         try:
-            self._classes.check(label=[names[code] for code in _seen(matrix)])
+            self._classes.check(label=[names[code] for code in seen])
         except InputError:  # `check` will find the position
-            return None, ()
-        return matrix, names
-
-
-def _seen(matrix: Ints) -> list[int]:
-    return np.flatnonzero(matrix.any(axis=0) | matrix.any(axis=1)).tolist()
+            return False
+        self._add_matrix(matrices, names, names)
+        return True

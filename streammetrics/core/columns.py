@@ -198,6 +198,8 @@ def as_floats(numbers: list[Any]) -> np.ndarray:
 
 def as_numbers(values: Any, field: str) -> np.ndarray:
     """A float32 or float64 column, with NaN for what is missing."""
+    if type(values) is np.ndarray and values.dtype in FLOAT_TYPES and values.ndim == 1:
+        return values
     if type(values) is list and values and type(values[0]) is float:
         try:
             return as_floats(values)

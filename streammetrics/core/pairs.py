@@ -10,15 +10,18 @@ from numba import carray, int64, uint32, uint64
 
 from ..formulas.bins import Floats
 from ..formulas.classes import ClassCounts
-from ..formulas.jit import kernel, stack, step
+from ..formulas.jit import kernel, prefetch, stack, step
+from .checks import MAX_WEIGHT, all_within
 from .classes import Classes
 from .errors import InputError, MergeError
 from .layout import BLOCK, Ints
+from .state import CHUNK, contiguous
 from .tally import (
     COUNT,
     KEY,
     PART,
     PART_BITS,
+    SQUARES,
     WEIGHT,
     Tally,
     counted_rows,
@@ -30,12 +33,19 @@ from .threads import in_parallel, parts_for
 
 MAX_DENSE_CELLS = 1 << 22
 FEW_CELLS = 1 << 12
+SUMS = 3
+Matrices = list[np.ndarray]  # the counts, and if events have weights, their sums and squares
 
 
 @kernel()
-def _count_pairs(firsts: np.ndarray, seconds: np.ndarray, bits: int, cells: Ints) -> bool:
-    """False if some value does not fit in `bits`. `cells` has one or more copies of each cell."""
-    copies = len(cells) >> (2 * bits)
+def _count_pairs(
+    firsts: np.ndarray, seconds: np.ndarray, weights: Floats | None, bits: int, cells: np.ndarray
+) -> bool:
+    """False if a value does not fit in `bits`, or a weight is invalid.
+
+    `cells` has one or more copies of each cell. With weights, a cell is SUMS words long.
+    """
+    copies = (len(cells) if weights is None else len(cells) // SUMS) >> (2 * bits)
     space = stack(BLOCK, np.uint32)
     for start in range(0, len(firsts), BLOCK):
         places = carray(space, min(BLOCK, len(firsts) - start))
@@ -47,30 +57,57 @@ def _count_pairs(firsts: np.ndarray, seconds: np.ndarray, bits: int, cells: Ints
             places[i] = uint32(((i & (copies - 1)) << bits | first) << bits | second)
         if seen >> bits:
             return False
-        for i in range(len(places)):
-            cells[places[i]] += 1
+        if weights is None:
+            for i in range(len(places)):
+                cells[places[i]] += 1
+        else:
+            for i in range(len(places)):
+                cell, weight = uint64(SUMS) * places[i], weights[uint64(start + i)]
+                if not i & 7:  # this loop leaves main memory idle, so it fetches the next block
+                    prefetch(firsts, start + BLOCK + i)
+                    prefetch(seconds, start + BLOCK + i)
+                    prefetch(weights, start + BLOCK + i)
+                cells[cell] += 1.0
+                cells[cell + uint64(1)] += weight
+                cells[cell + uint64(2)] += weight * weight
+            if not all_within(weights[start : start + BLOCK], 0.0, MAX_WEIGHT):
+                return False
     return True
 
 
-def count_pairs(firsts: np.ndarray, seconds: np.ndarray, highest: int) -> Ints | None:
-    """How often each pair occurs in two integer columns, as a matrix.
+def count_pairs(
+    firsts: np.ndarray, seconds: np.ndarray, weights: np.ndarray | None, highest: int
+) -> Matrices | None:
+    """How often each pair occurs in two integer columns. The weights need not have been checked.
 
-    None if that matrix would outweigh the columns, or a value needs more bits than `highest`.
+    None if a matrix would outweigh the columns, a value needs more bits than `highest`, or a weight
+    is invalid.
     """
     bits = highest.bit_length()
-    copies = 4 if bits <= 5 else 1
-    if copies << 2 * bits > min(4 * len(firsts), MAX_DENSE_CELLS):
+    copies, (width, dtype) = 4 if bits <= 5 else 1, (1, int) if weights is None else (SUMS, float)
+    size = width * copies << 2 * bits
+    if size > min(4 * len(firsts), MAX_DENSE_CELLS):
         return None
+    # Weights are summed a stretch at a time, so that rounding errors do not pile up.
+    stretch = len(firsts) if weights is None else max(CHUNK, 4 * size)
 
-    def count(part: slice) -> tuple[bool, Ints]:
-        cells = np.zeros((copies, 1 << bits, 1 << bits), np.int64)
-        return _count_pairs(firsts[part], seconds[part], bits, cells.ravel()), cells
+    def count(part: slice) -> tuple[bool, np.ndarray]:
+        total: Any = None
+        for start in range(part.start, part.stop, stretch):
+            some, cells = slice(start, min(start + stretch, part.stop)), np.zeros(size, dtype)
+            their_weights = None if weights is None else contiguous(weights[some])
+            if not _count_pairs(firsts[some], seconds[some], their_weights, bits, cells):
+                return False, cells
+            total = cells if total is None else np.add(total, cells, out=total)
+        return True, total.reshape(copies, 1 << bits, 1 << bits, width)
 
     fits, parts = zip(*in_parallel(count, parts_for(len(firsts))), strict=True)
+    if not all(fits):
+        return None
     total, *others = (matrix for cells in parts for matrix in cells)
     for matrix in others:
         total += matrix
-    return total if all(fits) else None
+    return list(total.transpose(2, 0, 1))
 
 
 @step(forceinline=True)
@@ -175,13 +212,15 @@ class PairTally(Tally):
             raise error.at(labels.index(error.value)) from None
         self._classes.admit_all(labels)
 
-    def add_matrix(self, firsts: Ints, seconds: Ints, counts: Ints) -> None:
-        """`firsts` and `seconds` are the codes of the matrix's rows and columns."""
+    def add_matrix(self, firsts: Ints, seconds: Ints, counts: np.ndarray, *sums: Floats) -> None:
+        """Add `Matrices`. `firsts` and `seconds` are the codes of their rows and columns."""
         side = 1 + int(max(firsts.max(), seconds.max()))
-        if np.count_nonzero(counts) < max(FEW_CELLS, side * side // 16):
-            rows, columns, counts = _occupied(counts)
-            self.add_rows(counted_rows(firsts[rows] << PART_BITS | seconds[columns], counts))
-            return
+        if sums or np.count_nonzero(counts) < max(FEW_CELLS, side * side // 16):
+            down, across, counts = _occupied(counts)
+            rows = counted_rows(firsts[down] << PART_BITS | seconds[across], counts)
+            for field, matrix in zip((WEIGHT, SQUARES), sums, strict=False):
+                rows[:, field] = matrix[down, across]
+            return self.add_rows(rows, bool(sums))
         if side > len(self._dense):
             self._dense = np.pad(self._dense, (0, side - len(self._dense)))
         _add_at(self._dense, firsts, seconds, counts)

@@ -215,3 +215,28 @@ def test_threads_lose_no_event():
         m.accuracy()
         thread.join()
     assert m.count == 60_000
+
+
+@pytest.mark.parametrize("size", [2000, 200_000, 1_100_000])
+@pytest.mark.parametrize("first", [0, 5000])  # labels that are their own codes, and others
+def test_long_weighted_batches_match_scikit_learn(size, first):
+    rng = np.random.default_rng(0)
+    actual, predicted = rng.integers(first, first + 6, (2, size))
+    weights = rng.exponential(size=size).astype(np.float32)
+    weights[actual == first] = 0.0
+    m = sm.ConfusionMatrix()
+    m.update_many(actual, predicted, weights)
+    assert m.count == size and m.is_weighted
+    for power in (1, 2):
+        wanted = metrics.confusion_matrix(
+            actual, predicted, sample_weight=weights.astype(float) ** power
+        )
+        np.testing.assert_allclose(m.confusion_matrix(squared=power == 2), wanted, rtol=1e-11)
+
+    before = m.to_bytes()
+    for wrong in (-1.0, np.nan, np.inf):
+        weights[-3] = wrong
+        with pytest.raises(sm.InputError) as caught:
+            m.update_many(actual + 1, predicted, weights)
+        assert (caught.value.field, caught.value.position) == ("sample_weight", size - 3)
+    assert m.to_bytes() == before
