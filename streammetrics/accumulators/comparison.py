@@ -22,8 +22,10 @@ from ..core.errors import Setting, StreamMetricsError
 from ..core.figures import NotApplicableError, figure
 from ..core.inputs import BINARY_LABEL, Input
 from ..core.report import Report, Table
+from ..core.row_buffer import MAX_SHORT_BATCHES, RowBuffer
 from ..core.state import CHUNK, contiguous
 from ..core.summary import SubState, Summary
+from ..core.threads import in_parallel, parts_for
 from ..formulas import paired
 from ..formulas.bins import Floats
 from ..formulas.intervals import MIN_OUTCOMES, Interval, Spread, effective, p_value, z_of
@@ -36,6 +38,8 @@ from .miscalibration import gross_miscalibration
 from .verdict import Verdict, ranking_sentence, verdict_of
 
 A_MINUS_B, EACH_MODEL = "A minus B", "Each model's ranking"
+SHORT = 256  # batches up to this length wait, to be counted together
+_ONES = np.ones(CHUNK)
 
 
 class _PairedSums(Summary):
@@ -116,8 +120,13 @@ class Comparison(Accumulator):
         self._a, self._b = a, b
         self._sums = _PairedSums(a.threshold, is_logit=score_type == "logit")
         self._joint = JointHistogram(a.max_bins, is_probability=score_type == "probability")
-        self._row_of = a.as_row  # reading a sub-state would flush
+        self._model, self._row_of = a, a.as_row  # reading a sub-state would flush
+        self._short_batches = RowBuffer(3, MAX_SHORT_BATCHES)
         self._range = score_range(score_type)
+
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + sum(array.nbytes for array in self._short_batches.values[:])
 
     @property
     def a(self) -> BinaryMetrics:
@@ -140,37 +149,59 @@ class Comparison(Accumulator):
         return a and b and (a[0], a[1], b[1], a[2])
 
     def check(self, y_true: Any, score_a: Any, score_b: Any, sample_weight: Any = None) -> Batch:
-        scores = {"score_a": score_a, "score_b": score_b}
-        scores = {field: as_numbers(values, field) for field, values in scores.items()}
-        check_lengths(**scores)
-        (a, b), lacking = scores.values(), None
+        a, b, lacking = as_numbers(score_a, "score_a"), as_numbers(score_b, "score_b"), None
+        check_lengths(score_a=a, score_b=b)
         if not (all_within(a, *self._range) and all_within(b, *self._range)):
-            for field, column in scores.items():
-                check_scores(column, self._a.score_type, field)
+            check_scores(a, self._model.score_type, "score_a")
+            check_scores(b, self._model.score_type, "score_b")
             lacking = skipped_events(self._missing, score_a=np.isnan(a), score_b=np.isnan(b))
-        batch = self._a.check(
+        columns, *rest = self._model.check(
             y_true, a if lacking is None else np.where(lacking, np.nan, a), sample_weight
         )
-        return batch._replace(columns=(*batch.columns, b))
+        return Batch((*columns, b), *rest)
 
     def add(self, batch: Batch) -> None:
+        with self._lock:
+            is_plain = batch.weights is batch.skipped is None
+            if not (
+                is_plain and batch.size <= SHORT and batch.context == self._model.binary_labels
+            ):
+                self._count(batch)
+            elif self._short_batches.append([column.copy() for column in batch.columns]):
+                self.flush()
+
+    def _flush(self) -> None:
+        super()._flush()
+        if self._short_batches.values:
+            self._count(Batch(tuple(map(np.concatenate, self._short_batches.drain()))))
+
+    def _count(self, batch: Batch) -> None:
         (labels, a, b), *rest = batch
         kept = batch.kept()[0]
-        with self._lock:
-            self._a.add(Batch((labels, a), *rest))
-            self._b.add(Batch((labels, b), *rest))
-            for start in range(0, kept.size, CHUNK):
-                chunk = kept if kept.size <= CHUNK else kept.take(slice(start, start + CHUNK))
-                self._pair(chunk)
+        self._a.add(Batch((labels, a), *rest))
+        self._b.add(Batch((labels, b), *rest))
+        first, *others = parts_for(kept.size)
+        twins = [self.empty() for _ in others]
+        shares = [(self._sums, self._joint, kept.take(first) if others else kept)]
+        shares += [
+            (twin._sums, twin._joint, kept.take(part))
+            for twin, part in zip(twins, others, strict=True)
+        ]
+        in_parallel(lambda share: self._pair(*share), shares)
+        for sums, joint, _ in shares[1:]:
+            self._sums.add_state(sums)
+            self._joint.add_state(joint)
 
-    def _pair(self, batch: Batch) -> None:
-        (labels, a, b), weights, *_ = batch
-        labels = contiguous(labels, np.uint8)
-        a, b = map(self._correct, (contiguous(a), contiguous(b)), self._rates)
-        weights = np.ones(len(a)) if weights is None else contiguous(weights)
-        squares = weights * weights
-        self._sums.add(labels, a, b, weights, squares)
-        self._joint.add(labels, a, b, squares)
+    def _pair(self, sums: _PairedSums, joint: JointHistogram, batch: Batch) -> None:
+        for start in range(0, batch.size, CHUNK):
+            chunk = batch if batch.size <= CHUNK else batch.take(slice(start, start + CHUNK))
+            (labels, a, b), weights, *_ = chunk
+            labels = contiguous(labels, np.uint8)
+            a, b = map(self._correct, (contiguous(a), contiguous(b)), self._rates)
+            weights = _ONES[: len(a)] if weights is None else contiguous(weights)
+            squares = weights if batch.weights is None else weights * weights
+            sums.add(labels, a, b, weights, squares)
+            joint.add(labels, a, b, squares)
 
     def _correct(self, scores: Floats, rate: float) -> Floats:
         """The scores as the model's own state has counted them."""
@@ -184,7 +215,8 @@ class Comparison(Accumulator):
         self, y_true: Any, score_a: Any, score_b: Any, sample_weight: Any = None
     ) -> None:
         """Count a batch, whole or not at all."""
-        super().update_many(y_true, score_a, score_b, sample_weight)
+        with self._lock:
+            self.add(self.check(y_true, score_a, score_b, sample_weight))
 
     def _auc_spread(self) -> Spread:
         gap = self._a.roc_auc() - self._b.roc_auc()

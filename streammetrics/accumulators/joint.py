@@ -6,75 +6,107 @@ fit. It keeps its events' squared weights, and the means and covariance of their
 
 from __future__ import annotations
 
+from bisect import bisect_left
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from numba import uint64
+from numba import carray, farray, int64, uint64
 
 from ..core.histogram import GOLDEN
 from ..core.keys import key_of_probability, key_of_real
 from ..core.layout import Ints
 from ..core.summary import Summary
 from ..formulas.bins import Floats
-from ..formulas.jit import kernel
+from ..formulas.jit import borrowed, kernel, prefetch, stack
 from ..formulas.paired import COVARIANCE, MEAN_A, MEAN_B, MOMENTS, SQUARES, VARIANCE_A, VARIANCE_B
+from ..formulas.pointwise import inlined
 
 MIN_CELLS = 8  # two labels by two signs of each score, which no shift joins
-_ROWS_PER_ARRAY = 4  # what a batch's two array objects weigh
 _LARGEST_SCORE = 1e150  # its square is finite
+_STRIP = 256  # cells that are looked up together
+_CELL_WORDS, _MOMENT_WORDS = 3 * _STRIP, MOMENTS * _STRIP
+Table = tuple[Ints, Floats, np.ndarray]  # cells, their moments, and a hash index of rows from 1
+
+
+def _new_table(rows: int) -> Table:
+    index = np.zeros(2 << (rows + rows // 2).bit_length(), np.uint32)
+    return np.empty((rows, 3), np.int64), np.empty((rows, MOMENTS)), index
 
 
 class JointHistogram(Summary):
-    """Its arrays are never changed in place, so states may share them.
-
-    Pooling is a pass over every cell, so new events lie unpooled until they outnumber the cells.
-    """
+    """Its table has spare rows, and is fitted to `max_bins` when they run out or it is read."""
 
     def __init__(self, max_bins: int, is_probability: bool) -> None:
-        self._max_bins, self._is_probability, self._shift = max_bins, is_probability, 0
-        self._pooled = np.empty((0, 3), np.int64), np.empty((0, MOMENTS))  # cells and moments
-        self._unpooled: list[tuple[Ints, Floats]] = []
-        self._unpooled_count = 0
+        self._max_cells, self._is_probability = max(max_bins, MIN_CELLS), is_probability
+        self._table, self._size, self._shift = _new_table(0), 0, 0
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for part in (self._pooled, *self._unpooled) for array in part)
+        return sum(array.nbytes for array in self._table)
 
     def add(self, labels: np.ndarray, a: Floats, b: Floats, squares: Floats) -> None:
-        self._unpooled.append(_cells_of_events(labels, a, b, squares, self._is_probability))
-        self._unpooled_count += len(labels) + _ROWS_PER_ARRAY
-        if self._unpooled_count > len(self._pooled[0]):
-            self._pool()
+        self._fill(partial(_pool_events, self._is_probability), labels, a, b, squares)
+
+    def _fill(self, pool: Callable[..., tuple[int, int]], *columns: np.ndarray) -> None:
+        while True:
+            self._size, done = pool(*self._table, self._size, self._shift, *columns)
+            if done == len(columns[0]):
+                return
+            columns = tuple(column[done:] for column in columns)
+            self._fit()
+            wanted = self._size + max(len(columns[0]), self._size // 2)
+            self._rebuild(min(wanted, self._max_rows()), self._shift)
+
+    def _max_rows(self) -> int:
+        return self._max_cells + self._max_cells // 4
+
+    def _rows(self) -> tuple[Ints, Floats]:
+        return self._table[0][: self._size], self._table[1][: self._size]
+
+    def _rebuild(self, rows: int, shift: int) -> None:
+        table = _new_table(rows)
+        self._table, self._size = table, _pool_cells(*table, 0, shift, *self._rows())[0]
+        self._shift = shift
+
+    def _fit(self) -> None:
+        def fits(shift: int) -> bool:
+            table = _new_table(self._max_cells)
+            return _pool_cells(*table, 0, shift, *self._rows())[1] == self._size
+
+        if self._size > self._max_cells:
+            shift = self._shift + 1  # a table that was fitted before seldom moves further
+            if not fits(shift):
+                shift = bisect_left(range(63), True, shift + 1, key=fits)
+            self._rebuild(self._max_cells, shift)
 
     def read(self) -> tuple[Ints, Floats]:
-        """Each cell's label and two keys, and its moments."""
-        if self._unpooled:
-            self._pool()
-        return self._pooled
-
-    def _pool(self) -> None:
-        cells, moments = map(np.concatenate, zip(self._pooled, *self._unpooled, strict=True))
-        max_cells = max(self._max_bins, MIN_CELLS)
-        cells, moments, self._shift = _pooled(cells, moments, self._shift, max_cells)
-        self._pooled, self._unpooled, self._unpooled_count = (cells, moments), [], 0
+        """Each cell's label and two keys, and its moments. They are valid until the next change."""
+        self._fit()
+        return self._rows()
 
     def add_state(self, other: Self) -> None:
-        self._unpooled.append(other.read())
-        self._shift = max(self._shift, other._shift)
-        self.limit_bins(other._max_bins)
+        rows = other.read()
+        if other._shift > self._shift:
+            self._rebuild(len(self._table[0]), other._shift)
+        self.limit_bins(other._max_cells)
+        self._fill(_pool_cells, *rows)
 
     def budget_bins(self, bins: int) -> None:
         self.limit_bins(bins)
 
     def limit_bins(self, max_bins: int) -> None:
-        self._max_bins = min(self._max_bins, int(max_bins))
-        self._pool()
+        if max_bins < self._max_cells:
+            self._max_cells = max(int(max_bins), MIN_CELLS)
+            self._fit()
+            self._rebuild(self._size, self._shift)
 
     def scale(self, factor: float) -> None:
-        cells, moments = self.read()
-        moments = moments.copy()
-        moments[:, SQUARES] *= factor * factor
-        self._pooled = cells, moments
+        squares = self._rows()[1][:, SQUARES]
+        squares *= factor * factor
+        if not squares.all():  # such cells are dropped
+            self._rebuild(self._size, self._shift)
 
     def dump(self) -> tuple[Ints, Floats, int]:
         cells, moments = self.read()
@@ -88,67 +120,114 @@ class JointHistogram(Summary):
         moments = np.array(moments, np.float64).reshape(len(cells), MOMENTS)
         if not (0 <= shift < 64 and (moments[:, [SQUARES, VARIANCE_A, VARIANCE_B]] >= 0).all()):
             raise ValueError("its joint histogram is malformed")
-        self._pooled, self._shift = (cells, moments), int(shift)
+        self._shift = int(shift)
+        self._fill(_pool_cells, cells, moments)
+
+
+@inlined
+def _pool_spread(pooled: Floats, row: int, field: int, own: float, new: float, gaps: float) -> None:
+    pooled[row, field] = (1.0 - new) * (pooled[row, field] + new * gaps) + new * own
+
+
+@inlined
+def _pool_moments(pooled: Floats, row: int, moments: Floats, i: int) -> None:
+    # Means move by a share of a gap, so a cell of one score keeps that score exactly.
+    squares = pooled[row, SQUARES] + moments[i, SQUARES]
+    new = moments[i, SQUARES] / squares
+    mean_a, mean_b = pooled[row, MEAN_A], pooled[row, MEAN_B]
+    gap_a, gap_b = moments[i, MEAN_A] - mean_a, moments[i, MEAN_B] - mean_b
+    pooled[row, SQUARES] = squares
+    pooled[row, MEAN_A], pooled[row, MEAN_B] = mean_a + new * gap_a, mean_b + new * gap_b
+    _pool_spread(pooled, row, VARIANCE_A, moments[i, VARIANCE_A], new, gap_a * gap_a)
+    _pool_spread(pooled, row, VARIANCE_B, moments[i, VARIANCE_B], new, gap_b * gap_b)
+    _pool_spread(pooled, row, COVARIANCE, moments[i, COVARIANCE], new, gap_a * gap_b)
 
 
 @kernel()
-def _cells_of_events(
-    labels: np.ndarray, a: Floats, b: Floats, squares: Floats, is_probability: bool
-) -> tuple[Ints, Floats]:
-    cells, moments = np.empty((len(a), 3), np.int64), np.zeros((len(a), MOMENTS))
-    for i in range(len(a)):
-        cells[i, 0], moments[i, SQUARES] = labels[i], squares[i]
-        for side, score in enumerate((a[i], b[i])):
-            cells[i, 1 + side] = key_of_probability(score) if is_probability else key_of_real(score)
-            moments[i, MEAN_A + side] = min(max(score, -_LARGEST_SCORE), _LARGEST_SCORE)
-    return cells, moments
+def _pool_cells(
+    kept: Ints,
+    pooled: Floats,
+    index: np.ndarray,
+    size: int,
+    shift: int,
+    cells: Ints,
+    moments: Floats,
+) -> tuple[int, int]:
+    """Add cells to a table. Returns its new size, and how many of them there was room for."""
+    kept, pooled, cells, moments = (
+        borrowed(kept),
+        borrowed(pooled),
+        borrowed(cells),
+        borrowed(moments),
+    )
+    slots, shift = carray(stack(_STRIP, np.uint64), _STRIP), shift & 63
+    cut, last_slot, one = -1 << shift, uint64(len(index) - 1), uint64(1)
+    for start in range(0, len(cells), _STRIP):
+        strip = min(_STRIP, len(cells) - start)
+        for place in range(strip):  # the arithmetic, in a loop that vectorises
+            i = uint64(start + place)
+            mixed = uint64(cells[i, 1] >> shift) * GOLDEN
+            mixed ^= (mixed >> uint64(29)) ^ uint64(2 * (cells[i, 2] >> shift) + cells[i, 0])
+            slots[place] = (mixed * GOLDEN >> uint64(32)) & last_slot
+        # Looking rows up apart from adding to them lets the cache misses of many cells overlap.
+        for place in range(strip):
+            ahead = int64(index[slots[place]]) - 1
+            prefetch(kept, 3 * ahead + 1)
+            prefetch(pooled, MOMENTS * ahead)
+            prefetch(pooled, MOMENTS * ahead + COVARIANCE)
+        for place in range(strip):
+            i, slot = uint64(start + place), slots[place]
+            if moments[i, SQUARES] <= 0.0:
+                continue
+            label, a, b = cells[i, 0], cells[i, 1] & cut, cells[i, 2] & cut
+            while index[slot]:
+                row = uint64(index[slot]) - one
+                if not (kept[row, 0] ^ label) | (kept[row, 1] ^ a) | (kept[row, 2] ^ b):
+                    _pool_moments(pooled, row, moments, i)
+                    break
+                slot = (slot + one) & last_slot
+            else:
+                if size == len(kept):
+                    return size, start + place
+                kept[size, 0], kept[size, 1], kept[size, 2] = label, a, b
+                for field in range(MOMENTS):
+                    pooled[size, field] = moments[i, field]
+                size += 1
+                index[slot] = size
+    return size, len(cells)
 
 
 @kernel()
-def _pooled(cells: Ints, moments: Floats, shift: int, max_cells: int) -> tuple[Ints, Floats, int]:
-    room = min(max_cells, len(cells))
-    slot_bits = 1
-    while 1 << slot_bits < 4 * room:
-        slot_bits += 1
-    kept, pooled = np.empty((room, 3), np.int64), np.empty((room, MOMENTS))
-    index = np.zeros(1 << slot_bits, np.int32)  # a row, counted from 1
-    size = i = 0
-    while i < len(cells):
-        if moments[i, SQUARES] <= 0.0:
-            i += 1
-            continue
-        label, a, b = cells[i, 0], cells[i, 1] >> shift, cells[i, 2] >> shift
-        mixed = uint64(a) * GOLDEN
-        mixed = (mixed ^ (mixed >> uint64(29)) ^ uint64(2 * b + label)) * GOLDEN
-        slot, a, b = np.int64(mixed >> uint64(64 - slot_bits)), a << shift, b << shift
-        row = index[slot] - 1
-        while row >= 0 and (kept[row, 0] != label or kept[row, 1] != a or kept[row, 2] != b):
-            slot = (slot + 1) & (len(index) - 1)
-            row = index[slot] - 1
-        if row >= 0:
-            # Means move by a share of a gap, so a cell of one score keeps that score exactly.
-            pooled[row, SQUARES] += moments[i, SQUARES]
-            new = moments[i, SQUARES] / pooled[row, SQUARES]
-            gap_a = moments[i, MEAN_A] - pooled[row, MEAN_A]
-            gap_b = moments[i, MEAN_B] - pooled[row, MEAN_B]
-            pooled[row, MEAN_A] += new * gap_a
-            pooled[row, MEAN_B] += new * gap_b
-            for field, product in (
-                (VARIANCE_A, gap_a * gap_a),
-                (VARIANCE_B, gap_b * gap_b),
-                (COVARIANCE, gap_a * gap_b),
-            ):
-                old = pooled[row, field] + new * product
-                pooled[row, field] = (1.0 - new) * old + new * moments[i, field]
-        elif size < room:
-            kept[size, 0], kept[size, 1], kept[size, 2] = label, a, b
-            for field in range(MOMENTS):
-                pooled[size, field] = moments[i, field]
-            size += 1
-            index[slot] = size
-        else:  # one cell too many: start again, half as fine
-            for each in range(len(index)):
-                index[each] = 0
-            shift, size, i = shift + 1, 0, -1
-        i += 1
-    return kept[:size].copy(), pooled[:size].copy(), shift
+def _pool_events(
+    is_probability: bool,
+    kept: Ints,
+    pooled: Floats,
+    index: np.ndarray,
+    size: int,
+    shift: int,
+    labels: np.ndarray,
+    a: Floats,
+    b: Floats,
+    squares: Floats,
+) -> tuple[int, int]:
+    """`_pool_cells`, with each event as a cell of its own."""
+    cell_space, moment_space = stack(_CELL_WORDS, np.int64), stack(_MOMENT_WORDS, np.float64)
+    for start in range(0, len(a), _STRIP):
+        strip = min(_STRIP, len(a) - start)
+        # By column, so that the loops vectorise.
+        cells, moments = farray(cell_space, (strip, 3)), farray(moment_space, (strip, MOMENTS))
+        for i in range(strip):
+            cells[i, 0], moments[i, SQUARES] = labels[uint64(start + i)], squares[uint64(start + i)]
+        for side, scores in enumerate((borrowed(a), borrowed(b))):
+            for i in range(strip):
+                score = scores[uint64(start + i)]
+                key = key_of_probability(score) if is_probability else key_of_real(score)
+                cells[i, 1 + side] = key
+                moments[i, MEAN_A + side] = min(max(score, -_LARGEST_SCORE), _LARGEST_SCORE)
+        for field in range(VARIANCE_A, MOMENTS):
+            for i in range(strip):
+                moments[i, field] = 0.0
+        size, done = _pool_cells(kept, pooled, index, size, shift, cells, moments)
+        if done < strip:
+            return size, start + done
+    return size, len(a)

@@ -26,10 +26,17 @@ _MIXTURE_EVENTS = 1000.0
 
 
 @inlined
-def _loss(score: float, positive: bool, is_logit: bool) -> float:
+def _loss_gaps(a: float, b: float, is_logit: bool) -> tuple[float, float]:
+    """A's loss minus B's, if the event is a negative and if it is a positive."""
     if is_logit:
-        return probability_and_loss_of_logit(score, positive)[1]
-    return -log(clipped(score if positive else 1.0 - score))
+        of_a, of_b = (
+            probability_and_loss_of_logit(a, False),
+            probability_and_loss_of_logit(b, False),
+        )
+        if_negative = of_a[1] - of_b[1]
+        of_a, of_b = probability_and_loss_of_logit(a, True), probability_and_loss_of_logit(b, True)
+        return if_negative, of_a[1] - of_b[1]
+    return log(clipped(1.0 - b) / clipped(1.0 - a)), log(clipped(b) / clipped(a))
 
 
 @kernel(fastmath={"reassoc", "contract"})
@@ -45,11 +52,12 @@ def paired_sums(
     total = total_squares = loss = loss_1 = loss_2 = hits = hits_1 = hits_2 = stakes = 0.0
     for i in range(len(labels)):
         positive = labels[i] != 0
-        gap = _loss(a[i], positive, is_logit) - _loss(b[i], positive, is_logit)
-        other_gap = _loss(a[i], not positive, is_logit) - _loss(b[i], not positive, is_logit)
+        if_negative, if_positive = _loss_gaps(a[i], b[i], is_logit)
+        gap = if_positive if positive else if_negative
         if a[i] == b[i]:  # fused arithmetic may round two equal losses apart
             gap = 0.0
-        lead = int((a[i] >= threshold) == positive) - int((b[i] >= threshold) == positive)
+        lead = (1.0 if a[i] >= threshold else 0.0) - (1.0 if b[i] >= threshold else 0.0)
+        lead = lead if positive else -lead
         total += weights[i]
         total_squares += squares[i]
         loss += weights[i] * gap
@@ -60,7 +68,7 @@ def paired_sums(
         hits_2 += squares[i] * lead * lead
         # The gap's variance if the odds were such that neither model is better. Unlike the
         # observed one, it foresees the rare large loss of an overconfident model.
-        stakes += squares[i] * abs(gap * other_gap)
+        stakes += squares[i] * abs(if_negative * if_positive)
     return total, total_squares, loss, loss_1, loss_2, hits, hits_1, hits_2, stakes
 
 

@@ -152,3 +152,19 @@ def test_compare_seldom_tells_apart_two_samples_of_one_model():
     pairs = [sm.compare(a, b) for a, b in zip(states[::2], states[1::2], strict=True)]
     for name in ("roc_auc", "log_loss", "accuracy"):
         assert 3 <= sum(pair[name].p_value < 0.05 for pair in pairs) <= 18, name
+
+
+@pytest.mark.parametrize(("size", "batch"), [(6000, 32), (6000, 700), (1_100_000, 100_000)])
+def test_neither_batches_nor_threads_change_the_joint_histogram(size, batch):
+    labels, a, b = two_models(size)
+    whole, parts = sm.Comparison(max_bins=500), sm.Comparison(max_bins=500)
+    whole.update_many(labels, a, b)
+    for start in reversed(range(0, size, batch)):
+        columns = [column[start : start + batch].copy() for column in (labels, a, b)]
+        parts.update_many(*columns)
+        columns[1][:] = 0.5  # the caller may use its arrays again
+    (cells, moments, shift), theirs = whole.dump()["joint"], parts.dump()["joint"]
+    assert 125 < len(cells) <= 500 and moments[:, 0].sum() == size
+    assert np.array_equal(cells, theirs[0]) and shift == theirs[2]
+    np.testing.assert_allclose(moments, theirs[1], rtol=1e-6, atol=1e-18)
+    np.testing.assert_allclose(whole.dump()["sums"], parts.dump()["sums"], rtol=1e-9)
