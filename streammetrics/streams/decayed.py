@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..core.errors import Setting, StreamMetricsError
 from ..core.inputs import TIME
 from ..core.report import Report
 from ..core.state import BIN_LIMIT
+from ..core.threads import in_parallel, parts_for
 from .grouping import count_events, runs
 from .panes import joined
 from .partitioned import Partitioned
@@ -124,13 +125,24 @@ class Decayed(Partitioned):
         found = dict(runs(times, self._width))
         for rows in found.values():
             self._note(int(times[rows].max()), count_events(batch, rows))
-        is_crowded = len(found.keys() | self._panes.keys()) > self._max_panes
-        homes = self._prune() if is_crowded else {number: number for number in found}
-        for number in sorted(found.keys() & homes.keys()):
-            part = batch.take(found[number])
-            factors = np.exp2((times[found[number]] - self._period_end(number)) / self._half_life)
-            weights = factors if part.weights is None else factors * part.weights
-            self._add_weighted(self._open_pane(homes[number]), part._replace(weights=weights))
+        if len(found.keys() | self._panes.keys()) > self._max_panes:
+            homes, shares = self._prune(), dict[int, list[Any]]()
+            for number in sorted(found.keys() & homes.keys()):
+                shares.setdefault(homes[number], []).append(found[number])
+            found = {home: _join_rows(rows) for home, rows in shares.items()}
+        to_do = iter([(self._open_pane(n), self._period_end(n), rows) for n, rows in found.items()])
+
+        def fill_panes(thread: int) -> None:
+            for pane, end, rows in to_do:
+                columns, weights, *rest = batch.take(rows)
+                factors = (times[rows] - end) / self._half_life
+                np.exp2(factors, out=factors)
+                if weights is not None:
+                    factors *= weights
+                self._add_weighted(pane, Batch(columns, factors, *rest))
+
+        # A weighted event costs about as much as four plain ones.
+        in_parallel(fill_panes, range(min(len(parts_for(4 * batch.size)), len(found) or 1)))
 
     def _period_end(self, number: int) -> int:
         return (number // PERIOD_PANES + 1) * PERIOD_PANES * self._width
@@ -225,6 +237,15 @@ class Decayed(Partitioned):
             self._check_labels(pane)
             self._note(newest[number], pane.count if counts is None else 0)
             self._open_pane(newest[number] // self._width).add_state(pane)
+
+
+def _join_rows(parts: list[Any]) -> np.ndarray | slice:
+    """The rows of several runs. Those of sorted times, end to end, need no copy."""
+    if type(parts[0]) is not slice:
+        return np.concatenate(parts)
+    if all(before.stop == after.start for before, after in pairwise(parts)):
+        return slice(parts[0].start, parts[-1].stop)
+    return np.r_[tuple(parts)]
 
 
 def _age(number: int, newest: int) -> int:

@@ -157,5 +157,7 @@ def sorted_events(
 
 def count_events(batch: Batch, rows: np.ndarray | slice) -> int:
     """How many events these rows stand for, without those that are skipped."""
+    if batch.skipped is batch.trials is None:
+        return len(batch.columns[0][rows])
     kept = Batch(batch.columns[:1], skipped=batch.skipped, trials=batch.trials).take(rows).kept()[0]
     return kept.size if kept.trials is None else int(kept.trials.sum())
