@@ -858,7 +858,8 @@ class BinaryMetrics(Accumulator, RankingMetrics):
         """
         twin = self.empty()
         twin._state = state
-        twin._set_labels(self._labels)
+        if twin._labels != self._labels:
+            twin._set_labels(self._labels)
         if is_retuned and self._threshold is not None:
             twin._threshold_used = ranking.confusion_at(twin.bins(), self._threshold)[0]
         return twin
@@ -879,7 +880,8 @@ class BinaryMetrics(Accumulator, RankingMetrics):
     def _merge(self, other: Self) -> None:
         super()._merge(other)  # flushes it, and adds the sub-states of a subclass
         self._recent_sums = self._auc_cache = None
-        self._set_labels(self._labels.joined(other._labels))
+        if other._labels != self._labels:
+            self._set_labels(self._labels.joined(other._labels))
         self._state = merged(self._state, other._state)
         if other.threshold_is_approximate:  # of two moved cuts, own up to the farther
             cuts: Any = (self._threshold_used, other._threshold_used)

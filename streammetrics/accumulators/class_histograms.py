@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import starmap
 from typing import Any, Self
 
 import numpy as np
 
+from ..core.accumulate import SHORT
 from ..core.batch import Batch
 from ..core.classes import Classes
 from ..core.errors import InputError
@@ -18,6 +20,7 @@ from ..formulas.bins import Floats
 from .binary import BinaryMetrics
 
 BIN_BUDGET = 1 << 20  # for all the histograms of a kind in one accumulator
+MERGED_BYTES_PER_EVENT = 8  # merging this much of a table takes as long as counting an event
 Entry = tuple[BinaryMetrics, bool, float]  # a histogram, and an event's label and score in it
 
 
@@ -38,14 +41,27 @@ def add_to_each(
     histograms: Sequence[BinaryMetrics], labels: np.ndarray, scores: Floats, weights: Floats | None
 ) -> None:
     """Boolean `labels` and `scores` have a row for each histogram, and a column for each event."""
-    rows = list(zip(histograms, labels.view(np.uint8), scores, strict=True))
+    batches = (
+        Batch(columns, weights) for columns in zip(labels.view(np.uint8), scores, strict=True)
+    )
+    _call_each(BinaryMetrics.add, list(zip(histograms, batches, strict=True)), 4 * scores.size)
 
-    def add(share: list[Any]) -> None:
-        for histogram, is_positive, own_scores in share:
-            histogram.add(Batch((is_positive, own_scores), weights))
 
-    threads = min(len(parts_for(4 * scores.size)), len(rows))
-    in_parallel(add, [rows[first::threads] for first in range(threads)])
+def _add_to_group(
+    group: Sequence[BinaryMetrics], labels: np.ndarray, scores: Floats, weights: Floats | None
+) -> None:
+    """The last histogram's events are all alike, so many without weights go in as one row."""
+    if weights is not None or scores.shape[1] <= SHORT:
+        return add_to_each(group, labels, scores, weights)
+    add_to_each(group[:-1], labels[:-1], scores[:-1], None)
+    group[-1].add(Batch((np.zeros(1), np.zeros(1)), trials=np.array([float(scores.shape[1])])))
+
+
+def _call_each(method: Callable[..., None], calls: list[Any], events: int) -> None:
+    """On as many cores as would share that many events of one histogram."""
+    threads = min(len(parts_for(events)), len(calls))
+    shares = [calls[first::threads] for first in range(threads)]
+    in_parallel(lambda share: list(starmap(method, share)), shares)
 
 
 def revert_all(entries: Sequence[Entry], weight: float) -> bool:
@@ -125,12 +141,12 @@ class OneVsRestHistograms(Summary):
         """`scores` has a row for each histogram of a group, and a column for each event."""
         self.grow()
         labels = actual == np.arange(len(scores))[:, None]
-        add_to_each(self.groups[0], labels, scores, weights)
+        _add_to_group(self.groups[0], labels, scores, weights)
         for group, is_actual in zip(self.groups[1:], labels, strict=False):
             (events,) = is_actual.nonzero()
             if len(events):
                 some = None if weights is None else weights[events]
-                add_to_each(group, labels.take(events, axis=1), scores.take(events, axis=1), some)
+                _add_to_group(group, labels.take(events, axis=1), scores.take(events, axis=1), some)
 
     def entries(self, actual: int, scores: list[float]) -> list[Entry]:
         """One event, for `revert_all`."""
@@ -142,9 +158,12 @@ class OneVsRestHistograms(Summary):
         self.grow()
         self.limit_bins(other._max_bins)
         theirs = [other._classes.code_of.get(label, -1) for label in self._classes.names]
-        for place, their_group in zip((0, *(1 + codes)), other.groups, strict=False):
-            for histogram, code in zip(self.groups[place], (*theirs, -1), strict=True):
-                histogram.add_state(their_group[code])
+        pairs = [
+            (histogram, their_group[code])
+            for place, their_group in zip((0, *(1 + codes)), other.groups, strict=False)
+            for histogram, code in zip(self.groups[place], (*theirs, -1), strict=True)
+        ]
+        _call_each(BinaryMetrics.add_state, pairs, other.nbytes // MERGED_BYTES_PER_EVENT)
 
     def scale(self, factor: float) -> None:
         for histogram in self._all():

@@ -11,7 +11,7 @@ import numpy as np
 from ..core.checks import check_choice
 from ..core.classes import Classes
 from ..core.figures import RANKING, figure
-from ..core.row_buffer import RowBuffer
+from ..core.row_buffer import MAX_SHORT_BATCHES, RowBuffer
 from ..formulas import ranking
 from ..formulas.bins import Bins, Floats
 from ..formulas.classes import mean_of_present
@@ -19,7 +19,7 @@ from .binary import BinaryMetrics
 from .class_histograms import sum_histograms
 from .class_metrics import ClassMetrics
 
-SHORT_SCORES, MAX_SHORT_BATCHES = 1 << 12, 128
+SHORT_SCORES = 1 << 12
 
 
 class ClassRanking(ClassMetrics):
@@ -29,6 +29,7 @@ class ClassRanking(ClassMetrics):
     """
 
     RANKING_AVERAGES: ClassVar[tuple[str, ...]] = ("micro", "macro", "weighted")
+    BUFFERED_SCORE_BYTES: ClassVar[int] = 48
     _classes: Classes
 
     def __init__(self, **settings: Any) -> None:
@@ -40,7 +41,15 @@ class ClassRanking(ClassMetrics):
     def nbytes(self) -> int:
         scores = len(self._buffer) * len(self._classes.names)
         arrays = self._short_batches.values[:]
-        return super().nbytes + 48 * scores + sum(array.nbytes for array in arrays)
+        return (
+            super().nbytes
+            + self.BUFFERED_SCORE_BYTES * scores
+            + sum(array.nbytes for array in arrays)
+        )
+
+    @property
+    def score_columns(self) -> int:
+        return len(self._classes.names)
 
     @abstractmethod
     def _accumulate(self, actual: np.ndarray, scores: np.ndarray) -> None:

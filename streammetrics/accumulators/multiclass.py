@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
+import struct
+import sys
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from typing import Any
 
@@ -14,13 +16,14 @@ from ..core.batch import Batch
 from ..core.checks import as_weight, as_weights, check_choice, first, skipped_events
 from ..core.class_names import infer_classes
 from ..core.classes import MAX_CLASSES, Classes, as_label
-from ..core.columns import as_array, as_floats, check_lengths, scalar, size_of
+from ..core.columns import as_array, check_lengths, scalar, size_of
 from ..core.errors import UNUSUAL, InputError, Setting, StreamMetricsError, uncounted_error
 from ..core.figures import PROBABILITIES, RANKING, NotApplicableError, figure
 from ..core.inputs import CLASS_LABEL, Input
 from ..core.layout import Ints
 from ..core.pairs import RankTally
 from ..core.report import Report
+from ..core.row_buffer import RowBuffer
 from ..core.score_rows import (
     CHUNK_SCORES,
     as_rows,
@@ -29,7 +32,6 @@ from ..core.score_rows import (
     column_labels,
     is_frame,
     is_frame_rows,
-    pack_rows,
     parts_of,
     row_getter,
 )
@@ -62,6 +64,8 @@ _MIN_SUM, _MAX_SUM = (
     1.0 - SLACK + 1e-9,
     1.0 + SLACK - 1e-9,
 )  # `check` adds a row up in another order
+_HEAD = struct.Struct("3d")
+_SIGN_BYTES = slice(7 if sys.byteorder == "little" else 0, None, 8)  # ASCII unless one is negative
 
 
 class MulticlassMetrics(DecisionMetrics, ClassRanking):
@@ -91,6 +95,8 @@ class MulticlassMetrics(DecisionMetrics, ClassRanking):
     breakdown = ("log_loss", "roc_auc", "accuracy", "f1")
     losses = ("log_loss",)
 
+    BUFFERED_SCORE_BYTES = 16  # a single event waits as bytes
+
     __slots__ = ("_buffer", "_columns")  # `update` finds these sooner than other attributes
 
     _ranks = SubState[RankTally]()
@@ -117,6 +123,7 @@ class MulticlassMetrics(DecisionMetrics, ClassRanking):
         self._own = self._summaries[OWN]  # to be read without a flush
         self._banks = OneVsRestHistograms(classes, max_bins, one_vs_one)
         self._summed = 0, 0.0, 0.0  # how far `log_loss` has read the buffer, its loss and weight
+        self._buffer = RowBuffer(1)
         self._set_columns()
 
     @property
@@ -135,60 +142,67 @@ class MulticlassMetrics(DecisionMetrics, ClassRanking):
             self._set_columns()
 
     def _set_columns(self) -> None:
-        """What `_coded_row` knows of the classes. It holds no lock, so this is replaced whole."""
+        """What `_packed_row` knows of the classes. It holds no lock, so this is replaced whole."""
         names, code_of = list(self._classes.names), dict(self._classes.code_of)
         is_positional = self._classes.is_declared or names == list(range(len(names)))
-        self._columns = code_of, row_getter(names), dict.fromkeys(names, 0.0), is_positional
-        self._buffer.capacity = self._buffer.width * buffer_rows(len(names))
+        heads = {label: _HEAD.pack(code, NO_DECISION, 1.0) for label, code in code_of.items()}
+        layout, zeros = struct.Struct(f"{len(names)}d"), dict.fromkeys(names, 0.0)
+        self._columns = heads, row_getter(names), layout.pack, zeros, is_positional
+        self._buffer.capacity = buffer_rows(len(names), self.BUFFERED_SCORE_BYTES)
 
     # Single events
 
-    def _coded_row(
+    def _packed_row(
         self, y_true: Any, y_score: Any, sample_weight: Any, y_pred: Any
-    ) -> tuple[Any, ...] | None:
-        """`as_row`, with the classes as codes and the scores as a tuple in their order."""
-        code_of, pick, zeros, is_positional = self._columns
+    ) -> bytes | None:
+        """`as_row` as float64: the class's code, the decision's, the weight, and the scores."""
+        heads, pick, pack, zeros, is_positional = self._columns
         try:
             scores = y_score if type(y_score) is dict else _as_scores(y_score)
-            if type(scores) is dict and len(scores) < len(zeros):
-                scores = zeros | scores
-            if len(scores) != len(zeros) or not (is_positional or type(scores) is dict):
+            if type(scores) is dict:
+                row: Any = pick(scores if len(scores) == len(zeros) else _fill(scores, zeros))
+            elif is_positional:
+                row = scores
+            else:
                 return None
-            row, total = pick(scores) if type(scores) is dict else tuple(scores), 0.0
-            for score in row:
-                if score < 0.0:
-                    return None
-                total += score
-            if type(total) is not float:  # NumPy's numbers round otherwise, and tensors can change
-                total = sum(row := tuple(map(float, row)))
-            if not (total >= _MIN_SUM and total <= _MAX_SUM):
+            packed, total = pack(*row), sum(row)
+            if type(total) is not float:  # NumPy's numbers round otherwise
+                total = sum(memoryview(packed).cast("d"))
+            if not (total >= _MIN_SUM and total <= _MAX_SUM and packed[_SIGN_BYTES].isascii()):
                 return None
+            if y_pred is ... and sample_weight == 1.0:
+                return heads[y_true] + packed
+            code_of = self._classes.code_of
             decision = NO_DECISION if y_pred is ... else code_of[y_pred]
-            weight = 1.0 if sample_weight == 1.0 else as_weight(sample_weight)
-            return code_of[y_true], row, decision, weight
+            if y_true in heads and decision < len(heads):
+                return _HEAD.pack(code_of[y_true], decision, as_weight(sample_weight)) + packed
         except UNUSUAL:
-            return None
+            pass
+        return None
 
     def as_row(
         self, y_true: Any, y_score: Any, sample_weight: Any = 1.0, y_pred: Any = ...
     ) -> tuple[Any, ...] | None:
-        if (row := self._coded_row(y_true, y_score, sample_weight, y_pred)) is None:
+        if (row := self._packed_row(y_true, y_score, sample_weight, y_pred)) is None:
             return None
-        (actual, scores, decision, weight), names = row, self._classes.names
-        if not self._classes.is_declared:  # another state may have them in another order
-            scores = dict(zip(names, scores, strict=False))
-        return names[actual], scores, None if decision == NO_DECISION else names[decision], weight
+        (actual, decision, weight, *scores), names = memoryview(row).cast("d"), self._classes.names
+        # Another state may have classes that were not declared in another order.
+        given = scores if self._classes.is_declared else dict(zip(names, scores, strict=False))
+        predicted = None if decision == NO_DECISION else names[int(decision)]
+        return names[int(actual)], given, predicted, weight
 
     @shortcut
     def update(
         self, y_true: Any, y_score: Any, sample_weight: Any = 1.0, y_pred: Any = ...
     ) -> None:
         """Count one event. `y_score` is a {label: probability} dict, or a row."""
-        row = self._coded_row(y_true, y_score, sample_weight, y_pred)
+        row = self._packed_row(y_true, y_score, sample_weight, y_pred)
         if row is None:
             with self._lock:
-                self.add(self._check_scored_event(y_true, y_score, sample_weight, y_pred))
-        elif self._buffer.append(row):
+                return self.add(self._check_scored_event(y_true, y_score, sample_weight, y_pred))
+        buffer = self._buffer
+        buffer.values.append(row)  # a call to `buffer.append` would add a tenth to the time
+        if len(buffer.values) >= buffer.capacity:
             self.flush()
 
     def _check_scored_event(self, y_true: Any, y_score: Any, weight: Any, y_pred: Any) -> Batch:
@@ -201,14 +215,16 @@ class MulticlassMetrics(DecisionMetrics, ClassRanking):
         if not self._buffer.values:
             return
         self._summed = 0, 0.0, 0.0
-        actual, rows, decisions, weights = self._buffer.drain()
-        if len(widths := set(map(len, rows))) > 1:  # a class came in between, and had 0 before
-            rows = [row + (0.0,) * (max(widths) - len(row)) for row in rows]
+        [rows] = self._buffer.drain()
+        if len(sizes := set(map(len, rows))) > 1:  # a class came in between, and had 0 before
+            rows = [row.ljust(max(sizes), b"\0") for row in rows]
+        events = np.frombuffer(b"".join(rows)).reshape(len(rows), -1)
+        actual, decisions, weights = events[:, :3].T
         self._accumulate(
-            np.fromiter(actual, np.int64, len(actual)),
-            pack_rows(rows, max(widths)),
-            decisions=np.array(decisions) if decisions.count(NO_DECISION) < len(rows) else None,
-            weights=as_floats(weights) if weights.count(1.0) < len(rows) else None,
+            actual.astype(np.int64),
+            events[:, 3:].copy(),
+            decisions=None if (decisions == NO_DECISION).all() else decisions.astype(np.int64),
+            weights=None if (weights == 1.0).all() else weights.copy(),
         )
 
     def revert(
@@ -368,13 +384,13 @@ class MulticlassMetrics(DecisionMetrics, ClassRanking):
 
     def _sum_buffered_losses(self) -> tuple[float, float]:
         """A reading after every event must not take each one through every class's histogram."""
-        values, width = self._buffer.values, self._buffer.width
-        if self._short_batches.values or len(values) - self._summed[0] > MAX_UNSUMMED * width:
+        rows = self._buffer.values
+        if self._short_batches.values or len(rows) - self._summed[0] > MAX_UNSUMMED:
             self.flush()
-        (start, loss, weight), end = self._summed, len(values)
-        for at in range(start, end, width):
-            actual, scores, _, each = values[at : at + width]
-            loss, weight = loss + each * loss_of(scores[actual]), weight + each
+        (start, loss, weight), end = self._summed, len(rows)
+        for row in rows[start:end]:
+            event = memoryview(row).cast("d")
+            loss, weight = loss + event[2] * loss_of(event[3 + int(event[0])]), weight + event[2]
         self._summed = end, loss, weight
         return loss, weight
 
@@ -452,6 +468,13 @@ class MulticlassMetrics(DecisionMetrics, ClassRanking):
         ks = [k for k in REPORTED_TOP_K if k < len(state._classes.names)]
         report.details["top_k_accuracies"] = {k: state.top_k_accuracy(k) for k in ks}
         return report
+
+
+def _fill(scores: dict[Any, Any], zeros: dict[Any, float]) -> dict[Any, Any]:
+    """With 0 for each class that is left out. KeyError if it names a new one."""
+    if len(filled := zeros | scores) > len(zeros):
+        raise KeyError
+    return filled
 
 
 def _as_scores(y_score: Any) -> Any:

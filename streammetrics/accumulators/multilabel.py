@@ -105,7 +105,9 @@ class MultilabelMetrics(ClassRanking):
         self._outcomes, self._skipped = Tally(), SkipCount()
         self._range, self._width = score_range(score_type), len(self._classes.names)
         self._pick = row_getter(self._classes.names)
-        self._buffer.capacity = self._buffer.width * buffer_rows(self._width)
+        self._buffer.capacity = self._buffer.width * buffer_rows(
+            self._width, self.BUFFERED_SCORE_BYTES
+        )
 
     @property
     def labels(self) -> list[Any]:

@@ -152,6 +152,11 @@ class Accumulator(Summary):
         return math.inf
 
     @property
+    def score_columns(self) -> int:
+        """How many classes or labels have scores, each in a histogram. It never falls."""
+        return 1
+
+    @property
     def label_space(self) -> list[Hashable]:
         with self._lock:
             return list({label: 0 for part in self._sub_states() for label in part.label_space})

@@ -22,9 +22,9 @@ from .threads import in_parallel, parts_for
 CHUNK_SCORES = 1 << 23  # a batch is transposed this many scores at a time
 
 
-def buffer_rows(classes: int) -> int:
+def buffer_rows(classes: int, score_bytes: int) -> int:
     """Enough single events to repay bringing the histograms into the cache, in a few megabytes."""
-    return min(4096, 64 + (1 << 16) // max(classes, 1))
+    return 64 + (3 << 20) // (score_bytes * max(classes, 16))
 
 
 def row_getter(labels: Sequence[Hashable]) -> Callable[[Any], tuple[Any, ...]]:

@@ -48,6 +48,7 @@ class Partitioned(Wrapper):
         self._fixed_bins = None if part_bins is None else check_max_bins(part_bins)
         self._strict_bins = bool(strict_bins)
         self._n_parts = self._n_siblings = 1  # its own and its holder's, rounded up
+        self._n_classes = 1  # rounded up too
 
     # Routing
 
@@ -94,6 +95,7 @@ class Partitioned(Wrapper):
             column = column, names  # type: ignore[assignment]
         batch = batch._replace(columns=batch.columns[:-1], context=context)
         self._total.add(batch)
+        self._follow_classes()
         self._route(batch, column)
 
     # The total
@@ -149,10 +151,17 @@ class Partitioned(Wrapper):
             self._n_siblings = n_siblings
             self._fit_budget()
 
+    def _follow_classes(self) -> None:
+        """A part has a histogram for each class, so the classes share the budget too."""
+        if (classes := self._total.score_columns) > self._n_classes:
+            self._n_classes = 1 << (classes - 1).bit_length()
+            self._fit_budget()
+
     def _fit_budget(self, n_parts: int = 1, bins: int = BIN_LIMIT) -> None:
         """Share the budget among at least this many parts, giving each at most `bins`."""
         n_parts = max(1 << (max(n_parts, 1) - 1).bit_length(), self._n_parts)
-        share = self._fixed_bins or max(self.BIN_BUDGET // (n_parts * self._n_siblings), MIN_BINS)
+        histograms = n_parts * self._n_siblings * self._n_classes
+        share = self._fixed_bins or max(self.BIN_BUDGET // histograms, MIN_BINS)
         bins = min(bins, share, self._part_bins)
         if (n_parts, bins) != (self._n_parts, self._part_bins):
             self._n_parts, self._part_bins = n_parts, bins
@@ -184,6 +193,7 @@ class Partitioned(Wrapper):
         self.limit_bins(other._max_bins)
         self._fit_budget(bins=other._part_bins)
         self._total.add_state(other._total)
+        self._follow_classes()
         self._merge_parts(other)
         self._update_guards()
 

@@ -121,6 +121,10 @@ class Wrapper(Accumulator):
         return self.overall().total_weight
 
     @property
+    def score_columns(self) -> int:
+        return self._total.score_columns
+
+    @property
     def label_space(self) -> list[Hashable]:
         self._flush_deferred()
         return self._total.label_space

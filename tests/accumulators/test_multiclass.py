@@ -295,3 +295,28 @@ def test_threads_lose_no_event_while_classes_arrive():
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(feed, range(3)))
     assert (m.count, m.total_weight, m.one_vs_rest(18).count) == (27_000, 40_500, 27_000)
+
+
+def test_the_classes_of_slices_share_the_budget_of_bins_whenever_they_come():
+    rng = np.random.default_rng(0)
+    scores, actual = rng.dirichlet(np.ones(5), 20_000), rng.integers(0, 5, 20_000)
+    sliced = sm.Sliced(sm.MulticlassMetrics())
+    sliced.update_many([0] * 64, [[0.5, 0.5]] * 64, key=np.arange(64))
+    assert sliced.part_bins == 2**20 // (64 * 2)
+    sliced.update_many(actual, scores, key=np.zeros(20_000, int))
+    assert sliced.part_bins == 2**20 // (64 * 8)
+    actual, scores = np.r_[0, actual], np.r_[[[0.5, 0.5, 0, 0, 0]], scores]
+    exact = metrics.roc_auc_score(actual, scores, multi_class="ovr")
+    assert sliced[0].roc_auc() == pytest.approx(exact, abs=2e-5)
+
+
+def test_a_class_that_comes_after_a_long_batch_had_probability_zero_in_it():
+    rng = np.random.default_rng(0)
+    scores, actual = rng.dirichlet(np.ones(2), 5000), rng.integers(0, 2, 5000)
+    m = sm.MulticlassMetrics()
+    m.update_many(actual, scores)
+    m.update(2, {0: 0.5, 1: 0.5, 2: 0.0})
+    m.update(2, {1: 0.25, 2: 0.75})
+    late, is_late, its_scores = m.one_vs_rest(2), np.arange(5002) >= 5000, np.r_[[0] * 5001, 0.75]
+    assert late.count == 5002 and not late.is_weighted and late.roc_auc() == 0.75
+    assert late.log_loss() == pytest.approx(metrics.log_loss(is_late, its_scores))
