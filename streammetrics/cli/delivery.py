@@ -85,7 +85,6 @@ class Delivery:
                 print("Note:", printable(note), file=sys.stderr)
 
     def _print(self, report: Any) -> None:
-        from streammetrics.render.terminal import print_report
         from streammetrics.render.text import printable_lines
 
         is_table = self.format in (None, "table")
@@ -93,6 +92,8 @@ class Delivery:
             encoding, errors = (None, "replace") if is_table else ("utf-8", "backslashreplace")
             sys.stdout.reconfigure(encoding=encoding, errors=errors)
         if is_table:
+            from streammetrics.render.terminal import print_report
+
             return print_report(report)
         text = _as_text(report, self.format)
         print(printable_lines(text) if sys.stdout.isatty() else text, end="", flush=True)

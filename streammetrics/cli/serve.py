@@ -17,6 +17,19 @@ Webhook = Annotated[
     list[str] | None,
     Option(ALERTS, "URL", "Where to post alerts; repeat for more. Or set $STREAMMETRICS_WEBHOOK."),
 ]
+Format = Annotated[
+    str | None,
+    Option(SERVICE, "KIND", "Of the source: json (the default), avro, protobuf or json-schema."),
+]
+FormatSettings = Annotated[
+    list[str] | None,
+    Option(
+        SERVICE,
+        "KEY=VALUE",
+        "url for Avro; descriptor and message for Protobuf. Repeatable. Put logins in --config.",
+        flags=("--format-setting",),
+    ),
+]
 ConfigFile = Annotated[
     Path | None, Option(SERVICE, "TOML", "A file for several models, label joins and retention.")
 ]
@@ -33,6 +46,8 @@ Port = Annotated[int | None, Option(SERVICE, "N", "By default, 8000. 0 takes any
 @with_options(*FILES_ONLY)
 def serve(
     model: Annotated[Given, Model],
+    format: Format = None,
+    format_settings: FormatSettings = None,
     webhook: Webhook = None,
     config: ConfigFile = None,
     state: State = None,
@@ -45,6 +60,10 @@ def serve(
     load_numba()
     from streammetrics.monitor.api import server
 
+    if format is not None:
+        model["format"] = format
+    if format_settings:
+        model["format_settings"] = dict(map(_split_setting, format_settings))
     if config is not None and model:
         raise StreamMetricsError(
             "With --config, " + Setting(next(iter(model))) + " goes in the file, with its model."
@@ -68,6 +87,13 @@ def serve(
         if config is None:
             raise
         raise StreamMetricsError(str(error)) from None  # as plain text, settings are TOML's keys
+
+
+def _split_setting(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise StreamMetricsError(Setting("format_settings") + " takes KEY=VALUE.")
+    return key, value
 
 
 def model_of(options: Given) -> Model:

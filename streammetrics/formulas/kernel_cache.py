@@ -25,6 +25,7 @@ import numba
 import numpy as np
 from numba.core import caching
 from numba.core.dispatcher import Dispatcher
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.extending import _Intrinsic
 
@@ -64,7 +65,8 @@ class KernelCache(caching.FunctionCache):
         return os.path.exists(self._path(signature, context.codegen()))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        # Numba's own would import all that a compiler needs. Loaded code needs only the runtime.
+        rtsys.initialize(context)
         try:
             content = self._path(signature, context.codegen()).read_bytes()
         except OSError:

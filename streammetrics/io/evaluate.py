@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import streammetrics
@@ -18,15 +18,17 @@ from streammetrics.io.files.opening import PARQUET, open_binary
 from streammetrics.io.files.reading import Progress, Reading, listed
 from streammetrics.io.files.table import FileError, Source
 from streammetrics.io.job import Cleaned, Job
+from streammetrics.io.job.plan import ARRAYS_ADVICE
 from streammetrics.io.job.states import skipping
 from streammetrics.io.label_columns import LabelsInOrder
 from streammetrics.io.selecting import Tally
-from streammetrics.io.spec import Length, Names, ReadOptions, options_of
+from streammetrics.io.spec import Length, Names, ReadOptions
 from streammetrics.streams.tables import list_breakdowns
 
 log = logging.getLogger("streammetrics")
 
 _AT_THRESHOLD = ("precision", "recall")
+_FILE_OPTIONS = [each.name for each in fields(ReadOptions)]
 
 
 @dataclass
@@ -87,11 +89,11 @@ def evaluate(
     >>> state.overall().roc_auc(), state["a"].roc_auc()
     (0.5, 1.0)
     """
-    if any(hasattr(each, "__array__") for each in (template, label, score, by, time)):
-        raise StreamMetricsError(
-            'Options name columns. To give arrays, name them: evaluate({"label": y, "score": p}).'
-        )
-    reading = {name: options.pop(name) for name in options_of(ReadOptions) if name in options}
+    if hasattr(template, "__array__"):
+        raise StreamMetricsError(ARRAYS_ADVICE)
+    reading = {name: options.pop(name) for name in _FILE_OPTIONS if name in options}
+    if unknown := options.keys() - {each.name for each in fields(Job)}:
+        raise StreamMetricsError(f"There is no option {min(unknown)!r}.")
     template = None if template is None else skipping(template)
     job = Job(
         template=template, label=label, score=score, by=by, time=time, window=window, **options

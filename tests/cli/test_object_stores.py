@@ -89,6 +89,17 @@ def test_a_delta_table(s3, tmp_path):
         sm.evaluate(s3.url("café/half=1/*.parquet"))
 
 
+def test_a_key_that_may_not_list_still_finds_a_delta_table(s3, tmp_path, caplog):
+    deltalake.write_deltalake(tmp_path, FRAME)
+    s3.upload(tmp_path, "table")
+    s3.put("plain/a.csv", CSV)
+    reader = s3.new_key("no-lists", ["s3:GetObject", "s3:HeadObject"])
+    with pytest.raises(sm.StreamMetricsError, match="inside a Delta table"):
+        sm.evaluate(s3.url(f"table/{next(tmp_path.glob('*.parquet')).name}", reader))
+    assert sm.evaluate(s3.url("plain/a.csv", reader)).count == 400
+    assert "s3://lake/plain may not be listed" in caplog.text
+
+
 def test_a_spark_stream_is_read_by_its_log(s3):
     s3.put("t/part-0.csv", CSV)
     s3.put("t/part-failed.csv", CSV)

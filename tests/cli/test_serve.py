@@ -66,6 +66,7 @@ def refusal(run, monkeypatch, tmp_path):
     ("flags", "words"),
     [
         (["--host", "0.0.0.0"], "needs a token"),
+        (["--format-setting", "url"], "--format-setting takes KEY=VALUE"),
         (["--config", "open.toml"], "needs a token"),
         (["--config", "open.toml", "--by", "site"], "--by goes in the file"),
         (["--config", "absent.toml"], "absent.toml"),
@@ -81,6 +82,12 @@ def test_bad_settings_are_refused_before_a_socket_is_opened(
     monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("it listened"))
     (tmp_path / "open.toml").write_text('host = "::"')
     assert words in refusal(*flags)
+
+
+def test_a_format_and_its_settings_reach_the_decoder(run):
+    assert "needs url in --format-setting" in run("serve", "--port", 0, "--format", "avro").err
+    flags = "--format", "protobuf", "--format-setting", "descriptor=no.desc"
+    assert "In --format-setting: no.desc: No such" in run("serve", "--port", 0, *flags).err
 
 
 def test_a_list_of_scores_is_one_for_each_class():

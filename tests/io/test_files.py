@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import streammetrics as sm
 from streammetrics.io.evaluate import evaluate_files
 from streammetrics.io.files import batches, blocks, json_document
 from streammetrics.io.files.finding import expand
@@ -336,3 +337,17 @@ def test_an_error_keeps_its_settings_apart_from_the_names_of_files_and_columns(t
     worded = refusal.value.message.worded(str.upper)
     assert worded.startswith(f"{path}: No column is an obvious choice for SCORE.")
     assert "2 '`score` 2'" in worded
+
+
+def test_an_error_names_its_own_file_while_later_ones_are_read(tmp_path):
+    texts = [
+        "label,score\n1,0.5\n",
+        "label,score\n1,0.5\n0,bad\n",
+        "label,score\n0,0.1\n",
+        "a,b\n1,2\n",
+    ]
+    for number, text in enumerate(texts):
+        (tmp_path / f"{number}.csv").write_text(text)
+    with pytest.raises(sm.StreamMetricsError) as caught:
+        sm.evaluate(tmp_path)
+    assert str(caught.value).startswith(f"{tmp_path / '1.csv'}: At line 3, 'score' is 'bad'")

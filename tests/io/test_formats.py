@@ -441,6 +441,8 @@ def test_a_damaged_or_hostile_file_is_refused(tmp_path, monkeypatch):
         (container(OLD, "null", (2**60, row)), "Row 2 is damaged"),
         (container(OLD, "null", (1, row * 2)), "left over"),
         (container(record("E"), "null", (2**60, b"")), "no fields"),
+        (container(record("E", **{"\ud800": "int"}), "null"), "is no name"),
+        (container(OLD | {"fields": [{"name": None, "type": "int"}]}, "null"), "is no name"),
         (container(OLD, "lzo"), "Use one of"),
         (container({"type": "what"}, "null"), "not a valid Avro schema"),
     ]:

@@ -165,6 +165,9 @@ def test_doubtful_columns_are_treated_as_in_a_file(tmp_path, caplog):
         ([], {}, "The data is a list"),
         (FRAME, {"score": "pct"}, "pctr"),
         (FRAME, {"label": FRAME.click}, "Options name columns"),
+        (FRAME, {"weight": FRAME.pctr}, "Options name columns"),
+        (FRAME, {"by": 0}, '`by` takes a name as text, not int. Write "0"'),
+        (FRAME, {"lable": "click"}, "There is no option 'lable'"),
         (FRAME, {"sheet": "a"}, "`sheet` is only for files"),
         ({"label": [0, 1], "score": [0.5]}, {}, "'label' has 2, 'score' has 1"),
         ({"label": [0, "yes"], "score": [0.5, 0.5]}, {}, "'label' must be a column of values"),
@@ -181,3 +184,9 @@ def test_no_data_frame_library_is_imported_for_it():
     heavy = "{'pandas', 'polars', 'duckdb', 'pyarrow.fs'}"
     code = f"import sys, streammetrics as sm; sm.evaluate; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_polars_integers_that_arrow_lacks():
+    frame = pl.DataFrame({"label": [0, 1, 1], "score": [0.2, 0.1, 0.9], "total": [1, 2, 3]})
+    wide = frame.cast({"label": pl.Int128, "total": pl.Int128})
+    assert [sm.evaluate(each).roc_auc() for each in (wide, wide.lazy())] == [0.5, 0.5]

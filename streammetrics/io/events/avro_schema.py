@@ -43,7 +43,7 @@ class WriterSchema:
         self._named: dict[str, Any] = {}
         try:
             for each in (*references, text):
-                schema = json.loads(each, object_hook=_without_default)
+                schema = json.loads(each, object_hook=_prepare_part)
                 self._root = fastavro.parse_schema(schema, self._named)
         except Exception as error:  # fastavro raises whatever the fault leads to
             raise ValueError(f"not a valid Avro schema ({str(error)[:200]})") from None
@@ -53,8 +53,12 @@ class WriterSchema:
         return _Projection(self._named).rewrite(self._root, paths, 0)
 
 
-def _without_default(part: dict[str, Any]) -> dict[str, Any]:
-    """Reading needs none, and Java writes some that fastavro refuses."""
+def _prepare_part(part: dict[str, Any]) -> dict[str, Any]:
+    """Reading needs no default, and Java writes some that fastavro refuses."""
+    if "type" in part and not (
+        isinstance(name := part.get("name", ""), str) and name.isprintable()
+    ):
+        raise ValueError(f"{name!r} is no name")  # fastavro lets a field have any
     return {key: value for key, value in part.items() if key != "default"}
 
 

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
-from streammetrics.core.errors import StreamMetricsError
+from streammetrics.core.errors import Setting, StreamMetricsError
 from streammetrics.core.layout import Ints
 
 MAX_EVENT_BYTES = 1 << 20
@@ -26,6 +26,11 @@ class UnavailableError(Exception):
     def __init__(self, message: str, denied: bool = False) -> None:
         super().__init__(message)
         self.denied = denied
+
+
+def settings_error(problem: str) -> StreamMetricsError:
+    """For settings that a decoder cannot take."""
+    return StreamMetricsError("In " + Setting("format_settings") + f": {problem}")
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streammetrics.core.errors import Setting, StreamMetricsError, import_extra
+from streammetrics.core.errors import import_extra
+from streammetrics.io.events.decoder import settings_error
 from streammetrics.io.events.framing import HEADER_BYTES
 from streammetrics.io.events.transcoder import (
     EVERYTHING,
@@ -35,17 +36,13 @@ def protobuf_decoder(fields: Sequence[str], **settings: Any) -> Transcoder:
     """`descriptor` is the path of a descriptor set, and `message` the events' type in it."""
     path, name = settings.pop("descriptor"), settings.pop("message", None)
     if settings:
-        raise _bad_setting(f"Protobuf takes descriptor and message, not {min(settings)}.")
+        raise settings_error(f"Protobuf takes descriptor and message, not {min(settings)}.")
     read = partial(_read, *_load(str(path), name))
 
     def transcode(messages: list[bytes], paths: Paths, reasons: dict[int, str]) -> bytes:
         return read_records(partial(read, paths), messages, reasons)
 
     return Transcoder(fields, "protobuf", transcode)
-
-
-def _bad_setting(problem: str) -> StreamMetricsError:
-    return StreamMetricsError("In " + Setting("format_settings") + f": {problem}")
 
 
 def _load(path: str, name: str | None) -> tuple[Any, _Parse, bytes]:
@@ -56,16 +53,16 @@ def _load(path: str, name: str | None) -> tuple[Any, _Parse, bytes]:
         for file in files:
             pool.Add(file)
     except OSError as error:
-        raise _bad_setting(f"{path}: {error.strerror}.") from None
-    except (_DecodeError, TypeError):
-        raise _bad_setting(
+        raise settings_error(f"{path}: {error.strerror}.") from None
+    except (_DecodeError, TypeError, ValueError):
+        raise settings_error(
             f"{path} is not a whole descriptor set. Make one with: "
             "protoc --include_imports --descriptor_set_out=events.desc events.proto"
         ) from None
     places = {n: at for file in files for n, at in _list_types(file.package, file.message_type)}
     if not isinstance(name, str) or name not in places:
         own = [each for each in reversed(places) if not each.startswith("google.")]
-        raise _bad_setting(f"Set message to a type in {path}: {', '.join(own[:20])}.")
+        raise settings_error(f"Set message to a type in {path}: {', '.join(own[:20])}.")
     indexes = [0] if places[name] == (0,) else [len(places[name]), *places[name]]
     return pool.FindMessageTypeByName(name), _batch_parser(pool, name), _zigzag(indexes)
 

@@ -7,9 +7,9 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from streammetrics.core.errors import Setting, StreamMetricsError, import_extra
+from streammetrics.core.errors import import_extra
 from streammetrics.io.events.avro_schema import WriterSchema
-from streammetrics.io.events.decoder import UnavailableError
+from streammetrics.io.events.decoder import UnavailableError, settings_error
 from streammetrics.io.secrets import without_secrets
 
 _registry = import_extra("confluent_kafka.schema_registry", "avro")
@@ -33,7 +33,7 @@ class Registry:
             self._client = _registry.SchemaRegistryClient(self._settings)
         except (ValueError, TypeError, OSError) as error:
             reason = without_secrets(str(error), self._settings)
-            raise StreamMetricsError("In " + Setting("format_settings") + f": {reason}.") from None
+            raise settings_error(f"{reason}.") from None
 
     def schema(self, number: int) -> WriterSchema:
         """A `ValueError` is the event's fault, and an `UnavailableError` is the registry's."""

@@ -51,7 +51,7 @@ def open_delimited(
         raise FileError(
             Setting("`separator`") + f" is {separator!r}, but must be one character, such as ';'."
         )
-    rows = list(islice(_rows(head, separator, options.quotes), ROWS_TO_INSPECT))
+    rows = _read_top(_rows(head, separator, options.quotes), expected, options.header)
     if not rows:
         if read_lines(stream):
             raise FileError("It starts with millions of blank rows or characters. Remove them.")
@@ -70,6 +70,15 @@ def open_delimited(
             yield Chunk(partial(parser.parse, block, indices), partial(parser.place, block))
 
     return TableReader(names, chunks)
+
+
+def _read_top(rows: Iterator[_Row], expected: frozenset[str], header: bool | None) -> list[_Row]:
+    """Enough rows to find the header by. Two will do if the first plainly names the second."""
+    top = list(islice(rows, 2))
+    cells = [row.cells for row in top]
+    if header is False or named_row(cells, expected) != 0 or len(cells[-1]) > len(cells[0]):
+        top += islice(rows, ROWS_TO_INSPECT - 2)
+    return top
 
 
 def _has_row_numbers(rows: Sequence[_Row], names: int) -> bool:

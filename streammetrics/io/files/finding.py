@@ -26,9 +26,12 @@ _TABLE_MARKERS = {
     "Hive ACID": "[bd][ae][sl][et]*_[0-9][0-9][0-9][0-9][0-9][0-9][0-9]*/bucket_*",
     "DuckLake": "ducklake-*.parquet",
 }
+# One of these is in every Delta table, and is found with no right to list anything.
+_NAMED_MARKERS = ((DELTA, f"_delta_log/{0:020}.json"), (DELTA, "_delta_log/_last_checkpoint"))
 _STREAM_LOG = "_spark_metadata"
 # Spark's rule for markers, checksums and unfinished output, and Hadoop's for unfinished copies.
 _HIDDEN = re.compile(r"\..*|_[^=]*|.*(\._COPYING_|_\$folder\$)")
+_MAY_BE_HIDDEN = re.compile(r"(^|[/\\])[._]|[_$]$|[_$][/\\]")
 
 
 def expand(patterns: Iterable[str]) -> list[str]:
@@ -55,12 +58,16 @@ def table_format(path: str) -> str | None:
 
 
 def _folder_format(folder: str) -> str | None:
-    markers = _TABLE_MARKERS.items()
+    markers = _TABLE_MARKERS.items() if storage.can_list(folder) else _NAMED_MARKERS
     return next((name for name, marker in markers if storage.contains(folder, marker)), None)
 
 
-def check_outside_tables(paths: Iterable[str]) -> None:
-    """Refuse a table's own files, since only its log says which of their rows count."""
+def check_outside_tables(paths: Iterable[str]) -> list[str]:
+    """Refuse a table's own files, since only its log says which of their rows count.
+
+    Returns a note if that cannot be ruled out.
+    """
+    notes = []
     for folder, path in _folders_above(paths):
         if (name := _folder_format(folder)) == DELTA:
             raise FileError(
@@ -71,6 +78,18 @@ def check_outside_tables(paths: Iterable[str]) -> None:
             )
         if name is not None:
             raise _unreadable_table_error(folder, name)
+        if not storage.can_list(folder) and _would_be_table(folder, path):
+            notes.append(
+                f"{folder} may not be listed, so its files were taken as they are. If it is a "
+                "table, such as Delta's, they may hold deleted rows."
+            )
+    return notes[:1]
+
+
+def _would_be_table(folder: str, path: str) -> bool:
+    """Only partitions lie between a table's top folder and its files."""
+    above = (up for up in storage.parents(path) if "=" not in os.path.basename(up))
+    return folder == next(above, None) and table_format(path) is None
 
 
 def _unreadable_table_error(folder: str, name: str) -> FileError:
@@ -83,13 +102,16 @@ def _unreadable_table_error(folder: str, name: str) -> FileError:
 def _folders_above(paths: Iterable[str]) -> Iterable[tuple[str, str]]:
     """Each folder that holds any of these at some depth, with one that it holds."""
     files = (path for path in paths if path != STANDARD_INPUT)
-    nearest = {os.path.dirname(storage.resolve(path)): path for path in files}
-    above = ((up, path) for path in nearest.values() for up in storage.parents(path))
+    above = (
+        (up, path) for path in storage.one_of_each_folder(files) for up in storage.parents(path)
+    )
     return {storage.resolve(up): (up, path) for up, path in above}.values()
 
 
 def _is_meant(path: str, pattern: str) -> bool:
     """A wildcard passes over hidden names, but `*.csv` does ask for `_old.csv`."""
+    if not _MAY_BE_HIDDEN.search(path):
+        return True
     *_, last = steps = PurePath(os.path.expanduser(pattern)).parts
     *folders, name = PurePath(path).parts or (path,)
     spelt = [step for step in steps if _HIDDEN.fullmatch(step)]
@@ -100,7 +122,7 @@ def _is_meant(path: str, pattern: str) -> bool:
 
 def _check_finished(paths: list[str]) -> None:
     """A shell expands a glob by itself, and then Spark's unfinished files look asked for."""
-    unfinished = [path for path in paths if "_temporary" in PurePath(path).parts]
+    unfinished = [path for path in paths if re.search(r"(^|[/\\])_temporary([/\\]|$)", path)]
     if 0 < len(unfinished) < len(paths):
         raise FileError(
             f"{unfinished[0]} is unfinished output, whose rows may be in the other files too. "
@@ -139,7 +161,7 @@ def _check_hidden(folder: str, hidden: list[str], shown: list[str]) -> None:
 def _keep_committed(paths: list[str]) -> list[str]:
     """A Spark stream leaves the files of failed tasks beside those that its log lists."""
     for folder, _ in _folders_above(paths):
-        if storage.contains(folder, _STREAM_LOG):
+        if storage.can_list(folder) and storage.contains(folder, _STREAM_LOG):
             committed = set(_read_stream_log(storage.join(folder, _STREAM_LOG)))
             paths = [
                 path

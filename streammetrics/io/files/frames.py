@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import starmap
 from typing import Any
 
 import pyarrow as pa
@@ -55,23 +56,29 @@ def _open_pandas(frame: Any) -> TableReader:
 
 
 def _open_polars(frame: Any) -> TableReader:
-    def batches(paths: Sequence[ColumnPath]) -> list[pa.RecordBatch]:
-        return frame[:, _indices(frame.columns, paths)].to_arrow().to_batches()
-
-    return batch_table(frame.clear().to_arrow().schema, batches)
-
-
-def _open_lazy_polars(frame: Any) -> TableReader:
     import polars
 
-    schema = frame.collect_schema().to_frame().to_arrow().schema
+    def to_arrow(part: Any) -> pa.Table:
+        is_wide = polars.Int128 in part.dtypes  # Arrow has no such type
+        return (part.cast({polars.Int128: polars.String}) if is_wide else part).to_arrow()
 
     def batches(paths: Sequence[ColumnPath]) -> Iterator[pa.RecordBatch]:
-        query = frame.select(polars.nth(_indices(schema.names, paths)))
-        for part in query.collect_batches(chunk_size=ROWS_PER_CHUNK):
-            yield from part.to_arrow().to_batches()
+        indices = _indices([*schema], paths)
+        parts: Any
+        if isinstance(frame, polars.LazyFrame):
+            parts = frame.select(polars.nth(indices)).collect_batches(chunk_size=ROWS_PER_CHUNK)
+        else:
+            parts = [polars.DataFrame([*map(frame.to_series, indices)])]
+        for part in parts:
+            yield from to_arrow(part).to_batches()
 
-    return batch_table(schema, batches)
+    def describe(name: str, kind: Any) -> pa.Field:
+        if kind != polars.Struct:  # only its fields matter here
+            return pa.field(name, pa.null())
+        return to_arrow(polars.DataFrame(schema={name: kind})).field(0)
+
+    schema = frame.collect_schema()
+    return batch_table([*starmap(describe, schema.items())], batches)
 
 
 def _open_duckdb(relation: Any) -> TableReader:
@@ -98,7 +105,7 @@ def _indices(names: Sequence[str], paths: Sequence[ColumnPath]) -> list[int]:
 _KINDS: dict[tuple[str, str], Callable[[Any], TableReader]] = {
     ("pandas", "DataFrame"): _open_pandas,
     ("polars", "DataFrame"): _open_polars,
-    ("polars", "LazyFrame"): _open_lazy_polars,
+    ("polars", "LazyFrame"): _open_polars,
     ("duckdb", "DuckDBPyRelation"): _open_duckdb,
     ("pyarrow.dataset", "Dataset"): _open_dataset,
 }

@@ -77,7 +77,7 @@ def display_name(path: Source) -> str:
 def open_binary(path: str) -> Iterator[IO[bytes]]:
     """A file or standard input. Any error in reading it is worded with its name."""
     path = storage.locate(path)
-    with _naming(path), ExitStack() as stack:
+    with naming_errors(path), ExitStack() as stack:
         piped = path == STANDARD_INPUT
         if piped and sys.stdin is None:
             raise FileError("It is closed. Name a file.")
@@ -95,7 +95,7 @@ def open_path(
     if path != STANDARD_INPUT and table_format(path) == DELTA:
         from streammetrics.io.files.delta import open_delta
 
-        with _naming(path):
+        with naming_errors(path):
             yield open_delta(path), lambda: 0
         return
     with open_binary(path) as file, open_table(file, options, expected) as table:
@@ -103,7 +103,11 @@ def open_path(
 
 
 @contextmanager
-def _naming(path: str) -> Iterator[None]:
+def naming_errors(path: Source) -> Iterator[None]:
+    """Word any error in reading a file with its name."""
+    if isinstance(path, TableReader):
+        yield
+        return
     name = display_name(path)
     try:
         yield

@@ -19,7 +19,7 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 def with_partitions(table: TableReader, path: Source, wanted: Collection[str]) -> TableReader:
     """The table, and after its own columns the `wanted` ones that only its folders hold."""
-    above = Path(path).parent.parts if isinstance(path, str) else ()
+    above = Path(path).parent.parts if isinstance(path, str) and "=" in path else ()
     folders = (name.partition("=") for name in above if "=" in name)
     constants = {
         name: "" if value == _NULL else unquote(value)

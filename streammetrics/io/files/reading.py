@@ -5,11 +5,11 @@ from __future__ import annotations
 import copy
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -29,7 +29,7 @@ from streammetrics.io.columns.names import (
 from streammetrics.io.columns.nested import NestedInputError
 from streammetrics.io.columns.values import is_text
 from streammetrics.io.files.finding import check_outside_tables
-from streammetrics.io.files.opening import display_name, open_path
+from streammetrics.io.files.opening import display_name, naming_errors, open_path
 from streammetrics.io.files.partitions import with_partitions
 from streammetrics.io.files.parts import check_parts, with_parts
 from streammetrics.io.files.storage import locate
@@ -52,6 +52,36 @@ _IF_ONLY_IDS = (
 )
 
 Progress = Callable[[int, int], None]  # takes the bytes and the rows read so far
+_Batch = tuple[int, Cleaned, Any, dates.Readings]  # its rows, columns, raw times and their readings
+
+
+class _Layout(NamedTuple):
+    """Where a job's columns are in a header, and their titles, by field."""
+
+    job: Job
+    names: Sequence[str]
+    found: dict[str, int]
+    titles: dict[str, str]
+    indices: list[int]  # each once
+
+
+class _Task(NamedTuple):
+    path: Source
+    layout: _Layout
+    chunk: Chunk
+    bytes_read: int  # of all files, once this chunk was cut
+
+    def clean(self) -> _Batch:
+        job, _, found, titles, indices = self.layout
+        parsed = dict(zip(indices, self.chunk.parse(), strict=True))
+        columns = {field: parsed[index] for field, index in found.items()}
+        classes = {field: role for field, role in job.roles().items() if role.type == "class"}
+        if any(role.setting == "prediction" for role in classes.values()):  # any word is a class
+            _check_repeated_header({field: columns[field] for field in classes}, titles)
+        times = columns.pop("time", None)
+        cleaned = job.clean(columns)
+        readings = {} if times is None else dates.readings(times, job.time_format)
+        return len(parsed[indices[0]]), cleaned, times, readings
 
 
 class Reading:
@@ -75,6 +105,7 @@ class Reading:
         self._states: dict[str | None, Any] = {}  # by time format
         self._ambiguity = Message()
         self._taken: dict[str, dict[str, None]] = {}  # the values are ordered sets
+        self._layout: _Layout | None = None  # the last file's, which the next is likely to share
         self._bytes = self._rows = 0
         self._pool = ThreadPoolExecutor(_THREADS)  # its threads end when it is dropped
 
@@ -91,28 +122,42 @@ class Reading:
         `before` gets that job ahead of the first row, and may read other files.
         """
         paths = [locate(path) if isinstance(path, str) else path for path in paths]
-        check_outside_tables(path for path in paths if isinstance(path, str))
+        self.notes += check_outside_tables(path for path in paths if isinstance(path, str))
         empty, is_fitted = [], False
         has_value: dict[str, bool] = {}
-        for path in paths:
-            with ExitStack() as stack:
-                opened = open_path(path, self._options, job.expected_names)
-                table, bytes_read = stack.enter_context(opened)
-                if not table.names:
-                    empty.append(path)
-                    continue
-                named = ",".join(filter(None, (role.wanted for role in job.roles().values())))
-                table = with_partitions(with_parts(table, named, has_value), path, named.split(","))
-                if is_first := not is_fitted:
-                    job, is_fitted = fit(job, table.names), True
-                try:
-                    self._states = self._states or {None: self._new_state(job)}
-                    if is_first:
-                        before(job)
-                except StreamMetricsError:
-                    stack.close()  # that is no fault of this file's, so do not name it
-                    raise
-                self._read_table(job, prepare(job, table), path, bytes_read)
+
+        def list_tasks() -> Generator[_Task, None, None]:
+            """Threads clean one file's last chunks while the next is opened."""
+            nonlocal job, is_fitted
+            for path in paths:
+                with ExitStack() as stack:
+                    opened = open_path(path, self._options, job.expected_names)
+                    table, bytes_read = stack.enter_context(opened)
+                    if not table.names:
+                        empty.append(path)
+                        continue
+                    named = ",".join(filter(None, (role.wanted for role in job.roles().values())))
+                    table = with_parts(table, named, has_value)
+                    table = with_partitions(table, path, named.split(","))
+                    if is_first := not is_fitted:
+                        job, is_fitted = fit(job, table.names), True
+                    try:
+                        self._states = self._states or {None: self._new_state(job)}
+                        if is_first:
+                            before(job)
+                    except StreamMetricsError:
+                        stack.close()  # that is no fault of this file's, so do not name it
+                        raise
+                    table = prepare(job, table)
+                    layout = self._find_layout(job, table)
+                    for chunk in table.chunks(layout.indices):
+                        yield _Task(path, layout, chunk, self._bytes + bytes_read())
+                    self._bytes += bytes_read()
+
+        with closing(list_tasks()) as tasks:
+            for task, get_batch in _prefetch(self._pool, tasks):
+                with naming_errors(task.path):
+                    self._count_batch(task, get_batch)
         if not is_fitted and not self._states:
             raise FileError(f"{listed(paths)}: There are no rows.")
         check_parts(has_value, listed(paths))
@@ -138,17 +183,17 @@ class Reading:
             raise FileError(self._ambiguity)
         return next(iter(states.values()))
 
-    def _read_table(
-        self, job: Job, table: TableReader, path: Source, bytes_read: Callable[[], int]
-    ) -> None:
+    def _find_layout(self, job: Job, table: TableReader) -> _Layout:
+        if table.sheet is not None:
+            self._taken.setdefault("sheet", {})[table.sheet] = None
+        if self._layout and self._layout.job is job and self._layout.names == table.names:
+            return self._layout
         try:
             found = job.find_columns(table.names)
         except ColumnError as error:
             raise ColumnError(error.message + _suggest_settings(job, table.names)) from None
         titles = {field: column_title(table.names, index) for field, index in found.items()}
         self.titles |= titles
-        if table.sheet is not None:
-            self._taken.setdefault("sheet", {})[table.sheet] = None
         for field, role in job.roles().items():
             taken, title = (
                 self._taken.setdefault(role.setting.replace("_", " "), {}),
@@ -163,38 +208,25 @@ class Reading:
                     problem += f", but an earlier file gave {earlier!r}, which is here too."
                     raise ColumnError(problem + " Give " + setting + " a name.")
             taken[title] = None
-        indices = list(dict.fromkeys(found.values()))
-        classes = {field: role for field, role in job.roles().items() if role.type == "class"}
-        has_predicted_classes = any(role.setting == "prediction" for role in classes.values())
+        self._layout = _Layout(job, table.names, found, titles, [*dict.fromkeys(found.values())])
+        return self._layout
 
-        def clean(chunk: Chunk) -> tuple[int, Cleaned, Any, dates.Readings]:
-            parsed = dict(zip(indices, chunk.parse(), strict=True))
-            columns = {field: parsed[index] for field, index in found.items()}
-            if has_predicted_classes:  # any word can be a class
-                _check_repeated_header({field: columns[field] for field in classes}, titles)
-            times = columns.pop("time", None)
-            cleaned = job.clean(columns)
-            readings = {} if times is None else dates.readings(times, job.time_format)
-            return len(parsed[indices[0]]), cleaned, times, readings
-
-        for chunk, result in _prefetch(self._pool, clean, table.chunks(indices)):
-            try:
-                size, cleaned, times, readings = result.result()
-                if ambiguity := self._follow(readings, times):
-                    self._ambiguity = f"{display_name(path)}: " + _format_error(
-                        ambiguity, titles, chunk, job
-                    )
-                for name, state in self._states.items():
-                    if readings:
-                        chosen = readings[None if None in readings else name]
-                        cleaned["time"] = chosen.view("M8[us]")
-                    self._count(job, state, cleaned)
-            except InputError as error:
-                raise FileError(_format_error(error, titles, chunk, job)) from error
-            self._rows += size
-            if self._on_progress:
-                self._on_progress(self._bytes + bytes_read(), self._rows)
-        self._bytes += bytes_read()
+    def _count_batch(self, task: _Task, get_batch: Callable[[], _Batch]) -> None:
+        job, titles = task.layout.job, task.layout.titles
+        try:
+            size, cleaned, times, readings = get_batch()
+            if ambiguity := self._follow(readings, times):
+                problem = _format_error(ambiguity, titles, task.chunk, job)
+                self._ambiguity = f"{display_name(task.path)}: " + problem
+            for name, state in self._states.items():
+                if readings:
+                    cleaned["time"] = readings[None if None in readings else name].view("M8[us]")
+                self._count(job, state, cleaned)
+        except InputError as error:
+            raise FileError(_format_error(error, titles, task.chunk, job)) from error
+        self._rows += size
+        if self._on_progress:
+            self._on_progress(task.bytes_read, self._rows)
 
     def _follow(self, readings: dates.Readings, times: Any) -> InputError | None:
         """Keep a state for each time format that still fits. Returns any doubt that begins here."""
@@ -224,14 +256,19 @@ def _format_titles(titles: Sequence[str]) -> str:
 
 
 def _prefetch(
-    pool: Executor, work: Callable[[Chunk], Any], chunks: Iterable[Chunk]
-) -> Iterator[tuple[Chunk, Future[Any]]]:
-    """Each chunk in order, while threads work on the next few. `Executor.map` would read all."""
-    waiting: deque[tuple[Chunk, Future[Any]]] = deque()
-    for chunk in chunks:
-        waiting.append((chunk, pool.submit(work, chunk)))
-        if len(waiting) > _THREADS + 1:
-            yield waiting.popleft()
+    pool: Executor, tasks: Iterator[_Task]
+) -> Iterator[tuple[_Task, Callable[[], _Batch]]]:
+    """Each task in order, while threads work on the next few. `Executor.map` would read all."""
+    waiting: deque[tuple[_Task, Callable[[], _Batch]]] = deque()
+    try:
+        for task in tasks:
+            # The first is left to the caller, so a small input starts no thread.
+            waiting.append((task, pool.submit(task.clean).result if waiting else task.clean))
+            if len(waiting) > _THREADS + 1:
+                yield waiting.popleft()
+    except StreamMetricsError:
+        yield from waiting  # an earlier row's error comes first
+        raise
     yield from waiting
 
 

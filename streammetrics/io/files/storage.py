@@ -9,8 +9,9 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import PurePath
 from typing import IO
@@ -80,6 +81,20 @@ def parents(path: str) -> list[str]:
     return [str(folder) for folder in PurePath(resolve(path)).parents]
 
 
+def one_of_each_folder(paths: Iterable[str]) -> Iterable[str]:
+    """Enough of these paths to have all their `parents`, which are slow to find."""
+
+    def place(path: str) -> tuple[str, bool]:
+        if isinstance(path, Url):
+            return resolve(path.parent), True
+        with suppress(OSError, ValueError):
+            if stat.S_ISREG(os.lstat(path).st_mode):
+                return os.path.dirname(path), True
+        return path, False
+
+    return {place(path): path for path in paths}.values()
+
+
 def list_folder(path: str) -> list[str]:
     """The names in a folder, sorted."""
     with _naming(path):
@@ -94,16 +109,25 @@ def match(pattern: str) -> list[str]:
         return sorted(_match_objects(Url(pattern.store, ""), pattern.key.split("/")))
 
 
-def contains(folder: str, pattern: str) -> bool:
-    """Whether anything under a folder fits a glob. A folder that may not be listed has nothing."""
+def can_list(folder: str) -> bool:
+    """A store's key is often good for one prefix only, or only for objects that it names."""
     if not isinstance(folder, Url):
-        return any(glob.iglob(pattern, root_dir=folder))
+        return os.access(folder, os.R_OK) or not os.path.isdir(folder)
     with _naming(folder):
         try:
             folder.store.list_folder(folder)  # one request, which answers for every name
-            return any(_match_objects(folder, pattern.split("/")))
         except PermissionError:
             return False
+    return True
+
+
+def contains(folder: str, pattern: str) -> bool:
+    """Whether anything under a folder is seen to fit a glob."""
+    if not isinstance(folder, Url):
+        return any(glob.iglob(pattern, root_dir=folder))
+    with _naming(folder), suppress(PermissionError):
+        return any(_match_objects(folder, pattern.split("/")))
+    return False
 
 
 def _match_objects(url: Url, steps: Sequence[str]) -> Iterator[Url]:

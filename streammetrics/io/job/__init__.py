@@ -172,6 +172,10 @@ class Job(Plan):
 
     def roles(self) -> dict[str, Role]:
         """The columns to read, by the argument that each feeds: `key[1]` is part of `key`."""
+        return self._roles
+
+    @cached_property
+    def _roles(self) -> dict[str, Role]:
         return roles_of(self)
 
     @cached_property

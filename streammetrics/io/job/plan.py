@@ -26,6 +26,9 @@ from streammetrics.io.spec import JobSpec, Length
 from streammetrics.streams.time_formats import NAMED_FORMATS
 
 COLUMN_SETTINGS = ("label", "score", "versus", "prediction", "group")
+ARRAYS_ADVICE = (
+    'Options name columns. To give arrays, name them: evaluate({"label": y, "score": p}).'
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -41,6 +44,8 @@ class Plan(JobSpec):
     header: tuple[str, ...] = field(default=(), compare=False)  # that it was fitted to
 
     def __post_init__(self) -> None:
+        for setting in (*COLUMN_SETTINGS, "weight", "trials", "where", "by", "version", "time"):
+            _check_names(setting, getattr(self, setting))
         if self.weight is not None and self.trials is not None:
             raise StreamMetricsError("Rows can have a weight or a number of trials, but not both.")
         if self.decimal not in (None, ".", ","):
@@ -227,6 +232,14 @@ class Plan(JobSpec):
             if named and named != self.known_classes and set(named) == set(self.known_classes):
                 return [named.index(label) for label in self.known_classes]
         return None
+
+
+def _check_names(setting: str, given: Any) -> None:
+    for name in given if isinstance(given, list | tuple) else [] if given is None else [given]:
+        if not isinstance(name, str):
+            advice = ARRAYS_ADVICE if hasattr(name, "__len__") else f'Write "{name}".'
+            problem = f" takes a name as text, not {type(name).__name__}. "
+            raise StreamMetricsError(marked(setting) + problem + advice)
 
 
 def as_tuple(columns: str | Sequence[str] | None) -> tuple[str, ...]:
