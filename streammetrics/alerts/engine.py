@@ -32,6 +32,7 @@ from .states import (
     check_versioned,
     class_counts,
     default_rules,
+    find_immature,
     is_field_key,
     is_hidden,
     split_slices,
@@ -219,7 +220,8 @@ class Alerts:
     def observe(self, start: Any, state: Any) -> list[Alert]:
         """Take the next closed window, plain or `Sliced`. Returns what fired or resolved with it.
 
-        Windows must not overlap. Pass an empty state for one that had no events.
+        Windows must not overlap. Pass an empty state for one that had no events. Of a
+        `Provisional`, only the metrics that it can estimate are judged, and versions are not.
         """
         moment, found = instant(start, "start"), split_slices(state, with_fields=True)
         with self._lock:
@@ -233,8 +235,11 @@ class Alerts:
             self._unwatched = sum(self._watch(key) is None for key in found)
             if state.version_field:
                 self._adopt_versions(state.slice_fields, state.version_field)
+            for key, names in (immature := find_immature(state, with_fields=True)).items():
+                if watch := self._watches.get(key):
+                    watch.history.pending.immature.update(names)
             alerts = self._judge(found, state.slice_fields, moment, step)
-            return alerts + self._judge_versions(state, as_datetime(moment))
+            return alerts + ([] if immature else self._judge_versions(state, as_datetime(moment)))
 
     def _judge_versions(self, state: Any, time: datetime) -> list[Alert]:
         rules, alerts = [rule for rule in self.rules if isinstance(rule, VersionGap)], []

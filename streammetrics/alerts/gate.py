@@ -33,6 +33,7 @@ from .states import (
     check_applicable,
     check_versioned,
     class_counts,
+    find_immature,
     is_hidden,
     place_of,
     split_slices,
@@ -76,7 +77,7 @@ def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
             _check_reference(rule, now[Overall], before.get(Overall))
     unobservable = count_unobservable(state)
     failures, hidden = [], hidden_metrics(now[Overall], unobservable)
-    immature = _find_immature(state)
+    immature = find_immature(state)
     for rule in chosen:
         if is_hidden(rule, now[Overall], hidden):
             cause = f"{unobservable:,} predictions are unobservable"
@@ -119,12 +120,6 @@ def _check_versions(rule: VersionGap, state: Any) -> list[Alert]:
             key = key_of_version(state.slice_fields, state.version_field, pair[0])
             failures.append(gap.alert(rule.title, place_of(key)))
     return failures
-
-
-def _find_immature(state: Any) -> dict[Any, list[str]]:
-    """If the state is provisional, the metrics that it and each slice cannot estimate yet."""
-    parts = {Overall: state, **state.slices()} if "hidden" in state.event_counts() else {}
-    return {key: part.event_counts()["hidden"] for key, part in parts.items()}
 
 
 def _fail_hidden(rule: Any, state: Any, cause: str) -> Alert:

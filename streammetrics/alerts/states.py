@@ -41,6 +41,14 @@ def split_slices(state: Any, with_fields: bool = False) -> dict[Any, Any]:
     return {Overall: total, **{key: part.overall() for key, part in slices.items()}}
 
 
+def find_immature(state: Any, with_fields: bool = False) -> dict[Any, list[str]]:
+    """If the state is provisional, the metrics that each of `split_slices` cannot estimate yet."""
+    if "hidden" not in state.event_counts():
+        return {}
+    parts = {Overall: state} | (state.field_slices() if with_fields else {}) | state.slices()
+    return {key: part.event_counts()["hidden"] for key, part in parts.items()}
+
+
 def is_field_key(fields: tuple[str, ...], key: Any) -> bool:
     """Whether a key names a value of one of several fields, and so takes in several slices."""
     return len(fields) > 1 and isinstance(key, str)

@@ -59,6 +59,7 @@ class PendingBlock(msgspec.Struct, array_like=True):
     windows: Count = 0
     weight: Amount = 0.0
     mix: Weights = {}
+    immature: set[str] = set()  # the metrics that one of them could not estimate
 
 
 class Block(NamedTuple):
@@ -67,6 +68,7 @@ class Block(NamedTuple):
     state: Any
     windows: int
     mix: Mix | None  # if it is made up of slices
+    immature: set[str]
 
 
 class SliceHistory(msgspec.Struct, array_like=True):
@@ -128,7 +130,8 @@ class Watch:
         if not pending.mix:
             self._learn_typical(state)
         shares = scale_weights(pending.mix, 1.0 / pending.weight) if pending.weight else {}
-        return Block(state, pending.windows, Mix(shares, typical) if shares else None)
+        parts = Mix(shares, typical) if shares else None
+        return Block(state, pending.windows, parts, pending.immature)
 
     def _learn_typical(self, block: Any) -> None:
         if self.key is Overall:
@@ -191,11 +194,11 @@ class Watch:
         alpha: float,
         time: datetime,
     ) -> list[Alert]:
-        state, windows, mix = block
+        state, windows, mix, immature = block
         shares = mix.shares if mix else {}
         spreads, alerts = read_spreads(state, *groups.metrics) if groups.metrics else {}, []
         for name, rules in groups.metrics.items():
-            if not (latest := measure_block(state, name, spreads, windows, shares)):
+            if name in immature or not (latest := measure_block(state, name, spreads, windows, shares)):
                 continue
             series = self.history.series.setdefault(name, Series(scale_of(name, spreads)))
             moves, about = (
@@ -230,7 +233,7 @@ class Watch:
         alpha: float,
         time: datetime,
     ) -> list[Alert]:
-        state, _, mix = block
+        state, mix = block.state, block.mix
         if not rules or not len((bins := state.served_scores().distribution()).low):
             return []
         self.history.scores = scores = self.history.scores or ScoreHistory.of(bins, is_given=False)

@@ -26,7 +26,7 @@ from ..streams.slice_keys import field_values, key_name
 from ..streams.times import as_datetime, instant
 from .clocks import shown
 from .history import History, floor
-from .incidents import MIX, Diagnosis
+from .incidents import MIX, MODEL, Accepted, Diagnosis, kind_of
 from .metadata import Metadata
 from .problems import find_advice
 from .states import add_up, read_state
@@ -65,6 +65,28 @@ class HistoryDiagnoser:
             return measure is not None
         own, end = self.locate(alert), instant(alert.since) + self._window
         return self._score(measure, own, *self._find_onset(alert, measure, own, end), end) > CLEAR
+
+    def is_echo(self, alert: Alert, accepted: Accepted) -> bool:
+        """Whether an alert was only slow to see what has been accepted, as a small slice's is."""
+        told, until = accepted.diagnosis, accepted.until + self._window
+        own, end = self.locate(alert), instant(alert.since) + self._window
+        measure, cause = self._measures.get(alert.rule), told.cause or [{}]
+        if measure is None or kind_of(alert) != MODEL or told.kind != MODEL or end <= told.since:
+            return False
+        is_current = all(each.keys() <= {*self._fields} for each in cause)
+        if not (is_current and any(overlaps(own, each) for each in cause)):
+            return False
+        if end > until and (
+            self._sum(own, until, end).count > MAX_REACH * alert.events
+            or self._score(measure, own, told.since, until, end) > CLEAR
+        ):
+            return False
+        length = max(BASELINE * (until - told.since), MIN_BASELINE * self._window)
+        start = self._round(told.since - length, length // 4)
+        if not any(self._score(measure, x, start, told.since, until) > CLEAR for x in cause):
+            return False  # this metric had no part in it
+        is_inside = any(is_within(own, each) for each in cause)
+        return is_inside or not self._outlasts(told.cause, measure, own, start, told.since, end)
 
     def restate(self, alerts: Sequence[Alert], kind: str) -> Diagnosis:
         first, cause = alerts[0], list[Where]()

@@ -20,6 +20,7 @@ Record = dict[str, Any]  # an alert or an incident as JSON
 MODEL, MIX, TRAFFIC, MONITOR = "model", "mix", "traffic", "monitor"  # the kinds of incident
 PROBLEM_FIGURES = ("monitor", "label_lag")  # of the alerts that are about the monitor's sight
 MAX_DIAGNOSES = 4  # of slices' alerts in one window: each scans the history, in the writer
+IS_ACCEPTED = "json_extract(cast(resolved as text), '$.message') like 'Accepted:%'"  # of an alert
 _SILENCES = ("silent events", "silent predictions")
 
 
@@ -260,6 +261,23 @@ def restate_open(db: Database, model: str) -> list[Record]:
     )
     found = ((number, _decode(body)) for number, body in db.execute(query, (model,)).fetchall())
     return [{"model": model} | _to_notice(number, model, each, None) for number, each in found]
+
+
+class Accepted(NamedTuple):
+    """An incident that ended by being accepted, in the window that starts at `until`."""
+
+    diagnosis: Diagnosis
+    until: int
+
+
+def read_accepted(db: Database, model: int) -> list[Accepted]:
+    """The newest few."""
+    query = (
+        "select body, until from incidents i where model = ? and exists (select 1 from alerts "
+        f"where incident = i.id and until >= i.until and {IS_ACCEPTED}) order by id desc limit ?"
+    )
+    rows = db.execute(query, (model, MAX_DIAGNOSES))
+    return [Accepted(_decode(body).diagnosis, until) for body, until in rows]
 
 
 def forget_empty(db: Database, model: int) -> None:

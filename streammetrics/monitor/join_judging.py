@@ -26,9 +26,10 @@ from . import problems
 from .arrivals import AGES_TO_TIMEOUT, Arrivals
 from .diagnosis import HistoryDiagnoser
 from .history import History, ceiling, floor
-from .incidents import MIX, MODEL, Diagnosis, kind_of, read_incidents
+from .incidents import IS_ACCEPTED, MIX, MODEL, Diagnosis, kind_of, read_incidents
 from .judging import Judge, Place, start_timer
 from .label_pace import BINS, Pace, compare_pace
+from .notices import identify
 from .states import add_up, read_state
 
 PROVISIONAL = "provisional "  # begins the title of an early rule
@@ -93,10 +94,6 @@ def _can_look_early(arrivals: Arrivals) -> bool:
     return state is not None and arrivals.timeout >= MIN_WINDOWS * arrivals.step
 
 
-def _identify(alert: Alert) -> str:
-    return repr((alert.rule, alert.overall, alert.key))
-
-
 class _Told(NamedTuple):
     """An incident that an earlier judge opened or joined."""
 
@@ -129,9 +126,9 @@ class JoinJudge(Judge):
         self.is_changed = True
         for alert in alerts:
             if alert.status == "firing" and alert.figure != "label_lag":
-                self._held.add(_identify(alert))
-            elif _identify(alert) in self._held:
-                self._held.remove(_identify(alert))
+                self._held.add(identify(alert))
+            elif identify(alert) in self._held:
+                self._held.remove(identify(alert))
             else:
                 self.news.append(alert)
 
@@ -149,14 +146,14 @@ class JoinJudge(Judge):
         return hidden_metrics(total, self._own.unobservable)
 
     def _list_held(self) -> list[Alert]:
-        return [x for x in self.alerts.active if _identify(x) in self._held] if self._held else []
+        return [x for x in self.alerts.active if identify(x) in self._held] if self._held else []
 
     def _review(self, start: int, state: Any) -> None:
         for alert in self._find_untold(start):
             self._release(alert)
 
     def _release(self, alert: Alert) -> None:
-        self._held.discard(_identify(alert))
+        self._held.discard(identify(alert))
         self.news.append(alert)
 
     def _find_untold(self, now: int) -> list[Alert]:
@@ -175,8 +172,7 @@ class JoinJudge(Judge):
 
     def _read_told(self, held: list[Alert]) -> list[_Told]:
         query = (
-            "select distinct json_extract(cast(fired as text), '$.rule'), "
-            "json_extract(cast(resolved as text), '$.message') like 'Accepted:%' "
+            f"select distinct json_extract(cast(fired as text), '$.rule'), {IS_ACCEPTED} "
             "from alerts where incident = ?"
         )
         start, told = min(instant(alert.since) for alert in held) - self._arrivals.timeout, []

@@ -11,12 +11,13 @@ import numpy as np
 
 import streammetrics as sm
 
-from ..alerts import Alert, Alerts, Rule
+from ..alerts import Alert, Alerts, Change, Detector, Rule, ScoreDrift
 from ..streams.times import EARLIEST, as_datetime
 from . import notices, store
 from .config import Model
 from .diagnosis import HistoryDiagnoser
 from .history import History
+from .incidents import MAX_DIAGNOSES, read_accepted
 from .metadata import Metadata
 
 log = logging.getLogger("streammetrics")
@@ -142,7 +143,24 @@ class Judge:
             if notices.identify_firing(notices.described(alert)) in wanted:
                 self.tell(self.alerts.accept(alert))
 
+    def _accept_echoes(self) -> None:
+        """Accepting an incident covers the alerts that it would have gone on to raise."""
+        kinds = Change | Detector | ScoreDrift  # which can learn a new normal
+        learning = {rule.title for rule in self.rules if isinstance(rule, kinds)}
+        fired = [x for x in self.news if x.status == "firing" and x.rule in learning]
+        if not fired or not (accepted := read_accepted(self.db, self.number)):
+            return
+        is_echo, others = self.new_diagnoser().is_echo, 0
+        for alert in fired:
+            if any(is_echo(alert, each) for each in accepted):
+                self.news.remove(alert)
+                self.tell(self.alerts.accept(alert))
+            elif (others := others + 1) > MAX_DIAGNOSES:  # a new fault, and each look is costly
+                break
+
     def save(self) -> None:
+        """Settle the `news`, and store the rules. The windows that they saw must be stored."""
+        self._accept_echoes()
         if self.is_changed:
             store.save(self.db, self.number, self.NAME, self.alerts.to_bytes())
         self.is_changed = False

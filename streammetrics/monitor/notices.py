@@ -152,17 +152,18 @@ def revise_alert(db: Database, model: int, alert: Alert) -> None:
     Incidents(db, model, None).note(number, record)
 
 
-def _identity(alert: Alert) -> str:
+def identify(alert: Alert) -> str:
+    """Its rule and slice, of which only one alert can be firing."""
     return repr((alert.rule, alert.overall, alert.key))
 
 
 def _find_firing(db: Database, model: int, alert: Alert) -> int:
     query = "select id from alerts where model = ? and identity = ? and until is null"
-    return one(db, query, model, _identity(alert)) or 0
+    return one(db, query, model, identify(alert)) or 0
 
 
 def _keep_fired(db: Database, model: int, alert: Alert) -> int:
-    values = model, _identity(alert), instant(alert.time), msgspec.json.encode(described(alert))
+    values = model, identify(alert), instant(alert.time), msgspec.json.encode(described(alert))
     added = db.execute("insert into alerts values (null, ?, ?, ?, null, ?, null, null)", values)
     return added.lastrowid or 0
 

@@ -163,6 +163,7 @@ class LabelJoin:
             return
         if self._buffer.may_end_waits:
             self.sink.defer(self._flush, None)
+        refusal = None
         for calls in self._buffer.drain(self._ledger, self._store):  # type: ignore[arg-type]
             _, prints, scores, times, keys = calls.of_kind(PREDICTION)
             if len(times):
@@ -175,7 +176,13 @@ class LabelJoin:
                 codes, known = codes.astype(np.int32), self._ledger.labels
                 self._admit_labels(prints, times, codes, known, is_ordered=True)
             _, _, closes, times, _ = calls.of_kind(ADVANCE)
-            self._advance(int(times.max(initial=NEVER)), int(times[closes > 0].max(initial=NEVER)))
+            ends = (int(each.max(initial=NEVER)) for each in (times, times[closes > 0]))
+            try:
+                self._advance(*ends)
+            except Exception as error:  # what the sink refused stays pending; so must later runs
+                refusal = error
+        if refusal:
+            raise refusal
 
     def _deferring(self, add: Callable[..., bool], *call: Any) -> bool:
         """Offer the buffer a call that may end waits, so the sink must ask for it when read."""

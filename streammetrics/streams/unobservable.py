@@ -15,6 +15,7 @@ from ..core.figures import RANKING, THRESHOLD
 from ..core.report import Report
 from ..formulas.intervals import Interval
 from .tables import LazyRows, Row, list_breakdowns
+from .versions import compared_metric, remove_versions
 
 NEGLIGIBLE = 0.05  # unobservable events to each one of the rarer class
 _OF_HIDDEN = ("roc_auc_bounds", "best_threshold", "best_f1")
@@ -67,6 +68,8 @@ def hide_in_report(report: Report, hidden: list[str]) -> None:
         table = report.tables[name]
         report.tables[name] = table._replace(rows=hide_in_rows(table.rows, hidden))
     report.notes = [each for each in report.notes if each not in advice]
+    if "versions" in report.tables and compared_metric(report.state) in hidden:
+        remove_versions(report)
 
 
 def _hide(values: dict[str, Any], hidden: list[str]) -> dict[str, Any]:

@@ -133,8 +133,7 @@ def add_versions(
     title = f"Versions by {about.title}" + (f", in shared windows of {length}" if length else "")
     columns = {"name": "Version", "count": "Events", "value": "Value", "against": "Against"}
     columns |= {"against_value": "Its value", "outcome": "Verdict"}
-    earlier = report.tables.get("versions", Table("", {}, []))
-    outdated = {_NO_WINDOWS, *(row["verdict"] for row in earlier.rows)}
+    remove_versions(report)
     report.tables["versions"] = Table(title, columns, rows)
     notes = [row["verdict"] for row in rows[:MAX_CONCURRENT]]
     if rows and not length:
@@ -142,8 +141,14 @@ def add_versions(
     elif not rows and len(versions.ages) > 1:
         shared = f"a window of {length}, in any slice" if length else "a slice of the other fields"
         notes.append(f"{_NONE_SHARED} {shared}, so none are compared.")
-    kept = (x for x in report.notes if x not in outdated and not x.startswith(_NONE_SHARED))
-    report.notes = [*notes, *kept]
+    report.notes = [*notes, *report.notes]
+
+
+def remove_versions(report: Report) -> None:
+    """Take out what `add_versions` added."""
+    earlier = report.tables.pop("versions", Table("", {}, []))
+    outdated = {_NO_WINDOWS, *(row["verdict"] for row in earlier.rows)}
+    report.notes = [x for x in report.notes if x not in outdated and not x.startswith(_NONE_SHARED)]
 
 
 def _row(found: Standing, title: str, better: int) -> dict[str, Any]:

@@ -234,3 +234,16 @@ def test_a_new_slice_at_chance_is_named_beside_an_open_incident(tmp_path):
             [{"country": "c2"}],
             [{"placement": "canary"}],
         ]
+
+
+def test_an_accepted_incident_pages_again_only_if_it_gets_worse(tmp_path):
+    feed, where = Feed(), {"country": "c1"}
+    with watching(tmp_path) as monitor:
+        post(monitor, feed.draw(8))
+        post(monitor, feed.draw(3, where, "shift"))
+        [incident] = monitor.incidents()
+        monitor.accept_incident(incident["id"]).result()
+        post(monitor, feed.draw(4))
+        assert told(monitor) == [("firing", [where]), ("resolved", [where])]
+        post(monitor, feed.draw(3, where, "noise"))
+        assert told(monitor)[2:] == [("firing", [where])]

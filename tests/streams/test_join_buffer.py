@@ -150,3 +150,40 @@ def test_one_thread_may_read_the_sink_while_others_feed_the_join():
         threads[0].join(0.001)
     join.advance(30_000)
     assert (sink.count, join.counts["matched"]) == (20_000, 2000)
+
+
+def test_a_sink_that_refuses_at_a_flush_loses_no_buffered_call(monkeypatch):
+    def play(join):
+        for id in range(110, 140):  # ids that come again cut the buffer into runs
+            join.add_prediction(id - 110 if id % 5 == 0 else id, 0.5, time=id + 100)
+            join.add_label(id, 1, time=id + 100)
+
+    refusing, sound = (
+        sm.LabelJoin(sm.BinaryMetrics(), TIMEOUT, "negative", grace=0) for _ in range(2)
+    )
+    for join in (refusing, sound):
+        feed(join, 0, 100)
+        feed(join, 150, 210)
+        assert join.counts["predictions"] == 160
+        play(join)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(refusing._adapter, "send", lambda *events: 1 / 0)
+        refusing.sink.flush()
+    for join in (refusing, sound):
+        join.advance(1000)
+    names = "predictions", "labels"
+    assert [refusing.counts[name] for name in names] == [190, sound.counts["labels"]]
+    assert refusing.sink.count + refusing.counts["duplicate_predictions"] == 190
+
+
+@pytest.mark.parametrize("lateness", [0, 86_400])
+@pytest.mark.parametrize("jumping", ["add_prediction", "add_label"])
+def test_a_jump_that_is_undone_within_a_buffer_loses_nothing(jumping, lateness):
+    join = sm.LabelJoin(sm.BinaryMetrics(), "30d", "negative", lateness=lateness)
+    for id in range(400):
+        join.add_prediction(id, 0.5, time=id)
+        join.add_label(id, id % 2, time=id)
+        for stray in range(1000, 1060) if id == 200 else ():
+            getattr(join, jumping)(stray, 0, time=5 * 86_400 + stray)
+    join.advance(100 * 86_400)
+    assert join.sink.class_counts() == (200 + 60 * (jumping == "add_prediction"), 200)
