@@ -198,7 +198,9 @@ class Watch:
         shares = mix.shares if mix else {}
         spreads, alerts = read_spreads(state, *groups.metrics) if groups.metrics else {}, []
         for name, rules in groups.metrics.items():
-            if name in immature or not (latest := measure_block(state, name, spreads, windows, shares)):
+            if name in immature or not (
+                latest := measure_block(state, name, spreads, windows, shares)
+            ):
                 continue
             series = self.history.series.setdefault(name, Series(scale_of(name, spreads)))
             moves, about = (

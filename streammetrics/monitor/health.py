@@ -77,12 +77,12 @@ def _describe_provisional(pipeline: Pipeline) -> dict[str, Any]:
     """Whether a joined model's rules that need labels can fire yet, and if not, why."""
     own: Any = pipeline.metadata.arrivals
     join: Any = pipeline.join
-    _, early, final = pipeline.judges
+    _, early, estimate, final = pipeline.judges
     age, timeout = format_duration(own.age), join.settings["timeout"]
     only = "Only volume, scores and missing values are judged"
     if not pipeline.rules:
         status, message = "unavailable", "There are no rules, so nothing is judged."
-    elif not early.rules:
+    elif not (early.rules or estimate.rules):
         status = "judging" if pipeline.has_judged else "unavailable"
         message = f"{only} until a prediction's wait of {timeout} has ended."
     elif join.counts["labels"] == join.counts["unmatched_labels"]:
@@ -90,7 +90,7 @@ def _describe_provisional(pipeline: Pipeline) -> dict[str, Any]:
     elif join.label_lag * SECOND > own.age + own.step:
         behind = format_delay(join.label_lag, ".0f")
         status, message = "unavailable", f"Labels are {behind} behind. {only} since then."
-    elif not early.alerts.has_baseline:
+    elif not (early.alerts.has_baseline or estimate.alerts.has_baseline):
         status = "judging" if final.alerts.has_baseline else "learning"
         message = f"Too few labels have come within {age} to know what is usual. {only} early."
     else:
@@ -101,7 +101,7 @@ def _describe_provisional(pipeline: Pipeline) -> dict[str, Any]:
         "status": status,
         "message": message,
         "age": age,
-        "judged_until": shown(own.judged) if early.rules else None,
+        "judged_until": shown(own.judged) if early.rules or estimate.rules else None,
         "arrivals_judged_until": shown(own.closed),
         "maturity_known": own.age_checked > NEVER,
         "slowed_to": share if own.judged < until else None,

@@ -1,4 +1,4 @@
-"""The three judges of a joined model: on arrival, at an early age, and when the wait is over.
+"""The judges of a joined model: on arrival, at an early age, and when the wait is over.
 
 Each sees the same predictions later than the one before. So an alert is held back for as long as
 it only repeats what people have been told, and is published if it outlasts that.
@@ -18,12 +18,14 @@ from ..alerts import rules as kinds
 from ..alerts.explanation import Where, overlaps
 from ..alerts.metrics import FLAG_RATE, IDEAL, LABEL_FREE, read_metric
 from ..alerts.states import check_applicable
-from ..streams.provisional import Pending, count_so_far
+from ..streams.projection import RATE_FREE
+from ..streams.provisional import Pending, Provisional, count_so_far
 from ..streams.times import EARLIEST, format_duration, instant
 from ..streams.unobservable import hidden_metrics
 from ..streams.watermark import FOREVER, NEVER
 from . import problems
 from .arrivals import AGES_TO_TIMEOUT, Arrivals
+from .config import Model
 from .diagnosis import HistoryDiagnoser
 from .history import History, ceiling, floor
 from .incidents import IS_ACCEPTED, MIX, MODEL, Diagnosis, kind_of, read_incidents
@@ -61,7 +63,9 @@ def new_judges(place: Place, history: History, arrivals: Arrivals) -> list[Judge
             continue
         rules += [rule] * all(rule.title != each.title for each in rules)
     at_once, final = ([r for r in rules if _is_label_free(r) == wanted] for wanted in (True, False))
-    early = [*filter(None, map(_as_early, final))] if _can_look_early(arrivals) else []
+    ahead = final if _can_look_early(arrivals) else []
+    early = [*filter(None, (_as_early(rule, model) for rule in ahead))]
+    estimated = [*filter(None, (_as_estimated(rule, model, arrivals) for rule in ahead))]
     if arrivals.join.on_timeout == "unknown":  # where only labelled events are counted
         volume = (rule for rule in at_once if isinstance(rule, kinds.VolumeFall))
         final += [msgspec.structs.replace(r, name=problems.LABELLED + r.title) for r in volume]
@@ -69,8 +73,10 @@ def new_judges(place: Place, history: History, arrivals: Arrivals) -> list[Judge
         final.append(kinds.StalledLabels(name=STALLED))
     first = ArrivalJudge(place, arrivals.all, at_once, arrivals, [])
     second = EarlyJudge(place, arrivals.early, early, arrivals, at_once)
-    second.final = history
-    return [first, second, JoinJudge(place, history, final, arrivals, at_once + early)]
+    second.final, second.is_needed = history, bool(early or estimated)
+    third = EstimateJudge(place, arrivals.early, estimated, arrivals, at_once + early)
+    last = JoinJudge(place, history, final, arrivals, at_once + early + estimated)
+    return [first, second, third, last]
 
 
 def _is_label_free(rule: Rule) -> bool:
@@ -79,13 +85,29 @@ def _is_label_free(rule: Rule) -> bool:
     return not isinstance(rule, kinds.StalledLabels)
 
 
-def _as_early(rule: Rule) -> Rule | None:
+def _as_early(rule: Rule, model: Model) -> Rule | None:
     """Only a comparison with other events of the same age is free of how fast labels come."""
     if not isinstance(rule, kinds.Change | kinds.Detector | kinds.VersionGap):
+        return None
+    if isinstance(rule, kinds.Change) and rule.against == "reference" and model.baseline:
         return None
     is_two_sided = rule.direction == "worse" and rule.figure in IDEAL
     direction = "changes" if is_two_sided else rule.direction
     return msgspec.structs.replace(rule, name=PROVISIONAL + rule.title, direction=direction)
+
+
+def _as_estimated(rule: Rule, model: Model, arrivals: Arrivals) -> Rule | None:
+    """A limit and a reference are about final values."""
+    if not isinstance(rule, kinds.Limit | kinds.Change):
+        return None
+    if arrivals.join.on_timeout == "unknown" and rule.figure not in RATE_FREE:
+        return None  # nothing makes up for a class whose labels come sooner
+    if isinstance(rule, kinds.Limit):
+        return msgspec.structs.replace(rule, name=PROVISIONAL + rule.title)
+    if rule.against == "history" or not model.baseline:
+        return None
+    name = PROVISIONAL + rule.title + " from reference" * (rule.against is None)
+    return msgspec.structs.replace(rule, name=name, against="reference")
 
 
 def _can_look_early(arrivals: Arrivals) -> bool:
@@ -105,7 +127,7 @@ class _Told(NamedTuple):
 
 
 class JoinJudge(Judge):
-    """The final one, and what all three share. `earlier` are the rules of the judges before it."""
+    """The final one, and what all share. `earlier` are the rules of the judges before it."""
 
     def __init__(
         self,
@@ -279,7 +301,28 @@ def _is_slight(alert: Alert) -> bool:
     )
 
 
-class EarlyJudge(_BeforeFinal):
+class _AtEarlyAge(_BeforeFinal):
+    SETTINGS = {"false_alerts": 0.1}  # which come on top of the final rules'  # noqa: RUF012
+
+    @property
+    def _remark(self) -> str:
+        age = format_duration(self._own.age)
+        return f" This is provisional: it rests on the labels that came within {age}."
+
+    def _release(self, alert: Alert) -> None:
+        super()._release(dataclasses.replace(alert, message=alert.message + self._remark))
+
+    def _read_steps(self, until: int) -> Iterator[Pending]:
+        """The steps that are next to be judged, with their early labels."""
+        db, step, awaited = self.db, self.history.window, self._arrivals.awaited
+        for start, rows in sorted(awaited.steps(db, step, self.closed, until, FOREVER).items()):
+            stretch = start, start + step
+            if not any(first < stretch[1] and start < end for first, end in self._own.gaps):
+                early = self.history.merged(db, self.history.covering(db, *stretch, start))
+                yield Pending(*stretch, awaited.merged(db, rows), early)
+
+
+class EarlyJudge(_AtEarlyAge):
     """Judges each step once, with the labels that came within the early age.
 
     Its baseline was seen at the same age, so delays that differ by slice or score cancel. Event
@@ -287,8 +330,8 @@ class EarlyJudge(_BeforeFinal):
     """
 
     NAME = "early alerts"
-    SETTINGS = {"false_alerts": 0.1}  # which come on top of the final rules'  # noqa: RUF012
     final: History
+    is_needed: bool  # by its own rules, or by the next judge's diagnoses
 
     @property
     def closed(self) -> int:
@@ -299,13 +342,8 @@ class EarlyJudge(_BeforeFinal):
         own = self._own
         own.judged, own.timings = time, {at: x for at, x in own.timings.items() if at >= time}
 
-    @property
-    def _remark(self) -> str:
-        age = format_duration(self._own.age)
-        return f" This is provisional: it counts only the labels that came within {age}."
-
     def set_reference(self, state: Any) -> None:
-        """A reference has all its labels, so it is for the final rules."""
+        """A reference has all its labels, so it is for the later judges."""
 
     def restart(self) -> None:
         super().restart()
@@ -324,21 +362,14 @@ class EarlyJudge(_BeforeFinal):
                 self.restart()
                 self.history.rewrite(self.db, (EARLIEST, FOREVER // 2))
                 own.age = age
-                self.rewind(ceiling(own.newest + 1, step))
+                own.estimated = ceiling(own.newest + 1, step)
+                self.rewind(own.estimated)
         return super().close(until, fresh)
 
     def _read_windows(self, until: int, fresh: dict[int, Any]) -> Iterator[tuple[int, Any]]:
-        db, step, awaited = self.db, self.history.window, self._arrivals.awaited
-        if not self.rules:
-            return
-        for start, rows in sorted(awaited.steps(db, step, self.closed, until, FOREVER).items()):
-            stretch = start, start + step
-            if any(first < stretch[1] and start < end for first, end in self._own.gaps):
-                continue
-            early = self.history.merged(db, self.history.covering(db, *stretch, start))
-            pending = Pending(*stretch, awaited.merged(db, rows), early)
-            state = count_so_far(pending, self._arrivals.join.on_timeout)
-            self.history.rewrite(db, stretch, state)
+        for pending in self._read_steps(until) if self.is_needed else ():
+            start, state = pending.start, count_so_far(pending, self._arrivals.join.on_timeout)
+            self.history.rewrite(self.db, (start, pending.end), state)
             delays = [*map(float, self._own.timings.get(start, [0] * BINS))]
             self._pace = Pace(1, pending.arrivals.count, delays)
             yield start, state
@@ -363,7 +394,7 @@ class EarlyJudge(_BeforeFinal):
             self.restart()
         elif verdict == "usual" or any(alert.figure == "roc_auc" for alert in untold):
             for alert in untold:
-                self._release(dataclasses.replace(alert, message=alert.message + self._remark))
+                self._release(alert)
 
     def _accept_gain(self, alert: Alert) -> bool:
         """Early values have no ideal, but final ones tell whether a move is towards it."""
@@ -379,3 +410,32 @@ class EarlyJudge(_BeforeFinal):
         if is_gain := abs(now - ideal) < abs(usual - ideal):
             self.tell(self.alerts.accept(alert))
         return is_gain
+
+
+class EstimateJudge(_AtEarlyAge):
+    """Applies limits and a reference to the final metrics that a step's early labels foretell."""
+
+    NAME = "estimate alerts"
+
+    @property
+    def closed(self) -> int:
+        return self._own.estimated
+
+    @closed.setter
+    def closed(self, time: int) -> None:
+        self._own.estimated = time
+
+    def _list_histories(self) -> list[History]:
+        return []  # the early judge keeps it
+
+    def _read_windows(self, until: int, fresh: dict[int, Any]) -> Iterator[tuple[int, Any]]:
+        if not self.rules:
+            return
+        own, curve = self._own, self._arrivals.read_curve(self.db, self._own)
+        is_uncorrected = curve.doubt or curve.on_timeout == "unknown"
+        if is_uncorrected and curve.is_slower_for_high_scores:
+            return
+        for step in self._read_steps(until):
+            if step.start >= own.slow_labels[0]:
+                aged = step._replace(start=curve.clock - own.age, end=curve.clock - own.age)
+                yield step.start, Provisional(self.history.template.empty(), [aged], curve)

@@ -60,6 +60,7 @@ class ArrivalsMetadata(msgspec.Struct):
     gaps: list[tuple[int, int]] = []  # steps that lack some of their predictions
     closed: int = NEVER  # the windows before this have been judged on arrival
     judged: int = NEVER  # the steps before this have been judged early
+    estimated: int = NEVER  # the same, on estimates of their final metrics
     final: int = NEVER  # and those before this are final
     oldest: int = NEVER  # the time of the first prediction
     newest: int = NEVER  # and of the latest that is believed

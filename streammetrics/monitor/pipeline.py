@@ -319,12 +319,14 @@ class Pipeline:
         """
         if not (self.arrivals and self.join):
             return True
-        (first, early, _), own, is_done = self.judges, self.arrivals.metadata, True
+        (first, *early, _), own, is_done = self.judges, self.arrivals.metadata, True
         aged = min(arrived, self._labels_reached() - own.age)
         ends = floor(arrived, self._window), floor(aged, own.step)
-        self.join.count_labels(all_now=False, early_now=ends[1] > own.judged)
-        for judge, until in zip((first, early), ends, strict=True):
-            is_done = is_done and judge.close(until, {})
+        is_due = ends[1] > own.judged
+        needs_delays = is_due and any(judge.rules for judge in early[1:])
+        self.join.count_labels(all_now=needs_delays, early_now=is_due)
+        for judge in (first, *early):
+            is_done = is_done and judge.close(ends[judge is not first], {})
             self._write_news(judge)
         return is_done
 

@@ -223,6 +223,14 @@ class DelayCurve:
         """Some scores that are each as likely as the others to be a label's."""
         return np.quantile(self._ended.score, (np.arange(16) + 0.5) / 16, method="nearest")
 
+    @property
+    def is_slower_for_high_scores(self) -> bool:
+        """If so, the positives so far understate a ranking. Waits need not have ended for this."""
+        _, delays, scores, _ = self._waiting
+        low, high = np.array_split(delays[np.argsort(scores, kind="stable")], 2)
+        ranks = _ranks(np.sort(low), high)
+        return _is_shifted(ranks, len(low)) and bool(ranks.mean() > 0.5)
+
     def share_by(self, age: int) -> float:
         """The share of labels that came within `age` in the waits that have ended, or NaN."""
         within = int(np.searchsorted(self._rising, age, "right"))

@@ -191,3 +191,24 @@ def test_an_accepted_stall_stays_quiet(tmp_path):
         monitor.accept_alert(wait_until(stalls)[0]["id"]).result()
         post(monitor, shown[200:])
         assert [each["status"] for each in stalls()] == ["resolved"]
+
+
+@pytest.mark.parametrize("rule", ["roc_auc below 0.75", "roc_auc falls"])
+def test_a_model_that_was_never_good_pages_early_on_a_limit_or_a_reference(tmp_path, rule):
+    good, reference = Feed("10m", 1, size=40_000).draw(0)[0], sm.BinaryMetrics()
+    reference.update_many(good.label, good.score)
+    (path := tmp_path / "good.sm").write_bytes(reference.to_bytes())
+    feed = Feed("10m", 0, "AUC falls by 0.1", onset=0)
+    with feed.open(tmp_path / "state", alerts=[rule], reference=str(path)) as monitor:
+        [*feed.post(monitor, range(8))]
+        [incident] = monitor.incidents()
+        assert "provisional" in incident["message"]
+        [*feed.post(monitor, range(8, 17))]
+        assert len(monitor.incidents()) == 1
+
+
+def test_a_limit_is_not_judged_on_labels_that_are_missing_or_slow(tmp_path):
+    feed = Feed("10m", 0, delays="slowing", onset=14, size=5000)
+    with feed.open(tmp_path, alerts=["calibration_ratio above 1.1"]) as monitor:
+        [*feed.post(monitor, range(22))]
+        assert not monitor.incidents()

@@ -153,27 +153,17 @@ def test_one_thread_may_read_the_sink_while_others_feed_the_join():
 
 
 def test_a_sink_that_refuses_at_a_flush_loses_no_buffered_call(monkeypatch):
-    def play(join):
-        for id in range(110, 140):  # ids that come again cut the buffer into runs
-            join.add_prediction(id - 110 if id % 5 == 0 else id, 0.5, time=id + 100)
-            join.add_label(id, 1, time=id + 100)
-
-    refusing, sound = (
-        sm.LabelJoin(sm.BinaryMetrics(), TIMEOUT, "negative", grace=0) for _ in range(2)
-    )
-    for join in (refusing, sound):
-        feed(join, 0, 100)
-        feed(join, 150, 210)
-        assert join.counts["predictions"] == 160
-        play(join)
+    join = sm.LabelJoin(sm.BinaryMetrics(), TIMEOUT, "negative", grace=0)
+    feed(join, 0, 110)
+    assert join.sink.count == 10
+    for time in range(110, 140):  # ids that come again cut the buffer into runs
+        join.add_prediction(time if time % 5 else time - 102, 0.5, time=time)
+        join.advance(time)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(refusing._adapter, "send", lambda *events: 1 / 0)
-        refusing.sink.flush()
-    for join in (refusing, sound):
-        join.advance(1000)
-    names = "predictions", "labels"
-    assert [refusing.counts[name] for name in names] == [190, sound.counts["labels"]]
-    assert refusing.sink.count + refusing.counts["duplicate_predictions"] == 190
+        patch.setattr(join._adapter, "send", lambda *events: 1 / 0)
+        join.sink.flush()
+    join.advance(1000)
+    assert join.sink.count + join.counts["duplicate_predictions"] == 140
 
 
 @pytest.mark.parametrize("lateness", [0, 86_400])

@@ -174,3 +174,20 @@ def test_the_sample_of_delays_is_bounded_and_fair():
     assert len(sample.dump()["delay"]) == MAX_DELAYS
     assert sample.as_of(10_000).share_by(250) == pytest.approx(0.25, abs=0.015)
     assert sample.as_of(10_000).doubt is None
+
+
+def test_alerts_skip_what_cannot_be_estimated():
+    feed = generate(2, size=100_000, timeouts=0.5)
+    found = feed.join(new_sink(feed)).provisional()
+    alerts = sm.Alerts(["calibration_ratio above 1.1", "roc_auc below 0.99"])
+    for hour in range(4):
+        alerts.observe(3600 * hour, found)
+    assert {alert.figure for alert in alerts.active} == {"roc_auc"}
+
+
+@pytest.mark.parametrize("slope", [-1, 0, 1])
+def test_slow_labels_of_high_scores_show_before_any_wait_has_ended(slope):
+    scores, luck = np.random.default_rng(0).random((2, 2000))
+    sample, times = DelaySample(10**9, "negative"), np.zeros(2000, np.int64)
+    sample.add(times, (1000 * luck * np.exp(slope * scores)).astype(np.int64), scores, None)
+    assert sample.as_of(10**6).is_slower_for_high_scores == (slope > 0)

@@ -49,3 +49,13 @@ def test_a_weighted_sample_that_was_let_through_brings_the_metrics_back():
 def test_a_few_unobservable_events_hide_nothing():
     report = joined(IDS >= 10).report()
     assert report.figures["recall"] == pytest.approx(recall_score(FRAUD[10:], SCORE[10:] >= 0.5))
+
+
+@pytest.mark.parametrize("is_blocking", [True, False])
+def test_versions_get_no_verdict_on_a_hidden_metric(is_blocking):
+    join = sm.LabelJoin(sm.Sliced(sm.BinaryMetrics(), by="v", version="v"), "1m", "negative")
+    passed = (SCORE < 0.5) | (not is_blocking)
+    join.add_predictions(IDS, SCORE, time=0, observable=passed, key=IDS % 2)
+    join.add_labels(IDS[FRAUD & passed], 1, time=1)
+    join.advance(7200)
+    assert ("verdict" in str(join.report()).lower()) != is_blocking
