@@ -19,10 +19,7 @@ from ..core.checks import (
     MAX_WEIGHT,
     as_weight,
     as_weights,
-    check_beta,
-    check_choice,
     check_counts,
-    check_probabilities,
     check_scores,
     check_threshold,
     missing_error,
@@ -44,7 +41,6 @@ from ..core.columns import (
     size_of,
 )
 from ..core.errors import UNUSUAL, InputError, Setting, StreamMetricsError, uncounted_error
-from ..core.figures import PROBABILITIES, THRESHOLD, NotApplicableError, figure
 from ..core.histogram import fit_to_budget, merged, read_bins, scaled
 from ..core.inputs import BINARY_LABEL, SCORE
 from ..core.labels import BinaryLabels
@@ -52,6 +48,7 @@ from ..core.layout import State
 from ..core.packing import packed, unpacked
 from ..core.report import Matrix, Report
 from ..core.row_buffer import MAX_ROWS
+from ..core.rows import Readings
 from ..core.state import (
     BIN_LIMIT,
     LONG,
@@ -64,25 +61,18 @@ from ..core.state import (
     lower_limits,
     new_state,
 )
-from ..formulas import calibration, confusion, ranking
+from ..formulas import ranking
 from ..formulas.bins import Bins, Floats
-from ..formulas.confusion import ratio
-from ..formulas.crowding import binning_error
 from ..formulas.intervals import (
     Spread,
-    confusion_spreads,
-    effective,
-    is_thin,
-    proportion,
-    unevenness,
 )
 from ..formulas.jit import EntryPoint
-from ..formulas.variances import delong, probability_variances
+from .binary_columns import BinaryColumns
+from .binary_figures import BinaryFigures
 from .binary_report import ranking_notes, threshold_notes
 from .ranking import RankingMetrics
 
 DEFAULT_THRESHOLDS = {"probability": 0.5, "logit": 0.0}
-MAX_CALIBRATION_BINS = 1_000_000
 MAX_RUNNING_GAP = 32  # events between readings of the AUC, up to which it is kept running
 
 _NUMBERS, _PLAIN_LABELS = PLAIN_NUMBERS | {np.float32}, (bool, int, str)
@@ -91,11 +81,6 @@ _BOTH_LABELS = np.array((0, 1), np.uint8)
 _OPEN_RANGE = {"probability": (-5e-324, math.nextafter(1.0, 2.0))}
 _SUMS: Any = struct.Struct(f"{8 * at.TN}x7d").unpack_from
 _SQUARES: Any = struct.Struct(f"{8 * at.CONFUSION_SQUARES}x4d").unpack_from
-_LOSS, _SQUARED_ERROR, _PREDICTED = range(4, 7)  # among the sums, after the confusion counts
-_OF_PROBABILITIES = (
-    *("log_loss", "brier_score", "normalized_entropy"),
-    *("actual_rate", "predicted_rate", "calibration_ratio"),
-)
 # Kernels cannot stand in for a subclass that overrides any of these.
 _STATE_METHODS = (
     *("check", "check_counts", "as_row", "add", "update", "update_many", "update_counts"),
@@ -109,7 +94,7 @@ _accumulate_one = EntryPoint(accumulate_one, np.empty(1), 0, 0.0)
 _update_auc = EntryPoint(running_auc.update_auc, np.empty(1), np.empty((2, 2)), 0, 0.0, 0)
 
 
-class BinaryMetrics(Accumulator, RankingMetrics):
+class BinaryMetrics(BinaryFigures, Accumulator, RankingMetrics):
     """Confusion counts, losses, calibration and ranking metrics of a stream of scored events.
 
     A score at or above `threshold` is a positive prediction; it defaults to 0.5 for probabilities
@@ -137,10 +122,11 @@ class BinaryMetrics(Accumulator, RankingMetrics):
     )
     losses = ("log_loss", "error_rate")
     default_rules = ("roc_auc worsens 0.02", "calibration_ratio worsens 10%", "scores drift 0.1")
-    is_retunable = is_kernel_state = True
+    is_retunable = is_kernel_state = reads_in_bulk = True
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        cls.reads_in_bulk = False  # it may have metrics of its own
         if cls._SUB_STATES or overrides(cls, BinaryMetrics, *_STATE_METHODS):
             cls.is_kernel_state = False
 
@@ -628,159 +614,11 @@ class BinaryMetrics(Accumulator, RankingMetrics):
                 twin._state[start + at.SUM_COUNT :][:4] = 0.0
         return twin
 
-    def confusion_counts(self) -> tuple[float, ...]:
-        """The weights tn, fp, fn and tp."""
-        if self._threshold is None:
-            raise NotApplicableError("Ranks have no default threshold. Call with_threshold first.")
-        tn, fp, fn, tp, _, _, _ = self._sums()  # quicker than a slice
-        return tn, fp, fn, tp
-
     def confusion_matrix(self) -> np.ndarray:
         """The counts [[tn, fp], [fn, tp]], or sums of weights once any were given."""
         with self._lock:
             matrix = np.array(self.confusion_counts()).reshape(2, 2)
             return matrix if self.is_weighted else matrix.astype(np.int64)
-
-    @figure("Accuracy", THRESHOLD)
-    def accuracy(self) -> float:
-        """The share of events that are classed rightly."""
-        return confusion.accuracy(*self.confusion_counts())
-
-    @figure("Error rate", THRESHOLD, "lower")
-    def error_rate(self) -> float:
-        """The share of events that are classed wrongly."""
-        return confusion.error_rate(*self.confusion_counts())
-
-    @figure("Precision", THRESHOLD)
-    def precision(self) -> float:
-        """The share of flagged events that are positive."""
-        return confusion.precision(*self.confusion_counts())
-
-    @figure("Recall", THRESHOLD)
-    def recall(self) -> float:
-        """The share of positives that are flagged."""
-        return confusion.recall(*self.confusion_counts())
-
-    @figure("Specificity", THRESHOLD)
-    def specificity(self) -> float:
-        """The share of negatives that are not flagged."""
-        return confusion.specificity(*self.confusion_counts())
-
-    @figure("False-positive rate", THRESHOLD, "lower")
-    def false_positive_rate(self) -> float:
-        """The share of negatives that are flagged."""
-        return confusion.false_positive_rate(*self.confusion_counts())
-
-    @figure("F1", THRESHOLD)
-    def f1(self) -> float:
-        """The harmonic mean of precision and recall."""
-        sums = self.confusion_counts() if self._threshold is None else self._sums()  # spares a call
-        return confusion.fbeta(sums[0], sums[1], sums[2], sums[3])
-
-    def fbeta(self, beta: float) -> float:
-        """The F score in which recall matters `beta` times as much as precision."""
-        tn, fp, fn, tp = self.confusion_counts()
-        return confusion.fbeta(tn, fp, fn, tp, check_beta(beta))
-
-    def _recalls(self) -> tuple[float, float]:
-        counts = self.confusion_counts()
-        return confusion.specificity(*counts), confusion.recall(*counts)
-
-    @figure("Balanced accuracy", THRESHOLD)
-    def balanced_accuracy(self) -> float:
-        """The mean recall of the classes that are present."""
-        return confusion.mean_of_defined(self._recalls())
-
-    @figure("MCC", THRESHOLD)
-    def mcc(self) -> float:
-        """Matthews' correlation coefficient."""
-        return confusion.mcc(*self.confusion_counts())
-
-    @figure("Cohen's kappa", THRESHOLD)
-    def kappa(self) -> float:
-        """Cohen's kappa: the agreement with the labels beyond chance."""
-        return confusion.kappa(*self.confusion_counts())
-
-    @figure("Jaccard", THRESHOLD)
-    def jaccard(self) -> float:
-        """The share of true positives among the events that are positive or flagged."""
-        return confusion.jaccard(*self.confusion_counts())
-
-    @figure("Geometric mean", THRESHOLD)
-    def geometric_mean(self) -> float:
-        """The geometric mean of recall and specificity."""
-        return confusion.geometric_mean(self._recalls())
-
-    # Metrics of probabilities
-
-    def _mean(self, place: int) -> float:
-        if self._score_type == "rank":
-            check_probabilities(self._score_type)
-        sums = self._sums()
-        total = sums[place]  # reverts can leave it a rounding error below zero
-        weight = sums[0] + sums[1] + sums[2] + sums[3]
-        return (total if total > 0.0 else 0.0) / weight if weight else math.nan
-
-    @figure("Log loss", PROBABILITIES, "lower")
-    def log_loss(self) -> float:
-        """The mean of minus the logarithm of the actual label's probability, in nats."""
-        return self._mean(_LOSS)
-
-    @figure("Brier score", PROBABILITIES, "lower")
-    def brier_score(self) -> float:
-        """The mean squared error of the probabilities."""
-        return self._mean(_SQUARED_ERROR)
-
-    @figure("Normalized entropy", PROBABILITIES, "lower")
-    def normalized_entropy(self) -> float:
-        """Log loss over that of always predicting the actual rate. Below 1, the model helps."""
-        loss, rate = self._at_one_moment(lambda m: (m.log_loss(), m.actual_rate()))
-        return ratio(loss, calibration.entropy(rate))
-
-    @figure("Actual rate", PROBABILITIES, None, "Actual")
-    def actual_rate(self) -> float:
-        """The share of events that are positive."""
-        tn, fp, fn, tp = self._sums()[:4]
-        return ratio(fn + tp, (tn + fp) + (fn + tp))
-
-    @figure("Predicted rate", PROBABILITIES, None)
-    def predicted_rate(self) -> float:
-        """The mean probability."""
-        return self._mean(_PREDICTED)
-
-    @figure("Predicted / actual", PROBABILITIES, None, "Pred/actual")
-    def calibration_ratio(self) -> float:
-        """The predicted rate over the actual one: above 1, too many positives are predicted."""
-        return self._at_one_moment(lambda m: ratio(m.predicted_rate(), m.actual_rate()))
-
-    def calibration_table(
-        self, n_bins: int = 10, strategy: str = "quantile"
-    ) -> calibration.Calibration:
-        """The actual rate, mean probability and weight of each group of events.
-
-        Groups have equal mass ("quantile") or equal width ("uniform").
-        """
-        check_probabilities(self._score_type)
-        check_choice("strategy", strategy, ("quantile", "uniform"))
-        if not isinstance(n_bins, int | np.integer) or not 1 <= n_bins <= MAX_CALIBRATION_BINS:
-            raise StreamMetricsError(
-                f"n_bins must be from 1 to {MAX_CALIBRATION_BINS:,}, and a whole number."
-            )
-        bins = self.bins()
-        if self._score_type == "logit":
-            bins = calibration.as_probabilities(bins)
-        return calibration.calibration(bins, n_bins, equal_mass=strategy == "quantile")
-
-    def calibration_curve(
-        self, n_bins: int = 10, strategy: str = "quantile"
-    ) -> tuple[Floats, Floats]:
-        """The actual rate and the mean probability of each group of events."""
-        return self.calibration_table(n_bins, strategy)[:2]
-
-    @figure("Calibration error (ECE)", PROBABILITIES, "lower")
-    def expected_calibration_error(self, n_bins: int = 10, strategy: str = "quantile") -> float:
-        """The mean gap between the two sides of the calibration curve."""
-        return calibration.expected_calibration_error(self.calibration_table(n_bins, strategy))
 
     # Uncertainty, and the report
 
@@ -791,46 +629,26 @@ class BinaryMetrics(Accumulator, RankingMetrics):
         moved = {"threshold_used": self._threshold_used} if self.threshold_is_approximate else {}
         return {"roc_auc_bounds": self.roc_auc_bounds(), **moved}
 
-    def effective_counts(self) -> tuple[float, float]:
-        tn, fp, fn, tp = self._sums()[:4]
-        tn2, fp2, fn2, tp2 = _SQUARES(self._state)
-        return effective(tn + fp, tn2 + fp2), effective(fn + tp, fn2 + tp2)
-
-    def base_rates(self) -> tuple[float, float]:
-        return (rate := self.actual_rate()), 1.0 - rate
-
     def class_counts(self) -> tuple[int, int]:
         """How many negatives and positives were counted, whatever their weights."""
         return self._field(at.NEGATIVE_COUNT), self._field(at.POSITIVE_COUNT)
 
-    def has_thin_class(self) -> bool:
-        """Whether either class has too few events for the intervals to be relied on."""
-        return any(map(is_thin, self.effective_counts(), self.class_counts()))
+    def _squares(self) -> tuple[float, ...]:
+        return _SQUARES(self._state)
 
     def spreads(self) -> dict[str, Spread]:
         return self._at_one_moment(BinaryMetrics._spreads)
 
     def _spreads(self) -> dict[str, Spread]:
-        bins = self.bins()
-        tn, fp, fn, tp = counts = self._sums()[:4]
-        tn2, fp2, fn2, tp2 = squares = _SQUARES(self._state)
-        thin, classes = self.has_thin_class(), self.effective_counts()
-        uneven = max(map(unevenness, classes, self.class_counts()))
-        auc, low, high = ranking.roc_auc_with_bounds(bins)
-        error = binning_error(bins) if high > low else 0.0
-        bounds = (max(auc - error, low), min(auc + error, high)) if error else None
-        spreads = {} if self.threshold is None else confusion_spreads(counts, squares, uneven)
-        if self.score_type != "rank":
-            known = self.figures(_OF_PROBABILITIES)
-            variances = probability_variances(bins, self.score_type == "logit", known)
-            spreads |= {
-                name: Spread(known[name], variances[name], "log", thin) for name in variances
-            }
-            spreads["predicted_rate"] = spreads["predicted_rate"]._replace(scale="logit")
-            spreads["brier_score"] = spreads["brier_score"]._replace(scale="logit")
-        spreads["actual_rate"] = proportion(fn + tp, tn + fp, fn2 + tp2, tn2 + fp2, uneven)
-        spreads["roc_auc"] = Spread(auc, delong(bins, auc), "logit", thin, min(classes), bounds)
-        return spreads
+        bins, known = self.bins(), self._known()
+        auc = ranking.roc_auc_with_bounds(bins)
+        return self._spreads_from(auc, self._read_errors(bins, auc, known), known)
+
+    def read_kernel_states(self, states: list[State], intervals: bool) -> Readings:
+        """The table rows of fitted kernel states with these settings, if `reads_in_bulk`."""
+        return BinaryColumns(states, self._score_type, self._threshold).read(
+            self.FIGURES, intervals
+        )
 
     def report(self) -> Report:
         state = self.copy()

@@ -13,6 +13,8 @@ from ..core.figures import RANKING, figure
 from ..formulas import confusion, ranking
 from ..formulas.bins import Bins, Floats, quantiles
 
+TOP_SHARE = 0.1
+
 
 class RankingMetrics:
     """The metrics and curves of how well scores order the two classes.
@@ -67,14 +69,12 @@ class RankingMetrics:
         flagged, found, thresholds = (column[1:] for column in self.gain_curve())
         return flagged, found / flagged, thresholds
 
-    def gain(self, share: float = 0.1) -> float:
+    def gain(self, share: float = TOP_SHARE) -> float:
         """The share of positives found among the top `share` of scores."""
-        share = as_within("share", share, 1)
-        flagged, found, _ = self.gain_curve()
-        return float(np.interp(share, flagged, found))
+        return ranking.gain(self.bins(), float(as_within("share", share, 1)))
 
     @figure("Lift in the top 10%", RANKING)
-    def lift(self, share: float = 0.1) -> float:
+    def lift(self, share: float = TOP_SHARE) -> float:
         """The rate of positives among the top `share` of scores, over the rate among all."""
         return confusion.ratio(self.gain(share), float(share))
 

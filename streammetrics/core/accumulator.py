@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
-from ..formulas.intervals import Interval, Spread, z_of
+from ..formulas.intervals import CONFIDENCE, Interval, Spread, z_of
 from . import codec
 from .batch import Batch
 from .checks import as_weight, check_missing_policy
@@ -80,6 +80,7 @@ class Accumulator(Summary):
     is_retunable = False  # whether it has `with_threshold`
     has_windows = False  # whether it has `advance`, `follow_clock` and `pop_closed`
     is_kernel_state = False  # whether `kernel_state` is all of it, so that kernels may stand in
+    reads_in_bulk = False  # whether `read_kernel_states` gives all that a table shows of it
     _bin_budget = 0  # what `budget_bins` set, for `empty` to pass on
 
     FIGURES: ClassVar[dict[str, Figure]] = {}
@@ -478,12 +479,14 @@ class Accumulator(Summary):
         """The metrics whose sampling variance is known. Intervals, tests and alerts rest on it."""
         return {}
 
-    def intervals(self, confidence: float = 0.95) -> dict[str, Interval]:
+    def intervals(self, confidence: float = CONFIDENCE) -> dict[str, Interval]:
         """The confidence interval of every metric that has one."""
         z = z_of(check_confidence(confidence))
         return {name: spread.interval(z) for name, spread in self.spreads().items()}
 
-    def interval(self, name: str, confidence: float = 0.95, method: str | None = None) -> Interval:
+    def interval(
+        self, name: str, confidence: float = CONFIDENCE, method: str | None = None
+    ) -> Interval:
         """The confidence interval `(low, high)` of a metric, taking the events as a sample.
 
         Events are taken to be independent. The result's `thin` is True if there are too few.

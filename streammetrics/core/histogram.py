@@ -465,18 +465,20 @@ def place_of(state: State, ints: Ints, row: int, label: int) -> float:
 
 def read_bins(state: State) -> Bins:
     """The bins of a fitted state."""
-    return separate(Bins(*_read_rows(state)))
+    columns, overlaps = _read_rows(state)
+    return separate(Bins(*columns)) if overlaps else Bins(*columns)
 
 
 @kernel(interpretable=True)
-def _read_rows(state: State) -> Floats:
+def _read_rows(state: State) -> tuple[Floats, bool]:
+    """The columns of `Bins`, and whether any bin reaches over the next."""
     ints, order, _ = views(state)
     size = 0
     for position in range(ints[at.SIZE]):
         size += is_occupied(state, int64(order[position]))
     columns = np.empty((8, size))
     is_probability = ints[at.SCORE_TYPE] == at.PROBABILITY
-    squares, out = squares_field(ints), 0
+    squares, out, overlaps = squares_field(ints), 0, False
     for position in range(ints[at.SIZE]):
         row = int64(order[position])
         if not is_occupied(state, row):
@@ -488,5 +490,6 @@ def _read_rows(state: State) -> Floats:
             columns[2 + label, out] = state[row + at.WEIGHT + label]
             columns[4 + label, out] = place_of(state, ints, row, label)
             columns[6 + label, out] = state[row + squares + label]
+        overlaps |= out > 0 and columns[1, out - 1] >= columns[0, out]
         out += 1
-    return columns
+    return columns, overlaps

@@ -97,7 +97,8 @@ def pack(state: State) -> np.ndarray:
         flags_at, flags, end = end, 0, end + 1
         for field in range(6):
             if state[row + at.WEIGHT + field % 2] > 0.0:
-                bits = bits_of(state[row + at.WEIGHT + field])
+                # Refining a table subtracts from its offsets, which can round to just below zero.
+                bits = bits_of(max(0.0, state[row + at.WEIGHT + field]))
                 is_new_top = int64(bits >> 56 != top_bytes[field])
                 flags |= 64 << field % 2 | is_new_top << field
                 top_bytes[field] = bits >> 56

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
+from typing import Any, NamedTuple
 
 Row = dict[str, Any]
 
 NESTED = ("slices", "windows")  # the fields of a row that hold more rows
+
+
+class Readings(NamedTuple):
+    """For each of some plain states: its counts and metrics, its total weight, its base rates."""
+
+    rows: list[Row]
+    weights: list[float]
+    base_rates: Sequence[Sequence[float]]
+
+
+def rows_of(columns: Mapping[str, Iterable[Any]]) -> list[Row]:
+    return list(map(dict, map(zip, repeat(columns), zip(*columns.values(), strict=True))))
 
 
 def walk(
@@ -22,7 +35,8 @@ def walk(
         path = (*outer, row)
         yield part, path
         for name in NESTED:
-            yield from walk(f"{part}/{name}", row.get(name, ()), path)
+            if name in row:
+                yield from walk(f"{part}/{name}", row[name], path)
 
 
 def flatten(row: Row, prefix: str = "") -> Row:

@@ -1,6 +1,6 @@
 """Metrics from confusion counts.
 
-Each count is a float, or an array with one entry for each class or threshold. A metric whose
+Each count is a float, or an array with one entry for each class, threshold or slice. A metric whose
 denominator is zero is NaN. Arguments come in the order of the flattened matrix: tn, fp, fn, tp.
 """
 
@@ -10,6 +10,8 @@ import math
 from typing import Any
 
 import numpy as np
+
+from .elementwise import sqrt, where
 
 Count = Any  # float, or an array of them
 
@@ -57,38 +59,44 @@ def jaccard(tn: Count, fp: Count, fn: Count, tp: Count) -> Count:
     return ratio(tp, tp + fp + fn)
 
 
-def mean_of_defined(metrics: Any) -> float:
+def mean_of_defined(metrics: Any) -> Count:
     """The mean over the classes that are present. Of recalls, it is the balanced accuracy."""
-    defined = [metric for metric in metrics if metric == metric]
-    return ratio(math.fsum(defined), float(len(defined)))
+    total = present = 0.0
+    for metric in metrics:
+        total = total + where(is_defined := metric == metric, metric, 0.0)
+        present = present + is_defined
+    return ratio(total, present)
 
 
-def geometric_mean(recalls: Any) -> float:
-    return float(math.prod(recall ** (1 / len(recalls)) for recall in recalls))
+def geometric_mean(recalls: Any) -> Count:
+    return math.prod(recall ** (1 / len(recalls)) for recall in recalls)
 
 
-# The next two take one class's counts, or every class's one-against-rest counts. Summing over
-# classes in this form subtracts no large totals, so a rare class keeps its digits.
+# The next three take every class's one-against-rest counts or, if `is_binary`, only the positive
+# class's. Summing over classes in this form subtracts no large totals, so a rare class keeps its
+# digits.
 
 
-def _total(count: Count) -> float:
-    return count if type(count) is float else float(np.sum(count))
+def _total(count: Count, is_binary: bool) -> Count:
+    return count if is_binary else float(np.sum(count))
 
 
-def magnified(*counts: Count) -> tuple[Count, ...]:
+def _magnify(counts: tuple[Count, ...], is_binary: bool) -> tuple[Count, ...]:
     """Counts in the same proportions, whose products do not underflow."""
-    total = _total(sum(counts))
-    return tuple(count / total for count in counts) if 0.0 < total < 1e-50 else counts
+    total = _total(sum(counts), is_binary)
+    if (is_tiny := (total > 0.0) & (total < 1e-50)) is False:
+        return counts
+    return tuple(count / where(is_tiny, total, 1.0) for count in counts)
 
 
-def mcc(tn: Count, fp: Count, fn: Count, tp: Count) -> float:
-    tn, fp, fn, tp = magnified(tn, fp, fn, tp)
-    predicted_spread = math.sqrt(_total((tp + fp) * (tn + fn)))
-    actual_spread = math.sqrt(_total((tp + fn) * (tn + fp)))
-    return ratio(_total(tp * tn - fp * fn), predicted_spread * actual_spread)
+def mcc(tn: Count, fp: Count, fn: Count, tp: Count, is_binary: bool = False) -> Count:
+    tn, fp, fn, tp = _magnify((tn, fp, fn, tp), is_binary)
+    predicted_spread = sqrt(_total((tp + fp) * (tn + fn), is_binary))
+    actual_spread = sqrt(_total((tp + fn) * (tn + fp), is_binary))
+    return ratio(_total(tp * tn - fp * fn, is_binary), predicted_spread * actual_spread)
 
 
-def kappa(tn: Count, fp: Count, fn: Count, tp: Count) -> float:
-    tn, fp, fn, tp = magnified(tn, fp, fn, tp)
-    chance_disagreement = _total((tp + fp) * (fp + tn) + (tp + fn) * (fn + tn))
-    return ratio(2.0 * _total(tp * tn - fp * fn), chance_disagreement)
+def kappa(tn: Count, fp: Count, fn: Count, tp: Count, is_binary: bool = False) -> Count:
+    tn, fp, fn, tp = _magnify((tn, fp, fn, tp), is_binary)
+    chance_disagreement = _total((tp + fp) * (fp + tn) + (tp + fn) * (fn + tn), is_binary)
+    return ratio(2.0 * _total(tp * tn - fp * fn, is_binary), chance_disagreement)

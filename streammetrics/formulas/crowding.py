@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from .bins import Bins, Floats
-from .jit import jitable, kernel, step
+from .bins import Bins, Floats, sum_of
+from .jit import borrowed, jitable, kernel, step
 
 MAX_SHARE = 1 / 16  # of a class in one bin, for a histogram to be coarsened
 MAX_KEPT_SHARE = 1 / 5  # for it to stay so. The gap keeps chance from undoing a choice
@@ -28,19 +28,36 @@ def is_crowded(weight: Any, squares: Any, nearby: Any, total: float, max_share: 
 
 def binning_error(bins: Bins) -> float:
     """How far binning may have moved the AUC: the share of pairs whose order is a mere guess."""
-    crowded, shares = np.zeros(len(bins.low), bool), []
-    for weights, squares in (
-        (bins.negatives, bins.negative_squares),
-        (bins.positives, bins.positive_squares),
-    ):
-        if not (total := weights.sum()):
-            return 0.0
-        padded = np.zeros(len(weights) + 2 * NEARBY)
-        padded[NEARBY:-NEARBY] = weights
-        nearby = np.maximum(padded[: -2 * NEARBY], padded[2 * NEARBY :])
-        crowded |= is_crowded(weights, squares, nearby, total, MAX_KEPT_SHARE)
-        shares.append(weights / total)
-    return float((shares[0] * shares[1])[crowded & (bins.low < bins.high)].sum()) + bins.guessed
+    return _crowded_pairs(*bins[:4], *bins[6:], bins.guessed)
+
+
+@step(forceinline=True)
+def _is_crowded_at(weights: Floats, squares: Floats, at: int, total: float) -> bool:
+    below = weights[at - NEARBY] if at >= NEARBY else 0.0
+    above = weights[at + NEARBY] if at + NEARBY < len(weights) else 0.0
+    return is_crowded(weights[at], squares[at], max(below, above), total, MAX_KEPT_SHARE)
+
+
+@kernel(interpretable=True)
+def _crowded_pairs(
+    low: Floats,
+    high: Floats,
+    negatives: Floats,
+    positives: Floats,
+    negative_squares: Floats,
+    positive_squares: Floats,
+    guessed: float,
+) -> float:
+    all_negatives, all_positives, share = sum_of(negatives), sum_of(positives), 0.0
+    if not (all_negatives and all_positives):
+        return 0.0
+    for at in range(len(low)):
+        if (negatives[at] > 0.0) & (positives[at] > 0.0) & (low[at] < high[at]) and (
+            _is_crowded_at(borrowed(negatives), borrowed(negative_squares), at, all_negatives)
+            or _is_crowded_at(borrowed(positives), borrowed(positive_squares), at, all_positives)
+        ):
+            share += negatives[at] / all_negatives * (positives[at] / all_positives)
+    return share + guessed
 
 
 class _SplitBins(Bins):
@@ -52,8 +69,6 @@ class _SplitBins(Bins):
 def separate(bins: Bins) -> Bins:
     """Disjoint bins, from ones sorted by `low` of which some reach over those that follow."""
     is_wide = np.append(bins.high[:-1] >= bins.low[1:], False)
-    if not is_wide.any():
-        return bins
     # Each narrow bin stays whole, and the gaps between them are cut where a wide one ends.
     ends = np.nextafter(bins.high, np.inf)
     starts, stops = bins.low[~is_wide], ends[~is_wide]

@@ -1,4 +1,7 @@
-"""How far a metric would move on another sample of the same size, and the interval that follows."""
+"""How far a metric would move on another sample of the same size, and the interval that follows.
+
+Each number is a float, or an array with an entry for each slice or window.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,9 @@ from statistics import NormalDist
 from typing import Literal, NamedTuple, Self
 
 from .confusion import ratio
+from .elementwise import Number, at_least, at_most, exp, sqrt, where
 
+CONFIDENCE = 0.95  # in reports
 # Below these counts an interval is marked thin: its coverage was not shown to hold there.
 MIN_OUTCOMES = 10  # successes, and failures, of a proportion
 MIN_CLASS_COUNT, MIN_WEIGHTED_CLASS_COUNT = 50, 200
@@ -22,18 +27,23 @@ class Interval(tuple[float, float]):
     ((0.2, 0.9), True)
     """
 
-    thin: bool
+    thin = False
 
     def __new__(cls, ends: Iterable[float], thin: bool = False) -> Self:
-        interval = super().__new__(cls, ends)
-        interval.thin = bool(thin)
+        interval = tuple.__new__(cls, ends)
+        if thin:  # the others need no dict
+            interval.thin = True
         return interval
 
     def holding(self, bounds: tuple[float, float] | None) -> Interval:
         """Widened, if need be, to take in all that a histogram leaves open."""
-        if bounds is None or math.isnan(self[0]):
-            return self
-        return Interval((min(self[0], bounds[0]), max(self[1], bounds[1])), self.thin)
+        return Interval(_widen(self[0], self[1], bounds), self.thin)
+
+
+def _widen(
+    low: Number, high: Number, bounds: tuple[Number, Number] | None
+) -> tuple[Number, Number]:
+    return (low, high) if bounds is None else (at_most(low, bounds[0]), at_least(high, bounds[1]))
 
 
 class Spread(NamedTuple):
@@ -53,26 +63,31 @@ class Spread(NamedTuple):
 
     def interval(self, z: float) -> Interval:
         """The values within `z` standard errors, on the metric's own scale."""
-        value, reach = self.value, z * math.sqrt(self.variance)
-        if math.isnan(value):
-            ends = math.nan, math.nan
-        elif self.scale == "f1":  # F1 is a rising function of Jaccard, which is a proportion
+        return Interval(map(float, self.ends(z)), self.thin)
+
+    def ends(self, z: float) -> tuple[Number, Number]:
+        value, reach = self.value, z * sqrt(self.variance)
+        if self.scale == "f1":  # F1 is a rising function of Jaccard, which is a proportion
             low, high = wilson(value / (2.0 - value), self.trials, z)
-            ends = 2.0 * low / (1.0 + low), 2.0 * high / (1.0 + high)
-        elif self.scale == "logit" and 0.0 < value < 1.0 and reach >= 0.0:
-            factor = _growth(reach / (value * (1.0 - value)))
-            ends = value / (value + (1.0 - value) * factor), value / (value + (1 - value) / factor)
+            low, high = 2.0 * low / (1.0 + low), 2.0 * high / (1.0 + high)
         elif self.scale in ("share", "logit"):
-            ends = wilson(value, self.trials, z)
-        elif self.scale == "log" and value > 0.0:
-            ends = value / _growth(reach / value), value * _growth(reach / value)
+            low, high = wilson(value, self.trials, z)
         else:
-            ends = value - reach, value + reach
-        return Interval(map(float, ends), self.thin).holding(self.bounds)
+            low, high = value - reach, value + reach
+        if self.scale == "logit":
+            is_inside, rest = (value > 0.0) & (value < 1.0) & (reach >= 0.0), 1.0 - value
+            factor = _growth(ratio(reach, value * rest))
+            low = where(is_inside, ratio(value, value + rest * factor), low)
+            high = where(is_inside, ratio(value, value + ratio(rest, factor)), high)
+        elif self.scale == "log":
+            factor = _growth(ratio(reach, value))
+            low = where(value > 0.0, ratio(value, factor), low)
+            high = where(value > 0.0, value * factor, high)
+        return _widen(low, high, self.bounds)
 
 
-def _growth(exponent: float) -> float:
-    return math.exp(min(exponent, 700.0))
+def _growth(exponent: Number) -> Number:
+    return exp(at_most(exponent, 700.0))
 
 
 def z_of(confidence: float) -> float:
@@ -87,43 +102,44 @@ def p_value(gap: float, variance: float) -> float:
     return math.erfc(abs(gap) / math.sqrt(2.0 * variance))
 
 
-def effective(weight: float, squares: float) -> float:
+def effective(weight: Number, squares: Number) -> Number:
     """Kish's count: how many events of equal weight would tell as much."""
-    return weight / squares * weight if squares > 0.0 else 0.0
+    return where(squares > 0.0, ratio(weight, squares) * weight, 0.0)
 
 
-def wilson(share: float, trials: float, z: float) -> tuple[float, float]:
-    if not trials:
-        return 0.0, 1.0
-    pull = z * z / trials
+def wilson(share: Number, trials: Number, z: float) -> tuple[Number, Number]:
+    """From 0 to 1 if there are no trials, and NaN for a share of NaN."""
+    pull = ratio(z * z, trials)
     centre = (share + pull / 2.0) / (1.0 + pull)
-    reach = math.sqrt(pull * (max(share * (1.0 - share), 0.0) + pull / 4.0)) / (1.0 + pull)
+    reach = sqrt(pull * (at_least(share * (1.0 - share), 0.0) + pull / 4.0)) / (1.0 + pull)
+    is_open = (trials == 0.0) & (share == share)
     return (
-        max(centre - reach, 0.0) if share > 0.0 else 0.0,
-        min(centre + reach, 1.0) if share < 1.0 else 1.0,
+        where(is_open | (share <= 0.0), 0.0, at_least(centre - reach, 0.0)),
+        where(is_open | (share >= 1.0), 1.0, at_most(centre + reach, 1.0)),
     )
 
 
-def unevenness(effective_count: float, count: float) -> float:
+def unevenness(effective_count: Number, count: Number) -> Number:
     """The share of the events that uneven weights cost: 0 if all are equal."""
-    return max(1.0 - effective_count / count, 0.0) if count else 0.0
+    return where(count > 0, at_least(1.0 - ratio(effective_count, 1.0 * count), 0.0), 0.0)
 
 
 def proportion(
-    hits: float, misses: float, hit_squares: float, miss_squares: float, uneven: float
+    hits: Number, misses: Number, hit_squares: Number, miss_squares: Number, uneven: Number
 ) -> Spread:
     """`hits / (hits + misses)`, from the weights and the squared weights of the two outcomes."""
-    total = float(hits + misses)
-    share, rest = ratio(float(hits), total), ratio(float(misses), total)
-    variance = ratio(float(max(hit_squares * rest**2 + miss_squares * share**2, 0.0)), total**2)
-    if share * rest > 0.0 and variance > 0.0:
-        trials = share * rest / variance
-    else:
-        trials = effective(total, hit_squares + miss_squares)
-    fewest = min(effective(hits, hit_squares), effective(misses, miss_squares))
+    total = hits + misses
+    share, rest = ratio(hits, total), ratio(misses, total)
+    variance = ratio(at_least(hit_squares * rest**2 + miss_squares * share**2, 0.0), total**2)
+    trials = where(
+        (share * rest > 0.0) & (variance > 0.0),
+        ratio(share * rest, variance),
+        effective(total, hit_squares + miss_squares),
+    )
+    fewest = at_most(effective(hits, hit_squares), effective(misses, miss_squares))
     # A small sample tends to lack the rare large weights, and so to overrate itself. The 6 comes
     # from simulation.
-    trials /= 1.0 + 6.0 * uneven / max(fewest, MIN_OUTCOMES)
+    trials = trials / (1.0 + 6.0 * uneven / at_least(fewest, MIN_OUTCOMES))
     return Spread(share, variance, "share", fewest < MIN_OUTCOMES - 1e-6, trials)
 
 
@@ -147,10 +163,10 @@ def confusion_spreads(
     }
 
 
-def is_thin(effective_count: float, count: float) -> bool:
+def is_thin(effective_count: Number, count: Number) -> Number:
     """Whether a class has too few events for a metric that is a mean over them."""
     has_equal_weights = unevenness(effective_count, count) < 0.001
-    least = MIN_CLASS_COUNT if has_equal_weights else MIN_WEIGHTED_CLASS_COUNT
+    least = where(has_equal_weights, MIN_CLASS_COUNT, MIN_WEIGHTED_CLASS_COUNT)
     return effective_count < least - 1e-6
 
 
@@ -159,4 +175,4 @@ def share_of_events(
 ) -> Spread:
     """`proportion`, where each of the `count` events is a hit or a miss."""
     uneven = unevenness(effective(hits + misses, hit_squares + miss_squares), count)
-    return proportion(hits, misses, hit_squares, miss_squares, uneven)
+    return proportion(*map(float, (hits, misses, hit_squares, miss_squares, uneven)))

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .bins import Bins, Floats
-from .confusion import magnified, ratio
+from .bins import Bins, Floats, sum_of
+from .confusion import ratio
 from .jit import kernel, step
 
 
@@ -31,7 +31,7 @@ def add_unrounded(total: float, error: float, value: float) -> tuple[float, floa
     return after, error + ((total - (after - seen)) + (value - seen))
 
 
-@kernel(interpretable=True)
+@step()
 def _pairs(
     low: Floats,
     high: Floats,
@@ -39,29 +39,45 @@ def _pairs(
     positives: Floats,
     negative_place: Floats,
     positive_place: Floats,
+    scale: float,
 ) -> tuple[float, float, float, float]:
     """Weights of positive-negative pairs: surely in order, unknown, likely in order, and all."""
     known = unknown = likely = error = negatives_below = all_positives = 0.0
     for at in range(len(low)):
         lead = positive_place[at] - negative_place[at]
-        inside = pairs_inside(low[at] == high[at], positives[at] * negatives[at], lead)
-        known += positives[at] * negatives_below + inside[0]
+        misses, hits = negatives[at] * scale, positives[at] * scale
+        inside = pairs_inside(low[at] == high[at], hits * misses, lead)
+        known += hits * negatives_below + inside[0]
         unknown += inside[1]
         likely, error = add_unrounded(likely, error, inside[2])
-        negatives_below += negatives[at]
-        all_positives += positives[at]
+        negatives_below += misses
+        all_positives += hits
     return known, unknown, likely + error, all_positives * negatives_below
 
 
 def roc_auc_with_bounds(bins: Bins) -> tuple[float, float, float]:
     """The best estimate of the AUC, then two bounds that surely hold the exact one."""
-    known, unknown, likely, pairs = _pairs(*bins[:6])
-    if pairs < 1e-100:
-        weights = magnified(bins.negatives, bins.positives)
-        known, unknown, likely, pairs = _pairs(*bins[:2], *weights, *bins[4:6])
+    return _auc(*bins[:6], bins.guessed)
+
+
+@kernel(interpretable=True)
+def _auc(
+    low: Floats,
+    high: Floats,
+    negatives: Floats,
+    positives: Floats,
+    negative_place: Floats,
+    positive_place: Floats,
+    guessed: float,
+) -> tuple[float, float, float]:
+    total = sum_of(negatives) + sum_of(positives)
+    scale = 1.0 / max(total, 1e-300) if total < 1e-50 else 1.0  # or products would underflow
+    known, unknown, likely, pairs = _pairs(
+        low, high, negatives, positives, negative_place, positive_place, scale
+    )
     if not pairs:
         return math.nan, math.nan, math.nan
-    margin = bins.guessed + (1e-13 if unknown or bins.guessed else 0.0)
+    margin = guessed + (1e-13 if unknown or guessed else 0.0)
     return (
         min((known + likely) / pairs, 1.0),
         min(max(known / pairs - margin, 0.0), 1.0),
@@ -149,8 +165,38 @@ def _precisions(
 
 
 def ks(bins: Bins) -> float:
-    false_positive_rate, true_positive_rate, _ = roc_curve(bins, drop_intermediate=False)
-    return float(np.abs(true_positive_rate - false_positive_rate).max())
+    return _widest_gap(bins.negatives, bins.positives)
+
+
+@kernel(interpretable=True)
+def _widest_gap(negatives: Floats, positives: Floats) -> float:
+    all_negatives, all_positives = sum_of(negatives), sum_of(positives)
+    if not (all_negatives and all_positives):
+        return math.nan
+    tn = fn = widest = 0.0
+    for at in range(len(negatives)):
+        tn, fn = tn + negatives[at], fn + positives[at]
+        widest = max(widest, abs(tn / all_negatives - fn / all_positives))
+    return min(widest, 1.0)
+
+
+def gain(bins: Bins, share: float) -> float:
+    """The height of the `gain_curve` where this share is flagged."""
+    return _gain(bins.negatives, bins.positives, share)
+
+
+@kernel(interpretable=True)
+def _gain(negatives: Floats, positives: Floats, share: float) -> float:
+    all_positives = sum_of(positives)
+    if not all_positives:
+        return math.nan
+    wanted, flagged, found = share * (sum_of(negatives) + all_positives), 0.0, 0.0
+    for at in range(len(negatives) - 1, -1, -1):
+        mass = negatives[at] + positives[at]
+        if flagged + mass > wanted and share < 1.0:
+            return min((found + (wanted - flagged) / mass * positives[at]) / all_positives, 1.0)
+        flagged, found = flagged + mass, found + positives[at]
+    return 1.0
 
 
 def gain_curve(bins: Bins) -> tuple[Floats, Floats, Floats]:

@@ -11,27 +11,51 @@ import math
 
 import numpy as np
 
-from .bins import Bins, Floats
-from .calibration import entropy, sigmoid
-from .confusion import ratio
-from .intervals import effective
+from .bins import Bins, Floats, score_at, sum_of
+from .calibration import sigmoid
+from .elementwise import Number
+from .jit import jitable, kernel
 from .pointwise import EPSILON
+
+OF_PROBABILITIES = (
+    *("log_loss", "brier_score", "normalized_entropy"),
+    *("predicted_rate", "calibration_ratio"),
+)
 
 
 def placements(bins: Bins) -> tuple[Floats, Floats]:
     """For each bin's negatives, and its positives: the share of their pairs that are in order."""
-    lead = np.minimum(np.maximum(bins.positive_place - bins.negative_place, -0.5), 0.5)
-    reversed_share = 0.5 - lead * (bins.low < bins.high)
-    negatives, positives = bins.negatives.cumsum(), bins.positives.cumsum()
-    return (
-        1.0 - (positives - bins.positives * (1.0 - reversed_share)) / positives[-1],
-        (negatives - bins.negatives * reversed_share) / negatives[-1],
-    )
+    return _place(*bins[:6])
 
 
+@kernel(interpretable=True)
+def _place(
+    low: Floats,
+    high: Floats,
+    negatives: Floats,
+    positives: Floats,
+    negative_place: Floats,
+    positive_place: Floats,
+) -> tuple[Floats, Floats]:
+    of_negatives, of_positives = np.empty(len(low)), np.empty(len(low))
+    negatives_through = positives_through = 0.0
+    for at in range(len(low)):
+        lead = min(max(positive_place[at] - negative_place[at], -0.5), 0.5)
+        reversed_share = 0.5 - lead * (low[at] < high[at])
+        negatives_through += negatives[at]
+        positives_through += positives[at]
+        of_negatives[at] = positives_through - positives[at] * (1.0 - reversed_share)
+        of_positives[at] = negatives_through - negatives[at] * reversed_share
+    for at in range(len(low)):
+        of_negatives[at] = 1.0 - of_negatives[at] / positives_through
+        of_positives[at] /= negatives_through
+    return of_negatives, of_positives
+
+
+@jitable()
 def variance_of_mean(scatter: float, weight: float, squares: float) -> float:
     """From the sum of `(weight * deviation)^2`, with Bessel's correction. NaN for one event."""
-    count = effective(weight, squares)
+    count = weight / squares * weight if squares > 0.0 else 0.0  # Kish's
     if count <= 1.0 + 1e-9:
         return math.nan
     return max(scatter, 0.0) / weight / weight * count / (count - 1.0)
@@ -41,49 +65,70 @@ def delong(bins: Bins, auc: float) -> float:
     """The variance of the AUC (DeLong, DeLong and Clarke-Pearson, 1988)."""
     if math.isnan(auc):
         return math.nan
-    classes = (bins.negatives, bins.negative_squares), (bins.positives, bins.positive_squares)
-    return sum(
-        variance_of_mean(_dot(squares, (placed - auc) ** 2), weights.sum(), squares.sum())
-        for placed, (weights, squares) in zip(placements(bins), classes, strict=True)
-    )
+    of_negatives, of_positives = placements(bins)
+    return _class_variance(
+        of_negatives, auc, bins.negatives, bins.negative_squares
+    ) + _class_variance(of_positives, auc, bins.positives, bins.positive_squares)
 
 
-def probabilities_and_losses(scores: Floats, labels: Floats, is_logit: bool) -> tuple[Floats, ...]:
+@kernel(interpretable=True)
+def _class_variance(placed: Floats, auc: float, weights: Floats, squares: Floats) -> float:
+    scatter = 0.0
+    for at in range(len(placed)):
+        scatter += squares[at] * (placed[at] - auc) ** 2
+    return variance_of_mean(scatter, sum_of(weights), sum_of(squares))
+
+
+@jitable()
+def probabilities_and_losses(scores: Number, labels: Number, is_logit: bool) -> tuple[Number, ...]:
     """Each event's probability of being positive, and its log loss."""
     if is_logit:
-        return sigmoid(scores), np.logaddexp(0.0, np.where(labels, -scores, scores))
-    likelihoods = np.where(labels, scores, 1.0 - scores)
+        return sigmoid(scores), np.logaddexp(0.0, (1.0 - 2.0 * labels) * scores)
+    likelihoods = labels * scores + (1.0 - labels) * (1.0 - scores)
     return scores, -np.log(np.minimum(np.maximum(likelihoods, EPSILON), 1.0 - EPSILON))
 
 
-@np.errstate(over="ignore", invalid="ignore")  # the loss of a huge logit has no finite square
-def probability_variances(bins: Bins, is_logit: bool, known: dict[str, float]) -> dict[str, float]:
-    """The variances of the losses and of calibration. `known` holds the metrics themselves."""
-    labels = np.zeros(2 * len(bins.low))
-    labels[len(bins.low) :] = 1.0
-    squares = np.concatenate((bins.negative_squares, bins.positive_squares))
-    scores = np.concatenate(bins.class_means())
-    predicted, losses = probabilities_and_losses(scores, labels, is_logit)
-    totals = float(bins.mass.sum()), float(squares.sum())
-
-    def variance(contributions: Floats) -> float:
-        return variance_of_mean(_dot(squares, contributions**2), *totals)
-
-    rate, excess = known["actual_rate"], losses - known["log_loss"]
-    baseline = entropy(rate)
+@kernel(interpretable=True)
+def probability_variances(
+    low: Floats,
+    high: Floats,
+    negatives: Floats,
+    positives: Floats,
+    negative_place: Floats,
+    positive_place: Floats,
+    negative_squares: Floats,
+    positive_squares: Floats,
+    is_logit: bool,
+    known: Floats,
+) -> tuple[float, ...]:
+    """Those of `OF_PROBABILITIES`. `known` holds these metrics, the actual rate and its entropy."""
+    loss, brier, normalized, mean, bias = known[0], known[1], known[2], known[3], known[4]
+    rate, baseline = known[5], known[6]
     baseline_slope = math.log((1.0 - rate) / rate) if 0.0 < rate < 1.0 else math.nan
-    return {
-        "log_loss": variance(excess),
-        "brier_score": variance((predicted - labels) ** 2 - known["brier_score"]),
-        "normalized_entropy": ratio(
-            variance(excess - known["normalized_entropy"] * baseline_slope * (labels - rate)),
-            baseline**2,
-        ),
-        "predicted_rate": variance(predicted - known["predicted_rate"]),
-        "calibration_ratio": ratio(
-            variance(predicted - known["calibration_ratio"] * labels), rate**2
-        ),
-    }
+    of_loss = of_brier = of_normalized = of_mean = of_bias = 0.0
+    for label in (0.0, 1.0):
+        places = positive_place if label else negative_place
+        class_squares = positive_squares if label else negative_squares
+        for at in range(len(low)):
+            own = class_squares[at]
+            if own:
+                score = score_at(low[at], high[at], places[at])
+                predicted, own_loss = probabilities_and_losses(score, label, is_logit)
+                excess = own_loss - loss
+                of_loss += own * excess**2
+                of_brier += own * ((predicted - label) ** 2 - brier) ** 2
+                of_normalized += own * (excess - normalized * baseline_slope * (label - rate)) ** 2
+                of_mean += own * (predicted - mean) ** 2
+                of_bias += own * (predicted - bias * label) ** 2
+    weight = sum_of(negatives) + sum_of(positives)
+    squares = sum_of(negative_squares) + sum_of(positive_squares)
+    return (
+        variance_of_mean(of_loss, weight, squares),
+        variance_of_mean(of_brier, weight, squares),
+        variance_of_mean(of_normalized, weight, squares) / baseline**2 if baseline**2 else math.nan,
+        variance_of_mean(of_mean, weight, squares),
+        variance_of_mean(of_bias, weight, squares) / rate**2 if rate**2 else math.nan,
+    )
 
 
 def class_loss_variance(classes: list[Bins], loss: float) -> float:

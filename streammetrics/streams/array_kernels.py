@@ -128,9 +128,11 @@ def copies(states: States) -> States:
 
 
 @kernel()
-def fit_and_copy(states: States, index: int) -> State:
-    states[index] = fit_to_budget(states[index])
-    return states[index].copy()
+def fit_and_list(states: States, indices: Ints) -> list[State]:
+    """Some of the states, fitted. They are not copies."""
+    for index in indices:
+        states[index] = fit_to_budget(states[index])
+    return [states[index] for index in indices]
 
 
 @kernel()

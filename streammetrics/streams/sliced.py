@@ -372,8 +372,11 @@ class Sliced(Partitioned):
     def table_rows(self, intervals: bool = True, limit: int | None = None) -> list[tables.Row]:
         """A row for each of the `limit` largest slices."""
         with self._lock:
-            slices = self._snapshots(self.keys()[:limit])
-            return tables.slice_rows(self.overall(), slices, self.incomplete, intervals)
+            keys, total, incomplete = self.keys()[:limit], self.overall(), self.incomplete
+            if self._is_nested:
+                return tables.slice_rows(total, self._snapshots(keys), incomplete, intervals)
+            readings = self._parts.read(self._map.index.find_cells(keys), total, intervals)
+            return tables.name_slices(total, keys, readings, incomplete)
 
     def report(self) -> Report:
         """The total's report, with a row for each slice in `tables["slices"]`.

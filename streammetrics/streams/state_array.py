@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,12 +14,14 @@ from ..core import layout as at
 from ..core.batch import Batch
 from ..core.layout import Ints, State
 from ..core.packing import packed
+from ..core.rows import Readings, Row
 from ..core.state import BIN_LIMIT, emptied, lower_limits
 from ..core.threads import EVENTS_PER_THREAD, in_parallel, parts_for
 from . import array_kernels as kernels
 from .grouping import add_runs, first_rows, runs, sorted_events
 
 MAX_SORTED = 1 << 24  # events sorted at a time, which bounds the scratch memory
+READ_AT_ONCE = 64  # snapshots, which are held meanwhile
 
 
 class StateArray(ABC):
@@ -52,6 +54,10 @@ class StateArray(ABC):
     @abstractmethod
     def get(self, index: int, total: Any) -> Any:
         """A snapshot of one state. `total` is the sum of them all."""
+
+    def read(self, indices: Ints, total: Any, intervals: bool) -> Readings:
+        """What a table shows of each of these plain states."""
+        return read_states((self.get(index, total) for index in indices.tolist()), intervals)
 
     @abstractmethod
     def grow(self, size: int, new: Callable[[], Any]) -> None:
@@ -101,6 +107,29 @@ class StateArray(ABC):
     def part_fields(self, dumped: Any, index: int, total: dict[str, Any]) -> Any:
         """One state's fields, out of what `dump` gave. `total` has the total's."""
         return dumped[index]
+
+
+def read_states(states: Iterable[Any], intervals: bool) -> Readings:
+    """What a table shows of each of some plain states of one kind, which no thread is changing."""
+    rows, weights, base_rates, states = [], [], [], iter(states)
+    while some := list(islice(states, READ_AT_ONCE)):
+        if some[0].reads_in_bulk and not any(state.threshold_is_approximate for state in some):
+            found = some[0].read_kernel_states([each.kernel_state() for each in some], intervals)
+        else:
+            found = Readings(
+                [_read_row(state, intervals) for state in some],
+                [state.total_weight for state in some],
+                [state.base_rates() for state in some],
+            )
+        rows += found.rows
+        weights += found.weights
+        base_rates += found.base_rates
+    return Readings(rows, weights, base_rates)
+
+
+def _read_row(state: Any, intervals: bool) -> Row:
+    row = {"count": state.count, "skipped": state.skipped, **state.figures()}
+    return row | state.approximations() | ({"intervals": state.intervals()} if intervals else {})
 
 
 def new_array(template: Any) -> StateArray:
@@ -254,8 +283,13 @@ class KernelArray(StateArray):
             self._pack(self._read())
 
     def get(self, index: int, total: Any) -> Any:
-        state = kernels.fit_and_copy(self._expand(), index)
+        state = kernels.fit_and_list(self._expand(), np.array([index]))[0].copy()
         return total.with_state(state, is_retuned=self._is_retuned)
+
+    def read(self, indices: Ints, total: Any, intervals: bool) -> Readings:
+        if self._is_retuned or not (total.reads_in_bulk and len(indices)):
+            return super().read(indices, total, intervals)
+        return total.read_kernel_states(kernels.fit_and_list(self._expand(), indices), intervals)
 
     def weights(self) -> list[float]:
         return kernels.weights(self._expand()).tolist()

@@ -14,8 +14,9 @@ from typing import Any
 from ..core.errors import Setting, StreamMetricsError
 from ..core.figures import NotApplicableError
 from ..core.report import Report, Table
-from ..core.rows import NESTED, Row, flatten, walk
+from ..core.rows import NESTED, Readings, Row, flatten, walk
 from .slice_keys import Overflow, key_name
+from .state_array import read_states
 from .times import as_datetime
 
 MAX_NESTED_ROWS = 10_000  # slices within windows that a report lists; a frame has them all
@@ -43,15 +44,6 @@ class LazyRows(UserList[Row]):
         return self._rows() if callable(self._rows) else self._rows
 
 
-def _metrics_row(state: Any, intervals: bool) -> Row:
-    """`state` is a plain one."""
-    row = {"count": state.count, "skipped": state.skipped, **state.figures()}
-    row |= state.approximations()
-    if intervals:
-        row["intervals"] = state.intervals()
-    return row
-
-
 def _inner_table(state: Any) -> str | None:
     """The name of the table that a slice or a window has of its own, if it is a wrapper."""
     return None if state.leaf() is state else state.table
@@ -71,9 +63,9 @@ def _excess(loss: float, weight: float, total_loss: float, total_weight: float) 
     return weight / total_weight * (loss / total_loss - 1.0)
 
 
-def _base_rate_loss(state: Any, loss: str) -> float:
-    """The loss of a model that knows only these events' base rates, or 1 if that is unknown."""
-    if loss not in _BASE_RATE_LOSSES or not (rates := state.base_rates()):
+def _base_rate_loss(rates: Sequence[float], loss: str) -> float:
+    """The loss of a model that knows only these base rates, or 1 if that is unknown."""
+    if loss not in _BASE_RATE_LOSSES or not rates:
         return 1.0
     return _BASE_RATE_LOSSES[loss](rates)
 
@@ -112,19 +104,29 @@ def slice_rows(
     intervals: bool,
 ) -> list[Row]:
     """A row for each key and its snapshot. `total` is a plain state."""
+    states = dict(slices)
+    readings = read_states((state.overall() for state in states.values()), intervals)
+    rows = name_slices(total, states, readings, incomplete)
+    for row, state in zip(rows, states.values(), strict=True):
+        if table := _inner_table(state):
+            row[table] = LazyRows(functools.partial(state.table_rows, intervals))
+    return rows
+
+
+def name_slices(
+    total: Any, keys: Iterable[Hashable], readings: Readings, incomplete: Container[Hashable]
+) -> list[Row]:
+    """The rows of these readings, with their keys, their flags and their shares of the loss."""
     loss = _default_loss(total)
     whole = (total.figures([loss])[loss], total.total_weight) if loss else (math.nan, math.nan)
     rows, sums = [], []
-    for key, state in slices:
-        row: Row = {"key": key, "name": key_name(key)}
-        row |= _metrics_row(overall := state.overall(), intervals)
+    for key, metrics, weight, rates in zip(keys, *readings, strict=True):
+        row: Row = {"key": key, "name": key_name(key), **metrics}
         if loss:
-            row["excess_loss"] = _excess(row[loss], weight := overall.total_weight, *whole)
-            means = (row[loss], _base_rate_loss(overall, loss)) if weight else (0.0, 0.0)
+            row["excess_loss"] = _excess(row[loss], weight, *whole)
+            means = (row[loss], _base_rate_loss(rates, loss)) if weight else (0.0, 0.0)
             sums.append((weight * means[0], weight * means[1]))
-        row |= {"overflow": key is Overflow.KEY, "incomplete": key in incomplete}
-        if table := _inner_table(state):
-            row[table] = LazyRows(functools.partial(state.table_rows, intervals))
+        row["overflow"], row["incomplete"] = key is Overflow.KEY, key in incomplete
         rows.append(row)
     if loss:
         _add_avoidable_losses(rows, sums)
@@ -145,16 +147,20 @@ def window_rows(
     is_lazy: bool,
 ) -> list[Row]:
     """A row for each start, end, state and status, with the state's `limit` largest slices."""
-    rows = []
-    for start, end, state, status in windows:
-        row = name_window(start, end, pane_length, status["provisional"])
-        row |= _metrics_row(state.overall(), intervals) | status
-        if table := _inner_table(state):
-            # Sliding windows are not kept for later: together they are many times their panes.
-            slices = functools.partial(_slices_of_window, state, intervals, limit)
-            row[table] = LazyRows(slices) if is_lazy else slices()
-        rows.append(row)
-    return rows
+    names, tails = [], []
+
+    def plain_states() -> Iterator[Any]:
+        for start, end, state, status in windows:
+            names.append(name_window(start, end, pane_length, status["provisional"]))
+            tails.append(tail := Row(status))
+            if table := _inner_table(state):
+                # Sliding windows are not kept for later: together they are many times their panes.
+                slices = functools.partial(_slices_of_window, state, intervals, limit)
+                tail[table] = LazyRows(slices) if is_lazy else slices()
+            yield state.overall()
+
+    metrics = read_states(plain_states(), intervals).rows
+    return [name | own | tail for name, own, tail in zip(names, metrics, tails, strict=True)]
 
 
 def _slices_of_window(window: Any, intervals: bool, limit: int | None) -> list[Row]:
@@ -243,40 +249,55 @@ def add_windows(
     report.notes += _bounds_note(rows, "window")
 
 
-def _place(row: Row, by: tuple[str, ...] | None) -> Row:
-    """The columns that say which slice or window a row is of."""
-    if "key" not in row:
-        return {"start": row["start"], "end": row["end"]}
-    key, names = row["key"], by or ("key",)
-    if len(names) == 1:
-        key = (key_name(key) if isinstance(key, tuple) and not by else key,)
-    return dict(zip(names, [None] * len(names) if row["overflow"] else key, strict=True))
+def _place(rows: list[Row], by: tuple[str, ...] | None) -> dict[str, list[Any]]:
+    """The columns that say which slice or window each row is of."""
+    if "key" not in rows[0]:
+        return {name: [row[name] for row in rows] for name in ("start", "end")}
+    names = by or ("key",)
+    keys = [(None,) * len(names) if row["overflow"] else _fields(row["key"], by) for row in rows]
+    return dict(zip(names, map(list, zip(*keys, strict=True)), strict=True))
 
 
-def _frame_rows(rows: list[Row], by: tuple[str, ...] | None) -> Iterator[Row]:
-    """One row for each innermost part, with the keys, times and flags of those that hold it."""
-    for _, path in walk("", rows):
-        *outer, row = path
-        if not row.keys().isdisjoint(NESTED):
-            continue
-        place = {name: value for each in path for name, value in _place(each, by).items()}
-        own = {
-            name.replace("_bounds_", "_"): value
-            for name, value in flatten(row).items()
-            if name not in ("key", "name", "start", "end")
-        }
-        if clash := place.keys() & own.keys():
-            raise StreamMetricsError(f"The key column {clash.pop()!r} has the name of a metric.")
-        flags = {name: flag for each in outer for name, flag in each.items() if type(flag) is bool}
-        yield place | own | flags
+def _fields(key: Any, by: tuple[str, ...] | None) -> tuple[Any, ...]:
+    if by and len(by) > 1:
+        return key
+    return (key_name(key) if isinstance(key, tuple) and not by else key,)
+
+
+def _frame_columns(rows: list[Row], by: tuple[str, ...] | None) -> dict[str, list[Any]]:
+    """Of each innermost part, with the keys, times and flags of those that hold it."""
+    paths = [path for _, path in walk("", rows) if path[-1].keys().isdisjoint(NESTED)]
+    if not paths:
+        return {}
+    *outer, inner = levels = [list(level) for level in zip(*paths, strict=True)]
+    place = {name: column for level in levels for name, column in _place(level, by).items()}
+    own: dict[str, list[Any]] = {}
+    for name in dict.fromkeys(itertools.chain.from_iterable(dict.fromkeys(map(tuple, inner)))):
+        if name not in ("key", "name", "start", "end"):
+            own |= _split_column(name, [row.get(name) for row in inner])
+    if clash := place.keys() & own.keys():
+        raise StreamMetricsError(f"The key column {clash.pop()!r} has the name of a metric.")
+    for level in outer:
+        flags = (name for name, value in level[0].items() if type(value) is bool)
+        own |= {name: [row[name] for row in level] for name in flags}
+    return place | own
+
+
+def _split_column(name: str, values: list[Any]) -> dict[str, list[Any]]:
+    """A column of pairs or of dicts becomes several."""
+    if not isinstance(
+        next((each for each in values if each is not None), None), dict | list | tuple
+    ):
+        return {name: values}
+    flat = [{} if value is None else flatten({name: value}) for value in values]
+    names = dict.fromkeys(itertools.chain.from_iterable(flat))
+    return {each.replace("_bounds_", "_"): [row.get(each) for row in flat] for each in names}
 
 
 def as_frame(rows: list[Row], by: tuple[str, ...] | None, library: str) -> Any:
     if library not in ("pandas", "polars", "pyarrow"):
         raise StreamMetricsError(f"library is {library!r}, not 'pandas', 'polars' or 'pyarrow'.")
-    flat = list(_frame_rows(rows, by))
-    names = dict.fromkeys(itertools.chain.from_iterable(flat))
-    columns = {name: [row.get(name) for row in flat] for name in names}
+    columns = _frame_columns(rows, by)
     for name in by or ("key",):  # a column has one type
         keys = [key for key in columns.get(name, ()) if key is not None]
         if len(set(map(type, keys))) > 1 or (keys and isinstance(keys[0], str)):

@@ -1,0 +1,61 @@
+"""Slices that are read together give what each gives alone, and what scikit-learn does."""
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+import streammetrics as sm
+
+
+def events(size=3000):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(-1, 1.5, size)
+    labels = rng.random(size) < 1 / (1 + np.exp(-logits))
+    keys = rng.integers(0, 5, size)
+    keys[:3], labels[:3] = (5, 6, 6), (True, False, False)  # slices of one class
+    return labels, logits, rng.random(size), keys
+
+
+@pytest.mark.parametrize("score_type", ["probability", "logit", "rank"])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_a_row_has_the_metrics_and_intervals_of_its_own_slice(score_type, is_weighted):
+    labels, logits, weights, keys = events()
+    scores = 1 / (1 + np.exp(-logits)) if score_type == "probability" else logits
+    weights = weights if is_weighted else np.ones(len(keys))
+    state = sm.Sliced(sm.BinaryMetrics(score_type=score_type))
+    state.update_many(labels, scores, weights if is_weighted else None, key=keys)
+    rows = state.report().tables["slices"].rows
+    assert len(rows) == 7
+    for row in rows:
+        alone = state[row["key"]]
+        figures, intervals = alone.figures(), alone.intervals()
+        assert {name: row[name] for name in figures} == pytest.approx(figures, nan_ok=True)
+        assert list(row["intervals"]) == list(intervals)
+        for name, ends in intervals.items():
+            assert row["intervals"][name] == pytest.approx(ends, nan_ok=True)
+            assert row["intervals"][name].thin is ends.thin
+        if row["key"] < 5:
+            y, p, w = (column[keys == row["key"]] for column in (labels, scores, weights))
+            fpr, tpr, _ = metrics.roc_curve(y, p, sample_weight=w)
+            assert row["roc_auc"] == pytest.approx(metrics.roc_auc_score(y, p, sample_weight=w))
+            assert row["ks"] == pytest.approx(np.abs(tpr - fpr).max())
+
+
+def test_a_subclass_keeps_its_own_metrics_in_slices_and_windows():
+    class Capped(sm.BinaryMetrics):
+        def log_loss(self):
+            return min(super().log_loss(), 0.25)
+
+    state = sm.Windowed(sm.Sliced(Capped()), "1h")
+    state.update_many([0, 1], [0.9, 0.1], key=["a", "b"], time=[1.7e9, 1.7e9])
+    [window] = state.report().tables["windows"].rows
+    assert [row["log_loss"] for row in (window, *window["slices"])] == [0.25] * 3
+
+
+def test_weighted_slices_that_were_refined_for_a_crowd_load_again():
+    rng = np.random.default_rng(1)
+    for _ in range(20):
+        state = sm.Sliced(sm.BinaryMetrics(score_type="rank"), slice_bins=64, strict_bins=False)
+        for scores in (rng.normal(-1, 1.5, 500), rng.normal(0.3, 1e-9, 500)):
+            state.update_many(rng.random(500) < 0.3, scores, rng.random(500), key=[0] * 500)
+        assert sm.from_bytes(state.to_bytes())[0].roc_auc() == pytest.approx(state[0].roc_auc())
