@@ -119,8 +119,8 @@ def run():
     n = 10_000_000
     time, others = timed({"one": ours_on_one_thread, "NumPy": with_numpy}, n, n, rounds=15)
     yield versus("10 million events, one thread", n, others["one"], "NumPy", others["NumPy"], 2)
-    yield versus("10 million events, all cores", n, time, "NumPy", others["NumPy"], 4)
-    for size, events, target in ((32, 160_000, 5), (1000, 2_000_000, 2)):
+    yield versus("10 million events, all cores", n, time, "NumPy", others["NumPy"], 5)
+    for size, events, target in ((32, 160_000, 5), (1000, 2_000_000, 2.5)):
         time, others = timed(STREAMING, events, size, rounds=3)
         peer = min(others, key=others.get)
         yield versus(f"batches of {size:,}", events, time, peer, others[peer], target)

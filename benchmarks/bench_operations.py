@@ -1,7 +1,8 @@
 """Every operation of every accumulator, through each interface, against the fastest fair peer.
 
-A row stands for several cases and shows the worst; `python -m benchmarks.bench_operations [WORD]`
-lists each. The events are generated. A peer may keep less than we do, and checks no input:
+A row without a target stands for several cases and shows the worst;
+`python -m benchmarks.bench_operations [WORD]` lists each. The events are generated. A peer may keep
+less than we do, and checks no input:
 
 - Single events go to river's metrics. Scores without labels go to DataSketches' KLL sketch.
 - Batches go to NumPy: `bincount` in cache-sized chunks on 4,096 uniform bins, with the log loss
@@ -43,6 +44,13 @@ HOLDERS = {"NumPy": np.asarray, "lists": np.ndarray.tolist}
 HOLDERS |= {"pandas": pd.Series, "Polars": pl.Series, "Arrow": pa.array}
 SCALARS = {"Python scalars": np.ndarray.tolist, "NumPy scalars": list}
 NAMES = np.array([f"class {code}" for code in range(CLASSES)])
+TARGETS = {
+    "a + b (MulticlassMetrics, 30,000 events)": 1,
+    "ConfusionMatrix, one huge batch, integers (weighted)": 2,
+    f"ConfusionMatrix, batches of {TINY}, integers (weighted)": 2,
+    "Comparison, one huge batch, two scores": 2,
+    f"Comparison, batches of {TINY}, two scores": 2,
+}
 
 
 class Case(NamedTuple):
@@ -463,7 +471,8 @@ def ranked(word=""):
             gc.freeze()  # or the collection before each run would go through all the events
             seconds, values = race({"ours": case.ours, "peer": case.theirs}, rounds=2)
             assert abs(values["ours"] - values["peer"]) <= case.tolerance, (path, values)
-            result = versus(path, case.calls, seconds["ours"], case.peer, seconds["peer"])
+            target = TARGETS.get(path)
+            result = versus(path, case.calls, seconds["ours"], case.peer, seconds["peer"], target)
             results.append((seconds["peer"] / seconds["ours"], case.row, result))
     gc.unfreeze()
     return [result[1:] for result in sorted(results, key=lambda result: result[0])]
@@ -472,7 +481,7 @@ def ranked(word=""):
 def run():
     worst = {}
     for row, result in ranked():
-        worst.setdefault(row, result)
+        worst.setdefault(result.path if result.target else row, result)
     yield from worst.values()
     yield growth()
 
