@@ -40,6 +40,7 @@ class Case(NamedTuple):
     peers: dict
     read_ours: Any = lambda state: state.figures(["log_loss"])["log_loss"]
     read_peers: Any = lambda bins: bins["loss"].sum() / bins["events"].sum()
+    target: float | None = None
 
 
 def feed(size):
@@ -166,6 +167,7 @@ def classes(frame, count=5):
         {"Polars": polars},
         lambda state: state.count,
         lambda bins: bins["positives"].sum(),
+        target=2,
     )
 
 
@@ -262,7 +264,7 @@ def measured(case):
         assert math.isclose(*same, rel_tol=1e-6), (case.path, peer, same)
     peer = min(case.peers, key=seconds.get)
     ours, theirs = seconds["ours"], seconds[peer]
-    return theirs / ours, versus(case.path, case.events, ours, peer, theirs)
+    return theirs / ours, versus(case.path, case.events, ours, peer, theirs, case.target)
 
 
 def run():
