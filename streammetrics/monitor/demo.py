@@ -1,13 +1,12 @@
-"""`demo --live`: a monitor on a generated click feed, in which one campaign keeps going wrong."""
+"""`demo --live`: a monitor on a generated click feed, with a canary and a fault that comes back."""
 
 from __future__ import annotations
 
+import itertools
 import signal
-import sys
 import tempfile
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,70 +18,96 @@ import numpy as np
 from ..io.generated import click_feed
 from .api import server
 from .config import Config, Model
+from .dashboard.scope import Choice
+from .dashboard.view import view
 from .engine import Monitor
 from .errors import Unavailable
 
 # Times are in seconds. A change alert needs blocks of 200 clicks, which sets the volume and rate.
 HISTORY = 15 * 60
-FAULT_STARTS, FAULT_LASTS = 11 * 60, 7 * 60  # and it comes back after each further HISTORY
-WINDOW, TIMEOUT, MEAN_DELAY = 10, 10, 2
-IMPRESSIONS = 400  # each second
-THRESHOLD = 0.2
-BROKEN = "spring-sale"
-# Each campaign's share of the impressions, and its click rate.
-CAMPAIGNS = {
-    "brand-search": (0.27, 0.16),
-    "retargeting": (0.19, 0.155),
-    BROKEN: (0.12, 0.18),
-    "new-arrivals": (0.12, 0.14),
-    "gift-guide": (0.1, 0.15),
-    "app-installs": (0.08, 0.12),
-    "newsletter": (0.07, 0.16),
-    "clearance": (0.05, 0.13),
+CANARY_STARTS, CANARY_SHARE = 3 * 60, 0.2
+FAULT_STARTS, FAULT_LASTS, FAULT_RECURS = 11 * 60, 10 * 60, 30 * 60
+WINDOW, TIMEOUT, MEAN_DELAY = 15, 180, 20
+IMPRESSIONS = 240  # each second
+CLICK_RATE, THRESHOLD = 0.2, 0.3
+BROKEN = {"campaign": "spring-sale", "device": "mobile"}
+# Each value's share of the impressions, and its effect on the click rate.
+FIELDS = {
+    "campaign": {
+        "spring-sale": (0.35, 1.1),
+        "brand-search": (0.3, 1.05),
+        "retargeting": (0.2, 0.95),
+        "newsletter": (0.15, 0.8),
+    },
+    "device": {"mobile": (0.6, 1.0), "desktop": (0.4, 1.1)},
+    "country": {"us": (0.5, 1.0), "uk": (0.3, 0.95), "de": (0.2, 0.9)},
 }
 _AT_ONCE = 60  # seconds of history in one request
 
-Event = dict[str, Any]
+
+class Impression(msgspec.Struct, gc=False):
+    id: int
+    time: float
+    pctr: float
+    version: str
+    campaign: str
+    device: str
+    country: str
+
+
+class Click(msgspec.Struct, gc=False):
+    id: int
+    time: float
 
 
 class ClickFeed:
-    """Impressions from the time `start`, and their clicks a little later. It is seeded."""
+    """Impressions from the time `start`, and their clicks later. It is seeded."""
 
     def __init__(self, start: int) -> None:
         self.start = self.now = start
         self._random = np.random.default_rng(0)
-        self._clicks: defaultdict[int, list[Event]] = defaultdict(list)  # by when they are due
-        self._shown = 0
+        self._ids = itertools.count()
+        self._clicks: list[Click] = []  # those still to come
 
-    def take(self, seconds: int) -> tuple[list[Event], list[Event]]:
+    def take(self, seconds: int) -> tuple[list[Impression], list[Click]]:
         """The impressions and the clicks of the next so many seconds."""
-        impressions = [each for name in CAMPAIGNS for each in self._campaign(name, seconds)]
-        impressions.sort(key=lambda impression: impression["time"])
-        due = range(self.now, self.now + seconds)
+        random = self._random
+        size = random.poisson(IMPRESSIONS * seconds)
+        times = np.sort(self.now + seconds * random.random(size)).round(3)
+        values, rate = self._draw_slices(size)
+        is_canary = (times >= self.start + CANARY_STARTS) & (random.random(size) < CANARY_SHARE)
+        odds = click_feed(size, int(random.integers(2**32)), CLICK_RATE)[1]
+        # The older version tells impressions apart less well, but is calibrated too.
+        pctr = _scale(np.where(is_canary, odds, 0.85 * odds + 0.15 * CLICK_RATE), rate)
+        is_clicked = random.random(size) < pctr
+        age = times - self.start - FAULT_STARTS
+        is_faulty = (age >= 0) & (age % FAULT_RECURS < FAULT_LASTS)
+        for field, value in BROKEN.items():
+            is_faulty &= values[field] == value
+        # As after a bad feature join: most scores are another impression's.
+        pctr = np.where(is_faulty & (random.random(size) < 0.7), random.permutation(pctr), pctr)
+        ids = np.fromiter(self._ids, np.int64, size)
+        columns = ids, times, pctr.round(5), np.where(is_canary, "v42", "v41"), *values.values()
+        arrivals = (times + random.exponential(MEAN_DELAY, size).clip(max=TIMEOUT - 1)).round(3)
+        self._clicks += map(Click, ids[is_clicked].tolist(), arrivals[is_clicked].tolist())
+        self._clicks.sort(key=lambda click: click.time)
         self.now += seconds
-        return impressions, [click for second in due for click in self._clicks.pop(second, ())]
+        due = [click for click in self._clicks if click.time < self.now]
+        del self._clicks[: len(due)]
+        return [*map(Impression, *(column.tolist() for column in columns))], due
 
-    def _campaign(self, name: str, seconds: int) -> list[Event]:
-        random, (share, rate) = self._random, CAMPAIGNS[name]
-        size = random.poisson(IMPRESSIONS * share * seconds)
-        clicked, pctr = click_feed(size, int(random.integers(2**32)), rate)
-        times = self.now + seconds * random.random(size)
-        if name == BROKEN:
-            age = times - self.start - FAULT_STARTS
-            is_faulty = (age >= 0) & (age % HISTORY < FAULT_LASTS)
-            # As after a bad feature join: many scores are another impression's, and too high.
-            mixed = np.where(random.random(size) < 0.5, random.permutation(pctr), pctr)
-            pctr = np.where(is_faulty, 1.4 * mixed / (1 + 0.4 * mixed), pctr)
-        ids = self._shown + np.arange(size)
-        self._shown += size
-        arrivals = times + np.minimum(random.exponential(MEAN_DELAY, size), TIMEOUT - 1)
-        for id, at in zip(ids[clicked > 0].tolist(), arrivals[clicked > 0].tolist(), strict=True):
-            self._clicks[int(at)].append({"id": id, "time": at})
-        columns = ids.tolist(), times.tolist(), pctr.round(5).tolist()
-        return [
-            {"id": id, "time": at, "pctr": score, "campaign": name}
-            for id, at, score in zip(*columns, strict=True)
-        ]
+    def _draw_slices(self, size: int) -> tuple[dict[str, Any], Any]:
+        """Each field's values, and their joint effect on the odds of a click."""
+        values, effect = {}, np.ones(size)
+        for field, options in FIELDS.items():
+            shares, effects = np.array([*options.values()]).T
+            drawn = self._random.choice(len(options), size, p=shares)
+            values[field], effect = np.array([*options], object)[drawn], effect * effects[drawn]
+        return values, effect
+
+
+def _scale(probability: Any, odds_ratio: Any) -> Any:
+    return odds_ratio * probability / (1 + (odds_ratio - 1) * probability)
 
 
 def run(port: int, threshold: float | None = None) -> None:
@@ -92,11 +117,11 @@ def run(port: int, threshold: float | None = None) -> None:
         description="A generated click feed, not real traffic",
         score="pctr",
         threshold=THRESHOLD if threshold is None else threshold,
-        by="campaign",
+        by=[*FIELDS],
+        version="version",
         time="time",
         window=WINDOW,
         lateness=1,
-        slice_bins=2048,
         join={"timeout": TIMEOUT, "on_timeout": "negative", "id": "id", "positives_only": True},
         retention={"windows": "2h", "hours": "2d"},
     )
@@ -106,34 +131,43 @@ def run(port: int, threshold: float | None = None) -> None:
         server.run(Config(state=Path(folder), port=port, models=(model,)), _feeding, _banner)
 
 
-def _send(monitor: Monitor, feed: ClickFeed, until: int, step: int) -> None:
+def _catch_up(monitor: Monitor, feed: ClickFeed, stopping: threading.Event) -> None:
+    """Send all that is due. After a laptop's sleep that is much, and Ctrl-C must not wait for it."""
     encode = msgspec.json.Encoder().encode_lines
-    stored: list[Any] = []
-    while feed.now < until:
-        bodies = [encode(events) for events in feed.take(min(until - feed.now, step))]
-        for each in stored:  # the next part was made while these were being stored
-            each.result()
-        parts = zip(bodies, ("predictions", "labels"), strict=True)
-        stored = [monitor.submit(body, feed=name) for body, name in parts]
-    for each in stored:
-        each.result()
+    while (seconds := min(int(time.time()) - feed.now, _AT_ONCE)) > 0 and not stopping.is_set():
+        if monitor.preparing:
+            monitor.preparing = _word_progress(feed)
+        parts = zip(feed.take(seconds), ("predictions", "labels"), strict=True)
+        with suppress(Unavailable):  # the dashboard says why
+            for stored in [monitor.submit(encode(events), feed=name) for events, name in parts]:
+                stored.result()
+
+
+def _word_progress(feed: ClickFeed) -> str:
+    done = min(feed.now - feed.start, HISTORY) // 60
+    return (
+        f"The demo is generating its history: {done} of {HISTORY // 60} minutes. A first run also "
+        "compiles its kernels, which can take a minute or two. This page will fill in by itself."
+    )
 
 
 @contextmanager
 def _feeding(monitor: Monitor) -> Iterator[None]:
-    note = f"Generating {HISTORY // 60} minutes of history. A first run also compiles its kernels."
-    print(note, file=sys.stderr, flush=True)
     now = int(time.time())
     feed, stopping = ClickFeed(now - now % WINDOW - HISTORY), threading.Event()
-    _send(monitor, feed, feed.start + HISTORY, _AT_ONCE)
 
     def keep_up() -> None:
+        try:
+            _catch_up(monitor, feed, stopping)
+            if not stopping.is_set():  # the page's own kernels, while it still says why it waits
+                view(monitor, monitor.health(), Choice("ctr"))
+            _catch_up(monitor, feed, stopping)
+        finally:
+            monitor.preparing = None
         while not stopping.wait(1 - time.time() % 1):
-            with suppress(Unavailable):  # the dashboard says why
-                # After a laptop's sleep there is much to make up, and Ctrl-C must not wait for it.
-                # Steps of a timeout or more would look like a stall in the clicks.
-                _send(monitor, feed, min(int(time.time()), feed.now + _AT_ONCE), TIMEOUT // 2)
+            _catch_up(monitor, feed, stopping)
 
+    monitor.preparing = _word_progress(feed)
     thread = threading.Thread(target=keep_up, name="demo feed", daemon=True)
     thread.start()
     try:
@@ -147,7 +181,9 @@ def _banner(monitor: Monitor, url: str) -> str:
     return (
         f"\n  Open {url}/\n\n"
         f"The data is generated: {IMPRESSIONS} ad impressions a second, whose clicks come later.\n"
-        f"The campaign {BROKEN} went wrong {(HISTORY - FAULT_STARTS) // 60} minutes ago, and the "
-        "default alert rules have found it.\n"
+        f"The page fills in once {HISTORY // 60} minutes of history are made. A first run also "
+        "compiles its kernels.\n"
+        f"In that history a canary starts, and {' on '.join(BROKEN.values())} goes wrong. The "
+        "default alert rules are not told.\n"
         "Ctrl-C stops the demo and deletes its history. For your own feed: streammetrics serve"
     )

@@ -60,6 +60,7 @@ class Monitor(PendingQueries):
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
+        self.preparing: str | None = None  # what the dashboard says, in place of a partial history
         self._inbox = Inbox()
         self._own_queue = self._inbox.add_queue()  # for what is no one model's work
         self._runners: dict[str, Runner] = {}  # replaced, never changed: other threads read it

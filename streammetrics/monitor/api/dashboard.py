@@ -32,6 +32,8 @@ def dashboard(
     request: Request, monitor: TheMonitor, query: Annotated[ViewQuery, Query()]
 ) -> Response:
     """By default, the first model that runs and a recent range. `last=all` is all time."""
+    if monitor.preparing:
+        return Json({"detail": monitor.preparing}, 202)
     health = health_of(request)
     names = [*(each["name"] for each in health["models"]), *health["stopped"]]
     model = monitor.model(query.model or next(iter(names), None))

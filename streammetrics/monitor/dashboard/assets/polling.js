@@ -3,6 +3,7 @@
 import { get, request } from "./address.js";
 
 const EVERY_MS = 2000;
+const PREPARING_MS = 500;
 const PATIENCE_MS = 60_000;
 const REST = 4; // times as long as an answer took, so that a heavy view cannot hog the monitor
 
@@ -33,7 +34,8 @@ export async function refresh() {
   if (own.signal.aborted) return;
   // Asking again with no token would only bring the browser's prompt back every few seconds.
   if (fault?.status !== 401) {
-    const wait = fault ? EVERY_MS : Math.max(EVERY_MS, REST * (performance.now() - began));
+    const rest = view ? REST * (performance.now() - began) : 0;
+    const wait = fault?.status === 202 ? PREPARING_MS : Math.max(EVERY_MS, rest);
     timer = setTimeout(() => document.hidden || (view && isPaused()) || refresh(), wait);
   }
   if (view) listeners.onView(view);
@@ -43,7 +45,7 @@ export async function refresh() {
 async function ask(signal) {
   try {
     const response = await fetch(request(), { signal });
-    if (response.ok) return { view: await response.json() };
+    if (response.status === 200) return { view: await response.json() };
     const { detail } = await response.json().catch(() => ({}));
     return { fault: { status: response.status, detail } };
   } catch {

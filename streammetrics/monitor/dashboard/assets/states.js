@@ -40,12 +40,14 @@ function emptiness({ counted, received, filters, last, history, dead_letters: re
 
 // `shownAt` is when the metrics on the page came, if there are any. No fault clears the notice.
 export function showFault(fault, shownAt) {
-  fill(byId("trouble"), fault && h("section.verdict.warning", {}, h("span.mark", {}, "!"), words(fault, shownAt)));
+  const [level, mark] = fault?.status === 202 ? ["idle", "…"] : ["warning", "!"];
+  fill(byId("trouble"), fault && h(`section.verdict.${level}`, {}, h("span.mark", {}, mark), words(fault, shownAt)));
 }
 
 function words({ status, detail }, shownAt) {
   const say = (title, ...rest) => h("p.headline", {}, h("strong", {}, title), h("span", {}, rest));
   const age = shownAt ? `The metrics below are from ${shownAt.toISOString().slice(11, 19)} UTC. ` : "";
+  if (status === 202) return say("Getting ready", detail);
   if (status === 401) {
     const again = h("a", { href: location.pathname + location.search }, "Sign in");
     return say("The monitor needs its token", again, " with any name, and the token as the password.");
