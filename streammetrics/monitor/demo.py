@@ -24,9 +24,9 @@ from .engine import Monitor
 from .errors import Unavailable
 
 # Times are in seconds. A change alert needs blocks of 200 clicks, which sets the volume and rate.
-HISTORY = 15 * 60
-CANARY_STARTS, CANARY_SHARE = 3 * 60, 0.2
-FAULT_STARTS, FAULT_LASTS, FAULT_RECURS = 11 * 60, 10 * 60, 30 * 60
+HISTORY = 10 * 60
+CANARY_STARTS, CANARY_SHARE = 2 * 60, 0.2
+FAULT_STARTS, FAULT_LASTS, FAULT_RECURS = 7 * 60, 10 * 60, 30 * 60
 WINDOW, TIMEOUT, MEAN_DELAY = 15, 180, 20
 IMPRESSIONS = 240  # each second
 CLICK_RATE, THRESHOLD = 0.2, 0.3
@@ -42,7 +42,7 @@ FIELDS = {
     "device": {"mobile": (0.6, 1.0), "desktop": (0.4, 1.1)},
     "country": {"us": (0.5, 1.0), "uk": (0.3, 0.95), "de": (0.2, 0.9)},
 }
-_AT_ONCE = 60  # seconds of history in one request
+_AT_ONCE = 120  # seconds in one request. A timeout or more would look like a stall in the clicks.
 
 
 class Impression(msgspec.Struct, gc=False):
@@ -122,8 +122,10 @@ def run(port: int, threshold: float | None = None) -> None:
         time="time",
         window=WINDOW,
         lateness=1,
+        idle="10m",  # or a wait for the compiler would pass for an outage
+        slice_bins=2048,
         join={"timeout": TIMEOUT, "on_timeout": "negative", "id": "id", "positives_only": True},
-        retention={"windows": "2h", "hours": "2d"},
+        retention={"windows": "1h", "hours": "2d"},
     )
     if hasattr(signal, "SIGHUP"):  # a closed terminal must not leave the folder behind
         signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
@@ -132,7 +134,7 @@ def run(port: int, threshold: float | None = None) -> None:
 
 
 def _catch_up(monitor: Monitor, feed: ClickFeed, stopping: threading.Event) -> None:
-    """Send all that is due. After a laptop's sleep that is much, and Ctrl-C must not wait for it."""
+    """Send all that is due. That is much after a laptop's sleep, and Ctrl-C must not wait."""
     encode = msgspec.json.Encoder().encode_lines
     while (seconds := min(int(time.time()) - feed.now, _AT_ONCE)) > 0 and not stopping.is_set():
         if monitor.preparing:
@@ -183,7 +185,7 @@ def _banner(monitor: Monitor, url: str) -> str:
         f"The data is generated: {IMPRESSIONS} ad impressions a second, whose clicks come later.\n"
         f"The page fills in once {HISTORY // 60} minutes of history are made. A first run also "
         "compiles its kernels.\n"
-        f"In that history a canary starts, and {' on '.join(BROKEN.values())} goes wrong. The "
-        "default alert rules are not told.\n"
+        f"In that history a canary starts, and {' on '.join(BROKEN.values())} goes wrong: see "
+        "what the default alert rules make of it.\n"
         "Ctrl-C stops the demo and deletes its history. For your own feed: streammetrics serve"
     )

@@ -21,6 +21,7 @@ from .timeline import MAX_MARKED, time_charts
 Spec = dict[str, Any]
 
 _DASHES = ("solid", "dash", "dot", "dashdot")
+_MAX_FILLED = 3  # histograms; more would hide one another
 _MODES = {"points": "lines+markers", "dot": "markers"}
 _SHAPES = {"steps": "vh", "bars": "hv"}
 # Plotly reads tags in any label, MathJax reads $...$, and templates read %{...}.
@@ -163,7 +164,7 @@ def _traces(line: Line, chart: Chart) -> list[Spec]:
     }
     if line.shape == "bars":
         y = np.r_[y, y[-1]]
-        trace["fill"] = "tozeroy"
+        trace["fill"] = "tozeroy" if len(chart.lines) <= _MAX_FILLED else "none"
     if chart.x.scale == "time":
         x = [moment.replace(tzinfo=None) for moment in x]
         told = text.column(y.tolist()) if chart.key != "windows-count" else text.amounts(y)

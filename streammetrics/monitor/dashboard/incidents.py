@@ -7,8 +7,9 @@ from typing import Any
 from urllib.parse import urlencode
 
 from ...render import text
+from ..join_judging import PROVISIONAL
 from ..problems import is_problem
-from .scope import Record, Scope, as_conditions, locate
+from .scope import Record, Scope, as_conditions, find_opener, locate
 from .times import format_stretch, moment
 
 MAX_ALERTS = 50  # that an open incident lists
@@ -38,7 +39,9 @@ def describe_open(scope: Scope) -> dict[str, Any] | None:
         for each in ([] if is_of_feed(incident) else alerts[:MAX_ALERTS])
     ]
     count = "1 alert" if len(alerts) == 1 else f"{len(alerts):,} alerts"
+    is_early = (scope.alert or find_opener(incident))["rule"].startswith(PROVISIONAL)
     return row | {
+        "remark": "The metrics below also count the labels that came later." * is_early,
         "alerts": rows,
         "count": count + f", the first {MAX_ALERTS} listed" * (len(alerts) > MAX_ALERTS),
         "chosen": scope.alert and text.printable(scope.alert["message"]),

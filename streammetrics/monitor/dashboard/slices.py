@@ -27,7 +27,7 @@ def list_slices(scope: Scope) -> dict[str, Any] | None:
     alarms = scope.list_alarms()
     # A phone shows only the first columns, so the metric in trouble comes before the others.
     blamed = [alert["figure"] for _, alert in alarms if alert["figure"] in table.columns]
-    order = ["name", *blamed[:1], *table.columns]
+    order = ["name", *blamed[:1], *sorted(table.columns, key=lambda key: key == "maturity")]
     table = table._replace(columns={key: table.columns[key] for key in order})
     columns, causes = sheet(table, len(table.rows)).columns, scope.list_causes()
     alarmed = {frozenset(where.items()) for where, _ in alarms}

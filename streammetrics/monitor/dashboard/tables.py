@@ -15,6 +15,7 @@ from ...streams.times import duration, format_duration
 from ..config import Model
 from ..intake import read_roles
 from .scope import Record
+from .tiles import is_maturing
 from .times import ago, moment
 
 MAX_LETTERS = 10
@@ -84,6 +85,7 @@ def mistakes(matrix: Matrix) -> Any:
 def details(report: Report) -> list[Any]:
     """All the metrics by group, and tables such as that of the classes."""
     tables = []
+    headings = ["Metric", "Value", "Final, 95%" if is_maturing(report) else text.INTERVAL_HEADING]
     for title, names in text.groups(report).items():
         rows = [
             [
@@ -94,7 +96,7 @@ def details(report: Report) -> list[Any]:
             for name in names
         ]
         caption = "" if set(report.thin).isdisjoint(names) else text.THIN_NOTE
-        tables.append(_table(title, ["Metric", "Value", text.INTERVAL_HEADING], rows, [0], caption))
+        tables.append(_table(title, headings, rows, [0], caption))
     elsewhere = {*list_breakdowns(report), "versions"}
     others = (x for name, x in report.tables.items() if name not in elsewhere and x.rows)
     return [*tables, *(_of_sheet(sheet(table, MAX_CLASSES)) for table in others)]

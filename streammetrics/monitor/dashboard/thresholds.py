@@ -15,6 +15,7 @@ from ...render import text
 from ...render.chart import from_axis, score_axis, to_axis
 from ...render.sheets import row_shares
 from ...render.thresholds import AT_THRESHOLD, tunable_scores
+from .tiles import is_maturing
 
 STOPS = 150
 _SHOWN = [AT_THRESHOLD[name] for name in ("precision", "recall", "f1", "false_positive_rate")]
@@ -37,17 +38,19 @@ def slider(report: Report, asked: float | None) -> dict[str, Any] | None:
     if not len(bins.low):
         return None
     given = [each for each in (own, asked) if each is not None and math.isfinite(each)]
-    stops = []
+    stops, is_estimate = [], is_maturing(report)
     for threshold in sorted({*_round_scores(bins, state.score_type), *given}):
         if threshold == own:  # counted exactly, and not from bins
             used, counts = state.threshold_used, state.confusion_matrix().ravel().tolist()
         else:
             used, counts, _ = ranking.confusion_at(bins, threshold)
+        # Estimates of labels to come are not whole, but tenths of an event tell nobody anything.
+        cells = text.amounts(np.round(counts) if is_estimate else counts)
         stops.append(
             {
                 "threshold": threshold,
                 "used": None if used == threshold else f"{used:.6g}",
-                "cells": text.amounts(counts),
+                "cells": cells,
                 "shares": row_shares(np.reshape(counts, (2, 2))).ravel().round(2),
                 "figures": [text.number(each.formula(*counts)) for each in _SHOWN],
             }
@@ -55,6 +58,8 @@ def slider(report: Report, asked: float | None) -> dict[str, Any] | None:
     labels = report.matrix.labels if report.matrix else ["negative", "positive"]
     return {
         "own": own,
+        "caption": "A score at or above the threshold is positive."
+        + " Counts include the labels that are expected." * is_estimate,
         "chosen": given[-1] if given else stops[len(stops) // 2]["threshold"],
         "stops": stops,
         "labels": [text.shortened(text.label(label), 22) for label in labels],

@@ -14,12 +14,18 @@ from .times import format_stretch
 MAX_PAIRED = 3  # tiles of metrics, where each has a before and an after
 
 
+def is_maturing(report: Report) -> bool:
+    """Then an interval is for the final value of these same events, and so is far narrower."""
+    return bool(report.details.get("maturity", 1.0) != 1.0)
+
+
 def word_coverage(scope: Scope, report: Report) -> str:
     stretch = format_stretch(report.details["start"], report.details["end"])
     if scope.before:
         stretch = f"before: {format_stretch(*scope.before)} · after: {stretch}"
     parts = [name_events(scope.where), stretch]
-    if (maturity := report.details.get("maturity", 1.0)) != 1.0:
+    if is_maturing(report):
+        maturity = report.details["maturity"]
         known = "maturity unknown" if math.isnan(maturity) else f"{min(maturity, 0.99):.0%} mature"
         parts.append(f"provisional, {known}")
     return " · ".join(parts)
@@ -47,8 +53,9 @@ def list_tiles(scope: Scope, report: Report, before: Report | None) -> list[dict
 
 
 def _read(report: Report, name: str) -> tuple[str, str]:
-    interval = report.intervals.get(name, (math.nan, math.nan))
-    return text.number(report.figures.get(name, math.nan)), text.span(interval)
+    interval = text.span(report.intervals.get(name, (math.nan, math.nan)))
+    lead = "final " if interval and is_maturing(report) else ""
+    return text.number(report.figures.get(name, math.nan)), lead + interval
 
 
 def _word_alarm(alert: Record) -> str:

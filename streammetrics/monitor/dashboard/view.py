@@ -106,7 +106,7 @@ def _show_metrics(scope: Scope, report: Report) -> dict[str, Any]:
     notes = [note for note in report.notes if not any(note in each for each in verdicts)]
     return _show_scores(scope, report, before) | {
         "covers": word_coverage(scope, report),
-        "verdicts": verdicts[:MAX_OVERLAID],
+        "verdicts": [] if before else verdicts[:MAX_OVERLAID],  # an open incident has the floor
         "comparisons": tables.comparisons(report, versions),
         "notes": notes + _note_coarseness(scope, series[ALL_EVENTS]),
         "tiles": list_tiles(scope, report, before),

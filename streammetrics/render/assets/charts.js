@@ -107,11 +107,21 @@ const streammetrics = (() => {
     const keep = (event) => event.target.closest?.(".sm-chart") && event.stopPropagation();
     document.addEventListener(type, keep, { capture: true, passive: true });
   }
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
+  function redraw() {
     for (const element of document.querySelectorAll(".sm-chart")) {
-      if (drawn.has(element)) draw(element, drawn.get(element));
+      if (!drawn.has(element)) continue;
+      draw(element, drawn.get(element));
+      Plotly.relayout(element, { autosize: true }); // at once, whereas its resizing waits
     }
-  });
+  }
+
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
+  for (const type of ["beforeprint", "afterprint"]) {
+    addEventListener(type, () => {
+      document.documentElement.classList.toggle("sm-print", type === "beforeprint");
+      redraw();
+    });
+  }
 
   const embedded = document.getElementById("sm-charts");
   const specs = embedded ? JSON.parse(embedded.textContent) : [];

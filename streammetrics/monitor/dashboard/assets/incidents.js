@@ -1,7 +1,7 @@
 // The verdict with the incidents that are firing, the one that is open, and those that have ended.
 
 import { api, get, link, liveLink, rangeLink } from "./address.js";
-import { byId, fill, h } from "./dom.js";
+import { byId, caption, fill, h } from "./dom.js";
 import { refresh } from "./polling.js";
 
 const MARKS = { good: "✓", warning: "!", bad: "!", idle: "…" };
@@ -52,7 +52,7 @@ function row(incident) {
 }
 
 function opened(incident) {
-  const { id, status, time, message, resolution, alerts, count, chosen, throughout, href, action } = incident;
+  const { id, status, time, message, resolution, remark, alerts, count, chosen, throughout, href, action } = incident;
   const alert = (each) =>
     h(
       "li",
@@ -71,7 +71,8 @@ function opened(incident) {
       h("span.actions", {}, acceptButton(incident), h("a.button", { href: liveLink({ where: null, by: null, figure: null, alerts: null }) }, "Close")),
     ),
     h("p.message", {}, chosen ?? message),
-    resolution && h("p.sm-quiet", {}, resolution),
+    caption(remark),
+    caption(resolution),
     h(
       "p.more",
       {},

@@ -30,6 +30,7 @@ function showStop() {
   const { stops, own, labels, figures: titles } = slider;
   const { threshold, used, cells, shares, figures } = stops[input.value];
   input.setAttribute("aria-valuetext", threshold);
+  byId("typed").querySelector("input").placeholder = threshold;
   fill(
     byId("threshold-top"),
     h("h3", {}, "At threshold ", h("output", {}, String(threshold))),
@@ -46,6 +47,6 @@ function showStop() {
       h("tbody", {}, labels.map((label, row) => h("tr", {}, side("th", "Actual", label), cell(2 * row), cell(2 * row + 1)))),
     ),
     h("dl", {}, titles.map((title, at) => h("div", {}, h("dt.sm-quiet", {}, title), h("dd", {}, figures[at])))),
-    caption(used ? `Scores here share a bin, so these are the counts at ${used}.` : "A score at or above the threshold is positive."),
+    caption(used ? `Scores here share a bin, so these are the counts at ${used}.` : slider.caption),
   );
 }
