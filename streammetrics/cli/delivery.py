@@ -81,7 +81,8 @@ class Delivery:
             with writing("standard output"):
                 self._print(report)
         if self.tells_notes:
-            for note in report.notes:
+            is_export = (self._kind() if self.output else self.format) in ("csv", "json")
+            for note in [*report.notes, *report.export_notes * is_export]:
                 print("Note:", printable(note), file=sys.stderr)
 
     def _print(self, report: Any) -> None:

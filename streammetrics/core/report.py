@@ -50,6 +50,7 @@ class Report:
     details: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     source: dict[str, str] = field(default_factory=dict)
+    export_notes: list[str] = field(default_factory=list)  # on rows that only JSON and CSV have
 
     @property
     def described(self) -> dict[str, Figure]:
@@ -95,7 +96,7 @@ class Report:
                 "slices": [],
                 "windows": [],
                 **{name: table.rows for name, table in self.tables.items()},
-                "notes": self.notes,
+                "notes": [*self.notes, *self.export_notes],
                 "source": self.source,
             }
         )

@@ -16,6 +16,7 @@ import msgspec
 import numpy as np
 
 from ..io.generated import click_feed
+from ..streams.times import as_datetime, instant
 from .api import server
 from .config import Config, Model
 from .dashboard.scope import Choice
@@ -139,10 +140,21 @@ def _catch_up(monitor: Monitor, feed: ClickFeed, stopping: threading.Event) -> N
     while (seconds := min(int(time.time()) - feed.now, _AT_ONCE)) > 0 and not stopping.is_set():
         if monitor.preparing:
             monitor.preparing = _word_progress(feed)
-        parts = zip(feed.take(seconds), ("predictions", "labels"), strict=True)
+        bodies = dict(zip(("predictions", "labels"), map(encode, feed.take(seconds)), strict=True))
         with suppress(Unavailable):  # the dashboard says why
-            for stored in [monitor.submit(encode(events), feed=name) for events, name in parts]:
+            for stored in [monitor.submit(body, feed=name) for name, body in bodies.items()]:
                 stored.result()
+
+
+def _prepare(monitor: Monitor, feed: ClickFeed, stopping: threading.Event) -> None:
+    """Make the history, let the rules judge it, and compile what the page needs."""
+    while not stopping.wait(0.1):
+        _catch_up(monitor, feed, stopping)
+        health = monitor.health()
+        judged = instant(health["models"][0]["closed_until"] or 0)
+        if health["problems"] or judged >= instant(feed.now - TIMEOUT - 2 * WINDOW):
+            view(monitor, health, Choice("ctr", start=as_datetime(instant(feed.now - 2 * WINDOW))))
+            return _catch_up(monitor, feed, stopping)
 
 
 def _word_progress(feed: ClickFeed) -> str:
@@ -160,10 +172,7 @@ def _feeding(monitor: Monitor) -> Iterator[None]:
 
     def keep_up() -> None:
         try:
-            _catch_up(monitor, feed, stopping)
-            if not stopping.is_set():  # the page's own kernels, while it still says why it waits
-                view(monitor, monitor.health(), Choice("ctr"))
-            _catch_up(monitor, feed, stopping)
+            _prepare(monitor, feed, stopping)
         finally:
             monitor.preparing = None
         while not stopping.wait(1 - time.time() % 1):

@@ -22,6 +22,7 @@ Spec = dict[str, Any]
 
 _DASHES = ("solid", "dash", "dot", "dashdot")
 _MAX_FILLED = 3  # histograms; more would hide one another
+_MAX_TICK = 22  # characters of a class's name on an axis
 _MODES = {"points": "lines+markers", "dot": "markers"}
 _SHAPES = {"steps": "vh", "bars": "hv"}
 # Plotly reads tags in any label, MathJax reads $...$, and templates read %{...}.
@@ -64,6 +65,8 @@ def chart_spec(chart: Chart) -> Spec:
     }
     if is_timed:
         layout["yaxis"]["title"] = {"text": ""}  # the chart's own title names the metric
+    if chart.key != "windows-count":
+        layout["yaxis"]["exponentformat"] = "none"  # or 0.0002 would be 200µ
     data = [trace for line in chart.lines for trace in _traces(line, chart)]
     size = "short" if is_timed else "large" if is_crowded else "usual"
     return _spec(chart.key, chart.title, chart.caption, size, data, layout)
@@ -95,6 +98,10 @@ def matrix_spec(matrix: Matrix, limit: int = MAX_CLASSES) -> Spec:
     ]
     if size <= MAX_WRITTEN:
         written = (shares > 0) | (size <= 6)
+        room = {  # in characters, by which charts.js sizes the text
+            "across": size * (max(len(cell) for row in cells for cell in row) + 0.5),
+            "names": min(max(map(len, names)), _MAX_TICK),
+        }
         for is_dark in (False, True):
             rows, columns = np.nonzero(written & ((shares >= DARK_FROM) == is_dark))
             data.append(
@@ -104,13 +111,13 @@ def matrix_spec(matrix: Matrix, limit: int = MAX_CLASSES) -> Spec:
                     "y": rows,
                     "text": [cells[row][column] for row, column in zip(rows, columns, strict=True)],
                     "hoverinfo": "skip",
-                    "meta": {"onDark": is_dark, "classes": size},
+                    "meta": {"onDark": is_dark, **room},
                 }
             )
     # Cells sit at numbered places, or Plotly would take some names for numbers or dates.
     axis = {
         "tickvals": list(range(size)),
-        "ticktext": [literal(text.shortened(name, 22)) for name in names],
+        "ticktext": [literal(text.shortened(name, _MAX_TICK)) for name in names],
         "showgrid": False,
         "showline": False,
         "ticks": "",

@@ -137,9 +137,10 @@ def facts(report: Report) -> dict[str, str]:
 
 
 def metric_title(report: Report, name: str) -> str:
-    """The metrics of a comparison are differences, which must not pass for a model's own."""
+    """A comparison's differences must not pass for a model's own metrics."""
     title, compared = report.state.FIGURES[name].title, report.details.get("names")
-    return f"{title}, {' minus '.join(map(label, compared))}" if compared else title
+    is_difference = compared and name.endswith("_difference")
+    return f"{title}, {' minus '.join(map(label, compared or ()))}" if is_difference else title
 
 
 def groups(report: Report) -> dict[str, list[str]]:

@@ -245,7 +245,7 @@ def add_windows(
     if any(row["provisional"] for row in rows):
         report.notes.append("Windows marked * are provisional: some of their labels may yet come.")
     if "slices" in report.tables and len(report.tables["slices"].rows) > limit:
-        report.notes.append(f"Each window lists at most its {limit:,} largest slices.")
+        report.export_notes.append(f"Each window lists at most its {limit:,} largest slices.")
     report.notes += _bounds_note(rows, "window")
 
 

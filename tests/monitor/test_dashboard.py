@@ -56,6 +56,12 @@ label = "pet"
 prediction = "guess"
 
 [models.blind]
+
+[models.clicks]
+time = "ts"
+lateness = 0
+idle = "1h"
+join = {timeout = "10m", on_timeout = "negative", id = "id", positives_only = true}
 """
 expect.set_options(timeout=30_000)
 
@@ -407,3 +413,48 @@ def test_the_token_is_asked_for_and_a_lost_server_is_found_again(opened):
         page.route(POLLED, lambda route: route.fulfill(status=401))
         poll(page)
         expect(page.locator("#trouble")).to_contain_text("needs its token")
+
+
+def test_a_join_shows_estimates_up_to_now_or_only_what_is_final(opened, server):
+    label, score = click_feed(9000, rate=0.3)
+    shown = pd.DataFrame({"id": range(9000), "ts": START + np.arange(9000) / 5, "score": score})
+    delays = np.random.default_rng(1).exponential(90, len(shown)).clip(max=590)
+    clicks = shown[["id"]].assign(ts=shown.ts + delays)[label == 1].sort_values("ts")
+    for end in range(START + 300, START + 1801, 300):
+        for feed, rows in (("predictions", shown), ("labels", clicks)):
+            due = rows[rows.ts.between(end - 300, end, "left")]
+            server.post(due.to_dict("records"), model="clicks", feed=feed)
+    with opened("?model=clicks") as page:
+        tiles, arrivals = page.locator("#tiles strong"), page.locator("#chart-time-3")
+        expect(tiles.last).to_have_text("9,000")
+        expect(page.locator("#covers")).to_contain_text(re.compile(r"provisional, 9\d% mature"))
+        assert float(tiles.first.inner_text()) == pytest.approx(roc_auc_score(label, score), 0.01)
+        expect(page.locator("#tiles small").first).to_contain_text("final 0.")
+        expect(page.locator("#legend .dotted")).to_have_text("Provisional")
+        expect(page.locator("#chart-time-0 .js-line[style*=dasharray]")).to_have_count(1)
+        expect(page.locator("#confusion tbody td")).to_have_text([re.compile(r"^[\d,]+$")] * 4)
+        expect(page.locator("#labels")).to_contain_text("Half of the labels come within")
+
+        page.get_by_label("On arrival").select_option("maturity")
+        expect(arrivals).to_have_attribute("aria-label", "Maturity")
+        maturity = arrivals.evaluate("chart => chart.data.flatMap((trace) => trace.y)")
+        assert maturity[0] == 1 and maturity[-1] < 0.7
+
+        page.get_by_role("link", name="Show only final metrics").click()
+        expect(page.locator("#covers")).not_to_contain_text("provisional")
+        final = int(tiles.last.inner_text().replace(",", ""))
+        assert final == pytest.approx(6000, abs=10)
+        assert float(tiles.first.inner_text()) == pytest.approx(
+            roc_auc_score(label[:final], score[:final]), abs=2e-4
+        )
+        expect(page.locator("#chart-time-0 .js-line[style*=dasharray]")).to_have_count(0)
+
+
+def test_a_monitor_that_is_preparing_says_why_and_then_fills_in(opened, events):
+    with opened("healthz") as page:
+        page.route(POLLED, lambda route: route.fulfill(status=202, json={"detail": "Compiling."}))
+        page.goto(page.url.replace("healthz", "?model=ctr"))
+        expect(page.locator("#trouble .idle")).to_contain_text("Getting readyCompiling.")
+        page.unroute_all()
+        expect_figures(page, events)
+        expect(page.locator("#trouble")).to_be_empty()

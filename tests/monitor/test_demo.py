@@ -1,4 +1,5 @@
 import signal
+import time
 
 import pytest
 
@@ -7,18 +8,30 @@ from tests.servers import wait_until
 from tests.serving import serving
 
 
-def test_the_default_rules_find_the_campaign_and_nothing_is_left(tmp_path):
+def test_the_default_rules_find_the_cause_and_nothing_is_left(tmp_path):
     work, temporary = tmp_path / "work", tmp_path / "temporary"
     temporary.mkdir()
     with serving(work, "--live", command="demo", environment={"TMPDIR": str(temporary)}) as demo:
-        view = demo.get("/api/dashboard")
-        assert "generated" in view["description"] and "generated" in demo.log
-        firing = demo.get("/api/alerts", firing=True)
-        assert {alert["slice"] for alert in firing} - {None} == {"spring-sale"}
-        assert any("ROC AUC in slice" in alert["message"] for alert in firing)
-        assert "campaign=spring-sale" in view["verdict"]["title"]
+        early = demo.client.get("/api/dashboard")
+        assert early.status_code == 202 and "generating its history" in early.json()["detail"]
+        assert "generated" in demo.log and "FIRING" not in demo.log
+
+        def read_page():
+            time.sleep(0.2)  # each request takes time from the demo
+            response = demo.client.get("/api/dashboard")
+            return response.status_code != 202 and response.json()
+
+        view = wait_until(read_page, 300)
+        assert "generated" in view["description"]
+        [incident] = demo.get("/api/incidents")["incidents"]
+        assert incident["cause"] == [{"campaign": "spring-sale", "device": "mobile"}]
+        assert "ROC AUC fell" in incident["message"] and incident["until"] is None
+        assert "campaign=spring-sale, device=mobile" in view["verdict"]["title"]
+        assert view["verdicts"][0].startswith("Version 'v42' is better than 'v41'")
+        assert view["is_dotted"] and "% mature" in view["covers"]
 
         def health():
+            time.sleep(0.1)
             return demo.get("/api/health")["models"][0]
 
         wait_until(lambda: health()["counted"] > view["counted"])

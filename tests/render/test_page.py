@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 from playwright.sync_api import expect
 
 import streammetrics as sm
@@ -82,6 +83,50 @@ def test_a_comparison_overlays_both_models(show):
     comparison.update_many(y, p, p**2)
     legend = show(comparison.report()).locator("#chart-calibration .legendtext")
     assert [entry[0] for entry in legend.all_text_contents()] == ["A", "B"]
+
+
+def test_only_a_difference_is_titled_as_one():
+    y, p = click_feed(2000, rate=0.3)
+    state = sm.Windowed(sm.Comparison(), "1h")
+    state.update_many(y, p, p**2, time=1.7e9 + 5 * np.arange(len(y)))
+    titles = [spec["title"] for spec in specs.time_specs({"": state.report()})]
+    assert titles[0] == "ROC AUC, A minus B" and "ROC AUC of A" in titles
+
+
+def test_each_field_has_a_table_and_only_exports_tell_of_the_slices_of_windows(monkeypatch):
+    monkeypatch.setattr("streammetrics.streams.tables.MAX_NESTED_ROWS", 4)
+    y, p = click_feed(600, rate=0.3)
+    state = sm.Windowed(sm.Sliced(sm.BinaryMetrics(), by=["site", "device"]), "1h")
+    keys = {"site": np.arange(600) % 3, "device": np.arange(600) % 2}
+    state.update_many(y, p, key=keys, time=1.7e9 + 10 * np.arange(600))
+    report = state.report()
+    page = report.to_html()
+    assert "<h2>Slices by site</h2>" in page and "<h2>Slices by device</h2>" in page
+    assert "largest slices" not in page and "largest slices" in report.to_dict()["notes"][-1]
+
+
+def test_printing_fits_every_chart_and_table_on_a4(show, feed, classified):
+    # This runs after the page's own listener, and so sees what is printed.
+    measure = """addEventListener("beforeprint", () => {
+        const edge = (element) => element.getBoundingClientRect().right;
+        const parts = [...document.querySelectorAll(".main-svg, table")];
+        window.printed = {
+            overflow: Math.max(...parts.map((each) => edge(each) - edge(each.closest(".sm-card")))),
+            width: Math.max(...parts.map(edge)) - document.querySelector("main").offsetLeft,
+            paper: document.querySelector(".main-svg").style.background,
+        };
+    })"""
+    for state in (feed, classified([f"class number {at}" for at in range(20)])):
+        page = show(state.report())
+        page.emulate_media(color_scheme="dark")
+        chart = page.locator(".main-svg").first
+        width = chart.get_attribute("width")
+        page.evaluate(measure)
+        assert page.pdf(format="A4").startswith(b"%PDF")
+        printed = page.evaluate("printed")
+        assert printed["overflow"] <= 0 and printed["width"] < (210 - 2 * 12) / 25.4 * 96
+        assert printed["paper"] == "rgb(255, 255, 255)"
+        expect(chart).to_have_attribute("width", width)
 
 
 def test_edge_cases_have_plain_specifications_and_a_page(edge):

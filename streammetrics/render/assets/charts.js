@@ -21,7 +21,8 @@ const streammetrics = (() => {
       return { ...trace, colorscale: [[0, read("heat-low")], [1, read("heat-high")]] };
     }
     if (trace.mode === "text") {
-      const size = Math.min(14, (0.3 * width) / trace.meta.classes); // to fit a matrix's cells
+      const { names, across } = trace.meta; // it must fit a matrix's cells
+      const size = Math.max(5, Math.min(14, (width - 50 - 7 * names) / (0.6 * across)));
       return { ...trace, textfont: { size, color: trace.meta.onDark ? "#fff" : read("ink") } };
     }
     const { colour } = trace.meta;
