@@ -140,7 +140,8 @@ def _catch_up(monitor: Monitor, feed: ClickFeed, stopping: threading.Event) -> N
     while (seconds := min(int(time.time()) - feed.now, _AT_ONCE)) > 0 and not stopping.is_set():
         if monitor.preparing:
             monitor.preparing = _word_progress(feed)
-        bodies = dict(zip(("predictions", "labels"), map(encode, feed.take(seconds)), strict=True))
+        impressions, clicks = feed.take(seconds)
+        bodies = {"predictions": encode(impressions), "labels": encode(clicks)}
         with suppress(Unavailable):  # the dashboard says why
             for stored in [monitor.submit(body, feed=name) for name, body in bodies.items()]:
                 stored.result()
