@@ -11,7 +11,7 @@ import streammetrics as sm
 
 PAGE = (Path(__file__).parents[1] / "docs/migrating.md").read_text("utf-8")
 ROW = re.compile(r"^\| `(m\..*?)` \| `(.*?)` \|", re.MULTILINE)
-BINARY, CLASSES = (ROW.findall(section) for section in PAGE.split("\n## ")[1:])
+BINARY, CLASSES = (ROW.findall(section) for section in PAGE.split("\n## ")[1:3])
 SKLEARN = vars(metrics) | vars(calibration)
 
 

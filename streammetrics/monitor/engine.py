@@ -226,7 +226,7 @@ class Monitor(PendingQueries):
                 wait([self.run_task(model, Pipeline.count_labels)], CATCH_UP_SECONDS)
 
     def health(self) -> dict[str, Any]:
-        """Whether all is well, and where every event has gone. docs/monitor.md has the fields."""
+        """Whether all is well, and where every event has gone. docs/api.md has the fields."""
         failure, since = self._failure or (None, 0.0)
         failure = failure if time.monotonic() - since < FAILURE_SHOWN else None
         runners = [self._runners.get(model.name) for model in self.config.models]

@@ -35,7 +35,7 @@ from tests.serving import ROOT, serving
 
 pytestmark = pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas")
 
-MANUAL = (ROOT / "docs/scaling.md").read_text("utf-8")
+MANUAL = (ROOT / "docs/scaling.md").read_text("utf-8").partition("\n## Dask")[0]
 *BATCH_CODE, STREAM_CODE = re.findall(r"^```py\n(.*?)^```", MANUAL, re.MULTILINE | re.DOTALL)
 
 

@@ -271,7 +271,8 @@ def test_only_a_sender_that_did_not_stop_goes_silent(tmp_path, monkeypatch):
 
 
 def test_the_manual_runs(monitor, monkeypatch):
-    [code] = re.findall(r"```py\n(.*?)```", (ROOT / "docs/replicas.md").read_text("utf-8"), re.S)
+    section = (ROOT / "docs/scaling.md").read_text("utf-8").partition("\n## Model servers")[2]
+    [code] = re.findall(r"```py\n(.*?)```", section, re.S)
     code = re.sub(r'"http://.*?"', "url", code)
     monkeypatch.setattr(sm, "Reporter", partial(sm.Reporter, model="manual", token=TOKEN))
     exec(code, names := {"url": monitor.url, "clicked": True, "pctr": 0.07, "campaign": "spring"})

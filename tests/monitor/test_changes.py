@@ -241,7 +241,7 @@ def test_the_read_only_token_reads_every_route_and_changes_nothing(tmp_path):
 
 
 def test_the_documented_backup_under_load_restores_to_every_event_once(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/monitor.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/deployment.md").read_text()
     [statement] = re.findall(r'monitor\.sqlite "(VACUUM INTO) \'.*\'"', manual)
     (path := tmp_path / "events.jsonl").write_bytes(CLICKS[:100].lines())
     (restored := tmp_path / "restored").mkdir()
