@@ -90,6 +90,8 @@ def _describe_provisional(pipeline: Pipeline) -> dict[str, Any]:
     elif join.label_lag * SECOND > own.age + own.step:
         behind = format_delay(join.label_lag, ".0f")
         status, message = "unavailable", f"Labels are {behind} behind. {only} since then."
+    elif own.judged <= own.oldest:
+        status, message = "learning", f"No prediction has had {age} for its label yet. {only}."
     elif not (early.alerts.has_baseline or estimate.alerts.has_baseline):
         status = "judging" if final.alerts.has_baseline else "learning"
         message = f"Too few labels have come within {age} to know what is usual. {only} early."

@@ -436,6 +436,17 @@ class EstimateJudge(_AtEarlyAge):
         if is_uncorrected and curve.is_slower_for_high_scores:
             return
         for step in self._read_steps(until):
-            if step.start >= own.slow_labels[0]:
-                aged = step._replace(start=curve.clock - own.age, end=curve.clock - own.age)
-                yield step.start, Provisional(self.history.template.empty(), [aged], curve)
+            if step.start < own.slow_labels[0]:
+                continue
+            if curve.doubt and curve.on_timeout == "negative":
+                step.labelled.scale(_guess_growth(step.labelled.overall()))
+            aged = step._replace(start=curve.clock - own.age, end=curve.clock - own.age)
+            yield step.start, Provisional(self.history.template.empty(), [aged], curve)
+
+
+def _guess_growth(so_far: Any) -> float:
+    """Of the positives, where delays are unknown. Too low a guess would understate the ranking."""
+    if not (seen := so_far.actual_rate()) > 0.0:
+        return 1.0
+    expected = so_far.figures().get("predicted_rate", 0.5)
+    return max(min(expected / seen, 0.5 / seen, 1.0 / MIN_EARLY_SHARE), 1.0)

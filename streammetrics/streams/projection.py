@@ -229,7 +229,8 @@ def _estimate_positives(
         found.notes = [
             f"{waiting}, and too little is known to estimate their positives. {doubt} Metrics "
             f"that need the positive rate are undefined, and the rest take the {count:,} positives "
-            "so far as typical."
+            "so far as typical. Those to come count as negatives, so if they are a large share of "
+            "the events, the AUC is too low."
         ]
     else:
         found.notes = [

@@ -92,7 +92,8 @@ def _add_pending(
     families.gauge("join_judging", text, early["status"] == "judging", model=model)
     if end := early["judged_until"]:
         found = monitor.provisional(model, as_datetime(instant(end) - length), end)
-        families.add_provisional(model, found, monitor.hidden_metrics(model))
+        if found.count:  # or nothing would pass for fully mature
+            families.add_provisional(model, found, monitor.hidden_metrics(model))
 
 
 def _add_model(families: Families, found: Mapping[str, Any]) -> None:
