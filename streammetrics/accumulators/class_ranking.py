@@ -11,7 +11,7 @@ import numpy as np
 from ..core.checks import check_choice
 from ..core.classes import Classes
 from ..core.figures import RANKING, figure
-from ..core.row_buffer import MAX_SHORT_BATCHES, RowBuffer
+from ..core.row_buffer import RowBuffer
 from ..formulas import ranking
 from ..formulas.bins import Bins, Floats
 from ..formulas.classes import mean_of_present
@@ -19,7 +19,7 @@ from .binary import BinaryMetrics
 from .class_histograms import sum_histograms
 from .class_metrics import ClassMetrics
 
-SHORT_SCORES = 1 << 12
+SHORT_SCORES, MAX_SHORT_BATCHES = 1 << 12, 128
 
 
 class ClassRanking(ClassMetrics):

@@ -22,7 +22,7 @@ from ..core.errors import Setting, StreamMetricsError
 from ..core.figures import NotApplicableError, figure
 from ..core.inputs import BINARY_LABEL, Input
 from ..core.report import Report, Table
-from ..core.row_buffer import MAX_SHORT_BATCHES, RowBuffer
+from ..core.row_buffer import RowBuffer
 from ..core.state import CHUNK, contiguous
 from ..core.summary import SubState, Summary
 from ..core.threads import in_parallel, parts_for
@@ -38,7 +38,7 @@ from .miscalibration import gross_miscalibration
 from .verdict import Verdict, ranking_sentence, verdict_of
 
 A_MINUS_B, EACH_MODEL = "A minus B", "Each model's ranking"
-SHORT = 256  # batches up to this length wait, to be counted together
+SHORT, MAX_SHORT_BATCHES = 128, 64  # such batches wait, in at most 160 kB, to be counted together
 _ONES = np.ones(CHUNK)
 
 
@@ -150,7 +150,8 @@ class Comparison(Accumulator):
 
     def check(self, y_true: Any, score_a: Any, score_b: Any, sample_weight: Any = None) -> Batch:
         a, b, lacking = as_numbers(score_a, "score_a"), as_numbers(score_b, "score_b"), None
-        check_lengths(score_a=a, score_b=b)
+        if len(a) != len(b):
+            check_lengths(score_a=a, score_b=b)
         if not (all_within(a, *self._range) and all_within(b, *self._range)):
             check_scores(a, self._model.score_type, "score_a")
             check_scores(b, self._model.score_type, "score_b")
@@ -162,10 +163,8 @@ class Comparison(Accumulator):
 
     def add(self, batch: Batch) -> None:
         with self._lock:
-            is_plain = batch.weights is batch.skipped is None
-            if not (
-                is_plain and batch.size <= SHORT and batch.context == self._model.binary_labels
-            ):
+            is_plain = batch.size <= SHORT and batch.weights is batch.skipped is None
+            if not is_plain or batch.context != self._model.binary_labels:
                 self._count(batch)
             elif self._short_batches.append([column.copy() for column in batch.columns]):
                 self.flush()
@@ -180,15 +179,11 @@ class Comparison(Accumulator):
         kept = batch.kept()[0]
         self._a.add(Batch((labels, a), *rest))
         self._b.add(Batch((labels, b), *rest))
-        first, *others = parts_for(kept.size)
-        twins = [self.empty() for _ in others]
-        shares = [(self._sums, self._joint, kept.take(first) if others else kept)]
-        shares += [
-            (twin._sums, twin._joint, kept.take(part))
-            for twin, part in zip(twins, others, strict=True)
-        ]
-        in_parallel(lambda share: self._pair(*share), shares)
-        for sums, joint, _ in shares[1:]:
+        parts = parts_for(kept.size)
+        states = [self, *(self.empty() for _ in parts[1:])]  # one for each thread to add to
+        shares = [(each._sums, each._joint) for each in states]
+        in_parallel(lambda at: self._pair(*shares[at], kept.take(parts[at])), range(len(parts)))
+        for sums, joint in shares[1:]:
             self._sums.add_state(sums)
             self._joint.add_state(joint)
 

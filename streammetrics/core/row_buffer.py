@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 MAX_ROWS = 1024
-MAX_SHORT_BATCHES = 128  # for a buffer whose rows are the columns of whole batches
 
 
 class RowBuffer:
