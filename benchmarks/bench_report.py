@@ -7,6 +7,8 @@ times the rows, `report` is given the same file under ten names.
 
 The other layouts have 5 million rows, with a site and an ISO time in each, so start-up weighs more.
 There the script scans only the columns that it needs, and takes each group's AUC from ranks.
+
+`sm.evaluate` and polars-ds both give the AUC and the log loss of a frame in memory.
 """
 
 import json
@@ -19,10 +21,12 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import polars_ds as pds
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+import streammetrics as sm
 from benchmarks.harness import Row, race, versus
 from streammetrics.io.generated import click_feed
 
@@ -129,14 +133,14 @@ def other_layouts(folder):
     log.write_ndjson(folder / "log.jsonl")
     for number, part in enumerate(log.iter_slices(LOG_ROWS // FILES)):
         part.write_csv(folder / f"part-{number}.csv")
-    for layout, name, *options in (
-        ("JSON Lines", "log.jsonl"),
-        (f"CSV in {FILES:,} files", "part-*.csv"),
-        (f"CSV by {SITES} sites", "log.csv", "--by", "site"),
-        ("CSV by the hour", "log.csv", "--window", "1h"),
+    for layout, target, name, *options in (
+        ("JSON Lines", 2, "log.jsonl"),
+        (f"CSV in {FILES:,} files", 2, "part-*.csv"),
+        (f"CSV by {SITES} sites", None, "log.csv", "--by", "site"),
+        ("CSV by the hour", None, "log.csv", "--window", "1h"),
     ):
         title = f"`report`, 5 million rows of {layout}"
-        yield against_the_peer(title, LOG_ROWS, folder / name, *options)
+        yield against_the_peer(title, LOG_ROWS, folder / name, *options, target=target)
 
 
 def large_file(path, name):
@@ -157,7 +161,27 @@ def large_file(path, name):
         each.unlink()
 
 
+def data_frame(rows, calls, target=None):
+    frame = pl.DataFrame(dict(zip(("click", "pctr"), click_feed(rows, rate=0.1), strict=True)))
+
+    def ours():
+        state = sm.evaluate(frame, label="click", score="pctr")
+        return state.roc_auc(), state.log_loss()
+
+    def peer():
+        auc, loss = pds.query_roc_auc("click", "pctr"), pds.query_log_loss("click", "pctr")
+        return frame.lazy().select(auc=auc, loss=loss).collect().row(0)
+
+    sides = {side: lambda side=side: [side() for _ in range(calls)][0] for side in (ours, peer)}
+    seconds, results = race(sides, rounds=3)
+    assert np.allclose(results[ours], results[peer], rtol=0, atol=1e-5)
+    title = f"`sm.evaluate`, a Polars frame of {rows:,} rows"
+    return versus(title, rows * calls, seconds[ours], "polars-ds", seconds[peer], target)
+
+
 def run():
+    yield data_frame(1000, 100)
+    yield data_frame(LOG_ROWS, 1, target=2)
     with tempfile.TemporaryDirectory() as folder:
         yield start_up(Path(folder, "small.csv"))
         yield from large_file(Path(folder, "feed.csv"), "CSV")

@@ -194,7 +194,7 @@ class LabelJoin:
     def _read_versions(self, columns: Columns) -> join_versions.Versions | None:
         if (field := self._adapter.version_field) is None:
             return None
-        return join_versions.read_versions(columns["key"], self.slice_fields, field)
+        return join_versions.read_versions(np.asarray(columns["key"]), self.slice_fields, field)
 
     def add_label(self, id: Any, y_true: Any, *, time: Any) -> None:
         """Give a prediction its label, stamped with when the outcome happened or became known."""
@@ -486,6 +486,7 @@ class LabelJoin:
     ) -> None:
         """Give a row to each that is new, and any labels that came before it."""
         counts = self._ledger.counts
+        columns = {name: np.asarray(column) for name, column in columns.items()}
         is_new = self._store.insert(prints, times, stages, columns)
         new = int(np.count_nonzero(is_new))
         unobservable = int(np.count_nonzero(is_new & (stages == rules.UNOBSERVABLE)))

@@ -29,7 +29,7 @@ def sample_delays(sample: DelaySample, marks: Marks, columns: Columns) -> None:
     """Add the rows that have a label, unless it is the one that a timeout gives."""
     rows = np.flatnonzero(marks.label >= (sample.on_timeout == "negative"))
     if len(rows):
-        keys = columns["key"][rows] if "key" in columns else None
+        keys = np.asarray(columns["key"][rows]) if "key" in columns else None
         sample.add(marks.time[rows], marks.label_time[rows], columns["y_score"][rows], keys)
 
 

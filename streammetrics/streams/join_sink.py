@@ -17,7 +17,7 @@ from ..core.locks import new_lock
 from ..core.report import Report
 from ..core.score_rows import as_rows
 from .slice_keys import PLAIN_KEYS, NumberedKeys, is_one_value
-from .stored import Columns, as_given, named, store_column
+from .stored import Columns, as_given, named, read_column, store_column
 from .watermark import NEVER
 from .wrapper import ABSENT
 
@@ -184,7 +184,7 @@ class AccumulatorAdapter(SinkAdapter):
 
     def send(self, labels: np.ndarray, columns: Columns, times: Ints) -> None:
         given: dict[str, Any] = dict(columns)
-        if "key" in given:  # they were read as they came, and rows share their objects
+        if isinstance(given.get("key"), np.ndarray):  # read as they came; rows share their objects
             given["key"] = NumberedKeys(factorize(given["key"], "key"))
         self._call(self.sink.update_many, labels, given, times)
 
@@ -200,7 +200,7 @@ class AccumulatorAdapter(SinkAdapter):
 
     def _store(self, values: Any, name: str, size: int) -> np.ndarray:
         name = self._names[1] if name == "y_score" else name
-        return store_column(values, name, size, self.sink)
+        return read_column(values, name, size, self.sink)
 
     def _placeholder_label(self, known: list[Any], scores: Any) -> Hashable:
         if self._declared is not None:

@@ -16,7 +16,7 @@ from ..core.inputs import KEY, WEIGHT
 from ..core.layout import Ints
 from ..core.score_rows import as_rows, is_frame
 from ..core.state import contiguous
-from .slice_keys import coded_keys, is_one_value
+from .slice_keys import NumberedKeys, coded_keys, is_one_value
 from .times import instant, instants
 
 Columns = dict[str, np.ndarray]
@@ -30,6 +30,20 @@ def objects(values: Any) -> np.ndarray:
 def named(codes: np.ndarray, names: list[Any]) -> np.ndarray:
     """What `factorize` took apart, as objects that are shared between rows."""
     return objects((*names, None))[codes]
+
+
+class KeyColumn(NumberedKeys):
+    """Slice keys that can be cut by rows with no object for each. `np.asarray` gives those."""
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (len(self),)
+
+    def __getitem__(self, rows: np.ndarray) -> KeyColumn:
+        return KeyColumn((self.coded[0][rows], self.coded[1]))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return named(self.coded[0], list(self.coded[1]))
 
 
 def event_times(time: Any, size: int, missing: str = "error") -> Ints:
@@ -56,13 +70,18 @@ def as_given(columns: Columns) -> dict[str, Any]:
 
 
 def store_column(values: Any, name: str, size: int, state: Accumulator | None) -> np.ndarray:
-    """An argument of a state's `update_many` for `size` events, as an array to be cut by rows.
+    """`read_column`, as an array."""
+    column = read_column(values, name, size, state)
+    return np.asarray(column) if name == KEY.name else column
+
+
+def read_column(values: Any, name: str, size: int, state: Accumulator | None) -> Any:
+    """An argument of a state's `update_many` for `size` events, as a column to be cut by rows.
 
     An array of numbers is not copied. With no state, only the column's name is known.
     """
     if name == KEY.name:
-        codes, keys = coded_keys(values, size, (state and state.slice_fields) or None)
-        return named(codes, list(keys))
+        return KeyColumn(coded_keys(values, size, (state and state.slice_fields) or None))
     kind = next((each.type for each in (state.inputs if state else ()) if each.name == name), None)
     if kind == "key":
         return named(*factorize(values, name))

@@ -190,3 +190,9 @@ def test_polars_integers_that_arrow_lacks():
     frame = pl.DataFrame({"label": [0, 1, 1], "score": [0.2, 0.1, 0.9], "total": [1, 2, 3]})
     wide = frame.cast({"label": pl.Int128, "total": pl.Int128})
     assert [sm.evaluate(each).roc_auc() for each in (wide, wide.lazy())] == [0.5, 0.5]
+
+
+def test_numbers_in_categories_read_as_they_do_in_text():
+    frame = pd.DataFrame({"label": [0, 1, 1], "score": ["20%", "10%", "90%"]})
+    state = sm.evaluate(frame.astype({"score": "category"}), score_type="percent")
+    assert state.log_loss() == pytest.approx(-np.log([0.8, 0.1, 0.9]).mean())

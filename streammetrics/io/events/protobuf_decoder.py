@@ -52,6 +52,7 @@ def _load(path: str, name: str | None) -> tuple[Any, _Parse, bytes]:
         files = _descriptors.FileDescriptorSet.FromString(Path(path).read_bytes()).file
         for file in files:
             pool.Add(file)
+            str.encode(file.name)  # one that is not UTF-8 comes as bytes
     except OSError as error:
         raise settings_error(f"{path}: {error.strerror}.") from None
     except (_DecodeError, TypeError, ValueError):

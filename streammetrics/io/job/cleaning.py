@@ -27,7 +27,7 @@ class Cleaned(dict[str, Any]):
 def clean(plan: Plan, columns: Columns) -> Cleaned:
     """The columns of `roles`, as the state's keyword arguments. Safe on any thread."""
     arrays = {
-        field: one_array(column)
+        field: one_array(_decode_text(column) if plan.type_of(field) in ("number", "row") else column)
         for field, column in columns.items()
         if field not in plan.conditions
     }
@@ -56,6 +56,12 @@ def clean(plan: Plan, columns: Columns) -> Cleaned:
     if time is not None:
         cleaned["time"] = dates.parse_times(time, plan.time_format).view("M8[us]")
     return _gather(plan, cleaned)
+
+
+def _decode_text(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Numbers in text read the same whether or not they came as categories."""
+    is_coded = pa.types.is_dictionary(column.type) and values.is_text(column.type.value_type)
+    return column.cast(column.type.value_type) if is_coded else column
 
 
 def _clean_scores(plan: Plan, cleaned: Cleaned, field: str) -> None:

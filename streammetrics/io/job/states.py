@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from typing import Any
 
@@ -38,6 +39,7 @@ def choose_built_in(spec: JobSpec, scores: int) -> tuple[type[Accumulator], str]
     return sm.ConfusionMatrix, "predictions alone"
 
 
+@functools.lru_cache(64)  # reading a signature is a tenth of a small job
 def constructor_defaults(kind: type[Accumulator]) -> dict[str, Any]:
     """Each argument's default. A constructor with `**settings` passes them to its base class's."""
     found: dict[str, Any] = {}
