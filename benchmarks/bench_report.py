@@ -172,8 +172,10 @@ def data_frame(rows, calls, target=None):
         auc, loss = pds.query_roc_auc("click", "pctr"), pds.query_log_loss("click", "pctr")
         return frame.lazy().select(auc=auc, loss=loss).collect().row(0)
 
-    sides = {side: lambda side=side: [side() for _ in range(calls)][0] for side in (ours, peer)}
-    seconds, results = race(sides, rounds=3)
+    def repeat(side):
+        return [side() for _ in range(calls)]
+
+    seconds, results = race({side: partial(repeat, side) for side in (ours, peer)}, rounds=3)
     assert np.allclose(results[ours], results[peer], rtol=0, atol=1e-5)
     title = f"`sm.evaluate`, a Polars frame of {rows:,} rows"
     return versus(title, rows * calls, seconds[ours], "polars-ds", seconds[peer], target)

@@ -42,6 +42,7 @@ MAX_STATE_EVENTS = 2**40  # so that no number of states can overflow a count in 
 # A query gives up the GIL for each kernel and row. Python's own 5 ms to get it back would add up.
 CATCH_UP_SECONDS = 2.0  # for which a provisional answer waits for the writer
 SWITCH_SECONDS = 0.0005
+REOPEN_SECONDS = 30.0  # an attempt may hold up the writer until the Schema Registry times out
 FAILURE_SHOWN = 30.0  # seconds, unless something is stored sooner
 
 
@@ -69,10 +70,11 @@ class Monitor(PendingQueries):
         self._failure: tuple[Unavailable, float] | None = None
         self._reloads: dict[str, Any] = {"reloads": 0, "reload_error": None}
         self._changing = threading.Lock()  # one reload or deletion at a time
+        self._retries: dict[str, threading.Timer] = {}  # the latest, by model
         self._writer = threading.Thread(target=self._run_writer, name="writer", daemon=True)
 
     def __enter__(self) -> Self:
-        with ExitStack() as stack:
+        with self._changing, ExitStack() as stack:
             models = self.config.models
             self._store = Store(Path(self.config.state))
             stack.callback(self._store.close)
@@ -327,6 +329,16 @@ class Monitor(PendingQueries):
             reason = f"The model {model.name!r} is stopped. {error} Put that right and reload."
             self._call(lambda: self._stop_model(model, reason))
 
+    def _retry(self, model: Model) -> None:
+        """Open a model that waits for its decoder, unless a later attempt has taken over."""
+        with self._changing:
+            is_due = self._retries[model.name] is threading.current_thread()
+            is_waiting = model in self.config.models and model.name in self._stopped
+            if is_due and is_waiting and self._writer.is_alive():
+                sources = self._make_sources(model)
+                self._call(partial(self._reopen_model, model, self.config))
+                self._start_pumps(model, sources)
+
     def _call(self, function: Callable[[], Any]) -> Any:
         """Run a function in the writer's thread, between transactions, and wait for it."""
         return self._inbox.ask(self._own_queue, lambda _: function()).result()
@@ -355,8 +367,12 @@ class Monitor(PendingQueries):
         except ModelChanged as error:
             self._stop_model(model, str(error))
         except UnavailableError as error:  # for the events of a read that a kill cut short
-            reason = f"The model {model.name!r} is stopped. {error} Then restart the monitor."
-            self._stop_model(model, reason)
+            self._stop_model(model, f"The model {model.name!r} is stopped for now. {error}")
+            self._retries[model.name] = retry = threading.Timer(
+                REOPEN_SECONDS, self._retry, [model]
+            )
+            retry.daemon = True
+            retry.start()
         except Exception as error:
             log.exception("The model %s cannot be opened.", model.name)
             self._stop_model(

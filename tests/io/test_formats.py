@@ -360,14 +360,20 @@ def test_events_that_a_kill_left_in_the_store_outlast_an_outage(
     with monitor_of(tmp_path, **settings) as monitor:
         health = str(monitor.health())
         assert "Schema Registry" in health and "afresh" not in health
-    registry.fault = None
+    monkeypatch.setattr("streammetrics.monitor.engine.REOPEN_SECONDS", 0.02)
     with monitor_of(tmp_path, **settings) as monitor:
+        asked = registry.requests
+        wait_until(lambda: registry.requests > asked + 1)
+        registry.fault = None
+        wait_until(lambda: "Schema Registry" not in str(monitor.health()))
         assert_counted(monitor.state())
 
 
 def test_bad_settings_are_refused_with_the_remedy(proto, tmp_path):
     for name, settings, message in [
         ("avro", {}, "needs url in format_settings"),
+        ("avro", {"url": "http://127.0.0.1:1", "basic.auth.user.info": []}, "In format_settings"),
+        ("protobuf", {"descriptor": "a.desc", "fields": "a"}, "not fields"),
         ("avro", {"url": "https://me:hunter2@127.0.0.1"}, "basic.auth.user.info"),
         ("avro", {"url": "http://127.0.0.1", "pasword": "hunter2"}, "pasword"),
         ("json", {"url": "http://127.0.0.1"}, "takes no format_settings"),

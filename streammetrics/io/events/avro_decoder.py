@@ -19,7 +19,7 @@ from streammetrics.io.events.transcoder import Paths, Transcoder, read_records
 _MARKER = os.urandom(8)
 
 
-def avro_decoder(fields: Sequence[str], **settings: Any) -> Transcoder:
+def avro_decoder(fields: Sequence[str], /, **settings: Any) -> Transcoder:
     """The settings are the registry's."""
     registry = Registry(settings)
 

@@ -32,7 +32,7 @@ _DecodeError = import_extra("google.protobuf.message", "protobuf").DecodeError
 _Parse = Callable[[list[bytes]], list[Any]]
 
 
-def protobuf_decoder(fields: Sequence[str], **settings: Any) -> Transcoder:
+def protobuf_decoder(fields: Sequence[str], /, **settings: Any) -> Transcoder:
     """`descriptor` is the path of a descriptor set, and `message` the events' type in it."""
     path, name = settings.pop("descriptor"), settings.pop("message", None)
     if settings:

@@ -31,7 +31,7 @@ class Registry:
             if not re.fullmatch(r"(https?://[^\s,@]+(, *|$))+", str(settings["url"])):
                 raise ValueError("url is http(s)://host:port. A login goes in basic.auth.user.info")
             self._client = _registry.SchemaRegistryClient(self._settings)
-        except (ValueError, TypeError, OSError) as error:
+        except (ValueError, TypeError, AttributeError, OSError) as error:
             reason = without_secrets(str(error), self._settings)
             raise settings_error(f"{reason}.") from None
 

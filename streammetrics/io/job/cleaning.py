@@ -27,7 +27,9 @@ class Cleaned(dict[str, Any]):
 def clean(plan: Plan, columns: Columns) -> Cleaned:
     """The columns of `roles`, as the state's keyword arguments. Safe on any thread."""
     arrays = {
-        field: one_array(_decode_text(column) if plan.type_of(field) in ("number", "row") else column)
+        field: one_array(
+            _decode_text(column) if plan.type_of(field) in ("number", "row") else column
+        )
         for field, column in columns.items()
         if field not in plan.conditions
     }

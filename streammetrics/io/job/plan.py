@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -235,7 +235,8 @@ class Plan(JobSpec):
 
 
 def _check_names(setting: str, given: Any) -> None:
-    for name in given if isinstance(given, list | tuple) else [] if given is None else [given]:
+    is_several = isinstance(given, Sequence | Set) and not isinstance(given, str)
+    for name in given if is_several else [] if given is None else [given]:
         if not isinstance(name, str):
             advice = ARRAYS_ADVICE if hasattr(name, "__len__") else f'Write "{name}".'
             problem = f" takes a name as text, not {type(name).__name__}. "
