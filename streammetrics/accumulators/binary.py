@@ -48,7 +48,6 @@ from ..core.layout import State
 from ..core.packing import packed, unpacked
 from ..core.report import Matrix, Report
 from ..core.row_buffer import MAX_ROWS
-from ..core.rows import Readings
 from ..core.state import (
     BIN_LIMIT,
     LONG,
@@ -640,15 +639,12 @@ class BinaryMetrics(BinaryFigures, Accumulator, RankingMetrics):
         return self._at_one_moment(BinaryMetrics._spreads)
 
     def _spreads(self) -> dict[str, Spread]:
-        bins, known = self.bins(), self._known()
-        auc = ranking.roc_auc_with_bounds(bins)
-        return self._spreads_from(auc, self._read_errors(bins, auc, known), known)
+        known = self._known()
+        return self._spreads_from(self._read_errors(self.bins(), known), known)
 
-    def read_kernel_states(self, states: list[State], intervals: bool) -> Readings:
-        """The table rows of fitted kernel states with these settings, if `reads_in_bulk`."""
-        return BinaryColumns(states, self._score_type, self._threshold).read(
-            self.FIGURES, intervals
-        )
+    def as_columns(self, states: list[State]) -> BinaryColumns:
+        """Fitted kernel states with these settings, to read together if `reads_in_bulk`."""
+        return BinaryColumns(states, self._score_type, self._threshold)
 
     def report(self) -> Report:
         state = self.copy()

@@ -15,9 +15,9 @@ from ..core.histogram import read_bins
 from ..core.layout import State
 from ..core.rows import Readings, rows_of
 from ..formulas import calibration, ranking
-from ..formulas.bins import Floats
+from ..formulas.bins import Bins, Floats
 from ..formulas.intervals import CONFIDENCE, Interval, z_of
-from .binary_figures import CALIBRATION_BINS, BinaryFigures
+from .binary_figures import BinaryFigures
 from .ranking import TOP_SHARE
 
 
@@ -42,49 +42,53 @@ class BinaryColumns(BinaryFigures):
         return read(self)
 
     @np.errstate(all="ignore")  # both sides of a `where` are worked out
-    def read(self, names: Iterable[str], intervals: bool) -> Readings:
-        known = self._known()
-        binned = self._read_bins(known, intervals)
-        auc, (precision, ks, gain, *calibration_error), errors = binned
-        of_bins = {"roc_auc": auc[0], "average_precision": precision, "ks": ks}
-        of_bins["lift"] = gain / TOP_SHARE
-        of_bins |= zip(["expected_calibration_error"], calibration_error, strict=False)
+    def read(self, names: Iterable[str]) -> Readings:
+        """The counts, the bounds of the AUC, and those of these metrics that apply."""
+        auc, low, high, precision, ks, gain, error = self._map_bins(self._read_bins)
+        of_bins = {
+            "roc_auc": auc,
+            "average_precision": precision,
+            "ks": ks,
+            "lift": gain / TOP_SHARE,
+        }
+        if self._score_type != "rank":
+            of_bins["expected_calibration_error"] = error
         columns = {"count": sum(self.class_counts()), "skipped": self._ints[at.SKIPPED]}
         for name in names:
             with contextlib.suppress(NotApplicableError):
                 columns[name] = of_bins[name] if name in of_bins else getattr(self, name)()
-        lists: dict[str, Any] = {name: column.tolist() for name, column in columns.items()}
-        lists["roc_auc_bounds"] = _pair(*auc[1:])
-        if intervals:
-            z, spreads = z_of(CONFIDENCE), self._spreads_from(auc, errors, known)
-            lists["intervals"] = rows_of(
-                {
-                    name: map(Interval, _pair(*spread.ends(z)), np.asarray(spread.thin).tolist())
-                    for name, spread in spreads.items()
-                }
-            )
+        lists = {name: column.tolist() for name, column in columns.items()}
+        rows = rows_of(lists | {"roc_auc_bounds": _pair(low, high)})
         weights = list(map(math.fsum, self._headers[at.TN : at.TP + 1].T.tolist()))
-        return Readings(rows_of(lists), weights, _pair(*self.base_rates()))
+        return Readings(rows, weights, _pair(*self.base_rates()))
 
-    def _read_bins(self, known: list[Floats], intervals: bool) -> list[Floats]:
-        """Columns of the AUC and its bounds, of the other metrics of bins, and of their errors."""
-        aucs, others, errors = [], [], []
-        each_known = np.reshape(known, (-1, len(self._states))).T.copy()
-        for index, state in enumerate(self._states):
-            bins = read_bins(state)
-            aucs.append(auc := ranking.roc_auc_with_bounds(bins))
-            found = [
-                ranking.average_precision(bins),
-                ranking.ks(bins),
-                ranking.gain(bins, TOP_SHARE),
-            ]
-            if known:
-                grouping = self._to_calibrate(bins, CALIBRATION_BINS, "quantile")
-                found.append(calibration.expected_calibration_error(*grouping))
-            others.append(found)
-            if intervals:
-                errors.append(self._read_errors(bins, auc, each_known[index]))
-        return [np.array(each).T for each in (aucs, others, errors)]
+    def _read_bins(self, bins: Bins) -> tuple[float, ...]:
+        error = math.nan
+        if self._score_type != "rank":
+            error = calibration.expected_calibration_error(self._of_probabilities(bins))
+        return (
+            *ranking.roc_auc_with_bounds(bins),
+            ranking.average_precision(bins),
+            ranking.ks(bins),
+            ranking.gain(bins, TOP_SHARE),
+            error,
+        )
+
+    @np.errstate(all="ignore")
+    def intervals(self) -> list[dict[str, Interval]]:
+        known, z = self._known(), z_of(CONFIDENCE)
+        each_known = np.reshape(known, (len(known), len(self._states))).T.copy()
+        spreads = self._spreads_from(self._map_bins(self._read_errors, each_known), known)
+        return rows_of(
+            {
+                name: map(Interval, _pair(*spread.ends(z)), np.asarray(spread.thin).tolist())
+                for name, spread in spreads.items()
+            }
+        )
+
+    def _map_bins(self, read: Callable[..., tuple[float, ...]], *others: Any) -> Floats:
+        """A column for each number that `read` gives of one state's bins."""
+        return np.array(list(map(read, map(read_bins, self._states), *others))).T
 
     def bins(self) -> Any:
         raise NotApplicableError("Each state has bins of its own.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from ..core.checks import check_beta, check_choice, check_probabilities
 from ..core.errors import StreamMetricsError
 from ..core.figures import PROBABILITIES, THRESHOLD, NotApplicableError, figure
-from ..formulas import calibration, confusion
+from ..formulas import calibration, confusion, ranking
 from ..formulas.bins import Bins, Floats
 from ..formulas.confusion import ratio
 from ..formulas.crowding import binning_error
@@ -27,7 +27,7 @@ from ..formulas.intervals import (
 )
 from ..formulas.variances import OF_PROBABILITIES, delong, probability_variances
 
-CALIBRATION_BINS, MAX_CALIBRATION_BINS = 10, 1_000_000
+MAX_CALIBRATION_BINS = 1_000_000
 _LOSS, _SQUARED_ERROR, _PREDICTED = range(4, 7)  # among the sums, after the confusion counts
 
 
@@ -176,39 +176,38 @@ class BinaryFigures:
         return self._at_one_moment(lambda m: ratio(m.predicted_rate(), m.actual_rate()))
 
     def calibration_table(
-        self, n_bins: int = CALIBRATION_BINS, strategy: str = "quantile"
+        self, n_bins: int = calibration.GROUPS, strategy: str = "quantile"
     ) -> calibration.Calibration:
         """The actual rate, mean probability and weight of each group of events.
 
         Groups have equal mass ("quantile") or equal width ("uniform").
         """
-        return calibration.calibration(*self._to_calibrate(self.bins(), n_bins, strategy))
+        return calibration.calibration(*self._to_calibrate(n_bins, strategy))
 
-    def _to_calibrate(self, bins: Bins, n_bins: int, strategy: str) -> tuple[Bins, int, bool]:
+    def _to_calibrate(self, n_bins: int, strategy: str) -> tuple[Bins, int, bool]:
         check_probabilities(self._score_type)
         check_choice("strategy", strategy, ("quantile", "uniform"))
         if not isinstance(n_bins, int | np.integer) or not 1 <= n_bins <= MAX_CALIBRATION_BINS:
             raise StreamMetricsError(
                 f"n_bins must be from 1 to {MAX_CALIBRATION_BINS:,}, and a whole number."
             )
-        if self._score_type == "logit":
-            bins = calibration.as_probabilities(bins)
-        return bins, int(n_bins), strategy == "quantile"
+        return self._of_probabilities(self.bins()), int(n_bins), strategy == "quantile"
+
+    def _of_probabilities(self, bins: Bins) -> Bins:
+        return calibration.as_probabilities(bins) if self._score_type == "logit" else bins
 
     def calibration_curve(
-        self, n_bins: int = CALIBRATION_BINS, strategy: str = "quantile"
+        self, n_bins: int = calibration.GROUPS, strategy: str = "quantile"
     ) -> tuple[Floats, Floats]:
         """The actual rate and the mean probability of each group of events."""
         return self.calibration_table(n_bins, strategy)[:2]
 
     @figure("Calibration error (ECE)", PROBABILITIES, "lower")
     def expected_calibration_error(
-        self, n_bins: int = CALIBRATION_BINS, strategy: str = "quantile"
+        self, n_bins: int = calibration.GROUPS, strategy: str = "quantile"
     ) -> float:
         """The mean gap between the two sides of the calibration curve."""
-        return calibration.expected_calibration_error(
-            *self._to_calibrate(self.bins(), n_bins, strategy)
-        )
+        return calibration.expected_calibration_error(*self._to_calibrate(n_bins, strategy))
 
     # Uncertainty
 
@@ -232,22 +231,21 @@ class BinaryFigures:
         known = [getattr(self, name)() for name in (*OF_PROBABILITIES, "actual_rate")]
         return [*known, calibration.entropy(known[-1])]
 
-    def _read_errors(self, bins: Bins, auc: Sequence[float], known: Any) -> tuple[float, ...]:
-        """Of one state: the AUC's binning error and variance, then `probability_variances`."""
-        errors = binning_error(bins) if auc[2] > auc[1] else 0.0, delong(bins, auc[0])
+    def _read_errors(self, bins: Bins, known: Any) -> tuple[float, ...]:
+        """One state's AUC, its bounds, binning error and variance, then `probability_variances`."""
+        auc, low, high = ranking.roc_auc_with_bounds(bins)
+        errors = auc, low, high, binning_error(bins) if high > low else 0.0, delong(bins, auc)
         if self._score_type == "rank":
             return errors
         is_logit = self._score_type == "logit"
         return errors + probability_variances(*bins, is_logit, np.asarray(known, np.float64))
 
-    def _spreads_from(
-        self, bounded_auc: Any, errors: Any, known: list[Number]
-    ) -> dict[str, Spread]:
+    def _spreads_from(self, errors: Any, known: list[Number]) -> dict[str, Spread]:
         tn, fp, fn, tp = counts = self._sums()[:4]
         tn2, fp2, fn2, tp2 = squares = self._squares()
         thin, classes = self.has_thin_class(), self.effective_counts()
         uneven = at_least(*map(unevenness, classes, self.class_counts()))
-        (auc, low, high), (error, auc_variance, *variances) = bounded_auc, errors
+        auc, low, high, error, auc_variance, *variances = errors
         spreads = {} if self._threshold is None else confusion_spreads(counts, squares, uneven)
         for name, value, variance in zip(OF_PROBABILITIES, known, variances, strict=False):
             is_share = name in ("predicted_rate", "brier_score")

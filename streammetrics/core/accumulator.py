@@ -80,7 +80,7 @@ class Accumulator(Summary):
     is_retunable = False  # whether it has `with_threshold`
     has_windows = False  # whether it has `advance`, `follow_clock` and `pop_closed`
     is_kernel_state = False  # whether `kernel_state` is all of it, so that kernels may stand in
-    reads_in_bulk = False  # whether `read_kernel_states` gives all that a table shows of it
+    reads_in_bulk = False  # whether `as_columns` gives all that a table shows of it
     _bin_budget = 0  # what `budget_bins` set, for `empty` to pass on
 
     FIGURES: ClassVar[dict[str, Figure]] = {}

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
-from collections import UserList
+from collections import UserDict, UserList
 from dataclasses import dataclass, field
+from math import isfinite, nan
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,7 +61,7 @@ class Report:
     def headline(self) -> list[str]:
         """The metrics to show first, of those that are defined."""
         names = self.state.headline or self.figures
-        return [name for name in names if math.isfinite(self.figures.get(name, math.nan))]
+        return [name for name in names if isfinite(self.figures.get(name, nan))]
 
     @property
     def breakdown(self) -> list[str]:
@@ -120,15 +120,20 @@ class Report:
 
 def jsonable(value: Any) -> Any:
     if isinstance(value, float):
-        return float(value) if math.isfinite(value) else None
+        return float(value) if isfinite(value) else None
     if isinstance(value, str):
         return str.__str__(value)  # of exactly that type
     if value is None or isinstance(value, int):
         return value
+    if isinstance(value, dict):  # finite floats are most of a report, and are spared a call
+        return {
+            str(key): item if type(item) is float and isfinite(item) else jsonable(item)
+            for key, item in value.items()
+        }
+    if isinstance(value, (list, tuple)):
+        return [x if type(x) is float and isfinite(x) else jsonable(x) for x in value]
     if isinstance(value, np.ndarray | np.generic):
         return jsonable(value.tolist())
-    if isinstance(value, dict):
-        return {str(key): jsonable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | UserList):
-        return [jsonable(item) for item in value]
+    if isinstance(value, UserDict | UserList):
+        return jsonable(value.data)
     return value.isoformat() if hasattr(value, "isoformat") else str(value)

@@ -2,13 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import functools
+from collections import UserDict, UserList
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
 
 Row = dict[str, Any]
 
 NESTED = ("slices", "windows")  # the fields of a row that hold more rows
+
+
+class LazyRows(UserList[Row]):
+    """Rows that are worked out when first read, since most views of a report omit them."""
+
+    def __init__(self, rows: Callable[[], list[Row]] | list[Row]) -> None:
+        self._rows = rows
+
+    @functools.cached_property
+    def data(self) -> list[Row]:  # type: ignore[override]
+        return self._rows() if callable(self._rows) else self._rows
+
+
+class LazyRow(UserDict[str, Any]):
+    """The same for one row."""
+
+    def __init__(self, row: Callable[[], Row] | Row) -> None:
+        self._row = row
+
+    @functools.cached_property
+    def data(self) -> Row:  # type: ignore[override]
+        return self._row() if callable(self._row) else self._row
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (self.data,)
+
+    def __copy__(self) -> Any:
+        return self.data.copy()
+
+    copy = __copy__
 
 
 class Readings(NamedTuple):
@@ -39,7 +71,7 @@ def walk(
                 yield from walk(f"{part}/{name}", row[name], path)
 
 
-def flatten(row: Row, prefix: str = "") -> Row:
+def flatten(row: Mapping[str, Any], prefix: str = "") -> Row:
     """A row's own values, with a column for each item of a dict and each end of an interval.
 
     >>> flatten({"count": 2, "intervals": {"f1": (0.1, 0.9)}, "slices": []})
@@ -48,7 +80,7 @@ def flatten(row: Row, prefix: str = "") -> Row:
     flat: Row = {}
     for key, value in row.items():
         name = prefix + key
-        if isinstance(value, dict):
+        if isinstance(value, dict | UserDict):
             flat |= flatten(value, f"{name}_")
         elif isinstance(value, list | tuple) and (key.endswith("bounds") or prefix == "intervals_"):
             flat[f"{name}_low"], flat[f"{name}_high"] = value

@@ -11,6 +11,8 @@ from .bins import Bins, Floats, find_quantiles, mean_score, sum_of
 from .elementwise import Number, where
 from .jit import jitable, kernel
 
+GROUPS = 10
+
 
 @jitable()
 def sigmoid(logits: Number) -> Number:
@@ -42,7 +44,7 @@ def calibration(bins: Bins, groups: int, equal_mass: bool) -> Calibration:
     return Calibration(*_calibrate(*bins, groups, equal_mass)[0])
 
 
-def expected_calibration_error(bins: Bins, groups: int, equal_mass: bool) -> float:
+def expected_calibration_error(bins: Bins, groups: int = GROUPS, equal_mass: bool = True) -> float:
     return _calibrate(*bins, groups, equal_mass)[1]
 
 

@@ -31,7 +31,7 @@ class Sheet(NamedTuple):
     caption: str = ""
 
 
-def sheet(table: Table, max_rows: int) -> Sheet:
+def sheet(table: Table, max_rows: int, intervals: bool = True) -> Sheet:
     """Of too many rows, windows keep the latest, and others the largest."""
     rows, caption = table.rows, ""
     if len(rows) > max_rows:
@@ -46,7 +46,7 @@ def sheet(table: Table, max_rows: int) -> Sheet:
     rows = [row | {"name": row["name"] + " *"} if row.get("incomplete") else row for row in rows]
     columns = [
         _column(key, text.printable(heading), [row.get(key) for row in rows])._replace(
-            intervals=[row.get("intervals", {}).get(key) for row in rows]
+            intervals=[row.get("intervals", {}).get(key) for row in rows] if intervals else ()
         )
         for key, heading in table.columns.items()
     ]

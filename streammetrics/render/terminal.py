@@ -73,7 +73,7 @@ def _parts(report: Report, width: int) -> Iterator[RenderableType]:
     if report.matrix is not None and report.matrix.labels:
         yield from _matrix(report.matrix, width)
     for table in tables(report):
-        yield from _panels(sheet(table, MAX_ROWS), width)
+        yield from _panels(sheet(table, MAX_ROWS, intervals=False), width)
     if report.notes:
         notes = Grid.grid(padding=(0, 1))
         notes.add_column(style="bold yellow")

@@ -48,6 +48,7 @@ class Partitioned(Wrapper):
         self._fixed_bins = None if part_bins is None else check_max_bins(part_bins)
         self._strict_bins = bool(strict_bins)
         self._n_parts = self._n_siblings = 1  # its own and its holder's, rounded up
+        self._blank: tuple[Any, Any] = None, None  # a template, and an empty part made from it
         self._n_classes = 1  # rounded up too
 
     # Routing
@@ -175,8 +176,13 @@ class Partitioned(Wrapper):
             part.share_bins(self._n_parts)
 
     def _new_part(self) -> Any:
-        part = self._template.empty()
-        self._fit_part(part)
+        if not self._is_nested:
+            self._fit_part(part := self._template.empty())
+            return part
+        if self._blank[0] is not self._template:  # a wrapper is far quicker to copy than to build
+            self._blank = self._template, self._template.empty()
+        self._fit_part(blank := self._blank[1])
+        self._fit_part(part := blank.copy())
         return part
 
     # Merging, scaling, coarsening, retuning and serializing
@@ -204,7 +210,7 @@ class Partitioned(Wrapper):
             for name, value in vars(self).items():
                 setattr(twin, name, value)
             Accumulator.__init__(twin, missing=self._missing)
-            twin._buffer = RowBuffer(self._buffer.width)
+            twin._buffer, twin._blank = RowBuffer(self._buffer.width), (None, None)
             twin._total, twin._parts, twin._n_siblings = self._total.copy(), self._parts.copy(), 1
             if self._is_nested:
                 twin._parts.fit(twin._fit_part)

@@ -48,6 +48,8 @@ class Overflow(enum.Enum):
 
 def key_name(key: Hashable) -> str:
     """A key as people read it."""
+    if type(key) is str and key.isascii():
+        return key
     if isinstance(key, tuple):
         return " / ".join(map(key_name, key))
     return "(missing)" if key is None else str(key).encode(errors="backslashreplace").decode()

@@ -370,7 +370,7 @@ class Sliced(Partitioned):
             return tables.rank_by_excess_loss(self.overall(), self._snapshots(self.keys()), figure)
 
     def table_rows(self, intervals: bool = True, limit: int | None = None) -> list[tables.Row]:
-        """A row for each of the `limit` largest slices."""
+        """A row for each of the `limit` largest slices of a snapshot."""
         with self._lock:
             keys, total, incomplete = self.keys()[:limit], self.overall(), self.incomplete
             if self._is_nested:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import islice, pairwise
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +15,7 @@ from ..core import layout as at
 from ..core.batch import Batch
 from ..core.layout import Ints, State
 from ..core.packing import packed
-from ..core.rows import Readings, Row
+from ..core.rows import LazyRow, LazyRows, Readings, Row
 from ..core.state import BIN_LIMIT, emptied, lower_limits
 from ..core.threads import EVENTS_PER_THREAD, in_parallel, parts_for
 from . import array_kernels as kernels
@@ -56,7 +57,7 @@ class StateArray(ABC):
         """A snapshot of one state. `total` is the sum of them all."""
 
     def read(self, indices: Ints, total: Any, intervals: bool) -> Readings:
-        """What a table shows of each of these plain states."""
+        """What a table shows of each of these plain states. Intervals may be read later."""
         return read_states((self.get(index, total) for index in indices.tolist()), intervals)
 
     @abstractmethod
@@ -114,7 +115,10 @@ def read_states(states: Iterable[Any], intervals: bool) -> Readings:
     rows, weights, base_rates, states = [], [], [], iter(states)
     while some := list(islice(states, READ_AT_ONCE)):
         if some[0].reads_in_bulk and not any(state.threshold_is_approximate for state in some):
-            found = some[0].read_kernel_states([each.kernel_state() for each in some], intervals)
+            columns = some[0].as_columns([each.kernel_state() for each in some])
+            found = columns.read(some[0].FIGURES)
+            for row, own in zip(found.rows, columns.intervals() if intervals else (), strict=False):
+                row["intervals"] = own
         else:
             found = Readings(
                 [_read_row(state, intervals) for state in some],
@@ -289,7 +293,11 @@ class KernelArray(StateArray):
     def read(self, indices: Ints, total: Any, intervals: bool) -> Readings:
         if self._is_retuned or not (total.reads_in_bulk and len(indices)):
             return super().read(indices, total, intervals)
-        return total.read_kernel_states(kernels.fit_and_list(self._expand(), indices), intervals)
+        columns = total.as_columns(kernels.fit_and_list(self._expand(), indices))
+        found, table = columns.read(total.FIGURES), LazyRows(columns.intervals)
+        for place, row in enumerate(found.rows if intervals else ()):
+            row["intervals"] = LazyRow(partial(table.__getitem__, place))
+        return found
 
     def weights(self) -> list[float]:
         return kernels.weights(self._expand()).tolist()

@@ -7,14 +7,13 @@ import functools
 import importlib
 import itertools
 import math
-from collections import UserList
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from ..core.errors import Setting, StreamMetricsError
 from ..core.figures import NotApplicableError
 from ..core.report import Report, Table
-from ..core.rows import NESTED, Readings, Row, flatten, walk
+from ..core.rows import NESTED, LazyRows, Readings, Row, flatten, walk
 from .slice_keys import Overflow, key_name
 from .state_array import read_states
 from .times import as_datetime
@@ -31,17 +30,6 @@ PARTIAL_NOTE = (
     "This selection may lack events: there were more keys than " + Setting("max_slices") + ", "
     f"and some of its events may be in {Overflow.KEY}."
 )
-
-
-class LazyRows(UserList[Row]):
-    """Rows within a row, worked out when first read, since most views of a report omit them."""
-
-    def __init__(self, rows: Callable[[], list[Row]] | list[Row]) -> None:
-        self._rows = rows
-
-    @functools.cached_property
-    def data(self) -> list[Row]:  # type: ignore[override]
-        return self._rows() if callable(self._rows) else self._rows
 
 
 def _inner_table(state: Any) -> str | None:

@@ -13,8 +13,9 @@ from typing import Any
 from ..accumulators.binary_report import sampling_notes, threshold_notes
 from ..core.figures import RANKING, THRESHOLD
 from ..core.report import Report
+from ..core.rows import LazyRows, Row
 from ..formulas.intervals import Interval
-from .tables import LazyRows, Row, list_breakdowns
+from .tables import list_breakdowns
 from .versions import compared_metric, remove_versions
 
 NEGLIGIBLE = 0.05  # unobservable events to each one of the rarer class

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Mapping
 from itertools import chain, repeat
@@ -54,7 +55,7 @@ class Wrapper(Accumulator):
         self.is_retunable, self.has_windows = template.is_retunable, template.has_windows
         self._row_inputs = (KEY, TIME, *leaf.inputs)
         self._buffer = RowBuffer(len(self._row_inputs) + 1)
-        self._max_buffered = MAX_BUFFERED
+        self._max_buffered, self._lowest_budget = MAX_BUFFERED, math.inf
         self._takes_key, self._takes_time = KEY in self.inputs, TIME in self.inputs
         self._guards: tuple[Any, ...] = no_row, (), 0.0, [], 0  # the first event sets them
 
@@ -321,7 +322,9 @@ class Wrapper(Accumulator):
 
     def budget_bins(self, bins: int) -> None:
         with self._lock:
-            self._template = self._template.empty()
+            if bins >= self._lowest_budget:
+                return
+            self._template, self._lowest_budget = self._template.empty(), bins
             self._template.budget_bins(bins)
             self._total.budget_bins(bins)
 
