@@ -197,13 +197,17 @@ def _columns_of(key: Any, size: int, by: tuple[str, ...] | None) -> list[Any] | 
 def _combine(columns: list[Coded]) -> Coded:
     codes, names = columns[0]
     for more, more_names in columns[1:]:
-        pairs = (codes.astype(np.int64) + 1) * (len(more_names) + 1) + (more.astype(np.int64) + 1)
+        width = len(more_names) + 1
+        pairs = codes.astype(np.int32 if (len(names) + 1) * width < 2**31 else np.int64)
+        pairs *= width
+        np.add(pairs, more, out=pairs, casting="unsafe")
+        pairs += width + 1  # since either code may be -1
         codes, names = _coded_column(pairs)
     rows = first_rows(contiguous(codes, np.int32), len(names), False)
     parts = (keys_at(own_names, own[rows]) for own, own_names in columns)
     dense = np.empty(len(names), np.int32)
     dense[codes[rows]] = np.arange(len(rows))
-    return dense[codes], list(zip(*parts, strict=True))
+    return dense.take(codes), list(zip(*parts, strict=True))
 
 
 def coded_keys(key: Any, size: int, by: tuple[str, ...] | None) -> Coded:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice, pairwise
 from typing import Any, NamedTuple, Self
+from weakref import WeakSet
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from . import array_kernels as kernels
 from .grouping import add_runs, first_rows, runs, sorted_events
 
 MAX_SORTED = 1 << 24  # events sorted at a time, which bounds the scratch memory
+SLICED_EVENT_COST = 4  # in events of one state, whose table stays in the processor's cache
 READ_AT_ONCE = 64  # snapshots, which are held meanwhile
 
 
@@ -224,11 +226,14 @@ class KernelArray(StateArray):
 
     Once compacted, as in a window that the feed has left, the states are packed into a fifth of
     the memory. Rows that still come are then buffered until they are worth unpacking for.
+
+    Copies share their states until one has to change them, as most copies are only partly read.
     """
 
     def __init__(self, template: Any) -> None:
         self._blank, self._size = emptied(template.kernel_state()), 1
         self._states = kernels.new_states(self._blank)
+        self._sharers = WeakSet([self])
         self._packed: Packed | None = None
         self._pending: list[Batch] = []  # with each row's index as a last column
         self._pending_bytes = 0
@@ -240,7 +245,7 @@ class KernelArray(StateArray):
 
     def compact(self) -> None:
         if self._packed is None:
-            self._pack(self._states)
+            self._pack(self._own())
 
     def _pack(self, states: kernels.States) -> None:
         data, lengths = kernels.pack_all(states)
@@ -267,18 +272,31 @@ class KernelArray(StateArray):
         return states
 
     def _expand(self) -> kernels.States:
+        """The states, to be read only."""
         self._states, self._packed = self._read(), None
         self._pending, self._pending_bytes = [], 0
         return self._states
 
+    def _own(self) -> kernels.States:
+        """The states, to be changed. Sorting or fitting one is a change."""
+        self._expand()
+        if len(self._sharers) > 1:
+            self._states = kernels.copies(self._states)
+            self._stop_sharing()  # only now may the last sharer, in any thread, change the old ones
+        return self._states
+
+    def _stop_sharing(self) -> None:
+        self._sharers.discard(self)
+        self._sharers = WeakSet([self])
+
     def grow(self, size: int, new: Callable[[], Any]) -> None:
         if size > self._size and self._packed is None:
-            kernels.grow(self._states, self._blank, size)
+            kernels.grow(self._own(), self._blank, size)
         self._size = size
 
     def add(self, batch: Batch, codes: np.ndarray, group_of: np.ndarray, targets: Ints) -> None:
         if self._packed is None:
-            return _add(self._states, batch, codes, group_of, targets)
+            return _add(self._own(), batch, codes, group_of, targets)
         own = batch.take(np.arange(batch.size))  # a copy, since the caller may reuse its arrays
         indices = targets[group_of[codes + 1]].astype(np.int32)
         self._pending.append(own._replace(columns=(*own.columns, indices)))
@@ -287,13 +305,13 @@ class KernelArray(StateArray):
             self._pack(self._read())
 
     def get(self, index: int, total: Any) -> Any:
-        state = kernels.fit_and_list(self._expand(), np.array([index]))[0].copy()
+        state = kernels.fit_and_list(self._own(), np.array([index]))[0].copy()
         return total.with_state(state, is_retuned=self._is_retuned)
 
     def read(self, indices: Ints, total: Any, intervals: bool) -> Readings:
         if self._is_retuned or not (total.reads_in_bulk and len(indices)):
             return super().read(indices, total, intervals)
-        columns = total.as_columns(kernels.fit_and_list(self._expand(), indices))
+        columns = total.as_columns(kernels.fit_and_list(self._own(), indices))
         found, table = columns.read(total.FIGURES), LazyRows(columns.intervals)
         for place, row in enumerate(found.rows if intervals else ()):
             row["intervals"] = LazyRow(partial(table.__getitem__, place))
@@ -316,16 +334,19 @@ class KernelArray(StateArray):
         self._unpack(b"".join(data), np.array([*map(len, data)]))
 
     def merge(self, targets: Ints, other: Self, sources: Ints) -> None:
-        kernels.merge_into(self._expand(), targets, other._read(), sources)
+        kernels.merge_into(self._own(), targets, other._read(), sources)
         self._is_retuned |= other._is_retuned
 
     def clear(self, indices: Ints, new: Callable[[], Any]) -> None:
-        kernels.clear(self._expand(), indices, self._blank)
+        kernels.clear(self._own(), indices, self._blank)
 
     def copy(self) -> Self:
         twin = copy.copy(self)
         twin._pending = self._pending.copy()
-        twin._states = kernels.copies(self._states) if self._packed is None else None
+        if self._packed is None:
+            self._sharers.add(twin)
+        else:
+            twin._sharers = WeakSet([twin])
         return twin
 
     def fit(self, fit_part: Callable[[Any], None]) -> None:
@@ -343,10 +364,10 @@ class KernelArray(StateArray):
         self._blank = self._blank.copy()
         lower_limits(self._blank, max_bins, budget)
         if self._packed is None:
-            kernels.limit(self._states, self._blank)
+            kernels.limit(self._own(), self._blank)
 
     def scale(self, factor: float) -> None:
-        kernels.scale(self._expand(), float(factor))
+        kernels.scale(self._own(), float(factor))
 
     def counts(self) -> list[int]:
         return kernels.sizes(self._expand())[0].tolist()
@@ -371,7 +392,7 @@ class KernelArray(StateArray):
     def dump(self) -> list[Any]:
         if self._packed and (self._pending or self._packed.blank is not self._blank):
             self._pack(self._read())
-        data, lengths = self._packed[1:] if self._packed else kernels.pack_all(self._states)
+        data, lengths = self._packed[1:] if self._packed else kernels.pack_all(self._own())
         return [data.tobytes(), lengths.astype(np.uint32), *[True] * self._is_retuned]
 
     def restore(self, dumped: Any, size: int, restore_part: Callable[[Any], Any]) -> None:
@@ -392,6 +413,7 @@ class KernelArray(StateArray):
         if lengths.shape != (self._size,) or lengths.sum() != len(data) or not lengths.all():
             raise ValueError("its slices do not match its keys")
         array = np.frombuffer(bytearray(memoryview(data)), np.uint8)
+        self._stop_sharing()
         self._packed = Packed(self._blank, array, lengths.astype(np.int64))
         self._expand()
 
@@ -424,15 +446,15 @@ def _add(
 def _accumulate(
     states: kernels.States, targets: Ints, meaning: int, edges: Ints, *events: np.ndarray
 ) -> None:
-    threads = len(parts_for(edges[-1]))
-    if edges[-1] < EVENTS_PER_THREAD:
+    threads = len(parts_for(SLICED_EVENT_COST * edges[-1]))
+    if threads == 1 and edges[-1] < EVENTS_PER_THREAD:
         return kernels.accumulate_runs(states, targets, edges, np.empty(0), *events, meaning)
     # Threads that ask for thousands of small arrays wait on each other in the system's allocator,
     # so new states share one block. A state takes from it only once, which bounds what lies unused.
     words = kernels.first_table_edges(states, targets, edges, meaning)
     block = np.zeros(words[-1])
     # An event in a small slice costs more than one in a large, so threads take work as they go.
-    cuts = np.searchsorted(edges, np.linspace(0, edges[-1], 32 * threads)[:-1]).tolist()
+    cuts = np.searchsorted(edges, np.linspace(0, edges[-1], 8 * threads)[:-1]).tolist()
     spans = iter(list(pairwise([*cuts, len(targets)])))
 
     def work(thread: int) -> None:

@@ -59,3 +59,24 @@ def test_weighted_slices_that_were_refined_for_a_crowd_load_again():
         for scores in (rng.normal(-1, 1.5, 500), rng.normal(0.3, 1e-9, 500)):
             state.update_many(rng.random(500) < 0.3, scores, rng.random(500), key=[0] * 500)
         assert sm.from_bytes(state.to_bytes())[0].roc_auc() == pytest.approx(state[0].roc_auc())
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda state: state.update_many([0, 1], [0.9, 0.1], key=[0, 99]),
+        lambda state: state.merge(state),
+        lambda state: state.scale(0.5),
+        lambda state: state.limit_bins(4),
+    ],
+)
+def test_copies_and_reports_stand_still_when_their_source_changes(change):
+    labels, logits, _, keys = events()
+    state = sm.Sliced(sm.BinaryMetrics(score_type="logit"))
+    state.update_many(labels, logits, key=keys)
+    expected = sm.from_bytes(state.to_bytes()).report().to_dict()
+    report, changed, kept = state.report(), state.copy(), state.copy()
+    change(changed)
+    change(state)
+    assert report.to_dict() == kept.report().to_dict() == expected
+    assert changed.report().to_dict() == state.report().to_dict() != expected
