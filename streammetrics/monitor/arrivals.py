@@ -23,7 +23,7 @@ from ..streams.times import EARLIEST, duration
 from ..streams.watermark import MAX_PANES_AHEAD, NEVER
 from .amending import merge_stretches
 from .config import Model
-from .delta import Delta
+from .delta import Delta, WindowsDelta
 from .history import History, Stretch, ceiling, floor, list_spans
 from .label_log import LabelLog, load_fields, save_fields
 from .label_pace import note_delays
@@ -122,7 +122,7 @@ class ArrivalCounter:
     def _open(self, history: History) -> Delta:
         if history not in self._deltas:
             spill, labels = functools.partial(self._store, history), self._metadata.labels
-            self._deltas[history] = delta = Delta(
+            self._deltas[history] = delta = WindowsDelta(
                 self._arrivals.model, history.template, labels, spill, history.window
             )
             self._adapters[history] = adapt_sink(delta)

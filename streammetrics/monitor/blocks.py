@@ -370,20 +370,40 @@ class Blocks:
         )
 
     def move(self, rows: Ints, stage: int) -> int:
-        """Put some rows at another stage. Returns how many blocks they are in."""
-        blocks = _blocks_of(rows := _rising(rows))
+        """Put some distinct rows at a later stage than PENDING. Returns how many blocks they are in."""
+        touched = _blocks_of(rows := _rising(rows))
+        blocks = np.setdiff1d(touched, self._move_whole(touched, rows, stage), assume_unique=True)
         for start in range(0, len(blocks), _SCANNED_BLOCKS):
             some = blocks[start : start + _SCANNED_BLOCKS]
             read = self._read_blocks(some, "times")
             first, end = rows.searchsorted([some[0] << BLOCK_BITS, some[-1] + 1 << BLOCK_BITS])
-            read.stages[read.locate(rows[first:end])[1]] = stage
+            runs, places = read.locate(rows[first:end])
+            read.stages[places[runs >= 0]] = stage
             times = read.columns[0].view(np.int64)
             self._db.execute(
                 "insert or replace into blocks select blocks.id, model, owner, layout, width, "
                 f"latest, {_DESCRIBED} from json_each(?) cross join blocks on blocks.id = {_EXTRA}",
                 (_describe(self._base + some, times, read.stages, read.sizes),),
             )
-        return len(blocks)
+        return len(touched)
+
+    def _move_whole(self, blocks: Ints, rows: Ints, stage: int) -> Ints:
+        """Move the blocks that have only these rows, all PENDING, unread. Returns them."""
+        counts = np.diff(rows.searchsorted(blocks << BLOCK_BITS), append=len(rows))
+        query = (
+            f"select blocks.id as id from json_each(?) cross join blocks on blocks.id = ? + "
+            f"(value >> {BLOCK_BITS}) where size = value & {WHOLE_BLOCK} "
+            f"and not stages glob '*[^{PENDING}]*'"
+        )
+        listed = str((blocks << BLOCK_BITS | counts).tolist())
+        [whole] = numbers(self._db, "id", query, listed, self._base)
+        ended = "null" if stage == GONE else "pending"
+        self._db.execute(
+            f"update blocks set stages = replace(stages, '{PENDING}', '{stage}'), "
+            f"ended = {ended}, pending = null where id in (select value from json_each(?))",
+            (str(whole),),
+        )
+        return np.array(whole, np.int64) - self._base
 
     def drop(self, stage: int, stretch: Stretch, is_bounded: bool = True) -> int:
         """Drop the rows of a stretch that are at one stage. Returns how many."""

@@ -92,6 +92,13 @@ class Delta(Windowed):
         return windows
 
 
+class WindowsDelta(Delta):
+    """For a series that has no lifetime, so that an event is counted only in its window."""
+
+    def _add(self, batch: Batch) -> None:
+        self._route(batch._replace(columns=batch.columns[:-1]), batch.columns[-1])
+
+
 def split_sent(state: Any) -> tuple[Any, dict[int, Any] | None]:
     """A sender's total, and its windows by their start if it has any."""
     return state.split() if state.has_windows and state.inputs[-1] == TIME else (state, None)

@@ -27,9 +27,9 @@ WHOLE_BLOCK = (1 << BLOCK_BITS) - 1  # as a place: the id is in several rows of 
 _BLOCKS = 1 << ROW_BITS - BLOCK_BITS  # that a slot tells apart
 _SHARDS = 16  # each is rewritten alone, so that growing holds nothing up
 _MIN_LOAD, _NEW_LOAD, _MAX_LOAD = 0.35, 0.66, 0.82
-_GROWTH = 1.5
+_GROWTH, _STRIDE = 1.5, 3
 _MIN_SLOTS = 1 << 13  # a sparse table soon tells that an id is not in it, as most are not
-_MAX_MEMORY_SLOTS = 1 << 16  # a shard with more is in a file
+_MAX_MEMORY_SLOTS = 1 << 18  # a shard with more is in a file
 _MAX_SHRUNK_SLOTS = 1 << 23  # in one step
 
 
@@ -166,6 +166,8 @@ class IdIndex:
         # Each shard has sizes of its own, so that they do not all fill up at once.
         wanted, phase = max((len(entries) + to_come) / _NEW_LOAD, _MIN_SLOTS), shard / _SHARDS
         size = math.ceil(_GROWTH ** (math.ceil(math.log(wanted, _GROWTH) - phase) + phase))
+        if len(entries) and to_come:  # a small shard grows in strides, since a rewrite costs more
+            size = max(size, min(_STRIDE * size, _MAX_MEMORY_SLOTS))
         slots = np.zeros(size, np.uint64)
         filled = _enter(slots, entries)
         if size > _MAX_MEMORY_SLOTS:

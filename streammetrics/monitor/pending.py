@@ -53,7 +53,9 @@ class JoinTables(NamedTuple):
 
 def _distinct(ids: Prints) -> tuple[np.ndarray, Ints]:
     """Which of the distinct ids each one is, and where each of those first stands."""
-    found = numbered(np.ascontiguousarray(ids).view("S16")[:, 0], len(ids)) if len(ids) else None
+    words, found = np.sort(ids[:, 0]), None
+    if (words[1:] == words[:-1]).any():  # seldom, and sorting is far quicker than numbering
+        found = numbered(np.ascontiguousarray(ids).view("S16")[:, 0], len(ids))
     return found or (np.arange(len(ids)), np.arange(len(ids)))
 
 
