@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import decimal
 import enum
+import functools
 import re
 import struct
 import uuid
@@ -36,6 +37,8 @@ _AS_TEXT: dict[str, tuple[type, Callable[[str], Any]]] = {
     "escaped": (str, lambda text: text.encode().decode("unicode_escape")),
 }
 _PLAIN = frozenset((type(None), bool, float, bytes))
+_TEXT = frozenset((str,))
+_MAX_CACHED_KEYS, _MAX_CACHED_LENGTH = 1 << 14, 128
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -45,25 +48,33 @@ def is_utf8(text: str) -> bool:
 
 
 def _extension(code: int, *parts: Any) -> msgspec.msgpack.Ext:
-    return msgspec.msgpack.Ext(code, msgspec.msgpack.encode([_packable(part) for part in parts]))
+    return msgspec.msgpack.Ext(code, msgspec.msgpack.encode([*map(_packable, parts)]))
+
+
+@functools.lru_cache(_MAX_CACHED_KEYS)
+def _pack_key(key: tuple[str, ...]) -> msgspec.msgpack.Ext:
+    """Every window has the same keys. Only text is cached, since 1 equals True."""
+    return _extension(TUPLE, *key)
 
 
 def _packable(value: Any) -> Any:
     """The value in MessagePack's types, such that it comes back equal."""
-    if type(value) in _PLAIN or (type(value) is int and -(2**63) <= value < 2**63):
+    kind = type(value)
+    if kind in _PLAIN or (kind is int and -(2**63) <= value < 2**63):
         return value
-    if type(value) is str and is_utf8(value):
-        return value
-    if type(value) is str:
+    if kind is str:
+        if value.isascii() or is_utf8(value):
+            return value
         return _extension(TEXT, "escaped", value.encode("unicode_escape").decode())
     if isinstance(value, list):
-        return [_packable(item) for item in value]
+        return [*map(_packable, value)]
     if isinstance(value, dict):
-        if all(type(key) is str and is_utf8(key) for key in value):
-            return {key: _packable(item) for key, item in value.items()}
+        if _TEXT.issuperset(map(type, value)) and is_utf8("".join(value)):
+            return dict(zip(value, map(_packable, value.values()), strict=True))
         return _extension(PAIRS, list(value), list(value.values()))
     if isinstance(value, tuple):
-        return _extension(TUPLE, *value)
+        is_key = _TEXT.issuperset(map(type, value)) and len("".join(value)) <= _MAX_CACHED_LENGTH
+        return _pack_key(value) if is_key else _extension(TUPLE, *value)
     if isinstance(value, np.ndarray):
         little = value.astype(value.dtype.newbyteorder("<"), copy=False)
         if (code := little.dtype.str) in _ARRAY_TYPES:

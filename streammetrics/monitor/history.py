@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ..streams.times import duration
 from ..streams.watermark import FOREVER, NEVER
 from .config import Model
-from .states import add_up, fit_window, read_state
+from .states import add_up, compress_state, decompress_state, fit_window, read_state
 from .store import Database, numbers, one
 
 LIFETIME = 0  # the span of the rows that hold every event, unless the total is open
@@ -22,6 +22,7 @@ UNPLACED = -1  # and of those that hold the events which no window or roll-up do
 _SPANS = [duration(span) for span in ("10s", "1m", "10m", "1h", "6h", "1d", "7d", "28d")]
 _HOUR, _DAY = duration("1h"), duration("1d")
 _MAX_RECENT, _MAX_RECENT_BYTES = 32, 1 << 20
+_MAX_DELTA_BYTES = 8 << 20  # larger ones may be recent, since those of one place become one
 _RUN = 9  # rows of like size that are worth compacting
 _ROWS = "select id, start from states where model = ? and span = ? and start >= ? and start < ?"
 
@@ -89,7 +90,7 @@ class History:
 
     def blobs(self, db: Database, rows: Sequence[int], column: str) -> Iterator[bytes]:
         for row in sorted(rows):
-            yield one(db, f"select {column} from states where id = ?", row)
+            yield decompress_state(one(db, f"select {column} from states where id = ?", row))
 
     def merged(self, db: Database, rows: Sequence[int], more: Any = None, where: Any = None) -> Any:
         """These rows added up, in `more` if that is given. `where` has values of slice fields."""
@@ -145,9 +146,11 @@ class History:
         # The total is kept apart as well, so that most queries never read the slices.
         slices = None if self.template is self.plain else state.to_bytes()
         total = state.overall().to_bytes()
-        row = self.number, span, start, rolled, state.count, len(slices or total), total, slices
+        size = len(slices or total)
+        slices = slices and compress_state(slices)
+        row = self.number, span, start, rolled, state.count, size, total, slices
         added = db.execute("insert into states values (null, ?, ?, ?, ?, ?, ?, ?, ?)", row)
-        if added.lastrowid and len(slices or total) <= _MAX_RECENT_BYTES:
+        if added.lastrowid and size <= (_MAX_DELTA_BYTES if is_delta else _MAX_RECENT_BYTES):
             place = (span, start) if is_delta else None
             self.recent[added.lastrowid] = _Recent([added.lastrowid], state, place)
             if len(self.recent) > _MAX_RECENT:

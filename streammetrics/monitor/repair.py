@@ -17,6 +17,7 @@ from . import store
 from .config import Model
 from .history import LIFETIME
 from .metadata import read_metadata, write_metadata
+from .states import decompress_state
 
 log = logging.getLogger("streammetrics")
 
@@ -52,7 +53,7 @@ def _relabel_store(db: store.Database, model: int, negative: Hashable, kind: typ
     def relabel(data: bytes | None) -> bytes | None:
         if data is None:
             return None
-        state = sm.from_bytes(data, [kind])
+        state = sm.from_bytes(decompress_state(data), [kind])
         settings, fields = state.__getstate__()
         state.__setstate__((settings, _relabel_fields(fields, negative)))
         return state.to_bytes()

@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+import pyarrow as pa
+
 import streammetrics as sm
 
 from ..core import codec
@@ -17,12 +19,26 @@ from .config import Model
 from .slice_choice import SliceChoice
 from .slice_fields import regroup_state
 
+_MIN_COMPRESSED = 1 << 20  # bytes
+_ZSTD, _ZSTD_MAGIC = pa.Codec("zstd", 1), b"\x28\xb5\x2f\xfd"
+
 
 def fit_window(state: Any, model: Model) -> None:
     """Give a window, or a roll-up of several, the model's budgets of bins."""
     state.budget_bins(model.window_bins)
     if KEY in state.inputs:
         state.budget_part_bins(model.slice_bins)
+
+
+def compress_state(data: bytes) -> bytes:
+    """A large state has many sparse slices, which shrink by a third or more."""
+    return _ZSTD.compress(data, asbytes=True) if len(data) >= _MIN_COMPRESSED else data
+
+
+def decompress_state(data: bytes) -> bytes:
+    if data.startswith(_ZSTD_MAGIC):
+        return pa.CompressedInputStream(pa.BufferReader(data), "zstd").read()
+    return data
 
 
 def _retune(state: Any, leaf: Any) -> Any:

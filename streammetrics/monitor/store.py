@@ -52,6 +52,7 @@ create table saved (model integer, name text, value blob, primary key (model, na
 
 -- States, which never change. Rows with one span and start add up; span 0 is the whole lifetime,
 -- and span -1 the events that no other span has.
+-- Large `slices` are compressed with Zstandard, and `size` is from before that.
 -- A rolled row is also part of some row of the next longer span.
 create table states (
     id integer primary key autoincrement, model integer, span integer, start integer,
