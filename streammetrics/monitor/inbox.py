@@ -99,8 +99,9 @@ class Inbox:
             else:  # half is stored while the other half is read
                 is_full = sum(each.size for each in queue.waiting) >= MAX_READ // 2
                 due = max(now + LINGER * (not is_full), queue.paused_until)
-            queue.due = min(queue.due, due)
-            self._changed.notify_all()
+            if due < queue.due:  # waking the writer for each request would cost more than it does
+                queue.due = due
+                self._changed.notify_all()
 
     def ask(self, queue: Queue, task: Callable[[Any], Any] | Posted, size: int = 0) -> Future[Any]:
         future: Future[Any] = Future()

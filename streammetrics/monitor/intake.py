@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -42,6 +43,9 @@ _KEYS = ("by", "where")
 _INPUT_ERRORS = (ValueError, TypeError, OverflowError, pa.ArrowException)
 _TRIES, _PARTS = 3, 16
 _BYTES_PER_THREAD = 1 << 19
+_SHORT_BODY = 1 << 13  # bytes
+_read_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_read_value = msgspec.json.Decoder(msgspec.Raw).decode
 
 Rejections = Sequence[tuple[int, Exception | str]]  # rows, each with its fault
 
@@ -68,6 +72,21 @@ class Outcome(NamedTuple):
     rejected_rows: list[int]  # and those that `where` left out
     skipped: int
     skip_reasons: list[str]
+
+
+class Pooled(NamedTuple):
+    """Bodies that were counted as one. Each had `sizes` events, and all were accepted."""
+
+    parsed: Parsed
+    outcome: Outcome
+    sizes: list[int]
+
+
+def _split_body(body: bytes) -> list[msgspec.Raw]:
+    """Each is whole JSON, so that no body can run into the next. Raises ValueError."""
+    if body.startswith(b"["):
+        return _read_items(body)
+    return [_read_value(line) for line in body.split(b"\n") if line]
 
 
 def _job_of(model: Model, feed: str, header: Iterable[str]) -> Job:
@@ -149,6 +168,20 @@ class Intake:
 
         deque(self._add_valid(read, np.arange(len(batch)), parsed.events), maxlen=0)
         return times
+
+    def count_short(self, bodies: list[bytes], state: Any, wall: int) -> Pooled | None:
+        """Count short bodies as one, since a body has a fixed cost, unless any has a fault."""
+        is_short = len(bodies) > 1 and max(map(len, bodies)) <= _SHORT_BODY
+        if is_short and self.fields and not self.job.conditions:
+            with contextlib.suppress(RecursionError, *_INPUT_ERRORS):
+                split = [*map(_split_body, bodies)]
+                events = self.decoder.parse_body(msgspec.json.encode([*chain(*split)]))
+                cleaned = self._clean(events.batch)
+                if len(events) and not (events.malformed_count or self._find_missing(cleaned)):
+                    times = self._add(cleaned, np.full(len(events), wall), state)
+                    outcome = self._outcome(events, times, [], {})
+                    return Pooled(Parsed(events, self.fields), outcome, [*map(len, split)])
+        return None
 
     def parse_bodies(self, bodies: list[bytes]) -> list[Parsed | BodyError]:
         """Their clients are all waiting, so the cores are free. The first events go in order."""

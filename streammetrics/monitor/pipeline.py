@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import hashlib
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -196,7 +197,7 @@ class Pipeline:
 
     def take_posts(self, feed: str, posts: Sequence[Post]) -> list[Receipt | Exception]:
         """An answer for each request. No two may have the same key."""
-        intake, place = self.intakes[feed], (self._db, self.number, feed)
+        place = self._db, self.number, feed
         answers: dict[int, Receipt | Exception] = {}
         bodies: dict[int, bytes] = {}
         for turn, post in enumerate(posts):
@@ -208,15 +209,29 @@ class Pipeline:
                     bodies[turn] = post.body
             except ConflictError as refusal:
                 answers[turn] = refusal
-        found = dict(zip(bodies, intake.parse_bodies([*bodies.values()]), strict=True))
-        parsed = {turn: each for turn, each in found.items() if isinstance(each, Parsed)}
-        answers |= {turn: each for turn, each in found.items() if isinstance(each, BodyError)}
-        outcomes = intake.count_together([*parsed.values()], self.join or self._delta, self._wall)
-        for turn, outcome in zip(parsed, outcomes, strict=True):
-            answers[turn] = receipt = self._note(feed, [POSTS], parsed[turn], outcome)
-            if posts[turn].key is not None:
-                repeats.keep_receipt(*place, posts[turn], receipt, outcome.times, self._wall)
+        counted = self._count_bodies(feed, [*bodies.values()])
+        for turn, (answer, times) in zip(bodies, counted, strict=True):
+            answers[turn] = answer
+            if posts[turn].key is not None and isinstance(answer, Receipt):
+                repeats.keep_receipt(*place, posts[turn], answer, times, self._wall)
         return [answers[turn] for turn in range(len(posts))]
+
+    def _count_bodies(self, feed: str, bodies: list[bytes]) -> Iterator[tuple[Any, Any]]:
+        """For each, its receipt and the times of its events, or else a BodyError and None."""
+        intake, state = self.intakes[feed], self.join or self._delta
+        if pooled := intake.count_short(bodies, state, self._wall):
+            self._note(feed, [POSTS], pooled.parsed, pooled.outcome)
+            for start, end in pairwise(accumulate(pooled.sizes, initial=0)):
+                yield Receipt(end - start, errors=[]), pooled.outcome.times[start:end]
+            return
+        found = intake.parse_bodies(bodies)
+        parsed = [each for each in found if isinstance(each, Parsed)]
+        outcomes = iter(intake.count_together(parsed, state, self._wall))
+        for each in found:
+            if isinstance(each, BodyError):
+                yield each, None
+            else:
+                yield self._note(feed, [POSTS], each, outcome := next(outcomes)), outcome.times
 
     def take_state(
         self, sender: str, sequence: int, state: Any, last: bool = False, digest: str = ""

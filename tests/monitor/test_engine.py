@@ -2,6 +2,7 @@ import itertools
 import json
 import sqlite3
 import threading
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -407,3 +408,51 @@ def test_confidences_are_a_problem_until_they_are_named(tmp_path):
         assert (receipt.accepted, receipt.rejected, monitor.health()["ok"]) == (10, 1, True)
         assert model_health(monitor)["feeds"][0]["left_out"] == 1
         assert monitor.state().roc_auc() == pytest.approx(metrics.roc_auc_score(truth, scores))
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        b"",
+        b'{"label": 1, "score": 0.5, "ts": 0} {"label": 1, "score": 0.5, "ts": 0}',
+        b'{"label": 1,\n"score": 0.5,\n"ts": %d}' % START,
+        b'[{"label": 1, "score": 0.5',
+        b'[{"label": 1, "ts": %d}]' % START,
+        b'{"label": 7, "score": 0.5, "ts": %d}' % START,
+        b"[7]",
+        b"[" * 4000,
+    ],
+    ids=range(8),
+)
+def test_short_requests_that_share_a_commit_are_answered_as_if_alone(tmp_path, odd):
+    array = b"[%b]" % b",".join(CLICKS[2:5].lines().splitlines())
+    bodies = [CLICKS[:2].lines(), odd, array, CLICKS[5:6].lines().strip()]
+    posts = [repeats.Post(body, str(key)) for key, body in enumerate(bodies)]
+
+    def answer(folder, groups):
+        def take(pipeline):
+            return [each for group in groups for each in pipeline.take_posts("events", group)]
+
+        with monitor_of(tmp_path / folder) as monitor:
+            post(monitor, CLICKS[6:])
+            answers = [repr(monitor.run_task(None, take).result()) for _ in range(2)]
+            return answers, monitor.total().confusion_matrix().tolist()
+
+    assert answer("together", [posts]) == answer("alone", [[each] for each in posts])
+
+
+def test_large_states_are_stored_compressed_and_read_back_whole(tmp_path, monkeypatch):
+    def stored(folder):
+        with monitor_of(tmp_path / folder) as monitor:
+            post(monitor, CLICKS)
+        with monitor_of(tmp_path / folder) as monitor:
+            return monitor.state().to_bytes(), monitor.state(start=START + 60).to_bytes()
+
+    def size(folder):
+        with closing(sqlite3.connect(tmp_path / folder / "monitor.sqlite")) as db:
+            return db.execute("select sum(length(slices)) from states").fetchone()[0]
+
+    plain = stored("plain")
+    monkeypatch.setattr("streammetrics.monitor.states._MIN_COMPRESSED", 0)
+    assert stored("compressed") == plain
+    assert size("compressed") < size("plain")

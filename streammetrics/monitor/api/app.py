@@ -31,7 +31,7 @@ _REFUSAL = {"type": "object", "properties": {"detail": {"type": "string"}}}
 
 def create_app(monitor: Monitor) -> Guard:
     """`monitor` must stay open for as long as the app is served."""
-    app = FastAPI(
+    app = writing.EventsFirst(
         title="streammetrics",
         summary="Events in; metrics, alerts and health out. Times are UTC.",
         version=__version__,

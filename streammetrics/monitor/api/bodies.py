@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
 MIB = 1 << 20
 MAX_BODY = 32 * MIB  # as sent, and again once decompressed
@@ -57,17 +57,18 @@ class Bodies:
 
 
 async def _received(request: Request, hold: Callable[[int], None]) -> bytes:
-    body = io.BytesIO()
+    body, has_more = io.BytesIO(), True
     try:
         async with asyncio.timeout(MAX_SECONDS):
-            async for chunk in request.stream():
+            while has_more:
+                if (message := await request.receive())["type"] == "http.disconnect":
+                    raise HTTPException(400, "The body was cut short.")
+                chunk, has_more = message.get("body", b""), message.get("more_body", False)
                 _check_size(body.tell() + len(chunk))
                 hold(len(chunk))
                 body.write(chunk)
     except TimeoutError:
         raise HTTPException(408, f"The body took over {MAX_SECONDS:g} s to arrive.") from None
-    except ClientDisconnect:
-        raise HTTPException(400, "The body was cut short.") from None
     return body.getvalue()
 
 

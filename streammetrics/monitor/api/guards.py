@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import functools
 import hmac
 import ipaddress
 import re
@@ -43,6 +44,7 @@ _SIGN_IN = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Sign i
 <p><a href="">Sign in</a> with any name, and the token as the password.</p></html>"""
 
 
+@functools.lru_cache(64)
 def is_loopback(host: str) -> bool:
     """True for an address that only this machine can reach. No name but localhost is trusted.
 
@@ -115,6 +117,7 @@ class Guard:
         return refusal(401, "Send the token as `Authorization: Bearer TOKEN`.", _CHALLENGE)
 
 
+@functools.lru_cache(64)
 def _host_name(header: bytes) -> str:
     try:
         return urlsplit(f"//{header.decode()}").hostname or ""

@@ -1,12 +1,16 @@
 """The routes that change something. Each answers only once its change is durable."""
 
 import asyncio
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal
 
 import msgspec
-from fastapi import APIRouter, HTTPException, Path, Query, Request
+from fastapi import APIRouter, FastAPI, HTTPException, Path, Query, Request
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field, ValidationError
+from starlette.datastructures import QueryParams
+from starlette.middleware.exceptions import ExceptionMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from streammetrics.io.events import MAX_DEPTH, MAX_EVENT_BYTES
 from streammetrics.monitor.api.bodies import MAX_BODY, MIB
@@ -66,6 +70,14 @@ class Deletion(BaseModel, extra="forbid"):
     )
 
 
+@lru_cache(256)
+def _read_query(text: bytes) -> ToFeed:
+    try:
+        return ToFeed.model_validate(dict(QueryParams(text)))
+    except ValidationError as error:
+        raise RequestValidationError(error.errors()) from None
+
+
 @router.post(
     "/events",
     responses=_ANSWERS,
@@ -96,11 +108,7 @@ class Deletion(BaseModel, extra="forbid"):
     ),
 )
 async def post_events(request: Request) -> Json:
-    # Read by hand, since FastAPI's reading of parameters would double the cost of a request.
-    try:
-        query = ToFeed.model_validate(dict(request.query_params))
-    except ValidationError as error:
-        raise RequestValidationError(error.errors()) from None
+    query = _read_query(request.scope["query_string"])
     key = request.headers.get(_KEY)
     if key is not None and not 0 < len(key) <= MAX_KEY_LENGTH:
         raise HTTPException(400, f"An {_KEY} is 1 to {MAX_KEY_LENGTH} characters.")
@@ -111,6 +119,24 @@ async def post_events(request: Request) -> Json:
             return Json(await asyncio.to_thread(check_events, *asked))
         stored = service.monitor.submit(body, query.model, query.feed, key)
         return Json(await asyncio.wrap_future(stored))
+
+
+class EventsFirst(FastAPI):
+    """It calls `post_events` itself, since FastAPI's routing costs more than an event does."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_events = scope.get("method") == "POST" and scope["path"] == "/api/events"
+        scope["app"] = self
+        await (self._events if is_events else super().__call__)(scope, receive, send)
+
+    @cached_property
+    def _events(self) -> ASGIApp:
+        return ExceptionMiddleware(self._answer, self.exception_handlers)
+
+    @staticmethod
+    async def _answer(scope: Scope, receive: Receive, send: Send) -> None:
+        response = await post_events(Request(scope, receive))
+        await response(scope, receive, send)
 
 
 @router.post(
