@@ -4,7 +4,8 @@ Each server is one process under Uvicorn with uvloop and httptools, and gets the
 array for each request, over the same number of connections. The monitor keeps 20 slices in
 windows of a minute, judges its alerts, and answers only once a request is on disk. The peer keeps
 one confusion matrix, log loss and AUC in memory, with no slices, windows or durability, and skips
-FastAPI's validation. The client writes ready-made requests to bare sockets, so as to cost little.
+FastAPI's validation. A second peer also commits each request to SQLite before it answers, with the
+monitor's settings. The client writes ready-made requests to bare sockets, so as to cost little.
 
 The API's latency is that of one more connection, which asks what a dashboard and Prometheus would,
 20 ms after each answer, while batches are posted as fast as they are taken.
@@ -15,6 +16,7 @@ import itertools
 import json
 import multiprocessing
 import socket
+import sqlite3
 import tempfile
 import time
 from contextlib import contextmanager
@@ -43,16 +45,24 @@ QUESTIONS = (
 )
 
 
-def serve_river(listener):
+def serve_river(listener, folder):
     from river import metrics
 
     app = FastAPI()
     matrix, loss, auc = metrics.ConfusionMatrix(), metrics.LogLoss(), metrics.ROCAUC()
+    if folder:
+        db = sqlite3.connect(f"{folder}/peer.sqlite", isolation_level=None)
+        db.executescript(
+            "pragma journal_mode = wal; pragma synchronous = full; create table requests (body)"
+        )
 
     @app.post("/api/events")
     async def events(request: Request):
         count, lose, rank = matrix.update, loss.update, auc.update
-        for event in json.loads(await request.body()):
+        body = await request.body()
+        if folder:
+            db.execute("insert into requests values (?)", (body,))
+        for event in json.loads(body):
             y, p = event["click"] == 1, event["pctr"]
             count(y, p >= THRESHOLD), lose(y, p), rank(y, p)
 
@@ -65,9 +75,10 @@ def serve_river(listener):
 
 
 @contextmanager
-def river_port():
+def river_port(folder=None):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        process = multiprocessing.get_context("spawn").Process(target=serve_river, args=[listener])
+        spawning = multiprocessing.get_context("spawn")
+        process = spawning.Process(target=serve_river, args=[listener, folder])
         process.start()
         try:
             yield listener.getsockname()[1]
@@ -131,22 +142,25 @@ def run():
         tempfile.TemporaryDirectory() as folder,
         serving(folder, *flags) as monitor,
         river_port() as peer,
+        river_port(folder) as committing,
     ):
         sent = 0
         for path, count, batch, connections, target in (
             ("batches of 1,000, 16 connections", 400_000, 1000, 16, 3),
             ("batches of 10,000, 4 connections", 400_000, 10_000, 4, 3),
             ("batches of 1,000, 1 connection", 100_000, 1000, 1, None),
-            ("single events, 64 connections", 2000, 1, 64, None),
+            ("single events, 64 connections", 4000, 1, 64, 1),
             ("single events, 1 connection", 200, 1, 1, None),
         ):
-            laps = []
+            laps, ports = [], [monitor.port, peer, committing][: 3 if batch == 1 else 2]
             for _ in range(4):  # they take turns, and the first lap only warms up
                 requests, sent = posts(sent, count, batch), sent + count
-                ports = monitor.port, peer
                 laps.append([uvloop.run(load(port, requests, connections))[0] for port in ports])
-            ours, theirs = np.min(laps[1:], axis=0)
+            ours, theirs, *slower = np.min(laps[1:], axis=0)
             yield versus(f"HTTP, {path}", count, ours, "FastAPI + river", theirs, target)
+            for theirs in slower:
+                name = "FastAPI + river + SQLite"
+                yield versus(f"HTTP, {path}", count, ours, name, theirs, target and 2 * target)
         assert figures(monitor.port) == pytest.approx(figures(peer), abs=1e-4)
         yield latency(monitor.port, sent)
 

@@ -11,15 +11,20 @@ For the label join, impressions have ids of 32 characters, and 1% are clicked wi
 five minutes, in which a million others come. The peer keeps them in a dict and a deque. The
 monitor counts each twice, on arrival and once its wait has ended, and judges provisional metrics.
 
+With three slice fields, the 20 campaigns are crossed with 50 countries and 3 devices. That leaves
+67 events to a slice in a window. The monitor judges each of those, and each field's own slices.
+
 The broker is librdkafka's mock in this process, unless STREAMMETRICS_TEST_KAFKA names a real one.
 The mock keeps 5 MiB of a partition, which is why there are so many.
 """
 
 import gc
 import json
+import sqlite3
 import tempfile
 import time
 from collections import deque
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
@@ -53,14 +58,14 @@ def generated_events(count):
     ]
 
 
-def config_of(folder, source=None, join=None):
-    model = Model.of(source=source, by="campaign", time="time", threshold=THRESHOLD, join=join)
+def config_of(folder, source=None, join=None, by="campaign"):
+    model = Model.of(source=source, by=by, time="time", threshold=THRESHOLD, join=join)
     return Config(state=folder, models=(model,))
 
 
-def monitor_reading(source, parent):
+def monitor_reading(source, parent, by="campaign"):
     folder = Path(tempfile.mkdtemp(dir=parent))
-    with Monitor(config_of(folder, source)) as monitor:
+    with Monitor(config_of(folder, source, by=by)) as monitor:
         while monitor.health()["models"][0]["feeds"][0]["lag"] != 0:
             time.sleep(0.02)
     return folder
@@ -215,12 +220,39 @@ def joined(folder, count):
     yield Row(f"{title}, a label for every prediction", rate(count, seconds["all"]))
 
 
+def sliced(folder, events):
+    fields, rng, count = ["campaign", "country", "device"], np.random.default_rng(1), len(events)
+    more = zip(events, *(rng.integers(size, size=count).tolist() for size in (50, 3)), strict=True)
+    lines = (b'%b,"country":"k%d","device":"d%d"}\n' % (event[:-1], k, d) for event, k, d in more)
+    (log := Path(folder, "sliced.jsonl")).write_bytes(b"".join(lines))
+    contenders = {
+        "one": lambda: monitor_reading(str(log), folder),
+        "three": lambda: monitor_reading(str(log), folder, fields),
+    }
+    seconds, results = race(contenders, rounds=1)
+    with (
+        Monitor(config_of(results["one"])) as one,
+        Monitor(config_of(results["three"], by=fields)) as three,
+    ):
+        alone, among = one.total(slice="c3"), three.total(slice="campaign=c3")
+        assert (alone.count, alone.log_loss()) == pytest.approx((among.count, among.log_loss()))
+    title = "monitor, from a file, with three slice fields"
+    yield versus(title, count, seconds["three"], "our speed with one", seconds["one"], 0.6)
+    with closing(sqlite3.connect(results["three"] / "monitor.sqlite")) as db:
+        query = "select 1.0 * sum(length(total) + length(slices)) / ? from states where "
+        [(windows,)] = db.execute(f"{query} span = 60000000", [count])
+        [(whole,)] = db.execute(f"{query} true", [count])
+    measured = f"**{whole:.1f} bytes** an event ({windows:.1f} without the lifetime total)"
+    yield Row("the store, for windows of 3,000 sparse slices", measured, "15.5", whole <= 15.5)
+
+
 def run(count=EVENTS):
     events = generated_events(count)
     with tempfile.TemporaryDirectory() as folder, kafka_cluster() as kafka:
         log, topic = Path(folder, "events.jsonl"), kafka.new_topic(PARTITIONS)
         log.write_bytes(b"\n".join(events) + b"\n")
         kafka.send(topic, events)
+        yield from sliced(folder, events)
         del events
         yield compared("monitor, from a file", str(log), lambda: file_lines(log), folder, count)
         yield compared(
