@@ -125,7 +125,8 @@ def compared(path, source, batches, folder, count):
         "ours": lambda: monitor_reading(source, folder),
         "river": lambda: river_reading(batches()),
     }
-    seconds, results = race(contenders, rounds=2)
+    contenders["ours"]()  # the peer has nothing to compile
+    seconds, results = race(contenders, rounds=2, is_warm=True)
     assert_same(results["ours"], results["river"])
     return versus(path, count, seconds["ours"], "json.loads + river", seconds["river"], 5)
 
@@ -205,7 +206,8 @@ def joined(folder, count):
         "joined": ours("impressions", "clicks"),
         "shuffled": ours("shuffled", "clicks"),
     }
-    seconds, results = race(contenders, rounds=1)
+    contenders["shuffled"]()  # it needs every kernel that the others do
+    seconds, results = race(contenders, rounds=1, is_warm=True)
     began = time.perf_counter()  # the slow ones run once
     ours("impressions", "labels", "unknown")()
     seconds["all"] = time.perf_counter() - began

@@ -20,14 +20,14 @@ class Row:
         return f"| {self.path} | {self.measured} | {self.target} | {verdict} |"
 
 
-def race(contenders: dict[str, Callable], rounds=5):
+def race(contenders: dict[str, Callable], rounds=5, is_warm=False):
     """Each contender's best time in seconds, and its result.
 
     They take turns, so that a busy spell on the machine hits them all. The first round warms up
-    caches and compilers, and does not count.
+    caches and compilers, and does not count. It is left out if all `is_warm` already.
     """
     seconds, results = dict.fromkeys(contenders, float("inf")), {}
-    for lap in range(rounds + 1):
+    for lap in range(is_warm, rounds + 1):
         for name, run in contenders.items():
             gc.collect()
             bytearray(100_000)  # makes malloc tidy up after the last contender now, off the clock

@@ -370,7 +370,7 @@ class Blocks:
         )
 
     def move(self, rows: Ints, stage: int) -> int:
-        """Put some distinct rows at a later stage than PENDING. Returns how many blocks they are in."""
+        """Put distinct rows at a stage other than PENDING. Returns how many blocks they are in."""
         touched = _blocks_of(rows := _rising(rows))
         blocks = np.setdiff1d(touched, self._move_whole(touched, rows, stage), assume_unique=True)
         for start in range(0, len(blocks), _SCANNED_BLOCKS):
