@@ -182,6 +182,8 @@ def test_versions_are_compared_within_the_filters_and_drawn_side_by_side(tmp_pat
     with monitor_of(tmp_path, by="site", version="model", alerts=[]) as monitor:
         monitor.submit(lines(rows)).result()
         assert show(monitor)["legend"] == ["All events", "model=new", "model=old"]
+        rows = show(monitor, slice={"model": "new"}, by=["site", "model"])["slices"]["rows"]
+        assert {row["cells"][0] for row in rows} == {"0 / new", "1 / new"}
         for site, outcome in (("0", "no verdict yet"), ("1", "worse")):
             for where in ({"site": site}, {"site": site, "model": "new"}):
                 page = show(monitor, slice=where)

@@ -17,11 +17,12 @@ _LOSS = (
 
 
 def list_slices(scope: Scope) -> dict[str, Any] | None:
-    """The filters on the grouped fields are lifted, so that a chosen slice is among its peers."""
+    """Filters that would leave one row are lifted, so that the chosen slice is among its peers."""
     fields = scope.model.by
     if not fields:
         return None
-    outer = {f: value for f, value in scope.where.items() if f not in scope.by}
+    lifted = scope.by if scope.where.keys() >= {*scope.by} else ()
+    outer = {f: value for f, value in scope.where.items() if f not in lifted}
     outer = {} if is_overflow(scope.where) else outer
     table = scope.read_report(outer).tables["slices"]
     alarms = scope.list_alarms()
