@@ -135,13 +135,28 @@ def fit_and_list(states: States, indices: Ints) -> list[State]:
     return [states[index] for index in indices]
 
 
-@kernel()
 def limit(states: States, blank: State) -> None:
     """Lower each state's limits to those of `blank`."""
+    if _set_limits(states, blank):  # coarsening takes seconds to compile, and is seldom needed
+        _fit_all(states)
+
+
+@kernel()
+def _set_limits(states: States, blank: State) -> bool:
+    """Returns whether any state is now over its budget."""
+    is_over = False
     for index in range(len(states)):
         ints = states[index].view(np.int64)
         for field in (at.MAX_BINS, at.BUDGET):
             ints[field] = min(ints[field], blank.view(np.int64)[field])
+        is_over |= ints[at.SIZE] > ints[at.BUDGET]
+    return is_over
+
+
+@kernel()
+def _fit_all(states: States) -> None:
+    for index in range(len(states)):
+        ints = states[index].view(np.int64)
         if ints[at.SIZE] > ints[at.BUDGET]:
             states[index] = fit_to_budget(states[index])
 
