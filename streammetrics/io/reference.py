@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from streammetrics.accumulators.difference import compare, overall_snapshot
 from streammetrics.accumulators.unlabelled import estimate, score_drift
 from streammetrics.alerts.explanation import explain, rank_slices, shared_measures
+from streammetrics.alerts.states import find_immature
 from streammetrics.core.errors import Setting, StreamMetricsError
 from streammetrics.core.report import Report, Table
 from streammetrics.streams.slice_keys import key_name
@@ -70,14 +72,23 @@ def _add_changes(report: Report, now: Any, before: Any) -> None:
             "p_value": change.p_value,
         }
         for name, change in compare(now, before).items()
-        if name in report.intervals
+        if name in report.intervals and not _is_withheld(report, name, ours[name])
     ]
     columns = {"title": "", "reference": "Reference", "now": "Now", "change": "Change"}
     report.tables["changes"] = Table("Against the reference", columns | {"p_value": "p"}, rows)
 
 
+def _is_withheld(report: Report, name: str, value: float) -> bool:
+    """The state gives a number, but pending or blocked events would make it a wrong one."""
+    return math.isnan(report.figures.get(name, 0.0)) and not math.isnan(value)
+
+
 def _add_explanation(report: Report, state: Any, reference: Any) -> None:
-    if "slices" not in report.tables or not (measures := shared_measures(reference, state)):
+    if "slices" not in report.tables or not state.overall().count:
+        return
+    withheld = {name for names in find_immature(state).values() for name in names}
+    withheld |= {x for x, value in report.state.figures().items() if _is_withheld(report, x, value)}
+    if not (measures := [x for x in shared_measures(reference, state) if x.figure not in withheld]):
         return
     if state.slice_fields != reference.slice_fields:
         fields = ", ".join(state.slice_fields)

@@ -184,6 +184,13 @@ class Provisional:
 
         return self._split(lambda state: state.slices(), keys_of)
 
+    def slice_array(self) -> Any:
+        """The slices as they are expected to end, as one array."""
+        whole = self._final.empty()
+        for key, part in self._slices.items():
+            whole.add_state(self._final.with_slice(key, part.overall()))
+        return whole.slice_array()
+
     def __getitem__(self, key: Hashable) -> Provisional:
         """One slice."""
         return self._slices[key]
