@@ -378,7 +378,7 @@ class LabelJoin:
             raise StreamMetricsError("Provisional metrics need the join's rows to be in memory.")
         with self._flushed():
             rows, clock = self._store.rows()[0], self._clocks.labels_to(self._ledger)
-            return build_provisional(self.sink, rows, self._delay_sample, clock, count)
+            return build_provisional(self, rows, self._delay_sample, clock, count)
 
     def report(self, *, provisional: bool = False) -> Report:
         """The sink's report, or that of `provisional`, with the join's counts and warnings."""

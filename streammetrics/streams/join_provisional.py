@@ -34,13 +34,13 @@ def sample_delays(sample: DelaySample, marks: Marks, columns: Columns) -> None:
 
 
 def build_provisional(
-    sink: Any, rows: tuple[Marks, Columns], sample: DelaySample, clock: int, count: Count
+    join: Any, rows: tuple[Marks, Columns], sample: DelaySample, clock: int, count: Count
 ) -> Provisional:
     """`sample` has the delays of the waits that have ended, and `rows` are those that have not."""
-    template, (marks, columns) = _find_template(sink), rows
-    sample = sample.copy()
+    template, (marks, columns) = _find_template(join.sink), rows
+    sample, counts = sample.copy(), join.event_counts()["join"]
     sample_delays(sample, marks, columns)
-    curve, sink = sample.as_of(clock), sink.copy()
+    curve, sink = sample.as_of(clock), join.sink.copy()
     is_labelled = marks.label >= 0
     if sample.on_timeout == "negative" and not curve.doubt:
         is_labelled &= marks.label_time <= clock  # only up to there is it known what is missing
@@ -62,7 +62,7 @@ def build_provisional(
         pending.setdefault(group // (len(_AGES) + 1), []).append(part)
     every = [part for parts in pending.values() for part in parts]
     if not sink.has_windows:
-        return Provisional(sink, every, curve)
+        return Provisional(sink, every, curve, join_counts=counts)
 
     size, step = (duration(sink.settings[name], name) // pane for name in ("size", "step"))
     finals = {instant(start) // pane: state for start, state in sink.windows()}
@@ -71,7 +71,7 @@ def build_provisional(
         parts = [part for at in range(first, first + size) for part in pending.get(at, ())]
         final = finals[first] if first in finals else template.empty()
         windows.append((first * pane, (first + size) * pane, Provisional(final, parts, curve)))
-    return Provisional(sink.total(), every, curve, windows, sink)
+    return Provisional(sink.total(), every, curve, windows, sink, counts)
 
 
 def _find_template(sink: Any) -> Any:

@@ -40,9 +40,11 @@ class Provisional:
         curve: DelayCurve,
         windows: Sequence[tuple[int, int, Provisional]] = (),
         sink: Any = None,
+        join_counts: dict[str, Any] | None = None,
     ) -> None:
         self._final, self._curve, self._windows, self._sink = final, curve, windows, sink
         self._pending = sorted(pending, key=lambda part: -part.start)
+        self._join_counts = {"join": join_counts} if join_counts else {}
 
     @functools.cached_property
     def _projection(self) -> Projection:
@@ -105,7 +107,7 @@ class Provisional:
 
     def event_counts(self) -> dict[str, Any]:
         """What became of the events, by outcome, and the metrics that are `hidden`."""
-        return self.overall().event_counts() | {"hidden": self.hidden}
+        return self.overall().event_counts() | self._join_counts | {"hidden": self.hidden}
 
     def leaf(self) -> Any:
         """The plain state inside any wrappers, to ask what it declares."""

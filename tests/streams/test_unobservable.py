@@ -36,8 +36,9 @@ def test_what_blocking_hides_is_undefined_everywhere_in_the_report(threshold):
     whole = json.loads(json.dumps(report.to_dict()))
     for row in (whole, *whole["slices"], *whole["windows"], *whole["windows"][0]["slices"]):
         assert row["recall"] is row["roc_auc"] is row["false_positive_rate"] is None
-    (failure,) = sm.check_rules(["false_positive_rate above 0.5", "log_loss above 1"], join)
-    assert "unobservable" in str(failure)
+    for state in (join, join.provisional()):
+        (failure,) = sm.check_rules(["false_positive_rate above 0.5", "log_loss above 1"], join)
+        assert "unobservable" in str(failure)
 
 
 def test_a_weighted_sample_that_was_let_through_brings_the_metrics_back():
