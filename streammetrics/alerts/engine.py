@@ -121,7 +121,8 @@ class Alerts:
         with self._lock:
             every = self._watches[Overall].history.series.values()
             return any(
-                s.is_given or s.history.blocks + len(s.recent) >= MIN_BASELINE for s in every
+                s.history.blocks + len(s.recent) >= (1 if s.is_given else MIN_BASELINE)
+                for s in every
             )
 
     @property

@@ -21,4 +21,5 @@ def report(
 ) -> None:
     """Measure the predictions in files of any size."""
     evaluation, gate = evaluate(files, job, reading, join, gate, delivery)
-    gate.deliver(delivery, evaluation.state, evaluation.report("threshold" in job))
+    found = evaluation.report("threshold" in job)
+    gate.deliver(delivery, evaluation.state, found, evaluation.judged)

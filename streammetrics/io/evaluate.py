@@ -41,6 +41,7 @@ class Evaluation:
     titles: dict[str, str] = field(default_factory=dict)  # of the columns, by `Job.roles`
     make_report: Callable[[], Any] | None = None  # in place of the state's own
     details: dict[str, Any] = field(default_factory=dict)
+    judged: Any = None  # what rules and a reference should read, if not `state`
 
     def report(self, at_threshold: bool = False) -> Any:
         """With `at_threshold`, slices and windows also show what depends on the threshold."""

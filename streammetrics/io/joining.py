@@ -188,7 +188,8 @@ def join_files(
     columns = sorted(reading.columns.items(), key=lambda item: item[0].startswith("label"))
     source |= dict(columns) | tally.source(job)
     notes += [*tally.notes(job), *job.check_meaning(join.sink)]
-    return Evaluation(join.sink, source, notes, reading.titles, make_report, tally.details)
+    judged = join.provisional() if labels.provisional else None
+    return Evaluation(join.sink, source, notes, reading.titles, make_report, tally.details, judged)
 
 
 def _check_duplicates(job: Job, counts: dict[str, int], paths: Sequence[str]) -> None:

@@ -212,3 +212,15 @@ def test_a_limit_is_not_judged_on_labels_that_are_missing_or_slow(tmp_path):
     with feed.open(tmp_path, alerts=["calibration_ratio above 1.1"]) as monitor:
         [*feed.post(monitor, range(22))]
         assert not monitor.incidents()
+
+
+def test_a_reference_alone_does_not_make_a_model_judged(tmp_path):
+    shown, reference = Clicks.generate(300, seconds=300), sm.BinaryMetrics()
+    reference.update_counts([100, 400], [500, 500], [0.2, 0.8])
+    (path := tmp_path / "good.sm").write_bytes(reference.to_bytes())
+    join = {"timeout": "10m", "on_timeout": "negative"}
+    with monitor_of(tmp_path / "state", join=join, reference=str(path)) as monitor:
+        post(monitor, shown)
+        post(monitor, shown[shown.label == 1], "labels")
+        early = model_health(monitor)["join"]["provisional"]
+        assert early["judged_until"] and early["status"] == "learning"
