@@ -227,8 +227,7 @@ class HistoryDiagnoser:
     def _sum(self, where: Where, start: int, end: int) -> Any:
         rows, plain = self._list_rows(start, end), self._history.plain
         if not where:
-            totals = self._history.blobs(self._db, rows, "total")
-            return add_up(plain, (read_state(total, plain) for total in totals))
+            return add_totals(self._db, self._history, rows)
         return add_up(
             plain, (self._select_row(row, tuple(where.items())).overall() for row in rows)
         )
@@ -241,6 +240,12 @@ class HistoryDiagnoser:
         elif len(cause) == 1:
             view += [("where", f"{field}={key_name(value)}") for field, value in cause[0].items()]
         return view + [("figure", alert.figure)] * (alert.figure in self._history.plain.FIGURES)
+
+
+def add_totals(db: Database, history: History, rows: Sequence[int]) -> Any:
+    """The plain state of some rows, without reading their slices."""
+    totals = history.blobs(db, rows, "total")
+    return add_up(history.plain, (read_state(total, history.plain) for total in totals))
 
 
 def _choose_finding(explanation: Explanation, own: Where) -> Finding | None:

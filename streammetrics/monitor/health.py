@@ -19,12 +19,12 @@ from ..streams.watermark import NEVER
 from . import notices, problems
 from .clocks import shown, wall_time
 from .config import Model
+from .diagnosis import add_totals
 from .errors import DiskFull
 from .history import History
 from .pipeline import Pipeline
 from .pump import Pump
 from .runner import Runner
-from .states import add_up, read_state
 from .store import Database, one
 
 MAX_SENDERS_SHOWN = 200
@@ -143,9 +143,7 @@ def _find_misreading(history: History, job: Job, db: Database) -> str | None:
     """What would stop a report on the model's events. A feed cannot stop, so it is a problem."""
     if job.known_classes or not job.header:  # nothing to doubt, or only states have come
         return None
-    rows = history.total_rows(db)
-    states = (read_state(data, history.plain) for data in history.blobs(db, rows, "total"))
-    doubts = find_doubts(job, add_up(history.plain, states))
+    doubts = find_doubts(job, add_totals(db, history, history.total_rows(db)))
     return next((str(doubt.message) for doubt in doubts if doubt.stops), None)
 
 

@@ -26,13 +26,12 @@ from ..streams.watermark import FOREVER, NEVER
 from . import problems
 from .arrivals import AGES_TO_TIMEOUT, Arrivals
 from .config import Model
-from .diagnosis import HistoryDiagnoser
+from .diagnosis import HistoryDiagnoser, add_totals
 from .history import History, ceiling, floor
 from .incidents import IS_ACCEPTED, MIX, MODEL, Diagnosis, kind_of, read_incidents
 from .judging import Judge, Place, start_timer
 from .label_pace import BINS, Pace, compare_pace
 from .notices import identify
-from .states import add_up, read_state
 
 PROVISIONAL = "provisional "  # begins the title of an early rule
 STALLED = "stalled labels"  # the rule that stands in for one on that: blindness is always told
@@ -162,9 +161,7 @@ class JoinJudge(Judge):
 
     def _find_hidden(self) -> list[str]:
         """Rules must not judge what reports give as undefined."""
-        history = self.history
-        totals = history.blobs(self.db, history.total_rows(self.db), "total")
-        total = add_up(history.plain, (read_state(each, history.plain) for each in totals))
+        total = add_totals(self.db, self.history, self.history.total_rows(self.db))
         return hidden_metrics(total, self._own.unobservable)
 
     def _list_held(self) -> list[Alert]:

@@ -13,7 +13,7 @@ from ..core.errors import StreamMetricsError
 from ..core.report import Report, jsonable
 from ..streams.delays import DelayCurve
 from ..streams.provisional import Pending, Provisional
-from ..streams.slice_keys import field_values, key_name
+from ..streams.slice_keys import key_name
 from ..streams.tables import PARTIAL_NOTE
 from ..streams.unobservable import hide_in_rows, hide_metrics
 from ..streams.watermark import NEVER
@@ -111,16 +111,12 @@ class PendingQueries(Queries):
     def _read_curve(
         self, db: Database, arrivals: Arrivals, metadata: Metadata, choice: SliceChoice | None
     ) -> DelayCurve:
-        curve, fields = arrivals.read_curve(db, _own(metadata)), arrivals.all.template.slice_fields
-
-        def is_chosen(key: Any) -> bool:
-            if not (choice and choice.where):
-                return key_name(key) == (choice and choice.name)
-            is_current = len(fields) == (len(key) if isinstance(key, tuple) else 1)
-            values = field_values(fields, key) if is_current else {}
-            return all(key_name(values.get(field)) == key_name(x) for field, x in choice.where)
-
-        return curve.of_slices([*filter(is_chosen, curve.keys)]) if choice else curve
+        curve = arrivals.read_curve(db, _own(metadata))
+        if choice is None:
+            return curve
+        if choice.where:
+            return curve.where(arrivals.all.template.slice_fields, dict(choice.where))
+        return curve.of_slices([key for key in curve.keys if key_name(key) == choice.name])
 
     def _read_pending(
         self, db: Database, arrivals: Arrivals, metadata: Metadata, stretch: Any, read: Read

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from ..core.codec import saved_count
 from ..core.columns import check_lengths, factorize
 from ..core.layout import Ints
 from ..formulas.bins import Floats
+from .slice_keys import key_name
 from .stored import named, objects, packed, unpacked
 from .times import format_duration
 
@@ -248,6 +249,17 @@ class DelayCurve:
                 return self
         parts = self._ended.take(ended), self._waiting.take(waiting)
         return DelayCurve(self._sample, self.clock, *parts, self._whole or self)
+
+    def where(self, fields: Sequence[str], values: Mapping[str, Any]) -> DelayCurve:
+        """`of_slices`, of those whose keys have these values of the slice fields."""
+        names = {fields.index(field): key_name(value) for field, value in values.items()}
+
+        def is_chosen(key: Hashable) -> bool:
+            parts = key if isinstance(key, tuple) else (key,)
+            is_current = len(parts) == len(fields)
+            return is_current and all(key_name(parts[at]) == name for at, name in names.items())
+
+        return self.of_slices([*filter(is_chosen, self.keys)])
 
     @functools.cached_property
     def keys(self) -> list[Hashable]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -149,14 +149,16 @@ def count_so_far(pending: Pending, on_timeout: str) -> Any:
         seen, _, count = _read_positives([pending])
         return arrivals.with_state(relabel(arrivals.kernel_state(), seen, count))
     start, end, *states = pending.map(lambda state: state.slices())
-    whole = arrivals.empty()
-    for key in states[0]:
-        own = Pending(start, end, *((slices or {}).get(key) for slices in states))
-        whole.add_state(arrivals.with_slice(key, count_so_far(own, on_timeout)))
-    return whole
+    parts = {key: Pending(start, end, *((x or {}).get(key) for x in states)) for key in states[0]}
+    return gather_slices(arrivals, {key: count_so_far(x, on_timeout) for key, x in parts.items()})
 
 
-def _add_up(total: Any, states: list[Any]) -> Any:
+def gather_slices(like: Any, parts: dict[Any, Any]) -> Any:
+    """A sliced state like this one, of a plain state for each key."""
+    return _add_up(like.empty(), (like.with_slice(*each) for each in parts.items()))
+
+
+def _add_up(total: Any, states: Iterable[Any]) -> Any:
     for state in states:
         if state is not None:
             total.add_state(state)

@@ -15,8 +15,8 @@ from ..core.rows import Row
 from ..formulas.intervals import Interval, Spread
 from . import tables
 from .delays import DelayCurve
-from .projection import Pending, Projection, count_so_far, project
-from .slice_keys import Overflow, field_key, key_name
+from .projection import Pending, Projection, count_so_far, gather_slices, project
+from .slice_keys import Overflow, field_key
 from .times import as_datetime
 from .unobservable import hide_in_report
 
@@ -188,10 +188,8 @@ class Provisional:
 
     def slice_array(self) -> Any:
         """The slices as they are expected to end, as one array."""
-        whole = self._final.empty()
-        for key, part in self._slices.items():
-            whole.add_state(self._final.with_slice(key, part.overall()))
-        return whole.slice_array()
+        parts = {key: part.overall() for key, part in self._slices.items()}
+        return gather_slices(self._final, parts).slice_array()
 
     def __getitem__(self, key: Hashable) -> Provisional:
         """One slice."""
@@ -210,14 +208,8 @@ class Provisional:
         if not (wanted := {**(values or {}), **more}):
             return self
         self._final.empty().where(wanted)  # which refuses a field that it lacks
-        names = {self.slice_fields.index(field): key_name(wanted[field]) for field in wanted}
-        keys = [
-            key
-            for key in self._curve.keys
-            if len(parts := _as_tuple(key)) == len(self.slice_fields)
-            and all(key_name(parts[place]) == name for place, name in names.items())
-        ]
-        return self._map(lambda state: state.where(wanted), self._curve.of_slices(keys))
+        curve = self._curve.where(self.slice_fields, wanted)
+        return self._map(lambda state: state.where(wanted), curve)
 
     def rollup(self, *columns: str | int) -> Provisional:
         """The same events sliced by only some of the key's columns."""

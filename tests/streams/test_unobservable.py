@@ -37,7 +37,7 @@ def test_what_blocking_hides_is_undefined_everywhere_in_the_report(threshold):
     for row in (whole, *whole["slices"], *whole["windows"], *whole["windows"][0]["slices"]):
         assert row["recall"] is row["roc_auc"] is row["false_positive_rate"] is None
     for state in (join, join.provisional()):
-        (failure,) = sm.check_rules(["false_positive_rate above 0.5", "log_loss above 1"], join)
+        (failure,) = sm.check_rules(["false_positive_rate above 0.5", "log_loss above 1"], state)
         assert "unobservable" in str(failure)
 
 
