@@ -119,7 +119,8 @@ def batch(path, new, frame, form, keys=(), timed=False, weighted=False):
 def batches(frame):
     shuffled = frame.sample(fraction=1, shuffle=True, seed=0)
     nest = partial(windowed, sliced())
-    yield batch("`Sliced`, weighted", sliced, frame, "Arrow", ["code"], weighted=True)
+    weighted = batch("`Sliced`, weighted", sliced, frame, "Arrow", ["code"], weighted=True)
+    yield weighted._replace(target=2)
     yield batch("`Sliced`, sorted by text key", sliced, frame.sort("name"), "pandas", ["name"])
     yield batch("`Sliced`, two key columns", sliced, frame, "Polars", ["name", "device"])
     yield batch("`Windowed`, in order", windowed, frame, "pandas", timed=True)
@@ -187,6 +188,7 @@ def states(frame):
             partial(state.to_frame, "polars"),
             engines(groups.agg(**figures)),
             lambda rows: np.average(rows["log_loss"], weights=rows["count"]),
+            target=1,
         )
     yield Case(
         f"{name}, its whole report",
@@ -194,9 +196,10 @@ def states(frame):
         lambda: state.report().to_dict(),
         engines(groups.agg(**figures)),
         lambda report: report["log_loss"],
+        target=1,
     )
     added = pl.concat([bins, bins]).lazy().group_by(*by, "bin").sum()
-    yield Case(f"{name}, a merge", len(frame), lambda: state + state, engines(added))
+    yield Case(f"{name}, a merge", len(frame), lambda: state + state, engines(added), target=1)
     yield Case(
         f"{name}, to bytes and back",
         len(frame),
@@ -206,6 +209,7 @@ def states(frame):
                 io.BytesIO(bins.write_ipc(None, compression="lz4").getvalue())
             )
         },
+        target=1,
     )
 
 

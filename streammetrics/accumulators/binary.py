@@ -122,10 +122,11 @@ class BinaryMetrics(BinaryFigures, Accumulator, RankingMetrics):
     losses = ("log_loss", "error_rate")
     default_rules = ("roc_auc worsens 0.02", "calibration_ratio worsens 10%", "scores drift 0.1")
     is_retunable = is_kernel_state = reads_in_bulk = True
+    _IS_SUBCLASS = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls.reads_in_bulk = False  # it may have metrics of its own
+        cls._IS_SUBCLASS, cls.reads_in_bulk = True, False  # it may have metrics of its own
         if cls._SUB_STATES or overrides(cls, BinaryMetrics, *_STATE_METHODS):
             cls.is_kernel_state = False
 
@@ -150,8 +151,15 @@ class BinaryMetrics(BinaryFigures, Accumulator, RankingMetrics):
                 + f" is {rate!r}; it must be above 0 and at most 1, "
                 "and it corrects only probabilities and logits."
             )
+        labels = BinaryLabels(as_hashable(pos_label, "pos_label"))
+        state = new_state(max_bins, score_type, threshold, rate)
+        self._start(state, score_type, threshold, missing, labels)
+
+    def _start(
+        self, state: State, score_type: str, threshold: Any, missing: str, labels: BinaryLabels
+    ) -> None:
         super().__init__(missing=missing)
-        self._state = new_state(max_bins, score_type, threshold, rate)
+        self._state = state
         self._score_type, self._threshold, self._threshold_used = score_type, threshold, threshold
         self._below, self._above = _OPEN_RANGE.get(score_type, (-math.inf, math.inf))
         # Appending is atomic, so `update` needs no lock. Only the lock's holder removes.
@@ -162,7 +170,7 @@ class BinaryMetrics(BinaryFigures, Accumulator, RankingMetrics):
         self._recent_sums: tuple[float, ...] | None = None
         self._auc_cache: Floats | None = None
         self._auc, self._count_at_auc = math.nan, 0
-        self._set_labels(BinaryLabels(as_hashable(pos_label, "pos_label")))
+        self._set_labels(labels)
 
     # What the state is
 
@@ -670,10 +678,14 @@ class BinaryMetrics(BinaryFigures, Accumulator, RankingMetrics):
 
         `is_retuned` says that its counts were cut from its bins, as `with_threshold` does.
         """
-        twin = self.empty()
-        twin._state = state
-        if twin._labels != self._labels:
+        if self._IS_SUBCLASS:
+            twin = self.empty()
+            twin._state = state
             twin._set_labels(self._labels)
+        else:  # the settings need no second check
+            twin = object.__new__(type(self))
+            twin._start(state, self._score_type, self._threshold, self._missing, self._labels)
+            twin._bin_budget = self._bin_budget
         if is_retuned and self._threshold is not None:
             twin._threshold_used = ranking.confusion_at(twin.bins(), self._threshold)[0]
         return twin

@@ -30,9 +30,16 @@ class LazyRow(UserDict[str, Any]):
     def __init__(self, row: Callable[[], Row] | Row) -> None:
         self._row = row
 
-    @functools.cached_property
-    def data(self) -> Row:  # type: ignore[override]
-        return self._row() if callable(self._row) else self._row
+    # Not `cached_property`: in Python 3.11 its lock could deadlock with that of `LazyRows`.
+    @property
+    def data(self) -> Row:
+        if callable(row := self._row):
+            self._row = row = row()
+        return row
+
+    @data.setter
+    def data(self, row: Row) -> None:
+        self._row = row
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (self.data,)

@@ -119,6 +119,8 @@ def _pick_columns(columns: Any, names: Sequence[str], by: tuple[str, ...] | None
 
 def one_key(key: Any, by: tuple[str, ...] | None) -> Hashable:
     """Python values, with None for a missing one, and a tuple only for several columns."""
+    if type(key) in PLAIN_KEYS and len(by or ()) < 2:
+        return key
     if (
         type(key) is tuple
         and len(key) == len(by or ()) > 1
@@ -198,7 +200,7 @@ def _combine(columns: list[Coded]) -> Coded:
     codes, names = columns[0]
     for more, more_names in columns[1:]:
         width = len(more_names) + 1
-        pairs = codes.astype(np.int32 if (len(names) + 1) * width < 2**31 else np.int64)
+        pairs: Any = codes.astype(np.int32 if (len(names) + 1) * width < 2**31 else np.int64)
         pairs *= width
         np.add(pairs, more, out=pairs, casting="unsafe")
         pairs += width + 1  # since either code may be -1

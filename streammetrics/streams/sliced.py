@@ -23,6 +23,7 @@ from .state_array import new_array
 from .versions import add_versions, split_versions
 
 BYTES_TO_PACK = 1 << 27  # in all the windows; less is not worth the time that packing takes
+SPARSE_BYTES_TO_PACK, SPARSE_BYTES_AN_EVENT = 1 << 22, 56  # with a bin for nearly every event
 
 
 class Sliced(Partitioned):
@@ -77,7 +78,7 @@ class Sliced(Partitioned):
         pinned = [pinned] if isinstance(pinned, str) else pinned
         self._pinned = frozenset(one_key(key, self._by) for key in pinned)
         self._map = SliceMap(self._max_slices, self._pinned, len(self._by or ()))
-        self._is_partial = False
+        self._is_partial = self._was_left = self._is_packed_early = False
         self._parts = new_array(self._template)
         self._fit_budget()
 
@@ -94,6 +95,8 @@ class Sliced(Partitioned):
         }
 
     def _route(self, batch: Batch, column: Any) -> None:
+        if self._is_packed_early:  # the feed has come back, and may fill it yet
+            self._parts, self._is_packed_early = self._parts.unpacked(), False
         self._map.add(self._storage(), batch, column)
 
     def _storage(self) -> Storage:
@@ -112,10 +115,16 @@ class Sliced(Partitioned):
             part.start_from(self._total)
         return part
 
-    def compact(self, n_siblings: int) -> None:
+    def compact(self, n_siblings: int, is_passed: bool) -> None:
         with self._lock:
-            if self._parts.nbytes * n_siblings >= BYTES_TO_PACK:
+            nbytes = self._parts.nbytes
+            if nbytes * n_siblings >= BYTES_TO_PACK:
                 self._parts.compact()
+            elif is_passed and not self._was_left and nbytes * n_siblings >= SPARSE_BYTES_TO_PACK:
+                self._was_left = True
+                self._is_packed_early = nbytes > SPARSE_BYTES_AN_EVENT * self._total.count
+                if self._is_packed_early:
+                    self._parts.compact()
 
     def _windows(self) -> list[Any]:
         """The total and then the state of each cell, if the template has windows."""

@@ -215,7 +215,7 @@ class Windowed(Partitioned):
             some = found[start : start + PANES_AT_ONCE]
             add_runs(batch, [(self._panes[pane], rows) for pane, rows in some])
             for pane, _ in some:
-                self._mark_active(pane)
+                self._mark_active(pane, is_fed=True)
         if has_new:
             self._limit_ahead()
         self._expire()
@@ -246,14 +246,14 @@ class Windowed(Partitioned):
             self._panes.update((pane, self._new_part()) for pane in new)
         return bool(new)
 
-    def _mark_active(self, pane: int) -> None:
+    def _mark_active(self, pane: int, is_fed: bool = False) -> None:
         if pane not in self._active:
             idle, self._active = (
                 self._active[ACTIVE_PANES - 1 :],
                 [pane, *self._active[: ACTIVE_PANES - 1]],
             )
             if idle and self._is_nested and idle[0] in self._panes:
-                self._panes[idle[0]].compact(self._n_parts)
+                self._panes[idle[0]].compact(self._n_parts, is_fed)
 
     # The watermark and retention
 

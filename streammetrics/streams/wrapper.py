@@ -151,8 +151,11 @@ class Wrapper(Accumulator):
     def share_bins(self, n_siblings: int) -> None:
         """Take only a share of the bin budget, as one of this many parts."""
 
-    def compact(self, n_siblings: int) -> None:
-        """Few events are expected from now on, so memory matters more than speed."""
+    def compact(self, n_siblings: int, is_passed: bool) -> None:
+        """Few events are expected from now on, so memory matters more than speed.
+
+        `is_passed` says that a feed has moved on, and not a merge, whose result is soon read.
+        """
 
     # Single events and short batches
 

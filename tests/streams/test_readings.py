@@ -80,3 +80,16 @@ def test_copies_and_reports_stand_still_when_their_source_changes(change):
     change(state)
     assert report.to_dict() == kept.report().to_dict() == expected
     assert changed.report().to_dict() == state.report().to_dict() != expected
+
+
+def test_sparse_windows_that_the_feed_has_left_are_packed_and_still_take_events():
+    rng, size = np.random.default_rng(2), 100_000
+    labels, scores, keys = rng.random(size) < 0.1, rng.random(size), rng.integers(0, 100, size)
+    state = sm.Windowed(sm.Sliced(sm.BinaryMetrics()), "1m")
+    state.update_many(labels, scores, key=keys, time=60 * (30_000_000 + np.arange(size) // 2000))
+    panes = [*state.split()[1].values()]
+    assert panes[0].nbytes - panes[0].total().nbytes < 20 * 2000
+    state.update(True, 0.5, key=7, time=60 * 30_000_000)
+    rows = np.flatnonzero(keys[:2000] == 7)
+    expected = metrics.roc_auc_score([*labels[rows], True], [*scores[rows], 0.5])
+    assert state.windows()[0][1][7].roc_auc() == pytest.approx(expected)
