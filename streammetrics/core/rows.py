@@ -21,7 +21,9 @@ class LazyRows(UserList[Row]):
 
     @functools.cached_property
     def data(self) -> list[Row]:  # type: ignore[override]
-        return self._rows() if callable(self._rows) else self._rows
+        if callable(self._rows):
+            self._rows = self._rows()  # which lets go of the states
+        return self._rows
 
 
 class LazyRow(UserDict[str, Any]):

@@ -112,25 +112,31 @@ class StateArray(ABC):
         return dumped[index]
 
 
-def read_states(states: Iterable[Any], intervals: bool) -> Readings:
-    """What a table shows of each of some plain states of one kind, which no thread is changing."""
-    rows, weights, base_rates, states = [], [], [], iter(states)
+def read_states(states: Iterable[Any], intervals: bool, is_lazy: bool = True) -> Readings:
+    """What a table shows of plain snapshots of one kind. `is_lazy` may keep them for later."""
+    whole: Any = Readings([], [], [])
+    states = iter(states)
     while some := list(islice(states, READ_AT_ONCE)):
         if some[0].reads_in_bulk and not any(state.threshold_is_approximate for state in some):
-            columns = some[0].as_columns([each.kernel_state() for each in some])
-            found = columns.read(some[0].FIGURES)
-            for row, own in zip(found.rows, columns.intervals() if intervals else (), strict=False):
-                row["intervals"] = own
+            arrays = [state.kernel_state() for state in some]
+            found = _read_together(some[0], arrays, intervals, is_lazy)
         else:
             found = Readings(
                 [_read_row(state, intervals) for state in some],
                 [state.total_weight for state in some],
                 [state.base_rates() for state in some],
             )
-        rows += found.rows
-        weights += found.weights
-        base_rates += found.base_rates
-    return Readings(rows, weights, base_rates)
+        for column, more in zip(whole, found, strict=True):
+            column.extend(more)
+    return whole
+
+
+def _read_together(template: Any, states: list[State], intervals: bool, is_lazy: bool) -> Readings:
+    columns = template.as_columns(states)
+    found, table = columns.read(template.FIGURES), LazyRows(columns.intervals)
+    for place, row in enumerate(found.rows if intervals else ()):
+        row["intervals"] = LazyRow(partial(table.__getitem__, place)) if is_lazy else table[place]
+    return found
 
 
 def _read_row(state: Any, intervals: bool) -> Row:
@@ -311,11 +317,8 @@ class KernelArray(StateArray):
     def read(self, indices: Ints, total: Any, intervals: bool) -> Readings:
         if self._is_retuned or not (total.reads_in_bulk and len(indices)):
             return super().read(indices, total, intervals)
-        columns = total.as_columns(kernels.fit_and_list(self._own(), indices))
-        found, table = columns.read(total.FIGURES), LazyRows(columns.intervals)
-        for place, row in enumerate(found.rows if intervals else ()):
-            row["intervals"] = LazyRow(partial(table.__getitem__, place))
-        return found
+        states = kernels.fit_and_list(self._own(), indices)
+        return _read_together(total, states, intervals, is_lazy=True)
 
     def weights(self) -> list[float]:
         return kernels.weights(self._expand()).tolist()

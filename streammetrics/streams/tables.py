@@ -147,7 +147,7 @@ def window_rows(
                 tail[table] = LazyRows(slices) if is_lazy else slices()
             yield state.overall()
 
-    metrics = read_states(plain_states(), intervals).rows
+    metrics = read_states(plain_states(), intervals, is_lazy).rows
     return [name | own | tail for name, own, tail in zip(names, metrics, tails, strict=True)]
 
 
