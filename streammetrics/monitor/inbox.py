@@ -18,6 +18,7 @@ MAX_READ = 48 << 20  # the same for each source
 OVERHEAD = 16 << 10  # what anything weighs besides its bytes, which bounds their number too
 LINGER = 0.25  # seconds for which a source's events wait for more, since commits have a fixed cost
 GATHER = 0.008  # and for which requests wait for the clients that were just answered
+CLIENTS_A_GATHER, MAX_GATHERS = 24, 3  # many clients take longer to return, and get longer
 TICK = 0.5  # seconds between looks at the clocks, when nothing arrives
 HEAD_START = 0.1  # seconds of the writer's time that a quiet queue may use before busy ones
 
@@ -95,7 +96,8 @@ class Inbox:
             queue.held[work.pump] += work.size + OVERHEAD
             if work.future:
                 queue.requests += 1
-                due = now + GATHER * (queue.requests < queue.clients)
+                gathers = min(max(queue.clients / CLIENTS_A_GATHER, 1), MAX_GATHERS)
+                due = now + gathers * GATHER * (queue.requests < queue.clients)
             else:  # half is stored while the other half is read
                 is_full = sum(each.size for each in queue.waiting) >= MAX_READ // 2
                 due = max(now + LINGER * (not is_full), queue.paused_until)
