@@ -77,7 +77,7 @@ def server(tmp_path_factory):
 def test_the_report_is_that_of_the_command_line(server, tmp_path, capsys):
     (tmp_path / "events.jsonl").write_bytes(json_lines(EVENTS))
     with pytest.raises(SystemExit):
-        flags = "--by", "site", "--max-slices", "1000", "--format", "json"
+        flags = "--by", "site", "--format", "json"
         main(["report", str(tmp_path / "events.jsonl"), *flags])
     filed, served = json.loads(capsys.readouterr().out), server.get("/api/report", model="ctr")
 
