@@ -245,7 +245,9 @@ def sliced(folder, events):
         [(windows,)] = db.execute(f"{query} span = 60000000", [count])
         [(whole,)] = db.execute(f"{query} true", [count])
     measured = f"**{whole:.1f} bytes** an event ({windows:.1f} without the lifetime total)"
-    yield Row("the store, for windows of 3,000 sparse slices", measured, "15.5", whole <= 15.5)
+    yield Row("stored states, for windows of 3,000 sparse slices", measured, "15.5", whole <= 15.5)
+    size = (results["three"] / "monitor.sqlite").stat().st_size / count
+    yield Row("their file, with the pages that compaction has freed", f"{size:.1f} bytes an event")
 
 
 def run(count=EVENTS):
