@@ -54,7 +54,8 @@ def comparisons(report: Report, versions: Sequence[Record]) -> list[Any]:
         shown = [by_name[name] for name in report.state.a.headline if name in by_name]
         shown = shown[: text.MAX_TILES]
         rows = [
-            [text.label(models.columns[side]), *(text.cell(row[side]) for row in shown)]
+            [f"{text.label(models.columns[side])} ({side.upper()})"]
+            + [text.cell(row[side]) for row in shown]
             for side in "ab"
         ]
         headings = ["Model", *(row["title"] for row in shown)]
