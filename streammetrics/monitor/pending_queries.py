@@ -38,7 +38,7 @@ class PendingQueries(Queries):
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        self._arrivals, self._totals = Cache(64), Cache(2000)
+        self._arrivals, self._totals = Cache(64), Cache(2000, lambda answer: answer.state.nbytes)
 
     def _open(self, db: Database, name: str | None) -> tuple[Arrivals, Metadata]:
         """A model's series, whose own `metadata` may be out of date, and its metadata."""
@@ -102,11 +102,22 @@ class PendingQueries(Queries):
             choice = choose_slice(history.template.slice_fields, slice)
             metadata = msgspec.structs.replace(metadata, expired=closed)
             span, first, stop, steps = read_steps(db, history, metadata, start, end, points)
-            totals = {at: self._total(db, choice, history, rows) for at, rows in steps.items()}
-        found = {at: jsonable(read_label_free(each.state)) for at, each in totals.items()}
-        notes = [str(PARTIAL_NOTE)] * any(each.is_partial for each in totals.values())
+            read = {at: self._label_free_point(db, history, x, choice) for at, x in steps.items()}
+        found = {at: point for at, (point, _) in read.items()}
+        notes = [str(PARTIAL_NOTE)] * any(is_partial for _, is_partial in read.values())
         name = arrivals.model.name
         return as_series(name, choice, span, (first, stop), closed, found, notes)
+
+    def _label_free_point(
+        self, db: Database, history: History, rows: Sequence[int], choice: SliceChoice | None
+    ) -> tuple[dict[str, Any], bool]:
+        """The point, and whether it may lack some of the chosen events."""
+
+        def make() -> tuple[dict[str, Any], bool]:
+            state, is_partial = self._read_total(db, history, rows, choice)
+            return jsonable(read_label_free(state)), is_partial
+
+        return self._points.get((history, tuple(sorted(rows)), choice), make)
 
     def _read_curve(
         self, db: Database, arrivals: Arrivals, metadata: Metadata, choice: SliceChoice | None

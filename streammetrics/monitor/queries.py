@@ -32,6 +32,8 @@ from .stored_join import read_counts
 
 POINTS = 150
 MAX_POINTS = 2000
+MAX_CACHED_BYTES = 128 << 20  # in one cache
+MIN_KEPT = 4  # values however large, since one refresh of the dashboard reads several
 _ALERT = "id, until, fired, resolved, incident"  # the columns of an alert
 
 
@@ -41,22 +43,36 @@ class Answer(NamedTuple):
 
 
 class Cache:
-    """What was last made from some rows. Rows never change, so nothing here goes stale."""
+    """What was last made from some rows. Rows never change, so nothing here goes stale.
 
-    def __init__(self, size: int) -> None:
-        self._size, self._lock = size, threading.Lock()
-        self._found: OrderedDict[Hashable, Any] = OrderedDict()
+    Each commit leaves values that nobody will ask for again, so a live monitor's cache is always
+    full. With `count_bytes`, large values fill it sooner.
+
+    >>> cache = Cache(16, lambda value: MAX_CACHED_BYTES // 6)
+    >>> made = [cache.get(key, lambda: "kept") for key in range(10)]
+    >>> cache.get(4, lambda: "new"), cache.get(3, lambda: "new")
+    ('kept', 'new')
+    """
+
+    def __init__(self, size: int, count_bytes: Callable[[Any], int] = lambda value: 0) -> None:
+        self._size, self._count_bytes, self._lock = size, count_bytes, threading.Lock()
+        self._found: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._nbytes = 0
 
     def get(self, key: Hashable, make: Callable[[], Any]) -> Any:
         with self._lock:
             if key in self._found:
                 self._found.move_to_end(key)
-                return self._found[key]
+                return self._found[key][0]
         value = make()
+        nbytes = self._count_bytes(value)
         with self._lock:
-            self._found[key] = value
-            if len(self._found) > self._size:
-                self._found.popitem(last=False)
+            if key not in self._found:
+                self._found[key] = value, nbytes
+                self._nbytes += nbytes
+            while len(self._found) > (self._size if self._nbytes <= MAX_CACHED_BYTES else MIN_KEPT):
+                _, (_, freed) = self._found.popitem(last=False)
+                self._nbytes -= freed
         return value
 
 
@@ -74,8 +90,8 @@ class Queries:
         self.config = config
         self._histories: dict[str, History] = {}
         self._stopped: dict[str, str] = {}  # why, by model
-        self._states, self._reports, self._points = Cache(4), Cache(16), Cache(5000)
-        self._versions = Cache(4 * POINTS)
+        self._states, self._points, self._versions = Cache(4), Cache(5000), Cache(4 * POINTS)
+        self._reports = Cache(16, lambda report: report.state.nbytes)
 
     def model(self, name: str | None = None) -> Model:
         """The model of this name, or the only one. It raises `ModelStopped` for one that is."""

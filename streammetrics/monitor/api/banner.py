@@ -23,7 +23,7 @@ def startup_banner(monitor: Monitor, url: str) -> str:
         f"  State       {config.state}",
     ]
     for model in models:
-        sources = " and ".join(feed["source"] or "HTTP" for feed in model["feeds"])
+        sources = " and ".join(dict.fromkeys(feed["source"] or "HTTP" for feed in model["feeds"]))
         lines.append(f"  Model       {model['name']}, from {sources}: {model['counted']:,} counted")
     lines += health["stopped"].values()
     if config.token:
