@@ -11,7 +11,9 @@ A second month has thin traffic, and 20 models in one monitor, each sliced by th
 has a join with a timeout of six hours, and hourly windows. The others have daily windows and keep
 100 slices, and in all of them a campaign is replaced every third day. Hours are kept for 3 days.
 Rows of a day or longer are kept for two years, so the store's size is given with and without them.
-Query times are CPU time, and the median of a week.
+Query times are CPU time, and the median of a week. On so few events, a month fills neither the
+slices' bins, the daily rules' baselines nor the caches of SQLite and of queries, so memory is
+still rising towards their limits.
 """
 
 import os
