@@ -9,7 +9,7 @@ demo: .venv/.plain
 	$(BIN)/streammetrics demo
 
 test: .venv/.dev
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -31,3 +31,13 @@ def browser():
     path = find_program("chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
+
+
+# Files that take long go first, or one worker would be left to finish them alone.
+SLOW_FILES = ("test_spark.py", "test_dashboard.py", "test_incidents.py", "test_examples.py")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(
+        key=lambda item: (item.path.name not in SLOW_FILES, "monitor" not in item.path.parts)
+    )

@@ -164,7 +164,7 @@ def test_refusals_come_before_any_task(spark, events):
 
 
 def test_an_older_spark_is_named(events, monkeypatch):
-    monkeypatch.setattr(SparkSession, "version", "3.4.1-amzn-2")
+    monkeypatch.setattr(SparkSession, "version", property(lambda _: "3.4.1-amzn-2"))
     with pytest.raises(sm.StreamMetricsError, match=r"Spark 3\.5 or later.* 3\.4\.1"):
         evaluate(events)
 
