@@ -136,8 +136,8 @@ def soak_many_models(joined_a_day=4000, others_a_day=300):
     used, days = np.transpose(store) / 1e6
     yield by_week("20 models and a join: memory", np.divide(memory, 1e6), "MB", slack=0.05)
     yield by_week("their store", used, "MB")
-    yield by_week("their store without days' rows", used - days, "MB", slack=0.25)
-    yield by_week("their nine queries", np.multiply(queries, 1e3), "ms", np.median, slack=0.25)
+    yield by_week("their store without days' rows", used - days, "MB", slack=0.05)
+    yield by_week("their nine queries", np.multiply(queries, 1e3), "ms", np.median, slack=0.05)
 
 
 def run():

@@ -11,6 +11,21 @@ TABLE_HEAD = "| path | measured | target | |\n|---|---|---|---|"
 RATIO_ROW = re.compile(
     r"^\| (.*?) \| \*\*(?:over )?([\d.,]+)x\*\* (.*?) \(.*\| (.*?) \| (.*?) \|$", re.M
 )
+# The rows that the page opens with, by how they start.
+HEADLINES = (
+    "`update`, one event",
+    "10 million events, all cores",
+    "1,000 slices, dictionary keys",
+    "`report`, 30 million rows of CSV",
+    "By two fields, 3,750 slices",
+    "By country and minute",
+    "first AUC, 1,000 events",
+    "monitor, from a file",
+    "monitor, from Kafka",
+    "monitor, with a label join",
+    "HTTP, batches of 1,000, 16 connections",
+    "HTTP, single events, 1 connection",
+)
 
 
 class Bar(NamedTuple):
@@ -26,7 +41,9 @@ def save(name, method, rows):
     bodies = dict(section.split("\n", 1) for section in sections)
     bodies[name] = "\n".join(("", method.strip(), "", TABLE_HEAD, *map(str, rows)))
     text = "\n".join(f"## {title}\n{body.rstrip()}\n" for title, body in bodies.items())
-    PAGE.write_text(intro + text, "utf-8")
+    PAGE.write_text(
+        re.sub(r"(^\|.*\n)+", lambda _: summarize(text), intro, flags=re.M) + text, "utf-8"
+    )
     bars = [
         Bar(f"{path.replace('`', '')}, to {peer}", float(ratio.replace(",", "")), goal, verdict)
         for path, ratio, peer, goal, verdict in RATIO_ROW.findall(text)
@@ -34,6 +51,16 @@ def save(name, method, rows):
     ]
     draw([bar for bar in bars if bar.target], "targets")
     draw(sorted((bar for bar in bars if not bar.target), key=lambda bar: -bar.ratio), "others")
+
+
+def summarize(text):
+    """A table of the first row for each of HEADLINES, with a link to its section."""
+    lines = ["| path | measured | method |", "|---|---|---|"]
+    for start in HEADLINES:
+        if row := re.search(rf"^\| {re.escape(start)}.*? \| .*? \|", text, re.M):
+            section = re.findall(r"^## (.*)", text[: row.start()], re.M)[-1]
+            lines.append(f"{row[0]} [{section}](#{section}) |")
+    return "\n".join(lines) + "\n"
 
 
 def draw(bars, name):

@@ -126,4 +126,9 @@ def test_each_field_alone_has_bounded_series_that_the_overflow_does_not_spoil():
     expected = metrics.log_loss(Y[rows], P[rows])
     assert found["field_log_loss", "site", "default", "1"] == pytest.approx(expected)
     assert found["omitted_field_values", "user", "default"] == 16
-    assert {key[1] for key in found if key[0] == "field_incomplete"} == {"user"}
+    assert not any(key[0] == "field_incomplete" for key in found)  # those five lost nothing
+    assert sorted(n for (field, _), n in counts.items() if field == "user") == [72] * 4 + [144]
+    found = scrape(state, max_slices=20)
+    marked = {key[1::2] for key in found if key[0] == "field_incomplete"}
+    short = {key[1::2] for key, n in found.items() if key[0] == "field_measured_events" and n < 72}
+    assert short and short <= marked and {field for field, _ in marked} == {"user"}
