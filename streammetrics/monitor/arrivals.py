@@ -184,7 +184,8 @@ class ArrivalCounter:
     def add_labels(self, before: np.ndarray, marks: Marks, columns: Columns) -> None:
         """For the predictions that `find_news` chose, which had the labels `before`."""
         own, delays = self._own, marks.label_time - marks.time
-        rows = columns | dict(zip(_MARKS, (before, marks.label, marks.time, delays), strict=True))
+        values: list[np.ndarray] = [before, marks.label, marks.time, delays]
+        rows = columns | dict(zip(_MARKS, values, strict=True))
         self._log.append(rows, np.ones(len(before), bool))
         is_early = (before < self._has_negatives) & (delays <= own.age) & (marks.time >= own.judged)
         self._early_log.append(rows, is_early)
