@@ -54,10 +54,11 @@ def save(name, method, rows):
 
 
 def summarize(text):
-    """A table of the first row for each of HEADLINES, with a link to its section."""
+    """A table of the plainest row for each of HEADLINES, with a link to its section."""
     lines = ["| path | measured | method |", "|---|---|---|"]
     for start in HEADLINES:
-        if row := re.search(rf"^\| {re.escape(start)}.*? \| .*? \|", text, re.M):
+        if rows := [*re.finditer(rf"^\| ({re.escape(start)}.*?) \| .*? \|", text, re.M)]:
+            row = min(rows, key=lambda row: len(row[1]))
             section = re.findall(r"^## (.*)", text[: row.start()], re.M)[-1]
             lines.append(f"{row[0]} [{section}](#{section}) |")
     return "\n".join(lines) + "\n"
