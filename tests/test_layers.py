@@ -64,6 +64,8 @@ def test_no_module_reads_anothers_private_names():
     # Numba has no public way to replace a cache, put off compiling, or look inside an intrinsic.
     own |= {("formulas.jit", name) for name in ("_cache", "_compile_for_args", "_getvalue")}
     own |= {("formulas.kernel_cache", name) for name in ("_Intrinsic", "_ctor_kwargs", "_defn")}
+    own |= {("formulas.jit", "_compilation_chain_init_hook")}
+    own |= {("formulas.kernel_cache", "_get_module_for_linking")}
     read = {(module, node.attr) for module, node in nodes(ast.Attribute)}
     read |= {(module, node.name) for module, node in nodes(ast.alias)}
     private = {

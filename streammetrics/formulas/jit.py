@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -14,7 +13,6 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.caching import FunctionCache
 from numba.extending import intrinsic, register_jitable
 
 from .interpreter import Allowance, with_stand_in
@@ -32,11 +30,12 @@ def kernel(interpretable: bool = False, **options: Any) -> Callable[[Callable[..
     options = {"nogil": True, "error_model": "numpy", "fastmath": False} | options
 
     def compiled(function: Callable[..., Any]) -> Any:
-        dispatcher, cache = numba.njit(**options)(function), None
-        with contextlib.suppress(RuntimeError, OSError):  # no usable folder: compile each time
-            dispatcher._cache = cache = KernelCache(dispatcher)
+        dispatcher = numba.njit(**options)(function)
+        dispatcher._cache = KernelCache(dispatcher)
+        # Numba would search every installed package for extensions, which no kernel uses.
+        dispatcher._compilation_chain_init_hook = lambda: None
         if interpretable:
-            _defer_compiling(dispatcher, cache)
+            _defer_compiling(dispatcher, dispatcher._cache)
         return dispatcher
 
     return compiled
@@ -44,19 +43,18 @@ def kernel(interpretable: bool = False, **options: Any) -> Callable[[Callable[..
 
 @functools.cache
 def _allowance() -> Allowance:
-    with contextlib.suppress(RuntimeError, OSError):
-        return Allowance(Path(FunctionCache(kernel).cache_path, "interpreted"))
-    return Allowance(Path(os.devnull))
+    folder = KernelCache(numba.njit(kernel)).cache_path
+    return Allowance(Path(folder, "interpreted") if folder else Path(os.devnull))
 
 
-def _defer_compiling(dispatcher: Any, cache: KernelCache | None) -> None:
+def _defer_compiling(dispatcher: Any, cache: KernelCache) -> None:
     """Numba asks this method for code only when it has none, so compiled calls pay nothing."""
     compile_for = dispatcher._compile_for_args
 
     def choose(*arguments: Any) -> Any:
         if _allowance().covers(arguments):
             signature = tuple(map(dispatcher.typeof_pyval, arguments))
-            if not (cache and cache.has(signature, dispatcher.targetctx)):
+            if not cache.has(signature, dispatcher.targetctx):
                 return functools.partial(_allowance().run, dispatcher.py_func)
         return compile_for(*arguments)
 

@@ -23,6 +23,7 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
+from llvmlite import binding as llvm
 from numba.core import caching
 from numba.core.dispatcher import Dispatcher
 from numba.core.runtime import rtsys
@@ -51,22 +52,31 @@ class _Folders(caching.CompileResultCacheImpl):
     )
 
 
-class KernelCache(caching.FunctionCache):
+class KernelCache(caching.NullCache):
     """Numba still chooses the folder and serializes the code. Any failure is a cache miss."""
 
-    _impl_class = _Folders
-
     def __init__(self, dispatcher: Any) -> None:
-        super().__init__(dispatcher.py_func)
-        self._options = dispatcher.targetoptions
+        self._py_func, self._options = dispatcher.py_func, dispatcher.targetoptions
+
+    @functools.cached_property
+    def _impl(self) -> Any:
+        """None if no folder is usable. Finding one takes a trial write, so it waits for a call."""
+        with contextlib.suppress(RuntimeError, OSError):
+            return _Folders(self._py_func)
+
+    @property
+    def cache_path(self) -> str | None:
+        return self._impl and self._impl.locator.get_cache_path()
 
     def has(self, signature: Any, context: Any) -> bool:
         """Whether this signature has been compiled before, from these sources or others."""
-        return os.path.exists(self._path(signature, context.codegen()))
+        return bool(self._impl) and os.path.exists(self._path(signature, context.codegen()))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba's own would import all that a compiler needs. Loaded code needs only the runtime.
         rtsys.initialize(context)
+        if not self._impl:
+            return None
         try:
             content = self._path(signature, context.codegen()).read_bytes()
         except OSError:
@@ -78,10 +88,25 @@ class KernelCache(caching.FunctionCache):
             saved_signature, code = pickle.loads(payload)
         except Exception:  # such as a class that has moved to another module
             return None
-        return self._impl.rebuild(context, code) if saved_signature == signature else None
+        return self._rebuild(context, code) if saved_signature == signature else None
+
+    def _rebuild(self, context: Any, code: Any) -> Any:
+        """Beside the machine code lies LLVM bitcode, for kernels that are compiled later to link.
+
+        Parsing and scanning that is two thirds of a load. So Numba is handed a stub that names
+        only the entry from Python, and gets the bitcode if it comes to link it.
+        """
+        if self._options.get("no_cpython_wrapper"):  # a step is loaded only to be linked
+            return self._impl.rebuild(context, code)
+        (name, kind, (machine_code, bitcode)), function, *rest = code
+        stub = llvm.parse_assembly(f'@"{function.llvm_cpython_wrapper_name}" = global i8 0')
+        library = name, kind, (machine_code, stub.as_bitcode())
+        result = self._impl.rebuild(context, (library, function, *rest))
+        result.library._get_module_for_linking = functools.partial(llvm.parse_bitcode, bitcode)
+        return result
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        if not self._impl.check_cachable(result):
+        if not (self._impl and self._impl.check_cachable(result)):
             return
         _summarize_function.cache_clear()  # a constant may have been patched since it was read
         payload = dumps((signature, self._impl.reduce(result)))
@@ -97,7 +122,7 @@ class KernelCache(caching.FunctionCache):
 
     def _path(self, signature: Any, codegen: Any) -> Path:
         variant = hashlib.sha256(repr((signature, codegen.magic_tuple())).encode()).hexdigest()
-        return Path(self.cache_path, f"{self._impl.filename_base}.{variant[:16]}.nbc")
+        return Path(str(self.cache_path), f"{self._impl.filename_base}.{variant[:16]}.nbc")
 
     def _checksum(self, signature: Any, payload: bytes) -> bytes:
         return hashlib.sha256(stamp(self._py_func, self._options, signature) + payload).digest()

@@ -140,6 +140,15 @@ def test_a_change_in_another_file_is_compiled_in(copy):
     assert copy.call(*ROUTES, "field") == [[n, "compiled"] for n in [*range(201, 209), 1]]
 
 
+def test_a_kernel_that_was_loaded_links_into_one_that_is_compiled(copy):
+    first = "from streammetrics.parts import a_kernel; a_kernel()"
+    assert copy.run(f"{first}; answer = None") is None
+    assert copy.call("callee", first=f"{first}; assert a_kernel.stats.cache_hits") == [
+        [105, "compiled"]
+    ]
+    assert copy.call("callee") == [[105, "cached"]]
+
+
 def test_stamps_follow_only_what_is_compiled_in(copy):
     before = copy.run(STAMPS)
     for name in ["accumulators/binary.py", "monitor/engine.py", "io/job.py", "core/columns.py"]:
@@ -175,7 +184,7 @@ def test_a_full_disk_costs_only_a_compilation(copy):
 
 def test_a_folder_that_stops_being_writable_costs_only_a_compilation(copy):
     # Permissions would not stop root, but a file in the folder's place does.
-    block = "import os; p = 'streammetrics/__pycache__'; os.rmdir(p); open(p, 'w').close()"
+    block = "import os; p = callers.named.stats.cache_path; os.rmdir(p); open(p, 'w').close()"
     assert copy.call("named", first=block) == [[101, "compiled"]]
 
 
