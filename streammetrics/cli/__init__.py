@@ -2,44 +2,36 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Sequence
-from typing import Annotated
 
-import typer
+import click
 
 from streammetrics import __version__
-from streammetrics.cli.compare import compare
-from streammetrics.cli.compile import compile_kernels
-from streammetrics.cli.demo import demo
-from streammetrics.cli.merge import merge
 from streammetrics.cli.options import in_cli_terms
-from streammetrics.cli.report import report
-from streammetrics.cli.serve import serve
 from streammetrics.cli.startup import tune_process
 from streammetrics.core.errors import MissingExtraError, StreamMetricsError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(report)
-app.command()(compare)
-app.command()(merge)
-app.command()(serve)
-app.command()(demo)
-app.command("compile")(compile_kernels)
+_COMMANDS = ("report", "compare", "merge", "serve", "demo", "compile")
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print("streammetrics", __version__)
-        raise typer.Exit
+class _LazyGroup(click.Group):
+    """A command is the function that is named as its module."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # A name that is misspelt needs them all, to suggest one.
+        for name in [cmd_name] if cmd_name in _COMMANDS else _COMMANDS:
+            self.add_command(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+        return self.commands.get(cmd_name)
 
 
-@app.callback()
-def _streammetrics(
-    version: Annotated[
-        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
-    ] = False,
-) -> None:
+@click.group(cls=_LazyGroup, context_settings={"max_content_width": 120})
+@click.version_option(__version__, message="streammetrics %(version)s", help="Show the version.")
+def app() -> None:
     """Classification metrics for files and streams of any size."""
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-import typer
+import click
 
 from streammetrics.cli.delivery import Delivery
 from streammetrics.cli.gate import Gate
@@ -31,7 +31,7 @@ def compare(
     """Say which of two models did better on the same events."""
     scores = score[0].split(",") if len(score) == 1 else score
     if len(scores) != 2:
-        raise typer.BadParameter("Name two models: --score A --score B", param_hint="--score")
+        raise click.BadParameter("Name two models: --score A --score B", param_hint="--score")
     job |= {"score": scores[0], "versus": scores[1]}
     job |= {"prediction": ",".join(prediction)} if prediction else {}
     evaluation, gate = evaluate(files, job, reading, join, gate, delivery)

@@ -4,10 +4,12 @@ import os
 import tempfile
 from pathlib import Path
 
+from streammetrics.cli.options import with_options
 from streammetrics.cli.startup import load_numba
 
 
-def compile_kernels() -> None:
+@with_options()
+def compile() -> None:
     """Compile now what the usual jobs need, so that none waits later. It takes about a minute."""
     os.environ["STREAMMETRICS_INTERPRET_SECONDS"] = "0"
     load_numba()

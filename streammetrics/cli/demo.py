@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-import typer
+import click
 
 from streammetrics.cli.delivery import Delivery
 from streammetrics.cli.options import with_options
@@ -30,7 +30,7 @@ def demo(
 ) -> None:
     """Report on a generated click feed, or watch one live. Needs no file and no download."""
     if events < 1:
-        raise typer.BadParameter("It must be at least 1.", param_hint="--events")
+        raise click.BadParameter("It must be at least 1.", param_hint="--events")
     if not live:
         return _report(events, _THRESHOLD if threshold is None else threshold, delivery)
     if events != _EVENTS or delivery != Delivery():

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
 
-import typer
-
 from streammetrics.cli.delivery import Delivery
 from streammetrics.core.errors import Setting
 from streammetrics.io.spec import Option
@@ -85,4 +83,4 @@ class Gate:
 
             if not delivery.tells_notes and (delivery.format == "json" or not sys.stdout.isatty()):
                 print(*(printable(f"Failed: {x}") for x in failures), sep="\n", file=sys.stderr)
-            raise typer.Exit(RULE_FAILED)
+            sys.exit(RULE_FAILED)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from streammetrics.cli.delivery import Delivery
 from streammetrics.cli.gate import Gate
@@ -37,7 +37,7 @@ def evaluate(
         raise StreamMetricsError(Setting(next(iter(join))) + " needs --labels, the file to join.")
     job, labels = Job(**settings), JoinSpec(**join) if join else None
     if not files and (sys.stdin is None or sys.stdin.isatty()):
-        raise typer.BadParameter("Name a file, or pipe one in. No file? Try: streammetrics demo")
+        raise click.BadParameter("Name a file, or pipe one in. No file? Try: streammetrics demo")
     paths, label_paths = expand(files or [STANDARD_INPUT]), expand(join.get("label_files", []))
     delivery.check([*paths, *label_paths], gate.inputs)
     gate = replace(gate, kinds=job.kinds)

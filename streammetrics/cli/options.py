@@ -1,13 +1,12 @@
 """The command line's options, derived from annotated fields, and how messages name them."""
 
 import dataclasses
-import functools
 import inspect
 from collections.abc import Callable, Sequence
 from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
-import typer
+import click
 
 from streammetrics.core.errors import worded
 from streammetrics.io.spec import Option, in_job_terms, option_of, options_of
@@ -33,10 +32,27 @@ def in_cli_terms(text: str) -> str:
     return worded(in_job_terms(text), _FLAGS.get)
 
 
-def with_options(*left_out: str) -> Callable[[Command], Command]:
-    """Give Typer an option for each parameter, and for each field of one that is a dataclass."""
+class _Option(click.Option):
+    panel = "Options"
 
-    def decorate(command: Command) -> Command:
+
+class _Command(click.Command):
+    """Its help lists the options under their panels' headings."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        panels: dict[str, list[tuple[str, str]]] = {}
+        for each in self.get_params(ctx):
+            if isinstance(each, click.Option) and (record := each.get_help_record(ctx)):
+                panels.setdefault(getattr(each, "panel", _Option.panel), []).append(record)
+        for panel, records in panels.items():
+            with formatter.section(panel):
+                formatter.write_dl(records)
+
+
+def with_options(*left_out: str) -> Callable[[Command], click.Command]:
+    """A command with an option for each parameter, or each field of one that is a dataclass."""
+
+    def decorate(command: Command) -> click.Command:
         shown: list[inspect.Parameter] = []
         groups: dict[str, tuple[Any, list[inspect.Parameter]]] = {}
         for name, own in inspect.signature(command, eval_str=True).parameters.items():
@@ -50,18 +66,20 @@ def with_options(*left_out: str) -> Callable[[Command], Command]:
             else:
                 shown.append(own)
 
-        @functools.wraps(command)
         def run(**values: Any) -> None:
+            # Click gives a repeatable option as a tuple, which is empty if it was left out.
+            values = {k: (list(v) or None) if type(v) is tuple else v for k, v in values.items()}
             built = {
                 name: build(**_pop_given(values, members))
                 for name, (build, members) in groups.items()
             }
             command(**values, **built)
 
-        parameters = [_for_typer(each) for each in shown]
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {each.name: each.annotation for each in parameters}
-        return run
+        options = (option_of(each.annotation) for each in shown)
+        arguments = [f"{x.metavar}: {x.help}" for x in options if x and x.panel is None]
+        text = "\n\n".join([str(command.__doc__), *arguments])
+        parameters = [*map(_for_click, shown)]
+        return _Command(command.__name__, None, run, parameters, text, short_help=command.__doc__)
 
     return decorate
 
@@ -91,23 +109,29 @@ def _typed_default(parameter: inspect.Parameter) -> Any:
     )
 
 
-def _for_typer(parameter: inspect.Parameter) -> inspect.Parameter:
-    option = option_of(parameter.annotation)
-    assert option is not None, f"{parameter.name} has no Option"
+def _for_click(parameter: inspect.Parameter) -> click.Parameter:
+    name, option = parameter.name, option_of(parameter.annotation)
+    assert option is not None, f"{name} has no Option"
     kind = _type_on_command_line(get_args(parameter.annotation)[0])
+    is_required, is_list = parameter.default is parameter.empty, get_origin(kind) is list
     if option.panel is None:
-        info = typer.Argument(metavar=option.metavar, help=option.help)
-        _FLAGS[parameter.name] = str(option.metavar)
-    else:
-        word = parameter.name.replace("_", "-")
-        flags = option.flags or (f"--{word}",)
-        _FLAGS[parameter.name] = flags[0]
-        if kind is bool and parameter.default is None:
-            flags, _FLAGS[f"no_{parameter.name}"] = (f"--{word}/--no-{word}",), f"--no-{word}"
-        info = typer.Option(
-            *flags, metavar=option.metavar, help=option.help, rich_help_panel=option.panel
-        )
-    return parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=Annotated[kind, info])
+        _FLAGS[name] = str(option.metavar)
+        metavar = f"{option.metavar}..." if is_required else f"[{option.metavar}]..."
+        return click.Argument([name], is_required, nargs=-1, metavar=metavar)
+    word = name.replace("_", "-")
+    flags = option.flags or (f"--{word}",)
+    _FLAGS[name] = flags[0]
+    if kind is bool and parameter.default is None:
+        flags, _FLAGS[f"no_{name}"] = (f"--{word}/--no-{word}",), f"--no-{word}"
+    settings: dict[str, Any] = {"is_flag": True}
+    if kind is not bool:
+        kind = get_args(kind)[0] if is_list else kind
+        kind = click.Choice(get_args(kind)) if get_origin(kind) is Literal else kind
+        settings = {"type": kind, "multiple": is_list, "show_default": True}
+    settings |= {"required": True} if is_required else {"default": _typed_default(parameter)}
+    made = _Option([*flags, name], metavar=option.metavar, help=option.help, **settings)
+    made.panel = option.panel
+    return made
 
 
 def _type_on_command_line(annotation: Any) -> Any:

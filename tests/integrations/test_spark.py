@@ -15,13 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+from click.testing import CliRunner
 from pyspark import TaskContext
 from pyspark.errors import StreamingQueryException
 from pyspark.ml.linalg import Vectors
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as f
 from sklearn.metrics import roc_auc_score
-from typer.testing import CliRunner
 
 import streammetrics as sm
 from examples.regression import RegressionMetrics
