@@ -151,7 +151,9 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
+        # "google" is only a namespace, which several packages share.
+        name = ".".join(module.split(".")[:2]) if error.name == "google" else error.name
         raise MissingExtraError(
-            f"This needs {error.name}, which comes with the {extra!r} extra. "
+            f"This needs {name}, which comes with the {extra!r} extra. "
             f'In a clone of streammetrics, run: pip install ".[{extra}]"'
         ) from error
