@@ -6,7 +6,7 @@ import logging
 import os
 import socket
 import threading
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import pytest
 
@@ -21,6 +21,7 @@ class S3:
 
         self.requests = []  # each is the method, the path with its query, and the bytes sent back
         self.drops = lambda method, target: False  # whether to hang up halfway through an answer
+        self.denies = lambda target: False  # as a policy does for what lies outside a prefix
         self._app = create_backend_app("s3")
         self._server = make_server("127.0.0.1", 0, self._serve, threaded=True)
         self.endpoint = f"http://127.0.0.1:{self._server.port}"
@@ -31,6 +32,10 @@ class S3:
         if method != "GET" and self.drops(method, target):
             environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
             raise ConnectionResetError
+        if self.denies(unquote(target)):
+            start_response("403 Forbidden", [])
+            yield b"<Error><Code>AccessDenied</Code></Error>" * (method == "GET")
+            return
         body = b"".join(self._app(environ, start_response))
         self.requests.append((method, target, len(body)))
         if method == "GET" and self.drops(method, target):
@@ -51,6 +56,7 @@ class S3:
         self._objects.reset()
         self._objects.create_bucket(BUCKET, REGION)
         self.requests, self.drops = [], lambda method, target: False
+        self.denies = lambda target: False
 
     def new_key(self, name, actions="s3:*"):
         """The id and the secret of a key that may take these actions."""

@@ -43,11 +43,9 @@ class BoundJob:
         """Refuses, before any task runs, whatever can be told from names and settings."""
         header = tuple(map(str, header))
         named = Job(template=None if template is None else skipping(template), **options).roles()
-        parts = nested.find_parts(header, [role.wanted for role in named.values()])
-        names = (*header, *parts)
-        job = mergeable_job(template, options, names)
-        places = [*(nested.Part(index, "") for index in range(len(header))), *parts.values()]
-        found = {field: places[index] for field, index in job.find_columns(names).items()}
+        parts = nested.Parts(header, [role.wanted for role in named.values()])
+        job = mergeable_job(template, options, tuple(parts.names))
+        found = {field: parts.places[i] for field, i in job.find_columns(parts.names).items()}
         paths = {field: part.path for field, part in found.items() if part.path}
         return cls(job, header, {field: part.column for field, part in found.items()}, paths)
 

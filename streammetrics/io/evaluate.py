@@ -17,7 +17,7 @@ from streammetrics.io.files.frames import open_frame
 from streammetrics.io.files.opening import PARQUET, open_binary
 from streammetrics.io.files.reading import Progress, Reading, listed
 from streammetrics.io.files.table import FileError, Source
-from streammetrics.io.job import Cleaned, Job
+from streammetrics.io.job import Job
 from streammetrics.io.job.plan import ARRAYS_ADVICE
 from streammetrics.io.job.states import skipping
 from streammetrics.io.label_columns import LabelsInOrder
@@ -123,18 +123,13 @@ def evaluate_files(
 ) -> Evaluation:
     """Stream files through a job. An error names the file, the row and the option that helps."""
     tally = Tally()
-
-    def count(job: Job, state: Any, cleaned: Cleaned) -> None:
-        tally.count_rounded(cleaned)
-        job.count(state, cleaned)
-
-    reading = Reading(new_state, count, options, on_progress)
+    reading = Reading(new_state, Job.count, options, on_progress)
     if labels is None:
         job = reading.read(job, paths, prepare=tally.select)
     else:
         job = reading.read(job, paths, labels.fit, lambda j, t: tally.select(j, labels.add_to(t)))
         labels.check_lengths()
-    state = reading.state()
+    state, tally.rounded = reading.state(), reading.rounded
     if not state.count:
         tally.check_any_kept(job, paths, state.skipped)
         needed = dict.fromkeys(role.setting for role in job.roles().values())

@@ -138,7 +138,7 @@ def join_files(
         return _FileJoin(join, until if labels.has_timeout else instant(_END_OF_TIME))
 
     tally = Tally()
-    reading = Reading(new_join, partial(_count, tally), options, on_progress)
+    reading = Reading(new_join, _count, options, on_progress)
     predictions = _Predictions(labels, options, tally)
     label_jobs: list[Job] = []
 
@@ -150,7 +150,7 @@ def join_files(
 
     job = job.for_feed("predictions", labels)
     job = reading.read(job, paths, predictions.fit, predictions.prepare, read_labels)
-    joined = reading.state()
+    joined, tally.rounded = reading.state(), reading.rounded
     join, notes = joined.join, reading.notes
     if not join.counts["predictions"]:
         tally.check_any_kept(job, paths, joined.incomplete["predictions"])
@@ -230,24 +230,27 @@ def _fit_labels(labels: JoinSpec, job: Job, header: Sequence[str]) -> Job:
     return replace(job, feed="positives") if is_bare else job
 
 
-def _count(tally: Tally, job: Job, joined: _FileJoin, cleaned: Cleaned) -> None:
-    tally.count_rounded(cleaned)
+def _count(job: Job, joined: _FileJoin, cleaned: Cleaned) -> None:
     is_whole = as_column(cleaned["id"].is_valid(), "id")
     if "time" in cleaned:
         is_whole = is_whole & ~np.isnat(cleaned["time"])
     for field in (field for field, role in job.roles().items() if role.setting == "label"):
         is_whole = is_whole & (factorize(cleaned[field], field)[0] >= 0)
-    rows = np.flatnonzero(is_whole)
-    if lacking := len(is_whole) - len(rows):
-        joined.incomplete[_FEEDS[job.feed != "predictions"]] += lacking
+    if lacking := len(is_whole) - np.count_nonzero(is_whole):
         cleaned = Cleaned({field: _filter_rows(x, is_whole) for field, x in cleaned.items()})
-    if not len(rows):
-        return
+    if lacking < len(is_whole):
+        _add(job, joined, cleaned, is_whole)
+    if lacking:
+        joined.incomplete[_FEEDS[job.feed != "predictions"]] += int(lacking)
+
+
+def _add(job: Job, joined: _FileJoin, cleaned: Cleaned, is_whole: np.ndarray) -> None:
     if job.feed == "predictions":
         joined.advance(close_windows=False)
     try:
         job.count(joined.join, cleaned)
     except InputError as error:
+        rows = np.flatnonzero(is_whole)
         raise error.at(None if error.position is None else int(rows[error.position])) from None
     except sm.JoinFullError:
         limit = f"{joined.join.max_pending:,} rows"

@@ -14,8 +14,7 @@ import pyarrow.compute as pc
 from streammetrics.core.errors import InputError
 from streammetrics.io.columns import keys, names
 from streammetrics.io.files.opening import open_path
-from streammetrics.io.files.partitions import with_partitions
-from streammetrics.io.files.parts import check_parts, with_parts
+from streammetrics.io.files.parts import check_parts, with_named_columns
 from streammetrics.io.files.reading import listed
 from streammetrics.io.files.table import Chunk, FileError, TableReader
 from streammetrics.io.job import Job, Role
@@ -31,16 +30,15 @@ def read_columns(
     options: ReadOptions | None,
     job: Job,
     find: Finder,
-    more: Sequence[str] = (),
+    more: Sequence[Role] = (),
 ) -> Iterator[list[pa.Array]]:
-    """Some columns of label files, a chunk at a time. `more` are names beyond the job's."""
-    named = ",".join(filter(None, (*more, *(x.wanted for x in job.roles().values()))))
+    """Some columns of label files, a chunk at a time. `more` are roles beyond the job's."""
     has_value: dict[str, bool] = {}
     for path in paths:
         with open_path(path, options or ReadOptions(), job.expected_names) as (table, _):
             if not table.names:
                 continue
-            table = with_partitions(with_parts(table, named, has_value), path, named.split(","))
+            table = with_named_columns(table, path, [*more, *job.roles().values()], has_value)
             wanted = find(table.names)
             indices = list(dict.fromkeys(wanted))
             for chunk in table.chunks(indices):
@@ -221,7 +219,7 @@ class ColumnsById:
         wanted, size = [job.roles()["id"], *roles], 0
         parts: list[list[pa.Array]] = [[] for _ in roles]
         for ids, *columns in read_columns(
-            paths, options, job, lambda own: [role.find(own) for role in wanted], self.added
+            paths, options, job, lambda own: [role.find(own) for role in wanted], roles
         ):
             for row, each in enumerate(keys.ids(ids).to_pylist(), size):
                 self._row_of.setdefault(each, row)

@@ -12,7 +12,7 @@ from streammetrics.io.columns.arrays import mask
 from streammetrics.io.columns.names import marked
 from streammetrics.io.files.reading import listed
 from streammetrics.io.files.table import Chunk, FileError, Source, TableReader
-from streammetrics.io.job import Cleaned, Job
+from streammetrics.io.job import Job
 from streammetrics.io.job.cleaning import one_array
 from streammetrics.io.job.conditions import find_lookalikes
 from streammetrics.io.job.scores import ROUNDING
@@ -56,10 +56,6 @@ class Tally:
             return [column.filter(mask(is_kept)) for column in columns]
 
         return Chunk(parse, lambda at: chunk.place(at if rows is None else int(rows[at])))
-
-    def count_rounded(self, cleaned: Cleaned) -> None:
-        """Once, though a batch goes into two states while its dates are ambiguous."""
-        self.rounded, cleaned.rounded = self.rounded + cleaned.rounded, 0
 
     def check_any_kept(self, job: Job, paths: Sequence[Source], kept: int) -> None:
         if self.left_out and not kept:

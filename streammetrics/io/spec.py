@@ -4,10 +4,12 @@ The command line's options, the monitor's TOML keys and the Python arguments all
 fields. `--help` reads them, so this module must not import NumPy, Numba or Arrow.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from datetime import timedelta
-from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
+from types import NoneType
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_type_hints
 
 from streammetrics.core.errors import Message, Setting, StreamMetricsError
 
@@ -255,8 +257,12 @@ class ReadOptions:
         bool | None, Option(FILES, None, "Whether quotes enclose cells, or are text.")
     ] = None
     sheet: Annotated[str | None, Option(FILES, "NAME", "The sheet of a workbook.")] = None
+    plain_files: Annotated[
+        bool, Option(FILES, None, "The files are in no Delta table, if that cannot be checked.")
+    ] = False
 
     def __post_init__(self) -> None:
+        check_types(self)
         if self.separator in ("\\t", "tab"):
             object.__setattr__(self, "separator", "\t")
 
@@ -270,6 +276,21 @@ def options_of(spec: type) -> dict[str, Option]:
     """The fields that are on the command line."""
     hints = get_type_hints(spec, include_extras=True)
     return {name: option for name, hint in hints.items() if (option := option_of(hint))}
+
+
+def check_types(settings: Any) -> None:
+    """Refuse another type where a field takes text or a flag. States check the numbers."""
+    spec: type = type(settings)
+    for name, kinds in _plain_types(spec).items():
+        if not isinstance(value := getattr(settings, name), kinds):
+            wanted = "text" if str in kinds else "True or False"
+            raise StreamMetricsError(Setting(f"`{name}`") + f" takes {wanted}, not {value!r:.80}.")
+
+
+@functools.cache
+def _plain_types(spec: type) -> dict[str, tuple[type, ...]]:
+    kinds = {name: get_args(hint) or (hint,) for name, hint in get_type_hints(spec).items()}
+    return {name: each for name, each in kinds.items() if {*each} <= {str, bool, NoneType}}
 
 
 def given(settings: Any) -> dict[str, Any]:

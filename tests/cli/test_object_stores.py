@@ -100,6 +100,19 @@ def test_a_key_that_may_not_list_still_finds_a_delta_table(s3, tmp_path, caplog)
     assert "s3://lake/plain may not be listed" in caplog.text
 
 
+def test_a_key_that_is_confined_to_a_partition_counts_no_deleted_rows(s3, run, tmp_path):
+    table = tmp_path / "t"
+    deltalake.write_deltalake(table, FRAME.assign(half=FRAME.id % 2), partition_by="half")
+    deltalake.DeltaTable(table).delete("id < 100")
+    s3.upload(table, "t")
+    s3.denies = lambda target: "t/half=1" not in target
+    for path in ("t/half=1", "t/half=1/*.parquet"):
+        result = run("report", s3.url(path))
+        assert result.code == 1
+        assert "s3://lake/t may not be listed" in result.err and "--plain-files" in result.err
+    assert sm.evaluate(s3.url("t/half=1"), plain_files=True).count == 200 + 150
+
+
 def test_a_spark_stream_is_read_by_its_log(s3):
     s3.put("t/part-0.csv", CSV)
     s3.put("t/part-failed.csv", CSV)

@@ -224,3 +224,42 @@ def test_progress_shows_on_a_terminal(run, monkeypatch):
 def test_public_files_give_their_known_values(figures, public_data, name, options, expected):
     found = figures("report", public_data / name, *options.split())
     assert {key: found[key] for key in expected} == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--by site --by day --window 1d --time day",
+        "--by label --where site!=a --score out.1",
+        "--by out --score out.1",
+        "--by guess --prediction guess",
+    ],
+)
+def test_dictionaries_of_parquet_read_as_their_text(figures, options):
+    rng = np.random.default_rng(0)
+    choices = {
+        "label": ["yes", "no", None],
+        "guess": ["yes", "no"],
+        "site": ["a", "b", " b", "NULL", None],
+        "day": ["2025-01-01", "2025-01-02"],
+        "out": ["[0.25, 0.75]", "[0.75, 0.25]"],
+    }
+    rows = pd.DataFrame({name: rng.choice(np.array(x), 3000) for name, x in choices.items()})
+    rows = rows.assign(score=rng.integers(9, size=3000) / 8).sort_values("site")
+    rows.to_parquet("rows.parquet", row_group_size=500)
+    rows.to_csv("rows.csv", index=False)
+    found, expected = (figures("report", f"rows.{x}", *options.split()) for x in ("parquet", "csv"))
+    for table in ("slices", "windows"):
+        assert {row["name"]: (row["count"], row["accuracy"]) for row in found[table]} == {
+            row["name"]: (row["count"], row["accuracy"]) for row in expected[table]
+        }
+
+
+def test_small_files_that_are_counted_together_keep_their_spellings_and_lines(run, figures):
+    Path("a.csv").write_text('label,score,w\n1,0.5,"1,000"\n0,0.25,1\n')
+    Path("b.csv").write_text("label;score;w\n1;0,75;1,000\n0;1,0000001;1\n")
+    report = figures("report", "a.csv", "b.csv", "--weight", "w")
+    assert (report["actual_rate"], report["rounded_scores"]) == (pytest.approx(1001 / 1003), 1)
+    Path("c.csv").write_text("label,score\n1,0.5\n0,1.7\n")
+    Path("d.csv").write_text("label,score\n1,high\n")
+    assert "c.csv: At line 3, 'score' is 1.7" in run("report", *(f"{x}.csv" for x in "abcd")).err

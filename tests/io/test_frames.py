@@ -180,6 +180,15 @@ def test_refusals(data, options, message):
         sm.evaluate(data, **options)
 
 
+@pytest.mark.parametrize(
+    "option", [{"separator": 5}, {"header": 0}, {"weight": ["w"]}, {"unlabelled": "no"}, {"id": 1}]
+)
+def test_a_setting_of_the_wrong_type_is_named(tmp_path, option):
+    FRAME.to_csv(path := tmp_path / "rows.csv")
+    with pytest.raises(sm.StreamMetricsError, match=f"`{next(iter(option))}` takes (text|True)"):
+        sm.evaluate(path, **option)
+
+
 def test_no_data_frame_library_is_imported_for_it():
     heavy = "{'pandas', 'polars', 'duckdb', 'pyarrow.fs'}"
     code = f"import sys, streammetrics as sm; sm.evaluate; assert not {heavy} & set(sys.modules)"

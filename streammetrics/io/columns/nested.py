@@ -145,12 +145,21 @@ def is_vector(fields: Collection[str]) -> bool:
 # Columns
 
 
-def with_parts(batch: Any, wanted: Iterable[str | None], has_value: dict[str, bool]) -> Any:
-    """An Arrow batch or table, and after its own columns those of `find_parts`."""
-    for name, (column, path) in find_parts(batch.schema.names, wanted).items():
-        batch = batch.append_column(name, reach(batch.column(column), path, name))
-        note_reached(has_value, name, batch.column(name))
-    return batch
+class Parts:
+    """A header, and after its own names the wanted ones that reach inside its columns' cells."""
+
+    def __init__(self, header: Sequence[str], wanted: Iterable[str | None]) -> None:
+        self.added = find_parts(header, wanted)
+        self.names = [*header, *self.added]
+        self.places = [*(Part(index, "") for index in range(len(header))), *self.added.values()]
+
+    def read(self, index: int, columns: Any, has_value: dict[str, bool]) -> Any:
+        """The column of one of `names`, out of the header's `columns`, which go by index."""
+        name, (column, path) = self.names[index], self.places[index]
+        found = reach(columns[column], path, name)
+        if name in self.added:
+            note_reached(has_value, name, found)
+        return found
 
 
 def reach(column: pa.Array | pa.ChunkedArray, path: str, field: str) -> pa.Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import PurePath
 
@@ -28,6 +28,10 @@ _TABLE_MARKERS = {
 }
 # One of these is in every Delta table, and is found with no right to list anything.
 _NAMED_MARKERS = ((DELTA, f"_delta_log/{0:020}.json"), (DELTA, "_delta_log/_last_checkpoint"))
+# The writers of every table format put a UUID in a data file's name, and none writes text.
+_TABLE_FILE = re.compile(
+    r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(?![^/\\]*\.(csv|tsv|txt|json))[^/\\]*$"
+)
 _STREAM_LOG = "_spark_metadata"
 # Spark's rule for markers, checksums and unfinished output, and Hadoop's for unfinished copies.
 _HIDDEN = re.compile(r"\..*|_[^=]*|.*(\._COPYING_|_\$folder\$)")
@@ -47,7 +51,7 @@ def expand(patterns: Iterable[str]) -> list[str]:
         for file in found:
             files.setdefault(storage.resolve(file), file)
     paths = list(files.values())
-    check_outside_tables(paths)
+    check_outside_tables(paths, are_plain=True)  # a doubt waits for the options of reading
     _check_finished(paths)
     return paths
 
@@ -62,10 +66,11 @@ def _folder_format(folder: str) -> str | None:
     return next((name for name, marker in markers if storage.contains(folder, marker)), None)
 
 
-def check_outside_tables(paths: Iterable[str]) -> list[str]:
+def check_outside_tables(paths: Sequence[str], are_plain: bool = False) -> list[str]:
     """Refuse a table's own files, since only its log says which of their rows count.
 
-    Returns a note if that cannot be ruled out.
+    Where that cannot be ruled out, files that are named as a table's are refused too, unless the
+    user says that they `are_plain`. Others get a note.
     """
     notes = []
     for folder, path in _folders_above(paths):
@@ -78,7 +83,16 @@ def check_outside_tables(paths: Iterable[str]) -> list[str]:
             )
         if name is not None:
             raise _unreadable_table_error(folder, name)
-        if not storage.can_list(folder) and _would_be_table(folder, path):
+        if not are_plain and not storage.can_list(folder) and _would_be_table(folder, path):
+            for file in filter(_TABLE_FILE.search, paths):
+                if folder in storage.parents(file):
+                    raise FileError(
+                        f"{file} is named like a file of a Delta or Iceberg table, which may hold "
+                        f"deleted rows, and {folder} may not be listed to find out. With access "
+                        "to that folder, give it and choose any partition with "
+                        + Setting("`where`") + ". If it is no table, give "
+                        + Setting("plain_files") + "."
+                    )  # fmt: skip
             notes.append(
                 f"{folder} may not be listed, so its files were taken as they are. If it is a "
                 "table, such as Delta's, they may hold deleted rows."

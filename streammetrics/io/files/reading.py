@@ -7,17 +7,18 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from streammetrics.core.columns import as_column
 from streammetrics.core.errors import InputError, Message, StreamMetricsError
 from streammetrics.io.columns import dates
-from streammetrics.io.columns.arrays import text_array
+from streammetrics.io.columns.arrays import concatenate, nbytes_of, text_array, types_of
 from streammetrics.io.columns.names import (
     DECISION_NAMES,
     ColumnError,
@@ -30,8 +31,7 @@ from streammetrics.io.columns.nested import NestedInputError
 from streammetrics.io.columns.values import is_text
 from streammetrics.io.files.finding import check_outside_tables
 from streammetrics.io.files.opening import display_name, naming_errors, open_path
-from streammetrics.io.files.partitions import with_partitions
-from streammetrics.io.files.parts import check_parts, with_parts
+from streammetrics.io.files.parts import check_parts, with_named_columns
 from streammetrics.io.files.storage import locate
 from streammetrics.io.files.table import Chunk, FileError, Source, TableReader
 from streammetrics.io.job import Cleaned, Job
@@ -40,6 +40,8 @@ from streammetrics.streams.time_formats import EPOCH
 
 # One thread cuts the chunks and counts them, and cannot keep more parsers than this busy.
 _THREADS = min(os.cpu_count() or 1, 4)
+# Each batch costs a state some time for every slice in it, so short ones are counted together.
+_RUN_BYTES, _SLICED_RUN_BYTES = 1 << 19, 1 << 24
 _MAX_FILES_NAMED = 3
 _DECISIONS = frozenset(map(normalize_name, DECISION_NAMES[0]))
 _FOR_CLASSES = marked("prediction") + ", or a " + marked("score") + " for each"
@@ -52,7 +54,6 @@ _IF_ONLY_IDS = (
 )
 
 Progress = Callable[[int, int], None]  # takes the bytes and the rows read so far
-_Batch = tuple[int, Cleaned, Any, dates.Readings]  # its rows, columns, raw times and their readings
 
 
 class _Layout(NamedTuple):
@@ -81,7 +82,26 @@ class _Task(NamedTuple):
         times = columns.pop("time", None)
         cleaned = job.clean(columns)
         readings = {} if times is None else dates.readings(times, job.time_format)
-        return len(parsed[indices[0]]), cleaned, times, readings
+        return _Batch(self, len(parsed[indices[0]]), cleaned, times, readings)
+
+    @contextmanager
+    def wording_errors(self) -> Iterator[None]:
+        with naming_errors(self.path):
+            try:
+                yield
+            except InputError as error:
+                raise FileError(self.format_error(error)) from error
+
+    def format_error(self, error: InputError) -> Message:
+        return _format_error(error, self.layout.titles, self.chunk, self.layout.job)
+
+
+class _Batch(NamedTuple):
+    task: _Task
+    size: int
+    cleaned: Cleaned
+    times: Any  # as the file has them
+    readings: dates.Readings
 
 
 class Reading:
@@ -99,6 +119,7 @@ class Reading:
         on_progress: Progress | None = None,
     ) -> None:
         self.notes: list[str] = []
+        self.rounded = 0  # how many scores were just outside 0 to 1
         self.titles: dict[str, str] = {}  # of the columns, by the argument that each fed
         self._new_state, self._count, self._on_progress = new_state, count, on_progress
         self._options = options or ReadOptions()
@@ -122,7 +143,8 @@ class Reading:
         `before` gets that job ahead of the first row, and may read other files.
         """
         paths = [locate(path) if isinstance(path, str) else path for path in paths]
-        self.notes += check_outside_tables(path for path in paths if isinstance(path, str))
+        files = [path for path in paths if isinstance(path, str)]
+        self.notes += check_outside_tables(files, self._options.plain_files)
         empty, is_fitted = [], False
         has_value: dict[str, bool] = {}
 
@@ -136,9 +158,7 @@ class Reading:
                     if not table.names:
                         empty.append(path)
                         continue
-                    named = ",".join(filter(None, (role.wanted for role in job.roles().values())))
-                    table = with_parts(table, named, has_value)
-                    table = with_partitions(table, path, named.split(","))
+                    table = with_named_columns(table, path, job.roles().values(), has_value)
                     if is_first := not is_fitted:
                         job, is_fitted = fit(job, table.names), True
                     try:
@@ -155,9 +175,8 @@ class Reading:
                     self._bytes += bytes_read()
 
         with closing(list_tasks()) as tasks:
-            for task, get_batch in _prefetch(self._pool, tasks):
-                with naming_errors(task.path):
-                    self._count_batch(task, get_batch)
+            for run in _gather(_prefetch(self._pool, tasks)):
+                self._count_run(run)
         if not is_fitted and not self._states:
             raise FileError(f"{listed(paths)}: There are no rows.")
         check_parts(has_value, listed(paths))
@@ -211,22 +230,30 @@ class Reading:
         self._layout = _Layout(job, table.names, found, titles, [*dict.fromkeys(found.values())])
         return self._layout
 
-    def _count_batch(self, task: _Task, get_batch: Callable[[], _Batch]) -> None:
-        job, titles = task.layout.job, task.layout.titles
-        try:
-            size, cleaned, times, readings = get_batch()
+    def _count_run(self, run: list[_Batch]) -> None:
+        task, _, _, times, readings = run[0]
+        with task.wording_errors():
             if ambiguity := self._follow(readings, times):
-                problem = _format_error(ambiguity, titles, task.chunk, job)
-                self._ambiguity = f"{display_name(task.path)}: " + problem
-            for name, state in self._states.items():
-                if readings:
-                    cleaned["time"] = readings[None if None in readings else name].view("M8[us]")
-                self._count(job, state, cleaned)
-        except InputError as error:
-            raise FileError(_format_error(error, titles, task.chunk, job)) from error
-        self._rows += size
+                self._ambiguity = f"{display_name(task.path)}: " + task.format_error(ambiguity)
+        for name, state in self._states.items():
+            try:
+                self._add(run, name, state)
+            except (StreamMetricsError, pa.ArrowException):
+                # A refusal counts nothing, so the chunks can go one by one to find the row.
+                for batch in run:
+                    with batch.task.wording_errors():
+                        self._add([batch], name, state)
+        self._rows += sum(batch.size for batch in run)
+        self.rounded += sum(batch.cleaned.rounded for batch in run)
         if self._on_progress:
-            self._on_progress(task.bytes_read, self._rows)
+            self._on_progress(run[-1].task.bytes_read, self._rows)
+
+    def _add(self, run: list[_Batch], time_format: str | None, state: Any) -> None:
+        cleaned = Cleaned(concatenate([batch.cleaned for batch in run]))
+        if run[0].readings:
+            reading = None if None in run[0].readings else time_format
+            cleaned["time"] = concatenate([batch.readings[reading] for batch in run]).view("M8[us]")
+        self._count(run[0].task.layout.job, state, cleaned)
 
     def _follow(self, readings: dates.Readings, times: Any) -> InputError | None:
         """Keep a state for each time format that still fits. Returns any doubt that begins here."""
@@ -270,6 +297,29 @@ def _prefetch(
         yield from waiting  # an earlier row's error comes first
         raise
     yield from waiting
+
+
+def _gather(tasks: Iterator[tuple[_Task, Callable[[], _Batch]]]) -> Iterator[list[_Batch]]:
+    """Runs of batches to count as one. Each is cleaned apart, as its file has its own spellings."""
+    run: list[_Batch] = []
+    run_types, run_bytes = None, 0
+    try:
+        for task, get_batch in tasks:
+            with task.wording_errors():
+                batch = get_batch()
+            columns = batch.cleaned, batch.readings
+            if (types := types_of(columns)) != run_types and run:
+                yield run
+                run, run_bytes = [], 0
+            run.append(batch)
+            run_types, run_bytes = types, run_bytes + nbytes_of(columns)
+            if run_bytes >= (_SLICED_RUN_BYTES if task.layout.job.by else _RUN_BYTES):
+                yield run
+                run, run_bytes = [], 0
+    except StreamMetricsError:
+        yield from filter(None, [run])  # an earlier row's error comes first
+        raise
+    yield from filter(None, [run])
 
 
 def _check_repeated_header(columns: dict[str, Any], titles: dict[str, str]) -> None:

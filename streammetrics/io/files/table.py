@@ -33,6 +33,8 @@ class TableReader:
     sheet: str | None = None
     # The table with more columns, named by paths into its cells, if it finds those by itself.
     with_paths: Callable[[Sequence[str]], TableReader] | None = None
+    # The table with these columns as categories, if it stores them so and can spare decoding them.
+    with_categories: Callable[[Sequence[str]], TableReader] | None = None
 
 
 Source = str | TableReader  # a path, or a data frame that was opened as a table

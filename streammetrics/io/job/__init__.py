@@ -16,7 +16,7 @@ from streammetrics.core.errors import InputError, StreamMetricsError
 from streammetrics.io.columns import names
 from streammetrics.io.columns.arrays import mask
 from streammetrics.io.columns.names import marked
-from streammetrics.io.columns.nested import check_reached, with_parts
+from streammetrics.io.columns.nested import Parts, check_reached
 from streammetrics.io.job import building, evidence
 from streammetrics.io.job.cleaning import Cleaned, Columns, clean, one_array
 from streammetrics.io.job.conditions import rows_meeting
@@ -155,11 +155,11 @@ class Job(Plan):
         some row of a state's first batch.
         """
         has_value: dict[str, bool] = {}
-        batch = with_parts(batch, [role.wanted for role in self.roles().values()], has_value)
+        parts = Parts(batch.schema.names, [role.wanted for role in self.roles().values()])
+        found = self.find_columns(parts.names)
+        columns = {field: parts.read(i, batch, has_value) for field, i in found.items()}
         if has_value and not self._has_counted(state):
             check_reached(has_value)
-        found = self.find_columns(batch.schema.names)
-        columns = {field: batch.column(i) for field, i in found.items()}
         if not self.conditions:
             return self.count(state, self.clean(columns))
         is_kept = self.select(columns)

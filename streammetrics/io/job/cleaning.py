@@ -97,7 +97,8 @@ def _clean_labels(
     plan: Plan, binary: dict[str, pa.Array], classes: dict[str, pa.Array]
 ) -> dict[str, Any]:
     def stays(column: pa.Array) -> bool:
-        return plan.keeps_text or (plan.is_typed and not values.is_text(column.type))
+        kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        return plan.keeps_text or (plan.is_typed and not values.is_text(kind))
 
     cleaned = {
         field: column if stays(column) else values.labels(column, plan.positive, field)

@@ -22,7 +22,7 @@ from streammetrics.io.job.states import (
     constructor_defaults,
     nested_templates,
 )
-from streammetrics.io.spec import JobSpec, Length
+from streammetrics.io.spec import JobSpec, Length, check_types
 from streammetrics.streams.time_formats import NAMED_FORMATS
 
 COLUMN_SETTINGS = ("label", "score", "versus", "prediction", "group")
@@ -46,6 +46,7 @@ class Plan(JobSpec):
     def __post_init__(self) -> None:
         for setting in (*COLUMN_SETTINGS, "weight", "trials", "where", "by", "version", "time"):
             _check_names(setting, getattr(self, setting))
+        check_types(self)
         if self.weight is not None and self.trials is not None:
             raise StreamMetricsError("Rows can have a weight or a number of trials, but not both.")
         if self.decimal not in (None, ".", ","):
