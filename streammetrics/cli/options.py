@@ -116,8 +116,8 @@ def _for_click(parameter: inspect.Parameter) -> click.Parameter:
     is_required, is_list = parameter.default is parameter.empty, get_origin(kind) is list
     if option.panel is None:
         _FLAGS[name] = str(option.metavar)
-        metavar = f"{option.metavar}..." if is_required else f"[{option.metavar}]..."
-        return click.Argument([name], is_required, nargs=-1, metavar=metavar)
+        metavar = (str(option.metavar) if is_required else f"[{option.metavar}]") + "..." * is_list
+        return click.Argument([name], is_required, nargs=-1 if is_list else 1, metavar=metavar)
     word = name.replace("_", "-")
     flags = option.flags or (f"--{word}",)
     _FLAGS[name] = flags[0]

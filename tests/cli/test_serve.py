@@ -100,6 +100,10 @@ def test_a_port_in_use_is_named(refusal):
         assert "Choose another with --port" in refusal("--port", taken.getsockname()[1])
 
 
+def test_the_source_is_one_argument(refusal):
+    assert "nowhere" in refusal("nowhere://feed")
+
+
 def test_a_missing_extra_is_named(refusal, monkeypatch):
     monkeypatch.setitem(sys.modules, "fastapi", None)
     monkeypatch.delitem(sys.modules, "streammetrics.monitor.api", raising=False)
