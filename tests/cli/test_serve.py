@@ -101,7 +101,7 @@ def test_a_port_in_use_is_named(refusal):
 
 
 def test_the_source_is_one_argument(refusal):
-    assert "nowhere" in refusal("nowhere://feed")
+    assert "--window" in refusal("feed.jsonl", "--window", "soon")
 
 
 def test_a_missing_extra_is_named(refusal, monkeypatch):
