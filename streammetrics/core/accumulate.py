@@ -175,9 +175,18 @@ def _add_losses(
 
 @step()
 def _scatter(
-    state: State, labels: np.ndarray, keys: Ints, weights: Floats, meaning: int, start: int
+    state: State,
+    labels: np.ndarray,
+    keys: Ints,
+    scores: Floats,
+    weights: Floats,
+    meaning: int,
+    start: int,
 ) -> int:
-    """Add events to their rows. Returns where room ran out, or the length of the block."""
+    """Add events to their rows. Returns where room ran out, or the length of the block.
+
+    This leaves main memory idle, so it also fetches what follows `scores` and `weights`.
+    """
     ints, order, index = views(state)
     shift, slot_bits = ints[at.SHIFT], ints[at.SLOT_BITS]
     keeps_squares = ints[at.ROW_WIDTH] == at.WEIGHTED_ROW
@@ -193,6 +202,9 @@ def _scatter(
     bin_width = uint64(1) << uint64(shift & 63)
     for i in range(first, end):
         key, weight, row = keys[i], weights[i], uint64(rows[i])
+        if not i & uint64(7):  # once for each cache line
+            prefetch(scores, end + i)
+            prefetch(weights, end + i)
         if meaning != at.UNWEIGHTED and weight == 0.0:
             continue
         if not row or uint64(ints[row] ^ key) >= bin_width:
@@ -275,8 +287,7 @@ def accumulate_cached(
         elif not validate_events(given, raw, borrowed(limits), block):
             return state, False
         if meaning != at.UNWEIGHTED:
-            for i in range(size):
-                weights[i] = raw_weights[uint64(start + i)]
+            weights = borrowed(raw_weights)[start:][:size]
         elif not start:
             for i in range(size):
                 weights[i] = 1.0
@@ -288,7 +299,7 @@ def accumulate_cached(
         while done < size:
             if _meets_crowd(borrowed(state), keys[done:]):
                 state = at_shift(state, int64(0))  # the next fit finds how fine it must be
-            done = _scatter(borrowed(state), block, keys, weights, meaning, done)
+            done = _scatter(borrowed(state), block, keys, raw, weights, meaning, done)
             if done < size:
                 state = with_room(state, len(labels) - start - done)
     return state, True
@@ -324,10 +335,10 @@ def accumulate_one(
     keys, meaning = carray(stack(1, np.int64), 1), int64(at.UNWEIGHTED)
     _add_sums(borrowed(state), labels, scores, weights, meaning, scores, keys)
     sums = to_fixed_tuple(borrowed(state)[at.TN :], 7)
-    if _scatter(borrowed(state), labels, keys, weights, meaning, int64(0)):
+    if _scatter(borrowed(state), labels, keys, scores, weights, meaning, int64(0)):
         return None, sums
     moved = with_room(state, int64(1))
-    _scatter(moved, labels, keys, weights, meaning, int64(0))
+    _scatter(moved, labels, keys, scores, weights, meaning, int64(0))
     return moved, sums
 
 

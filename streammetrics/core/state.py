@@ -141,7 +141,8 @@ def add_long(
             part = fit_to_budget(flush_cache(part, cache) if len(cache) else part)
         return part, True
 
-    parts, valid = zip(*in_parallel(add_apart, parts_for(len(labels))), strict=True)
+    spans = parts_for(len(labels), cost=1 if weights is None else 2)
+    parts, valid = zip(*in_parallel(add_apart, spans), strict=True)
     if not all(valid):
         return state, False
     return fit_to_budget(reduce(merged, (*parts, state))), True

@@ -21,10 +21,10 @@ def thread_count() -> int:
     return max(int(os.environ.get("STREAMMETRICS_THREADS") or numba.config.NUMBA_NUM_THREADS), 1)
 
 
-def parts_for(events: int) -> list[slice]:
-    if events < 2 * EVENTS_PER_THREAD:
-        return [slice(0, events)]
-    return even_parts(events, min(thread_count(), events // EVENTS_PER_THREAD))
+def parts_for(events: int, cost: int = 1) -> list[slice]:
+    """A run of events for each thread. One takes as long as `cost` plain events of one state."""
+    threads = events * cost // EVENTS_PER_THREAD
+    return [slice(0, events)] if threads < 2 else even_parts(events, min(thread_count(), threads))
 
 
 def even_parts(size: int, parts: int) -> list[slice]:

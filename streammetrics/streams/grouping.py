@@ -119,6 +119,7 @@ def _deal(
         prefetch(to_labels, to + uint64(32))
         if len(weights):
             to_weights[to] = weights[row]
+            prefetch(to_weights, to + uint64(8))
 
 
 def sorted_events(
@@ -130,7 +131,7 @@ def sorted_events(
     weights: np.ndarray | None,
 ) -> tuple[Ints, np.ndarray, Floats, Floats]:
     """A counting sort by `group_of[code + 1]`: the groups' edges, then the three columns."""
-    parts = parts_for(len(codes))
+    parts = parts_for(len(codes), cost=2)
     counts = np.zeros((len(parts), groups), np.int64)
     threads = range(len(parts))
     in_parallel(lambda thread: _tally(codes[parts[thread]], group_of, counts[thread]), threads)
