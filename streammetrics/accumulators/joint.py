@@ -14,7 +14,6 @@ from typing import Any, Self
 import numpy as np
 from numba import carray, farray, int64, uint64
 
-from ..core.histogram import GOLDEN
 from ..core.keys import key_of_probability, key_of_real
 from ..core.layout import Ints
 from ..core.summary import Summary
@@ -27,6 +26,8 @@ MIN_CELLS = 8  # two labels by two signs of each score, which no shift joins
 _LARGEST_SCORE = 1e150  # its square is finite
 _STRIP = 256  # cells that are looked up together
 _CELL_WORDS, _MOMENT_WORDS = 3 * _STRIP, MOMENTS * _STRIP
+# 2^64 over the plastic number and its square: they spread a patch of cells with few collisions.
+_STEP_A, _STEP_B = np.uint64(0xC13FA9A902A6328F), np.uint64(0x91E10DA5C79E7B1D)
 Table = tuple[Ints, Floats, np.ndarray]  # cells, their moments, and a hash index of rows from 1
 
 
@@ -125,6 +126,11 @@ class JointHistogram(Summary):
 
 
 @inlined
+def _differs(kept: Ints, row: int, label: int, a: int, b: int) -> int:
+    return (kept[row, 0] ^ label) | (kept[row, 1] ^ a) | (kept[row, 2] ^ b)
+
+
+@inlined
 def _pool_spread(pooled: Floats, row: int, field: int, own: float, new: float, gaps: float) -> None:
     pooled[row, field] = (1.0 - new) * (pooled[row, field] + new * gaps) + new * own
 
@@ -154,46 +160,45 @@ def _pool_cells(
     moments: Floats,
 ) -> tuple[int, int]:
     """Add cells to a table. Returns its new size, and how many of them there was room for."""
-    kept, pooled, cells, moments = (
-        borrowed(kept),
-        borrowed(pooled),
-        borrowed(cells),
-        borrowed(moments),
-    )
-    slots, shift = carray(stack(_STRIP, np.uint64), _STRIP), shift & 63
-    cut, last_slot, one = -1 << shift, uint64(len(index) - 1), uint64(1)
+    kept, pooled = borrowed(kept), borrowed(pooled)
+    cells, moments = borrowed(cells), borrowed(moments)
+    slots, rows = carray(stack(_STRIP, np.uint64), _STRIP), carray(stack(_STRIP, np.uint32), _STRIP)
+    shift, one, half = shift & 63, uint64(1), uint64(32)
+    cut, last_slot = -1 << shift, uint64(len(index) - 1)
+    # Each step has a short loop of its own, so that the waits of many cells overlap.
     for start in range(0, len(cells), _STRIP):
-        strip = min(_STRIP, len(cells) - start)
-        for place in range(strip):  # the arithmetic, in a loop that vectorises
+        strip = done = min(_STRIP, len(cells) - start)
+        for place in range(strip):
             i = uint64(start + place)
-            mixed = uint64(cells[i, 1] >> shift) * GOLDEN
-            mixed ^= (mixed >> uint64(29)) ^ uint64(2 * (cells[i, 2] >> shift) + cells[i, 0])
-            slots[place] = (mixed * GOLDEN >> uint64(32)) & last_slot
-        # Looking rows up apart from adding to them lets the cache misses of many cells overlap.
+            spot = uint64(cells[i, 1] >> shift) * _STEP_A + uint64(cells[i, 2] >> shift) * _STEP_B
+            slots[place] = ((spot ^ uint64(cells[i, 0] << 63)) >> half) * uint64(len(index)) >> half
         for place in range(strip):
-            ahead = int64(index[slots[place]]) - 1
-            prefetch(kept, 3 * ahead + 1)
-            prefetch(pooled, MOMENTS * ahead)
-            prefetch(pooled, MOMENTS * ahead + COVARIANCE)
+            rows[place] = index[slots[place]]
+            prefetch(kept, 3 * int64(rows[place]) - 2)
         for place in range(strip):
-            i, slot = uint64(start + place), slots[place]
-            if moments[i, SQUARES] <= 0.0:
-                continue
+            i, slot, row = uint64(start + place), slots[place], uint64(rows[place])
             label, a, b = cells[i, 0], cells[i, 1] & cut, cells[i, 2] & cut
-            while index[slot]:
-                row = uint64(index[slot]) - one
-                if not (kept[row, 0] ^ label) | (kept[row, 1] ^ a) | (kept[row, 2] ^ b):
-                    _pool_moments(pooled, row, moments, i)
-                    break
+            row = row or uint64(index[slot])  # an earlier cell of this strip may have taken it
+            while row and _differs(kept, row - one, label, a, b):
                 slot = (slot + one) & last_slot
-            else:
+                row = uint64(index[slot])
+            if not row and moments[i, SQUARES] > 0.0:
                 if size == len(kept):
-                    return size, start + place
+                    done = place
+                    break
                 kept[size, 0], kept[size, 1], kept[size, 2] = label, a, b
                 for field in range(MOMENTS):
-                    pooled[size, field] = moments[i, field]
+                    pooled[size, field] = 0.0
                 size += 1
-                index[slot] = size
+                index[slot] = row = uint64(size)
+            rows[place] = row
+            prefetch(pooled, MOMENTS * int64(row) - MOMENTS)
+            prefetch(pooled, MOMENTS * int64(row) - 1)
+        for place in range(done):
+            if moments[uint64(start + place), SQUARES] > 0.0:
+                _pool_moments(pooled, uint64(rows[place]) - one, moments, uint64(start + place))
+        if done < strip:
+            return size, start + done
     return size, len(cells)
 
 
