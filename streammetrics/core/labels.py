@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Hashable
 from contextlib import suppress
@@ -90,12 +91,17 @@ class BinaryLabels(NamedTuple):
         return is_positive, skipped, labels
 
     def limits(self, score_type: str, names: list[Hashable] | None = None) -> np.ndarray:
-        """What `validate_events` checks a batch against."""
+        """What `validate_events` checks a batch against. It is shared, so only to be read."""
+        return _limits(self, score_type) if names is None else self._limits(score_type, names)
+
+    def _limits(self, score_type: str, names: list[Hashable] | None = None) -> np.ndarray:
         return np.array((*self._numbers(names), *score_range(score_type)))
 
     def numbered(self, y_true: Any) -> tuple[np.ndarray, list[Hashable] | None]:
         """Numeric labels as they are, or else codes and the labels that they stand for."""
         if self.pos_label is None or not math.isnan(_as_float(self.pos_label)):
+            if type(y_true) is np.ndarray and y_true.dtype in KERNEL_TYPES and y_true.ndim == 1:
+                return y_true, None
             y_true = y_true if (native := as_native(y_true)) is None else native
             arrow = as_arrow(y_true)
             if arrow is None or str(arrow.type).startswith(
@@ -131,6 +137,9 @@ class BinaryLabels(NamedTuple):
                 raise error.among(unknown) from None
             unknown &= values != value
         return labels
+
+
+_limits = functools.lru_cache(64)(BinaryLabels._limits)
 
 
 def _absent(values: np.ndarray, names: list[Hashable] | None) -> np.ndarray:
