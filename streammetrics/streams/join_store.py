@@ -19,6 +19,7 @@ from .watermark import NEVER
 GONE = 0
 BLOCK = 4096  # rows that share one note of their earliest time
 MAX_ROWS = 2**31
+CHEAP_ROWS = 1 << 19  # spare rows whose memory matters less than the rebuilds that they save
 MAX_RELEASED = 1 << 20  # rows handed over at a time
 _NONE_DUE = 2**63 - 1
 
@@ -123,16 +124,20 @@ class _Table:
     def _rebuild(self, to_come: int) -> None:
         live = self.live()
         size = int(np.count_nonzero(live))
-        capacity = min(max((size + to_come) * 3 // 2, BLOCK), MAX_ROWS)
+        first = int(live.argmax()) if size else 0
+        kept = None if live[first : first + size].all() else np.flatnonzero(live)
+        wanted = size + to_come
+        spare = max(wanted // 2, min(wanted, CHEAP_ROWS))
+        capacity = min(max(wanted + spare, BLOCK), MAX_ROWS)
         self.slots = np.zeros(capacity * 4 // 3, np.uint32)
         # One column at a time, so that memory never doubles. Room is not resident until it is used.
         for columns in (self.own, self.carried):
             for name, old in columns.items():
                 columns[name] = np.empty((capacity, *old.shape[1:]), old.dtype)
-                if size == self.size:
-                    columns[name][:size] = old[:size]
-                else:
-                    np.compress(live, old[: self.size], 0, columns[name][:size])
+                if kept is None:  # a feed in order of time leaves one stretch
+                    columns[name][:size] = old[first : first + size]
+                else:  # any other mode would fill a copy first
+                    old.take(kept, 0, columns[name][:size], mode="clip")
         del old
         self.size, self.row_mask = size, (1 << capacity.bit_length()) - 1
         self.earliest = np.full((2, -(-capacity // BLOCK)), _NONE_DUE)
