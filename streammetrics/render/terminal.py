@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterator
+from itertools import zip_longest
 
 from rich import box
 from rich.cells import cell_len
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Table as Grid
 from rich.text import Text
 
@@ -128,6 +129,7 @@ def _panels(shown: Sheet, width: int) -> Iterator[RenderableType]:
         first, *others = shown.columns
         for panel in _split(first, others, width):
             widths = [_width(each, width) for each in panel]
+            widths[0] = max(min(widths[0], width - sum(w + _GAP for w in widths[1:])), 1)
             whole = [max(w, cell_len(c.heading)) for w, c in zip(widths, panel, strict=True)]
             yield _grid(panel, whole if sum(whole) + _GAP * len(whole) <= width else widths, _GAP)
     if shown.caption:
@@ -152,11 +154,25 @@ def _width(column: Column, width: int) -> int:
     return min(needed, max(2 * width // 5, 19)) if column.is_name else needed
 
 
-def _grid(columns: list[Column], widths: list[int], gap: int) -> Grid:
-    grid = Grid(box=_RULED, show_edge=False, pad_edge=False, padding=(0, 0, 0, gap - 1))
+def _grid(columns: list[Column], widths: list[int], gap: int) -> Group:
+    """Rich lays out the headings. It would take far longer over the rows than padding them does."""
+    top = Grid(box=_RULED, show_edge=False, pad_edge=False, padding=(0, 0, 0, gap - 1))
     for each, width in zip(columns, widths, strict=True):
         side = "left" if each.is_name else "right"
-        grid.add_column(Text(each.heading), justify=side, overflow="fold", width=width)  # type: ignore[arg-type]
+        top.add_column(Text(each.heading), justify=side, overflow="fold", width=width)  # type: ignore[arg-type]
+    lines = []
     for row in zip(*(each.cells for each in columns), strict=True):
-        grid.add_row(*(Text(shortened(text, 200)) for text in row))
-    return grid
+        for cells in zip_longest(*map(_fold, row, widths), fillvalue=""):
+            lines.append((" " * gap).join(map(_pad, cells, widths, columns)))
+    return Group(top, Text("\n".join(lines)))
+
+
+def _fold(text: str, width: int) -> list[str]:
+    if cell_len(text := shortened(text, 200)) <= width:
+        return [text]
+    return [line.plain.rstrip() for line in Text(text).wrap(Console(), width, overflow="fold")]
+
+
+def _pad(text: str, width: int, column: Column) -> str:
+    spaces = " " * (width - cell_len(text))
+    return text + spaces if column.is_name else spaces + text
