@@ -6,7 +6,6 @@ import click
 
 from streammetrics.cli.delivery import Delivery
 from streammetrics.cli.options import with_options
-from streammetrics.cli.startup import load_numba
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.io.spec import Option, Threshold
 
@@ -35,7 +34,6 @@ def demo(
         return _report(events, _THRESHOLD if threshold is None else threshold, delivery)
     if events != _EVENTS or delivery != Delivery():
         raise StreamMetricsError("--live runs until stopped, so it takes no --events or output.")
-    load_numba()
     from streammetrics.monitor.demo import run
 
     run(port, threshold)

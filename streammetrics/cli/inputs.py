@@ -11,7 +11,6 @@ from streammetrics.cli.delivery import Delivery
 from streammetrics.cli.gate import Gate
 from streammetrics.cli.options import Given
 from streammetrics.cli.progress import progress_bar
-from streammetrics.cli.startup import load_numba
 from streammetrics.core.errors import Setting, StreamMetricsError
 from streammetrics.io.spec import JoinSpec, ReadOptions
 
@@ -28,7 +27,6 @@ def evaluate(
     delivery: Delivery,
 ) -> tuple["Evaluation", Gate]:
     """Check all that can be checked, and then read. The gate comes back with its reference."""
-    load_numba()
     from streammetrics.io.evaluate import evaluate_files
     from streammetrics.io.files.finding import STANDARD_INPUT, expand
     from streammetrics.io.job import Job

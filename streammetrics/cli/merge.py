@@ -6,7 +6,6 @@ from typing import Annotated
 from streammetrics.cli.delivery import Delivery
 from streammetrics.cli.gate import Gate
 from streammetrics.cli.options import with_options
-from streammetrics.cli.startup import load_numba
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.io.spec import AccumulatorName, Option, Threshold
 
@@ -24,7 +23,6 @@ def merge(
     delivery: Delivery,
 ) -> None:
     """Add up saved states, and report as if their events had been read in one run."""
-    load_numba()
     from streammetrics.core.accumulator import Accumulator
     from streammetrics.io.evaluate import merge_files
     from streammetrics.io.files.finding import expand

@@ -8,7 +8,6 @@ from typing import Annotated
 import msgspec
 
 from streammetrics.cli.options import Given, with_options
-from streammetrics.cli.startup import load_numba
 from streammetrics.core.errors import Setting, StreamMetricsError
 from streammetrics.io.spec import Option
 from streammetrics.monitor.config import ALERTS, FILES_ONLY, SERVICE, Config, Model
@@ -57,7 +56,6 @@ def serve(
     """Watch a live stream of predictions, with a dashboard, an API and alerts."""
     if hasattr(signal, "SIGHUP"):  # the file has yet to be read, so there is nothing to reload
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    load_numba()
     from streammetrics.monitor.api import server
 
     if format is not None:

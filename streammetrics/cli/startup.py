@@ -2,9 +2,7 @@
 
 import atexit
 import gc
-import importlib
 import os
-import sys
 
 
 def tune_process() -> None:
@@ -14,15 +12,3 @@ def tune_process() -> None:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-
-
-def load_numba() -> None:
-    """Import Numba without `scipy.linalg`, which it loads only to speed up `np.correlate`."""
-    blas = "scipy.linalg.cython_blas"
-    if blas in sys.modules or "numba" in sys.modules:
-        return
-    sys.modules[blas] = None  # type: ignore[assignment]  # None makes an import fail at once
-    try:
-        importlib.import_module("numba.np.arraymath")
-    finally:
-        del sys.modules[blas]

@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import io
 import os
 import pickle
 import sys
@@ -52,6 +53,21 @@ class _Folders(caching.CompileResultCacheImpl):
     )
 
 
+class _Unpickler(pickle.Unpickler):
+    """Leaves out the environments of Numba's own functions where they hold no constants.
+
+    Each would import its module, and some of those import much of SciPy.
+    """
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+
+        def rebuild_if_used(home: str, constants: list[Any], *others: Any) -> Any:
+            return found(home, constants, *others) if constants or not _is_library(home) else None
+
+        return rebuild_if_used if name == "_rebuild_env" else found
+
+
 class KernelCache(caching.NullCache):
     """Numba still chooses the folder and serializes the code. Any failure is a cache miss."""
 
@@ -85,7 +101,7 @@ class KernelCache(caching.NullCache):
         if checksum != self._checksum(signature, payload):  # stale or damaged
             return None
         try:
-            saved_signature, code = pickle.loads(payload)
+            saved_signature, code = _Unpickler(io.BytesIO(payload)).load()
         except Exception:  # such as a class that has moved to another module
             return None
         return self._rebuild(context, code) if saved_signature == signature else None
@@ -96,9 +112,11 @@ class KernelCache(caching.NullCache):
         Parsing and scanning that is two thirds of a load. So Numba is handed a stub that names
         only the entry from Python, and gets the bitcode if it comes to link it.
         """
+        library, function, *rest, environments = code
+        rest.append([each for each in environments if each is not None])
         if self._options.get("no_cpython_wrapper"):  # a step is loaded only to be linked
-            return self._impl.rebuild(context, code)
-        (name, kind, (machine_code, bitcode)), function, *rest = code
+            return self._impl.rebuild(context, (library, function, *rest))
+        name, kind, (machine_code, bitcode) = library
         stub = llvm.parse_assembly(f'@"{function.llvm_cpython_wrapper_name}" = global i8 0')
         library = name, kind, (machine_code, stub.as_bitcode())
         result = self._impl.rebuild(context, (library, function, *rest))
