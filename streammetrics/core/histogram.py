@@ -469,7 +469,7 @@ def read_bins(state: State) -> Bins:
     return separate(Bins(*columns)) if overlaps else Bins(*columns)
 
 
-@kernel(interpretable=True)
+@kernel(interpretable=True, pure=True)
 def _read_rows(state: State) -> tuple[Floats, bool]:
     """The columns of `Bins`, and whether any bin reaches over the next."""
     ints, order, _ = views(state)

@@ -1,8 +1,8 @@
 """Running a kernel's own source as plain Python, so that a small job need not wait for a compiler.
 
-Compiling takes seconds, in which Python gets through tens of thousands of events. So a kernel that
-is not in the disk cache is interpreted on short arrays, until an installation has lost a few
-seconds that way. From then on, everything is compiled.
+Compiling takes seconds, in which Python gets through a few hundred thousand events. So a kernel
+that is not in the disk cache is interpreted on short arrays, until an installation has lost a
+few seconds that way. From then on, everything is compiled.
 
 NumPy's scalars stand in for machine numbers. Unlike Numba they do not widen a narrow integer, so
 an interpretable kernel casts one before it sums, and masks a value before it stores it in one.
@@ -11,8 +11,10 @@ an interpretable kernel casts one before it sums, and masks a value before it st
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import os
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from time import thread_time
@@ -25,14 +27,16 @@ from numba.core.dispatcher import Dispatcher
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
-MAX_EVENTS = 30_000  # in an argument
+MAX_EVENTS = 120_000  # in an argument
 MAX_STATE_WORDS = 250_000  # in the first argument, which is most often a state: some 8 a score
 MAX_SECONDS = 5
 _TICK = 0.01  # seconds that one byte of the tally file stands for
 
 
 def _cast(kind: Any) -> Callable[[Any], Any]:
-    return lambda number: np.uint64(int(number) % 2**64).astype(kind)
+    """It wraps round, as a machine does. Adding to a zero is far quicker than the constructor."""
+    zero, lowest, span = kind(0), int(np.iinfo(kind).min), 2 ** np.iinfo(kind).bits
+    return lambda number: zero + ((int(number) - lowest) % span + lowest)
 
 
 # What only the compiler understands, by its `id`, and the same in Python.
@@ -75,6 +79,12 @@ def interpret(function: FunctionType, *arguments: Any) -> Any:
     typed = [np.array(each)[()] if isinstance(each, int | float) else each for each in arguments]
     with np.errstate(all="ignore"):  # machine arithmetic wraps round, and divides by zero
         return _to_python(_rebind(function)(*typed))
+
+
+def remember_last(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A report reads one state's bins twenty times, which only machine code can afford."""
+    load = functools.lru_cache(1)(lambda pickled: function(*pickle.loads(pickled)))
+    return lambda *arguments: copy.deepcopy(load(pickle.dumps(arguments)))
 
 
 class Allowance:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import struct
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,16 +16,19 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
-from .interpreter import Allowance, with_stand_in
+from .interpreter import Allowance, remember_last, with_stand_in
 from .kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(interpretable: bool = False, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+def kernel(
+    interpretable: bool = False, pure: bool = False, **options: Any
+) -> Callable[[Callable[..., Any]], Any]:
     """Compile on first use, without the GIL, and keep the machine code on disk.
 
     An `interpretable` kernel runs as plain Python for as long as that is quicker than compiling.
+    Meanwhile a `pure` one, which changes no argument, remembers its last result.
     """
     # fastmath is explicit because a callee would otherwise inherit its caller's.
     options = {"nogil": True, "error_model": "numpy", "fastmath": False} | options
@@ -35,7 +39,7 @@ def kernel(interpretable: bool = False, **options: Any) -> Callable[[Callable[..
         # Numba would search every installed package for extensions, which no kernel uses.
         dispatcher._compilation_chain_init_hook = lambda: None
         if interpretable:
-            _defer_compiling(dispatcher, dispatcher._cache)
+            _defer_compiling(dispatcher, pure)
         return dispatcher
 
     return compiled
@@ -47,15 +51,20 @@ def _allowance() -> Allowance:
     return Allowance(Path(folder, "interpreted") if folder else Path(os.devnull))
 
 
-def _defer_compiling(dispatcher: Any, cache: KernelCache) -> None:
+def _defer_compiling(dispatcher: Any, pure: bool) -> None:
     """Numba asks this method for code only when it has none, so compiled calls pay nothing."""
-    compile_for = dispatcher._compile_for_args
+    compile_for, cache = dispatcher._compile_for_args, dispatcher._cache
+
+    def run(*arguments: Any) -> Any:
+        return _allowance().run(dispatcher.py_func, *arguments)
+
+    interpreted = functools.partial(remember_last(run) if pure else run)
 
     def choose(*arguments: Any) -> Any:
         if _allowance().covers(arguments):
             signature = tuple(map(dispatcher.typeof_pyval, arguments))
             if not cache.has(signature, dispatcher.targetctx):
-                return functools.partial(_allowance().run, dispatcher.py_func)
+                return interpreted
         return compile_for(*arguments)
 
     dispatcher._compile_for_args = choose
@@ -95,7 +104,9 @@ def _bitcast(source: Any, target: Any) -> Any:
         return builder.bitcast(arguments[0], context.get_value_type(target))
 
     cast = intrinsic(lambda typing_context, value: (target(source), generate))
-    return with_stand_in(cast, lambda value: np.array(value, source.name).view(target.name)[()])
+    before, after = (struct.Struct("d" if x is types.float64 else "q") for x in (source, target))
+    kind = np.dtype(target.name).type
+    return with_stand_in(cast, lambda value: kind(*after.unpack(before.pack(value))))
 
 
 bits_of = _bitcast(types.float64, types.int64)

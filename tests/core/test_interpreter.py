@@ -58,7 +58,7 @@ def test_interpreted_kernels_give_the_answers_of_compiled_ones(tmp_path):
 def test_processes_share_one_allowance_and_long_arrays_get_none(tmp_path, monkeypatch):
     monkeypatch.setenv("STREAMMETRICS_INTERPRET_SECONDS", "3")
     monkeypatch.setattr(interpreter, "thread_time", iter([0, 2, 0, 2]).__next__)
-    short, long = (np.empty(9), np.empty(9)), (np.empty(9), np.empty(30_001))
+    short, long = (np.empty(9), np.empty(9)), (np.empty(9), np.empty(120_001))
     for _ in range(2):
         allowance = interpreter.Allowance(tmp_path / "tally")
         assert allowance.covers(short) and not allowance.covers(long)
