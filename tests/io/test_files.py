@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import lzma
+import sys
 import zipfile
 from functools import partial
 
@@ -17,7 +18,7 @@ import pytest
 
 import streammetrics as sm
 from streammetrics.io.evaluate import evaluate_files
-from streammetrics.io.files import batches, blocks, json_document
+from streammetrics.io.files import batches, blocks, json_document, storage
 from streammetrics.io.files.finding import expand
 from streammetrics.io.files.opening import open_table
 from streammetrics.io.files.table import FileError
@@ -351,3 +352,16 @@ def test_an_error_names_its_own_file_while_later_ones_are_read(tmp_path):
     with pytest.raises(sm.StreamMetricsError) as caught:
         sm.evaluate(tmp_path)
     assert str(caught.value).startswith(f"{tmp_path / '1.csv'}: At line 3, 'score' is 'bad'")
+
+
+def test_progress_keeps_off_the_buffer_that_another_thread_reads(tmp_path, monkeypatch):
+    class Unshared(io.BufferedReader):
+        def tell(self):
+            assert "reading.py" not in sys._getframe(2).f_code.co_filename
+            return super().tell()
+
+    FRAME.to_parquet(path := tmp_path / "rows.parquet")
+    monkeypatch.setattr(storage, "open_file", lambda name: Unshared(io.FileIO(name)))
+    seen = []
+    evaluate_files(Job(), [str(path)], on_progress=lambda *progress: seen.append(progress))
+    assert seen[-1][0] > 0 and seen[-1][1] == len(FRAME)

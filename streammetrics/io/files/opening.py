@@ -99,7 +99,9 @@ def open_path(
             yield open_delta(path), lambda: 0
         return
     with open_binary(path) as file, open_table(file, options, expected) as table:
-        yield table, lambda: file.tell() if not file.closed and file.seekable() else 0
+        # A buffered file's `tell` takes no lock, and would mislead a thread that reads it.
+        raw = getattr(file, "raw", file)
+        yield table, lambda: raw.tell() if not raw.closed and raw.seekable() else 0
 
 
 @contextmanager

@@ -312,8 +312,8 @@ def _gather(tasks: Iterator[tuple[_Task, Callable[[], _Batch]]]) -> Iterator[lis
                 yield run
                 run, run_bytes = [], 0
             run.append(batch)
-            run_types, run_bytes = types, run_bytes + nbytes_of(columns)
-            if run_bytes >= (_SLICED_RUN_BYTES if task.layout.job.by else _RUN_BYTES):
+            run_types, run_bytes = types, run_bytes + (nbytes := nbytes_of(columns))
+            if run_bytes + nbytes > (_SLICED_RUN_BYTES if task.layout.job.by else _RUN_BYTES):
                 yield run
                 run, run_bytes = [], 0
     except StreamMetricsError:
