@@ -430,9 +430,9 @@ class Pipeline:
         if self.metadata.closed >= until or not self.has_backlog:
             self._rolled, self._late_rows = until, 0
         self.metadata.expired = max(self.metadata.expired, min(self.metadata.closed, until))
-        if not self.metadata.stale:  # a window that awaits its rebuild must not expire
-            cuts = [time for each in self.metadata.backfills for time in each[:2]]
-            self.history.expire(self._db, self.metadata.expired, cuts)
+        cuts = [time for each in self.metadata.backfills for time in each[:2]]
+        # A window that awaits its rebuild must not expire.
+        self.history.expire(self._db, min([self.metadata.expired, *self.metadata.stale]), cuts)
 
     def _finish_join(self) -> None:
         if not (self.join and self.arrivals):

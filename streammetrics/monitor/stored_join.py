@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
 from ..core import codec
+from ..core.columns import factorize
 from ..core.errors import InputError
 from ..core.layout import Ints
 from ..streams.join import MAX_PENDING, LabelJoin
@@ -66,6 +68,7 @@ class StoredJoin(LabelJoin):
         self._passed = self._due = NEVER
         self._unclaimed: list[np.ndarray] = []
         self._is_amendable = self._history.is_amendable(self._db)
+        self._predicts_classes = [each.type for each in sink.leaf().inputs[:2]] == ["class"] * 2
 
     def start(self, checkpoint: bytes | None) -> None:
         metadata, history = self._metadata, self._history
@@ -74,6 +77,8 @@ class StoredJoin(LabelJoin):
         if metadata.amendable_from is None:  # version 0.1.0 kept no scores after their release
             metadata.amendable_from = history.extent(self._db, FOREVER)[1]
             metadata.kept_from = self._ledger.forgotten + 1
+        if self._predicts_classes:
+            self._reserve(self._ledger.labels)
 
     def _find_expected(self, times: Ints) -> np.ndarray:
         """True for each time whose rows are kept. Where the history is empty, a backfill opens."""
@@ -139,13 +144,23 @@ class StoredJoin(LabelJoin):
     def add_labels(self, ids: Any, y_true: Any, *, time: Any) -> None:
         self.claim()  # those came first
         super().add_labels(ids, y_true, time=time)
+        if self._predicts_classes:
+            self._reserve(self._ledger.labels)
 
     def _note_arrivals(
         self, is_new: np.ndarray, times: Ints, stages: np.ndarray, columns: Columns
     ) -> None:
         if is_new.any():
+            if self._predicts_classes:
+                codes, names = factorize(columns["y_score"], "y_pred")
+                self._reserve(names[code] for code in np.unique(codes[codes >= 0]))
             known = self._ledger.labels
             self._counter.add_predictions(is_new, stages == PENDING, times, columns, known)
+
+    def _reserve(self, classes: Iterable[Hashable]) -> None:
+        """The sink then refuses one class too many as it arrives, and not once it is due."""
+        self.sink.admit_labels([*classes])
+        self._metadata.labels = self.sink.labels
 
     def _note_labels(self, marks: Marks, before: np.ndarray) -> None:
         if len(rows := np.flatnonzero(self._counter.find_news(marks.time, before, marks.label))):
@@ -202,7 +217,7 @@ class StoredJoin(LabelJoin):
     ) -> tuple[int, Place]:
         marks, columns, place = self._rows.released(after, end, limit)
         self._send(adapt_sink(state), marks.label, columns, np.full(len(marks.time), start))
-        self._metadata.labels = state.labels
+        self._reserve(state.labels)
         return len(marks.time), place
 
     def forget_old(self) -> bool:

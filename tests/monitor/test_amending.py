@@ -294,6 +294,38 @@ def test_a_commit_releases_a_bounded_amount_and_no_window_closes_early(tmp_path,
     assert np.diff(counted).max() == 500 and not late.any()
 
 
+def test_old_windows_expire_while_late_labels_keep_others_stale(tmp_path, monkeypatch):
+    def find_oldest(pipeline):
+        rows = pipeline.history.rows(pipeline.db, pipeline.history.window, 0, 2**62)
+        return min(at for _, at in rows) // 10**6 - START
+
+    monkeypatch.setattr(amending, "MAX_ROWS", 0)  # so that no rebuild ends
+    shown, stale = Clicks.generate(3000, 9 * HOUR), 10**6 * (START + 4 * HOUR)
+    with monitor_of(tmp_path, window="10m", join=CLICKS, retention=SHORT, alerts=[]) as monitor:
+        monitor.run_task(None, lambda pipeline: pipeline.metadata.stale.append(stale)).result()
+        post(monitor, shown, "predictions")
+        post(monitor, shown, "labels")
+        wait_until(lambda: monitor.run_task(None, lambda p: p.metadata.expired > stale).result())
+        assert monitor.run_task(None, find_oldest).result() == HOUR
+
+
+def test_a_join_refuses_one_class_too_many_as_it_arrives(tmp_path):
+    def send(feed, field, numbers, at=0):
+        events = [{"id": f"{at} {i}", "ts": START + at, field: f"c{i}"} for i in numbers]
+        with monitor_of(tmp_path, **settings) as monitor:
+            receipt = monitor.submit(json.dumps(events).encode(), feed=feed).result()
+            settle(monitor)
+            return receipt.rejected, monitor.total().count
+
+    join = {"timeout": "10m", "on_timeout": "unknown"}
+    settings = {"join": join, "prediction": "pred", "by": [], "idle": 0, "alerts": []}
+    assert send("predictions", "pred", range(4000)) == (0, 0)
+    assert send("labels", "label", range(3900, 4050)) == (0, 0)
+    assert send("predictions", "pred", range(4050, 4100)) == (4, 0)
+    assert send("labels", "label", range(4090, 4110)) == (14, 0)
+    assert send("labels", "label", range(4000), HOUR) == (0, 106)
+
+
 def test_a_rebuild_that_fails_halfway_changes_nothing_and_is_done_later(tmp_path, monkeypatch):
     monkeypatch.setattr(amending, "MAX_ROWS", 100)
     shown = Clicks.generate(1000, 60)
