@@ -57,7 +57,7 @@ class JointHistogram(Summary):
                 return
             columns = tuple(column[done:] for column in columns)
             self._fit()
-            wanted = self._size + max(len(columns[0]), self._size // 2)
+            wanted = self._size + max(len(columns[0]), self._size)
             self._rebuild(min(wanted, self._max_rows()), self._shift)
 
     def _max_rows(self) -> int:
