@@ -122,11 +122,12 @@ class BinaryMetrics(BinaryFigures, Accumulator, RankingMetrics):
     losses = ("log_loss", "error_rate")
     default_rules = ("roc_auc worsens 0.02", "calibration_ratio worsens 10%", "scores drift 0.1")
     is_retunable = is_kernel_state = reads_in_bulk = True
-    _IS_SUBCLASS = False
+    _HAS_OWN_CONSTRUCTOR = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls._IS_SUBCLASS, cls.reads_in_bulk = True, False  # it may have metrics of its own
+        cls.reads_in_bulk = False  # it may have metrics of its own
+        cls._HAS_OWN_CONSTRUCTOR = overrides(cls, BinaryMetrics, "__new__", "__init__", "empty")
         if cls._SUB_STATES or overrides(cls, BinaryMetrics, *_STATE_METHODS):
             cls.is_kernel_state = False
 
@@ -678,7 +679,7 @@ class BinaryMetrics(BinaryFigures, Accumulator, RankingMetrics):
 
         `is_retuned` says that its counts were cut from its bins, as `with_threshold` does.
         """
-        if self._IS_SUBCLASS:
+        if self._HAS_OWN_CONSTRUCTOR:
             twin = self.empty()
             twin._state = state
             twin._set_labels(self._labels)
