@@ -92,7 +92,9 @@ class BinaryLabels(NamedTuple):
 
     def limits(self, score_type: str, names: list[Hashable] | None = None) -> np.ndarray:
         """What `validate_events` checks a batch against. It is shared, so only to be read."""
-        return _limits(self, score_type) if names is None else self._limits(score_type, names)
+        return (
+            _cached_limits(self, score_type) if names is None else self._limits(score_type, names)
+        )
 
     def _limits(self, score_type: str, names: list[Hashable] | None = None) -> np.ndarray:
         return np.array((*self._numbers(names), *score_range(score_type)))
@@ -139,7 +141,7 @@ class BinaryLabels(NamedTuple):
         return labels
 
 
-_limits = functools.lru_cache(64)(BinaryLabels._limits)
+_cached_limits = functools.lru_cache(64)(BinaryLabels._limits)
 
 
 def _absent(values: np.ndarray, names: list[Hashable] | None) -> np.ndarray:
