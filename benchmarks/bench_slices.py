@@ -32,6 +32,14 @@ def skewed(rng, slices, size):
     return rng.choice(rng.permutation(slices).astype(np.int32), size, p=shares / shares.sum())
 
 
+def settled(state):
+    """Have a state count the rows that its slices keep until they are read, on the clock."""
+    for part in (state.split()[0], *state.split()[1].values()) if state.has_windows else [state]:
+        if "key" in (each.name for each in part.inputs):
+            part.slice_array().parts.counts()
+    return state
+
+
 def sliced(y, p, key):
     state = sm.Sliced(sm.BinaryMetrics(), max_slices=100_000)
     state.update_many(y, p, key=key)
@@ -126,7 +134,7 @@ def single_events(size=300_000):
         for label, score, key, time in events:
             state.update(label, score, key=key, time=time)
         assert state.count == size
-        return state
+        return settled(state)
 
     seconds, results = race({"ours": ours, "river": lambda: river_cells(events)}, rounds=3)
     for start, window in results["ours"].windows():

@@ -21,7 +21,7 @@ import pyarrow as pa
 import streammetrics as sm
 from benchmarks.bench_slices import river_cells
 
-from .bench_slices import START, clicks, skewed
+from .bench_slices import START, clicks, settled, skewed
 from .harness import Row, race, versus
 
 EVENTS, FEW = 1_000_000, 32_000
@@ -69,7 +69,7 @@ def windowed(template=None):
 
 def filled(new, *columns, **options):
     (state := new()).update_many(*columns, **options)
-    return state
+    return settled(state)
 
 
 def polars_bins(frame, *by, weight=None):
@@ -229,7 +229,7 @@ def short(frame):
             given = {"key": key, "time": time}
             state.update_many(y, p, **{name: given[name] for name in names})
         assert state.count
-        return state
+        return settled(state)
 
     def fading():
         state = sm.Decayed(sm.BinaryMetrics(), "10m")

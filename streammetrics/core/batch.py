@@ -44,3 +44,14 @@ class Batch(NamedTuple):
             return self, 0
         kept = self._replace(skipped=None).take(~self.skipped)
         return kept, self.size - kept.size
+
+
+def concatenate(batches: list[Batch]) -> Batch:
+    """The rows of batches that have the same arrays, in new ones. It has the first's context."""
+    fields = ((*batch.columns, batch.weights, batch.skipped, batch.trials) for batch in batches)
+    joined: list[Any] = [
+        None if arrays[0] is None else np.concatenate(arrays)
+        for arrays in zip(*fields, strict=True)
+    ]
+    *columns, weights, skipped, trials = joined
+    return Batch(tuple(columns), weights, skipped, trials, batches[0].context)

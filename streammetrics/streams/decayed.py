@@ -68,7 +68,7 @@ class Decayed(Partitioned):
     @property
     def _panes(self) -> dict[int, Any]:
         """By their start over their length."""
-        return self._parts.states
+        return self._parts.own_all()
 
     @property
     def recency(self) -> str:
@@ -213,7 +213,7 @@ class Decayed(Partitioned):
         """The format has whole states here, each with its settings."""
         self.flush()
         self._prune()
-        panes = self._parts.copy().states
+        panes = {number: pane.copy() for number, pane in self._parts.states.items()}
         # Only where they matter, so that the order of events otherwise leaves no trace.
         is_trickle = self._watermark() != self._watermark(arrivals=Arrivals())
         return ({"arrivals": list(self._arrivals.times)} if is_trickle else {}) | {

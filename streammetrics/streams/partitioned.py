@@ -13,8 +13,9 @@ from ..core.errors import StreamMetricsError
 from ..core.inputs import KEY, TIME, Input
 from ..core.row_buffer import RowBuffer
 from ..core.state import BIN_LIMIT, check_max_bins
+from .copying import shallow_copy
 from .slice_keys import coded_keys, is_one_value
-from .state_array import StateArray
+from .state_array import StateArray, copy_part
 from .stored import event_times
 from .times import MISSING
 from .wrapper import Wrapper
@@ -47,7 +48,7 @@ class Partitioned(Wrapper):
         self._max_bins = self._part_bins = template.leaf().settings.get("max_bins", BIN_LIMIT)
         self._fixed_bins = None if part_bins is None else check_max_bins(part_bins)
         self._strict_bins = bool(strict_bins)
-        self._n_parts = self._n_siblings = 1  # its own and its holder's, rounded up
+        self._n_parts = 1  # rounded up
         self._blank: tuple[Any, Any] = None, None  # a template, and an empty part made from it
         self._n_classes = 1  # rounded up too
 
@@ -149,8 +150,9 @@ class Partitioned(Wrapper):
 
     def share_bins(self, n_siblings: int) -> None:
         with self._lock:
-            self._n_siblings = n_siblings
-            self._fit_budget()
+            if n_siblings != self.n_siblings:
+                self.n_siblings = n_siblings
+                self._fit_budget()
 
     def _follow_classes(self) -> None:
         """A part has a histogram for each class, so the classes share the budget too."""
@@ -161,7 +163,7 @@ class Partitioned(Wrapper):
     def _fit_budget(self, n_parts: int = 1, bins: int = BIN_LIMIT) -> None:
         """Share the budget among at least this many parts, giving each at most `bins`."""
         n_parts = max(1 << (max(n_parts, 1) - 1).bit_length(), self._n_parts)
-        histograms = n_parts * self._n_siblings * self._n_classes
+        histograms = n_parts * self.n_siblings * self._n_classes
         share = self._fixed_bins or max(self.BIN_BUDGET // histograms, MIN_BINS)
         bins = min(bins, share, self._part_bins)
         if (n_parts, bins) != (self._n_parts, self._part_bins):
@@ -182,8 +184,7 @@ class Partitioned(Wrapper):
         if self._blank[0] is not self._template:  # a wrapper is far quicker to copy than to build
             self._blank = self._template, self._template.empty()
         self._fit_part(blank := self._blank[1])
-        self._fit_part(part := blank.copy())
-        return part
+        return copy_part(blank)
 
     # Merging, scaling, coarsening, retuning and serializing
 
@@ -206,14 +207,10 @@ class Partitioned(Wrapper):
     def copy(self) -> Self:
         with self._lock:
             self.flush()
-            twin = object.__new__(type(self))
-            for name, value in vars(self).items():
-                setattr(twin, name, value)
+            twin = shallow_copy(self)
             Accumulator.__init__(twin, missing=self._missing)
             twin._buffer, twin._blank = RowBuffer(self._buffer.width), (None, None)
-            twin._total, twin._parts, twin._n_siblings = self._total.copy(), self._parts.copy(), 1
-            if self._is_nested:
-                twin._parts.fit(twin._fit_part)
+            twin._total, twin._parts, twin.n_siblings = self._total.copy(), self._parts.copy(), 1
             twin._update_guards()
             return twin
 

@@ -13,7 +13,6 @@ The keys that were left to the overflow are remembered, up to a limit, as all ot
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from itertools import count, filterfalse, repeat
 from typing import Any, NamedTuple, Self
@@ -21,6 +20,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..core.layout import Ints
+from .copying import shallow_copy
 from .slice_keys import matches
 
 TRIAL_SHARE = 10  # at most one slice in this many goes to a key on trial, in each batch or merge
@@ -55,7 +55,7 @@ class SliceIndex:
         self.dropped: Dropped = {}
 
     def copy(self) -> Self:
-        twin = copy.copy(self)
+        twin = shallow_copy(self)
         twin.cells, twin.missed = self.cells.copy(), self.missed.copy()
         return twin
 

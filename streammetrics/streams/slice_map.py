@@ -6,7 +6,6 @@ events, and only those, are counted again by each field, in further cells of the
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import chain, count, filterfalse
 from typing import Any, NamedTuple, Self
@@ -15,6 +14,7 @@ import numpy as np
 
 from ..core.batch import Batch
 from ..core.layout import Ints
+from .copying import shallow_copy
 from .grouping import first_rows
 from .slice_index import Listing, SliceIndex
 from .slice_keys import Coded, keys_at, matches, one_key
@@ -50,7 +50,7 @@ class SliceMap:
         self.n_cells = 1
 
     def copy(self) -> Self:
-        twin = copy.copy(self)
+        twin = shallow_copy(self)
         twin.index, *twin._field_indexes = (each.copy() for each in self._indexes())
         return twin
 

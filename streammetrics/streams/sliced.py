@@ -130,7 +130,7 @@ class Sliced(Partitioned):
         """The total and then the state of each cell, if the template has windows."""
         self.flush()
         parts: Any = self._parts
-        return [self._total, *parts.states.values()] if self.has_windows else []
+        return [self._total, *parts.own_all().values()] if self.has_windows else []
 
     def advance(self, time: Any) -> None:
         """Move the watermark of every slice, if the template has one."""

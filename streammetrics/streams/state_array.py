@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import islice, pairwise
+from itertools import groupby, islice, pairwise
 from typing import Any, NamedTuple, Self
 from weakref import WeakSet
 
 import numpy as np
 
 from ..core import layout as at
-from ..core.batch import Batch
+from ..core.batch import Batch, concatenate
 from ..core.layout import Ints, State
 from ..core.packing import packed
 from ..core.rows import LazyRow, LazyRows, Readings, Row
 from ..core.state import BIN_LIMIT, emptied, lower_limits
 from ..core.threads import EVENTS_PER_THREAD, in_parallel, parts_for
 from . import array_kernels as kernels
+from .copying import shallow_copy
 from .grouping import add_runs, first_rows, runs, sorted_events
 
 MAX_SORTED = 1 << 24  # events sorted at a time, which bounds the scratch memory
 SLICED_EVENT_COST = 4  # in events of one state, whose table stays in the processor's cache
 READ_AT_ONCE = 64  # snapshots, which are held meanwhile
+FULL_RUN = 256  # rows for each state, from which longer runs are counted little faster
+MAX_PENDING = 1 << 19  # rows, which bounds what a reading must count first
+ROW_BYTES, BATCH_ROWS = 13, 64  # of a pending row; a batch's own objects take as much as this many
 
 
 class StateArray(ABC):
@@ -76,7 +79,10 @@ class StateArray(ABC):
 
     @abstractmethod
     def merge(self, targets: Ints, other: Self, sources: Ints) -> None:
-        """Add an array's states at `sources` to those at `targets`. None is added to itself."""
+        """Add an array's states at `sources` to those at `targets`. The sources are distinct.
+
+        None is added to itself.
+        """
 
     @abstractmethod
     def clear(self, indices: Ints, new: Callable[[], Any]) -> None:
@@ -149,11 +155,34 @@ def new_array(template: Any) -> StateArray:
     return KernelArray(template) if template.is_kernel_state else ObjectArray({0: template.empty()})
 
 
+def copy_part(state: Any) -> Any:
+    """A copy that keeps the share of the bin budget which its holder gave it."""
+    twin = state.copy()
+    if state.leaf() is not state:
+        twin.share_bins(state.n_siblings)
+    return twin
+
+
 class ObjectArray(StateArray):
-    """Accumulators of any kind, each an object of its own. Indices may have gaps."""
+    """Accumulators of any kind, each an object of its own. Indices may have gaps.
+
+    Copies share their objects, so those in `states` are only to be read. `own` gives one to change.
+    """
 
     def __init__(self, states: dict[int, Any]) -> None:
-        self.states = states
+        self.states, self._shared = states, set[int]()
+
+    def own(self, index: int) -> Any:
+        if index in self._shared:
+            self.states[index] = copy_part(self.states[index])
+            self._shared.remove(index)
+        return self.states[index]
+
+    def own_all(self) -> dict[int, Any]:
+        for index in self._shared & self.states.keys():
+            self.own(index)
+        self._shared.clear()
+        return self.states
 
     @property
     def indices(self) -> Iterable[int]:
@@ -192,24 +221,26 @@ class ObjectArray(StateArray):
 
     def add(self, batch: Batch, codes: np.ndarray, group_of: np.ndarray, targets: Ints) -> None:
         found = runs(group_of[codes + 1])
-        add_runs(batch, [(self.states[targets.item(group)], rows) for group, rows in found])
+        add_runs(batch, [(self.own(targets.item(group)), rows) for group, rows in found])
 
     def merge(self, targets: Ints, other: Self, sources: Ints) -> None:
         for target, source in zip(targets.tolist(), sources.tolist(), strict=True):
-            self.states[target].add_state(other.states[source])
+            self.own(target).add_state(other.states[source])
 
     def clear(self, indices: Ints, new: Callable[[], Any]) -> None:
         self.states |= {index: new() for index in indices.tolist()}
 
     def copy(self) -> Self:
-        return type(self)({index: state.copy() for index, state in self.states.items()})
+        twin = type(self)(self.states.copy())
+        self._shared, twin._shared = set(self.states), set(self.states)
+        return twin
 
     def scale(self, factor: float) -> None:
-        for state in self.states.values():
+        for state in self.own_all().values():
             state.scale(factor)
 
     def fit(self, fit_part: Callable[[Any], None]) -> None:
-        for state in self.states.values():
+        for state in self.own_all().values():
             fit_part(state)
 
     def compact(self) -> None:
@@ -227,50 +258,70 @@ class Packed(NamedTuple):
     lengths: Ints
 
 
+_NO_DATA, _NO_LENGTHS = np.empty(0, np.uint8), np.empty(0, np.int64)
+
+
 class KernelArray(StateArray):
     """For a template that `is_kernel_state`: no Python objects. The total keeps the labels for all.
 
-    Once compacted, as in a window that the feed has left, the states are packed into a fifth of
-    the memory. Rows that still come are then buffered until they are worth unpacking for.
+    Rows are pending until they make long runs, or the states are read. A row takes a fifth of the
+    memory of its bin, so a window of sparse slices is often never more than its rows.
+
+    Once compacted, as in a window that the feed has left, the states are packed into bytes. Rows
+    that still come are then pending until they are worth unpacking for.
 
     Copies share their states until one has to change them, as most copies are only partly read.
     """
 
     def __init__(self, template: Any) -> None:
         self._blank, self._size = emptied(template.kernel_state()), 1
-        self._states = kernels.new_states(self._blank)
-        self._sharers = WeakSet([self])
-        self._packed: Packed | None = None
+        # There are states or there are bytes, and a new array has bytes for none of its states.
+        self._states: kernels.States = None
+        self._sharers: Any = None  # the arrays that have these very states
+        self._packed: Packed | None = Packed(self._blank, _NO_DATA, _NO_LENGTHS)
         self._pending: list[Batch] = []  # with each row's index as a last column
-        self._pending_bytes = 0
+        self._pending_rows = 0
         self._is_retuned = False  # some state's threshold was moved to the edge of a bin
 
     @property
     def indices(self) -> Iterable[int]:
         return range(self._size)
 
+    @property
+    def _packed_bytes(self) -> int:
+        return len(self._packed.data) if self._packed else 0
+
     def compact(self) -> None:
-        if self._packed is None:
+        if not self._packed_bytes:
             self._pack(self._own())
 
     def _pack(self, states: kernels.States) -> None:
         data, lengths = kernels.pack_all(states)
-        self._packed, self._states = Packed(self._blank, data.copy(), lengths), None
-        self._pending, self._pending_bytes = [], 0
+        self._hold(None, Packed(self._blank, data.copy(), lengths))
+
+    def _hold(self, states: kernels.States, packed: Packed | None = None) -> None:
+        """Take states of its own, or else bytes, in place of all that it had."""
+        if self._sharers:  # only now may the last sharer, in any thread, change the old states
+            self._sharers.discard(self)
+        self._states, self._sharers, self._packed = states, None, packed
+        self._pending, self._pending_rows = [], 0
 
     def _read(self) -> kernels.States:
-        """The states, which are only a copy while the array is packed."""
+        """The states, to be read only. They are only a copy while the array is packed."""
         if self._packed is None:
-            return self._states
+            return self._own() if self._pending else self._states
         blank, data, lengths = self._packed
-        states = kernels.new_states(blank)
-        kernels.grow(states, blank, self._size)
-        if not kernels.unpack_all(states, data, lengths):
+        states = kernels.new_states(blank if len(data) else self._blank)
+        kernels.grow(states, blank if len(data) else self._blank, self._size)
+        if len(data) and not kernels.unpack_all(states, data, lengths):
             raise ValueError("a slice's histogram is malformed")
-        if blank is not self._blank:
+        if len(data) and blank is not self._blank:
             kernels.limit(states, self._blank)
-        for batch in self._pending:
-            *columns, codes = batch.columns
+        return self._add_pending(states)
+
+    def _add_pending(self, states: kernels.States) -> kernels.States:
+        for _, alike in groupby(self._pending, lambda batch: [x is None for x in batch[1:4]]):
+            *columns, codes = (batch := concatenate([*alike])).columns
             targets = codes[first_rows(codes, self._size, False)].astype(np.int64)
             group_of = np.empty(self._size + 1, np.int32)
             group_of[targets + 1] = np.arange(len(targets))
@@ -278,37 +329,46 @@ class KernelArray(StateArray):
         return states
 
     def _expand(self) -> kernels.States:
-        """The states, to be read only."""
-        self._states, self._packed = self._read(), None
-        self._pending, self._pending_bytes = [], 0
-        return self._states
+        """`_read`, and the array stays unpacked."""
+        return self._own() if self._packed else self._read()
 
     def _own(self) -> kernels.States:
         """The states, to be changed. Sorting or fitting one is a change."""
-        self._expand()
-        if len(self._sharers) > 1:
-            self._states = kernels.copies(self._states)
-            self._stop_sharing()  # only now may the last sharer, in any thread, change the old ones
+        if self._packed:
+            self._hold(self._read())
+        elif self._sharers and len(self._sharers) > 1:
+            self._hold(self._add_pending(kernels.copies(self._states)))
+        elif self._pending:
+            self._hold(self._add_pending(self._states))
         return self._states
-
-    def _stop_sharing(self) -> None:
-        self._sharers.discard(self)
-        self._sharers = WeakSet([self])
 
     def grow(self, size: int, new: Callable[[], Any]) -> None:
         if size > self._size and self._packed is None:
-            kernels.grow(self._own(), self._blank, size)
+            is_shared = self._sharers and len(self._sharers) > 1
+            kernels.grow(self._own() if is_shared else self._states, self._blank, size)
         self._size = size
 
     def add(self, batch: Batch, codes: np.ndarray, group_of: np.ndarray, targets: Ints) -> None:
-        if self._packed is None:
+        if not self._packed_bytes and batch.size >= self._most_pending():
             return _add(self._own(), batch, codes, group_of, targets)
-        own = batch.take(np.arange(batch.size))  # a copy, since the caller may reuse its arrays
-        indices = targets[group_of[codes + 1]].astype(np.int32)
-        self._pending.append(own._replace(columns=(*own.columns, indices)))
-        self._pending_bytes += 16 * batch.size + 1024
-        if self._pending_bytes > len(self._packed.data):
-            self._pack(self._read())
+        # A copy, since the caller may reuse its arrays.
+        self._defer(concatenate([batch]), targets.astype(np.int32).take(group_of.take(codes + 1)))
+        self._limit_pending()
+
+    def _defer(self, batch: Batch, indices: np.ndarray) -> None:
+        self._pending.append(Batch((*batch.columns[:2], indices), *batch[1:4]))
+        self._pending_rows += len(indices) + BATCH_ROWS
+
+    def _most_pending(self) -> int:
+        run = min(FULL_RUN, self._blank.view(np.int64).item(at.BUDGET))
+        return self._packed_bytes // ROW_BYTES or min(run * self._size, MAX_PENDING)
+
+    def _limit_pending(self) -> None:
+        if self._pending_rows > self._most_pending():
+            if self._packed_bytes:
+                self._pack(self._read())
+            else:
+                self._own()
 
     def get(self, index: int, total: Any) -> Any:
         state = kernels.fit_and_list(self._own(), np.array([index]))[0].copy()
@@ -331,25 +391,36 @@ class KernelArray(StateArray):
 
     def fill(self, states: dict[int, Any]) -> None:
         arrays = [state.kernel_state() for state in states.values()]
-        self._blank, self._size, self._pending = emptied(arrays[0]), len(arrays), []
+        self._blank, self._size = emptied(arrays[0]), len(arrays)
         self._is_retuned |= any(state.threshold_is_approximate for state in states.values())
         data = [*map(packed, arrays)]
         self._unpack(b"".join(data), np.array([*map(len, data)]))
 
     def merge(self, targets: Ints, other: Self, sources: Ints) -> None:
-        kernels.merge_into(self._own(), targets, other._read(), sources)
         self._is_retuned |= other._is_retuned
+        limits = [each._blank.view(np.int64)[[at.MAX_BINS, at.BUDGET]] for each in (self, other)]
+        has_only_rows = other._packed and not other._packed_bytes
+        if other is self or not has_only_rows or (limits[0] > limits[1]).any():
+            return kernels.merge_into(self._own(), targets, other._read(), sources)
+        target_of = np.full(other._size, -1, np.int32)
+        target_of[sources] = targets
+        for batch in other._pending:
+            indices = target_of.take(batch.columns[-1])
+            rows = slice(None) if (indices >= 0).all() else np.flatnonzero(indices >= 0)
+            self._defer(batch.take(rows), indices[rows])
+        self._limit_pending()
 
     def clear(self, indices: Ints, new: Callable[[], Any]) -> None:
         kernels.clear(self._own(), indices, self._blank)
 
     def copy(self) -> Self:
-        twin = copy.copy(self)
-        twin._pending = self._pending.copy()
         if self._packed is None:
+            self._read()  # or each copy would count the pending rows again
+            self._sharers = self._sharers or WeakSet([self])
+        twin = shallow_copy(self)
+        twin._pending = self._pending.copy()
+        if self._sharers:
             self._sharers.add(twin)
-        else:
-            twin._sharers = WeakSet([twin])
         return twin
 
     def fit(self, fit_part: Callable[[Any], None]) -> None:
@@ -368,6 +439,7 @@ class KernelArray(StateArray):
         lower_limits(self._blank, max_bins, budget)
         if self._packed is None:
             kernels.limit(self._own(), self._blank)
+        self._limit_pending()
 
     def scale(self, factor: float) -> None:
         kernels.scale(self._own(), float(factor))
@@ -388,14 +460,18 @@ class KernelArray(StateArray):
 
     @property
     def nbytes(self) -> int:
-        if self._packed is None:
-            return int(kernels.sizes(self._states)[1].sum())
-        return self._packed.data.nbytes + self._packed.lengths.nbytes + self._pending_bytes
+        held = self._packed[1:] if self._packed else ()
+        nbytes = sum(x.nbytes for x in held) if held else kernels.sizes(self._states)[1].sum()
+        return int(nbytes) + ROW_BYTES * self._pending_rows
 
     def dump(self) -> list[Any]:
-        if self._packed and (self._pending or self._packed.blank is not self._blank):
-            self._pack(self._read())
-        data, lengths = self._packed[1:] if self._packed else kernels.pack_all(self._own())
+        if not (self._packed and self._packed_bytes):
+            data, lengths = kernels.pack_all(self._read() if self._packed else self._own())
+        else:
+            is_whole = len(self._packed.lengths) == self._size and not self._pending
+            if not is_whole or self._packed.blank is not self._blank:
+                self._pack(self._read())
+            _, data, lengths = self._packed
         return [data.tobytes(), lengths.astype(np.uint32), *[True] * self._is_retuned]
 
     def restore(self, dumped: Any, size: int, restore_part: Callable[[Any], Any]) -> None:
@@ -416,8 +492,7 @@ class KernelArray(StateArray):
         if lengths.shape != (self._size,) or lengths.sum() != len(data) or not lengths.all():
             raise ValueError("its slices do not match its keys")
         array = np.frombuffer(bytearray(memoryview(data)), np.uint8)
-        self._stop_sharing()
-        self._packed = Packed(self._blank, array, lengths.astype(np.int64))
+        self._hold(None, Packed(self._blank, array, lengths.astype(np.int64)))
         self._expand()
 
 

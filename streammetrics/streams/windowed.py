@@ -149,7 +149,7 @@ class Windowed(Partitioned):
 
     @property
     def _panes(self) -> dict[int, Any]:
-        """By their start over their length."""
+        """By their start over their length. Copies share them, so they are only to be read."""
         return self._parts.states
 
     @property
@@ -213,7 +213,7 @@ class Windowed(Partitioned):
         # Panes are compacted a few at a time, so that a long batch never has them all unpacked.
         for start in range(0, len(found), PANES_AT_ONCE):
             some = found[start : start + PANES_AT_ONCE]
-            add_runs(batch, [(self._panes[pane], rows) for pane, rows in some])
+            add_runs(batch, [(self._parts.own(pane), rows) for pane, rows in some])
             for pane, _ in some:
                 self._mark_active(pane, is_fed=True)
         if has_new:
@@ -531,7 +531,7 @@ class Windowed(Partitioned):
         """The total, and every pane by its start, oldest first. These are not copies."""
         with self._lock:
             self.flush()
-            panes = sorted(self._panes.items())
+            panes = sorted(self._parts.own_all().items())
             return self._total, {pane * self._pane: state for pane, state in panes}
 
     def add_split(self, total: Any, panes: dict[int, Any]) -> None:
@@ -552,7 +552,7 @@ class Windowed(Partitioned):
     def _add_panes(self, panes: list[tuple[int, Any]]) -> None:
         self._open_panes(list(dict(panes)))
         for pane, state in panes:
-            self._panes[pane].add_state(state)
+            self._parts.own(pane).add_state(state)
             self._mark_active(pane)
 
     def _merge_parts(self, other: Self) -> None:

@@ -39,6 +39,7 @@ class Wrapper(Accumulator):
 
     MAX_SHORT_BATCH: ClassVar[int] = 256  # up to this length, a batch is buffered as single events
     table: ClassVar[str | None] = None  # the table of a report that `table_rows` fills
+    n_siblings = 1  # what `share_bins` was last told
 
     def __init__(self, template: Accumulator, *own: Input) -> None:
         if not isinstance(template, Accumulator):
@@ -56,6 +57,8 @@ class Wrapper(Accumulator):
         self._row_inputs = (KEY, TIME, *leaf.inputs)
         self._buffer = RowBuffer(len(self._row_inputs) + 1)
         self._max_buffered, self._lowest_budget = MAX_BUFFERED, math.inf
+        # A template before and after each budget. Copies, such as windows, share these.
+        self._budgeted: dict[int, tuple[Any, Any]] = {}
         self._takes_key, self._takes_time = KEY in self.inputs, TIME in self.inputs
         self._guards: tuple[Any, ...] = no_row, (), 0.0, [], 0  # the first event sets them
 
@@ -327,8 +330,11 @@ class Wrapper(Accumulator):
         with self._lock:
             if bins >= self._lowest_budget:
                 return
-            self._template, self._lowest_budget = self._template.empty(), bins
-            self._template.budget_bins(bins)
+            source, budgeted = self._budgeted.get(bins, (None, None))
+            if source is not self._template:
+                (budgeted := self._template.empty()).budget_bins(bins)
+                self._budgeted[bins] = self._template, budgeted
+            self._template, self._lowest_budget = budgeted, bins
             self._total.budget_bins(bins)
 
 

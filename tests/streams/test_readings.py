@@ -1,5 +1,7 @@
 """Slices that are read together give what each gives alone, and what scikit-learn does."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from sklearn import metrics
@@ -93,3 +95,38 @@ def test_sparse_windows_that_the_feed_has_left_are_packed_and_still_take_events(
     rows = np.flatnonzero(keys[:2000] == 7)
     expected = metrics.roc_auc_score([*labels[rows], True], [*scores[rows], 0.5])
     assert state.windows()[0][1][7].roc_auc() == pytest.approx(expected)
+
+
+def test_rows_that_wait_in_slices_are_counted_once_by_merges_copies_and_bytes():
+    rng, size = np.random.default_rng(3), 6000
+    labels, scores, keys = rng.random(size) < 0.3, rng.random(size), rng.integers(0, 40, (2, size))
+    weights = np.where(np.arange(size) // 500 % 3, 1.0, rng.random(size))
+    state = sm.Sliced(sm.BinaryMetrics(), by=["a", "b"])
+    for step, rows in enumerate(np.split(np.arange(size), 12)):
+        part = state.empty() if step % 2 else state
+        own = None if step % 3 else weights[rows]
+        part.update_many(labels[rows], scores[rows], own, key=tuple(keys[:, rows]))
+        state = state + part if step % 2 else state
+        if step == 7:
+            assert len(state.keys()) > 1000  # from here, rows wait beside the bins
+    chosen = keys[0] == 5
+    expected = metrics.roc_auc_score(labels[chosen], scores[chosen], sample_weight=weights[chosen])
+    for whole in (state, sm.from_bytes(state.to_bytes())):
+        for found in (whole.rollup("a")[5], whole.where(a=5).total()):
+            assert (found.count, found.roc_auc()) == (chosen.sum(), pytest.approx(expected))
+
+
+@pytest.mark.parametrize("template", [sm.BinaryMetrics(), sm.Sliced(sm.BinaryMetrics())])
+def test_copies_of_windows_stand_still_when_their_source_changes(template):
+    labels, logits, _, keys = events()
+    options = {"time": 1.7e9 + np.arange(len(keys))} | (
+        {"key": keys} if template.inputs[2:] else {}
+    )
+    state = sm.Windowed(template, "1m")
+    feed = partial(state.update_many, labels, 1 / (1 + np.exp(-logits)), **options)
+    feed()
+    for change in (feed, lambda: state.merge(state), lambda: state.scale(2), feed):
+        saved, report, kept = state.to_bytes(), state.report(), state.copy()
+        change()
+        assert kept.to_bytes() == saved != state.to_bytes()
+        assert report.to_dict() == sm.from_bytes(saved).report().to_dict()
