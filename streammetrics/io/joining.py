@@ -56,6 +56,7 @@ class _Predictions:
         self._labels, self._options, self._tally = labels, options, tally
         self._borrowed: ColumnsById | None = None
         self.label_conditions: list[str] = []
+        self.rows = self.files = 0  # of those opened so far
 
     def fit(self, job: Job, header: Sequence[str]) -> Job:
         labels = self._labels
@@ -93,6 +94,7 @@ class _Predictions:
                 self.label_conditions.append(text)
 
     def prepare(self, job: Job, table: TableReader) -> TableReader:
+        self.rows, self.files = self.rows + table.rows, self.files + 1
         if self._borrowed:
             table = self._borrowed.add_to(table, job.roles()["id"].find(table.names))
         return self._tally.select(job, table)
@@ -137,8 +139,12 @@ def join_files(
         )
         return _FileJoin(join, until if labels.has_timeout else instant(_END_OF_TIME))
 
+    def count(job: Job, joined: _FileJoin, cleaned: Cleaned) -> None:
+        joined.join.expect(predictions.rows * len(paths) // max(predictions.files, 1))
+        _count(job, joined, cleaned)
+
     tally = Tally()
-    reading = Reading(new_join, _count, options, on_progress)
+    reading = Reading(new_join, count, options, on_progress)
     predictions = _Predictions(labels, options, tally)
     label_jobs: list[Job] = []
 

@@ -7,6 +7,8 @@ import json
 from types import SimpleNamespace
 from typing import Any
 
+import msgspec
+
 from ..core.report import Report
 from ..core.rows import Row, flatten, walk
 
@@ -16,7 +18,9 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def to_json(report: Report) -> str:
-    return json.dumps(report.to_dict(), indent=2, ensure_ascii=False, allow_nan=False)
+    # Asked to indent, `json` leaves its C encoder for one that is several times slower.
+    text = json.dumps(report.to_dict(), ensure_ascii=False, allow_nan=False)
+    return msgspec.json.format(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
 
 
 def to_csv(report: Report) -> str:

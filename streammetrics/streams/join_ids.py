@@ -146,7 +146,7 @@ def fingerprints(ids: Any, secret: Prints) -> Prints:
     text.flags.writeable = ends.flags.writeable = False  # one signature, wherever they came from
     in_parallel(
         lambda part: siphash(text, ends[part.start : part.stop + 1], secret, prints[part]),
-        parts_for(len(prints)),
+        parts_for(len(prints), cost=8),
     )
     return prints
 
@@ -225,6 +225,7 @@ class IdSet:
 
     def __init__(self, max_size: int) -> None:
         self._max_size = max_size
+        self.expected = 0  # the size that it is likely to reach, which spares growing in steps
         self._allocate(0)
 
     def _allocate(self, capacity: int) -> None:
@@ -237,7 +238,8 @@ class IdSet:
         if (needed := self._size + len(prints)) > len(self._held):
             # Room is not resident until it is used, so long strides cost little but slots.
             old = self._held[: self._size]
-            self._allocate(max(min(4 * needed, self._max_size), needed))
+            wanted = 4 * needed if needed > self.expected else self.expected * 5 // 4
+            self._allocate(max(min(wanted, self._max_size), needed))
             for start in range(0, len(old), 1 << 20):
                 self.add(old[start : start + (1 << 20)])
         self._stage[self._size : needed] = 1

@@ -41,6 +41,10 @@ class LabelsFirstJoin(LabelJoin):
             vars(twin).update(copy.deepcopy(vars(self), memo))
             return twin
 
+    def expect(self, predictions: int) -> None:
+        """Say about how many predictions there are in all."""
+        self._seen.expected = predictions
+
     def _count_held(self) -> int:
         return self._ledger.counts["pending"] + self._ledger.counts["remembered"]
 

@@ -34,7 +34,7 @@ def _table(parquet: pyarrow.parquet.ParquetFile) -> TableReader:
         columns = [".".join(path) for path in paths]
         return _read_ahead(parquet.iter_batches(ROWS_PER_CHUNK, columns=columns, use_threads=False))
 
-    return batch_table(parquet.schema_arrow, batches)
+    return replace(batch_table(parquet.schema_arrow, batches), rows=parquet.metadata.num_rows)
 
 
 def _find_coded(metadata: pyarrow.parquet.FileMetaData, names: Sequence[str]) -> list[int]:

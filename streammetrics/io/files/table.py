@@ -31,6 +31,7 @@ class TableReader:
     names: Sequence[str]  # none at all in an empty file
     chunks: Callable[[Sequence[int]], Iterator[Chunk]]
     sheet: str | None = None
+    rows: int = 0  # if it is known before they are read
     # The table with more columns, named by paths into its cells, if it finds those by itself.
     with_paths: Callable[[Sequence[str]], TableReader] | None = None
     # The table with these columns as categories, if it stores them so and can spare decoding them.
