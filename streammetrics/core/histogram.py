@@ -25,6 +25,7 @@ from .keys import score_of
 from .layout import Ints, State
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # spreads runs of neighbouring bins with few collisions
+FEW_KEYS, MAX_BUCKET_BITS = 24, 13  # are sorted by insertion; so the buckets stay in cache
 
 
 @step(forceinline=True)
@@ -168,36 +169,67 @@ def with_weights(state: State) -> State:
 
 
 @step()
+def _bucket_sort(keys: Ints, rows: Ints) -> None:
+    """Sort distinct keys, and their rows with them.
+
+    Keys are dealt into about twice as many buckets, by value. A bucket that is still long is dealt
+    again, so that one pass of insertion can finish.
+    """
+    count = len(keys)
+    scratch = np.empty(2 * count + min(4 * count, 1 << MAX_BUCKET_BITS) + 2, np.int64)
+    old_keys, old_rows, ends = scratch[:count], scratch[count : 2 * count], scratch[2 * count :]
+    spans, waiting = np.empty((count // FEW_KEYS + 1, 2), np.int64), int64(count > FEW_KEYS)
+    spans[0, 0], spans[0, 1] = 0, count
+    while waiting:
+        waiting -= 1
+        start, stop = uint64(spans[waiting, 0]), uint64(spans[waiting, 1])
+        low = high = keys[start]
+        for i in range(start, stop):
+            old_keys[i], old_rows[i] = keys[i], rows[i]
+            low, high = min(low, keys[i]), max(high, keys[i])
+        bits = min(65 - int64(leading_zeros(stop - start)), MAX_BUCKET_BITS)
+        shift = max(64 - int64(leading_zeros(high - low)) - bits, 0)
+        first = low >> shift
+        buckets = uint64((high >> shift) - first + 1)
+        for bucket in range(buckets):
+            ends[bucket] = 0
+        for i in range(start, stop):
+            ends[uint64((keys[i] >> shift) - first)] += 1
+        end = int64(stop)
+        for bucket in range(int64(buckets) - 1, -1, -1):
+            size, ends[uint64(bucket)] = ends[uint64(bucket)], end
+            if size > FEW_KEYS:
+                spans[waiting, 0], spans[waiting, 1] = end - size, end
+                waiting += 1
+            end -= size
+        for i in range(start, stop):
+            bucket = uint64((old_keys[i] >> shift) - first)
+            ends[bucket] -= 1
+            to = uint64(ends[bucket])
+            keys[to], rows[to] = old_keys[i], old_rows[i]
+    for i in range(uint64(1), uint64(count)):
+        key, row, to = keys[i], rows[i], uint64(i)
+        while to and keys[to - uint64(1)] > key:
+            keys[to], rows[to] = keys[to - uint64(1)], rows[to - uint64(1)]
+            to -= uint64(1)
+        keys[to], rows[to] = key, row
+
+
+@step()
 def _sort(state: State) -> None:
-    """Radix-sort the rows that are new since the last sort, and merge them into the order."""
+    """Sort the rows that are new since the last sort, and merge them into the order."""
     ints, order, _ = views(state)
     done, count = ints[at.SORTED], ints[at.SIZE] - ints[at.SORTED]
     if not count:
         return
-    scratch = np.empty(4 * count + 257, np.int64)
-    keys, rows = scratch[:count], scratch[count : 2 * count]
-    spare_keys, spare_rows = scratch[2 * count : 3 * count], scratch[3 * count : 4 * count]
-    starts = scratch[4 * count :]
-    differing = 0
+    scratch = np.empty(2 * count, np.int64)
+    keys, rows = scratch[:count], scratch[count:]
     for i in range(count):
         rows[i] = order[done + i]
-        keys[i] = ints[rows[i]] ^ (-1 << 63)  # sorts signed keys as unsigned bytes
-        differing |= keys[i] ^ keys[0]
-    for bit in range(ints[at.SHIFT], 64 - leading_zeros(differing), 8):
-        for digit in range(257):
-            starts[digit] = 0
-        for i in range(count):
-            starts[((uint64(keys[i]) >> uint64(bit)) & uint64(255)) + uint64(1)] += 1
-        for digit in range(256):
-            starts[digit + 1] += starts[digit]
-        for i in range(count):
-            byte = (uint64(keys[i]) >> uint64(bit)) & uint64(255)
-            to = uint64(starts[byte])
-            starts[byte] += 1
-            spare_keys[to], spare_rows[to] = keys[i], rows[i]
-        keys, spare_keys, rows, spare_rows = spare_keys, keys, spare_rows, rows
+        keys[i] = ints[uint64(rows[i])]
+    _bucket_sort(keys, rows)
     for i in range(count - 1, -1, -1):
-        while done and ints[order[done - 1]] > ints[rows[i]]:
+        while done and ints[order[done - 1]] > keys[i]:
             done -= 1
             order[done + i + 1] = order[done]
         order[done + i] = rows[i]
@@ -351,7 +383,7 @@ def with_room(state: State, to_come: int) -> State:
             return state
     # Many small states live side by side, so their growth follows what is known to be coming.
     least = size // 4 + 4 if size < 1024 else size * (1 if size < 2048 else 3)
-    capacity = size + max(min(to_come, 3 * size + 2048), least)
+    capacity = size + max(min(to_come, 3 * size + 4096), least)
     most = _most_rows(ints, size if size >= _most_rows(ints, 0) else 0)
     return rebuilt(state, min(capacity, most), ints[at.ROW_WIDTH], ints[at.SHIFT])
 

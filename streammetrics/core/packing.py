@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 from numba import int64, uint64
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 
 from ..formulas.jit import bits_of, borrowed, float_from, kernel, step
 from . import layout as at
@@ -14,60 +15,96 @@ from .layout import State
 
 _FINITE = 0x7FF0000000000000  # the bits of infinity: every real score's key lies within them
 _MAX_ROW_BYTES = 80
-_MAX_HEAD_BYTES = 64 + 16 * at.SUM_COUNT
-
-
-@step(forceinline=True)
-def _put_varint(data: np.ndarray, end: int, number: int) -> int:
-    rest = uint64(number)
-    while rest > uint64(127):
-        data[end] = rest & uint64(127) | uint64(128)
-        rest >>= uint64(7)
-        end += 1
-    data[end] = rest
-    return end + 1
+_MAX_HEAD_BYTES = 72 + 20 * at.SUM_COUNT  # with room to write a whole word for the last number
+_MORE = ~0x7F7F7F7F7F7F7F7F  # the top bit of each byte, which says that a varint goes on
+# Three steps part 56 bits into groups of 7: each moves up the groups that its mask leaves out.
+_GROUPS = (0x000000000FFFFFFF, 4), (0x00003FFF00003FFF, 2), (0x007F007F007F007F, 1)
 
 
 @step(forceinline=True)
 def _put_bytes(data: np.ndarray, end: int, bits: int, count: int) -> int:
-    for byte in range(count):
-        data[end + byte] = bits >> (8 * byte) & 255
+    """Writes all eight bytes, which compile to one store. The next write covers the spare ones."""
+    for byte in range(8):
+        data[uint64(end) + uint64(byte)] = bits >> (8 * byte) & 255
     return end + count
 
 
-# Past the end of the data these two read zeros, and go on counting: the caller checks the position.
+@step(forceinline=True)
+def _spread(bits: int) -> int:
+    for mask, by in _GROUPS:
+        bits = bits & mask | (bits & ~mask) << by
+    return bits
+
+
+@step(forceinline=True)
+def _put_varint(data: np.ndarray, end: int, number: int) -> int:
+    """A word at a time, since a loop over bytes would often mispredict its end."""
+    if number >> 56:
+        end = _put_bytes(data, end, _spread(number & ~(-1 << 56)) | _MORE, 8)
+        number = number >> 56 & 255
+    if number < 128:
+        data[uint64(end)] = number
+        return end + 1
+    more = int64(uint64(63 - leading_zeros(number)) // uint64(7))
+    return _put_bytes(data, end, _spread(number) | _MORE & ~(-1 << 8 * more), more + 1)
+
+
+# Past the end of the data these read zeros, and go on counting: the caller checks the position.
+
+
+@step(forceinline=True)
+def _get_word(data: np.ndarray, position: int) -> int:
+    bits = int64(0)
+    if position + 8 <= len(data):  # one load
+        for byte in range(8):
+            bits |= int64(data[uint64(position) + uint64(byte)]) << (8 * byte)
+    else:
+        for byte in range(len(data) - position):
+            bits |= int64(data[uint64(position + byte)]) << (8 * byte)
+    return bits
 
 
 @step(forceinline=True)
 def _get_varint(data: np.ndarray, position: int) -> tuple[int, int]:
-    number = 0
-    for bit in range(0, 64, 7):
-        byte = int64(data[uint64(position)]) if position < len(data) else 0
-        number |= (byte & 127) << bit
-        position += 1
-        if byte < 128:
-            break
-    return number, position
+    word = _get_word(data, position)
+    if not word & 128:
+        return word & 127, position + 1
+    stops = ~word & _MORE
+    number = word & (stops ^ (stops - 1)) & ~_MORE
+    for mask, by in _GROUPS[::-1]:
+        number = number & mask | (number & ~mask) >> by
+    if stops:
+        return number, position + 1 + (int64(trailing_zeros(stops)) >> 3)
+    top = _get_word(data, position + 8)
+    return number | (top & 127 | top >> 1 & 128) << 56, position + 9 + (top >> 7 & 1)
 
 
 @step(forceinline=True)
 def _get_bytes(data: np.ndarray, position: int, count: int) -> tuple[int, int]:
-    bits = 0
-    if position + count <= len(data):
-        for byte in range(count):
-            bits |= int64(data[uint64(position + byte)]) << (8 * byte)
-    return bits, position + count
+    return _get_word(data, position) & ~(-256 << 8 * (count - 1)), position + count
 
 
 @kernel(interpretable=True)
 def pack(state: State) -> np.ndarray:
     """A fitted state's bytes, without its settings."""
+    data = np.empty(most_bytes(state), np.uint8)
+    return data[: pack_into(data, state)]
+
+
+@step(forceinline=True)
+def most_bytes(state: State) -> int:
+    return _MAX_HEAD_BYTES + _MAX_ROW_BYTES * borrowed(state).view(np.int64)[at.SIZE]
+
+
+@step()
+def pack_into(data: np.ndarray, state: State) -> int:
+    """`pack`, into memory that has `most_bytes`. Returns how many it took."""
+    data, state = borrowed(data), borrowed(state)
     ints, order, _ = views(state)
     shift, is_weighted = ints[at.SHIFT], ints[at.ROW_WIDTH] == at.WEIGHTED_ROW
-    data = np.empty(_MAX_HEAD_BYTES + _MAX_ROW_BYTES * ints[at.SIZE], np.uint8)
-    rows = 0
-    for position in range(ints[at.SIZE]):
-        rows += is_occupied(state, int64(order[position]))
+    rows, width = 0, ints[at.ROW_WIDTH]
+    for row in range(at.HEADER, at.HEADER + ints[at.SIZE] * width, width):  # and fill the cache
+        rows += is_occupied(state, row)
     end = int64(0)
     for number in (shift, int64(is_weighted), rows):
         end = _put_varint(data, end, number)
@@ -104,7 +141,7 @@ def pack(state: State) -> np.ndarray:
                 top_bytes[field] = bits >> 56
                 end = _put_bytes(data, end, bits, 7 + is_new_top)
         data[flags_at] = flags
-    return data[:end]
+    return end
 
 
 @step(forceinline=True)

@@ -15,7 +15,7 @@ from ..core import layout as at
 from ..core.accumulate import accumulate
 from ..core.histogram import fit_to_budget, laid_out, merged, scaled, words_for
 from ..core.layout import Ints, State
-from ..core.packing import pack, unpack
+from ..core.packing import most_bytes, pack_into, unpack
 from ..core.shift_estimate import with_estimated_shift
 from ..formulas.bins import Floats
 from ..formulas.jit import borrowed, kernel, step
@@ -182,20 +182,15 @@ def sizes(states: States) -> Ints:
 @kernel()
 def pack_all(states: States) -> tuple[np.ndarray, Ints]:
     """The states' bytes end to end, and the length of each."""
-    data, end = np.empty(4096, np.uint8), 0
-    lengths = np.empty(len(states), np.int64)
+    most = 0
     for index in range(len(states)):
         states[index] = fit_to_budget(states[index])
-        own = pack(states[index])
-        if end + len(own) > len(data):
-            old, data = data[:end], np.empty(2 * (end + len(own)), np.uint8)
-            for byte in range(len(old)):
-                data[byte] = old[byte]
-        room = data[end:]  # an index that counts from 0 lets the copy vectorise
-        for byte in range(len(own)):
-            room[byte] = own[byte]
-        lengths[index] = len(own)
-        end += len(own)
+        most += most_bytes(states[index])
+    data, end = np.empty(most, np.uint8), 0  # pages that are never written take no memory
+    lengths = np.empty(len(states), np.int64)
+    for index in range(len(states)):
+        lengths[index] = pack_into(data[end:], states[index])
+        end += lengths[index]
     return data[:end], lengths
 
 

@@ -108,3 +108,16 @@ def test_a_fault_at_the_end_of_a_long_batch_changes_nothing(label_type):
     strict.update_many(y[:-1], scores[:-1])
     assert (lenient.skipped, lenient.count) == (1, 1_199_999)
     assert np.array_equal(lenient.bins(), strict.bins())
+
+
+@pytest.mark.parametrize("size", [1, 24, 25, 700, 12_000])
+def test_scores_of_every_size_and_spacing_are_sorted_and_saved_whole(size):
+    rng = np.random.default_rng(size)
+    spread = rng.normal(size=size) * 10.0 ** rng.integers(-300, 300, size)
+    crowded = 1.0 + rng.integers(1 << rng.integers(1, 50, size)) * 2.0**-52
+    scores = np.where(rng.random(size) < 0.5, spread, crowded)
+    m = sm.BinaryMetrics(score_type="rank")
+    for some in np.array_split(scores, 2):
+        m.update_many(some > 1.0, some)
+        m.bins()
+    assert sm.from_bytes(m.to_bytes()).bins().low.tolist() == np.unique(scores).tolist()
