@@ -11,6 +11,7 @@ import struct
 import uuid
 import zlib
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -37,7 +38,7 @@ _AS_TEXT: dict[str, tuple[type, Callable[[str], Any]]] = {
     "escaped": (str, lambda text: text.encode().decode("unicode_escape")),
 }
 _PLAIN = frozenset((type(None), bool, float, bytes))
-_TEXT = frozenset((str,))
+_TEXT, _TUPLE = frozenset((str,)), frozenset((tuple,))
 _MAX_CACHED_KEYS, _MAX_CACHED_LENGTH = 1 << 14, 128
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -57,6 +58,23 @@ def _pack_key(key: tuple[str, ...]) -> msgspec.msgpack.Ext:
     return _extension(TUPLE, *key)
 
 
+@functools.lru_cache(_MAX_CACHED_KEYS)
+def _unpack_key(data: bytes) -> tuple[str, ...] | None:
+    """None unless it is a tuple of text."""
+    try:
+        msgspec.msgpack.decode(data, type=msgspec.Raw)  # as in `_unpack`
+        return msgspec.msgpack.decode(data, type=tuple[str, ...])
+    except msgspec.ValidationError:
+        return None
+
+
+def _are_keys(values: list[Any]) -> bool:
+    """Whether all are short tuples of text."""
+    if not (_TUPLE.issuperset(map(type, values)) and _TEXT.issuperset(map(type, chain(*values)))):
+        return False
+    return max(map(len, map("".join, values)), default=0) <= _MAX_CACHED_LENGTH
+
+
 def _packable(value: Any) -> Any:
     """The value in MessagePack's types, such that it comes back equal."""
     kind = type(value)
@@ -67,14 +85,13 @@ def _packable(value: Any) -> Any:
             return value
         return _extension(TEXT, "escaped", value.encode("unicode_escape").decode())
     if isinstance(value, list):
-        return [*map(_packable, value)]
+        return [*map(_pack_key if _are_keys(value) else _packable, value)]
     if isinstance(value, dict):
         if _TEXT.issuperset(map(type, value)) and is_utf8("".join(value)):
             return dict(zip(value, map(_packable, value.values()), strict=True))
         return _extension(PAIRS, list(value), list(value.values()))
     if isinstance(value, tuple):
-        is_key = _TEXT.issuperset(map(type, value)) and len("".join(value)) <= _MAX_CACHED_LENGTH
-        return _pack_key(value) if is_key else _extension(TUPLE, *value)
+        return _extension(TUPLE, *value)
     if isinstance(value, np.ndarray):
         little = value.astype(value.dtype.newbyteorder("<"), copy=False)
         if (code := little.dtype.str) in _ARRAY_TYPES:
@@ -114,6 +131,8 @@ def _unpack(body: memoryview, find_kind: FindKind, depth: int, build: bool = Tru
     def extension(code: int, data: memoryview) -> Any:
         if depth > MAX_DEPTH:
             raise ValueError(f"it nests deeper than {MAX_DEPTH} levels")
+        if code == TUPLE and len(data) <= _MAX_CACHED_LENGTH and (key := _unpack_key(bytes(data))):
+            return key
         parts = _unpack(data, find_kind, depth + 1)
         if code == STATE:
             name, settings, fields = parts

@@ -184,11 +184,11 @@ def pack_all(states: States) -> tuple[np.ndarray, Ints]:
     """The states' bytes end to end, and the length of each."""
     most = 0
     for index in range(len(states)):
-        states[index] = fit_to_budget(states[index])
         most += most_bytes(states[index])
     data, end = np.empty(most, np.uint8), 0  # pages that are never written take no memory
     lengths = np.empty(len(states), np.int64)
     for index in range(len(states)):
+        states[index] = fit_to_budget(states[index])
         lengths[index] = pack_into(data[end:], states[index])
         end += lengths[index]
     return data[:end], lengths

@@ -68,8 +68,9 @@ class SliceIndex:
         missed = {key: self.missed[key] for key in keys if key in self.missed}
         return Listing(keys, [self.cells[key] for key in keys], (), missed, 0, self.dropped)
 
-    def find_cells(self, keys: Sequence[Hashable]) -> Ints:
-        return _look_up(self.cells, keys, self.overflow_cell)
+    def find_cells(self, keys: Sequence[Hashable], default: int | None = None) -> Ints:
+        """A key with no cell gets the `default`, or else the overflow's."""
+        return _look_up(self.cells, keys, default or self.overflow_cell)
 
     def find_keys(self, wanted: Any) -> list[Hashable]:
         return [key for key in self.cells if matches(key, wanted)]
@@ -81,9 +82,12 @@ class SliceIndex:
         """Whether the overflow may have events of what was asked for, if these keys were found."""
         return any(map(self.is_incomplete, keys)) if keys else self.has_overflow
 
-    def expect(self, incoming: Listing) -> list[Hashable]:
-        """Record what each key may miss once these slices are added. Returns the new keys."""
-        new = list(dict.fromkeys(filterfalse(self.cells.__contains__, incoming.keys)))
+    def expect(self, incoming: Listing, unknown: list[Hashable]) -> list[Hashable]:
+        """Record what each key may miss once these slices are added. Returns the new keys.
+
+        `unknown` has those of its keys that have no cell.
+        """
+        new = list(dict.fromkeys(unknown))
         missed = self.missed
         if self.has_overflow:
             missed |= dict.fromkeys(self._unpinned(new), self.floor)
@@ -109,6 +113,8 @@ class SliceIndex:
         return list(filterfalse(self.pinned.__contains__, keys))
 
     def has_room(self, new: list[Hashable]) -> bool:
+        if len(self.cells) + len(new) <= self.capacity:
+            return True
         taken = len(self.cells) - sum(key in self.cells for key in self.pinned)
         return not new or taken + len(self._unpinned(new)) <= self.capacity
 

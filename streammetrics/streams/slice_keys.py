@@ -138,7 +138,9 @@ def one_key(key: Any, by: tuple[str, ...] | None) -> Hashable:
 def keys_at(names: Sequence[Hashable], codes: np.ndarray) -> list[Hashable]:
     if isinstance(names, range):  # whole numbers that are their own codes
         return codes.tolist()
-    return [names[code] if code >= 0 else None for code in codes.tolist()]
+    if len(codes) < max(len(names), 64):
+        return [names[code] if code >= 0 else None for code in codes.tolist()]
+    return np.fromiter((*names, None), object, len(names) + 1).take(codes).tolist()
 
 
 def numbered_keys(keys: list[Hashable]) -> NumberedKeys:

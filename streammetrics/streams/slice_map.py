@@ -7,7 +7,7 @@ events, and only those, are counted again by each field, in further cells of the
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from itertools import chain, count, filterfalse
+from itertools import chain, compress, count, filterfalse
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -123,7 +123,9 @@ class SliceMap:
         arriving: Callable[[], np.ndarray],
     ) -> Ints:
         """The cell for each incoming key. Those that get one may take it from a rarer key."""
-        new, freed = index.expect(incoming), []
+        cells = index.find_cells(incoming.keys, -1)
+        unknown = [*compress(incoming.keys, (cells < 0).tolist())]
+        new, freed = index.expect(incoming, unknown), []
         if not index.has_room(new):
             if index is self.index:
                 self._index_fields(storage)
@@ -140,7 +142,7 @@ class SliceMap:
             self.n_cells += len(new) - len(freed)
             storage.fit_budget(len(self.index.cells))
             storage.parts.grow(self.n_cells, storage.new_part)
-        return index.find_cells(incoming.keys)
+        return index.find_cells(incoming.keys) if unknown else cells
 
     def _count_listed(self, index: SliceIndex, held: Ints) -> dict[Hashable, int]:
         """For a field's index, each value's events outside the overflow."""
