@@ -63,7 +63,7 @@ def mean_score(
 @step(fastmath={"reassoc"})
 def sum_of(values: Floats) -> float:
     """Free to add in any order, it uses vectors, which is quicker and also rounds less."""
-    total = 0.0
+    total = np.float64(0.0)  # when interpreted, a Python zero would raise as a divisor
     for at in range(len(values)):
         total += values[at]
     return total

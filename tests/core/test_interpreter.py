@@ -34,6 +34,7 @@ def run_jobs():
             state.update(label, score)
             yield state.roc_auc()
         yield from state.figures().values()
+    yield from sm.BinaryMetrics().figures().values()
 """
 FRESH = """
 import json
