@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -84,14 +84,21 @@ def runs(values: np.ndarray, width: int = 1) -> Iterator[tuple[int, np.ndarray |
 
 def add_runs(batch: Batch, parts: list[tuple[Any, np.ndarray | slice]]) -> None:
     """Add to each of these different states its rows, on several cores if the runs are long."""
-    is_long = batch.size >= max(LONG_RUN * len(parts), 16 * LONG_RUN)
-    to_do = iter(parts)
+    events = sum(len(range(batch.size)[rows] if type(rows) is slice else rows) for _, rows in parts)
+    for_each(lambda part: part[0].add(batch.take(part[1])), parts, events)
 
-    def work(thread: int) -> None:
-        for state, rows in to_do:
-            state.add(batch.take(rows))
 
-    in_parallel(work, range(min(thread_count(), len(parts)) if is_long and parts else 1))
+def for_each(work: Callable[[Any], Any], parts: Sequence[Any], events: int) -> list[Any]:
+    """`work` on each part, on several cores if they have enough `events` between them."""
+    is_long = events >= LONG_RUN * max(len(parts), 8)
+    results, to_do = [None] * len(parts), iter([*enumerate(parts)])
+
+    def take_turns(thread: int) -> None:
+        for place, part in to_do:
+            results[place] = work(part)
+
+    in_parallel(take_turns, range(min(thread_count(), len(parts)) if is_long and parts else 1))
+    return results
 
 
 @kernel()
