@@ -24,6 +24,7 @@ _HOUR, _DAY = duration("1h"), duration("1d")
 _MAX_RECENT, _MAX_RECENT_BYTES = 32, 1 << 20
 _MAX_DELTA_BYTES = 8 << 20  # larger ones may be recent, since those of one place become one
 _RUN = 9  # rows of like size that are worth compacting
+_MAX_IDLE_COMMITS = 2 * _RUN  # a recent state that waits longer is cheap to decode again
 _ROWS = "select id, start from states where model = ? and span = ? and start >= ? and start < ?"
 
 Stretch = tuple[int, int]  # a start, and an end that is not included
@@ -51,6 +52,7 @@ class _Recent(NamedTuple):
     rows: list[int]
     state: Any
     place: tuple[int, int] | None
+    commit: int
 
 
 class History:
@@ -69,6 +71,7 @@ class History:
         self.spans = list_spans(self.window)
         self._model, self._spared = model, spared
         self.recent: dict[int, _Recent] = {}  # by first row; it spares the writer decoding them
+        self._commits = 0
 
     def _tier(self, span: int) -> tuple[int, int]:
         """How long rows of this span are kept, and the span of the next tier, by which they go."""
@@ -118,11 +121,17 @@ class History:
                 more = self.merged(db, [row], more)
         return self.template.empty() if more is None else more
 
-    def sum_ahead(self) -> None:
-        """Do in memory, between commits, the merging that compaction will need."""
+    def sum_ahead(self, is_idle: bool) -> None:
+        """Do in memory, between commits, the merging that compaction will need.
+
+        An idle model has time to decode its states again, and so keeps none.
+        """
         recent, self.recent = self.recent, {}  # so that a failure leaves no half-made sum
+        self._commits += 1
         sums: dict[Any, _Recent] = {}
         for row, each in recent.items():
+            if is_idle or each.commit < self._commits - _MAX_IDLE_COMMITS:
+                continue
             if (first := sums.setdefault(each.place or row, each)) is not each:
                 first.state.add_state(each.state)
                 first.rows.extend(each.rows)
@@ -152,7 +161,7 @@ class History:
         added = db.execute("insert into states values (null, ?, ?, ?, ?, ?, ?, ?, ?)", row)
         if added.lastrowid and size <= (_MAX_DELTA_BYTES if is_delta else _MAX_RECENT_BYTES):
             place = (span, start) if is_delta else None
-            self.recent[added.lastrowid] = _Recent([added.lastrowid], state, place)
+            self.recent[added.lastrowid] = _Recent([added.lastrowid], state, place, self._commits)
             if len(self.recent) > _MAX_RECENT:
                 del self.recent[next(iter(self.recent))]
 

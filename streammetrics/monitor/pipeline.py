@@ -327,6 +327,12 @@ class Pipeline:
         write_metadata(db, self.number, metadata)
         return self._news
 
+    def sum_ahead(self, is_idle: bool) -> None:
+        """`History.sum_ahead`, for each of the model's series."""
+        more = self.arrivals.of_predictions + self.arrivals.of_labels if self.arrivals else []
+        for history in (self.history, *more):
+            history.sum_ahead(is_idle)
+
     def _judge_pending(self, arrived: int) -> bool:
         """Judge a join's predictions that still wait. False if some are left.
 

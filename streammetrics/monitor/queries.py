@@ -45,33 +45,34 @@ class Answer(NamedTuple):
 class Cache:
     """What was last made from some rows. Rows never change, so nothing here goes stale.
 
-    Each commit leaves values that nobody will ask for again, so a live monitor's cache is always
-    full. With `count_bytes`, large values fill it sooner.
+    Each commit leaves values that nobody will ask for again. Where the rows are the `version` and
+    not in the key, a new value replaces the old. With `count_bytes`, large values fill it sooner.
 
     >>> cache = Cache(16, lambda value: MAX_CACHED_BYTES // 6)
     >>> made = [cache.get(key, lambda: "kept") for key in range(10)]
     >>> cache.get(4, lambda: "new"), cache.get(3, lambda: "new")
     ('kept', 'new')
+    >>> cache.get(4, lambda: "newer", version=2), cache.get(4, lambda: "newest")
+    ('newer', 'newest')
     """
 
     def __init__(self, size: int, count_bytes: Callable[[Any], int] = lambda value: 0) -> None:
         self._size, self._count_bytes, self._lock = size, count_bytes, threading.Lock()
-        self._found: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._found: OrderedDict[Hashable, tuple[Any, int, Hashable]] = OrderedDict()
         self._nbytes = 0
 
-    def get(self, key: Hashable, make: Callable[[], Any]) -> Any:
+    def get(self, key: Hashable, make: Callable[[], Any], version: Hashable = None) -> Any:
         with self._lock:
-            if key in self._found:
+            if key in self._found and self._found[key][2] == version:
                 self._found.move_to_end(key)
                 return self._found[key][0]
         value = make()
         nbytes = self._count_bytes(value)
         with self._lock:
-            if key not in self._found:
-                self._found[key] = value, nbytes
-                self._nbytes += nbytes
+            self._nbytes += nbytes - self._found.pop(key, (None, 0))[1]
+            self._found[key] = value, nbytes, version
             while len(self._found) > (self._size if self._nbytes <= MAX_CACHED_BYTES else MIN_KEPT):
-                _, (_, freed) = self._found.popitem(last=False)
+                _, (_, freed, _) = self._found.popitem(last=False)
                 self._nbytes -= freed
         return value
 
@@ -257,7 +258,7 @@ class Queries:
                     self._compare_versions(db, history, report, (start, end), choice)
                 return report
 
-            report = self._reports.get((history, rows, choice, fields), make)
+            report = self._reports.get((history, first, stop, choice, fields), make, rows)
             changes = read_metadata(db, history.number).field_changes
             unobservable, hidden = self._find_hidden(db, history)
         report = copy.copy(report)

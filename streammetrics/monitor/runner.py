@@ -132,8 +132,9 @@ class Runner:
         self._clear_fault(done)
         self._log_alerts(news + found)
         self._answer(done, results, left)
+        # This is done while clients send their next requests.
         with suppress(Exception):  # compaction meets it again, in a transaction
-            pipeline.history.sum_ahead()  # while clients send their next requests
+            pipeline.sum_ahead(is_idle=not (work or pipeline.has_backlog))
         return bool(left) or pipeline.has_backlog
 
     def fail(self, work: list[Work], refusal: Unavailable) -> None:

@@ -131,7 +131,7 @@ class Store:
         if is_new:
             db.execute("pragma auto_vacuum = incremental")  # to give free space back
         db.executescript(
-            "pragma journal_mode = wal; pragma synchronous = full; pragma cache_size = -65536;"
+            "pragma journal_mode = wal; pragma synchronous = full; pragma cache_size = -16384;"
             "pragma journal_size_limit = 67108864; pragma wal_autocheckpoint = 2000;"
             "pragma temp_store = memory; pragma secure_delete = off"
         )
