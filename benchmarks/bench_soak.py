@@ -12,8 +12,9 @@ has a join with a timeout of six hours, and hourly windows. The others have dail
 100 slices, and in all of them a campaign is replaced every third day. Hours are kept for 3 days.
 Rows of a day or longer are kept for two years, so the store's size is given with and without them.
 Query times are CPU time, and the median of a week. On so few events, a month fills neither the
-slices' bins, the daily rules' baselines nor the caches of SQLite and of queries, so memory is
-still rising towards their limits.
+slices and their bins nor the daily rules' baselines, so the lifetime totals, the time to report
+them and the rules' checkpoints are still rising towards their limits. A third run shows what
+happens once those are reached: the same traffic for 16 weeks, with 100 slices of few bins.
 """
 
 import os
@@ -40,8 +41,8 @@ def resident():
 
 
 def by_week(name, days, unit, summarize=max, slack=None):
-    """A row of four weeks' figures, of which the last may be `slack` above the one before."""
-    weeks = [summarize(days[end - 7 : end]) for end in (9, 16, 23, 30)]
+    """The last four weeks' figures, of which the last may be `slack` above the one before."""
+    weeks = [summarize(days[end - 7 : end]) for end in range(len(days) - 21, len(days) + 1, 7)]
     measured = ", ".join(f"{each:.{0 if each >= 100 else 1}f}" for each in weeks) + f" {unit}"
     if slack is None:
         return Row(f"{name}, week by week", measured)
@@ -111,18 +112,19 @@ def time_queries(monitor, day):
     return time.thread_time() - began
 
 
-def soak_many_models(joined_a_day=4000, others_a_day=300):
-    shared = {"time": "ts", "by": ["campaign", "site", "device"]}
+def soak_many_models(name, models, length, joined_a_day=4000, others_a_day=300, **limits):
+    shared = {"time": "ts", "by": ["campaign", "site", "device"]} | limits
     shared |= {"retention": {"windows": "2d", "hours": "3d"}}
     join = {"id": "id", "timeout": "6h", "on_timeout": "unknown"}
-    others = [Model.of(name=f"m{i}", window="1d", max_slices=100, **shared) for i in range(19)]
+    daily = shared | {"window": "1d", "max_slices": 100}
+    others = [Model.of(name=f"m{i}", **daily) for i in range(models - 1)]
     models = Model.of(name="joined", window="1h", join=join, **shared), *others
     memory, store, queries = [], [], []
     with (
         tempfile.TemporaryDirectory() as folder,
         Monitor(Config(state=folder, models=models)) as monitor,
     ):
-        for day in range(DAYS):
+        for day in range(length):
             post_joined(monitor, generate_day(day, joined_a_day))
             body = msgspec.json.encode(generate_day(day, others_a_day))
             for stored in [monitor.submit(body, model.name) for model in others]:
@@ -130,11 +132,11 @@ def soak_many_models(joined_a_day=4000, others_a_day=300):
             queries.append(time_queries(monitor, day))
             memory.append(resident())
             store.append(measure_store(folder))
-        assert all(monitor.total(model.name).count == DAYS * others_a_day for model in others)
-        final = monitor.total("joined", START, START + (DAYS - 1) * DAY)
-        assert final.count == (DAYS - 1) * joined_a_day * 9 // 10
+        assert all(monitor.total(model.name).count == length * others_a_day for model in others)
+        final = monitor.total("joined", START, START + (length - 1) * DAY)
+        assert final.count == (length - 1) * joined_a_day * 9 // 10
     used, days = np.transpose(store) / 1e6
-    yield by_week("20 models and a join: memory", np.divide(memory, 1e6), "MB", slack=0.05)
+    yield by_week(f"{name}: memory", np.divide(memory, 1e6), "MB", slack=0.05)
     yield by_week("their store", used, "MB")
     yield by_week("their store without days' rows", used - days, "MB", slack=0.05)
     yield by_week("their nine queries", np.multiply(queries, 1e3), "ms", np.median, slack=0.05)
@@ -142,4 +144,6 @@ def soak_many_models(joined_a_day=4000, others_a_day=300):
 
 def run():
     yield from soak_one_model()
-    yield from soak_many_models()
+    yield from soak_many_models("20 models and a join", 20, DAYS)
+    limits = {"max_slices": 100, "max_bins": 1024, "window_bins": 256, "slice_bins": 16}
+    yield from soak_many_models("3 models at their limits, to day 112", 3, 112, **limits)
