@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable
+import functools
+from collections import Counter, defaultdict
 from datetime import datetime
 from statistics import median
 from typing import Any
 
 import msgspec
+import numpy as np
+from msgspec.structs import astuple
 
 from ..accumulators.difference import overall_snapshot
 from ..core import codec
 from ..core.errors import Setting, StreamMetricsError
 from ..core.locks import new_lock
 from ..formulas.intervals import MIN_CLASS_COUNT
-from ..streams.slice_keys import Overflow, field_values
+from ..streams.slice_keys import field_values
 from ..streams.times import SECOND, as_datetime, duration, instant
 from ..streams.unobservable import count_unobservable, hidden_metrics
 from ..streams.versions import compared_metric, split_versions
 from .alert import Alert
 from .judge import Context, judge_stall
-from .mix import share_within, weigh_slices
+from .metrics import CHANCE
+from .mix import add_weights, share_within, slice_id
+from .noise import AllanSums, NoiseCurve, fit_noise
+from .pools import Arrivals, Full, Pools
 from .rules import Limit, Rule, RuleError, SkippedShare, StalledLabels, VersionGap, rules_of
-from .series import DAY, MIN_BASELINE, Amount, BlockSums, Count, Dispersion, pool_noise, unstabilize
+from .series import DAY, MIN_BASELINE, Amount, BlockSums, Count, unstabilize
 from .states import (
     EVENTS_TO_A_POSITIVE,
     FEED_RULES,
@@ -32,22 +37,26 @@ from .states import (
     check_versioned,
     class_counts,
     default_rules,
-    find_immature,
     is_field_key,
     is_hidden,
-    split_slices,
 )
+from .upgrade import upgrade_watches
 from .versions import VersionWatch, key_of_version
 from .volume import WEEK
 from .watch import RuleGroups, Watch
+from .window import Window
 
 PER_WINDOWS = 1000  # that `false_alerts` is counted over
-MAX_PACE, PACE_WINDOWS = 60, 5  # windows that count as one, and how soon one more does
+# In time, so many windows share one's allowance of false alerts: an hour's, within these limits.
+MIN_PACE, MAX_PACE, PACE_WINDOWS = 8, 60, 10  # and how soon one more does
+VOLUME_MARGIN = 4  # a slice's volume is followed from this many times under a rule's `min_share`
 SILENT_HOURS, SILENT_WINDOWS = 8 * DAY, 30  # past both, a slice with no events is forgotten
 MIN_PEERS = 3  # slices, for their median to mean something
 MAX_FORGOTTEN = 0.1  # of a settled baseline's traffic, in slices that have been forgotten
 MAX_EMPTY_WINDOWS = 200  # that `watch` fills in for one gap
 _HOUR = 3600 * SECOND
+
+Groups = tuple[RuleGroups, RuleGroups]  # for the whole, and for slices
 
 
 class Alerts:
@@ -56,8 +65,8 @@ class Alerts:
     `rules` are rule objects, phrases or tables; None takes the states' `default_rules`.
     `reference` is a state of good events to compare with, in place of recent history. A slice's
     windows are pooled until they hold `positives` of the rarer class. Noise may raise each rule
-    `false_alerts` times in 1,000 windows, or hours if windows are shorter, over all slices
-    together. Slices past `max_slices` are watched only as part of the whole.
+    `false_alerts` times in 1,000 windows at first, over all slices together, and later far more
+    seldom. Slices past `max_slices` are watched only as part of the whole.
 
     >>> import streammetrics as sm
     >>> alerts, window = Alerts(["roc_auc below 0.7"]), sm.BinaryMetrics()
@@ -84,9 +93,11 @@ class Alerts:
         self._positives, self._false_alerts, self._max_slices = positives, false_alerts, max_slices
         self._lock = new_lock()
         self._watches: dict[Any, Watch] = {Overall: Watch(Overall)}
+        self._pools = Pools(max_slices)
+        self._noise: dict[str | None, AllanSums] = defaultdict(AllanSums)
         self._template: Any = None  # an empty plain state like the windows'
         self._start: int | None = None  # of the last window
-        self._mean_tests, self._windows, self._unwatched = 0.0, 0, 0
+        self._mean_tested, self._windows = 0.0, 0
         self._fields: tuple[str, ...] = ()  # of the slices, if one of them is the version
         self._version_field: str | None = None
         self._versions = VersionWatch()
@@ -128,7 +139,17 @@ class Alerts:
     @property
     def unwatched(self) -> int:
         """How many slices of the last window were past `max_slices`."""
-        return self._unwatched
+        return self._pools.unwatched
+
+    def estimate_overdispersion(self, metric: str, windows: float, before: float) -> float:
+        """How many times noisier than independent events the feed has made such a comparison.
+
+        It is of a metric in so many windows, against that in the windows just `before` them.
+        """
+        with self._lock:
+            if metric not in self._noise:
+                return 1.0
+            return self._fit_noise(metric).of_run(windows, before).factor
 
     def retune(self, rules: Any) -> list[Alert]:
         """Put other rules in force, keeping all history. Returns the alerts that this resolves."""
@@ -163,6 +184,7 @@ class Alerts:
         """Drop every slice's history, as when keys change. Returns the withdrawn alerts."""
         with self._lock:
             self._versions.forget_pairs()
+            self._pools.forget({*self._pools.keys[1:]})
             gone = [self._watches.pop(key) for key in [*self._watches] if key is not Overall]
             return [
                 each.withdraw(title, self.last_window) for each in gone for title in [*each.active]
@@ -182,21 +204,24 @@ class Alerts:
 
     def set_reference(self, state: Any) -> None:
         """Compare with these events from now on. A slice with too few of them uses its history."""
-        found = split_slices(state, with_fields=True)
-        if min(class_counts(found[Overall])) < MIN_CLASS_COUNT:
+        window = Window(state)
+        if min(class_counts(total := window.total)) < MIN_CLASS_COUNT:
             needed = f"{MIN_CLASS_COUNT} of each class"
-            if found[Overall].effective_counts() is None:
+            if total.effective_counts() is None:
                 needed = f"{MIN_CLASS_COUNT * EVENTS_TO_A_POSITIVE}"
             raise StreamMetricsError(
-                f"The reference's {found[Overall].count:,} events are too few to compare with. "
+                f"The reference's {total.count:,} events are too few to compare with. "
                 f"It needs {needed}."
             )
         with self._lock:
-            self._adopt(found[Overall])
-            mixes = weigh_slices(found, state.slice_fields)
-            for key, part in found.items():
-                if min(class_counts(part)) >= MIN_CLASS_COUNT and (watch := self._watch(key)):
-                    watch.set_reference(part, RuleGroups.of(self._rules), mixes.get(key, {}))
+            self._adopt(total)
+            (pools := Pools(self._max_slices)).restart(self._template)
+            full = pools.add(window, MIN_CLASS_COUNT, 0, 0).full
+            parts = {x.key: x.state for x in full if min(class_counts(x.state)) >= MIN_CLASS_COUNT}
+            self._pools.add_keys([*parts])
+            for key in filter(self._pools.cells.__contains__, parts):
+                mix = window.mixes.get(key, {})
+                self._watch(key).set_reference(parts[key], RuleGroups.of(self._rules), mix)
 
     def accept(self, alert: Alert) -> list[Alert]:
         """Take what a firing alert reports as the new normal: resolve it, and learn afresh."""
@@ -224,23 +249,19 @@ class Alerts:
         Windows must not overlap. Pass an empty state for one that had no events. Of a
         `Provisional`, only the metrics that it can estimate are judged, and versions are not.
         """
-        moment, found = instant(start, "start"), split_slices(state, with_fields=True)
+        moment, window = instant(start, "start"), Window(state, self._pools.cells)
         with self._lock:
             if self._start is not None and moment <= self._start:
                 raise StreamMetricsError(
                     f"The window at {as_datetime(moment)} is not after the last one, at "
                     f"{self.last_window}. Alerts takes each window once, oldest first."
                 )
-            self._adopt(found[Overall])
+            self._adopt(window.total)
             step, self._start = _HOUR if self._start is None else moment - self._start, moment
-            self._unwatched = sum(self._watch(key) is None for key in found)
             if state.version_field:
                 self._adopt_versions(state.slice_fields, state.version_field)
-            for key, names in (immature := find_immature(state, with_fields=True)).items():
-                if watch := self._watches.get(key):
-                    watch.history.pending.immature.update(names)
-            alerts = self._judge(found, state.slice_fields, moment, step)
-            return alerts + ([] if immature else self._judge_versions(state, as_datetime(moment)))
+            alerts, time = self._judge(window, moment, step), as_datetime(moment)
+            return alerts + ([] if window.immature else self._judge_versions(state, time))
 
     def _judge_versions(self, state: Any, time: datetime) -> list[Alert]:
         rules, alerts = [rule for rule in self.rules if isinstance(rule, VersionGap)], []
@@ -250,7 +271,7 @@ class Alerts:
         live = {self._key_of(version): version for version in self._versions.challengers}
         for rule in rules:
             for key, version in live.items():
-                watch = self._watches.setdefault(key, Watch(key))
+                watch = self._watch(key)
                 transition = self._versions.judge(rule, version, rule.title in watch.active)
                 alerts += watch.record(rule, transition, time)
             for key, watch in self._watches.items():  # after a rollback, or a finished rollout
@@ -265,68 +286,96 @@ class Alerts:
         """Traffic that leaves such a slice has only moved to another version."""
         return key is not Overall and self._version_field in field_values(self._fields, key)
 
-    def _judge(
-        self, found: dict[Any, Any], fields: tuple[str, ...], moment: int, step: int
-    ) -> list[Alert]:
-        time, hour, alerts, blocks = as_datetime(moment), moment // _HOUR, [], []
+    def _judge(self, window: Window, moment: int, step: int) -> list[Alert]:
+        time, hour, pools = as_datetime(moment), moment // _HOUR, self._pools
         self._windows += 1
-        overall, sliced = (
-            RuleGroups.of(self.rules),
-            RuleGroups.of([r for r in self.rules if r.slices]),
-        )
-        # Short windows share an hour's allowance, but not at first, when little is known of noise.
-        pace = max(min(_HOUR / step, MAX_PACE, self._windows / PACE_WINDOWS), 1.0)
+        arrivals = pools.add(window, self._positives, hour, self._windows)
+        for key in filter(pools.cells.__contains__, window.mixes):
+            history = self._watch(key).history
+            history.mix = add_weights(history.mix, window.mixes[key])
+        for key, names in window.immature.items():
+            if names and key in pools.cells:
+                self._watch(key).history.immature.update(names)
+        # Once the noise is well known, a stricter test finds as much.
+        pace = min(max(_HOUR / step, MIN_PACE), MAX_PACE, max(self._windows / PACE_WINDOWS, 1.0))
         allowance = self._false_alerts / PER_WINDOWS / pace
-        alpha = allowance / len(self._watches)
-        mixes = weigh_slices(found, fields)
-        by_id = {each.id: each for each in self._watches.values()}
-        whole = self._watches[Overall].expect_volume(found[Overall].count, hour)
+        rules = self.rules
+        groups = RuleGroups.of(rules), RuleGroups.of([rule for rule in rules if rule.slices])
+        alerts = self._judge_traffic(window, arrivals, groups, allowance / len(pools.keys), moment)
+        # Weighted Bonferroni: the tests of an average window share the allowance by their events.
+        tested = sum(each.state.count for each in arrivals.full)
+        self._mean_tested += (tested - self._mean_tested) / min(self._windows, 100)
+        if arrivals.full:
+            per_event = allowance / max(self._mean_tested, tested / 2)
+            alerts += self._judge_blocks(arrivals.full, groups, per_event, moment, step)
+        return alerts + self._retire(hour, time)
 
-        def read_typical(number: int) -> Any:
-            return by_id[number].read_typical() if number in by_id else None
-
-        for key, watch in list(self._watches.items()):
-            groups, part = overall if key is Overall else sliced, found.get(key)
-            count = 0 if part is None else part.count
+    def _judge_traffic(
+        self, window: Window, arrivals: Arrivals, groups: Groups, alpha: float, moment: int
+    ) -> list[Alert]:
+        time, hour, pools, alerts = as_datetime(moment), moment // _HOUR, self._pools, []
+        events, skipped, is_listed, _ = arrivals
+        whole = self._watches[Overall].expect_volume(window.total.count, hour)
+        share = min((rule.min_share for rule in groups[1].volume), default=1.0) / VOLUME_MARGIN
+        is_due = (events > share * whole.events) | (skipped > 0) * bool(groups[1].skipped)
+        for cell in np.flatnonzero(is_due).tolist():
+            self._watch(pools.keys[cell]).expect_volume(0, hour)
+        for key, watch in self._watches.items():
+            if watch.history.volume.hour is None or key not in pools.cells:
+                continue
+            cell, rules = pools.cells[key], groups[key is not Overall]
+            count, is_present = events.item(cell), is_listed[cell]
             # A missing slice's events may be in the overflow, which a field alone does not share.
-            is_counted = part is not None or Overflow.KEY not in found or is_field_key(fields, key)
+            is_counted = is_present or not window.has_overflow or is_field_key(window.fields, key)
             if is_counted and not self._has_version(key):
                 own = watch.expect_volume(count, hour)
-                alerts += watch.judge_volume(groups.volume, own, whole, alpha, time)
-            if part is not None:
-                alerts += watch.judge_skipped(groups.skipped, part, alpha, time)
-            if count or (part is not None and part.skipped) or not watch.history.last_seen[1]:
-                watch.history.last_seen = hour, self._windows
-            if count:
-                block = watch.pool_window(part, mixes.get(key, {}), self._positives, read_typical)
-                blocks += [(watch, groups, block)] if block else []
-        alerts += self._retire(hour, time)
-        # Bonferroni: the false-alert rate is shared among the tests of an average window.
-        self._mean_tests += (len(blocks) - self._mean_tests) / min(self._windows, 100)
-        alpha = allowance / max(self._mean_tests, len(blocks) / 2, 1.0 / pace)
-        contexts = self._share_all(overall.metrics) if blocks else {}
-        usual_psi = self._share_psi() if blocks and overall.drift else 0.0
-        for watch, groups, block in blocks:
-            alerts += watch.judge_metrics(groups, block, contexts, hour, alpha, time)
+                alerts += watch.judge_volume(rules.volume, own, whole, alpha, time)
+            if is_present:
+                alerts += watch.judge_skipped(rules.skipped, count, skipped.item(cell), alpha, time)
+        return alerts
+
+    def _judge_blocks(
+        self, full: list[Full], groups: Groups, alpha_per_event: float, moment: int, step: int
+    ) -> list[Alert]:
+        time, hour, alerts = as_datetime(moment), moment // _HOUR, []
+        keys = functools.cache(lambda: {slice_id(key): key for key in self._pools.keys[1:]})
+
+        def read_typical(number: int) -> Any:
+            """A plain state of what a slice has lately been like, or None."""
+            if number not in keys():
+                return None
+            typical = getattr(self._watches.get(key := keys()[number]), "typical", None)
+            return self._pools.read(key) if typical is None else typical
+
+        blocks = {each.key: self._watch(each.key).take_block(each, read_typical) for each in full}
+        contexts = {name: self._share(name) for name in groups[0].metrics}
+        usual_psi = self._share_psi() if groups[0].drift else 0.0
+        for key, block in blocks.items():
+            watch, rules = self._watches[key], groups[key is not Overall]
+            for name, differences in watch.measure_noise(rules, block, contexts):
+                usual = contexts[name or next(iter(contexts))].noise
+                self._noise[name].add(differences, usual)
+            alpha = alpha_per_event * block.state.count
+            alerts += watch.judge_metrics(rules, block, contexts, hour, alpha, time)
             # A block of a week or more holds whole cycles, so they cannot excuse its scores.
             cycle_psi = usual_psi if block.windows * step < WEEK * _HOUR else None
-            alerts += watch.judge_scores(groups.drift, block, cycle_psi, alpha, time)
+            alerts += watch.judge_scores(rules.drift, block, cycle_psi, alpha, time)
         return alerts
 
     def _retire(self, hour: int, time: datetime) -> list[Alert]:
         """A slice with no events loses its alerts on metrics after a day, and later its history."""
-        alerts, watches = [], list(self._watches.values())
-        for watch in watches:
-            last_hour, last_window = watch.history.last_seen
-            hours, windows = hour - last_hour, self._windows - last_window
-            if watch.key is Overall or hours <= DAY or windows <= SILENT_WINDOWS // 2:
-                continue
-            if is_gone := hours > SILENT_HOURS and windows > SILENT_WINDOWS:
+        pools, alerts = self._pools, []
+        if not (silent := pools.list_silent(hour - DAY, self._windows - SILENT_WINDOWS // 2)):
+            return []
+        gone = {*pools.list_silent(hour - SILENT_HOURS, self._windows - SILENT_WINDOWS)}
+        for watch in filter(None, map(self._watches.get, silent)):
+            if is_gone := watch.key in gone:
                 del self._watches[watch.key]
             ended = [title for title, x in watch.active.items() if is_gone or x.figure != "count"]
             alerts += [watch.withdraw(title, time) for title in ended]
-        if len(self._watches) < len(watches):
-            ids = {watch.id for watch in self._watches.values()}
+        if gone:
+            pools.forget(gone)
+            ids = {*map(slice_id, pools.keys[1:])}
             for series in (s for w in self._watches.values() for s in w.history.series.values()):
                 if share_within(series.settled.mix, ids) < 1.0 - MAX_FORGOTTEN:
                     series.settled = BlockSums()  # its mix can no longer be allowed for
@@ -395,6 +444,7 @@ class Alerts:
         if known is None or is_retuned:
             self._rules = _in_force(self._chosen, state, self._version_field)
             self._template = state.empty()
+            self._pools.restart(self._template)
             self._versions.forget_pairs()
         for watch in self._watches.values() if is_retuned else ():
             watch.forget_threshold(state)
@@ -405,28 +455,25 @@ class Alerts:
             self._version_field, self._versions = field, VersionWatch()
             self._rules = _in_force(self._chosen, self._template, field)
 
-    def _watch(self, key: Any) -> Watch | None:
-        if key not in self._watches and len(self._watches) <= self._max_slices:
+    def _watch(self, key: Any) -> Watch:
+        """A slice gets one only when it has something to remember."""
+        if key not in self._watches:
             self._watches[key] = Watch(key)
-        return self._watches.get(key)
+        return self._watches[key]
 
-    def _share_all(self, names: Iterable[str]) -> dict[str, Context]:
-        """Repeat users affect all metrics alike, so each one's noise borrows from the rest."""
-        noise = pool_noise([s for w in self._watches.values() for s in w.history.series.values()])
-        return {name: self._share(name, noise) for name in names}
+    def _fit_noise(self, name: str) -> NoiseCurve:
+        return fit_noise(self._noise[name], [x for each, x in self._noise.items() if each != name])
 
-    def _share(self, name: str, noise: Dispersion) -> Context:
+    def _share(self, name: str) -> Context:
         """What the slices have in common: their noise, and a metric's usual value."""
-        every = {key: watch.history.series.get(name) for key, watch in self._watches.items()}
-        shared = pool_noise([each for each in every.values() if each]).shrunk_to(noise)
-        slices = [each for key, each in every.items() if each and key is not Overall]
+        noise = self._fit_noise(name)
+        every = (w.history.series.get(name) for w in self._watches.values() if w.key is not Overall)
+        slices = [each for each in every if each] if name in CHANCE else []
         # One that is made up of others has some skill just from telling them apart.
         sums = [part for s in slices for part in (s.history, *s.recent[:1]) if not part.mix]
         if not (size := sum(part.size for part in sums)):
-            return Context(shared)
-        return Context(
-            shared, unstabilize(sum(part.total for part in sums) / size, slices[0].scale)
-        )
+            return Context(noise)
+        return Context(noise, unstabilize(sum(part.total for part in sums) / size, slices[0].scale))
 
     def _share_psi(self) -> float:
         """How far the scores of a slice usually stray."""
@@ -448,7 +495,9 @@ class Alerts:
             }
             return settings, {
                 "template": self._template,
-                "progress": [self._start, self._mean_tests, self._windows, self._unwatched],
+                "progress": [self._start, self._mean_tested, self._windows, self.unwatched],
+                "pools": self._pools.dump(),
+                "noise": [[name, *astuple(sums)] for name, sums in self._noise.items()],
                 "watches": [watch.dump() for watch in self._watches.values()],
                 "versions": [self._fields, self._version_field, self._versions.dump()],
             }
@@ -461,8 +510,15 @@ class Alerts:
         if fields["template"] is not None:
             self._adopt(overall_snapshot(fields["template"]))
         progress = msgspec.convert(fields["progress"], tuple[int | None, Amount, Count, Count])
-        self._start, self._mean_tests, self._windows, self._unwatched = progress
-        watches = (Watch.from_dump(dumped, self._template) for dumped in fields["watches"])
+        self._start, self._mean_tested, self._windows, self._pools.unwatched = progress
+        dumps = fields["watches"]
+        if "pools" not in fields:
+            dumps = upgrade_watches(dumps, self._pools, self._template)
+        elif self._template is not None:
+            self._pools.restore(fields["pools"])
+        for name, *sums in fields.get("noise", ()):
+            self._noise[name] = msgspec.convert(sums, AllanSums)
+        watches = (Watch.from_dump(dumped, self._template) for dumped in dumps)
         self._watches |= {watch.key: watch for watch in watches}
         if "versions" in fields:
             *named, pairs = fields["versions"]

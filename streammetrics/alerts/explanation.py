@@ -97,6 +97,7 @@ def explain(
     known: Sequence[Where] = (),
     suspect: Where | None = None,
     duration_ratio: float = 1.0,
+    overdispersion: float = 1.0,
 ) -> Explanation:
     """Say where a model got worse between two states with the same slice fields, if it did.
 
@@ -104,6 +105,7 @@ def explain(
     those of the state's default rules. Causes that are `known` already are left out of the search.
     With a `suspect`, the only small groups that are tried are those that take it in: that is quick.
     Only a rule on volume needs `duration_ratio`: the time that `after` spans, over `before`'s.
+    `overdispersion` is how many times noisier the metrics are than if events were independent.
 
     >>> import streammetrics as sm
     >>> before, after = (sm.Sliced(sm.BinaryMetrics(), by="device") for _ in range(2))
@@ -122,7 +124,7 @@ def explain(
     if Overflow.KEY in scan.keys and len(scan.fields) > 1:  # a field alone may have lost nothing
         rolled = ((before.rollup(field), after.rollup(field)) for field in scan.fields)
         scans += [_Scan(*states, measures, duration_ratio) for states in rolled]
-    found = {each: each.find_causes(known, suspect) for each in scans}
+    found = {each: each.find_causes(known, suspect, overdispersion) for each in scans}
     best = max(scans, key=lambda each: sum(move.score**2 for move in found[each].values()))
     overall = measure_moves(Pair(before.overall(), after.overall()), measures, duration_ratio)
     same_mix = scan.measure(frozenset(range(len(scan.keys))), False)
@@ -235,12 +237,15 @@ class _Scan:
     def _worst(self, places: set[int]) -> Move:
         return _by_harm(self.measure(frozenset(places), True))[0] if places else _NO_MOVE
 
-    def find_causes(self, known: Sequence[Where], suspect: Where | None) -> dict[_Group, Move]:
+    def find_causes(
+        self, known: Sequence[Where], suspect: Where | None, overdispersion: float
+    ) -> dict[_Group, Move]:
         """Each cause with its clearest harm, outside the slices that are `known`."""
         groups = sorted(self._groups, key=lambda group: -max(self._shares(group)))
         small = [each for each in groups[MAX_GROUPS:] if len(self._groups[each]) == 1]
         n_tests = (len(groups[:MAX_GROUPS]) + len(small)) * len(self._measures)
-        threshold = z_of(1.0 - FALSE_CAUSES / n_tests)  # Bonferroni
+        threshold = z_of(1.0 - FALSE_CAUSES / n_tests) * math.sqrt(overdispersion)  # Bonferroni
+        cost = VALUE_COST * overdispersion
         if suspect is not None:
             small = [each for each in groups[MAX_GROUPS:] if is_within(suspect, dict(each))]
         groups[MAX_GROUPS:] = small
@@ -255,7 +260,7 @@ class _Scan:
             groups = [g for g in groups if moves[g].is_large and moves[g].score > threshold]
             if not groups:
                 break
-            best = max(groups, key=lambda group: moves[group].score ** 2 - VALUE_COST * len(group))
+            best = max(groups, key=lambda group: moves[group].score ** 2 - cost * len(group))
             explained |= self._groups[best]
             # A wider group whose other slices are nearly as bad is the same fault, in fewer values.
             parts = [

@@ -13,6 +13,7 @@ from ..streams.versions import ConcurrentVersions
 from .alert import Alert, Transition, describe_drift, describe_limit, describe_volume
 from .judge import Context, is_volume_lost, judge_firing, judge_skipped
 from .metrics import describe_metric, read_metric, read_spreads
+from .noise import INDEPENDENT
 from .rules import (
     Change,
     Detector,
@@ -27,7 +28,7 @@ from .rules import (
     rules_of,
 )
 from .scores import ScoreHistory, shift
-from .series import INDEPENDENT, Series, measure_block, scale_of
+from .series import Series, measure_block, scale_of
 from .states import (
     Overall,
     check_applicable,
@@ -169,7 +170,8 @@ def _judge(
 ) -> Transition | None:
     alpha, count = ALPHA / n_tests, state.count
     if isinstance(rule, SkippedShare):
-        return judge_skipped(rule, state, False, 1.0 if is_overall or not count else alpha)
+        alpha = 1.0 if is_overall or not count else alpha
+        return judge_skipped(rule, count, state.skipped, False, alpha)
     if isinstance(rule, ScoreDrift):
         before, now = (each.served_scores().distribution() for each in (reference, state))
         if not (len(before.low) and len(now.low)):

@@ -7,6 +7,7 @@ that size. In between nothing changes: this hysteresis keeps an alert from flapp
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ from .alert import (
 )
 from .metrics import CHANCE, IDEAL, read_metric
 from .mix import Mix, share_within
+from .noise import NoiseCurve
 from .rules import Change, Detector, Limit, ScoreDrift, SkippedShare, StalledLabels, VolumeFall
 from .scores import ScoreHistory, Shift
 from .series import (
@@ -34,8 +36,9 @@ from .series import (
     RECENT_BLOCKS,
     RECOVERY_BLOCKS,
     Deviation,
-    Dispersion,
     Series,
+    add_blocks,
+    add_mixes,
     stabilize_variance,
     unstabilize,
 )
@@ -43,15 +46,16 @@ from .volume import Volume, VolumeHistory
 
 MAX_REPLAYED = 500  # values that a river detector is fed again after a restart
 MIN_SKILL = 1 / 3  # of its peers' lead over chance, which a slice must have
-CHANCE_ALPHA = 0.001  # a sound slice is far above that floor, so it needs no share of a budget
-SLIDE_SHARE = 0.3  # of the significance level, for the settled baseline: a slide can wait
+# For a new slice, and less with each block. A sound one is far above that floor, so the test needs
+# no share of the allowance.
+CHANCE_ALPHA = 0.025
 MIX_ERROR = 0.25  # the standard error of a mix's effect, as a share of it
 
 
 class Context(NamedTuple):
     """What the other slices tell about one metric."""
 
-    shared: Dispersion
+    noise: NoiseCurve
     peers: float | None = None  # its usual value within slices
     mix: Mix | None = None  # of the slices that make up this one
 
@@ -66,9 +70,9 @@ def _compare(
 ) -> list[Deviation]:
     """The last blocks against each of the rule's baselines, and against chance."""
     if isinstance(rule, Limit):
-        return [series.breach(horizon, *rule.ends, context.shared)]
+        return [series.breach(horizon, *rule.ends, context.noise)]
     baselines = series.list_baselines(rule.against)
-    changes = (series.change(horizon, each, context.shared, is_frozen) for each in baselines)
+    changes = (series.change(horizon, each, context.noise, is_frozen) for each in baselines)
     found = [each for each in changes if each]
     if rule.direction == "worse" and rule.figure in IDEAL:
         found = [each.allowing(IDEAL[rule.figure]) for each in found]
@@ -76,7 +80,7 @@ def _compare(
     chance, peers = CHANCE.get(rule.figure, math.inf), context.peers
     if is_learnt and -1 in rule.signs(about) and peers is not None and peers > chance:
         floor = series.breach(
-            horizon, chance + MIN_SKILL * (peers - chance), math.inf, context.shared
+            horizon, chance + MIN_SKILL * (peers - chance), math.inf, context.noise
         )
         found.append(floor._replace(expected=peers, edge=max(floor.edge, floor.value)))
     return found
@@ -84,17 +88,20 @@ def _compare(
 
 def _allow_for_mix(name: str, series: Series, found: Deviation, mix: Mix | None) -> Deviation:
     """Traffic that moves between slices is no fault, unless new ones have just taken over."""
-    if mix is None or share_within(found.tested.mix, series.list_slices() or mix.shares) < 0.5:
+    if mix is None:
+        return found
+    before, after = map(add_mixes, found.runs)
+    if share_within(after, series.list_slices() or mix.shares) < 0.5:
         return found
     effect = mix.effect(
         lambda state: stabilize_variance(read_metric(state, name), series.scale),
-        found.baseline.mix,
-        found.tested.mix,
+        before,
+        after,
         series.is_given and found.against == "reference",
     )
     if effect is None or not math.isfinite(effect):
         return found
-    value = unstabilize(found.baseline.mean + effect, series.scale)
+    value = unstabilize(add_blocks(found.runs[0]).mean + effect, series.scale)
     return found.allowing(value, (MIX_ERROR * effect) ** 2)
 
 
@@ -128,21 +135,22 @@ def judge_firing(
     is_frozen: bool = False,
 ) -> Transition | None:
     """`alpha` is the significance level of this test."""
-    horizons = [horizon for horizon in HORIZONS if horizon <= len(series.recent)]
+    shares: dict[int, float] = defaultdict(float)
+    for horizon, share in HORIZONS.items():
+        shares[min(horizon, len(series.recent))] += share
     sides = 1 if isinstance(rule, Limit) else len(rule.signs(about))
 
     def level(found: Deviation) -> float:
-        horizon = round(found.tested.blocks)
-        if isinstance(rule, Change) and not found.against and horizon == horizons[-1]:
-            return max(CHANCE_ALPHA, alpha)
-        share = HORIZONS[horizon] / sum(HORIZONS[each] for each in horizons)
-        return alpha * share * (SLIDE_SHARE if found.against == "settled" else 1.0)
+        horizon = len(found.runs[1])
+        if isinstance(rule, Change) and not found.against and horizon == len(series.recent):
+            return max(CHANCE_ALPHA / (1.0 + series.history.blocks), alpha)
+        return alpha * shares[horizon]
 
     def is_fault(found: Deviation) -> bool:
         is_large = _excess(rule, about, found.value, found.edge) > _size(rule, about, found)
         return is_large and found.p_value * sides < level(found)
 
-    tests = (_compare(rule, about, series, horizon, context, is_frozen) for horizon in horizons)
+    tests = (_compare(rule, about, series, horizon, context, is_frozen) for horizon in shares)
     suspects = (each for test in tests for each in test if is_fault(each))
     # The mix is costly to work out, so it comes last.
     allowed = (_allow_for_mix(rule.figure, series, each, context.mix) for each in suspects)
@@ -150,7 +158,7 @@ def judge_firing(
         return None
     found = min(faults, key=lambda each: (not each.against, each.p_value))
     # What came before the fault joins the baseline, so it cannot pass for a recovery.
-    series.keep_last(round(found.tested.blocks), retire=not is_frozen)
+    series.keep_last(len(found.runs[1]), retire=not is_frozen)
     if found.against == "settled":
         series.return_to_settled()
     return _transition(rule, about, found, is_firing=True)
@@ -240,13 +248,12 @@ def judge_volume(
 
 
 def judge_skipped(
-    rule: SkippedShare, state: Any, is_firing: bool, alpha: float
+    rule: SkippedShare, count: int, skipped: int, is_firing: bool, alpha: float
 ) -> Transition | None:
     """The test is binomial. An `alpha` of 1 takes the share at its word."""
     from scipy.special import bdtr, bdtrc  # slow to import
 
-    skipped, limit = state.skipped, rule.share
-    events = state.count + skipped
+    events, limit = count + skipped, rule.share
     if is_firing:
         is_clear = skipped <= limit / 2 * events or bdtr(skipped, events, limit) < 0.05
     else:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import zlib
 from collections.abc import Callable
-from itertools import starmap
 from typing import Annotated, Any
 
 import msgspec
 
-from ..streams.slice_keys import field_key, field_values, key_name
-from .states import Overall, class_counts, is_field_key
+from ..streams.slice_keys import key_name
+from .states import class_counts
 
 MIN_SHARE = 0.001  # of a mix, under which a slice is left out of it
 MIN_RARER = 10  # events of the rarer class that tell what a slice is like
@@ -19,20 +19,10 @@ TYPICAL_BINS, TYPICAL_BLOCKS = 48, 16
 Weights = dict[int, Annotated[float, msgspec.Meta(ge=0.0, le=1e300)]]  # by `slice_id`
 
 
+@functools.lru_cache(1 << 15, typed=True)
 def slice_id(key: Any) -> int:
     """Short, and the same in every process."""
     return zlib.crc32(key_name(key).encode(errors="replace"))
-
-
-def weigh_slices(states: dict[Any, Any], fields: tuple[str, ...]) -> dict[Any, Weights]:
-    """For the whole and for each field's value, the weights of the slices that make it up."""
-    mixes: dict[Any, Weights] = {}
-    for key, state in states.items():
-        if key is not Overall and not is_field_key(fields, key):
-            values = field_values(fields, key) if len(fields) > 1 else {}
-            for wider in (Overall, *starmap(field_key, values.items())):
-                mixes.setdefault(wider, {})[slice_id(key)] = state.total_weight
-    return mixes
 
 
 def add_weights(first: Weights, second: Weights) -> Weights:

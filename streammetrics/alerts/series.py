@@ -8,35 +8,27 @@ vouch for itself with a small variance.
 from __future__ import annotations
 
 import math
-from bisect import bisect_right
-from collections.abc import Sequence
-from statistics import fmean
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
-import numpy as np
 
 from ..formulas.intervals import Spread
 from .mix import Weights, add_weights, scale_weights
+from .noise import INDEPENDENT, Difference, NoiseCurve
 
 # Blocks tested together, few for a sharp change and more for a slight one, and each test's share
 # of the significance level.
-HORIZONS = {1: 0.15, 3: 0.7, 8: 0.15}
+HORIZONS = {1: 0.1, 3: 0.6, 8: 0.3}
 RECENT_BLOCKS = max(HORIZONS)
 RECOVERY_BLOCKS = 3  # blocks that must look well before an alert resolves
 REFERENCE_BLOCKS, HISTORY_BLOCKS, MIN_BASELINE = 20, 40, 3
 DAY = 24  # hours
 WAITING_DAYS, SETTLED_DAYS = 3, 28  # before a day joins the settled baseline, and in that
 MIN_SETTLED = 8  # blocks
-PRIOR_DEGREES_OF_FREEDOM, MAX_BORROWED_DEGREES_OF_FREEDOM = 6.0, 120.0
-PRIOR_OVERDISPERSION, PRIOR_BLOCKS = 1.3, 20.0  # most feeds have repeat users
-SPAN_PRIOR_BLOCKS = 60.0
-SPANS = (2, 4, 8, 16, 32, 64)  # windows to a block, from which the dispersion is measured apart
-UNMEASURED_GROWTH = 0.4
-VARIOGRAM_BLOCKS = 200  # over which noise is measured
-FAR_BLOCKS = 3  # the oldest recent blocks, with which a new one is compared
-UNSEEN_LASTING = 1.5  # those share some of its luck too, which hides that part
-MAX_OUTLIER = 16.0  # times the usual variance
+PRIOR_DEGREES_OF_FREEDOM = 6.0
+MAX_SAY = 3.0  # times the common noise, past which a slice's own says no more of the others
 
 # These bounds are checked only when saved history is read.
 Amount = Annotated[float, msgspec.Meta(ge=0.0, le=1e40)]
@@ -94,6 +86,22 @@ class BlockSums(msgspec.Struct, frozen=True, array_like=True):
     def scatter(self) -> float:
         """The variance that was seen between blocks, for a block of size 1."""
         return max(self.squares - self.total * self.mean, 0.0) / (self.blocks - 1.0)
+
+    @property
+    def overdispersion(self) -> float:
+        """`scatter`, over that of independent events."""
+        return self.scatter * self.blocks / self.unit
+
+
+def add_blocks(blocks: Sequence[BlockSums]) -> BlockSums:
+    """Without the mix, which is costly and seldom read."""
+    if len(blocks) == 1:
+        return blocks[0]
+    return _block_sums(*map(sum, zip(*(_fields(each)[:-1] for each in blocks), strict=True)))
+
+
+def add_mixes(blocks: Sequence[BlockSums]) -> Weights:
+    return reduce(add_weights, (each.mix for each in blocks), {})
 
 
 _fields = msgspec.structs.astuple
@@ -159,118 +167,12 @@ def measure_block(
     return _block_sums(*map(float, (1, *sums, count, windows)), scale_weights(shares or {}, size))
 
 
-class Dispersion(NamedTuple):
-    """Overdispersion: the variance between blocks, over that of independent events.
-
-    Users who come back make that grow with the time that a block spans, so `longer` has a factor
-    for each of SPANS.
-    """
-
-    overdispersion: float = 1.0
-    degrees_of_freedom: float = PRIOR_DEGREES_OF_FREEDOM
-    longer: tuple[float, ...] = ()
-    correlation: float = 0.0  # of one block with the next
-    error: float = 0.0  # the correlation's standard error
-
-    def over(self, windows: float) -> float:
-        return max((1.0, self.overdispersion, *self.longer[: bisect_right(SPANS, windows)]))
-
-    def shrunk_to(self, wider: Dispersion) -> Dispersion:
-        """Moved towards a wider pool's, by a standard error at most (limited translation)."""
-        reach = 1.0 + math.sqrt(2.0) * self.error
-        factor = min(max(wider.overdispersion / self.overdispersion, 1.0 / reach), reach)
-        step = min(max(wider.correlation - self.correlation, -self.error), self.error)
-        return self._replace(
-            overdispersion=factor * self.overdispersion,
-            longer=tuple(factor * each for each in self.longer),
-            # Less a standard error, so that chance alone seldom dulls a rule.
-            correlation=self.correlation + step - wider.error,
-        )
-
-
-class Variogram(msgspec.Struct, array_like=True):
-    """Decaying sums of how far a block lies from the one before it, and from older ones.
-
-    It uses no mean, so a young baseline does not bias it, and a slide hardly does.
-    """
-
-    unused: float = 0.0  # holds a place in saved history
-    lasting: float = 0.0  # the part of `variance` that neighbours share
-    variance: float = 0.0  # for a block of size 1
-    blocks: Amount = 0.0
-
-    def add(self, blocks: Sequence[BlockSums]) -> None:
-        """Compare the last of three or more blocks with the others."""
-        *earlier, block = blocks
-        *older, near = (
-            (block.mean - each.mean) ** 2 / (1.0 / block.size + 1.0 / each.size) for each in earlier
-        )
-        far, fade = fmean(older[:FAR_BLOCKS]), 1.0 - 1.0 / VARIOGRAM_BLOCKS
-        if self.blocks > MIN_BASELINE:  # a step that does not fire is still not noise
-            limit = MAX_OUTLIER * max(self.variance / self.blocks, block.unit)
-            far, near = min(far, limit or far), min(near, limit or near)
-        self.lasting = self.lasting * fade + far - near
-        self.variance = self.variance * fade + far
-        self.blocks = self.blocks * fade + 1.0
-
-
-def estimate_correlation(variograms: Sequence[Variogram]) -> tuple[float, float]:
-    """Of one block with the next, and its standard error. Each series counts by its blocks."""
-    lasting = variance = blocks = 0.0
-    for each in variograms:
-        if (scale := each.variance - each.lasting / 2.0) > 0.0:
-            lasting += each.blocks * each.lasting / scale
-            variance += each.blocks * each.variance / scale
-            blocks += each.blocks
-    error = 1.0 / math.sqrt(PRIOR_DEGREES_OF_FREEDOM + blocks)
-    return UNSEEN_LASTING * lasting / variance if variance else 0.0, error
-
-
-INDEPENDENT = Dispersion(1.0, math.inf)  # for one batch, which has no past to learn from
-
-
-def shared_dispersion(
-    measured: list[tuple[float, float, float]], variograms: Sequence[Variogram] = ()
-) -> Dispersion:
-    """What slices have in common, from each one's overdispersion, degrees of freedom and span.
-
-    A few outlying slices do not speak for all.
-    """
-    if not measured:
-        return Dispersion(PRIOR_OVERDISPERSION)
-    factors, degrees, spans = np.array(measured).T
-    totals = np.minimum(factors, 4.0 * max(np.median(factors), 1.0)) * degrees
-
-    def pool(span: float, prior: float, weight: float) -> float:
-        chosen = spans >= span
-        return float((prior * weight + totals[chosen].sum()) / (weight + degrees[chosen].sum()))
-
-    by_span = [pool(0.0, PRIOR_OVERDISPERSION, PRIOR_BLOCKS)]
-    for span in SPANS:
-        # Until it is measured, an excess over a few windows is taken to go on growing.
-        prior = by_span[-1] + max(by_span[-1] - 1.0, 0.0) * (UNMEASURED_GROWTH if span > 2 else 0.0)
-        by_span.append(pool(span, prior, SPAN_PRIOR_BLOCKS))
-    degrees_of_freedom = min(
-        PRIOR_DEGREES_OF_FREEDOM + float(degrees.sum() - degrees.max()),
-        MAX_BORROWED_DEGREES_OF_FREEDOM,
-    )
-    correlation, error = estimate_correlation(variograms)
-    # At most, the whole excess of variance lasts from one block to the next.
-    correlation = min(correlation, 1.0 - 1.0 / max(by_span[0], 1.0))
-    return Dispersion(by_span[0], degrees_of_freedom, tuple(by_span[1:]), correlation, error)
-
-
-def pool_noise(every: Sequence[Series]) -> Dispersion:
-    measured = [each.dispersion for each in every if each.dispersion]
-    return shared_dispersion(measured, [each.variogram for each in every])
-
-
 class Deviation(NamedTuple):
     """Some recent blocks against the nearest value that would be no fault, the `edge`."""
 
     tested: BlockSums
     against: Baseline | None  # None for a limit
-    baseline: BlockSums
+    runs: tuple[list[BlockSums], list[BlockSums]]  # what the baseline and `tested` are sums of
     scale: Scale
     expected: float  # what an alert quotes
     edge: float
@@ -320,8 +222,6 @@ class Series(msgspec.Struct, array_like=True):
     reference: BlockSums = BlockSums()
     history: BlockSums = BlockSums()
     recent: list[BlockSums] = []
-    dispersion: tuple[float, Amount, Amount] | None = None
-    variogram: Variogram = msgspec.field(default_factory=Variogram)
     settled: BlockSums = BlockSums()
     days: list[BlockSums] = []
     day_start: int = 0  # the hour at which the last of `days` began
@@ -335,17 +235,20 @@ class Series(msgspec.Struct, array_like=True):
         """While an alert is firing the baseline is frozen, or the fault would become the norm."""
         if not (is_frozen or (self.days and 0 <= hour - self.day_start < DAY)):
             self._start_day(hour)
-        if len(self.recent) > RECOVERY_BLOCKS and not is_frozen:
-            self._learn_noise(self.recent[:-1])  # later blocks may yet be tested together
         self.recent.append(block)
         self.keep_last(RECENT_BLOCKS, retire=not is_frozen)
 
-    def _learn_noise(self, blocks: list[BlockSums]) -> None:
-        seen, past = self.variogram, sum(blocks, self.history)
-        seen.add(blocks)
-        if past.unit:
-            overdispersion = seen.variance / seen.blocks * past.blocks / past.unit
-            self.dispersion = overdispersion, min(seen.blocks, past.blocks) + 1.0, past.span
+    def list_differences(self, noise: NoiseCurve) -> Iterator[Difference]:
+        """Read once before each `add`. The latest block is left out: it may yet prove a fault."""
+        blocks = self.recent[:-1]
+        past, excess = add_blocks([self.history, *blocks]), 1.0
+        if past.unit and past.blocks >= MIN_BASELINE:
+            excess = max(past.overdispersion / MAX_SAY / noise.of_run(past.span).factor, 1.0)
+        for run in range(1, len(blocks) // 2 + 1):
+            old, new = add_blocks(blocks[-2 * run : -run]), add_blocks(blocks[-run:])
+            if variance := excess * (old.variance + new.variance):
+                square = (new.mean - old.mean) * (new.mean - old.mean) / variance
+                yield Difference(square, 1, run, (old.windows + new.windows) / 2.0)
 
     def _start_day(self, hour: int) -> None:
         """Days wait less at first, so that the older half of all blocks has settled."""
@@ -387,66 +290,52 @@ class Series(msgspec.Struct, array_like=True):
         is_settled = against is None and self.settled.blocks >= MIN_SETTLED
         return ("history", "settled") if is_settled else ("history",)
 
-    def _split(
-        self, horizon: int, against: Baseline, is_frozen: bool
-    ) -> tuple[BlockSums, BlockSums, BlockSums]:
-        """The blocks to test, those that tell their noise, and those that make the baseline."""
+    def _list_baseline(self, horizon: int, against: Baseline, is_frozen: bool) -> list[BlockSums]:
         earlier = [] if is_frozen else self.recent[:-horizon]
-        tested = sum(self.recent[-horizon:], BlockSums())
-        if against == "settled":  # a slide would pass for noise in the blocks since
-            return tested, self.settled, self.settled
-        past = baseline = sum(earlier, self.history)
         if against == "reference":
             room = 0 if self.is_given else REFERENCE_BLOCKS - round(self.reference.blocks)
-            baseline = sum(earlier[:room], self.reference)
-        return tested, past, baseline
+            return [self.reference, *earlier[:room]]
+        return [self.settled] if against == "settled" else [self.history, *earlier]
+
+    def _sum_past(self, horizon: int, against: Baseline, is_frozen: bool) -> BlockSums:
+        """The blocks that tell this slice's own noise. Those of a fault must not pass for it."""
+        if against == "settled":  # a slide may have begun since
+            return self.settled
+        spare = round(self.history.blocks) + len(self.recent) - MIN_BASELINE
+        left_out = max(horizon, min(RECOVERY_BLOCKS, spare))  # not every fault fires at once
+        return add_blocks(self._list_baseline(left_out, "history", is_frozen))
 
     def change(
-        self, horizon: int, against: Baseline, shared: Dispersion, is_frozen: bool = False
+        self, horizon: int, against: Baseline, noise: NoiseCurve, is_frozen: bool = False
     ) -> Deviation | None:
-        tested, past, baseline = self._split(horizon, against, is_frozen)
+        runs = self._list_baseline(horizon, against, is_frozen), self.recent[-horizon:]
+        baseline, tested = map(add_blocks, runs)
         is_given = self.is_given and against == "reference"
         if baseline.blocks < (1 if is_given else MIN_BASELINE):
             return None
-        overdispersion, between_variance, degrees_of_freedom = _variance_components(
-            past, shared, tested.unit > 0.0
-        )
-        variance = overdispersion * _sampling(tested, baseline) * self._growth(tested, shared)
-        variance += overdispersion * baseline.variance * self._growth(baseline, shared)
+        if against == "history" and not is_frozen:  # neighbours share some of their luck
+            ours = theirs = noise.of_run(tested.windows, baseline.windows)
+        else:
+            ours, theirs = noise.of_run(tested.windows), noise.of_run(baseline.windows)
+        past = self._sum_past(horizon, against, is_frozen)
+        between_variance, degrees = _measure_own_noise(tested, past, noise, ours.degrees_of_freedom)
+        variance = ours.factor * _sampling(tested, baseline) + theirs.factor * baseline.variance
         variance += between_variance * (1.0 + 1.0 / baseline.blocks)
-        if not is_given:  # a young baseline may be one run of luck, whatever others have seen
-            trusted = PRIOR_DEGREES_OF_FREEDOM + baseline.blocks**2 / 3.0
-            degrees_of_freedom = min(degrees_of_freedom, trusted)
+        if not is_given:  # a young slice may move of itself, whatever others have seen
+            degrees = min(degrees, PRIOR_DEGREES_OF_FREEDOM + 2.0 * baseline.blocks**2)
         usual = unstabilize(baseline.mean, self.scale)
-        return Deviation(
-            tested, against, baseline, self.scale, usual, usual, variance, degrees_of_freedom
-        )
+        return Deviation(tested, against, runs, self.scale, usual, usual, variance, degrees)
 
-    def breach(self, horizon: int, low: float, high: float, shared: Dispersion) -> Deviation:
+    def breach(self, horizon: int, low: float, high: float, noise: NoiseCurve) -> Deviation:
         """The recent blocks against the nearer of two limits."""
-        tested, past, _ = self._split(horizon, "history", is_frozen=False)
+        tested = add_blocks(blocks := self.recent[-horizon:])
         value = unstabilize(tested.mean, self.scale)
         limit = low if high == math.inf or value - low < high - value else high
-        overdispersion, between_variance, degrees_of_freedom = _variance_components(
-            past, shared, tested.unit > 0.0
-        )
-        variance = (
-            overdispersion * _sampling(tested, past) * self._growth(tested, shared)
-            + between_variance
-        )
-        return Deviation(
-            tested, None, BlockSums(), self.scale, limit, limit, variance, degrees_of_freedom
-        )
-
-    def _growth(self, run: BlockSums, shared: Dispersion) -> float:
-        """How many times noisier a run of blocks is than if each had users of its own."""
-        own, error = estimate_correlation([self.variogram])
-        correlation = min(max(own - 3.0 * error, shared.correlation, 0.0), 1.0)
-        return max(
-            # Users outstay a block, so the correlation at one block's distance is taken to last.
-            1.0 + correlation * (min(run.blocks, RECENT_BLOCKS) - 1.0),
-            shared.over(run.windows) / shared.over(run.span),
-        )
+        past = self._sum_past(horizon, "history", is_frozen=False)
+        factor, degrees = noise.of_run(tested.windows)
+        between_variance, degrees = _measure_own_noise(tested, past, noise, degrees)
+        variance = factor * _sampling(tested, past) + between_variance
+        return Deviation(tested, None, ([], blocks), self.scale, limit, limit, variance, degrees)
 
 
 def _sampling(tested: BlockSums, baseline: BlockSums) -> float:
@@ -455,24 +344,17 @@ def _sampling(tested: BlockSums, baseline: BlockSums) -> float:
     return max(implied, tested.variance)
 
 
-def _variance_components(
-    past: BlockSums, shared: Dispersion, has_variance: bool
-) -> tuple[float, float, float]:
-    """The overdispersion, a variance that no pooling removes, and their degrees of freedom."""
-    degrees_of_freedom = max(past.blocks - 1.0, 0.0)
-    if not (has_variance or past.unit):  # the spread between blocks is all there is to go by
+def _measure_own_noise(
+    tested: BlockSums, past: BlockSums, noise: NoiseCurve, shared_degrees: float
+) -> tuple[float, float]:
+    """A variance that no pooling of blocks removes, and the test's degrees of freedom."""
+    degrees = max(past.blocks - 1.0, 0.0)
+    if not (tested.unit or past.unit):  # the spread between blocks is all there is to go by
         if past.blocks < MIN_BASELINE:
-            return 0.0, 0.0 if shared is INDEPENDENT else math.inf, 1.0
-        return 0.0, past.scatter * past.blocks / past.size, degrees_of_freedom
-    common = shared.over(past.span if past.blocks else 1.0)
-    if not (degrees_of_freedom and past.unit):
-        return common, 0.0, shared.degrees_of_freedom
-    own = past.scatter * past.blocks / past.unit
-    if own > common * (
-        1.0 + 4.0 * math.sqrt(2.0 / degrees_of_freedom)
-    ):  # this slice moves of itself
-        return common, (own - common) * past.unit / past.size, degrees_of_freedom
-    blend = (common * shared.degrees_of_freedom + own * degrees_of_freedom) / (
-        shared.degrees_of_freedom + degrees_of_freedom
-    )
-    return max(blend, 1.0), 0.0, shared.degrees_of_freedom + degrees_of_freedom
+            return 0.0 if noise is INDEPENDENT else math.inf, 1.0
+        return past.scatter * past.blocks / past.size, degrees
+    if degrees and past.unit:
+        own, common = past.overdispersion, noise.of_run(past.span).factor
+        if own > common * (1.0 + 4.0 * math.sqrt(2.0 / degrees)):  # this slice moves of itself
+            return (own - common) * past.unit / past.size, degrees
+    return 0.0, shared_degrees

@@ -8,7 +8,7 @@ from typing import Any
 from ..accumulators.difference import overall_snapshot
 from ..core.errors import Setting, StreamMetricsError
 from ..core.figures import NotApplicableError
-from ..streams.slice_keys import Overflow, key_name
+from ..streams.slice_keys import Overflow, key_name, one_key
 from .alert import Place
 from .metrics import describe_metric, read_metric
 from .rules import (
@@ -34,19 +34,29 @@ class Overall:
     """Stands for all the events together, where slices have their keys."""
 
 
-def split_slices(state: Any, with_fields: bool = False) -> dict[Any, Any]:
-    """The plain state of all the events, under `Overall`, of each field's values, and of slices."""
+_MARKERS = (Overall, Overflow.KEY)  # keys that are saved as their position here
+
+
+def split_slices(state: Any) -> dict[Any, Any]:
+    """The plain state of all the events, under `Overall`, and of each slice."""
     total = overall_snapshot(state)
-    slices = (state.field_slices() if with_fields else {}) | state.slices()
-    return {Overall: total, **{key: part.overall() for key, part in slices.items()}}
+    return {Overall: total, **{key: part.overall() for key, part in state.slices().items()}}
 
 
-def find_immature(state: Any, with_fields: bool = False) -> dict[Any, list[str]]:
+def find_immature(state: Any) -> dict[Any, list[str]]:
     """If the state is provisional, the metrics that each of `split_slices` cannot estimate yet."""
     if "hidden" not in state.event_counts():
         return {}
-    parts = {Overall: state} | (state.field_slices() if with_fields else {}) | state.slices()
+    parts = {Overall: state} | state.slices()
     return {key: part.event_counts()["hidden"] for key, part in parts.items()}
+
+
+def dump_key(key: Any) -> Any:
+    return _MARKERS.index(key) if key in _MARKERS else [key]
+
+
+def restore_key(dumped: Any) -> Any:
+    return one_key(dumped[0], None) if isinstance(dumped, list) else _MARKERS[dumped]
 
 
 def is_field_key(fields: tuple[str, ...], key: Any) -> bool:

@@ -1,9 +1,9 @@
-"""One slice under watch: its windows pooled into blocks, its history and its firing alerts."""
+"""One slice under watch: its history and its firing alerts."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple, Self
 
@@ -11,20 +11,18 @@ import msgspec
 
 from ..accumulators.class_metrics import DECISIONS
 from ..core.figures import THRESHOLD
-from ..streams.slice_keys import Overflow, one_key
+from ..formulas.bins import Bins
 from . import judge
 from .alert import Alert, Transition
 from .metrics import describe_metric, is_near_chance, read_spreads
-from .mix import TYPICAL_BINS, TYPICAL_BLOCKS, Mix, Weights, add_weights, scale_weights, slice_id
+from .mix import TYPICAL_BINS, TYPICAL_BLOCKS, Mix, Weights, scale_weights
+from .noise import Difference, ScoreGroups
+from .pools import Full
 from .rules import Change, Detector, Limit, Rule, ScoreDrift, SkippedShare, VolumeFall
 from .scores import ScoreHistory
-from .series import Amount, Count, Series, measure_block, scale_of
-from .states import Overall, class_counts, place_of
+from .series import Series, measure_block, scale_of
+from .states import Overall, dump_key, place_of, restore_key
 from .volume import Volume, VolumeHistory
-
-POOL_BINS = 256
-_UNSEEN_RATE = 0.001  # of the rarer class, in a slice that has shown none
-_MARKERS = (Overall, Overflow.KEY)  # keys that are saved as their position here
 
 
 class RuleGroups(NamedTuple):
@@ -50,18 +48,6 @@ class RuleGroups(NamedTuple):
         return groups
 
 
-class PendingBlock(msgspec.Struct, array_like=True):
-    """The windows that wait to make a block."""
-
-    negatives: Amount = 0.0
-    positives: Amount = 0.0
-    events: Count = 0
-    windows: Count = 0
-    weight: Amount = 0.0
-    mix: Weights = {}
-    immature: set[str] = set()  # the metrics that one of them could not estimate
-
-
 class Block(NamedTuple):
     """Windows that together hold enough events to judge."""
 
@@ -69,6 +55,7 @@ class Block(NamedTuple):
     windows: int
     mix: Mix | None  # if it is made up of slices
     immature: set[str]
+    bins: Bins | None  # of its scores
 
 
 class SliceHistory(msgspec.Struct, array_like=True):
@@ -76,19 +63,19 @@ class SliceHistory(msgspec.Struct, array_like=True):
     series: dict[str, Series] = {}
     scores: ScoreHistory | None = None
     detections: dict[str, judge.Detection] = {}
-    pending: PendingBlock = msgspec.field(default_factory=PendingBlock)
-    rate: Amount = 0.0  # the rarer class's share of recent blocks
-    last_seen: tuple[int, int] = (0, 0)  # the hour and the number of the last window with events
     accepted: list[str] = []  # metrics that may be at chance here
+    groups: ScoreGroups | None = None
+    # Of the windows that wait to make a block:
+    mix: Weights = {}
+    immature: set[str] = set()  # the metrics that one of them could not estimate
 
 
 class Watch:
     def __init__(self, key: Any) -> None:
-        self.key, self.id = key, None if key is Overall else slice_id(key)
+        self.key = key
         self.history = SliceHistory()
         self.active: dict[str, Alert] = {}  # by the rule's title
-        self._pool: Any = None
-        self._typical: Any = None  # a coarse, fading sum of a slice's blocks
+        self.typical: Any = None  # a coarse, fading sum of a slice's blocks
 
     def set_reference(self, state: Any, groups: RuleGroups, mix: Weights) -> None:
         spreads = read_spreads(state, *groups.metrics)
@@ -103,59 +90,32 @@ class Watch:
         if (histogram := state.served_scores()) is not None:
             self.history.scores = ScoreHistory.of(histogram.distribution(), True, shares)
 
-    def pool_window(
-        self, state: Any, mix: Weights, minimum: int, typical: Callable[[int], Any]
-    ) -> Block | None:
-        """The block that a window completes, if it does. `mix` has the weights of its slices."""
-        history, pending = self.history, self.history.pending
-        negatives, positives = class_counts(state)
-        pending.negatives += negatives
-        pending.positives += positives
-        pending.events += state.count
-        pending.weight += state.total_weight
-        pending.mix = add_weights(pending.mix, mix)
-        pending.windows += 1
-        rarer = min(pending.negatives, pending.positives)
-        # Positives that should have come count too, or a slice that lost them all would never fill.
-        is_full = max(rarer, 0.8 * pending.events * (history.rate or _UNSEEN_RATE)) >= minimum
-        if self._pool is not None or not is_full:
-            if self._pool is None:
-                self._pool = _new_pool(state)
-            self._pool.add_state(state)  # a snapshot, with the settings of a total that has passed
-            state = self._pool
-        if not is_full:
-            return None
-        history.rate += (rarer / pending.events - history.rate) * (0.1 if history.rate else 1.0)
-        self.drop_pool()
-        if not pending.mix:
+    def take_block(self, full: Full, typical: Callable[[int], Any]) -> Block:
+        history, state = self.history, full.state
+        if not history.mix:
             self._learn_typical(state)
-        shares = scale_weights(pending.mix, 1.0 / pending.weight) if pending.weight else {}
-        parts = Mix(shares, typical) if shares else None
-        return Block(state, pending.windows, parts, pending.immature)
+        shares = scale_weights(history.mix, 1.0 / full.weight) if full.weight else {}
+        scores = state.served_scores()
+        bins = None if scores is None else scores.distribution()
+        mix, immature = Mix(shares, typical) if shares else None, history.immature
+        history.mix, history.immature = {}, set()
+        return Block(state, full.windows, mix, immature, bins)
 
     def _learn_typical(self, block: Any) -> None:
         if self.key is Overall:
             return
-        if self._typical is None:
-            self._typical = _new_pool(block, TYPICAL_BINS)
-        elif self._typical.total_weight > TYPICAL_BLOCKS * block.total_weight:
-            self._typical.scale(0.5)
-        self._typical.add_state(block)
-
-    def read_typical(self) -> Any:
-        """A plain state of what this slice has lately been like, or None."""
-        return self._pool if self._typical is None else self._typical
+        if self.typical is None:
+            self.typical = _new_typical(block)
+        elif self.typical.total_weight > TYPICAL_BLOCKS * block.total_weight:
+            self.typical.scale(0.5)
+        self.typical.add_state(block)
 
     def forget_threshold(self, like: Any) -> None:
         """Drop what was counted at another threshold than that of this plain state."""
-        self.drop_pool()
-        self._typical = None
+        self.typical, self.history.mix, self.history.immature = None, {}, set()
         for name in list(self.history.series):
             if describe_metric(like, name).group in (THRESHOLD, DECISIONS):
                 del self.history.series[name]
-
-    def drop_pool(self) -> None:
-        self._pool, self.history.pending = None, PendingBlock()
 
     def expect_volume(self, count: int, hour: int) -> Volume:
         if hour != self.history.volume.hour:
@@ -177,13 +137,28 @@ class Watch:
         return alerts
 
     def judge_skipped(
-        self, rules: list[SkippedShare], state: Any, alpha: float, time: datetime
+        self, rules: list[SkippedShare], count: int, skipped: int, alpha: float, time: datetime
     ) -> list[Alert]:
         alerts = []
         for rule in rules:
-            transition = judge.judge_skipped(rule, state, rule.title in self.active, alpha)
+            transition = judge.judge_skipped(rule, count, skipped, rule.title in self.active, alpha)
             alerts += self.record(rule, transition, time)
         return alerts
+
+    def measure_noise(
+        self, groups: RuleGroups, block: Block, contexts: dict[str, judge.Context]
+    ) -> Iterator[tuple[str | None, Iterable[Difference]]]:
+        """By metric, and under None by groups of scores, what a new block tells of the noise."""
+        history, counts = self.history, block.state.effective_counts()
+        for name, rules in groups.metrics.items():
+            is_due = name in history.series and name not in block.immature
+            if is_due and not self._is_frozen([r for r in rules if not isinstance(r, Limit)]):
+                yield name, history.series[name].list_differences(contexts[name].noise)
+        if self.active or block.immature:  # neither a fault nor its end is noise
+            history.groups = None
+        elif groups.metrics and (bins := block.bins) and counts and min(counts) > 0.0:
+            history.groups = history.groups or ScoreGroups.of(bins)
+            yield None, history.groups.add(bins, counts, block.windows)
 
     def judge_metrics(
         self,
@@ -194,7 +169,7 @@ class Watch:
         alpha: float,
         time: datetime,
     ) -> list[Alert]:
-        state, windows, mix, immature = block
+        state, windows, mix, immature, _ = block
         shares = mix.shares if mix else {}
         spreads, alerts = read_spreads(state, *groups.metrics) if groups.metrics else {}, []
         for name, rules in groups.metrics.items():
@@ -209,8 +184,8 @@ class Watch:
             )
             series.add(latest, hour, self._is_frozen(moves))
             has_peers = self.key is not Overall and name not in self.history.accepted
-            shared, peers, _ = contexts[name]
-            context = judge.Context(shared, peers if has_peers else None, mix)
+            noise, peers, _ = contexts[name]
+            context = judge.Context(noise, peers if has_peers else None, mix)
             for rule in rules:
                 is_firing = rule.title in self.active
                 if isinstance(rule, Detector):
@@ -235,8 +210,8 @@ class Watch:
         alpha: float,
         time: datetime,
     ) -> list[Alert]:
-        state, mix = block.state, block.mix
-        if not rules or not len((bins := state.served_scores().distribution()).low):
+        state, mix, bins = block.state, block.mix, block.bins
+        if not (rules and bins and len(bins.low)):
             return []
         self.history.scores = scores = self.history.scores or ScoreHistory.of(bins, is_given=False)
         counts, alerts = scores.counts(bins), []
@@ -285,24 +260,20 @@ class Watch:
 
     def dump(self) -> list[Any]:
         return [
-            _MARKERS.index(self.key) if self.key in _MARKERS else [self.key],
+            dump_key(self.key),
             msgspec.msgpack.encode(self.history),
-            None if self._pool is None else self._pool.dump(),
             [vars(alert) | {"key": None} for alert in self.active.values()],
-            None if self._typical is None else self._typical.dump(),
+            None if self.typical is None else self.typical.dump(),
         ]
 
     @classmethod
     def from_dump(cls, dumped: list[Any], template: Any) -> Self:
-        key, history, pool, active, *typical = dumped  # version 0.1.0 kept no typical state
-        watch = cls(one_key(key[0], None) if isinstance(key, list) else _MARKERS[key])
+        key, history, active, typical = dumped
+        watch = cls(restore_key(key))
         watch.history = msgspec.msgpack.decode(history, type=SliceHistory)
-        if pool is not None:
-            watch._pool = _new_pool(template)
-            watch._pool.restore(pool)
-        if any(typical):
-            watch._typical = _new_pool(template, TYPICAL_BINS)
-            watch._typical.restore(*typical)
+        if typical is not None:
+            watch.typical = _new_typical(template)
+            watch.typical.restore(typical)
         if template is None and watch.history.series:
             raise ValueError("it has a history of metrics, but no kind of state")
         for name in watch.history.series:
@@ -315,7 +286,7 @@ class Watch:
         return watch
 
 
-def _new_pool(like: Any, bins: int = POOL_BINS) -> Any:
-    pool = like.empty()
-    pool.budget_bins(bins)
-    return pool
+def _new_typical(like: Any) -> Any:
+    typical = like.empty()
+    typical.budget_bins(TYPICAL_BINS)
+    return typical

@@ -214,10 +214,6 @@ class Accumulator(Summary):
         """With a `version_field`, a `VersionWindow` for each window, oldest first, or for all."""
         return []
 
-    def field_slices(self) -> dict[str, Any]:
-        """With several slice fields, a snapshot of each value of each alone, by "field=value"."""
-        return {}
-
     @property
     def slice_fields(self) -> tuple[str, ...]:
         """The names of the key's columns, if there are slices and they were named."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from ..alerts import Alert, Rule
+from ..alerts import Alert, Alerts, Change
 from ..alerts.contrast import Measure, measure_moves
 from ..alerts.explanation import (
     Explanation,
@@ -46,17 +46,16 @@ MIN_SHOWN = 30  # windows before the onset, in the dashboard's view
 class HistoryDiagnoser:
     """For one transaction, since it keeps the rows that it has read."""
 
-    def __init__(
-        self, db: Database, history: History, metadata: Metadata, rules: Sequence[Rule]
-    ) -> None:
+    def __init__(self, db: Database, history: History, metadata: Metadata, alerts: Alerts) -> None:
         self._db, self._history, self._metadata = db, history, metadata
-        self._measures = {rule.title: as_measure(rule) for rule in rules}
+        self._alerts = alerts
+        self._measures = {rule.title: as_measure(rule) for rule in alerts.rules}
         self._fields, self._window = history.template.slice_fields, history.window
         self._read_row = functools.lru_cache(128)(self._decode_row)
         self._select_row = functools.lru_cache(1024)(self._select_from_row)
 
     def locate(self, alert: Alert) -> Where:
-        is_stale = isinstance(alert.key, tuple) and len(alert.key) != len(self._fields)
+        is_stale = isinstance(alert.key, tuple) and len(self._fields) == 1
         values = {} if alert.overall or is_stale else field_values(self._fields, alert.key)
         return {field: None if x == key_name(None) else jsonable(x) for field, x in values.items()}
 
@@ -148,14 +147,23 @@ class HistoryDiagnoser:
             return True
         named = [x for x in self._fields if any(x in where for where in (own, *known))]
         sides = [self._add_slices(own, *stretch).rollup(*named) for stretch in pairwise(times)]
-        found = explain(*sides, measure, known=known, suspect=own, duration_ratio=_ratio(*times))
+        found = explain(*sides, measure, known=known, suspect=own, **self._relate(measure, *times))
         return _choose_finding(found, own) is not None
 
     def _compare(
         self, measure: Measure, own: Where, known: Sequence[Where], *times: int
     ) -> Explanation:
         sides = [self._add_slices({}, *stretch) for stretch in pairwise(times)]
-        return explain(*sides, measure, known=known, suspect=own, duration_ratio=_ratio(*times))
+        return explain(*sides, measure, known=known, suspect=own, **self._relate(measure, *times))
+
+    def _relate(self, measure: Measure, start: int, onset: int, end: int) -> dict[str, float]:
+        """What `explain` must know of the stretches before and after an onset."""
+        after, before = (end - onset) / self._window, max(onset - start, 1) / self._window
+        found = {"duration_ratio": after / before}
+        if isinstance(measure, Change):
+            noise = self._alerts.estimate_overdispersion(measure.figure, after, before)
+            found["overdispersion"] = noise
+        return found
 
     def _find_onset(
         self, alert: Alert, measure: Measure, where: Where, end: int, reach: int | None = None
@@ -253,10 +261,6 @@ def _choose_finding(explanation: Explanation, own: Where) -> Finding | None:
     if explanation.verdict == "mix":
         return None if own else explanation.findings[0]
     return next((each for each in explanation.findings if overlaps(each.where, own)), None)
-
-
-def _ratio(start: int, onset: int, end: int) -> float:
-    return (end - onset) / max(onset - start, 1)
 
 
 def _describe_onset(since: int) -> str:

@@ -166,4 +166,4 @@ class Judge:
         self.is_changed = False
 
     def new_diagnoser(self) -> HistoryDiagnoser:
-        return HistoryDiagnoser(self.db, self.history, self.metadata, self.rules)
+        return HistoryDiagnoser(self.db, self.history, self.metadata, self.alerts)

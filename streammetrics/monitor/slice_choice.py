@@ -29,6 +29,9 @@ def choose_slice(fields: Sequence[str], asked: Any) -> SliceChoice | None:
         return SliceChoice(name, tuple(where.items()))
     _require_fields((), fields)
     name = key_name(tuple(asked) if type(asked) is list else asked)
+    parts = tuple(name.split(" / "))
+    if len(parts) == 2 < len(fields) and len(values := field_values(fields, parts)) == 2:
+        return choose_slice(fields, values)
     if len(fields) > 1 and isinstance(asked, str) and (values := field_values(fields, name)):
         return choose_slice(fields, values)
     if name != str(Overflow.KEY) and name.count(" / ") < len(fields) - 1:

@@ -114,6 +114,15 @@ def weights(states: States) -> Floats:
 
 
 @kernel()
+def headers(states: States) -> Floats:
+    found = np.empty((len(states), at.HEADER))
+    for index in range(len(states)):
+        for field in range(at.HEADER):
+            found[index, field] = states[index][field]
+    return found
+
+
+@kernel()
 def clear(states: States, indices: Ints, blank: State) -> None:
     for index in indices:
         states[index] = blank.copy()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.layout import Ints
-from .state_array import StateArray
+from .state_array import StateArray, new_array
 
 
 class Pair(NamedTuple):
@@ -24,6 +24,13 @@ class SliceArray(NamedTuple):
     cells: Mapping[Hashable, int]
     parts: StateArray
     total: Any
+
+
+def as_slice_array(states: Mapping[Hashable, Any], total: Any) -> SliceArray:
+    """Of plain snapshots, which it may keep."""
+    parts = new_array(total)
+    parts.fill(dict(enumerate((total.empty(), *states.values()))))
+    return SliceArray({key: cell for cell, key in enumerate(states, 1)}, parts, total)
 
 
 class _Side:

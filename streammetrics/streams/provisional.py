@@ -15,8 +15,9 @@ from ..core.rows import Row
 from ..formulas.intervals import Interval, Spread
 from . import tables
 from .delays import DelayCurve
-from .projection import Pending, Projection, count_so_far, gather_slices, project
-from .slice_keys import Overflow, field_key
+from .matching import as_slice_array
+from .projection import Pending, Projection, count_so_far, project
+from .slice_keys import Overflow
 from .times import as_datetime
 from .unobservable import hide_in_report
 
@@ -189,19 +190,11 @@ class Provisional:
     def slice_array(self) -> Any:
         """The slices as they are expected to end, as one array."""
         parts = {key: part.overall() for key, part in self._slices.items()}
-        return gather_slices(self._final, parts).slice_array()
+        return as_slice_array(parts, self.overall())
 
     def __getitem__(self, key: Hashable) -> Provisional:
         """One slice."""
         return self._slices[key]
-
-    def field_slices(self) -> dict[str, Provisional]:
-        """With several slice fields, each value of each alone, by "field=value"."""
-        keys: dict[str, list[Hashable]] = {}
-        for key in self._curve.keys:
-            for field, value in zip(self.slice_fields, _as_tuple(key), strict=False):
-                keys.setdefault(field_key(field, value), []).append(key)
-        return self._split(lambda state: state.field_slices(), lambda key, _: keys.get(key, []))
 
     def where(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> Provisional:
         """Only the events with these values of the slice fields."""

@@ -73,15 +73,19 @@ def field_key(field: str, value: Hashable) -> str:
 
 
 def field_values(fields: Sequence[str], key: Hashable) -> dict[str, Any]:
-    """What a slice's key, or a `field_key`, says of these fields.
+    """What a slice's key, a `field_key` or a pair of those says of these fields.
 
     >>> field_values(["site", "app"], ("uk", "news")), field_values(["site", "app"], "app=news")
     ({'site': 'uk', 'app': 'news'}, {'app': 'news'})
     """
     if key is Overflow.KEY or not fields:
         return {}
-    if len(fields) == 1 or isinstance(key, tuple):
-        return dict(zip(fields, key if len(fields) > 1 else [key], strict=True))  # type: ignore[arg-type]
+    if len(fields) == 1:
+        return {fields[0]: key}
+    if isinstance(key, tuple):
+        if len(key) == len(fields):
+            return dict(zip(fields, key, strict=True))
+        return {field: x for part in key for field, x in field_values(fields, part).items()}
     named = (field for field in fields if str(key).startswith(f"{field}="))
     field = max(named, key=len, default=None)
     return {} if field is None else {field: str(key).removeprefix(f"{field}=")}

@@ -14,10 +14,10 @@ from ..core.inputs import KEY
 from ..core.report import Report
 from ..core.state import BIN_LIMIT
 from . import tables
-from .matching import SliceArray
+from .matching import SliceArray, as_slice_array
 from .partitioned import Partitioned
 from .slice_index import Listing
-from .slice_keys import Overflow, check_fields, field_key, key_name, one_key
+from .slice_keys import Overflow, check_fields, key_name, one_key
 from .slice_map import Conditions, Contents, SliceMap, Storage
 from .state_array import new_array
 from .versions import add_versions, split_versions
@@ -220,24 +220,13 @@ class Sliced(Partitioned):
     def slice_array(self) -> SliceArray:
         with self._lock:
             self.flush()
-            parts = self._parts.copy()
+            total = self.overall().copy()
             if self._is_nested:
-                parts.fill({i: parts.get(i, self._total).overall() for i in parts.indices})
-            return SliceArray(self._cells().copy(), parts, self.overall().copy())
+                return as_slice_array({key: part.overall() for key, part in self.items()}, total)
+            return SliceArray(self._cells().copy(), self._parts.copy(), total)
 
     def match_versions(self) -> list[Any]:
         return [split_versions(self, self._version)] if self._version else []
-
-    def field_slices(self) -> dict[str, Any]:
-        with self._lock:
-            found: dict[str, Any] = {}
-            for field, alone in self.field_rollups().items():
-                for value, state in alone.items():
-                    if (key := field_key(field, value)) in found:  # such as 7 and "7"
-                        found[key].add_state(state)
-                    elif value is not self.OVERFLOW:
-                        found[key] = state
-            return found
 
     def field_rollups(self) -> dict[str, Self]:
         """With several fields, and slices that can merge, the `rollup` of each field alone."""

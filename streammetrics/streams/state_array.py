@@ -53,6 +53,11 @@ class StateArray(ABC):
     def weights(self) -> list[float]:
         """Each state's total weight, in the order of `indices`."""
 
+    def effective_counts(self, total: Any) -> np.ndarray:
+        """A row of each plain state's effective negatives, and one of positives. NaN for none."""
+        each = (self.get(index, total).effective_counts() for index in self.indices)
+        return np.array([counts or (np.nan, np.nan) for counts in each]).T
+
     @abstractmethod
     def blend(self, indices: Ints, factors: np.ndarray, total: Any, bins: int) -> Any:
         """The sum of some plain states, each times a factor, with a budget of bins."""
@@ -382,6 +387,11 @@ class KernelArray(StateArray):
 
     def weights(self) -> list[float]:
         return kernels.weights(self._expand()).tolist()
+
+    def effective_counts(self, total: Any) -> np.ndarray:
+        if not total.reads_in_bulk:
+            return super().effective_counts(total)
+        return np.array(total.as_columns(kernels.headers(self._expand())).effective_counts())
 
     def blend(self, indices: Ints, factors: np.ndarray, total: Any, bins: int) -> Any:
         blank = self._blank.copy()

@@ -100,10 +100,6 @@ class Wrapper(Accumulator):
         with self._lock:
             return self._described().match_versions()
 
-    def field_slices(self) -> dict[str, Any]:
-        with self._lock:
-            return self._described().field_slices()
-
     def where(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> Accumulator:
         with self._lock:
             return self._described().where(values, **more)

@@ -2,12 +2,10 @@
 
 import numpy as np
 import pytest
-from scipy.signal import lfilter
 
 import streammetrics as sm
 from benchmarks import drills
 from benchmarks.drills import HOUR
-from streammetrics.alerts.series import BlockSums, Series, pool_noise
 
 
 def count(**slices):
@@ -87,22 +85,6 @@ def test_a_cycle_excuses_only_blocks_that_are_shorter_than_it(step, is_drift):
 
     states = map(window, [0.2, -0.2] * 6 + [0.5])
     assert tell(sm.Alerts("scores drift"), states, step) == [(12, "firing", None)] * is_drift
-
-
-def test_luck_that_lasts_is_measured_and_a_slide_does_not_pass_for_it():
-    def measure(values):
-        series = Series("plain")
-        for y in values.tolist():
-            series.add(BlockSums(1.0, 1.0, y, y * y, 1.0, 1.0, 1.0, 1.0), 0, is_frozen=False)
-        return series
-
-    random = np.random.default_rng(0)
-    white = random.normal(size=(10, 200))
-    luck = lfilter([0.6], [1, -0.8], random.normal(size=(10, 200))) * np.sqrt(0.8)
-    sliding = pool_noise([measure(each + np.arange(200) / 20) for each in white])
-    assert sliding.overdispersion == pytest.approx(1, abs=0.15) and sliding.correlation < 0.1
-    lucky = pool_noise([*map(measure, white + luck)])
-    assert lucky.correlation == pytest.approx(0.8 * 0.8 / 1.8, abs=0.1)
 
 
 def test_a_large_slice_that_stops_is_named():

@@ -7,7 +7,6 @@ import pytest
 import streammetrics as sm
 from benchmarks.bench_alerts import FAULTS, HOUR, Feed, caught, steady
 from streammetrics.alerts import Change, Detector, RuleError
-from streammetrics.alerts.series import shared_dispersion
 from streammetrics.io.generated import click_feed
 
 
@@ -101,8 +100,9 @@ def test_a_dead_feed_keeps_firing_while_its_slices_are_forgotten():
         alerts.observe(hour * HOUR, sm.Sliced(sm.BinaryMetrics()))
         if hour == 100:
             assert [alert.key for alert in alerts.active] == [None, 0]  # which had half the events
+            with_slices = len(alerts.to_bytes())
     assert [(alert.rule, alert.overall) for alert in alerts.active] == [("volume falls", True)]
-    assert len(alerts.to_bytes()) < 5000
+    assert len(alerts.to_bytes()) < with_slices / 2
 
 
 def test_a_given_reference_is_used_from_the_first_window():
@@ -339,8 +339,3 @@ def test_luck_that_lasts_several_windows_is_noise_but_a_real_fall_is_still_found
     for time, hits in enumerate(1600 + luck.astype(int)):
         assert not alerts.observe(time, window(hits)) or time < 100
     assert alerts.observe(500, window(1400))[0].status == "firing"
-
-
-def test_noise_that_grows_with_a_blocks_span_is_measured_apart():
-    shared = shared_dispersion([(1.5, 40, 1)] * 20 + [(5.0, 40, 10)] * 10)
-    assert shared.over(1) < 3 < 4.5 < shared.over(8) <= shared.over(100)

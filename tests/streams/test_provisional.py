@@ -65,8 +65,8 @@ def test_a_slow_slice_does_not_look_miscalibrated():
     assert slow.maturity < found.where(channel="web").maturity / 2
     assert_near(slow, truth.where(channel="mail"))
     assert_near(found, truth)  # although that slice's share has doubled
-    for same in (found.rollup("channel")["mail"], found.field_slices()["channel=mail"]):
-        assert same.figures(METRICS) == pytest.approx(slow.figures(METRICS), rel=0.01)
+    same = found.rollup("channel")["mail"]
+    assert same.figures(METRICS) == pytest.approx(slow.figures(METRICS), rel=0.01)
 
 
 def test_rules_judge_the_estimate():

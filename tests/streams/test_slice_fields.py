@@ -59,15 +59,13 @@ def test_a_field_alone_is_exact_though_the_cross_overflows(template, seed):
     y, p, key = traffic(seed, campaigns=12)
     state = scattered(sm.Sliced(template, 12, by=FIELDS, pinned=[(8, 2, 11)]), y, p, key, seed)
     assert OVERFLOW in state
-    alone = state.field_slices()
-    assert len(alone) == sum(len(set(column)) for column in key.T)
     for field, column in zip(FIELDS, key.T, strict=True):
         rolled = state.rollup(field)
         assert counts(rolled) == Counter(column.tolist()) and not rolled.incomplete
         for value in column[:4].tolist():
             rows, chosen = column == value, state.where({field: value})
             assert counts(chosen.rollup(field)) == {value: rows.sum()} and not chosen.is_partial
-            for found in (rolled[value], chosen, alone[f"{field}={value}"]):
+            for found in (rolled[value], chosen):
                 assert found.overall().roc_auc() == pytest.approx(roc_auc_score(y[rows], p[rows]))
 
 

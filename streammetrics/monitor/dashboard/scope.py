@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ...alerts.explanation import overlaps
 from ...core.report import Report
 from ...render import text
-from ...streams.slice_keys import Overflow, field_key, key_name
+from ...streams.slice_keys import Overflow, field_key, field_values, key_name
 from ...streams.times import as_datetime, duration, instant
 from ..config import Model
 from ..diagnosis import BASELINE, MIN_BASELINE, MIN_SHOWN
@@ -148,11 +148,10 @@ def locate(fields: Sequence[str], alert: Record) -> Where:
     if alert["overall"] or not fields:
         return {}
     if isinstance(key, list):
-        return as_text(dict(zip(fields, key, strict=True))) if len(key) == len(fields) else {}
+        return as_text(field_values(fields, tuple(key))) if len(fields) > 1 else {}
     if len(fields) == 1 or key == _OTHER:
         return dict.fromkeys(fields, str(alert["slice"]))
-    field, _, value = alert["slice"].partition("=")
-    return {field: value} if field in fields else {}
+    return field_values(fields, key)
 
 
 def find_opener(incident: Record) -> Record:

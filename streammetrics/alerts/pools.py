@@ -1,0 +1,187 @@
+"""`Pools`: the windows that wait to make a block, for every key at once.
+
+Most slices are too small to judge at each window, so until they fill they cost no Python.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+from itertools import count, repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.layout import Ints
+from ..streams.matching import as_slice_array
+from ..streams.slice_keys import Overflow, key_name
+from ..streams.state_array import new_array
+from .states import EVENTS_TO_A_POSITIVE, Overall, dump_key, restore_key
+from .window import Route, Window
+
+MIN_BINS, MAX_BINS, BIN_BUDGET = 64, 256, 1 << 17  # for one pool, and for all
+UNSEEN_RATE = 0.001  # of the rarer class, in a slice that has shown none
+UNWATCHED = -1
+
+# `negatives` and `positives` are effective counts.
+PENDING = ["negatives", "positives", "events", "weight", "windows"]
+# `rate` is the rarer class's share of recent blocks. The rest is about the last window with events.
+COLUMNS = np.dtype([(name, "<f8") for name in (*PENDING, "rate", "last_hour", "last_window")])
+
+
+class Full(NamedTuple):
+    """A key's plain state, of windows that together hold enough events to judge."""
+
+    key: Any
+    state: Any
+    windows: int
+    weight: float
+
+
+class Arrivals(NamedTuple):
+    """What one window brought to each cell."""
+
+    events: Ints
+    skipped: Ints
+    is_present: np.ndarray
+    full: list[Full]
+
+
+class Pools:
+    """`cells` numbers the keys that are watched: the whole, and up to `capacity` more."""
+
+    def __init__(self, capacity: float) -> None:
+        self.cells: dict[Any, int] = {Overall: 0}
+        self.keys: list[Any] = [Overall]
+        self.unwatched = 0  # of the last window's keys
+        self._capacity = capacity
+        self._columns = np.zeros(1, COLUMNS)
+        self._template: Any = None
+
+    def restart(self, template: Any) -> None:
+        """Empty every pool, to hold states like this plain one."""
+        self._template, self._bins, self._states = template, MAX_BINS, new_array(template)
+        self._columns[PENDING] = 0.0
+        self._grow()
+
+    def _grow(self) -> None:
+        size = len(self.keys)
+        self._bins = min(max(BIN_BUDGET >> (size - 1).bit_length(), MIN_BINS), MAX_BINS)
+        self._states.fit(lambda part: part.budget_bins(self._bins))
+        self._states.grow(size, self._new_pool)
+        self._columns = np.append(self._columns, np.zeros(size - len(self._columns), COLUMNS))
+
+    def _new_pool(self) -> Any:
+        pool = self._template.empty()
+        pool.budget_bins(self._bins)
+        return pool
+
+    def _admit(self, route: Route, counts: Ints) -> Ints:
+        """The cell for each of a route's states. The largest new keys get one first."""
+        targets = np.fromiter(map(self.cells.get, route.keys, repeat(UNWATCHED)), np.int64)
+        if not len(rows := np.flatnonzero(targets == UNWATCHED)):
+            return targets
+        sizes = dict(zip(map(route.keys.__getitem__, rows), counts[rows].tolist(), strict=True))
+        if len(self.keys) <= self._capacity:
+            self.add_keys(sorted(sizes, key=lambda x: (x is Overflow.KEY, -sizes[x], key_name(x))))
+            targets[rows] = [self.cells.get(route.keys[row], UNWATCHED) for row in rows.tolist()]
+        self.unwatched += len(sizes.keys() - self.cells.keys())
+        return targets
+
+    def add_keys(self, keys: list[Any]) -> None:
+        """As many as there is room for."""
+        self.keys += [key for key in keys if key not in self.cells]
+        del self.keys[int(self._capacity) + 1 :]
+        self.cells = dict(zip(self.keys, count()))
+        self._grow()
+
+    def add(self, window: Window, minimum: float, hour: int, number: int) -> Arrivals:
+        """Pool a window, and take out the pools that it fills to `minimum` of the rarer class."""
+        self.unwatched = 0
+        read = [_read_sizes(route) for route in window.routes]
+        targets = [self._admit(route, x[2]) for route, x in zip(window.routes, read, strict=True)]
+        cells, size, own = np.concatenate(targets) + 1, len(self.keys), self._columns
+        *sums, skipped, sources = (np.bincount(cells, x, size + 1)[1:] for x in np.hstack(read))
+        has_events = (events := sums[2]) > 0
+        for name, column in zip(PENDING, (*sums, has_events), strict=True):
+            own[name] += column
+        is_seen = has_events | (skipped > 0) | (own["last_window"] == 0)
+        own["last_hour"][is_seen], own["last_window"][is_seen] = hour, number
+
+        rarer = np.minimum(own["negatives"], own["positives"])
+        # Positives that should have come count too, or a slice that lost them all would never fill.
+        due = 0.8 * own["events"] * np.where(own["rate"], own["rate"], UNSEEN_RATE)
+        is_full = has_events & (np.maximum(rarer, due) >= minimum)
+        # What fills in one window is judged as it is, with all its bins. The last is for UNWATCHED.
+        is_direct = np.append(is_full & (own["windows"] == 1) & (sources == 1), False)
+        is_pooled, states = np.append(has_events, False) & ~is_direct, {}
+        for ((_, parts, total), _, at), to in zip(window.routes, targets, strict=True):
+            if (rows := is_pooled[to]).any():
+                self._states.merge(to[rows], parts, at[rows])
+            for row in np.flatnonzero(is_direct[to]).tolist():
+                states[to.item(row)] = parts.get(at.item(row), total)
+        full = [*self._take(np.flatnonzero(is_full), rarer, states)]
+        return Arrivals(events.astype(np.int64), skipped.astype(np.int64), sources > 0, full)
+
+    def _take(self, cells: Ints, rarer: np.ndarray, states: dict[int, Any]) -> Iterator[Full]:
+        own = self._columns
+        for cell in cells.tolist():
+            _, _, events, weight, windows, rate, *_ = own.item(cell)
+            own["rate"][cell] += (rarer[cell] / events - rate) * (0.1 if rate else 1.0)
+            state = states[cell] if cell in states else self._states.get(cell, self._template)
+            yield Full(self.keys[cell], state, int(windows), weight)
+        if len(cells):
+            own[PENDING][cells] = 0.0
+            self._states.clear(cells, self._new_pool)
+
+    def read(self, key: Any) -> Any:
+        """A snapshot of what waits for a key."""
+        return self._states.get(self.cells[key], self._template)
+
+    def list_silent(self, hour: int, number: int) -> list[Any]:
+        """The slices that have had no events since both that hour and that window."""
+        own = self._columns
+        cells = np.flatnonzero((own["last_hour"] < hour) & (own["last_window"] < number)).tolist()
+        return [self.keys[cell] for cell in cells if cell]
+
+    def forget(self, keys: Container[Any]) -> None:
+        kept = np.flatnonzero([key not in keys for key in self.keys])
+        if len(kept) < len(self.keys):
+            states, self._states = self._states, new_array(self._template)
+            names, self.keys, self.cells, self._columns = self.keys, [], {}, self._columns[kept]
+            self.add_keys([names[cell] for cell in kept.tolist()])
+            self._states.merge(np.arange(len(kept)), states, kept)
+
+    def put(self, key: Any, columns: tuple[float, ...], state: Any) -> None:
+        """Fill the pool of a key that has been added. `state` is a plain one, or None."""
+        self._columns[self.cells[key]] = columns
+        if state is not None:
+            cells, parts, _ = as_slice_array({key: state}, state)
+            self._states.merge(np.array([self.cells[key]]), parts, np.array([cells[key]]))
+
+    def dump(self) -> list[Any] | None:
+        if self._template is None:
+            return None
+        return [[*map(dump_key, self.keys[1:])], self._columns.tobytes(), self._states.dump()]
+
+    def restore(self, dumped: list[Any]) -> None:
+        keys, columns, states = dumped
+        self.add_keys([*map(restore_key, keys)])
+        self._columns = np.frombuffer(columns, COLUMNS).copy()
+        if len(self._columns) != len(self.keys) or not np.all(
+            abs(self._columns.view("<f8")) < 1e40
+        ):
+            raise ValueError("its pools of windows are malformed")
+        self._states.restore(states, len(self.keys), self._restore_pool)
+
+    def _restore_pool(self, fields: Any) -> Any:
+        (pool := self._new_pool()).restore(fields)
+        return pool
+
+
+def _read_sizes(route: Route) -> np.ndarray:
+    """For each state: the first four of PENDING, its skipped events, and 1."""
+    _, parts, total = route.array
+    events, classes = np.array(parts.counts()), parts.effective_counts(total)
+    classes = np.where(np.isnan(classes), events / EVENTS_TO_A_POSITIVE, classes)
+    columns = *classes, events, parts.weights(), parts.traffic() - events, np.ones(len(events))
+    return np.array(columns)[:, route.cells]
