@@ -22,6 +22,7 @@ OCTAVES = np.arange(14.0)  # the time scales, as log2 of a number of windows
 MAX_OCTAVE = 10  # that is measured
 SUMMED_OCTAVES = np.arange(6.0)  # past these, a scale adds next to nothing to a test
 MAX_WEIGHT = 1000.0  # degrees of freedom at one scale, past which old differences fade
+MIN_DEGREES = 6.0  # of freedom: with fewer, Student's tail is far heavier than a log-normal's
 MAX_OUTLIER = 8.0  # standard errors: a step that does not fire is still not noise
 OVERLAP = 0.6  # a difference shares blocks with the next, so it weighs less by this for each
 RUNS = np.array([1, 2, 4, 8])  # the lengths in blocks at which groups of scores are compared
@@ -68,7 +69,8 @@ class NoiseCurve:
             parts = _weigh_octaves(*quarters) * self.factors
             factor = float(parts.sum())
             variance = float(parts @ self._covariance @ parts) / factor**2
-            found = Overdispersion(max(factor, 1.0), 2.0 / variance if variance else math.inf)
+            degrees = max(2.0 / variance, MIN_DEGREES) if variance else math.inf
+            found = Overdispersion(max(factor, 1.0), degrees)
             self._known[quarters] = found
         return found
 
@@ -100,6 +102,15 @@ class Difference(NamedTuple):
     blocks: int
     windows: float
 
+    @property
+    def octave(self) -> float:
+        return min(math.log2(max(self.windows, 1.0)), MAX_OCTAVE)
+
+    def limit(self, usual: NoiseCurve) -> float:
+        """The largest chi-square that passes for noise."""
+        degrees, factor = self.degrees_of_freedom, usual.factors.item(round(self.octave))
+        return max(factor, 1.0) * (degrees + MAX_OUTLIER * math.sqrt(2.0 * degrees))
+
 
 def _zeros() -> list[float]:
     return [0.0] * (MAX_OCTAVE + 1)
@@ -113,13 +124,13 @@ class AllanSums(msgspec.Struct, array_like=True):
     octaves: Sums = msgspec.field(default_factory=_zeros)
 
     def add(self, differences: Iterable[Difference], usual: NoiseCurve) -> None:
-        for chi_square, degrees, blocks, windows in differences:
-            octave = min(math.log2(max(windows, 1.0)), MAX_OCTAVE)
-            at, weight = round(octave), degrees / (1.0 + OVERLAP * blocks)
-            limit = max(usual.factors.item(at), 1.0) * (1.0 + MAX_OUTLIER * math.sqrt(2 / degrees))
+        for each in differences:
+            octave, degrees = each.octave, each.degrees_of_freedom
+            at, weight = round(octave), degrees / (1.0 + OVERLAP * each.blocks)
+            square = min(each.chi_square, each.limit(usual)) / degrees
             fade = min(MAX_WEIGHT / (self.weights[at] + weight), 1.0)
             self.weights[at] = fade * (self.weights[at] + weight)
-            self.squares[at] = fade * (self.squares[at] + weight * min(chi_square / degrees, limit))
+            self.squares[at] = fade * (self.squares[at] + weight * square)
             self.octaves[at] = fade * (self.octaves[at] + weight * octave)
 
 
@@ -167,7 +178,9 @@ class ScoreGroups(msgspec.Struct, array_like=True):
         at = through.searchsorted(np.arange(1, GROUPS) / GROUPS * through[-1])
         return cls(bins.high[np.unique(at)].tolist())
 
-    def add(self, bins: Bins, counts: tuple[float, float], windows: int) -> list[Difference]:
+    def add(
+        self, bins: Bins, counts: tuple[float, float], windows: int, usual: NoiseCurve
+    ) -> list[Difference]:
         """`counts` are the effective negatives and positives of the block with these bins."""
         groups = np.searchsorted(self.edges, bins.low)
         classes = (np.bincount(groups, each, GROUPS) for each in (bins.negatives, bins.positives))
@@ -181,8 +194,13 @@ class ScoreGroups(msgspec.Struct, array_like=True):
         runs = RUNS[len(latest) >= 2 * RUNS]
         new, both = latest[runs - 1], latest[2 * runs - 1]
         columns = *_compare_odds(new[:, :-1], both[:, :-1]), runs, both[:, -1] / 2.0
-        found = map(Difference, *(column.tolist() for column in columns))
-        return [each for each in found if each.degrees_of_freedom > 0]
+        every = map(Difference, *(column.tolist() for column in columns))
+        found = [each for each in every if each.degrees_of_freedom > 0]
+        if len(latest) > 2 and found and found[0].chi_square > found[0].limit(usual):
+            # A step, which must not hide itself by passing for noise. Noise would strike again.
+            self.rows = roots.tobytes()
+            return []
+        return found
 
 
 def _compare_odds(new: Floats, both: Floats) -> tuple[Floats, np.ndarray]:

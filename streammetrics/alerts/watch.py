@@ -158,7 +158,8 @@ class Watch:
             history.groups = None
         elif groups.metrics and (bins := block.bins) and counts and min(counts) > 0.0:
             history.groups = history.groups or ScoreGroups.of(bins)
-            yield None, history.groups.add(bins, counts, block.windows)
+            usual = next(iter(contexts.values())).noise
+            yield None, history.groups.add(bins, counts, block.windows, usual)
 
     def judge_metrics(
         self,
