@@ -107,6 +107,7 @@ def assert_alike(saved, fresh):
     if isinstance(fresh, sm.Alerts):
         assert (saved.rules, saved.last_window) == (fresh.rules, fresh.last_window)
         assert list(map(str, saved.active)) == list(map(str, fresh.active))
+        assert_same(saved._pools.read("small"), fresh._pools.read("small"), exact=False)
     else:
         assert_same(saved, fresh, exact=False)
 

@@ -72,6 +72,18 @@ def test_a_fault_is_found_in_a_field_alone():
     assert f"{field}={value}" in [alert.key for alert in drill.raise_alerts(sm.Alerts())]
 
 
+def test_a_pair_of_values_is_watched_where_its_fault_is_too_diluted_in_each_alone():
+    def window(hits):  # slices too small to fill a block, so only their sums can fire
+        state = sm.Sliced(sm.BinaryMetrics(), by=["a", "b", "c"])
+        for key in np.ndindex(5, 5, 8):
+            clicks = hits if key[:2] == (1, 2) else 24
+            state.update_counts([30 - clicks, clicks], [30, 30], [0.2, 0.8], key=key)
+        return state
+
+    told = tell(sm.Alerts("roc_auc falls 0.1"), [window(24)] * 12 + [window(15)])
+    assert told == [(12, "firing", ("a=1", "b=2"))]
+
+
 def test_campaigns_that_come_and_go_are_quiet():
     assert not drills.healthy(1, days=4).raise_alerts(sm.Alerts())
 
