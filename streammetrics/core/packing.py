@@ -76,7 +76,8 @@ def _get_varint(data: np.ndarray, position: int) -> tuple[int, int]:
     if stops:
         return number, position + 1 + (int64(trailing_zeros(stops)) >> 3)
     top = _get_word(data, position + 8)
-    return number | (top & 127 | top >> 1 & 128) << 56, position + 9 + (top >> 7 & 1)
+    tenth = top >> 7 & 1  # whether there is one: its only bit is the number's highest
+    return number | (top & 127) << 56 | (top >> 8 & tenth) << 63, position + 9 + tenth
 
 
 @step(forceinline=True)

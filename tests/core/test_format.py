@@ -39,6 +39,14 @@ def test_golden_files_open_whole(name):
     assert saved.to_bytes() == data
 
 
+def test_sums_come_back_bit_for_bit():
+    rng = np.random.default_rng(0)
+    for scores, weights in rng.random((100, 2, len(Y))):  # their varints have 9 or 10 bytes
+        state = sm.BinaryMetrics()
+        state.update_many(Y, scores, weights)
+        assert sm.from_bytes(state.to_bytes()).confusion_counts() == state.confusion_counts()
+
+
 @pytest.fixture(params=["binary-logits", "binary-weighted"])
 def data(request):
     return (GOLDEN / f"1-{request.param}.state").read_bytes()
