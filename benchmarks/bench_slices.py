@@ -36,7 +36,7 @@ def settled(state):
     """Have a state count the rows that its slices keep until they are read, on the clock."""
     for part in (state.split()[0], *state.split()[1].values()) if state.has_windows else [state]:
         if "key" in (each.name for each in part.inputs):
-            part.slice_array().parts.counts()
+            part.slice_array().parts.unpacked()
     return state
 
 

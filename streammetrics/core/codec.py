@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import decimal
 import enum
@@ -11,7 +12,6 @@ import struct
 import uuid
 import zlib
 from collections.abc import Callable
-from itertools import chain
 from typing import Any
 
 import msgspec
@@ -38,7 +38,7 @@ _AS_TEXT: dict[str, tuple[type, Callable[[str], Any]]] = {
     "escaped": (str, lambda text: text.encode().decode("unicode_escape")),
 }
 _PLAIN = frozenset((type(None), bool, float, bytes))
-_TEXT, _TUPLE = frozenset((str,)), frozenset((tuple,))
+_TEXT = frozenset((str,))
 _MAX_CACHED_KEYS, _MAX_CACHED_LENGTH = 1 << 14, 128
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -53,8 +53,10 @@ def _extension(code: int, *parts: Any) -> msgspec.msgpack.Ext:
 
 
 @functools.lru_cache(_MAX_CACHED_KEYS)
-def _pack_key(key: tuple[str, ...]) -> msgspec.msgpack.Ext:
-    """Every window has the same keys. Only text is cached, since 1 equals True."""
+def _pack_key(key: Any) -> msgspec.msgpack.Ext:
+    """Every window has the same keys. Only short text is cached, since 1 equals True."""
+    if type(key) is not tuple or len("".join(key)) > _MAX_CACHED_LENGTH:  # `join` takes only text
+        raise TypeError
     return _extension(TUPLE, *key)
 
 
@@ -68,13 +70,6 @@ def _unpack_key(data: bytes) -> tuple[str, ...] | None:
         return None
 
 
-def _are_keys(values: list[Any]) -> bool:
-    """Whether all are short tuples of text."""
-    if not (_TUPLE.issuperset(map(type, values)) and _TEXT.issuperset(map(type, chain(*values)))):
-        return False
-    return max(map(len, map("".join, values)), default=0) <= _MAX_CACHED_LENGTH
-
-
 def _packable(value: Any) -> Any:
     """The value in MessagePack's types, such that it comes back equal."""
     kind = type(value)
@@ -85,7 +80,10 @@ def _packable(value: Any) -> Any:
             return value
         return _extension(TEXT, "escaped", value.encode("unicode_escape").decode())
     if isinstance(value, list):
-        return [*map(_pack_key if _are_keys(value) else _packable, value)]
+        if value and type(value[0]) is tuple:
+            with contextlib.suppress(TypeError):
+                return [*map(_pack_key, value)]
+        return [*map(_packable, value)]
     if isinstance(value, dict):
         if _TEXT.issuperset(map(type, value)) and is_utf8("".join(value)):
             return dict(zip(value, map(_packable, value.values()), strict=True))

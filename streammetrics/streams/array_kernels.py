@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import int64
+from numba import int64, uint64
 from numba.typed import List
 
 from ..core import layout as at
@@ -177,14 +177,19 @@ def scale(states: States, factor: float) -> None:
 
 
 @kernel()
-def sizes(states: States) -> Ints:
-    """Each state's count of events, its bytes, and its skipped events."""
-    found = np.empty((3, len(states)), np.int64)
+def count_bytes(states: States) -> int:
+    words = 0
     for index in range(len(states)):
-        ints = states[index].view(np.int64)
-        found[0, index] = ints[at.NEGATIVE_COUNT] + ints[at.POSITIVE_COUNT]
-        found[1, index] = 8 * len(ints)
-        found[2, index] = ints[at.SKIPPED]
+        words += len(states[index])
+    return 8 * words
+
+
+@kernel()
+def tally_rows(labels: np.ndarray, indices: np.ndarray, size: int) -> Ints:
+    """A row of each state's negatives, one of its positives, and one of zeros for the skipped."""
+    found = np.zeros((3, size), np.int64)
+    for row in range(len(labels)):
+        found[labels[row], uint64(indices[row])] += 1
     return found
 
 

@@ -16,11 +16,12 @@ from ..core.batch import Batch, concatenate
 from ..core.layout import Ints, State
 from ..core.packing import packed
 from ..core.rows import LazyRow, LazyRows, Readings, Row
-from ..core.state import BIN_LIMIT, emptied, lower_limits
+from ..core.state import BIN_LIMIT, contiguous, emptied, lower_limits
 from ..core.threads import EVENTS_PER_THREAD, in_parallel, parts_for
 from . import array_kernels as kernels
 from .copying import shallow_copy
 from .grouping import add_runs, first_rows, runs, sorted_events
+from .saved_rows import pack_one, read_rows, save_rows
 
 MAX_SORTED = 1 << 24  # events sorted at a time, which bounds the scratch memory
 SLICED_EVENT_COST = 4  # in events of one state, whose table stays in the processor's cache
@@ -112,7 +113,7 @@ class StateArray(ABC):
         return self
 
     @abstractmethod
-    def dump(self) -> list[Any]: ...
+    def dump(self) -> Any: ...
 
     def restore(self, dumped: Any, size: int, restore_part: Callable[[Any], Any]) -> None:
         """Each is made only once its fields are at hand, so that few bytes claim little memory."""
@@ -296,6 +297,19 @@ class KernelArray(StateArray):
     def _packed_bytes(self) -> int:
         return len(self._packed.data) if self._packed else 0
 
+    @property
+    def _has_only_rows(self) -> bool:
+        return bool(self._packed) and not self._packed_bytes
+
+    def _plain_rows(self) -> Batch | None:
+        """All its events, if they are pending rows with no weights and none to skip."""
+        is_plain = all(x is None for batch in self._pending for x in batch[1:4])
+        if not (self._has_only_rows and self._pending and is_plain):
+            return None
+        if len(self._pending) > 1:
+            self._pending = [concatenate(self._pending)]
+        return self._pending[0]
+
     def compact(self) -> None:
         if not self._packed_bytes:
             self._pack(self._own())
@@ -326,7 +340,8 @@ class KernelArray(StateArray):
 
     def _add_pending(self, states: kernels.States) -> kernels.States:
         for _, alike in groupby(self._pending, lambda batch: [x is None for x in batch[1:4]]):
-            *columns, codes = (batch := concatenate([*alike])).columns
+            batch, *more = alike
+            *columns, codes = (batch := concatenate([batch, *more]) if more else batch).columns
             targets = codes[first_rows(codes, self._size, False)].astype(np.int64)
             group_of = np.empty(self._size + 1, np.int32)
             group_of[targets + 1] = np.arange(len(targets))
@@ -386,11 +401,15 @@ class KernelArray(StateArray):
         return _read_together(total, states, intervals, is_lazy=True)
 
     def weights(self) -> list[float]:
+        if self._plain_rows():
+            return self.traffic().astype(float).tolist()
         return kernels.weights(self._expand()).tolist()
 
     def effective_counts(self, total: Any) -> np.ndarray:
         if not total.reads_in_bulk:
             return super().effective_counts(total)
+        if self._plain_rows():
+            return self._tally()[:2].astype(float)
         return np.array(total.as_columns(kernels.headers(self._expand())).effective_counts())
 
     def blend(self, indices: Ints, factors: np.ndarray, total: Any, bins: int) -> Any:
@@ -409,8 +428,7 @@ class KernelArray(StateArray):
     def merge(self, targets: Ints, other: Self, sources: Ints) -> None:
         self._is_retuned |= other._is_retuned
         limits = [each._blank.view(np.int64)[[at.MAX_BINS, at.BUDGET]] for each in (self, other)]
-        has_only_rows = other._packed and not other._packed_bytes
-        if other is self or not has_only_rows or (limits[0] > limits[1]).any():
+        if other is self or not other._has_only_rows or (limits[0] > limits[1]).any():
             return kernels.merge_into(self._own(), targets, other._read(), sources)
         target_of = np.full(other._size, -1, np.int32)
         target_of[sources] = targets
@@ -439,6 +457,8 @@ class KernelArray(StateArray):
     def limit_bins(self, max_bins: int) -> None:
         if max_bins < self._blank.view(np.int64)[at.MAX_BINS]:
             self._lower_limits(max_bins, max_bins)
+            if self._plain_rows():  # saved as rows, they would come back finer than this
+                self._own()
 
     def budget_bins(self, bins: int) -> None:
         if bins < self._blank.view(np.int64)[at.BUDGET]:
@@ -455,11 +475,18 @@ class KernelArray(StateArray):
         kernels.scale(self._own(), float(factor))
 
     def counts(self) -> list[int]:
-        return kernels.sizes(self._expand())[0].tolist()
+        return self._tally()[:2].sum(axis=0).tolist()
 
     def traffic(self) -> Ints:
-        counted, _, skipped = kernels.sizes(self._expand())
-        return counted + skipped
+        return self._tally().sum(axis=0)
+
+    def _tally(self) -> Ints:
+        """A row each of the states' negative, positive and skipped events. Rows need no bins."""
+        if rows := self._plain_rows():
+            return kernels.tally_rows(
+                contiguous(rows.columns[0], np.uint8), rows.columns[2], self._size
+            )
+        return kernels.headers(self._expand()).view(np.int64).T[at.NEGATIVE_COUNT : at.SKIPPED + 1]
 
     def unpacked(self) -> Self:
         if self._packed is None:
@@ -471,10 +498,12 @@ class KernelArray(StateArray):
     @property
     def nbytes(self) -> int:
         held = self._packed[1:] if self._packed else ()
-        nbytes = sum(x.nbytes for x in held) if held else kernels.sizes(self._states)[1].sum()
+        nbytes = sum(x.nbytes for x in held) if held else kernels.count_bytes(self._states)
         return int(nbytes) + ROW_BYTES * self._pending_rows
 
-    def dump(self) -> list[Any]:
+    def dump(self) -> Any:
+        if (rows := self._plain_rows()) and (saved := save_rows(rows, self._size, self._blank)):
+            return saved
         if not (self._packed and self._packed_bytes):
             data, lengths = kernels.pack_all(self._read() if self._packed else self._own())
         else:
@@ -485,6 +514,9 @@ class KernelArray(StateArray):
         return [data.tobytes(), lengths.astype(np.uint32), *[True] * self._is_retuned]
 
     def restore(self, dumped: Any, size: int, restore_part: Callable[[Any], Any]) -> None:
+        if type(dumped) is dict:
+            self._size, rows = size, read_rows(dumped, size, self._blank)
+            return self._defer(rows, rows.columns[-1])
         if _is_list_of_parts(dumped):
             return super().restore(dumped, size, restore_part)
         data, lengths, *marks = dumped
@@ -492,6 +524,8 @@ class KernelArray(StateArray):
         self._unpack(data, lengths.astype(np.uint32))
 
     def part_fields(self, dumped: Any, index: int, total: dict[str, Any]) -> Any:
+        if type(dumped) is dict:
+            return total | {"events": pack_one(dumped, index, self._blank)}
         if _is_list_of_parts(dumped):
             return super().part_fields(dumped, index, total)
         data, lengths = dumped[:2]

@@ -7,6 +7,7 @@ import pytest
 from sklearn import metrics
 
 import streammetrics as sm
+from streammetrics.core import codec
 
 
 def events(size=3000):
@@ -130,3 +131,28 @@ def test_copies_of_windows_stand_still_when_their_source_changes(template):
         change()
         assert kept.to_bytes() == saved != state.to_bytes()
         assert report.to_dict() == sm.from_bytes(saved).report().to_dict()
+
+
+@pytest.mark.parametrize(
+    ("scores", "n_keys", "is_smaller"),
+    [(np.float64, 500, True), (np.float32, 500, True), (np.round, 30, False)],
+)
+def test_sparse_slices_are_saved_as_rows_where_that_is_smaller(scores, n_keys, is_smaller):
+    rng, size = np.random.default_rng(4), 3001
+    y, p, keys = rng.random(size) < 0.4, scores(rng.random(size)), rng.integers(0, n_keys, size)
+    state = sm.Sliced(sm.BinaryMetrics(negative_sampling_rate=0.5))
+    state.update_many(y, p, key=keys)
+    saved, alone = state.to_bytes(), state[7]  # reading a slice turns the rows into bins
+    binned, restored = state.to_bytes(), sm.from_bytes(saved)
+    assert len(saved) < 0.6 * len(binned) if is_smaller else saved == binned
+    assert restored.to_bytes() == saved
+    assert restored[7].roc_auc() == pytest.approx(metrics.roc_auc_score(y[keys == 7], p[keys == 7]))
+    assert restored.to_bytes() == binned
+    settings, fields = codec.decode_fields(saved, lambda name: getattr(sm, name))
+    [one], _ = sm.Sliced(**settings).restore_slices(fields, "7")
+    assert one.to_bytes() == alone.to_bytes()
+    for name in fields["cells"] if is_smaller else ():
+        for damage in (lambda x: x[1:], *[lambda x: x + 2] * (name != "labels")):
+            cells = fields["cells"] | {name: damage(fields["cells"][name])}
+            with pytest.raises(ValueError, match="slice"):
+                sm.Sliced(**settings).restore(fields | {"cells": cells})

@@ -300,8 +300,12 @@ def test_a_report_row_holds_what_the_slices_own_report_does():
     state = fed(sm.Sliced(sm.BinaryMetrics(max_bins=64)), y, p, key=key)
     for row in state.report().to_dict()["slices"]:
         own = state[row["key"]].report().to_dict()
-        for name in ("count", "skipped", "roc_auc_bounds", "intervals", *sm.BinaryMetrics.FIGURES):
+        for name in ("count", "skipped", "roc_auc_bounds", *sm.BinaryMetrics.FIGURES):
             assert row[name] == own[name]
+        # On some processors, NumPy's `exp` and the C library's differ in the last digit.
+        assert row["intervals"] == {
+            name: pytest.approx(ends, rel=1e-14) for name, ends in own["intervals"].items()
+        }
 
 
 def test_other_templates_take_their_own_arguments():
