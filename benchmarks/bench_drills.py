@@ -1,6 +1,6 @@
 """Is the on-call engineer paged when the model is broken, only then, and told where to look?
 
-Each drill goes through a real monitor with the default rules, once for each of seeds from 7,000,
+Each drill goes through a real monitor with the default rules, once for each of seeds from 8,000,
 which no setting was tuned on. A page is an incident. The traffic (`benchmarks/drills.py`) has daily
 and weekly cycles and repeat users. Its rate of positives, from 1% to 6%, its slices' sizes and its
 volume, of 1,000 to 4,000 positives in a window, vary by seed.
@@ -23,7 +23,7 @@ from streammetrics.streams.times import SECOND, instant
 from . import drills
 from .harness import Row
 
-FIRST_SEED, SENT_TOGETHER = 7000, 8
+FIRST_SEED, SENT_TOGETHER = 8000, 8
 FAULTS = {  # each with its title and the share of runs that must pass
     drills.sudden_fault: (
         "a sudden fault in one or two of three fields: one page, that cause",
@@ -31,11 +31,12 @@ FAULTS = {  # each with its title and the share of runs that must pass
     ),
     drills.slide: ("AUC slides to 0.50 over 3 to 14 days: paged before it has lost 0.05", 1.0),
     drills.canary_at_chance: ("a 5% canary at chance, with no version field: named", 1.0),
-    drills.weaker_version: ("a 5% version whose AUC is 0.03 lower: named", 1.0),
+    drills.weaker_version: ("a 5% version whose AUC is 0.03 lower: named within 12 hours", 1.0),
     drills.all_stops: ("all traffic stops: one page, for everywhere", 1.0),
     drills.slice_stops: ("a slice with 60% of the traffic stops: one page, that slice", 1.0),
 }
 NO_FAULTS = {
+    drills.equal_version: "a 5% version as good as the old, for 12 hours",
     drills.rollout: "a finished rollout",
     drills.harder_slice: "a slice that is simply harder",
     drills.mix_shift: "a shift in the mix",
@@ -92,7 +93,8 @@ def run(seeds=20):
     for make, (title, share) in FAULTS.items():
         waits = [wait for seed in chosen if (wait := catch(make(seed))) is not None]
         measured = f"{len(waits)} of {seeds} runs"
-        measured += f", typically in window {median(waits):.0f}" if waits else ""
+        if waits:
+            measured += f", typically in window {median(waits):.0f} and at worst {max(waits):.0f}"
         yield Row(title, measured, f"{share:.0%}", len(waits) >= share * seeds)
     for make, title in NO_FAULTS.items():
         quiet = sum(not send(make(seed)) for seed in chosen)

@@ -154,7 +154,14 @@ def canary_at_chance(seed, window=MINUTE):
 
 def weaker_version(seed, window=MINUTE):
     """A 5% canary's AUC is 0.03 lower, and the monitor is told which field is the version."""
-    drill = _add_canary(seed, window, 0.03, 240)
+    drill = _add_canary(seed, window, 0.03, 720)
+    drill.settings = {"version": "model"}
+    return drill
+
+
+def equal_version(seed, window=MINUTE):
+    """The same canary, but as good as the old version."""
+    drill = _add_canary(seed, window, 0.0, 720)
     drill.settings = {"version": "model"}
     return drill
 

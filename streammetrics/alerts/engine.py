@@ -271,8 +271,8 @@ class Alerts:
         live = {self._key_of(version): version for version in self._versions.challengers}
         for rule in rules:
             for key, version in live.items():
-                watch = self._watch(key)
-                transition = self._versions.judge(rule, version, rule.title in watch.active)
+                watch, noise = self._watch(key), self._fit_noise(rule.figure)
+                transition = self._versions.judge(rule, version, rule.title in watch.active, noise)
                 alerts += watch.record(rule, transition, time)
             for key, watch in self._watches.items():  # after a rollback, or a finished rollout
                 if rule.title in watch.active and key not in live:

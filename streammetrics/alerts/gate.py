@@ -117,7 +117,9 @@ def _check_versions(rule: VersionGap, state: Any) -> list[Alert]:
         found = Transition(True, rule.figure, math.nan, math.nan, state.overall().count, words)
         return [found.alert(rule.title, place_of(Overall))]
     for pair in versions.pairs:
-        if gap := judge_pairs(rule, versions, [pair], False, 1.0 - ALPHA / len(versions.pairs)):
+        if gap := judge_pairs(
+            rule, versions, {pair: 1.0}, False, 1.0 - ALPHA / len(versions.pairs)
+        ):
             key = key_of_version(state.slice_fields, state.version_field, pair[0])
             failures.append(gap.alert(rule.title, place_of(key)))
     return failures

@@ -105,12 +105,15 @@ class ConcurrentVersions:
                 total.limit_bins(PAIR_BINS)
         return fed
 
-    def standing(self, pair: Pair, name: str, confidence: float) -> Standing:
-        """`name` is a metric that has a variance."""
+    def standing(
+        self, pair: Pair, name: str, confidence: float, overdispersion: float = 1.0
+    ) -> Standing:
+        """`name` is a metric that has a variance, which `overdispersion` multiplies."""
         newer, older = self.pairs[pair]
         ours, theirs = newer.spreads()[name], older.spreads()[name]
         counts = newer.count, older.count
-        z = sequence_z(math.prod(counts) / sum(counts), confidence)
+        events = math.prod(counts) / sum(counts) / overdispersion
+        z = math.sqrt(overdispersion) * sequence_z(events, confidence)
         interval = unpaired_difference(ours.value - theirs.value, ours, theirs, z).interval
         return Standing(*pair, name, ours.value, theirs.value, interval, newer.count)
 

@@ -52,6 +52,14 @@ def test_traffic_that_moves_is_no_fault(make):
     assert not make(0).raise_alerts(sm.Alerts())
 
 
+@pytest.mark.parametrize("make", [drills.equal_version, drills.weaker_version])
+def test_repeat_users_do_not_make_a_version_worse(make):
+    drill = make(8)  # whose luck would fail a test that took events to be independent
+    drill.end = drill.onset + 40 * drills.MINUTE
+    found = [alert.key for alert in drill.raise_alerts(sm.Alerts())]
+    assert found == ["v1"] * (make is drills.weaker_version)
+
+
 def test_only_the_slices_excuse_a_shift_in_the_mix():
     usual = count(easy=(16_000, 20_000, 0.5), hard=(1300, 2000, 0.5))
     shifted = count(easy=(1600, 2000, 0.5), hard=(13_000, 20_000, 0.5))
