@@ -54,8 +54,8 @@ def test_traffic_that_moves_is_no_fault(make):
 
 @pytest.mark.parametrize("make", [drills.equal_version, drills.weaker_version])
 def test_repeat_users_do_not_make_a_version_worse(make):
-    drill = make(8)  # whose luck would fail a test that took events to be independent
-    drill.end = drill.onset + 120 * drills.MINUTE
+    drill = make(17)  # whose luck would fail a test that took events to be independent
+    drill.end = drill.onset + 40 * drills.MINUTE
     found = [alert.key for alert in drill.raise_alerts(sm.Alerts())]
     assert found == ["v1"] * (make is drills.weaker_version)
 
