@@ -243,7 +243,7 @@ class HistoryDiagnoser:
     def _choose_view(self, alert: Alert, cause: list[Where], since: int) -> list[tuple[str, str]]:
         lead = max(instant(alert.since) - since, MIN_SHOWN * self._window)
         view = [("start", str(shown(since - lead)))]
-        if len(cause) == 1 and len(cause[0]) == len(self._fields):
+        if len(cause) == 1 and len(cause[0]) == len(self._fields) == 1:
             view.append(("slice", key_name(tuple(cause[0].values()))))
         elif len(cause) == 1:
             view += [("where", f"{field}={key_name(value)}") for field, value in cause[0].items()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -29,10 +30,8 @@ def choose_slice(fields: Sequence[str], asked: Any) -> SliceChoice | None:
         return SliceChoice(name, tuple(where.items()))
     _require_fields((), fields)
     name = key_name(tuple(asked) if type(asked) is list else asked)
-    parts = tuple(name.split(" / "))
-    if len(parts) == 2 < len(fields) and len(values := field_values(fields, parts)) == 2:
-        return choose_slice(fields, values)
-    if len(fields) > 1 and isinstance(asked, str) and (values := field_values(fields, name)):
+    is_whole = isinstance(asked, tuple | list) and len(asked) == len(fields)
+    if len(fields) > 1 and not is_whole and (values := _read_conditions(fields, name)):
         return choose_slice(fields, values)
     if name != str(Overflow.KEY) and name.count(" / ") < len(fields) - 1:
         alone = ", ".join(field_key(field, "VALUE") for field in fields)
@@ -41,6 +40,17 @@ def choose_slice(fields: Sequence[str], asked: Any) -> SliceChoice | None:
             f"{key_name(tuple(fields))!r}, in that form, or is one of: {alone}, {Overflow.KEY}."
         )
     return SliceChoice(name)
+
+
+def _read_conditions(fields: Sequence[str], name: str) -> dict[str, str]:
+    """Of one `field_key`, or several as alerts and reports join them. A value may hold " / "."""
+    if not field_values(fields, name):
+        return {}
+    parts = re.split(f"(?: / |, )(?=(?:{'|'.join(map(re.escape, fields))})=)", name)
+    values = {field: x for part in parts for field, x in field_values(fields, part).items()}
+    if len(values) < len(parts):
+        raise UnknownNameError(f"No slice can be named {name[:80]!r}: it has a field twice.")
+    return values
 
 
 def choose_fields(

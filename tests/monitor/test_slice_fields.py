@@ -98,12 +98,15 @@ def test_every_route_takes_where(client):
     ("query", "condition"),
     [
         ({"where": ["device=phone", "country=uk"]}, "device == 'phone' and country == 'uk'"),
+        ({"slice": "country=a / b=c / device=phone"}, "country == 'a / b=c' and device == 'phone'"),
+        ({"slice": "country=uk, device=phone"}, "device == 'phone' and country == 'uk'"),
         ({"slice": "uk / phone / 3"}, "device == 'phone' and country == 'uk' and campaign == '3'"),
     ],
 )
 def test_an_answer_that_may_lack_events_says_so(client, query, condition):
     report = get(client, "report", **query)
     assert report["count"] < len(EVENTS.query(condition))
+    assert report["count"] or "campaign" in condition
     assert report["incomplete"] and "may lack events" in report["notes"][0]
     assert "may lack events" in get(client, "series", points=1, **query)["notes"][0]
     assert client.get("/api/state", params=query).headers["Streammetrics-Incomplete"]
@@ -122,6 +125,7 @@ def test_a_combination_is_whole_where_nothing_overflowed(client):
     [
         ("slice=uk", 404, "country=VALUE, device=VALUE, campaign=VALUE"),
         ("slice=contry=uk", 404, "country / device / campaign"),
+        ("slice=country=uk / country=jp", 404, "a field twice"),
         ("where=contry=uk", 404, "These are: country, device, campaign"),
         ("by=contry", 404, "These are: country, device, campaign"),
         ("where=uk", 400, "FIELD=VALUE"),
