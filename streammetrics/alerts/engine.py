@@ -66,7 +66,7 @@ class Alerts:
     `reference` is a state of good events to compare with, in place of recent history. A slice's
     windows are pooled until they hold `positives` of the rarer class. Noise may raise each rule
     `false_alerts` times in 1,000 windows at first, over all slices together, and later far more
-    seldom. Slices past `max_slices` are watched only as part of the whole.
+    seldom. Past `max_slices`, the smallest slices are watched only as part of the whole.
 
     >>> import streammetrics as sm
     >>> alerts, window = Alerts(["roc_auc below 0.7"]), sm.BinaryMetrics()
@@ -289,7 +289,10 @@ class Alerts:
     def _judge(self, window: Window, moment: int, step: int) -> list[Alert]:
         time, hour, pools = as_datetime(moment), moment // _HOUR, self._pools
         self._windows += 1
-        arrivals = pools.add(window, self._positives, hour, self._windows)
+        firing = (key for key, watch in self._watches.items() if watch.active)
+        arrivals = pools.add(window, self._positives, hour, self._windows, firing)
+        for key in arrivals.evicted:
+            self._watches.pop(key, None)
         for key in filter(pools.cells.__contains__, window.mixes):
             history = self._watch(key).history
             history.mix = add_weights(history.mix, window.mixes[key])
@@ -314,7 +317,7 @@ class Alerts:
         self, window: Window, arrivals: Arrivals, groups: Groups, alpha: float, moment: int
     ) -> list[Alert]:
         time, hour, pools, alerts = as_datetime(moment), moment // _HOUR, self._pools, []
-        events, skipped, is_listed, _ = arrivals
+        events, skipped, is_listed, *_ = arrivals
         whole = self._watches[Overall].expect_volume(window.total.count, hour)
         share = min((rule.min_share for rule in groups[1].volume), default=1.0) / VOLUME_MARGIN
         is_due = (events > share * whole.events) | (skipped > 0) * bool(groups[1].skipped)

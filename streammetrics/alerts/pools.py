@@ -5,7 +5,8 @@ Most slices are too small to judge at each window, so until they fill they cost 
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
 from itertools import count, repeat
 from typing import Any, NamedTuple
 
@@ -15,17 +16,21 @@ from ..core.layout import Ints
 from ..streams.matching import as_slice_array
 from ..streams.slice_keys import Overflow, key_name
 from ..streams.state_array import new_array
+from .series import DAY
 from .states import EVENTS_TO_A_POSITIVE, Overall, dump_key, restore_key
 from .window import Route, Window
 
 MIN_BINS, MAX_BINS, BIN_BUDGET = 64, 256, 1 << 17  # for one pool, and for all
 UNSEEN_RATE = 0.001  # of the rarer class, in a slice that has shown none
 UNWATCHED = -1
+EVICTION_RATIO = 2.0  # of a new key's events to the peak of the key whose place it takes
 
 # `negatives` and `positives` are effective counts.
 PENDING = ["negatives", "positives", "events", "weight", "windows"]
 # `rate` is the rarer class's share of recent blocks. The rest is about the last window with events.
-COLUMNS = np.dtype([(name, "<f8") for name in (*PENDING, "rate", "last_hour", "last_window")])
+# `peak` is the traffic of the largest window until then, halved for each day since.
+LASTING = ["rate", "last_hour", "last_window", "peak"]
+COLUMNS = np.dtype([(name, "<f8") for name in (*PENDING, *LASTING)])
 
 
 class Full(NamedTuple):
@@ -38,12 +43,13 @@ class Full(NamedTuple):
 
 
 class Arrivals(NamedTuple):
-    """What one window brought to each cell."""
+    """What one window brought to each cell, and the keys that it `evicted`."""
 
     events: Ints
     skipped: Ints
     is_present: np.ndarray
     full: list[Full]
+    evicted: list[Any]
 
 
 class Pools:
@@ -75,17 +81,46 @@ class Pools:
         pool.budget_bins(self._bins)
         return pool
 
-    def _admit(self, route: Route, counts: Ints) -> Ints:
-        """The cell for each of a route's states. The largest new keys get one first."""
-        targets = np.fromiter(map(self.cells.get, route.keys, repeat(UNWATCHED)), np.int64)
-        if not len(rows := np.flatnonzero(targets == UNWATCHED)):
-            return targets
-        sizes = dict(zip(map(route.keys.__getitem__, rows), counts[rows].tolist(), strict=True))
-        if len(self.keys) <= self._capacity:
-            self.add_keys(sorted(sizes, key=lambda x: (x is Overflow.KEY, -sizes[x], key_name(x))))
-            targets[rows] = [self.cells.get(route.keys[row], UNWATCHED) for row in rows.tolist()]
-        self.unwatched += len(sizes.keys() - self.cells.keys())
-        return targets
+    def _find_cells(self, keys: list[Any]) -> Ints:
+        return np.fromiter(map(self.cells.get, keys, repeat(UNWATCHED)), np.int64, len(keys))
+
+    def _admit(
+        self, keys: list[Any], traffic: np.ndarray, hour: int, pinned: Iterable[Any]
+    ) -> tuple[Ints, list[Any]]:
+        """The cell for each of a window's states, and the keys that gave up theirs."""
+        cells, sizes, evicted = self._find_cells(keys), defaultdict[Any, float](float), []
+        for row in np.flatnonzero(cells == UNWATCHED).tolist():
+            sizes[keys[row]] += 0.0 if keys[row] is Overflow.KEY else traffic.item(row)
+        if sizes:
+            new = sorted(sizes, key=lambda key: (-sizes[key], key_name(key)))
+            if room := int(self._capacity) + 1 - len(self.keys):
+                self.add_keys(new)
+            if left := {key: sizes[key] for key in new[room:]}:
+                peaks = self._read_peaks(self._find_cells(keys), traffic, hour)
+                peaks[[self.cells.get(key, 0) for key in (Overall, *pinned)]] = np.inf
+                evicted = self._evict(left, peaks)
+            cells = self._find_cells(keys)
+        self.unwatched = len({keys[row] for row in np.flatnonzero(cells == UNWATCHED).tolist()})
+        return cells, evicted
+
+    def _read_peaks(self, cells: Ints, traffic: np.ndarray, hour: int) -> np.ndarray:
+        own, latest = self._columns, np.bincount(cells + 1, traffic, len(self.keys) + 1)[1:]
+        days = np.maximum(hour - own["last_hour"], 0.0) / DAY
+        return np.maximum(own["peak"] * 0.5**days, latest)
+
+    def _evict(self, sizes: dict[Any, float], peaks: np.ndarray) -> list[Any]:
+        """Give the cells of the smallest keys to far larger ones, which come largest first."""
+        cells, evicted = [], []
+        for (key, size), cell in zip(sizes.items(), peaks.argsort(kind="stable"), strict=False):
+            if size <= EVICTION_RATIO * peaks[cell]:
+                break
+            evicted.append(self.keys[cell])
+            cells.append(self.cells.pop(evicted[-1]))
+            self.keys[cell], self.cells[key] = key, cells[-1]
+        if cells:
+            self._columns[cells] = 0.0
+            self._states.clear(np.array(cells), self._new_pool)
+        return evicted
 
     def add_keys(self, keys: list[Any]) -> None:
         """As many as there is room for."""
@@ -94,17 +129,24 @@ class Pools:
         self.cells = dict(zip(self.keys, count()))
         self._grow()
 
-    def add(self, window: Window, minimum: float, hour: int, number: int) -> Arrivals:
-        """Pool a window, and take out the pools that it fills to `minimum` of the rarer class."""
-        self.unwatched = 0
-        read = [_read_sizes(route) for route in window.routes]
-        targets = [self._admit(route, x[2]) for route, x in zip(window.routes, read, strict=True)]
-        cells, size, own = np.concatenate(targets) + 1, len(self.keys), self._columns
-        *sums, skipped, sources = (np.bincount(cells, x, size + 1)[1:] for x in np.hstack(read))
+    def add(
+        self, window: Window, minimum: float, hour: int, number: int, pinned: Iterable[Any] = ()
+    ) -> Arrivals:
+        """Pool a window, and take out the pools that it fills to `minimum` of the rarer class.
+
+        Keys that are `pinned` keep their cells.
+        """
+        keys = [key for route in window.routes for key in route.keys]
+        read = np.hstack([_read_sizes(route) for route in window.routes])
+        cells, evicted = self._admit(keys, traffic := read[2] + read[4], hour, pinned)
+        targets = np.split(cells, np.cumsum([len(route.keys) for route in window.routes]))[:-1]
+        size, own = len(self.keys), self._columns
+        *sums, skipped, sources = (np.bincount(cells + 1, x, size + 1)[1:] for x in read)
         has_events = (events := sums[2]) > 0
         for name, column in zip(PENDING, (*sums, has_events), strict=True):
             own[name] += column
         is_seen = has_events | (skipped > 0) | (own["last_window"] == 0)
+        own["peak"][is_seen] = self._read_peaks(cells, traffic, hour)[is_seen]
         own["last_hour"][is_seen], own["last_window"][is_seen] = hour, number
 
         rarer = np.minimum(own["negatives"], own["positives"])
@@ -120,7 +162,8 @@ class Pools:
             for row in np.flatnonzero(is_direct[to]).tolist():
                 states[to.item(row)] = parts.get(at.item(row), total)
         full = [*self._take(np.flatnonzero(is_full), rarer, states)]
-        return Arrivals(events.astype(np.int64), skipped.astype(np.int64), sources > 0, full)
+        counts = events.astype(np.int64), skipped.astype(np.int64)
+        return Arrivals(*counts, sources > 0, full, evicted)
 
     def _take(self, cells: Ints, rarer: np.ndarray, states: dict[int, Any]) -> Iterator[Full]:
         own = self._columns

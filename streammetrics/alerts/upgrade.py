@@ -25,7 +25,8 @@ def upgrade_watches(dumps: list[Any], pools: Pools, template: Any) -> list[Any]:
             (state := template.empty()).restore(pool)
         if restore_key(key) in pools.cells:
             weight = 0.0 if state is None else state.total_weight
-            columns = negatives, positives, events, weight, windows, rate, *last_seen
+            peak = max(volume[0], default=0)  # of its last windows
+            columns = negatives, positives, events, weight, windows, rate, *last_seen, peak
             pools.put(restore_key(key), columns, state)
         # Each series also had two measures of its noise, which is now measured for all together.
         series = {name: fields[:5] + fields[7:] for name, fields in series.items()}

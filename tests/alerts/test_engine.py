@@ -269,6 +269,27 @@ def test_slices_past_the_limit_are_counted():
     assert alerts.unwatched == 3
 
 
+@pytest.mark.parametrize("dead", [1, 4000])
+def test_keys_that_have_ended_make_room_for_a_large_one_unless_they_are_firing(dead):
+    def observe(alerts, hour, **slices):
+        state = sm.Sliced(sm.BinaryMetrics())
+        for key, (hits, trials) in slices.items():
+            state.update_counts([trials - hits, hits], [trials] * 2, [0.25, 0.75], key=key)
+        return [(x.status, x.key) for x in alerts.observe(hour * HOUR, state) if not x.overall]
+
+    alerts = sm.Alerts("roc_auc below 0.7", max_slices=4)
+    steady, bad = {"small": (40, 50)}, (1000, 2000)
+    observe(alerts, 0, a=(dead, dead), b=(dead, dead), c=(dead, dead), **steady)
+    for hour in range(1, 60, 6):
+        observe(alerts, hour, **steady)
+    assert observe(alerts, 60, new=bad, **steady) == [("firing", "new")]
+    alerts = sm.from_bytes(alerts.to_bytes())
+    larger = dict.fromkeys("defg", (8000, 10000))
+    assert observe(alerts, 61, **larger) == [] and alerts.unwatched == 1
+    assert [alert.key for alert in alerts.active if not alert.overall] == ["new"]
+    assert observe(alerts, 62, h=(7500, 15_000), **larger) == []  # which is not far larger
+
+
 def test_a_refused_window_changes_nothing():
     alerts = sm.Alerts("roc_auc falls")
     alerts.observe(10, window(1500))
