@@ -15,10 +15,10 @@ import numpy as np
 from ..core.layout import Ints
 from ..streams.matching import as_slice_array
 from ..streams.slice_keys import Overflow, key_name
-from ..streams.state_array import new_array
+from ..streams.state_array import StateArray, new_array
 from .series import DAY
 from .states import EVENTS_TO_A_POSITIVE, Overall, dump_key, restore_key
-from .window import Route, Window
+from .window import Window
 
 MIN_BINS, MAX_BINS, BIN_BUDGET = 64, 256, 1 << 17  # for one pool, and for all
 UNSEEN_RATE = 0.001  # of the rarer class, in a slice that has shown none
@@ -137,7 +137,9 @@ class Pools:
         Keys that are `pinned` keep their cells.
         """
         keys = [key for route in window.routes for key in route.keys]
-        read = np.hstack([_read_sizes(route) for route in window.routes])
+        arrays = {array.parts: array.total for array, *_ in window.routes}  # which routes share
+        sizes = {parts: _read_sizes(parts, total) for parts, total in arrays.items()}
+        read = np.hstack([sizes[array.parts][:, at] for array, _, at in window.routes])
         cells, evicted = self._admit(keys, traffic := read[2] + read[4], hour, pinned)
         targets = np.split(cells, np.cumsum([len(route.keys) for route in window.routes]))[:-1]
         size, own = len(self.keys), self._columns
@@ -221,10 +223,9 @@ class Pools:
         return pool
 
 
-def _read_sizes(route: Route) -> np.ndarray:
+def _read_sizes(parts: StateArray, total: Any) -> np.ndarray:
     """For each state: the first four of PENDING, its skipped events, and 1."""
-    _, parts, total = route.array
     events, classes = np.array(parts.counts()), parts.effective_counts(total)
     classes = np.where(np.isnan(classes), events / EVENTS_TO_A_POSITIVE, classes)
     columns = *classes, events, parts.weights(), parts.traffic() - events, np.ones(len(events))
-    return np.array(columns)[:, route.cells]
+    return np.array(columns)

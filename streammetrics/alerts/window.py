@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections import defaultdict
 from collections.abc import Container, Hashable, Iterator
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ MIN_PAIR_SHARE = 0.025  # of a window's events, from which on a pair of values i
 
 
 class Route(NamedTuple):
-    """The states of an array, and the key that each belongs to. A key may have several."""
+    """Distinct states of an array, and the key that each belongs to. A key may have several."""
 
     array: SliceArray
     keys: list[Any]
@@ -69,35 +70,36 @@ class Window:
             np.array(x)[cells] for x in (array.parts.weights(), array.parts.counts())
         )
         self.mixes[Overall] = dict(zip(ids.tolist(), weights.tolist(), strict=True))
-        pairs = []
-        for key, rows in self._group_slices(keys, counts, watched):
+        pairs = defaultdict[Any, list[Any]](list)  # by fields, since a route has a slice only once
+        for fields, key, rows in self._group_slices(keys, counts, watched):
             self.mixes[key] = dict(zip(ids[rows].tolist(), weights[rows].tolist(), strict=True))
-            if isinstance(key, tuple):
-                pairs += [(key, cell) for cell in cells[rows].tolist()]
+            if len(fields) > 1:
+                pairs[fields] += [(key, cell) for cell in cells[rows].tolist()]
                 if self.immature:
                     self.immature[key] = [m for at in rows for m in self.immature[keys[at]]]
-        self.routes += [Route.of(array, pairs)] if pairs else []
+        self.routes += [Route.of(array, each) for each in pairs.values()]
 
     def _group_slices(
         self, keys: list[Any], counts: Ints, watched: Container[Hashable]
-    ) -> Iterator[tuple[Any, Ints]]:
-        """The key of each field's value and of each pair to watch, and the rows of its slices."""
+    ) -> Iterator[tuple[tuple[str, ...], Any, Ints]]:
+        """For each field's value and each pair to watch: its fields, key and slices' rows."""
         rows = np.flatnonzero([key is not Overflow.KEY for key in keys])
         if len(self.fields) < 2 or not len(rows):
             return
         columns = zip(*map(keys.__getitem__, rows.tolist()), strict=True)
-        coded = [_number_values(*each) for each in zip(self.fields, columns, strict=True)]
-        for names, codes in coded:
-            yield from ((names[code], rows[at]) for code, at in runs(codes))
+        coded = {x: _number_values(x, each) for x, each in zip(self.fields, columns, strict=True)}
+        for field, (names, codes) in coded.items():
+            yield from (((field,), names[code], rows[at]) for code, at in runs(codes))
         least = max(math.ceil(MIN_PAIR_SHARE * self.total.count), 1)
-        for first, second in combinations(coded, 2) if len(coded) > 2 else ():
+        for fields in combinations(coded, 2) if len(coded) > 2 else ():
+            first, second = map(coded.__getitem__, fields)
             width = len(second[0])
             found, codes = np.unique(first[1] * width + second[1], return_inverse=True)
             sizes = np.bincount(codes, counts[rows]).tolist()
             for code, (both, size) in enumerate(zip(found.tolist(), sizes, strict=True)):
                 key = first[0][both // width], second[0][both % width]
                 if size >= least or key in watched:
-                    yield key, rows[codes == code]
+                    yield fields, key, rows[codes == code]
 
 
 def _number_values(field: str, values: tuple[Hashable, ...]) -> tuple[list[str], Ints]:
