@@ -14,10 +14,10 @@ import numpy as np
 
 from ..core.layout import Ints
 from ..streams.matching import as_slice_array
-from ..streams.slice_keys import Overflow, key_name
+from ..streams.slice_keys import Overflow, key_name, one_key
 from ..streams.state_array import StateArray, new_array
 from .series import DAY
-from .states import EVENTS_TO_A_POSITIVE, Overall, dump_key, restore_key
+from .states import EVENTS_TO_A_POSITIVE, Overall
 from .window import Window
 
 MIN_BINS, MAX_BINS, BIN_BUDGET = 64, 256, 1 << 17  # for one pool, and for all
@@ -206,11 +206,15 @@ class Pools:
     def dump(self) -> list[Any] | None:
         if self._template is None:
             return None
-        return [[*map(dump_key, self.keys[1:])], self._columns.tobytes(), self._states.dump()]
+        keys, overflow = self.keys.copy(), self.cells.get(Overflow.KEY, 0)
+        keys[overflow] = ""  # a list of plain keys is saved far sooner
+        return [keys[1:], overflow, self._columns.tobytes(), self._states.dump()]
 
     def restore(self, dumped: list[Any]) -> None:
-        keys, columns, states = dumped
-        self.add_keys([*map(restore_key, keys)])
+        keys, overflow, columns, states = dumped
+        self.add_keys(
+            [Overflow.KEY if at == overflow else one_key(x, None) for at, x in enumerate(keys, 1)]
+        )
         self._columns = np.frombuffer(columns, COLUMNS).copy()
         if len(self._columns) != len(self.keys) or not np.all(
             abs(self._columns.view("<f8")) < 1e40

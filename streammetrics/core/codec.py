@@ -53,11 +53,11 @@ def _extension(code: int, *parts: Any) -> msgspec.msgpack.Ext:
 
 
 @functools.lru_cache(_MAX_CACHED_KEYS)
-def _pack_key(key: Any) -> msgspec.msgpack.Ext:
+def _pack_key(key: Any) -> Any:
     """Every window has the same keys. Only short text is cached, since 1 equals True."""
-    if type(key) is not tuple or len("".join(key)) > _MAX_CACHED_LENGTH:  # `join` takes only text
-        raise TypeError
-    return _extension(TUPLE, *key)
+    if type(key) not in (tuple, str) or len("".join(key)) > _MAX_CACHED_LENGTH:
+        raise TypeError  # as `join` does for what is not text
+    return _packable(key)
 
 
 @functools.lru_cache(_MAX_CACHED_KEYS)
@@ -80,7 +80,7 @@ def _packable(value: Any) -> Any:
             return value
         return _extension(TEXT, "escaped", value.encode("unicode_escape").decode())
     if isinstance(value, list):
-        if value and type(value[0]) is tuple:
+        if value and type(value[0]) in (tuple, str):
             with contextlib.suppress(TypeError):
                 return [*map(_pack_key, value)]
         return [*map(_packable, value)]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import chain, compress, count, filterfalse
+from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -192,8 +193,13 @@ class SliceMap:
         slices, fields = whole.slices, {}
 
         def rename(keys: Iterable[Hashable]) -> list[Any]:
-            rows = [key if isinstance(key, tuple) else (key,) for key in keys]
-            columns = [[absent if at is None else row[at] for row in rows] for at in places]
+            rows: Any = [*keys]
+            if self._n_fields < 2:
+                rows = [key if isinstance(key, tuple) else (key,) for key in rows]
+            columns = [
+                [absent] * len(rows) if at is None else [*map(itemgetter(at), rows)]
+                for at in places
+            ]
             return columns[0] if len(places) == 1 else list(zip(*columns, strict=True))
 
         keys = rename(slices.keys)

@@ -11,10 +11,8 @@ from streammetrics.io.columns.arrays import text_array
 
 # "NA" and "None" are not among these: they are a country and a common category.
 ABSENT = ("", "NULL", "null", "NaN", "nan", "\\N", "<NA>", "#N/A")
-_NOT_CANONICAL = (
-    r"^\s|\s$|^$|\.0$|^(?i:true|false|null|nan|\\n|<na>|#n/a)$"
-    r"|[\xa0\x{200b}\pM\x{1100}-\x{11ff}]"  # odd spaces, and letters in parts
-)
+_RESERVED = sorted({"true", "false", *map(str.lower, ABSENT)})
+_NOT_CANONICAL = r"^\s|\s$|\.0$|[\xa0\x{200b}\pM\x{1100}-\x{11ff}]"  # odd spaces, letters in parts
 
 
 def keys(column: pa.Array, field: str) -> pa.Array:
@@ -43,19 +41,22 @@ def ids(column: pa.Array) -> pa.Array:
     return values.with_nulls(text_array(spellings), ABSENT, verbatim=True)
 
 
-def _are_long_words(letters: np.ndarray, ends: np.ndarray) -> bool:
-    """Most ids are such as these, which pass far sooner than a regular expression can read them."""
-    if np.diff(ends).min() <= len("false"):
-        return False
-    used = letters[ends[0] : ends[-1]].view(np.int8)  # bytes beyond ASCII are negative
-    return bool(used.min() > ord(" ") and not (letters[ends[1:] - 2] == ord(".")).any())
-
-
 def _may_need_normalizing(text: pa.Array) -> bool:
     data = text.cast(pa.large_binary())
     _, edges, letters = data.buffers()
-    if len(text) and letters and not text.null_count:
-        ends = np.frombuffer(edges, np.int64, len(text) + 1, 8 * data.offset)
-        if _are_long_words(np.frombuffer(letters, np.uint8), ends):
-            return False
+    if not len(text):
+        return False
+    ends = np.frombuffer(edges, np.int64, len(text) + 1, 8 * data.offset)
+    if np.diff(ends).min() <= max(map(len, _RESERVED)):
+        reserved = text_array(_RESERVED).cast(text.type)
+        if pc.any(pc.is_in(pc.ascii_lower(text), reserved)).as_py():
+            return True
+    if not text.null_count and _are_plain_words(np.frombuffer(letters, np.uint8), ends):
+        return False
     return pc.any(pc.match_substring_regex(text, _NOT_CANONICAL), min_count=0).as_py()
+
+
+def _are_plain_words(letters: np.ndarray, ends: np.ndarray) -> bool:
+    """Most keys and ids are, and pass before a regular expression could even be compiled."""
+    used = letters[ends[0] : ends[-1]].view(np.int8)  # bytes beyond ASCII are negative
+    return bool(used.min() > ord(" ") and not (letters[ends[1:] - 2] == ord(".")).any())
