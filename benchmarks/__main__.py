@@ -1,12 +1,14 @@
 """Run every benchmark, or those named. With --save, put the figures in docs/benchmarks.md."""
 
 import argparse
+import compileall
 import importlib
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import streammetrics
 from benchmarks import page
 
 NAMES = sorted(
@@ -15,6 +17,8 @@ NAMES = sorted(
 
 
 def run(name, save):
+    # As an installer leaves it, and the peers. Python may have been told to write no bytecode.
+    compileall.compile_dir(Path(streammetrics.__file__).parent, quiet=1)
     module = importlib.import_module(f"benchmarks.bench_{name}")
     print(f"\n## {name}\n\n{page.TABLE_HEAD}")
     rows = []

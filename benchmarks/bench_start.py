@@ -5,7 +5,6 @@ included. Both sides have their bytecode compiled, as an installer leaves it. Th
 timed until its page answers.
 """
 
-import compileall
 import os
 import socket
 import subprocess
@@ -15,9 +14,7 @@ import time
 import urllib.request
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
-import streammetrics
 from benchmarks.harness import Row, race
 
 EVENTS = """
@@ -60,7 +57,6 @@ def time_demo():
 
 
 def run():
-    compileall.compile_dir(Path(streammetrics.__file__).parent, quiet=1)
     for size, is_small in ((1_000, True), (20_000, True), (100_000, False)):
         sides = {"ours": partial(first_auc, size, OURS), "theirs": partial(first_auc, size, THEIRS)}
         seconds, aucs = race(sides, rounds=2 if is_small else 1)
