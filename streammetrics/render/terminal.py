@@ -9,6 +9,7 @@ from itertools import zip_longest
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console, Group, RenderableType
+from rich.segment import Segment, Segments
 from rich.table import Table as Grid
 from rich.text import Text
 
@@ -160,11 +161,11 @@ def _grid(columns: list[Column], widths: list[int], gap: int) -> Group:
     for each, width in zip(columns, widths, strict=True):
         side = "left" if each.is_name else "right"
         top.add_column(Text(each.heading), justify=side, overflow="fold", width=width)  # type: ignore[arg-type]
-    lines = []
+    lines: list[Segment] = []
     for row in zip(*(each.cells for each in columns), strict=True):
         for cells in zip_longest(*map(_fold, row, widths), fillvalue=""):
-            lines.append((" " * gap).join(map(_pad, cells, widths, columns)))
-    return Group(top, Text("\n".join(lines)))
+            lines.append(Segment((" " * gap).join(map(_pad, cells, widths, columns))))
+    return Group(top, Segments(lines, new_lines=True))
 
 
 def _fold(text: str, width: int) -> list[str]:
