@@ -10,6 +10,7 @@ import numpy as np
 from numba import int64, uint64
 
 from ..core.batch import Batch
+from ..core.columns import factorize
 from ..core.layout import Ints
 from ..core.state import NO_WEIGHTS, contiguous
 from ..core.threads import in_parallel, parts_for, thread_count
@@ -17,6 +18,7 @@ from ..formulas.bins import Floats
 from ..formulas.jit import kernel, prefetch
 
 LONG_RUN = 8192  # events, from which a part's time goes in kernels and not in Python
+MAX_SPARE_PAIRS = 1 << 16  # in a table of all possible pairs, beyond one for each row
 
 
 @kernel()
@@ -32,6 +34,37 @@ def first_rows(codes: np.ndarray, size: int, has_missing: bool) -> Ints:
             found += 1
             if found == size and not has_missing:
                 break
+    return rows[:found]
+
+
+def number_pairs(
+    first: np.ndarray, first_size: int, second: np.ndarray, second_size: int
+) -> tuple[np.ndarray, Ints]:
+    """A code for each row's pair of codes, in order of appearance, and the row where each appears.
+
+    Codes are below their sizes; -1 is missing.
+    """
+    width = second_size + 1
+    if (first_size + 1) * width > len(first) + MAX_SPARE_PAIRS:  # number those that occur first
+        first, pairs = factorize(first.astype(np.int64) * width + second.astype(np.int64), "key")
+        first_size, second, width = len(pairs), np.full(len(first), -1, np.int32), 1
+    table, codes = np.zeros((first_size + 1, width), np.int32), np.empty(len(first), np.int32)
+    rows = _number_pairs(contiguous(first, np.int32), contiguous(second, np.int32), table, codes)
+    return codes, rows
+
+
+@kernel()
+def _number_pairs(
+    first: np.ndarray, second: np.ndarray, table: np.ndarray, codes: np.ndarray
+) -> Ints:
+    rows, found = np.empty(min(table.size, len(codes)), np.int64), 0
+    for row in range(len(codes)):
+        pair = uint64(first[row] + 1), uint64(second[row] + 1)
+        if not table[pair]:
+            rows[found] = row
+            found += 1
+            table[pair] = found
+        codes[row] = table[pair] - 1
     return rows[:found]
 
 

@@ -18,8 +18,7 @@ from ..core.columns import (
     scalar,
 )
 from ..core.errors import InputError, Setting, StreamMetricsError
-from ..core.state import contiguous
-from .grouping import first_rows
+from .grouping import number_pairs
 
 PLAIN_KEYS: frozenset[type] = frozenset((str, int, bool, type(None)))
 Coded = tuple[np.ndarray, Sequence[Hashable]]  # a code of -1 is a missing key
@@ -203,19 +202,12 @@ def _columns_of(key: Any, size: int, by: tuple[str, ...] | None) -> list[Any] | 
 
 
 def _combine(columns: list[Coded]) -> Coded:
-    codes, names = columns[0]
-    for more, more_names in columns[1:]:
-        width = len(more_names) + 1
-        pairs: Any = codes.astype(np.int32 if (len(names) + 1) * width < 2**31 else np.int64)
-        pairs *= width
-        np.add(pairs, more, out=pairs, casting="unsafe")
-        pairs += width + 1  # since either code may be -1
-        codes, names = _coded_column(pairs)
-    rows = first_rows(contiguous(codes, np.int32), len(names), False)
-    parts = (keys_at(own_names, own[rows]) for own, own_names in columns)
-    dense = np.empty(len(names), np.int32)
-    dense[codes[rows]] = np.arange(len(rows))
-    return dense.take(codes), list(zip(*parts, strict=True))
+    codes, size = columns[0][0], len(columns[0][1])
+    for more, names in columns[1:]:
+        codes, rows = number_pairs(codes, size, more, len(names))
+        size = len(rows)
+    parts = (keys_at(names, own[rows]) for own, names in columns)
+    return codes, list(zip(*parts, strict=True))
 
 
 def coded_keys(key: Any, size: int, by: tuple[str, ...] | None) -> Coded:

@@ -429,7 +429,7 @@ class KernelArray(StateArray):
         self._is_retuned |= other._is_retuned
         limits = [each._blank.view(np.int64)[[at.MAX_BINS, at.BUDGET]] for each in (self, other)]
         if other is self or not other._has_only_rows or (limits[0] > limits[1]).any():
-            return kernels.merge_into(self._own(), targets, other._read(), sources)
+            return _merge(self._own(), targets, other._read(), sources, other is self)
         target_of = np.full(other._size, -1, np.int32)
         target_of[sources] = targets
         for batch in other._pending:
@@ -543,6 +543,18 @@ class KernelArray(StateArray):
 def _is_list_of_parts(dumped: Any) -> bool:
     """The format allows that for any template, and it is what subclasses were first saved as."""
     return type(dumped[0]) is dict
+
+
+def _merge(
+    states: kernels.States, targets: Ints, others: kernels.States, sources: Ints, is_same: bool
+) -> None:
+    threads = 1 if is_same else len(parts_for(len(sources), FULL_RUN * SLICED_EVENT_COST))
+
+    def work(thread: int) -> None:
+        own = targets % threads == thread
+        kernels.merge_into(states, targets[own], others, sources[own])
+
+    in_parallel(work, range(threads))
 
 
 def _add(
