@@ -17,17 +17,28 @@ from ..core import codec
 from ..core.errors import Setting, StreamMetricsError
 from ..core.locks import new_lock
 from ..formulas.intervals import MIN_CLASS_COUNT
-from ..streams.slice_keys import field_values
+from ..streams.slice_keys import Overflow, field_values
 from ..streams.times import SECOND, as_datetime, duration, instant
 from ..streams.unobservable import count_unobservable, hidden_metrics
 from ..streams.versions import compared_metric, split_versions
 from .alert import Alert
+from .explanation import Where, overlaps
 from .judge import Context, judge_stall
 from .metrics import CHANCE
 from .mix import add_weights, share_within, slice_id
 from .noise import AllanSums, NoiseCurve, fit_noise
 from .pools import Arrivals, Full, Pools
-from .rules import Limit, Rule, RuleError, SkippedShare, StalledLabels, VersionGap, rules_of
+from .rules import (
+    Change,
+    Limit,
+    Rule,
+    RuleError,
+    ScoreDrift,
+    SkippedShare,
+    StalledLabels,
+    VersionGap,
+    rules_of,
+)
 from .series import DAY, MIN_BASELINE, Amount, BlockSums, Count, unstabilize
 from .states import (
     EVENTS_TO_A_POSITIVE,
@@ -131,10 +142,7 @@ class Alerts:
         """Whether enough has been seen for a rule on a metric's change to fire."""
         with self._lock:
             every = self._watches[Overall].history.series.values()
-            return any(
-                s.history.blocks + len(s.recent) >= (1 if s.is_given else MIN_BASELINE)
-                for s in every
-            )
+            return any(each.recent and each.has_baseline(None) for each in every)
 
     @property
     def unwatched(self) -> int:
@@ -309,6 +317,7 @@ class Alerts:
         tested = sum(each.state.count for each in arrivals.full)
         self._mean_tested += (tested - self._mean_tested) / min(self._windows, 100)
         if arrivals.full:
+            self._review_baselines(arrivals.full, rules, window.fields or ("key",))
             per_event = allowance / max(self._mean_tested, tested / 2)
             alerts += self._judge_blocks(arrivals.full, groups, per_event, moment, step)
         return alerts + self._retire(hour, time)
@@ -336,6 +345,28 @@ class Alerts:
             if is_present:
                 alerts += watch.judge_skipped(rules.skipped, count, skipped.item(cell), alpha, time)
         return alerts
+
+    def _review_baselines(
+        self, full: list[Full], rules: list[Rule], fields: tuple[str, ...]
+    ) -> None:
+        """For the rules that fire on a move either way, and so would on the end of a fault."""
+        figures = {rule.title: "psi" for rule in rules if isinstance(rule, ScoreDrift)}
+        changes = (rule for rule in rules if isinstance(rule, Change))
+        figures |= {rule.title: rule.figure for rule in changes if rule.direction == "changes"}
+
+        def locate(key: Any) -> Where:
+            return {} if key is Overall else field_values(fields, key)
+
+        def is_in_fault(key: Any, faults: list[Where]) -> bool:
+            return bool(faults) and any(map(functools.partial(overlaps, locate(key)), faults))
+
+        firing = [w for w in self._watches.values() if w.active and w.key is not Overflow.KEY]
+        for figure in {*figures.values()}:
+            sound = (watch for watch in firing if watch.has_sound_baseline(figure))
+            faults = [locate(w.key) for w in sound if figure in map(figures.get, w.active)]
+            for key, *_ in full:
+                test = functools.partial(is_in_fault, key, faults)
+                self._watch(key).review_baseline(figure, test)
 
     def _judge_blocks(
         self, full: list[Full], groups: Groups, alpha_per_event: float, moment: int, step: int

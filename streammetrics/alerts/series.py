@@ -284,6 +284,10 @@ class Series(msgspec.Struct, array_like=True):
                 self.days[-1] += block
         del self.recent[:-count]
 
+    def has_baseline(self, against: str | None) -> bool:
+        blocks = self.history.blocks + len(self.recent)
+        return (self.is_given and against != "history") or blocks >= MIN_BASELINE
+
     def list_baselines(self, against: str | None) -> tuple[Baseline, ...]:
         if against == "reference" or (self.is_given and against is None):
             return ("reference",)

@@ -68,6 +68,8 @@ class SliceHistory(msgspec.Struct, array_like=True):
     # Of the windows that wait to make a block:
     mix: Weights = {}
     immature: set[str] = set()  # the metrics that one of them could not estimate
+    # Of the baselines:
+    tainted: set[str] = set()  # the metrics for which they were begun during a fault
 
 
 class Watch:
@@ -116,6 +118,28 @@ class Watch:
         for name in list(self.history.series):
             if describe_metric(like, name).group in (THRESHOLD, DECISIONS):
                 del self.history.series[name]
+
+    def has_sound_baseline(self, figure: str) -> bool:
+        history = self.history
+        known = history.scores if figure == "psi" else history.series.get(figure)
+        return known is not None and known.has_baseline(None) and figure not in history.tainted
+
+    def review_baseline(self, figure: str, is_in_fault: Callable[[], bool]) -> None:
+        """One that was begun during a fault goes when that ends, or the recovery would be news."""
+        if self.has_sound_baseline(figure):
+            return
+        if is_in_fault():
+            self.history.tainted.add(figure)
+        elif figure in self.history.tainted:
+            self._drop_baseline(figure)
+
+    def _drop_baseline(self, figure: str) -> None:
+        self.history.series.pop(figure, None)
+        self.history.tainted.discard(figure)
+        if figure == "psi":
+            self.history.scores = None
+        elif figure == "count":
+            self.history.volume = VolumeHistory()
 
     def expect_volume(self, count: int, hour: int) -> Volume:
         if hour != self.history.volume.hour:
@@ -250,14 +274,10 @@ class Watch:
 
     def forget(self, alert: Alert) -> None:
         """Drop the history behind an alert."""
-        self.history.series.pop(alert.figure, None)
+        self._drop_baseline(alert.figure)
         if is_near_chance(alert.figure, alert.value, alert.expected):
             self.history.accepted.append(alert.figure)
         self.history.detections.pop(alert.rule, None)
-        if alert.figure == "psi":
-            self.history.scores = None
-        elif alert.figure == "count":
-            self.history.volume = VolumeHistory()
 
     def dump(self) -> list[Any]:
         return [

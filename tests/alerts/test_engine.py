@@ -360,3 +360,24 @@ def test_luck_that_lasts_several_windows_is_noise_but_a_real_fall_is_still_found
     for time, hits in enumerate(1600 + luck.astype(int)):
         assert not alerts.observe(time, window(hits)) or time < 100
     assert alerts.observe(500, window(1400))[0].status == "firing"
+
+
+@pytest.mark.parametrize("rule", ["scores drift", "calibration_ratio changes 10%"])
+def test_a_slice_that_began_during_a_fault_does_not_take_the_recovery_for_another(rule):
+    alerts, hours = sm.Alerts(rule), iter(range(1000))
+
+    def run(windows, **factors):
+        nonlocal alerts
+        for hour in (next(hours) for _ in range(windows)):
+            state = sm.Sliced(sm.BinaryMetrics(), by="campaign")
+            for seed, (key, factor) in enumerate(factors.items()):
+                label, score = click_feed(5000, 2 * hour + seed, rate=0.1)
+                state.update_many(label, factor * score, key=key)
+            alerts.observe(hour * HOUR, state)
+            alerts = sm.from_bytes(alerts.to_bytes())
+        return {alert.key for alert in alerts.active}
+
+    assert run(10, old=1) == set()
+    assert run(3, old=0.4) == run(10, old=0.4, new=0.4) == {None, "old"}
+    assert run(12, old=1, new=1) == set()
+    assert "new" in run(10, old=1, new=0.4)

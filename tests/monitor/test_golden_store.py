@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.golden import write_monitor_stores as writer
 from tests.servers import wait_until
 from tests.serving import json_lines, serving
 
@@ -175,6 +176,15 @@ def test_alerts_go_on_firing_until_they_are_accepted(server, recorded):
     assert loss in before <= firing()
     assert server.client.post(f"/api/alerts/{loss}/accept").status_code == 200
     assert loss not in firing()
+
+
+def test_its_incidents_resolve_when_the_feed_recovers(server, recorded):
+    assert server.get("/api/incidents", model="binary", firing=True)["incidents"]
+    for step in range(1, 21):
+        server.post(writer.events(writer.NOW + 600 * step, 1000), model="binary")
+    wait_until(lambda: health(server, "binary")["closed_until"] >= "2025-01-10T03:10")
+    firing = server.get("/api/incidents", model="binary", firing=True)["incidents"]
+    assert [each for each in firing if each["kind"] == "model"] == []
 
 
 def test_the_labels_that_it_had_met_are_remembered(server, recorded):
