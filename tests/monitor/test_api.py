@@ -221,6 +221,29 @@ def test_headers_past_the_limit_are_refused(server):
         assert b" 400 " in connection.recv(100)
 
 
+@pytest.mark.parametrize("ending", [b"keep-alive", b"close"])
+def test_an_answer_without_a_body_is_sent_at_once(server, ending):
+    head = b"HEAD /docs HTTP/1.1\r\nAuthorization: Bearer %b\r\nConnection: %b\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", server.port), timeout=10) as connection:
+        connection.sendall(head % (TOKEN.encode(), ending))
+        answer = connection.recv(10_000)
+    assert answer.startswith(b"HTTP/1.1 200 ")
+    assert answer.endswith(b"\r\n\r\n")
+
+
+def test_a_client_that_waits_for_leave_to_send_its_body_gets_it(server):
+    head = (
+        b"POST /api/events?model=empty HTTP/1.1\r\nAuthorization: Bearer %b\r\n"
+        b"Expect: 100-continue\r\nContent-Length: 2\r\nConnection: close\r\n\r\n"
+    )
+    with socket.create_connection(("127.0.0.1", server.port), timeout=10) as connection:
+        connection.sendall(head % TOKEN.encode())
+        assert connection.recv(100).startswith(b"HTTP/1.1 100 ")
+        connection.sendall(b"[]")
+        answer = connection.makefile("rb").read()
+    assert json.loads(answer.partition(b"\r\n\r\n")[2])["accepted"] == 0
+
+
 def test_a_browser_signs_in_and_uses_the_docs_but_another_site_cannot(server, browser):
     credentials, faults = {"username": "me", "password": TOKEN}, []
     target = f"{server.url}/api/events?model=empty"

@@ -1,7 +1,8 @@
 """The routes that change something. Each answers only once its change is durable."""
 
 import asyncio
-from functools import cached_property, lru_cache
+from concurrent.futures import Future
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -9,8 +10,7 @@ from fastapi import APIRouter, FastAPI, HTTPException, Path, Query, Request
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field, ValidationError
 from starlette.datastructures import QueryParams
-from starlette.middleware.exceptions import ExceptionMiddleware
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from streammetrics.io.events import MAX_DEPTH, MAX_EVENT_BYTES
 from streammetrics.monitor.api.bodies import MAX_BODY, MIB
@@ -70,6 +70,20 @@ class Deletion(BaseModel, extra="forbid"):
     )
 
 
+async def _await_commit(stored: Future[Any]) -> Any:
+    """`asyncio.wrap_future` at half the cost, for a future that cannot be cancelled."""
+    loop = asyncio.get_running_loop()
+    woken = loop.create_future()
+
+    def wake() -> None:
+        if not woken.cancelled():
+            woken.set_result(None)
+
+    stored.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(wake))
+    await woken
+    return stored.result()
+
+
 @lru_cache(256)
 def _read_query(text: bytes) -> ToFeed:
     try:
@@ -118,24 +132,24 @@ async def post_events(request: Request) -> Json:
             asked = service.monitor, body, query.model, query.feed
             return Json(await asyncio.to_thread(check_events, *asked))
         stored = service.monitor.submit(body, query.model, query.feed, key)
-        return Json(await asyncio.wrap_future(stored))
+        return Json(await _await_commit(stored))
 
 
 class EventsFirst(FastAPI):
     """It calls `post_events` itself, since FastAPI's routing costs more than an event does."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_events = scope.get("method") == "POST" and scope["path"] == "/api/events"
+        if scope.get("method") != "POST" or scope["path"] != "/api/events":
+            return await super().__call__(scope, receive, send)
         scope["app"] = self
-        await (self._events if is_events else super().__call__)(scope, receive, send)
-
-    @cached_property
-    def _events(self) -> ASGIApp:
-        return ExceptionMiddleware(self._answer, self.exception_handlers)
-
-    @staticmethod
-    async def _answer(scope: Scope, receive: Receive, send: Send) -> None:
-        response = await post_events(Request(scope, receive))
+        request = Request(scope, receive)
+        try:
+            response = await post_events(request)
+        except Exception as error:
+            handlers: Any = self.exception_handlers
+            if not (kinds := [kind for kind in type(error).__mro__ if kind in handlers]):
+                raise
+            response = await handlers[kinds[0]](request, error)
         await response(scope, receive, send)
 
 
@@ -151,7 +165,7 @@ async def post_state(
     async with request.app.state.bodies[monitor.model(query.model).name].read(request) as body:
         sent = query.model, query.sender, query.sequence, body, query.last, query.digest
         stored = await asyncio.to_thread(monitor.submit_state, *sent)  # it decodes the state
-        return Json(await asyncio.wrap_future(stored))
+        return Json(await _await_commit(stored))
 
 
 @router.post("/alerts/{id}/accept")
@@ -164,14 +178,14 @@ async def accept_alert(monitor: TheMonitor, id: Annotated[int, Path(ge=0, lt=2**
 
     if not await asyncio.to_thread(is_firing):
         raise HTTPException(404, f"No alert with the id {id} is firing.")
-    await asyncio.wrap_future(monitor.accept_alert(id))
+    await _await_commit(monitor.accept_alert(id))
     return Json({"accepted": id})
 
 
 @router.post("/incidents/{id}/accept")
 async def accept_incident(monitor: TheMonitor, id: Annotated[int, Path(ge=0, lt=2**63)]) -> Json:
     """Accept every firing alert of an incident, which then resolves."""
-    await asyncio.wrap_future(await asyncio.to_thread(monitor.accept_incident, id))
+    await _await_commit(await asyncio.to_thread(monitor.accept_incident, id))
     return Json({"accepted": id})
 
 
@@ -179,7 +193,7 @@ async def accept_incident(monitor: TheMonitor, id: Annotated[int, Path(ge=0, lt=
 async def delete_events(monitor: TheMonitor, query: Annotated[Between, Query()]) -> Json:
     """Forget the events from `start` to `end`, both required, so as to send them again."""
     deleted = monitor.delete_events(query.model, query.start, query.end)
-    return Json(await asyncio.wrap_future(deleted))
+    return Json(await _await_commit(deleted))
 
 
 @router.delete("/models/{name}")
