@@ -182,7 +182,7 @@ class Partitioned(Wrapper):
             self._fit_part(part := self._template.empty())
             return part
         if self._blank[0] is not self._template:  # a wrapper is far quicker to copy than to build
-            self._blank = self._template, self._template.empty()
+            self._blank = self._template, self._template.copy()
         self._fit_part(blank := self._blank[1])
         return copy_part(blank)
 

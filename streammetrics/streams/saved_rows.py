@@ -24,12 +24,13 @@ def save_rows(rows: Batch, size: int, blank: State) -> dict[str, np.ndarray] | N
     labels, scores, indices = rows.columns
     identity = np.arange(-1, size, dtype=np.int32)
     edges, labels, scores, _ = sorted_events(indices, identity, size, labels, scores, None)
-    counts, budget = np.diff(edges), blank.view(np.int64)[at.BUDGET]
-    sample = scores[edges[counts.argmax()] :][: min(counts.max(), SAMPLE)]
-    distinct = len(np.unique(sample)) / max(len(sample), 1)
-    bins = np.where(counts > budget, COARSE_BIN_BYTES * budget, EXACT_BIN_BYTES * counts).sum()
-    if distinct * bins + SUMS_BYTES * size < scores.nbytes:
-        return None
+    counts, room = edges[1:] - edges[:-1], scores.nbytes - SUMS_BYTES * size
+    if room > 0:
+        budget = blank.view(np.int64)[at.BUDGET]
+        sample = scores[edges[counts.argmax()] :][: min(counts.max(), SAMPLE)]
+        bins = np.where(counts > budget, COARSE_BIN_BYTES * budget, EXACT_BIN_BYTES * counts).sum()
+        if len(np.unique(sample)) / len(sample) * bins < room:
+            return None
     with np.errstate(over="ignore"):
         narrow = scores.astype(np.float32)
     return {

@@ -49,8 +49,9 @@ class Wrapper(Accumulator):
         leaf = template.leaf()
         super().__init__(missing=leaf.settings.get("missing", "error"))
         self._template: Any = template.empty()  # never changed in place
-        self._total: Any = template.empty()
         self._is_nested = leaf is not template
+        # A wrapper is far quicker to copy than to build.
+        self._total: Any = self._template.copy() if self._is_nested else template.empty()
         self.inputs = (*template.inputs, *own)
         self.FIGURES = template.FIGURES  # type: ignore[misc]
         self.is_retunable, self.has_windows = template.is_retunable, template.has_windows
