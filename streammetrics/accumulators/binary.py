@@ -722,16 +722,18 @@ class BinaryMetrics(BinaryFigures, Accumulator, RankingMetrics):
 
     def limit_bins(self, max_bins: int) -> None:
         with self._lock:
-            lower_limits(self._state, check_max_bins(max_bins), BIN_LIMIT)
-            self._flush_and_fit()
+            self._lower_limits(check_max_bins(max_bins), BIN_LIMIT)
             super().limit_bins(max_bins)
 
     def budget_bins(self, bins: int) -> None:
         with self._lock:
-            lower_limits(self._state, BIN_LIMIT, check_max_bins(bins))
-            self._auc_cache = None
-            self._flush_and_fit()
+            self._lower_limits(BIN_LIMIT, check_max_bins(bins))
             super().budget_bins(bins)
+
+    def _lower_limits(self, max_bins: int, budget: int) -> None:
+        self._auc_cache = None
+        if lower_limits(self._state, max_bins, budget):
+            self._flush_and_fit()
 
     def _dump(self) -> dict[str, Any]:
         return super()._dump() | {

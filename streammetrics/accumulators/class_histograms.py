@@ -163,7 +163,8 @@ class OneVsRestHistograms(Summary):
             for place, their_group in zip((0, *(1 + codes)), other.groups, strict=False)
             for histogram, code in zip(self.groups[place], (*theirs, -1), strict=True)
         ]
-        _call_each(BinaryMetrics.add_state, pairs, other.nbytes // MERGED_BYTES_PER_EVENT)
+        nbytes = other.groups[0][0].nbytes * len(pairs)  # near enough, as they are of like size
+        _call_each(BinaryMetrics.add_state, pairs, nbytes // MERGED_BYTES_PER_EVENT)
 
     def scale(self, factor: float) -> None:
         for histogram in self._all():

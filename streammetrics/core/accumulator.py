@@ -169,8 +169,10 @@ class Accumulator(Summary):
                 part.admit_labels(labels)
 
     def _sub_states(self) -> list[Any]:
-        held = (getattr(self, name) for name in self._SUB_STATES.values())
-        return [part for each in held for part in (each if type(each) is list else [each])]
+        parts: list[Any] = []
+        for name in self._SUB_STATES.values():
+            parts += held if type(held := getattr(self, name)) is list else [held]
+        return parts
 
     def _of_first_part(self, name: str) -> Any:
         """Every sub-state sees every event, so the first speaks for all."""

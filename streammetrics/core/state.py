@@ -62,11 +62,12 @@ def emptied(state: State) -> State:
     return blank
 
 
-def lower_limits(state: State, max_bins: int, budget: int) -> None:
-    """Lower whichever is higher than these. The state must be fitted afterwards."""
+def lower_limits(state: State, max_bins: int, budget: int) -> bool:
+    """Lower whichever is higher than these. Returns whether the state must now be fitted."""
     ints = state.view(np.int64)
-    ints[at.MAX_BINS] = min(ints[at.MAX_BINS], max_bins)
-    ints[at.BUDGET] = min(ints[at.BUDGET], max_bins, budget)
+    ints[at.MAX_BINS] = min(ints.item(at.MAX_BINS), max_bins)
+    ints[at.BUDGET] = budget = min(ints.item(at.BUDGET), max_bins, budget)
+    return ints.item(at.SIZE) > budget
 
 
 def contiguous(column: np.ndarray, dtype: Any = np.float64) -> np.ndarray:

@@ -267,8 +267,9 @@ class Provisional:
         if math.isclose(report.details.get("total_weight", -1.0), self.count):
             report.details["total_weight"] = float(self.count)  # less the error of moving weights
         if self._is_sliced:
+            unwindowed = Provisional(self._final, self._pending, self._curve)
             for field in self.slice_fields if len(self.slice_fields) > 1 else ():
-                tables.add_field_slices(report, self.rollup(field).table_rows(), field)
+                tables.add_field_slices(report, unwindowed.rollup(field).table_rows(), field)
             tables.add_slices(report, self.table_rows(), self._final.settings)
         if self._windows:
             limit, sink = max(tables.MAX_NESTED_ROWS // len(self._windows), 1), self._sink

@@ -134,7 +134,7 @@ def read_states(states: Iterable[Any], intervals: bool, is_lazy: bool = True) ->
             found = _read_together(some[0], arrays, intervals, is_lazy)
         else:
             found = Readings(
-                [_read_row(state, intervals) for state in some],
+                [_read_row(state, intervals, is_lazy) for state in some],
                 [state.total_weight for state in some],
                 [state.base_rates() for state in some],
             )
@@ -151,9 +151,12 @@ def _read_together(template: Any, states: list[State], intervals: bool, is_lazy:
     return found
 
 
-def _read_row(state: Any, intervals: bool) -> Row:
+def _read_row(state: Any, intervals: bool, is_lazy: bool) -> Row:
     row = {"count": state.count, "skipped": state.skipped, **state.figures()}
-    return row | state.approximations() | ({"intervals": state.intervals()} if intervals else {})
+    row |= state.approximations()
+    if intervals:
+        row["intervals"] = LazyRow(state.intervals) if is_lazy else state.intervals()
+    return row
 
 
 def new_array(template: Any) -> StateArray:
@@ -218,6 +221,10 @@ class ObjectArray(StateArray):
 
     def get(self, index: int, total: Any) -> Any:
         return self.states[index].copy()
+
+    def read(self, indices: Ints, total: Any, intervals: bool) -> Readings:
+        self._shared.update(indices.tolist())  # which makes them snapshots, with no copy
+        return read_states(map(self.states.get, indices.tolist()), intervals)
 
     def grow(self, size: int, new: Callable[[], Any]) -> None:
         self.states |= {index: new() for index in range(len(self.states), size)}

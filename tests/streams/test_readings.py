@@ -156,3 +156,17 @@ def test_sparse_slices_are_saved_as_rows_where_that_is_smaller(scores, n_keys, i
             cells = fields["cells"] | {name: damage(fields["cells"][name])}
             with pytest.raises(ValueError, match="slice"):
                 sm.Sliced(**settings).restore(fields | {"cells": cells})
+
+
+@pytest.mark.parametrize(
+    "read", [lambda s: s.table_rows(), lambda s: s.report().tables["slices"].rows]
+)
+def test_intervals_of_other_kinds_are_those_of_when_the_rows_were_taken(read):
+    labels, logits, _, keys = events()
+    state, alone = sm.Sliced(sm.ConfusionMatrix()), sm.ConfusionMatrix()
+    state.update_many(labels, logits > 0, key=keys)
+    alone.update_many(labels[keys == 1], logits[keys == 1] > 0)
+    [row] = [row for row in read(state) if row["key"] == 1]
+    state.update_many(labels, logits < 0, key=keys)
+    assert row["intervals"]["accuracy"] == alone.interval("accuracy")
+    assert state[1].accuracy() == 0.5
