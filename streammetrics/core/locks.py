@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import concurrent.futures.thread  # noqa: F401 - see `register_at_fork` below
 import logging
 import os
 import threading
@@ -67,7 +66,7 @@ def _release_all() -> None:
         _fork.held.pop().release()
 
 
-# Hooks that are registered later run sooner. Those of thread pools and of logging take locks that
-# an update may need to finish, so they are imported first.
+# Hooks that are registered later run sooner. That of logging takes a lock that an update may need
+# to finish, so it is imported first.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_hold_all, after_in_parent=_release_all, after_in_child=_release_all)

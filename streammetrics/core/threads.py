@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from itertools import pairwise
+from threading import Thread
 from typing import TypeVar
 
 import numba
@@ -34,7 +35,22 @@ def even_parts(size: int, parts: int) -> list[slice]:
 def in_parallel(work: Callable[[Part], Result], parts: Sequence[Part]) -> list[Result]:
     if len(parts) == 1:
         return [work(parts[0])]
-    # A pool for each call leaves no threads behind to trouble a later fork.
-    with ThreadPoolExecutor(len(parts) - 1) as pool:
-        others = [pool.submit(work, part) for part in parts[1:]]
-        return [work(parts[0]), *(other.result() for other in others)]
+    outcomes, threads = [Future[Result]() for _ in parts], []
+
+    def run(place: int) -> None:
+        try:
+            outcomes[place].set_result(work(parts[place]))
+        except BaseException as error:
+            outcomes[place].set_exception(error)
+
+    # Not a pool: its threads would trouble a later fork, and it stops when the main thread ends.
+    for place in range(1, len(parts)):
+        try:
+            (thread := Thread(target=run, args=[place])).start()
+            threads.append(thread)
+        except RuntimeError:  # Python is exiting, or the system has no more threads
+            run(place)
+    run(0)
+    for thread in threads:
+        thread.join()
+    return [each.result() for each in outcomes]

@@ -18,7 +18,7 @@ from ..core.errors import Setting, StreamMetricsError
 from ..core.inputs import TIME
 from ..core.report import Report
 from . import tables
-from .grouping import add_runs, count_events, runs
+from .grouping import add_runs, count_events, for_each, runs
 from .panes import joined, slide, window_starts
 from .partitioned import Partitioned
 from .state_array import ObjectArray
@@ -210,9 +210,7 @@ class Windowed(Partitioned):
 
     def _place(self, batch: Batch, found: list[tuple[int, Any]]) -> None:
         has_new = self._open_panes([pane for pane, _ in found])
-        # Panes are compacted a few at a time, so that a long batch never has them all unpacked.
-        for start in range(0, len(found), PANES_AT_ONCE):
-            some = found[start : start + PANES_AT_ONCE]
+        for some in _few_at_a_time(found):
             add_runs(batch, [(self._parts.own(pane), rows) for pane, rows in some])
             for pane, _ in some:
                 self._mark_active(pane, is_fed=True)
@@ -550,10 +548,19 @@ class Windowed(Partitioned):
     # Merging and serializing
 
     def _add_panes(self, panes: list[tuple[int, Any]]) -> None:
-        self._open_panes(list(dict(panes)))
+        found: dict[int, list[Any]] = {}
         for pane, state in panes:
-            self._parts.own(pane).add_state(state)
-            self._mark_active(pane)
+            found.setdefault(pane, []).append(state)
+        self._open_panes(list(found))
+
+        def add_to(pane: int) -> None:
+            for state in found[pane]:
+                self._parts.own(pane).add_state(state)
+
+        for some in _few_at_a_time(list(found)):
+            for_each(add_to, some, sum(state.count for pane in some for state in found[pane]))
+            for pane in some:
+                self._mark_active(pane)
 
     def _merge_parts(self, other: Self) -> None:
         """The watermark, and what `pop_closed` has handed over, stay this state's own."""
@@ -601,3 +608,8 @@ class Windowed(Partitioned):
                 raise ValueError("a window is there twice, or off the calendar")
             self._panes[pane] = self._restore_part(dumped)
             self._mark_active(pane)
+
+
+def _few_at_a_time(panes: list[Any]) -> Iterator[list[Any]]:
+    """Each few are compacted before the next, so that the panes are never all unpacked."""
+    return (panes[start : start + PANES_AT_ONCE] for start in range(0, len(panes), PANES_AT_ONCE))

@@ -11,7 +11,7 @@ import streammetrics as sm
 faulthandler.dump_traceback_later(200, exit=True)
 SIZE, m, tick = 2000, sm.BinaryMetrics, itertools.count()
 y, p = np.arange(SIZE) % 2, np.linspace(0.1, 0.9, SIZE)
-long_y, long_p = np.tile(y, 600), np.tile(p, 600)  # counted by a pool of threads
+long_y, long_p = np.tile(y, 600), np.tile(p, 600)  # counted by several threads
 window = m()
 window.update_many(y, p)
 join = sm.LabelJoin(sm.Windowed(m(), "1h"), "1s", "negative")
