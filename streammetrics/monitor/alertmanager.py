@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
+from ..streams.slice_keys import key_name
 from ..streams.times import duration, instant
 from .clocks import shown, wall_time
 
@@ -21,7 +22,9 @@ def is_alertmanager(url: str) -> bool:
 def format_alert(notice: Mapping[str, Any], dashboard: str) -> dict[str, Any]:
     """Labels are an alert's identity, so they hold only what is fixed when an incident opens."""
     incident, now = notice.get("incident") or {}, wall_time()
-    cause = incident.get("cause", [])
+    cause = [
+        {field: key_name(x) for field, x in each.items()} for each in incident.get("cause", [])
+    ]
     places = (", ".join(f"{field}={value}" for field, value in where.items()) for where in cause)
     labels = {
         "alertname": "StreammetricsIncident",
@@ -32,7 +35,7 @@ def format_alert(notice: Mapping[str, Any], dashboard: str) -> dict[str, Any]:
         "incident": str(incident.get("id", "")),
     }
     for field, value in cause[0].items() if len(cause) == 1 else ():
-        labels["slice_" + re.sub(r"\W", "_", field, flags=re.ASCII)] = str(value)
+        labels["slice_" + re.sub(r"\W", "_", field, flags=re.ASCII)] = value
     about = incident or notice
     return {
         "labels": {name: value for name, value in labels.items() if value},

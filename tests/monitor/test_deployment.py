@@ -121,3 +121,11 @@ def test_a_restarted_alertmanager_hears_again_of_what_is_firing(tmp_path, monkey
                 with run_alertmanager(tmp_path, port) as manager:
                     [alert] = wait_until(lambda: manager.get("alerts").json())
                     assert alert["labels"]["slice_device"] == "d1"
+
+
+def test_alertmanager_names_a_missing_value_as_the_api_does():
+    incident = {"cause": [{"country": "de", "device": None}], "since": 0, "message": "It fell."}
+    notice = {"model": "ctr", "rule": "roc_auc worsens", "status": "firing", "incident": incident}
+    labels = alertmanager.format_alert(notice, "")["labels"]
+    assert labels["slice"] == "country=de, device=(missing)"
+    assert labels["slice_device"] == "(missing)"
