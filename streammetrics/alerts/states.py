@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..accumulators.difference import overall_snapshot
-from ..core.errors import Setting, StreamMetricsError
+from ..core.errors import MergeError, Setting, StreamMetricsError
 from ..core.figures import NotApplicableError
-from ..streams.slice_keys import Overflow, key_name, one_key
+from ..streams.slice_keys import Overflow, field_key, key_name, one_key
 from .alert import Place
 from .metrics import describe_metric, read_metric
 from .rules import (
@@ -37,17 +37,35 @@ class Overall:
 _MARKERS = (Overall, Overflow.KEY)  # keys that are saved as their position here
 
 
+def roll_up_fields(state: Any) -> dict[str, Any]:
+    """With several slice fields, the state by each alone. That is exact though slices overflow."""
+    fields = state.slice_fields
+    try:
+        return {field: state.rollup(field) for field in fields} if len(fields) > 1 else {}
+    except MergeError:  # as where each slice has its own last events
+        return {}
+
+
+def _list_parts(state: Any, rolled: dict[str, Any]) -> dict[Any, Any]:
+    every = ((field, *each) for field, alone in rolled.items() for each in alone.slices().items())
+    values = {field_key(field, x): part for field, x, part in every if x is not Overflow.KEY}
+    return values | state.slices()
+
+
 def split_slices(state: Any) -> dict[Any, Any]:
-    """The plain state of all the events, under `Overall`, and of each slice."""
-    total = overall_snapshot(state)
-    return {Overall: total, **{key: part.overall() for key, part in state.slices().items()}}
+    """The plain state of all the events, under `Overall`, of each field's value, and of slices."""
+    total, parts = overall_snapshot(state), _list_parts(state, roll_up_fields(state))
+    return {Overall: total, **{key: part.overall() for key, part in parts.items()}}
 
 
-def find_immature(state: Any) -> dict[Any, list[str]]:
-    """If the state is provisional, the metrics that each of `split_slices` cannot estimate yet."""
+def find_immature(state: Any, rolled: dict[str, Any] | None = None) -> dict[Any, list[str]]:
+    """If the state is provisional, the metrics that each of `split_slices` cannot estimate yet.
+
+    `rolled` is its `roll_up_fields`, if that is at hand.
+    """
     if "hidden" not in state.event_counts():
         return {}
-    parts = {Overall: state} | state.slices()
+    parts = {Overall: state} | _list_parts(state, rolled or roll_up_fields(state))
     return {key: part.event_counts()["hidden"] for key, part in parts.items()}
 
 

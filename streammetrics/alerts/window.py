@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterator
@@ -12,13 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..accumulators.difference import overall_snapshot
-from ..core.errors import MergeError
 from ..core.layout import Ints
 from ..streams.grouping import runs
 from ..streams.matching import SliceArray, as_slice_array
 from ..streams.slice_keys import Overflow, field_key
 from .mix import Weights, slice_id
-from .states import Overall, find_immature
+from .states import Overall, find_immature, roll_up_fields
 
 MIN_PAIR_SHARE = 0.025  # of a window's events, from which on a pair of values is watched
 
@@ -46,22 +44,14 @@ class Window:
         whole = as_slice_array({Overall: self.total}, self.total)
         self.routes = [Route.of(whole, [*whole.cells.items()])]
         self.mixes: dict[Any, Weights] = {}
-        self.immature, self.has_overflow = find_immature(state), False
+        rolled = roll_up_fields(state)
+        self.immature, self.has_overflow = find_immature(state, rolled), False
         if (array := state.slice_array()) is not None and array.cells:
             self.has_overflow = Overflow.KEY in array.cells
             slices = Route.of(array, [*array.cells.items()])
-            for field in self.fields if len(self.fields) > 1 else ():
-                with contextlib.suppress(MergeError):  # as where each slice has its own last events
-                    self._add_field(field, state.rollup(field))
+            self.routes += [_route_values(field, x.slice_array()) for field, x in rolled.items()]
             self._add_mixes_and_pairs(slices, watched)
             self.routes.append(slices)
-
-    def _add_field(self, field: str, alone: Any) -> None:
-        """A field alone stays exact though the slices overflow, so it is not summed from them."""
-        array = alone.slice_array()
-        values = {x: field_key(field, x) for x in array.cells if x is not Overflow.KEY}
-        self.routes.append(Route.of(array, [(key, array.cells[x]) for x, key in values.items()]))
-        self.immature |= {values[x]: m for x, m in find_immature(alone).items() if x in values}
 
     def _add_mixes_and_pairs(self, slices: Route, watched: Container[Hashable]) -> None:
         array, keys, cells = slices
@@ -100,6 +90,11 @@ class Window:
                 key = first[0][both // width], second[0][both % width]
                 if size >= least or key in watched:
                     yield fields, key, rows[codes == code]
+
+
+def _route_values(field: str, array: SliceArray) -> Route:
+    cells = array.cells.items()
+    return Route.of(array, [(field_key(field, x), at) for x, at in cells if x is not Overflow.KEY])
 
 
 def _number_values(field: str, values: tuple[Hashable, ...]) -> tuple[list[str], Ints]:

@@ -58,6 +58,22 @@ def test_changes_from_a_reference_name_the_slice(spoil, wanted):
     assert failed(rules, batch(1, spoil), batch(2)) == wanted
 
 
+@pytest.mark.parametrize("max_slices", [10_000, 50])
+@pytest.mark.parametrize("rule", ["roc_auc below 0.6", "roc_auc falls 0.1"])
+def test_a_fields_value_fails_though_each_of_its_slices_is_too_small_to_judge(rule, max_slices):
+    def count(seed, is_broken):
+        labels, scores = click_feed(20_000, seed, rate=0.3)
+        rows = np.arange(len(labels))
+        keys = {"user": rows // 10, "device": np.where(rows % 10, "phone", "tablet")}
+        scores[::10] = scores[::10][:: -1 if is_broken else 1].copy()
+        state = sm.Sliced(sm.BinaryMetrics(), by=list(keys), max_slices=max_slices)
+        state.update_many(labels, scores, key=keys)
+        return state
+
+    assert failed(rule, count(0, False), count(1, False)) == []
+    assert failed(rule, count(0, True), count(1, False)) == [("roc_auc", "device=tablet")]
+
+
 def test_a_figure_with_no_interval_is_taken_at_its_word_on_enough_events():
     assert failed("mcc below 0.1", batch(0, np.flip)) == [("mcc", 0)]
     assert failed("mcc falls 0.2", batch(0, np.flip), batch(1)) == [("mcc", 0)]

@@ -247,3 +247,17 @@ def test_an_accepted_incident_pages_again_only_if_it_gets_worse(tmp_path):
         assert told(monitor) == [("firing", [where]), ("resolved", [where])]
         post(monitor, feed.draw(3, where, "noise"))
         assert told(monitor)[2:] == [("firing", [where])]
+
+
+def test_the_alert_of_a_pair_is_read_and_accepted_after_a_restart(tmp_path):
+    feed, where = Feed(), {"country": "c1", "device": "d1"}
+    with watching(tmp_path) as monitor:
+        post(monitor, healthy := feed.draw(20))
+        post(monitor, broken := feed.draw(8, where))
+    with watching(tmp_path) as monitor:
+        [alert] = [x for x in monitor.alerts() if x["key"] == ["country=c1", "device=d1"]]
+        own = pd.concat([healthy, broken]).query("country == 'c1' and device == 'd1'")
+        assert monitor.state(slice=alert["slice"]).count == len(own)
+        monitor.accept_alert(alert["id"]).result()
+        assert alert["id"] not in [each["id"] for each in monitor.alerts(firing=True)]
+        assert told(monitor) == [("firing", [where])]
