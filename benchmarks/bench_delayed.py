@@ -23,7 +23,7 @@ from tests.monitor.feeds import START, Clicks
 
 from .harness import Row
 
-FIRST_SEED, ONSET = 7000, 20
+FIRST_SEED, ONSET = 8000, 20
 TIMEOUTS = {  # each in seconds, with its tick and its window
     "10m": (600, 60, "1m"),  # for the tests
     "30m": (1800, 60, "1m"),
