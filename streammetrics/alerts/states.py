@@ -46,16 +46,19 @@ def roll_up_fields(state: Any) -> dict[str, Any]:
         return {}
 
 
-def _list_parts(state: Any, rolled: dict[str, Any]) -> dict[Any, Any]:
+def _list_parts(state: Any, rolled: dict[str, Any]) -> list[tuple[Any, Any]]:
+    """Values that are written alike, such as 7 and "7", have the same key."""
     every = ((field, *each) for field, alone in rolled.items() for each in alone.slices().items())
-    values = {field_key(field, x): part for field, x, part in every if x is not Overflow.KEY}
-    return values | state.slices()
+    values = [(field_key(field, x), part) for field, x, part in every if x is not Overflow.KEY]
+    return [*values, *state.slices().items()]
 
 
 def split_slices(state: Any) -> dict[Any, Any]:
     """The plain state of all the events, under `Overall`, of each field's value, and of slices."""
-    total, parts = overall_snapshot(state), _list_parts(state, roll_up_fields(state))
-    return {Overall: total, **{key: part.overall() for key, part in parts.items()}}
+    found: dict[Any, Any] = {Overall: overall_snapshot(state)}
+    for key, part in _list_parts(state, roll_up_fields(state)):
+        found[key] = found[key].copy().merge(part.overall()) if key in found else part.overall()
+    return found
 
 
 def find_immature(state: Any, rolled: dict[str, Any] | None = None) -> dict[Any, list[str]]:
@@ -65,8 +68,10 @@ def find_immature(state: Any, rolled: dict[str, Any] | None = None) -> dict[Any,
     """
     if "hidden" not in state.event_counts():
         return {}
-    parts = {Overall: state} | _list_parts(state, rolled or roll_up_fields(state))
-    return {key: part.event_counts()["hidden"] for key, part in parts.items()}
+    found: dict[Any, list[str]] = {}
+    for key, part in [(Overall, state), *_list_parts(state, rolled or roll_up_fields(state))]:
+        found.setdefault(key, []).extend(part.event_counts()["hidden"])
+    return found
 
 
 def dump_key(key: Any) -> Any:

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import streammetrics as sm
 from streammetrics.alerts import RuleError
@@ -72,6 +73,15 @@ def test_a_fields_value_fails_though_each_of_its_slices_is_too_small_to_judge(ru
 
     assert failed(rule, count(0, False), count(1, False)) == []
     assert failed(rule, count(0, True), count(1, False)) == [("roc_auc", "device=tablet")]
+
+
+def test_a_fields_values_that_are_written_alike_are_judged_together():
+    labels, scores = click_feed(2_000, 0, rate=0.3)
+    state = sm.Sliced(sm.BinaryMetrics(), by=["app", "device"])
+    state.update_many(labels, 1 - scores, key=[(7, "phone")] * 1_999 + [("7", "phone")])
+    alerts = sm.check_rules("roc_auc below 0.6", state)
+    [found] = [alert.value for alert in alerts if alert.key == "app=7"]
+    assert found == pytest.approx(roc_auc_score(labels, 1 - scores))
 
 
 def test_a_figure_with_no_interval_is_taken_at_its_word_on_enough_events():
