@@ -34,6 +34,7 @@ from .states import (
     check_applicable,
     check_versioned,
     class_counts,
+    count_overflows,
     find_immature,
     is_hidden,
     place_of,
@@ -94,13 +95,18 @@ def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
         keys = list(now if isinstance(rule, Limit | SkippedShare) else before)
         keys = keys if rule.slices else [Overall]
         keys = [key for key in keys if metric not in immature.get(key, ())]
+        absent = [key for key in keys if key not in now and isinstance(rule, VolumeFall)]
+        overflows = count_overflows(state, absent) if absent else {}
         for key in keys:
             part = now[key] if key in now else now[Overall].empty()
             if isinstance(rule, VolumeFall):
                 own, whole = (
                     Volume(now[k].count if k in now else 0, before[k].count) for k in (key, Overall)
                 )
-                transition = _judge_volume(rule, own, whole, ALPHA / len(keys))
+                at_most = Volume(part.count + overflows.get(key, 0), before[key].count)
+                alpha = ALPHA / len(keys)
+                is_certain = _judge_volume(rule, at_most, whole, alpha) is not None
+                transition = _judge_volume(rule, own, whole, alpha) if is_certain else None
             else:
                 transition = _judge(rule, key is Overall, part, before.get(key), len(keys))
             if transition:

@@ -8,7 +8,7 @@ from typing import Any
 from ..accumulators.difference import overall_snapshot
 from ..core.errors import MergeError, Setting, StreamMetricsError
 from ..core.figures import NotApplicableError
-from ..streams.slice_keys import Overflow, field_key, key_name, one_key
+from ..streams.slice_keys import Overflow, field_key, field_values, key_name, one_key
 from .alert import Place
 from .metrics import describe_metric, read_metric
 from .rules import (
@@ -59,6 +59,19 @@ def split_slices(state: Any) -> dict[Any, Any]:
     for key, part in _list_parts(state, roll_up_fields(state)):
         found[key] = found[key].copy().merge(part.overall()) if key in found else part.overall()
     return found
+
+
+def count_overflows(state: Any, keys: Iterable[Any]) -> dict[Any, int]:
+    """For keys that `split_slices` lacks, the events of the overflow that they may be part of."""
+    fields, counts = state.slice_fields, {}
+    for field, each in [(None, state), *roll_up_fields(state).items()]:
+        overflow = each.slices().get(Overflow.KEY)
+        counts[field] = 0 if overflow is None else overflow.count
+
+    def field_of(key: Any) -> str | None:
+        return next(iter(field_values(fields, key)), None) if is_field_key(fields, key) else None
+
+    return {key: counts.get(field_of(key), counts[None]) for key in keys}
 
 
 def find_immature(state: Any, rolled: dict[str, Any] | None = None) -> dict[Any, list[str]]:

@@ -84,6 +84,20 @@ def test_a_fields_values_that_are_written_alike_are_judged_together():
     assert found == pytest.approx(roc_auc_score(labels, 1 - scores))
 
 
+def test_a_key_that_moved_to_the_overflow_has_not_lost_its_volume():
+    def count(**sizes):
+        apps = np.repeat(list(sizes), list(sizes.values()))
+        state = sm.Sliced(sm.BinaryMetrics(), by=["app", "device"], max_slices=2)
+        keys = {"app": apps, "device": ["phone"] * len(apps)}
+        state.update_many(*click_feed(len(apps), 0, rate=0.3), key=keys)
+        return state
+
+    before = count(a=500, b=301, c=300)
+    assert failed("volume falls", count(a=500, b=300, c=301), before) == []
+    lost = failed("volume falls", count(a=800, c=300, d=5), before)
+    assert {("count", "app=b"), ("count", ("b", "phone"))} <= set(lost)
+
+
 def test_a_figure_with_no_interval_is_taken_at_its_word_on_enough_events():
     assert failed("mcc below 0.1", batch(0, np.flip)) == [("mcc", 0)]
     assert failed("mcc falls 0.2", batch(0, np.flip), batch(1)) == [("mcc", 0)]
