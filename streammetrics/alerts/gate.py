@@ -31,10 +31,10 @@ from .scores import ScoreHistory, shift
 from .series import Series, measure_block, scale_of
 from .states import (
     Overall,
+    bound_overflowed,
     check_applicable,
     check_versioned,
     class_counts,
-    count_overflows,
     find_immature,
     is_hidden,
     place_of,
@@ -96,7 +96,7 @@ def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
         keys = keys if rule.slices else [Overall]
         keys = [key for key in keys if metric not in immature.get(key, ())]
         absent = [key for key in keys if key not in now and isinstance(rule, VolumeFall)]
-        overflows = count_overflows(state, absent) if absent else {}
+        overflows = bound_overflowed(state, absent) if absent else {}
         for key in keys:
             part = now[key] if key in now else now[Overall].empty()
             if isinstance(rule, VolumeFall):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..accumulators.difference import overall_snapshot
-from ..core.errors import MergeError, Setting, StreamMetricsError
+from ..core.errors import Setting, StreamMetricsError
 from ..core.figures import NotApplicableError
 from ..streams.slice_keys import Overflow, field_key, field_values, key_name, one_key
 from .alert import Place
@@ -37,15 +37,6 @@ class Overall:
 _MARKERS = (Overall, Overflow.KEY)  # keys that are saved as their position here
 
 
-def roll_up_fields(state: Any) -> dict[str, Any]:
-    """With several slice fields, the state by each alone. That is exact though slices overflow."""
-    fields = state.slice_fields
-    try:
-        return {field: state.rollup(field) for field in fields} if len(fields) > 1 else {}
-    except MergeError:  # as where each slice has its own last events
-        return {}
-
-
 def _list_parts(state: Any, rolled: dict[str, Any]) -> list[tuple[Any, Any]]:
     """Values that are written alike, such as 7 and "7", have the same key."""
     every = ((field, *each) for field, alone in rolled.items() for each in alone.slices().items())
@@ -56,33 +47,33 @@ def _list_parts(state: Any, rolled: dict[str, Any]) -> list[tuple[Any, Any]]:
 def split_slices(state: Any) -> dict[Any, Any]:
     """The plain state of all the events, under `Overall`, of each field's value, and of slices."""
     found: dict[Any, Any] = {Overall: overall_snapshot(state)}
-    for key, part in _list_parts(state, roll_up_fields(state)):
+    for key, part in _list_parts(state, state.field_rollups()):
         found[key] = found[key].copy().merge(part.overall()) if key in found else part.overall()
     return found
 
 
-def count_overflows(state: Any, keys: Iterable[Any]) -> dict[Any, int]:
-    """For keys that `split_slices` lacks, the events of the overflow that they may be part of."""
-    fields, counts = state.slice_fields, {}
-    for field, each in [(None, state), *roll_up_fields(state).items()]:
-        overflow = each.slices().get(Overflow.KEY)
-        counts[field] = 0 if overflow is None else overflow.count
+def bound_overflowed(state: Any, keys: Iterable[Any]) -> dict[Any, int]:
+    """For keys that `split_slices` lacks, about the most events that each has in an overflow."""
+    fields, bounds = state.slice_fields, {}
+    for field, each in [(None, state), *state.field_rollups().items()]:
+        if Overflow.KEY in (slices := each.slices()):  # a more frequent key would have a slice
+            bounds[field] = min(slices[Overflow.KEY].count, each.overall().count // len(slices))
 
     def field_of(key: Any) -> str | None:
         return next(iter(field_values(fields, key)), None) if is_field_key(fields, key) else None
 
-    return {key: counts.get(field_of(key), counts[None]) for key in keys}
+    return {key: bounds.get(field_of(key), 0) for key in keys}
 
 
 def find_immature(state: Any, rolled: dict[str, Any] | None = None) -> dict[Any, list[str]]:
     """If the state is provisional, the metrics that each of `split_slices` cannot estimate yet.
 
-    `rolled` is its `roll_up_fields`, if that is at hand.
+    `rolled` is its `field_rollups`, if that is at hand.
     """
     if "hidden" not in state.event_counts():
         return {}
     found: dict[Any, list[str]] = {}
-    for key, part in [(Overall, state), *_list_parts(state, rolled or roll_up_fields(state))]:
+    for key, part in [(Overall, state), *_list_parts(state, rolled or state.field_rollups())]:
         found.setdefault(key, []).extend(part.event_counts()["hidden"])
     return found
 

@@ -16,7 +16,7 @@ from ..streams.grouping import runs
 from ..streams.matching import SliceArray, as_slice_array
 from ..streams.slice_keys import Overflow, field_key
 from .mix import Weights, slice_id
-from .states import Overall, find_immature, roll_up_fields
+from .states import Overall, find_immature
 
 MIN_PAIR_SHARE = 0.025  # of a window's events, from which on a pair of values is watched
 
@@ -44,7 +44,7 @@ class Window:
         whole = as_slice_array({Overall: self.total}, self.total)
         self.routes = [Route.of(whole, [*whole.cells.items()])]
         self.mixes: dict[Any, Weights] = {}
-        rolled = roll_up_fields(state)
+        rolled = state.field_rollups()
         self.immature, self.has_overflow = find_immature(state, rolled), False
         if (array := state.slice_array()) is not None and array.cells:
             self.has_overflow = Overflow.KEY in array.cells

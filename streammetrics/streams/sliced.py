@@ -228,12 +228,6 @@ class Sliced(Partitioned):
     def match_versions(self) -> list[Any]:
         return [split_versions(self, self._version)] if self._version else []
 
-    def field_rollups(self) -> dict[str, Self]:
-        """With several fields, and slices that can merge, the `rollup` of each field alone."""
-        with self._lock:
-            fields = self.slice_fields if len(self.slice_fields) > 1 and self._can_merge() else ()
-            return {field: self.rollup(field) for field in fields}
-
     @property
     def slice_fields(self) -> tuple[str, ...]:
         return self._by or ()

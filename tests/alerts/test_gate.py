@@ -98,6 +98,16 @@ def test_a_key_that_moved_to_the_overflow_has_not_lost_its_volume():
     assert {("count", "app=b"), ("count", ("b", "phone"))} <= set(lost)
 
 
+def test_a_large_key_that_stops_fails_however_large_the_overflow():
+    def count(keys):
+        state = sm.Sliced(sm.BinaryMetrics(), max_slices=50)
+        state.update_many(*click_feed(len(keys), 0, rate=0.3), key=keys)
+        return state
+
+    rare = np.arange(1, 4001)
+    assert ("count", 0) in failed("volume falls", count(rare), count(rare * (rare > 1000)))
+
+
 def test_a_figure_with_no_interval_is_taken_at_its_word_on_enough_events():
     assert failed("mcc below 0.1", batch(0, np.flip)) == [("mcc", 0)]
     assert failed("mcc falls 0.2", batch(0, np.flip), batch(1)) == [("mcc", 0)]
