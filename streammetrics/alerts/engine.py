@@ -548,7 +548,7 @@ class Alerts:
         dumps = fields["watches"]
         if "pools" not in fields:
             dumps = upgrade_watches(dumps, self._pools, self._template)
-        elif self._template is not None:
+        elif fields["pools"] is not None:
             self._pools.restore(fields["pools"])
         for name, *sums in fields.get("noise", ()):
             self._noise[name] = msgspec.convert(sums, AllanSums)

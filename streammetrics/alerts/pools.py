@@ -204,7 +204,8 @@ class Pools:
             self._states.merge(np.array([self.cells[key]]), parts, np.array([cells[key]]))
 
     def dump(self) -> list[Any] | None:
-        if self._template is None:
+        """None if all is blank, so that a new monitor need not compile the packing to start."""
+        if self._columns.tobytes() == bytes(COLUMNS.itemsize):
             return None
         keys, overflow = self.keys.copy(), self.cells.get(Overflow.KEY, 0)
         keys[overflow] = ""  # a list of plain keys is saved far sooner

@@ -4,6 +4,9 @@ import time
 import pytest
 
 from streammetrics.cli import main
+from streammetrics.monitor.config import Config, Model
+from streammetrics.monitor.engine import Monitor
+from streammetrics.streams import array_kernels
 from tests.servers import wait_until
 from tests.serving import serving
 
@@ -41,6 +44,16 @@ def test_the_default_rules_find_the_cause_and_nothing_is_left(tmp_path):
         assert demo.stop(signal.SIGHUP) == 0
     assert list(temporary.iterdir()) == []
     assert [path.suffix for path in work.iterdir()] == [".log"]
+
+
+def test_a_new_monitor_starts_without_the_kernel_that_packs_slices(tmp_path, monkeypatch):
+    """Compiling it would keep the page from answering for seven seconds."""
+    monkeypatch.delattr(array_kernels, "pack_all")
+    join = {"id": "id", "timeout": "5m", "on_timeout": "negative"}
+    model = Model.of(name="ctr", time="ts", by=["site", "device"], join=join)
+    for _ in range(2):
+        with Monitor(Config(state=tmp_path, models=(model,))) as monitor:
+            assert monitor.health()["problems"] == []
 
 
 def test_options_of_the_report_are_refused(capsys):
