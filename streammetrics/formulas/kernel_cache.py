@@ -27,7 +27,7 @@ import numpy as np
 from llvmlite import binding as llvm
 from numba.core import caching
 from numba.core.dispatcher import Dispatcher
-from numba.core.runtime import _nrt_python
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.extending import _Intrinsic
 
@@ -68,13 +68,6 @@ class _Unpickler(pickle.Unpickler):
         return rebuild_if_used if name == "_rebuild_env" else found
 
 
-@functools.cache
-def _link_runtime() -> None:
-    """Loaded code needs only the runtime's C functions. Numba would also compile the rest anew."""
-    for name, address in _nrt_python.c_helpers.items():
-        llvm.add_symbol(name if name.startswith("_") else f"NRT_{name}", address)
-
-
 class KernelCache(caching.NullCache):
     """Numba still chooses the folder and serializes the code. Any failure is a cache miss."""
 
@@ -96,7 +89,8 @@ class KernelCache(caching.NullCache):
         return bool(self._impl) and os.path.exists(self._path(signature, context.codegen()))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        _link_runtime()
+        # Numba's own would import all that a compiler needs. Loaded code needs only the runtime.
+        rtsys.initialize(context)
         if not self._impl:
             return None
         try:
