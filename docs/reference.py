@@ -29,7 +29,7 @@ MODULES = {
 PLUMBING = """
 add_split add_state admit_labels approximations as_row binary_labels bins caveats check_counts
 check_merge checkpoint class_histograms closing_windows compact confusion_counts described
-distribution dump effective_counts event_counts field_rollups follow_clock has_thin_class
+distribution dump effective_counts event_counts follow_clock has_thin_class
 kernel_state label_space last_window leaf limit_part_bins observe_gap pane_length part_bins recency
 recent remove_panes restore restore_slices resume room score_histogram set_kernel_state share_bins
 split start_from table_rows with_state

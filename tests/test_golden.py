@@ -118,7 +118,7 @@ def test_a_golden_file_opens_whole_and_goes_on(name, monkeypatch):
     # In these files the first keys have the slices, so the fresh state must choose so too.
     monkeypatch.setattr(SliceIndex, "choose_losers", lambda self, new, *_: self.choose_latest(new))
     # Nor do they split the overflow by field; the next test has what follows from that.
-    monkeypatch.setattr(sm.Sliced, "field_rollups", lambda _: {})
+    monkeypatch.setattr("streammetrics.streams.sliced.field_rollups", lambda _: {})
     saved, fresh = sm.from_bytes((GOLDEN / f"1-{name}.state").read_bytes()), new()
     feed(fresh, SAVED)
     assert_alike(saved, fresh)

@@ -8,7 +8,7 @@ from typing import Any
 from ..accumulators.difference import overall_snapshot
 from ..core.errors import Setting, StreamMetricsError
 from ..core.figures import NotApplicableError
-from ..streams.slice_keys import Overflow, field_key, field_values, key_name, one_key
+from ..streams.slice_keys import Overflow, field_key, field_rollups, field_values, key_name, one_key
 from .alert import Place
 from .metrics import describe_metric, read_metric
 from .rules import (
@@ -47,7 +47,7 @@ def _list_parts(state: Any, rolled: dict[str, Any]) -> list[tuple[Any, Any]]:
 def split_slices(state: Any) -> dict[Any, Any]:
     """The plain state of all the events, under `Overall`, of each field's value, and of slices."""
     found: dict[Any, Any] = {Overall: overall_snapshot(state)}
-    for key, part in _list_parts(state, state.field_rollups()):
+    for key, part in _list_parts(state, field_rollups(state)):
         found[key] = found[key].copy().merge(part.overall()) if key in found else part.overall()
     return found
 
@@ -55,7 +55,7 @@ def split_slices(state: Any) -> dict[Any, Any]:
 def bound_overflowed(state: Any, keys: Iterable[Any]) -> dict[Any, int]:
     """For keys that `split_slices` lacks, about the most events that each has in an overflow."""
     fields, bounds = state.slice_fields, {}
-    for field, each in [(None, state), *state.field_rollups().items()]:
+    for field, each in [(None, state), *field_rollups(state).items()]:
         if Overflow.KEY in (slices := each.slices()):  # a more frequent key would have a slice
             bounds[field] = min(slices[Overflow.KEY].count, each.overall().count // len(slices))
 
@@ -73,7 +73,7 @@ def find_immature(state: Any, rolled: dict[str, Any] | None = None) -> dict[Any,
     if "hidden" not in state.event_counts():
         return {}
     found: dict[Any, list[str]] = {}
-    for key, part in [(Overall, state), *_list_parts(state, rolled or state.field_rollups())]:
+    for key, part in [(Overall, state), *_list_parts(state, rolled or field_rollups(state))]:
         found.setdefault(key, []).extend(part.event_counts()["hidden"])
     return found
 

@@ -14,7 +14,7 @@ from ..accumulators.difference import overall_snapshot
 from ..core.layout import Ints
 from ..streams.grouping import runs
 from ..streams.matching import SliceArray, as_slice_array
-from ..streams.slice_keys import Overflow, field_key
+from ..streams.slice_keys import Overflow, field_key, field_rollups
 from .mix import Weights, slice_id
 from .states import Overall, find_immature
 
@@ -44,7 +44,7 @@ class Window:
         whole = as_slice_array({Overall: self.total}, self.total)
         self.routes = [Route.of(whole, [*whole.cells.items()])]
         self.mixes: dict[Any, Weights] = {}
-        rolled = state.field_rollups()
+        rolled = field_rollups(state)
         self.immature, self.has_overflow = find_immature(state, rolled), False
         if (array := state.slice_array()) is not None and array.cells:
             self.has_overflow = Overflow.KEY in array.cells

@@ -230,14 +230,6 @@ class Accumulator(Summary):
         """The events of `slices`, sliced by only some of the key's columns."""
         raise NotApplicableError(f"A {type(self).__name__} has no slices.")
 
-    def field_rollups(self) -> dict[str, Any]:
-        """With several fields, and slices that can merge, the `rollup` of each field alone."""
-        fields = self.slice_fields
-        try:
-            return {field: self.rollup(field) for field in fields} if len(fields) > 1 else {}
-        except MergeError:  # as where each slice has its own last events
-            return {}
-
     def where(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> Accumulator:
         """The events of `slices` that have these values of the slice fields."""
         raise NotApplicableError(f"A {type(self).__name__} has no slices.")

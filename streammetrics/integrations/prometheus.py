@@ -9,7 +9,7 @@ from typing import Any
 from ..accumulators.difference import overall_snapshot
 from ..alerts.metrics import read_label_free
 from ..core.errors import Setting, StreamMetricsError, import_extra
-from ..streams.slice_keys import key_name
+from ..streams.slice_keys import field_rollups, key_name
 from ..streams.times import duration
 
 _core = import_extra("prometheus_client.core", "prometheus")
@@ -79,7 +79,7 @@ class Families:
         shown = (whole.breakdown or whole.headline or [*metrics])[:MAX_SLICE_METRICS]
         names = [name for name in shown if name in metrics]
         self._add_slices(state, names, max_slices, model=model)
-        for field, alone in state.field_rollups().items():
+        for field, alone in field_rollups(state).items():
             self._add_slices(alone, names, max_slices, model=model, field=field)
 
     def _add_slices(self, state: Any, names: list[str], limit: int, **labels: str) -> None:

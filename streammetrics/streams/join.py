@@ -345,10 +345,6 @@ class LabelJoin:
         """The sink's slices, grouped by some columns of their key."""
         return self.sink.rollup(*columns)
 
-    def field_rollups(self) -> dict[str, Any]:
-        """The sink's slices by each of several fields alone."""
-        return self.sink.field_rollups()
-
     @property
     def slice_fields(self) -> tuple[str, ...]:
         """The names of the columns of the sink's key."""

@@ -17,7 +17,7 @@ from ..core.columns import (
     is_missing,
     scalar,
 )
-from ..core.errors import InputError, Setting, StreamMetricsError
+from ..core.errors import InputError, MergeError, Setting, StreamMetricsError
 from .grouping import number_pairs
 
 PLAIN_KEYS: frozenset[type] = frozenset((str, int, bool, type(None)))
@@ -239,3 +239,12 @@ def coded_keys(key: Any, size: int, by: tuple[str, ...] | None) -> Coded:
     codes, names = coded[0] if len(coded) == 1 else _combine(coded)
     # Kernels are compiled for these two types only.
     return np.ascontiguousarray(codes, np.int64 if codes.dtype == np.int64 else np.int32), names
+
+
+def field_rollups(state: Any) -> dict[str, Any]:
+    """With several fields, and slices that can merge, the state's `rollup` by each field alone."""
+    fields = state.slice_fields
+    try:
+        return {field: state.rollup(field) for field in fields} if len(fields) > 1 else {}
+    except MergeError:  # as where each slice has its own last events
+        return {}

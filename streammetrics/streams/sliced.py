@@ -17,7 +17,7 @@ from . import tables
 from .matching import SliceArray, as_slice_array
 from .partitioned import Partitioned
 from .slice_index import Listing
-from .slice_keys import Overflow, check_fields, key_name, one_key
+from .slice_keys import Overflow, check_fields, field_rollups, key_name, one_key
 from .slice_map import Conditions, Contents, SliceMap, Storage
 from .state_array import new_array
 from .versions import add_versions, split_versions
@@ -377,7 +377,7 @@ class Sliced(Partitioned):
         """
         state = self.copy()
         report: Report = state._total.report()
-        for field, alone in state.field_rollups().items():
+        for field, alone in field_rollups(state).items():
             tables.add_field_slices(report, alone.table_rows(), field)
         tables.add_slices(report, state.table_rows(), self.settings)
         if self._version:
