@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
+export UV_COMPILE_BYTECODE ?= 1
 
 .PHONY: demo test lint bench reference lock
 
@@ -36,6 +37,5 @@ $(UV):
 	touch $@
 
 .venv/.dev: pyproject.toml requirements.lock | $(UV)
-	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode \
-		--requirement requirements.lock --editable .
+	$(UV) pip install --quiet --python $(BIN)/python --requirement requirements.lock --editable .
 	touch $@
