@@ -5,7 +5,8 @@ five minutes, the default alerts, and a commit for every simulated hour. After e
 monitor answers a dashboard's queries. The default retention of hours is 60 days, which a month
 would not reach, so here windows are kept for 2 days and hours for 7. Days are kept as by default:
 their rows are the growth that remains. Memory is the process's resident set, as Linux gives it,
-and the store is all its files. Each figure is the highest of a week.
+and the store is all its files. Each figure is the highest of a week. The cache of a series' points
+fills only after 35 days of these queries, and memory rises until then.
 
 A second month has thin traffic, and 20 models in one monitor, each sliced by three fields. One
 has a join with a timeout of six hours, and hourly windows. The others have daily windows and keep
