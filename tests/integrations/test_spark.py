@@ -46,12 +46,14 @@ def spark(tmp_path_factory):
         patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
         patch.setenv("SPARK_LOCAL_HOSTNAME", "localhost")
         patch.setenv("PYSPARK_PYTHON", sys.executable)
+        patch.chdir(ROOT)  # where Spark finds the daemon
         settings = {
             "spark.ui.enabled": "false",
             "spark.ui.showConsoleProgress": "false",
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
             "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+            "spark.python.daemon.module": "tests.integrations.spark_daemon",
             "spark.sql.shuffle.partitions": "2",
             "spark.sql.parquet.inferTimestampNTZ.enabled": "false",
             "spark.sql.session.timeZone": "Asia/Tokyo",  # windows must stay in UTC
