@@ -30,7 +30,7 @@ def public_data():
 def browser():
     from playwright.sync_api import sync_playwright
 
-    path = find_program("chromium")
+    path = find_program("chromium-headless-shell")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
 
