@@ -186,6 +186,7 @@ class Redis:
 
     def send(self, stream, events, stamps=None):
         """Add entries: bytes as one JSON field, and a dict as flat fields."""
+        time.sleep(0.002)  # within one millisecond, a stream made anew would get the old IDs again
         with self.client.pipeline(transaction=False) as pipeline:
             for i, event in enumerate(events):
                 fields = event if isinstance(event, dict) else {"event": event}

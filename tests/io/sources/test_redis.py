@@ -1,5 +1,3 @@
-import time
-
 import pytest
 from redis import Redis
 
@@ -69,7 +67,6 @@ def test_a_deleted_stream_is_shown_and_its_successor_read(redis, stream, reader)
     redis.client.delete(stream)
     reader.catch_up()
     assert "was deleted" in reader.gaps[0].description
-    time.sleep(0.002)  # within one millisecond, Redis would give the old IDs again
     redis.send(stream, numbered(5, 7))
     reader.catch_up()
     assert len(reader.gaps) == 1
