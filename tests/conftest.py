@@ -1,16 +1,16 @@
-import gc
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from streammetrics.cli.startup import tune_process
 from tests.programs import find_program
 from tests.servers import kafka, redis  # noqa: F401
 
 # Tests run the compiled kernels. tests/core/test_interpreter.py covers the others.
 os.environ.setdefault("STREAMMETRICS_INTERPRET_SECONDS", "0")
-gc.set_threshold(50_000)  # imports make many objects and no garbage
+tune_process()  # the workers and the processes that they start inherit its environment
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -37,10 +37,6 @@ def browser():
 
 # Files that take long go first, or one worker would be left to finish them alone.
 SLOW_FILES = ("test_spark.py", "test_dashboard.py", "test_incidents.py", "test_examples.py")
-
-
-def pytest_collection_finish():
-    gc.freeze()  # or each full collection would search all that was imported
 
 
 def pytest_collection_modifyitems(items):
