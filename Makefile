@@ -2,7 +2,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
-export UV_COMPILE_BYTECODE ?= 1
 
 .PHONY: demo test lint bench reference lock
 
@@ -36,6 +35,7 @@ $(UV):
 	$(UV) pip install --quiet --python $(BIN)/python --constraint requirements.lock --editable .
 	touch $@
 
+.venv/.dev: export UV_COMPILE_BYTECODE ?= 1
 .venv/.dev: pyproject.toml requirements.lock | $(UV)
 	$(UV) pip install --quiet --python $(BIN)/python --requirement requirements.lock --editable .
 	touch $@
