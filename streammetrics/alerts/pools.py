@@ -205,7 +205,7 @@ class Pools:
 
     def dump(self) -> list[Any] | None:
         """None if all is blank, so that a new monitor need not compile the packing to start."""
-        if self._columns.tobytes() == bytes(COLUMNS.itemsize):
+        if len(self.keys) == 1 and not any(self._columns.item(0)):
             return None
         keys, overflow = self.keys.copy(), self.cells.get(Overflow.KEY, 0)
         keys[overflow] = ""  # a list of plain keys is saved far sooner
