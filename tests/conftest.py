@@ -1,4 +1,6 @@
+import logging
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 PUBLIC_DATA = Path(os.environ.get("STREAMMETRICS_DATA", Path(__file__).parents[2] / "shared/data"))
+
+
+@pytest.fixture(autouse=True)
+def restore_process():
+    """A command takes over the log and the signals, and a test may run one in this process."""
+    log = logging.getLogger("streammetrics")
+    level = log.level
+    handlers = {each: signal.getsignal(each) for each in (signal.SIGHUP, signal.SIGTERM)}
+    yield
+    log.setLevel(level)
+    for each, handler in handlers.items():
+        signal.signal(each, handler)
 
 
 @pytest.fixture(scope="session")

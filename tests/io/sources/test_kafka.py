@@ -132,7 +132,7 @@ def test_security_settings_reach_the_client_and_secrets_reach_no_log(kafka, capl
     }
     with reading(kafka, kafka.new_topic(), settings) as reader:
         status = reader.until(lambda status: "SASL" in (status.error or ""))
-        reader.until(lambda _: "sasl.password" in caplog.text)  # the error may overtake the log
+        reader.until(lambda _: "sasl.password" in caplog.text)
     assert "hunter2" not in f"{status} {reader.source.name} {caplog.text} {capfd.readouterr()}"
 
 
