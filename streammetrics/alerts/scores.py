@@ -21,7 +21,7 @@ from .series import (
 
 
 class Shift(NamedTuple):
-    """`ratio` is the PSI over what independent events would give with no shift."""
+    """`ratio` is the distance over what independent events would give with no shift."""
 
     psi: float
     ratio: float
@@ -45,8 +45,11 @@ def shift(baseline: Floats, counts: Floats) -> Shift:
     if not (before and now):
         return Shift(0.0, 0.0, 1)
     psi = drift.psi(baseline / before, counts / now, before, now)
-    groups = int(np.count_nonzero(baseline + counts))
-    return Shift(psi, psi / (1.0 / before + 1.0 / now) / max(groups - 1, 1), groups)
+    is_held = (pooled := (baseline + counts) / (before + now)) > 0.0
+    pearson = float(((baseline / before - counts / now)[is_held] ** 2 / pooled[is_held]).sum())
+    # The two agree in large samples. PSI overstates few events, and Pearson's a rare group.
+    chi_square, groups = min(psi, pearson) / (1.0 / before + 1.0 / now), int(is_held.sum())
+    return Shift(psi, chi_square / max(groups - 1, 1), groups)
 
 
 class ScoreHistory(msgspec.Struct, array_like=True):
