@@ -95,8 +95,7 @@ def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
         keys = list(now if isinstance(rule, Limit | SkippedShare) else before)
         keys = keys if rule.slices else [Overall]
         keys = [key for key in keys if metric not in immature.get(key, ())]
-        absent = [key for key in keys if key not in now and isinstance(rule, VolumeFall)]
-        overflows = bound_overflowed(state, absent) if absent else {}
+        overflows = bound_overflowed(state, keys) if isinstance(rule, VolumeFall) else {}
         for key in keys:
             part = now[key] if key in now else now[Overall].empty()
             if isinstance(rule, VolumeFall):

@@ -53,16 +53,17 @@ def split_slices(state: Any) -> dict[Any, Any]:
 
 
 def bound_overflowed(state: Any, keys: Iterable[Any]) -> dict[Any, int]:
-    """For keys that `split_slices` lacks, about the most events that each has in an overflow."""
-    fields, bounds = state.slice_fields, {}
+    """For those of these keys that an overflow may have events of, about the most that it has."""
+    fields, bounds, whole = state.slice_fields, {}, set[Any]([Overall])
     for field, each in [(None, state), *field_rollups(state).items()]:
         if Overflow.KEY in (slices := each.slices()):  # a more frequent key would have a slice
             bounds[field] = min(slices[Overflow.KEY].count, each.overall().count // len(slices))
+            whole |= {field_key(field, x) if field else x for x in slices.keys() - each.incomplete}
 
     def field_of(key: Any) -> str | None:
         return next(iter(field_values(fields, key)), None) if is_field_key(fields, key) else None
 
-    return {key: bounds.get(field_of(key), 0) for key in keys}
+    return {key: bounds.get(field_of(key), 0) for key in keys if key not in whole}
 
 
 def find_immature(state: Any, rolled: dict[str, Any] | None = None) -> dict[Any, list[str]]:

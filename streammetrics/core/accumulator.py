@@ -208,6 +208,11 @@ class Accumulator(Summary):
         """A snapshot of each slice of those events, by key and largest first."""
         return {}
 
+    @property
+    def incomplete(self) -> frozenset[Hashable]:
+        """The keys of `slices` that may lack events, since keys overflowed."""
+        return frozenset()
+
     def slice_array(self) -> Any:
         """The plain states of `slices` as a `SliceArray`, which is quicker, or None."""
         return None

@@ -333,6 +333,11 @@ class LabelJoin:
         """A snapshot of each of the sink's slices."""
         return self.sink.slices()
 
+    @property
+    def incomplete(self) -> frozenset[Hashable]:
+        """The keys of the sink's slices that may lack events."""
+        return self.sink.incomplete
+
     def slice_array(self) -> Any:
         """The sink's slices, as one array."""
         return self.sink.slice_array()

@@ -187,6 +187,12 @@ class Provisional:
 
         return self._split(lambda state: state.slices(), keys_of)
 
+    @property
+    def incomplete(self) -> frozenset[Hashable]:
+        """The keys of `slices` that may lack events, since keys overflowed."""
+        states = [self._final, *(part.arrivals for part in self._pending)]
+        return frozenset().union(*(state.incomplete for state in states if state is not None))
+
     def slice_array(self) -> Any:
         """The slices as they are expected to end, as one array."""
         parts = {key: part.overall() for key, part in self._slices.items()}

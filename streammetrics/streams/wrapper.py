@@ -93,6 +93,11 @@ class Wrapper(Accumulator):
         with self._lock:
             return self._described().slices()
 
+    @property
+    def incomplete(self) -> frozenset[Hashable]:
+        with self._lock:
+            return self._described().incomplete
+
     def slice_array(self) -> Any:
         with self._lock:
             return self._described().slice_array()

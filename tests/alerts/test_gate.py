@@ -98,6 +98,36 @@ def test_a_key_that_moved_to_the_overflow_has_not_lost_its_volume():
     assert {("count", "app=b"), ("count", ("b", "phone"))} <= set(lost)
 
 
+@pytest.mark.parametrize("is_windowed", [False, True])
+def test_a_key_that_won_its_slice_late_has_not_lost_its_volume(is_windowed):
+    def count(batches):
+        state = sm.Sliced(sm.BinaryMetrics(), max_slices=3)
+        state, when = (sm.Windowed(state), {"time": 1}) if is_windowed else (state, {})
+        for key, size in batches:
+            state.update_many(*click_feed(size, 0, rate=0.3), key=[key] * size, **when)
+        return state
+
+    others = [("a", 900), ("b", 900), ("c", 320)]
+    before, now = count([("d", 400), *others]), count([*others, ("d", 300), ("d", 100)])
+    assert now.slices()["d"].count == 100 and now.incomplete == {"d"}
+    assert failed("volume falls", now, before) == []
+    assert failed("volume falls", count([("a", 300), *others[1:], ("d", 400)]), before) == [
+        ("count", "a")
+    ]
+
+
+def test_scores_of_small_slices_drift_no_more_often_than_chance_allows():
+    def count(rng):
+        state = sm.Sliced(sm.BinaryMetrics())
+        weights = 2.0 ** rng.uniform(-6, 0, 3000)  # as decay leaves them
+        scores, keys = rng.beta(2, 5, 3000), np.arange(3000) % 20
+        state.update_many(scores > 0.5, scores, sample_weight=weights, key=keys)
+        return state
+
+    rng = np.random.default_rng(0)
+    assert sum(bool(failed("scores drift", count(rng), count(rng))) for _ in range(100)) <= 5
+
+
 def test_a_large_key_that_stops_fails_however_large_the_overflow():
     def count(keys):
         state = sm.Sliced(sm.BinaryMetrics(), max_slices=50)
