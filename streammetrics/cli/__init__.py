@@ -10,7 +10,7 @@ import click
 
 from streammetrics import __version__
 from streammetrics.cli.options import in_cli_terms
-from streammetrics.cli.startup import tune_process
+from streammetrics.cli.startup import check_environment, tune_process
 from streammetrics.core.errors import MissingExtraError, StreamMetricsError
 
 _COMMANDS = ("report", "compare", "merge", "serve", "demo", "compile")
@@ -40,6 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:  # the process is ours, not that of a program that called us
         tune_process()
     try:
+        check_environment()
         app(arguments, prog_name="streammetrics")
     except (StreamMetricsError, MissingExtraError) as error:
         from streammetrics.render.text import printable_lines

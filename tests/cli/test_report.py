@@ -263,3 +263,10 @@ def test_small_files_that_are_counted_together_keep_their_spellings_and_lines(ru
     Path("c.csv").write_text("label,score\n1,0.5\n0,1.7\n")
     Path("d.csv").write_text("label,score\n1,high\n")
     assert "c.csv: At line 3, 'score' is 1.7" in run("report", *(f"{x}.csv" for x in "abcd")).err
+
+
+@pytest.mark.parametrize("name", ["STREAMMETRICS_THREADS", "STREAMMETRICS_INTERPRET_SECONDS"])
+def test_a_variable_that_is_no_number_is_named(run, monkeypatch, name):
+    monkeypatch.setenv(name, "off")
+    result = run("demo")
+    assert result.code == 1 and f"{name} is 'off'" in result.err
