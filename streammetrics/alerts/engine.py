@@ -16,6 +16,7 @@ from ..accumulators.difference import overall_snapshot
 from ..core import codec
 from ..core.errors import Setting, StreamMetricsError
 from ..core.locks import new_lock
+from ..core.names import normalize_name
 from ..formulas.intervals import MIN_CLASS_COUNT
 from ..streams.slice_keys import Overflow, field_values
 from ..streams.times import SECOND, as_datetime, duration, instant
@@ -111,6 +112,7 @@ class Alerts:
         self._mean_tested, self._windows = 0.0, 0
         self._fields: tuple[str, ...] = ()  # of the slices, if one of them is the version
         self._version_field: str | None = None
+        self._reference_fields: tuple[str, ...] = ()
         self._versions = VersionWatch()
         self._hidden: list[str] = []
         self.retune(rules)
@@ -193,6 +195,7 @@ class Alerts:
         with self._lock:
             self._versions.forget_pairs()
             self._pools.forget({*self._pools.keys[1:]})
+            self._reference_fields = ()
             gone = [self._watches.pop(key) for key in [*self._watches] if key is not Overall]
             return [
                 each.withdraw(title, self.last_window) for each in gone for title in [*each.active]
@@ -223,6 +226,7 @@ class Alerts:
             )
         with self._lock:
             self._adopt(total)
+            self._reference_fields = window.fields
             (pools := Pools(self._max_slices)).restart(self._template)
             full = pools.add(window, MIN_CLASS_COUNT, 0, 0).full
             parts = {x.key: x.state for x in full if min(class_counts(x.state)) >= MIN_CLASS_COUNT}
@@ -264,6 +268,7 @@ class Alerts:
                     f"The window at {as_datetime(moment)} is not after the last one, at "
                     f"{self.last_window}. Alerts takes each window once, oldest first."
                 )
+            _check_same_fields(window.fields, self._reference_fields)
             self._adopt(window.total)
             step, self._start = _HOUR if self._start is None else moment - self._start, moment
             if state.version_field:
@@ -561,6 +566,14 @@ class Alerts:
 
     def __repr__(self) -> str:
         return f"<Alerts of {len(self._rules)} rules: {len(self.active)} firing>"
+
+
+def _check_same_fields(ours: tuple[str, ...], theirs: tuple[str, ...]) -> None:
+    if ours and theirs and [*map(normalize_name, ours)] != [*map(normalize_name, theirs)]:
+        raise StreamMetricsError(
+            f"The window is sliced by {ours}, but the reference by {theirs}. "
+            "Give the reference's `rollup` by the window's fields, or its `overall()`."
+        )
 
 
 def _in_force(chosen: list[Rule] | None, state: Any, version_field: str | None) -> list[Rule]:

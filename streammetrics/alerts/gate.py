@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -38,6 +39,7 @@ from .states import (
     find_immature,
     is_hidden,
     place_of,
+    slice_alike,
     split_slices,
 )
 from .versions import judge_pairs, key_of_version
@@ -67,8 +69,11 @@ def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
     ROC AUC overall is 0.750, below its limit of 0.8, on 4 events.
     """
     chosen, now = rules_of(rules), split_slices(state)
-    before = {} if reference is None else split_slices(reference)
     check_applicable(chosen, now[Overall])
+    alike, before, matched = state, {}, now
+    if reference is not None:
+        alike, fitted = slice_alike(state, reference)
+        before, matched = split_slices(fitted), now if alike is state else split_slices(alike)
     for rule in chosen:
         is_live = isinstance(rule, Detector | StalledLabels)
         if is_live or getattr(rule, "against", "") == "history":
@@ -77,40 +82,59 @@ def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
             check_versioned(state)
         elif not isinstance(rule, Limit | SkippedShare):
             _check_reference(rule, now[Overall], before.get(Overall))
+            _check_fields(rule, state, alike)
     unobservable = count_unobservable(state)
     failures, hidden = [], hidden_metrics(now[Overall], unobservable)
     immature = find_immature(state)
     for rule in chosen:
+        metric = rule.figure if isinstance(rule, Limit | Change) else None
         if is_hidden(rule, now[Overall], hidden):
             cause = f"{unobservable:,} predictions are unobservable"
             failures.append(_fail_hidden(rule, now[Overall], cause))
-            continue
-        metric = rule.figure if isinstance(rule, Limit | Change) else None
-        if metric in immature.get(Overall, ()):
+        elif metric in immature.get(Overall, ()):
             failures.append(_fail_hidden(rule, now[Overall], "too little is known of its labels"))
-            continue
-        if isinstance(rule, VersionGap):
+        elif isinstance(rule, VersionGap):
             failures += _check_versions(rule, state)
-            continue
-        keys = list(now if isinstance(rule, Limit | SkippedShare) else before)
-        keys = keys if rule.slices else [Overall]
-        keys = [key for key in keys if metric not in immature.get(key, ())]
-        overflows = bound_overflowed(state, keys) if isinstance(rule, VolumeFall) else {}
-        for key in keys:
-            part = now[key] if key in now else now[Overall].empty()
-            if isinstance(rule, VolumeFall):
-                own, whole = (
-                    Volume(now[k].count if k in now else 0, before[k].count) for k in (key, Overall)
-                )
-                at_most = Volume(part.count + overflows.get(key, 0), before[key].count)
-                alpha = ALPHA / len(keys)
-                is_certain = _judge_volume(rule, at_most, whole, alpha) is not None
-                transition = _judge_volume(rule, own, whole, alpha) if is_certain else None
-            else:
-                transition = _judge(rule, key is Overall, part, before.get(key), len(keys))
-            if transition:
-                failures.append(transition.alert(rule.title, place_of(key)))
+        elif isinstance(rule, Limit | SkippedShare):
+            failures += _check_slices(rule, state, now, {}, immature)
+        else:
+            own = immature if alike is state else find_immature(alike)
+            failures += _check_slices(rule, alike, matched, before, own)
     return failures + _check_coverage(chosen, now)
+
+
+def _check_slices(
+    rule: Rule, state: Any, now: dict[Any, Any], before: dict[Any, Any], immature: dict[Any, Any]
+) -> Iterator[Alert]:
+    """`now` is the state's `split_slices`, and `before` the reference's, if the rule reads one."""
+    metric = rule.figure if isinstance(rule, Limit | Change) else None
+    keys = list(before or now) if rule.slices else [Overall]
+    keys = [key for key in keys if metric not in immature.get(key, ())]
+    overflows = bound_overflowed(state, keys) if isinstance(rule, VolumeFall) else {}
+    for key in keys:
+        part = now[key] if key in now else now[Overall].empty()
+        if isinstance(rule, VolumeFall):
+            own = Volume(part.count, before[key].count)
+            whole = Volume(now[Overall].count, before[Overall].count)
+            at_most = own._replace(events=part.count + overflows.get(key, 0))
+            alpha = ALPHA / len(keys)
+            is_certain = _judge_volume(rule, at_most, whole, alpha) is not None
+            transition = _judge_volume(rule, own, whole, alpha) if is_certain else None
+        else:
+            transition = _judge(rule, key is Overall, part, before.get(key), len(keys))
+        if transition:
+            yield transition.alert(rule.title, place_of(key))
+
+
+def _check_fields(rule: Rule, state: Any, alike: Any) -> None:
+    """A reference cannot be expected to know the versions that came after it."""
+    lacking = [x for x in state.slice_fields if x not in (*alike.slice_fields, state.version_field)]
+    if lacking and rule.slices:
+        raise RuleError(
+            f"The rule {rule.title!r} covers each slice, but the reference is not sliced by "
+            f"{lacking[0]!r}. Save it with the same " + Setting("by") + ", or end the rule with "
+            "'overall'."
+        )
 
 
 def _check_versions(rule: VersionGap, state: Any) -> list[Alert]:

@@ -8,6 +8,7 @@ from typing import Any
 from ..accumulators.difference import overall_snapshot
 from ..core.errors import Setting, StreamMetricsError
 from ..core.figures import NotApplicableError
+from ..core.names import normalize_name
 from ..streams.slice_keys import Overflow, field_key, field_rollups, field_values, key_name, one_key
 from .alert import Place
 from .metrics import describe_metric, read_metric
@@ -50,6 +51,30 @@ def split_slices(state: Any) -> dict[Any, Any]:
     for key, part in _list_parts(state, field_rollups(state)):
         found[key] = found[key].copy().merge(part.overall()) if key in found else part.overall()
     return found
+
+
+def find_shared_fields(state: Any, reference: Any) -> dict[str, str]:
+    """The state's slice fields that the reference has too, each with the reference's spelling."""
+    spelt = {normalize_name(field): field for field in reference.slice_fields}
+    found = ((field, spelt.get(normalize_name(field))) for field in state.slice_fields)
+    return {ours: theirs for ours, theirs in found if theirs is not None}
+
+
+def slice_alike(state: Any, reference: Any) -> tuple[Any, Any]:
+    """Both sliced by the fields that they share, so that equal keys mean the same slice.
+
+    Keys whose fields have no names are taken as they are.
+    """
+    ours, theirs = state.slice_fields, reference.slice_fields
+    if ours == theirs or (not ours and state.slices()) or (not theirs and reference.slices()):
+        return state, reference
+    if not (shared := find_shared_fields(state, reference)):
+        return overall_snapshot(state), overall_snapshot(reference)
+    state = state if len(shared) == len(ours) else state.rollup(*shared)
+    rolled = reference.rollup(*shared.values())
+    renamed = type(rolled)(**rolled.settings | {"by": [*shared], "version": None})
+    renamed.add_state(rolled)
+    return state, renamed
 
 
 def bound_overflowed(state: Any, keys: Iterable[Any]) -> dict[Any, int]:

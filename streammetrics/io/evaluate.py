@@ -17,7 +17,7 @@ from streammetrics.io.files.frames import open_frame
 from streammetrics.io.files.opening import PARQUET, open_binary
 from streammetrics.io.files.reading import Progress, Reading, listed
 from streammetrics.io.files.table import FileError, Source
-from streammetrics.io.job import Job
+from streammetrics.io.job import VERSION_TIMES_ADVICE, Job
 from streammetrics.io.job.plan import ARRAYS_ADVICE
 from streammetrics.io.job.states import skipping
 from streammetrics.io.label_columns import LabelsInOrder
@@ -130,6 +130,7 @@ def evaluate_files(
         job = reading.read(job, paths, labels.fit, lambda j, t: tally.select(j, labels.add_to(t)))
         labels.check_lengths()
     state, tally.rounded = reading.state(), reading.rounded
+    advice = [VERSION_TIMES_ADVICE] * (job.has_version_windows and state.skipped > 0)
     if not state.count:
         tally.check_any_kept(job, paths, state.skipped)
         needed = dict.fromkeys(role.setting for role in job.roles().values())
@@ -140,9 +141,9 @@ def evaluate_files(
             else ", ".join(others) + " and " * bool(others)
         )
         problem = f"No row has {lack}{last}" if state.skipped else "There are no rows"
-        raise FileError(f"{listed(paths)}: {problem}.")
+        raise FileError(f"{listed(paths)}: {problem}." + (" " + advice[0] if advice else ""))
     source = named_files("file", paths) | reading.columns
-    notes = [*reading.notes, *tally.notes(job), *job.check_meaning(state)]
+    notes = [*reading.notes, *tally.notes(job), *job.check_meaning(state), *advice]
     return Evaluation(state, source | tally.source(job), notes, reading.titles, None, tally.details)
 
 

@@ -70,7 +70,7 @@ class _Predictions:
             self._borrow(job, absent, header)
         added = self._borrowed.added if self._borrowed else []
         job = job.for_header([*header, *added])
-        is_timed = labels.has_timeout or job.time is not None or job.window is not None
+        is_timed = labels.has_timeout or job.time is not None or job.adds_windows
         return replace(job, timed=is_timed)
 
     def _borrow(self, job: Job, absent: list[Role], header: Sequence[str]) -> None:

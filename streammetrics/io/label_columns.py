@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streammetrics.core.errors import InputError
+from streammetrics.core.names import normalize_name
 from streammetrics.io.columns import keys, names
 from streammetrics.io.files.opening import open_path
 from streammetrics.io.files.parts import check_parts, with_named_columns
@@ -83,7 +84,7 @@ def absent_columns(job: Job, header: Sequence[str]) -> list[Role]:
         if role.setting in ("by", "where", "group", "weight", "trials", "time") and role.wanted:
             for name in [role.wanted] if role.wanted in header else role.wanted.split(","):
                 if not (name.isdecimal() or "*" in name or names.has_column(header, name)):
-                    absent[names.normalize_name(name)] = replace(role, wanted=name)
+                    absent[normalize_name(name)] = replace(role, wanted=name)
     return list(absent.values())
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from streammetrics.accumulators.difference import compare, overall_snapshot
 from streammetrics.accumulators.unlabelled import estimate, score_drift
 from streammetrics.alerts.explanation import explain, rank_slices, shared_measures
-from streammetrics.alerts.states import find_immature
+from streammetrics.alerts.states import find_immature, find_shared_fields, slice_alike
 from streammetrics.core.errors import Setting, StreamMetricsError
 from streammetrics.core.report import Report, Table
 from streammetrics.streams.slice_keys import key_name
@@ -90,7 +90,7 @@ def _add_explanation(report: Report, state: Any, reference: Any) -> None:
     withheld |= {x for x, value in report.state.figures().items() if _is_withheld(report, x, value)}
     if not (measures := [x for x in shared_measures(reference, state) if x.figure not in withheld]):
         return
-    if state.slice_fields != reference.slice_fields:
+    if len(find_shared_fields(state, reference)) < len(state.slice_fields):
         fields = ", ".join(state.slice_fields)
         report.notes.append(
             "To learn which slices changed, save the reference with the same "
@@ -98,6 +98,7 @@ def _add_explanation(report: Report, state: Any, reference: Any) -> None:
             + f": {fields}."
         )
         return
+    state, reference = slice_alike(state, reference)
     explanation = explain(reference, state, *measures)
     report.details["explanation"] = explanation.to_dict()
     report.notes.insert(0, f"Against the reference: {explanation}")

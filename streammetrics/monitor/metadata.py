@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
+from ..core.names import normalize_name
 from ..core.report import jsonable
-from ..io.columns.names import normalize_name
 from ..io.job import Job
 from ..io.spec import JoinSpec, given
 from ..streams.times import duration, format_duration

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from ..accumulators.difference import overall_snapshot
+from ..alerts.states import find_shared_fields
 from ..core.codec import MAGIC
 from ..core.errors import StreamMetricsError
-from ..io.columns.names import normalize_name
 from ..io.evaluate import evaluate_files, read_state
 from ..io.files.finding import STANDARD_INPUT, expand, table_format
 from ..io.files.opening import open_binary
@@ -37,10 +37,9 @@ def _is_state(path: str) -> bool:
 def _fit(state: Any, template: Any) -> Any:
     """It may differ in its windows, slice fields, threshold, bins and policy for missing values."""
     leaf, skipping_leaf = template.leaf(), skipping(overall_snapshot(state))
-    spelt = {normalize_name(field): field for field in state.slice_fields}
-    fields = [spelt.get(normalize_name(field)) for field in template.slice_fields]
+    fields = [*find_shared_fields(template, state).values()]
     # Slices that the feed will never have would make any change look like a shift in the mix.
-    if template.version_field or None in fields:
+    if template.version_field or len(fields) < len(template.slice_fields):
         fields = []
     events = state.rollup(*fields) if fields else state.overall()
     if leaf.is_retunable and events.is_retunable and leaf.settings["threshold"] is not None:

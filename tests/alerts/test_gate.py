@@ -211,3 +211,15 @@ def test_a_slice_of_one_class_is_judged_on_its_proportions():
     state = batch(0, slices=2)
     state.update_many(np.zeros(500), np.full(500, 0.9), key=2)
     assert failed("accuracy below 0.5", state) == [("accuracy", 2)]
+
+
+def test_live_rules_refuse_a_reference_whose_fields_are_others():
+    def count(*by):
+        state = sm.Sliced(sm.BinaryMetrics(), by=by)
+        state.update_many(*click_feed(2000, rate=0.3), key=dict.fromkeys(by, np.arange(2000) % 2))
+        return state
+
+    alerts = sm.Alerts(reference=count("mobile", "new"))
+    with pytest.raises(sm.StreamMetricsError, match="rollup"):
+        alerts.observe(0, count("new", "mobile"))
+    assert alerts.observe(0, count("Mobile", "New")) == []

@@ -78,7 +78,9 @@ def test_a_reference_names_the_cause_of_a_change(run, figures, rows):
     broken = rows[rows.site == "b"]
     assert f"to {metrics.roc_auc_score(broken.label, broken.now):.3f}." in shown
     assert "Where site is 'b'" in shown
-    other = figures("report", "f.csv", "--by", "site", "--score", "now", "--reference", "ref")
+    options = ("report", "f.csv", "--score", "now", "--reference", "ref", "--by")
+    assert figures(*options, "site")["explanation"]["cause"] == [{"site": "b"}]
+    other = figures(*options, "site,label")
     assert "explanation" not in other
     assert any("save the reference with the same --by" in note for note in other["notes"])
 
@@ -105,3 +107,44 @@ def test_states_of_different_kinds_do_not_merge(run, figures, rows):
     assert (
         "plain: A Sliced cannot merge with a BinaryMetrics" in run("merge", "sliced", "plain").err
     )
+
+
+@pytest.fixture
+def gate(run):
+    """Judge by some fields, against a reference saved by others. Only new users' scores fail."""
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.random((8000, 2)) < [0.5, 0.1], columns=["mobile", "new_user"]) * 1
+    rows["good"] = random.random(8000)
+    rows["label"] = (random.random(8000) < rows.good).astype(int)
+    rows["poor"] = np.where(rows.new_user, random.random(8000), rows.good)
+    rows.to_csv("f.csv")
+    rows.rename(columns={"new_user": "New User"}).to_csv("before.csv")
+
+    def gate(before, now, scores=("good", "poor"), rule="roc_auc falls 0.1"):
+        saving = ["--score", scores[0], "--save", "ref", *(["--by", before] * bool(before))]
+        assert run("report", "before.csv", *saving).code == 0
+        options = ["--score", scores[1], "--fail-if", rule, *(["--by", now] * bool(now))]
+        return run("report", "f.csv", "--reference", "ref", *options)
+
+    return gate
+
+
+@pytest.mark.parametrize("now", ["new_user", "mobile,new_user", "new_user,mobile"])
+def test_slices_meet_their_reference_by_the_names_of_their_fields(gate, now):
+    assert gate("mobile,new_user", now, ("poor", "poor")).code == 0
+    result = gate("mobile,new_user", now)
+    assert result.code == 3
+    assert ("'new_user=1' fell" if "," in now else "'1' fell") in result.err
+    assert "Slices that got worse" in result.out
+
+
+@pytest.mark.parametrize("before", ["", "mobile"])
+@pytest.mark.parametrize("now", ["new_user", "mobile,new_user"])
+def test_a_rule_on_slices_is_refused_if_the_reference_lacks_their_field(gate, before, now):
+    result = gate(before, now)
+    assert result.code == 1 and "the reference is not sliced by" in result.err
+    assert gate(before, now, rule="roc_auc falls 0.1 overall").code == 0
+
+
+def test_a_run_with_no_slices_has_not_lost_those_of_its_reference(gate):
+    assert gate("mobile", "", rule="volume falls").code == 0

@@ -1,4 +1,5 @@
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -197,3 +198,18 @@ def test_aggregated_rows_by_slice_and_window(figures):
         (5, 0.4),
     ]
     assert report["skipped"] == 1
+
+
+@pytest.mark.parametrize("options", [("--by", "site"), ("--where", "site=b")])
+def test_text_that_the_job_does_not_read_is_not_kept(figures, monkeypatch, options):
+    monkeypatch.setattr(blocks, "BLOCK_SIZE", 1 << 16)
+    rows = [f"{n % 2},0.{n % 7},{'ab'[n < 2]},{'word ' * 400}\n" for n in range(10_000)]
+    Path("short.csv").write_text("".join(["label,score,site,prompt\n", *rows[:100]]))
+    size = Path("long.csv").write_text("".join(["label,score,site,prompt\n", *rows]))
+    figures("report", "short.csv", *options)  # so that imports and kernels are not measured
+    tracemalloc.start()
+    try:
+        figures("report", "long.csv", *options)
+        assert tracemalloc.get_traced_memory()[1] < size / 4
+    finally:
+        tracemalloc.stop()

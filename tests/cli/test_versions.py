@@ -47,3 +47,16 @@ def test_a_version_field_that_is_absent_is_named(shadow_log, run):
     result = run(*JOIN, "--version-field", "release")
     assert result.code == 1
     assert "--version-field" in result.err
+
+
+@pytest.mark.parametrize(
+    ("dates", "code"), [(["2025-01-01", ""], 0), (["", ""], 1), (["Mon", "Tue"], 1)]
+)
+def test_times_that_only_the_versions_need_can_be_ignored(run, figures, dates, code):
+    rows = (f"{CLICK[n]:d},{GOOD[n]},v{n % 3},{dates[n % 2]}" for n in range(len(CLICK)))
+    Path("log.csv").write_text("\n".join(["label,score,model,date", *rows]))
+    result = run("report", "log.csv", "--version-field", "model")
+    assert result.code == code
+    assert "give --window none" in " ".join((result.out + result.err).split())
+    report = figures("report", "log.csv", "--version-field", "model", "--window", "none")
+    assert report["count"] == len(CLICK) and len(report["versions"]) == 3

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import fnmatch
 import re
-import unicodedata
 from collections.abc import Collection, Sequence
-from functools import lru_cache
 
 from streammetrics.core.errors import Message, Setting, StreamMetricsError
+from streammetrics.core.names import normalize_name
 
 _MAX_NAMES_LISTED = 40
 _POSITION = re.compile(r"\d{1,9}")
@@ -96,17 +95,6 @@ class UnmatchedColumnError(ColumnError):
 def marked(setting: str) -> Setting:
     """A setting for a message, in backticks, since most that choose columns are common words."""
     return Setting(f"`{setting}`")
-
-
-@lru_cache(1 << 10)  # each of many files has the same header
-def normalize_name(name: str) -> str:
-    """A name without the case, spacing and punctuation that people vary.
-
-    >>> normalize_name(" Y True ") == normalize_name("y_true")
-    True
-    """
-    folded = unicodedata.normalize("NFKC", name).casefold()
-    return _PUNCTUATION.sub("", folded) or folded.strip()
 
 
 def find_column(

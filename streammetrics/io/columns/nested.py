@@ -21,8 +21,9 @@ import pyarrow.compute as pc
 
 from streammetrics.core.columns import as_column
 from streammetrics.core.errors import InputError
+from streammetrics.core.names import normalize_name
 from streammetrics.io.columns.arrays import mask, text_array
-from streammetrics.io.columns.names import ColumnError, normalize_name
+from streammetrics.io.columns.names import ColumnError
 
 _MAX_NAMES_SHOWN = 10
 _MAX_VECTOR_SIZE = 1 << 20  # a sparse vector is made dense

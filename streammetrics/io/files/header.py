@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from statistics import median_high
 
 from streammetrics.core.errors import Setting
-from streammetrics.io.columns.names import normalize_name
+from streammetrics.core.names import normalize_name
 from streammetrics.io.columns.values import MISSING, is_number, parse_label
 from streammetrics.io.files.table import FileError
 

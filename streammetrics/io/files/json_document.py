@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any, TextIO
 
-from streammetrics.io.columns.names import normalize_name
+from streammetrics.core.names import normalize_name
 from streammetrics.io.files.event_lines import open_records
 from streammetrics.io.files.table import FileError, TableReader
 

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 
 from streammetrics.core.columns import as_column
 from streammetrics.core.errors import InputError, Message, StreamMetricsError
+from streammetrics.core.names import normalize_name
 from streammetrics.io.columns import dates
 from streammetrics.io.columns.arrays import concatenate, nbytes_of, text_array, types_of
 from streammetrics.io.columns.names import (
@@ -25,7 +26,6 @@ from streammetrics.io.columns.names import (
     column_title,
     has_column,
     marked,
-    normalize_name,
 )
 from streammetrics.io.columns.nested import NestedInputError
 from streammetrics.io.columns.values import is_text
@@ -34,7 +34,7 @@ from streammetrics.io.files.opening import display_name, naming_errors, open_pat
 from streammetrics.io.files.parts import check_parts, with_named_columns
 from streammetrics.io.files.storage import locate
 from streammetrics.io.files.table import Chunk, FileError, Source, TableReader
-from streammetrics.io.job import Cleaned, Job
+from streammetrics.io.job import VERSION_TIMES_ADVICE, Cleaned, Job
 from streammetrics.io.spec import ReadOptions
 from streammetrics.streams.time_formats import EPOCH
 
@@ -42,6 +42,7 @@ from streammetrics.streams.time_formats import EPOCH
 _THREADS = min(os.cpu_count() or 1, 4)
 # Each batch costs a state some time for every slice in it, so short ones are counted together.
 _RUN_BYTES, _SLICED_RUN_BYTES = 1 << 19, 1 << 24
+_MAX_RUN_CHUNKS = 16  # each keeps its text, of which the job may read little, to word an error
 _MAX_FILES_NAMED = 3
 _DECISIONS = frozenset(map(normalize_name, DECISION_NAMES[0]))
 _FOR_CLASSES = marked("prediction") + ", or a " + marked("score") + " for each"
@@ -313,7 +314,8 @@ def _gather(tasks: Iterator[tuple[_Task, Callable[[], _Batch]]]) -> Iterator[lis
                 run, run_bytes = [], 0
             run.append(batch)
             run_types, run_bytes = types, run_bytes + (nbytes := nbytes_of(columns))
-            if run_bytes + nbytes > (_SLICED_RUN_BYTES if task.layout.job.by else _RUN_BYTES):
+            max_bytes = _SLICED_RUN_BYTES if task.layout.job.by else _RUN_BYTES
+            if run_bytes + nbytes > max_bytes or len(run) == _MAX_RUN_CHUNKS:
                 yield run
                 run, run_bytes = [], 0
     except StreamMetricsError:
@@ -359,6 +361,8 @@ def _format_error(error: InputError, titles: dict[str, str], chunk: Chunk, job: 
         and normalize_name(error.value) == normalize_name(title)
     ):
         return message + " The header is repeated there: give the files one by one, not joined."
+    if error.field == "time" and job.has_version_windows:
+        return message + " " + VERSION_TIMES_ADVICE
     roles = job.roles()
     outputs = [role for role in roles.values() if role.setting in ("score", "versus", "prediction")]
     if [role.setting for role in outputs] != ["score"] or job.unlabelled:

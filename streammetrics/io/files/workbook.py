@@ -11,8 +11,8 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from streammetrics.core.errors import Setting
+from streammetrics.core.names import normalize_name
 from streammetrics.io.columns.arrays import text_array
-from streammetrics.io.columns.names import normalize_name
 from streammetrics.io.files.header import ROWS_TO_INSPECT, count_filled, find_header, named_row
 from streammetrics.io.files.table import EMPTY, ROWS_PER_CHUNK, Chunk, FileError, TableReader
 from streammetrics.io.spec import ReadOptions

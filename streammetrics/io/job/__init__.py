@@ -13,6 +13,7 @@ import pyarrow as pa
 
 import streammetrics as sm
 from streammetrics.core.errors import InputError, StreamMetricsError
+from streammetrics.core.names import normalize_name
 from streammetrics.io.columns import names
 from streammetrics.io.columns.arrays import mask
 from streammetrics.io.columns.names import marked
@@ -29,9 +30,13 @@ from streammetrics.io.spec import (
     in_job_terms,
 )
 
-__all__ = ["Cleaned", "Job", "Role"]
+__all__ = ["VERSION_TIMES_ADVICE", "Cleaned", "Job", "Role"]
 
 VERSION_WINDOW = "1h"  # within which versions count as concurrent, if no window is given
+VERSION_TIMES_ADVICE = (
+    "Versions are compared within windows, so each row needs a time. To compare them on all "
+    "their events, give " + marked("window") + " none."
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -49,7 +54,8 @@ class Job(Plan):
     - `score` and `versus`: a `Comparison` of the two. `unlabelled`: a `ScoreHistogram`.
 
     `by` and `window` put that in a `Sliced` and a `Windowed`, whose settings these also are.
-    `version` is one more slice field. If events have times, it brings windows of an hour.
+    `version` is one more slice field. If events have times, it brings windows of an hour,
+    unless `window` is "none".
     The accumulator's `inputs` say which columns are read and how, and its constructor says which
     settings it takes.
 
@@ -90,7 +96,7 @@ class Job(Plan):
             self, label=label, score=scores or None, by=by, version=version, header=tuple(header)
         )
         has_time = self.time is not None or names.has_column(header, None, names.TIME_NAMES)
-        if version and has_time and "time" not in self.by_role:
+        if version and has_time and "time" not in self.by_role and self.window is None:
             job = replace(job, window=VERSION_WINDOW)
         if job.has_class_columns and not self.classes and not set(scores) <= set(header):
             found, field = job.find_columns(header), job.by_role["score"].name
@@ -100,6 +106,12 @@ class Job(Plan):
             if self.template is None and "labels" in job.arguments:
                 return replace(job, classes=tuple(range(len(scores))))
         return job
+
+    @property
+    def has_version_windows(self) -> bool:
+        """Whether it may read times for no other reason than to compare versions."""
+        is_named = self.time is not None or self.feed is not None
+        return bool(self.version) and self.window == VERSION_WINDOW and not is_named
 
     def for_feed(self, feed: str, join: JoinSpec | None) -> Job:
         """The job that reads a join's "predictions" or its "labels". With no join, this one."""
@@ -187,9 +199,7 @@ class Job(Plan):
                 expected.update(*role.obvious)
             else:
                 expected.update({role.wanted, *role.wanted.split(",")})
-        return frozenset(
-            names.normalize_name(name) for name in expected if not name.strip().isdecimal()
-        )
+        return frozenset(normalize_name(name) for name in expected if not name.strip().isdecimal())
 
     def find_columns(self, header: Sequence[str]) -> dict[str, int]:
         """The index in `header` of each of `roles`."""

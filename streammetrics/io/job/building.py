@@ -106,7 +106,7 @@ def wrap(plan: Plan, state: Any) -> Any:
         state = sm.Sliced(state, plan.max_slices, by=plan.slice_columns, version=plan.version)
     elif plan.version not in (None, state.version_field):
         raise StreamMetricsError(marked("version") + " would be ignored. Set it on the template.")
-    if plan.window is not None:
+    if plan.adds_windows:
         return sm.Windowed(state, plan.window, plan.step, plan.lateness, plan.retention)
     unused = ["step", "lateness", "retention"]
     if plan.feed is None and plan.id is None and "time" not in roles:

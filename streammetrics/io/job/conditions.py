@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from streammetrics.core.columns import factorize
 from streammetrics.core.errors import StreamMetricsError
+from streammetrics.core.names import normalize_name
 from streammetrics.io.columns import keys, names, values
 from streammetrics.io.columns.arrays import text_array
 
@@ -63,9 +64,9 @@ def find_lookalikes(
 ) -> Iterator[tuple[str, str]]:
     """Cells that differ from a condition's value only in case or punctuation, each with it."""
     for field, condition in conditions.items():
-        if words := {names.normalize_name(x): x for x in condition.values if isinstance(x, str)}:
+        if words := {normalize_name(x): x for x in condition.values if isinstance(x, str)}:
             for cell in keys.keys(columns[field], field).dictionary.drop_null().to_pylist():
-                if cell not in condition.values and (word := words.get(names.normalize_name(cell))):
+                if cell not in condition.values and (word := words.get(normalize_name(cell))):
                     yield cell, word
 
 

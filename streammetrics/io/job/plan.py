@@ -12,6 +12,7 @@ from typing import Any, Literal
 from streammetrics.core.class_names import match_columns
 from streammetrics.core.errors import StreamMetricsError
 from streammetrics.core.inputs import KEY, TIME, Input
+from streammetrics.core.names import normalize_name
 from streammetrics.io.columns import classes as class_names
 from streammetrics.io.columns import names, values
 from streammetrics.io.columns.names import marked
@@ -80,8 +81,8 @@ class Plan(JobSpec):
         """The version is a slice field: the last, unless `by` has it already."""
         by = as_tuple(self.by)
         if self.version is not None:
-            wanted = names.normalize_name(self.version)
-            same = [name for name in by if names.normalize_name(name) == wanted]
+            wanted = normalize_name(self.version)
+            same = [name for name in by if normalize_name(name) == wanted]
             by = by if same else (*by, self.version)
             object.__setattr__(self, "version", same[0] if same else self.version)
         object.__setattr__(self, "by", by or None)
@@ -96,9 +97,13 @@ class Plan(JobSpec):
     def inputs(self) -> tuple[Input, ...]:
         """The accumulator's inputs, and those that its slices and windows add."""
         own = (self.kind[0] if self.template is None else self.template).inputs
-        added = [KEY] * bool(self.by) + [TIME] * (self.window is not None)
+        added = [KEY] * bool(self.by) + [TIME] * self.adds_windows
         added += [Input("y_pred", "prediction", "binary")] * self.compares_confidences
         return (*own, *(each for each in added if all(x.role != each.role for x in own)))
+
+    @property
+    def adds_windows(self) -> bool:
+        return self.window not in (None, "none")
 
     @property
     def compares_confidences(self) -> bool:
