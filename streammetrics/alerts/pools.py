@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.layout import Ints
+from ..streams.kernel_array import new_array
 from ..streams.matching import as_slice_array
 from ..streams.slice_keys import Overflow, key_name, one_key
-from ..streams.state_array import StateArray, new_array
+from ..streams.state_array import StateArray
 from .series import DAY
 from .states import EVENTS_TO_A_POSITIVE, Overall
 from .window import Window

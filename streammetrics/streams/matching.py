@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.layout import Ints
-from .state_array import StateArray, new_array
+from .kernel_array import new_array
+from .state_array import StateArray
 
 
 class Pair(NamedTuple):

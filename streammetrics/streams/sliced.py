@@ -14,12 +14,12 @@ from ..core.inputs import KEY
 from ..core.report import Report
 from ..core.state import BIN_LIMIT
 from . import tables
+from .kernel_array import new_array
 from .matching import SliceArray, as_slice_array
 from .partitioned import Partitioned
 from .slice_index import Listing
 from .slice_keys import Overflow, check_fields, field_rollups, key_name, one_key
 from .slice_map import Conditions, Contents, SliceMap, Storage
-from .state_array import new_array
 from .versions import add_versions, split_versions
 
 BYTES_TO_PACK = 1 << 27  # in all the windows; less is not worth the time that packing takes
