@@ -88,6 +88,11 @@ def describe_change(title: str, value: float, expected: float, is_firing: bool) 
     return f"{title} {{where}} {'fell' if value < expected else 'rose'} from {before} to {now}"
 
 
+def describe_mix(title: str, value: float, expected: float) -> str:
+    now, before = format_apart(value, expected)
+    return f"{title} {{where}} is {now} against a usual {before}, which the traffic mix explains"
+
+
 def describe_chance(title: str, value: float, peers: float, is_firing: bool) -> str:
     now, usual = format_apart(value, peers)
     state = "near chance or worse" if is_firing else "clear of chance"

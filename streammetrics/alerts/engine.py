@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
 from datetime import datetime
 from statistics import median
 from typing import Any
@@ -26,7 +27,7 @@ from .alert import Alert
 from .explanation import Where, overlaps
 from .judge import Context, judge_stall
 from .metrics import CHANCE
-from .mix import add_weights, share_within, slice_id
+from .mix import Mix, add_weights, share_within, slice_id
 from .noise import AllanSums, NoiseCurve, fit_noise
 from .pools import Arrivals, Full, Pools
 from .rules import (
@@ -51,6 +52,7 @@ from .states import (
     default_rules,
     is_field_key,
     is_hidden,
+    rename_key,
 )
 from .upgrade import upgrade_watches
 from .versions import VersionWatch, key_of_version
@@ -190,16 +192,24 @@ class Alerts:
             found = [(w, x) for w in self._watches.values() for x in titles if x in w.active]
             return [watch.withdraw(title, self.last_window) for watch, title in found]
 
-    def forget_slices(self) -> list[Alert]:
-        """Drop every slice's history, as when keys change. Returns the withdrawn alerts."""
+    def change_fields(self, before: Sequence[str], after: Sequence[str]) -> list[Alert]:
+        """Windows will have other slice fields. Returns the slices' alerts, which are withdrawn.
+
+        A baseline is kept if the new fields can name its slice, so a fault there fires again.
+        """
         with self._lock:
             self._versions.forget_pairs()
             self._pools.forget({*self._pools.keys[1:]})
             self._reference_fields = ()
-            gone = [self._watches.pop(key) for key in [*self._watches] if key is not Overall]
-            return [
-                each.withdraw(title, self.last_window) for each in gone for title in [*each.active]
-            ]
+            old = [self._watches.pop(key) for key in [*self._watches] if key is not Overall]
+            how, time = "Withdrawn, as the slice fields changed", self.last_window
+            alerts = [each.withdraw(title, time, how) for each in old for title in [*each.active]]
+            kept = {key: x for x in old for key in rename_key(x.key, before, after)}
+            self._pools.add_keys([*kept])
+            for key in filter(self._pools.cells.__contains__, kept):
+                self._watches[key] = watch = kept[key]
+                watch.key, watch.history.mix = key, {}
+            return alerts
 
     def validate(self, state: Any) -> None:
         """Raise RuleError unless the rules can be applied to states like this one."""
@@ -386,7 +396,15 @@ class Alerts:
             typical = getattr(self._watches.get(key := keys()[number]), "typical", None)
             return self._pools.read(key) if typical is None else typical
 
-        blocks = {each.key: self._watch(each.key).take_block(each, read_typical) for each in full}
+        @functools.cache
+        def find_stratum(number: int) -> Hashable:
+            values = field_values(self._fields, keys().get(number, Overflow.KEY))
+            others = (x for field, x in values.items() if field != self._version_field)
+            return tuple(others) if values else number
+
+        stratum = find_stratum if self._version_field else None
+        new_mix = functools.partial(Mix, typical=read_typical, stratum=stratum)
+        blocks = {each.key: self._watch(each.key).take_block(each, new_mix) for each in full}
         contexts = {name: self._share(name) for name in groups[0].metrics}
         usual_psi = self._share_psi() if groups[0].drift else 0.0
         for key, block in blocks.items():

@@ -6,6 +6,9 @@ The method is a scan statistic, in three steps:
 2. Every group of slices that field values can name is tested for harm, and so is the whole. Where
    a fault lies, the score is highest: a wider group dilutes it, and a narrower has fewer events.
 3. The best group is a cause. Its slices are set aside and the rest are scanned again.
+
+If that finds nothing and traffic has moved between versions, the scan is repeated with the versions
+pooled: the new one must be as good as what it replaced.
 """
 
 from __future__ import annotations
@@ -33,6 +36,7 @@ from .states import MAX_KEY_TEXT, check_applicable, default_rules
 FALSE_CAUSES = 0.002  # the chance that noise alone gives a cause
 VALUE_COST = 4.0  # of the squared score: one more field value must earn two standard errors
 MAX_FIELDS, MAX_CAUSES = 3, 5  # values in a cause, and causes
+MIN_ROLLOUT = 0.03  # of the events, which a version must gain to be blamed for moving the whole
 MAX_GROUPS = 200  # of several slices that are tested: the largest
 
 Where = dict[str, Any]  # field values, which name the slices that have them all
@@ -131,6 +135,9 @@ def explain(
     if findings := [best.describe(group) for group in found[best]]:
         message = " ".join(each.message for each in findings)
         return Explanation("fault", findings, overall, same_mix, message)
+    if findings := _explain_rollout(scan, known, suspect, overdispersion):
+        message = " ".join(each.message for each in findings)
+        return Explanation("fault", findings, overall, same_mix, message)
     for whole, within in zip(overall, same_mix, strict=True):
         if _is_mix(whole, within) and (group := scan.find_shift()):
             finding = scan.describe(group)
@@ -138,7 +145,35 @@ def explain(
             return Explanation(
                 "mix", [finding._replace(message=message)], overall, same_mix, message
             )
-    return Explanation("none", [], overall, same_mix, "No slice is clearly worse.")
+    message = "No slice is clearly worse." if scan.is_shared else "No slice is on both sides."
+    return Explanation("none", [], overall, same_mix, message)
+
+
+def _explain_rollout(
+    scan: _Scan, known: Sequence[Where], suspect: Where | None, overdispersion: float
+) -> list[Finding]:
+    """Where traffic has moved to a worse version, which no version's own slices can show."""
+    before, after = scan.states
+    field, changes = after.version_field, [x for x in scan.measures if isinstance(x, Change)]
+    if not (changes and field in scan.fields) or any(field in where for where in known):
+        return []
+    gained = scan.find_shift(field)
+    shares = scan.measure_shares(gained) if gained else (0.0, 0.0)
+    if not gained or shares[1] - shares[0] < MIN_ROLLOUT:
+        return []
+    pooled = _Scan(without_version(before, field), without_version(after, field), changes, 1.0)
+    suspect = suspect and {name: x for name, x in suspect.items() if name != field}
+    found = [*map(pooled.describe, pooled.find_causes(known, suspect, overdispersion))]
+    if found:
+        last, moved = found[-1], _describe_shift(dict(gained), shares)
+        found[-1] = last._replace(message=f"{last.message} {moved}")
+    return [x if x.where else x._replace(where=dict(gained), shares=shares) for x in found]
+
+
+def without_version(state: Any, field: str) -> Any:
+    """A sliced state with all its versions together."""
+    others = [name for name in state.slice_fields if name != field]
+    return state.rollup(*others) if others else state.overall()
 
 
 def rank_slices(before: Any, after: Any, *metrics: str | Rule) -> list[tuple[Hashable, Move]]:
@@ -211,28 +246,28 @@ _Group = tuple[tuple[str, Any], ...]  # a `Where` that can be a key
 
 class _Scan:
     def __init__(
-        self, before: Any, after: Any, measures: list[Measure], duration_ratio: float
+        self, before: Any, after: Any, measures: Sequence[Measure], duration_ratio: float
     ) -> None:
-        self._states, self._measures = (before, after), measures
+        self.states, self.measures = (before, after), measures
         self._duration_ratio = duration_ratio
         self._matching = match_slices(before, after)
-        self.keys = self._matching.strata
+        self.keys, self.is_shared = self._matching.strata, len(self._matching.shared) > 0
         self.fields = () if self.keys == [()] else after.slice_fields or ("key",)
         self._groups: dict[_Group, set[int]] = defaultdict(set)  # with places in `keys`
         for place, key in enumerate(self.keys):
             for group in _list_groups(field_values(self.fields, key)):
                 self._groups[group].add(place)
-        totals = [[max(state.overall().count, 1)] for state in self._states]
+        totals = [[max(state.overall().count, 1)] for state in self.states]
         self._slice_shares = (self._matching.counts / totals).tolist()
         self.measure = functools.cache(self._measure)
 
-    def _shares(self, group: _Group) -> tuple[float, float]:
+    def measure_shares(self, group: _Group) -> tuple[float, float]:
         before, after = (sum(map(x.__getitem__, self._groups[group])) for x in self._slice_shares)
         return before, after
 
     def _measure(self, places: frozenset[int], only_large: bool) -> list[Move]:
         total = self._matching.add_strata(places, BINS)
-        return measure_moves(total, self._measures, self._duration_ratio, only_large)
+        return measure_moves(total, self.measures, self._duration_ratio, only_large)
 
     def _worst(self, places: set[int]) -> Move:
         return _by_harm(self.measure(frozenset(places), True))[0] if places else _NO_MOVE
@@ -241,9 +276,9 @@ class _Scan:
         self, known: Sequence[Where], suspect: Where | None, overdispersion: float
     ) -> dict[_Group, Move]:
         """Each cause with its clearest harm, outside the slices that are `known`."""
-        groups = sorted(self._groups, key=lambda group: -max(self._shares(group)))
+        groups = sorted(self._groups, key=lambda group: -max(self.measure_shares(group)))
         small = [each for each in groups[MAX_GROUPS:] if len(self._groups[each]) == 1]
-        n_tests = (len(groups[:MAX_GROUPS]) + len(small)) * len(self._measures)
+        n_tests = (len(groups[:MAX_GROUPS]) + len(small)) * len(self.measures)
         threshold = z_of(1.0 - FALSE_CAUSES / n_tests) * math.sqrt(overdispersion)  # Bonferroni
         cost = VALUE_COST * overdispersion
         if suspect is not None:
@@ -270,15 +305,19 @@ class _Scan:
                 causes[best] = max([moves[best], *map(causes.pop, parts)], key=lambda m: m.score)
         return dict(sorted(causes.items(), key=lambda each: -each[1].score))
 
-    def find_shift(self) -> _Group | None:
-        """The field value that gained the most of the traffic."""
-        singles = (group for group in self._groups if len(group) == 1)
-        return max(singles, key=lambda g: self._shares(g)[1] - self._shares(g)[0], default=None)
+    def find_shift(self, field: str | None = None) -> _Group | None:
+        """The value, of this field or of any, that gained the most of the traffic."""
+        singles = (x for x in self._groups if len(x) == 1 and field in (None, x[0][0]))
+        return max(
+            singles,
+            key=lambda g: self.measure_shares(g)[1] - self.measure_shares(g)[0],
+            default=None,
+        )
 
     def describe(self, group: _Group) -> Finding:
-        total = Pair(*(select(state, dict(group)) for state in self._states))
-        moves = measure_moves(total, self._measures, self._duration_ratio)
-        found = dict(group), self._shares(group), _by_harm(moves)
+        total = Pair(*(select(state, dict(group)) for state in self.states))
+        moves = measure_moves(total, self.measures, self._duration_ratio)
+        found = dict(group), self.measure_shares(group), _by_harm(moves)
         return Finding(*found, _describe_fault(*found, total.after))
 
 
@@ -326,9 +365,13 @@ def _describe_fault(
     return f"Where {describe_where(where)} ({100 * share:.3g}% of events): {changes}."
 
 
+def _describe_shift(where: Where, shares: tuple[float, float]) -> str:
+    before, after = (f"{100 * share:.3g}%" for share in shares)
+    return f"Events where {describe_where(where)} went from {before} to {after}."
+
+
 def _describe_mix(finding: Finding, whole: Move, state: Any) -> str:
-    before, after = (f"{100 * share:.3g}%" for share in finding.shares)
     return (
         f"{_describe_move(whole, state)} because the traffic mix moved, and no slice is clearly "
-        f"worse. Events where {describe_where(finding.where)} went from {before} to {after}."
+        f"worse. {_describe_shift(finding.where, finding.shares)}"
     )

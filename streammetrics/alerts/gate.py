@@ -10,7 +10,7 @@ from typing import Any
 from ..accumulators.unlabelled import scored
 from ..core.errors import Setting
 from ..streams.unobservable import count_unobservable, hidden_metrics
-from ..streams.versions import ConcurrentVersions
+from ..streams.versions import compare_versions
 from .alert import Alert, Transition, describe_drift, describe_limit, describe_volume
 from .judge import Context, is_volume_lost, judge_firing, judge_skipped
 from .metrics import describe_metric, read_metric, read_spreads
@@ -138,9 +138,7 @@ def _check_fields(rule: Rule, state: Any, alike: Any) -> None:
 
 
 def _check_versions(rule: VersionGap, state: Any) -> list[Alert]:
-    versions, failures = ConcurrentVersions(), []
-    for window in state.match_versions():
-        versions.add_window(window)
+    versions, failures = compare_versions(state.match_versions()), []
     if not versions.pairs:
         words = "No two versions served like traffic {where}, so none can be compared"
         found = Transition(True, rule.figure, math.nan, math.nan, state.overall().count, words)

@@ -22,6 +22,7 @@ from .alert import (
     describe_change,
     describe_drift,
     describe_limit,
+    describe_mix,
     describe_skipped,
     describe_stall,
     describe_volume,
@@ -96,7 +97,7 @@ def _allow_for_mix(name: str, series: Series, found: Deviation, mix: Mix | None)
     effect = mix.effect(
         lambda state: stabilize_variance(read_metric(state, name), series.scale),
         before,
-        after,
+        mix.hold_versions(before, after),
         series.is_given and found.against == "reference",
     )
     if effect is None or not math.isfinite(effect):
@@ -195,7 +196,13 @@ def judge_resolving(
     if not (shorts and all(map(is_well, shorts, compare(RECENT_BLOCKS)))):
         return None
     series.keep_last(RECOVERY_BLOCKS, retire=False)
-    return _transition(rule, about, shorts[0], is_firing=False)
+    found, plain = shorts[0], _compare(rule, about, series, RECOVERY_BLOCKS, context, True)[0]
+    transition = _transition(rule, about, found, is_firing=False)
+    is_still_off = _excess(rule, about, plain.value, plain.edge) > _size(rule, about, plain)
+    if is_still_off and found.edge != plain.edge:
+        words = describe_mix(about.title, found.value, found.expected)
+        return transition._replace(words=words)
+    return transition
 
 
 def judge_drift(

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import zlib
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Hashable
 from typing import Annotated, Any
 
 import msgspec
@@ -43,10 +44,32 @@ def share_within(weights: Weights, ids: Any) -> float:
 
 
 class Mix:
-    """The slices of one block. `typical` gives a slice's typical state, or None."""
+    """The slices of one block. `typical` gives a slice's typical state, or None.
 
-    def __init__(self, shares: Weights, typical: Callable[[int], Any]) -> None:
-        self.shares, self._typical = shares, typical
+    With a version field, `stratum` gives a slice's values of the other fields.
+    """
+
+    def __init__(
+        self,
+        shares: Weights,
+        typical: Callable[[int], Any],
+        stratum: Callable[[int], Hashable] | None = None,
+    ) -> None:
+        self.shares, self._typical, self._stratum = shares, typical, stratum
+
+    def hold_versions(self, before: Weights, after: Weights) -> Weights:
+        """`after`, with each stratum's traffic split among the versions as it was `before`.
+
+        A worse version is a worse model, so its rollout must not pass for a shift in the mix.
+        """
+        if (stratum := self._stratum) is None:
+            return after
+        old, new = defaultdict[Hashable, float](float), defaultdict[Hashable, float](float)
+        for sums, weights in ((old, before), (new, after)):
+            for each, weight in weights.items():
+                sums[stratum(each)] += weight
+        held = {x: w * new[stratum(x)] / old[stratum(x)] for x, w in before.items() if w}
+        return held | {x: weight for x, weight in after.items() if not old[stratum(x)]}
 
     def effect(
         self, read: Callable[[Any], Any], before: Weights, after: Weights, is_given: bool = False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..accumulators.difference import overall_snapshot
@@ -115,6 +115,18 @@ def restore_key(dumped: Any) -> Any:
 def is_field_key(fields: tuple[str, ...], key: Any) -> bool:
     """Whether a key names a value of one of several fields, and so takes in several slices."""
     return len(fields) > 1 and isinstance(key, str)
+
+
+def rename_key(key: Any, before: Sequence[str], after: Sequence[str]) -> list[Any]:
+    """The key, if any, under which the same events are watched with other slice fields."""
+    values = field_values(before, key)
+    if not values or not values.keys() <= {*after}:
+        return []
+    named = {x: None if values[x] == key_name(None) else values[x] for x in after if x in values}
+    keys = (
+        [*named.values()] if len(named) == len(after) else [*map(field_key, named, named.values())]
+    )
+    return keys if len(keys) == 1 else [tuple(keys)] * (len(keys) in (2, len(after)))
 
 
 def place_of(key: Any) -> Place:

@@ -92,14 +92,14 @@ class Watch:
         if (histogram := state.served_scores()) is not None:
             self.history.scores = ScoreHistory.of(histogram.distribution(), True, shares)
 
-    def take_block(self, full: Full, typical: Callable[[int], Any]) -> Block:
+    def take_block(self, full: Full, new_mix: Callable[[Weights], Mix]) -> Block:
         history, state = self.history, full.state
         if not history.mix:
             self._learn_typical(state)
         shares = scale_weights(history.mix, 1.0 / full.weight) if full.weight else {}
         scores = state.served_scores()
         bins = None if scores is None else scores.distribution()
-        mix, immature = Mix(shares, typical) if shares else None, history.immature
+        mix, immature = new_mix(shares) if shares else None, history.immature
         history.mix, history.immature = {}, set()
         return Block(state, full.windows, mix, immature, bins)
 

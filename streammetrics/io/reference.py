@@ -7,7 +7,7 @@ from typing import Any
 
 from streammetrics.accumulators.difference import compare, overall_snapshot
 from streammetrics.accumulators.unlabelled import estimate, score_drift
-from streammetrics.alerts.explanation import explain, rank_slices, shared_measures
+from streammetrics.alerts.explanation import explain, rank_slices, shared_measures, without_version
 from streammetrics.alerts.states import find_immature, find_shared_fields, slice_alike
 from streammetrics.core.errors import Setting, StreamMetricsError
 from streammetrics.core.report import Report, Table
@@ -90,7 +90,7 @@ def _add_explanation(report: Report, state: Any, reference: Any) -> None:
     withheld |= {x for x, value in report.state.figures().items() if _is_withheld(report, x, value)}
     if not (measures := [x for x in shared_measures(reference, state) if x.figure not in withheld]):
         return
-    if len(find_shared_fields(state, reference)) < len(state.slice_fields):
+    if {*state.slice_fields} - {*find_shared_fields(state, reference), state.version_field}:
         fields = ", ".join(state.slice_fields)
         report.notes.append(
             "To learn which slices changed, save the reference with the same "
@@ -102,14 +102,17 @@ def _add_explanation(report: Report, state: Any, reference: Any) -> None:
     explanation = explain(reference, state, *measures)
     report.details["explanation"] = explanation.to_dict()
     report.notes.insert(0, f"Against the reference: {explanation}")
-    ranked = rank_slices(reference, state, *measures)[:MAX_WORSE]
+    ranked = rank_slices(reference, state, *measures)[:MAX_WORSE] if state.slice_fields else []
+    if not ranked and (version := state.version_field) and len(state.slice_fields) > 1:
+        state, reference = without_version(state, version), without_version(reference, version)
+        ranked = rank_slices(reference, state, *measures)[:MAX_WORSE]
     rows = [
         {"key": key, "name": key_name(key), "figure": move.figure}
         | {"title": report.state.FIGURES[move.figure].title}
         | {"reference": move.before, "now": move.after, "z": move.score}
         for key, move in ranked
     ]
-    columns = {"name": report.tables["slices"].columns["name"], "title": "Metric"}
+    columns = {"name": " / ".join(state.slice_fields) or "Slice", "title": "Metric"}
     columns |= {"reference": "Reference", "now": "Now", "z": "Standard errors"}
     report.tables["worse_slices"] = Table("Slices that got worse", columns, rows)
 

@@ -75,7 +75,8 @@ class Judge:
     def retune(self, has_new_slices: bool) -> None:
         self.tell(self.alerts.retune(self._rules))
         if has_new_slices:
-            self.tell(self.alerts.forget_slices())
+            change = self.metadata.field_changes[-1]
+            self.tell(self.alerts.change_fields(change.before, change.after))
 
     def set_reference(self, state: Any) -> None:
         self.alerts.set_reference(state)

@@ -12,6 +12,7 @@ from ..alerts.metrics import read_label_free
 from ..core.errors import StreamMetricsError
 from ..core.report import Report, jsonable
 from ..streams.delays import DelayCurve
+from ..streams.projection import align_slices
 from ..streams.provisional import Pending, Provisional
 from ..streams.slice_keys import key_name
 from ..streams.tables import PARTIAL_NOTE
@@ -20,17 +21,26 @@ from ..streams.watermark import NEVER
 from .arrivals import Arrivals, open_arrivals
 from .clocks import shown
 from .config import Config, Model
-from .history import UNPLACED, History, ceiling, floor
+from .history import UNPLACED, History, Stretch, ceiling, floor
 from .metadata import Metadata, read_metadata
-from .queries import POINTS, Cache, Queries, as_series, check_points, read_steps, read_stretch
-from .slice_choice import SliceChoice, choose_fields, choose_slice
+from .queries import (
+    POINTS,
+    Answer,
+    Cache,
+    Queries,
+    as_series,
+    check_points,
+    read_steps,
+    read_stretch,
+)
+from .slice_choice import SliceChoice, choose_fields, choose_slice, select_events
 from .store import Database
 
 _GAP_NOTE = (
     "Pending predictions are left out where not all were counted on arrival: from before an "
     "upgrade, and beside a deleted stretch."
 )
-Read = Callable[[History, Sequence[int]], Any]
+Read = Callable[[History, Sequence[int]], Answer]
 
 
 class PendingQueries(Queries):
@@ -130,21 +140,31 @@ class PendingQueries(Queries):
         return curve.of_slices([key for key in curve.keys if key_name(key) == choice.name])
 
     def _read_pending(
-        self, db: Database, arrivals: Arrivals, metadata: Metadata, stretch: Any, read: Read
-    ) -> tuple[list[Pending], list[str]]:
-        """The steps of a stretch that are not final, and any note on those that are left out."""
-        own, step, found = _own(metadata), arrivals.step, []
+        self,
+        db: Database,
+        arrivals: Arrivals,
+        metadata: Metadata,
+        stretch: Stretch,
+        choice: SliceChoice | None,
+        read: Read,
+    ) -> tuple[dict[Pending, bool], list[str]]:
+        """The steps that are not final, whether each may lack events, and any note on gaps."""
+        own, step, found = _own(metadata), arrivals.step, {}
         first, stop = max(stretch[0], own.final), stretch[1]
         histories = arrivals.awaited, arrivals.labelled, arrivals.retracted
         steps = [each.steps(db, step, first, stop, metadata.answered) for each in histories]
         for at in steps[0]:
-            if not any(start <= at < end for start, end in own.gaps):
-                states = (
-                    read(x, rows.get(at, [])) for x, rows in zip(histories, steps, strict=True)
-                )
-                start = max(at, own.oldest)
-                end = own.newest + 1 if start <= own.newest < at + step else at + step
-                found.append(Pending(start, end, *states))
+            if any(start <= at < end for start, end in own.gaps):
+                continue
+            rows = [(x, each.get(at, [])) for x, each in zip(histories, steps, strict=True)]
+            states, lacks = zip(*(read(*each) for each in rows), strict=True)
+            if choice and any(lacks) and arrivals.join.on_timeout == "negative":
+                whole = align_slices(Pending(0, 0, *(x.merged(db, each) for x, each in rows)))
+                is_sliced = states[0].leaf() is not states[0]
+                states = tuple(select_events(x, choice, is_sliced) for x in whole[2:])
+            start = max(at, own.oldest)
+            end = own.newest + 1 if start <= own.newest < at + step else at + step
+            found[Pending(start, end, *states)] = any(lacks)
         return found, [_GAP_NOTE] * any(start < stop and first < end for start, end in own.gaps)
 
     def series(
@@ -167,11 +187,8 @@ class PendingQueries(Queries):
             history, own = self._histories[arrivals.model.name], _own(metadata)
             choice = choose_slice(history.template.slice_fields, slice)
             span, first, stop, _ = read_steps(db, history, metadata, start, end, points, arrivals)
-
-            def read(history: History, rows: Sequence[int]) -> Any:
-                return self._total(db, choice, history, rows).state
-
-            pending, notes = self._read_pending(db, arrivals, metadata, (first, stop), read)
+            read = functools.partial(self._total, db, choice)
+            pending, notes = self._read_pending(db, arrivals, metadata, (first, stop), choice, read)
             curve = self._read_curve(db, arrivals, metadata, choice)
             hidden, found = self._find_hidden(db, history)[1], {}
             finals = history.steps(db, span, first, stop, metadata.answered)
@@ -181,9 +198,11 @@ class PendingQueries(Queries):
                     point = self._point(db, history, tuple(sorted(rows)), choice, hidden)
                     found[at] = point | {"provisional": False, "maturity": 1.0}
                 elif parts := [each for each in pending if floor(each.start, span) == at]:
-                    final = read(history, history.covering(db, at, own.final, own.final))
+                    final, lacks = read(history, history.covering(db, at, own.final, own.final))
                     row = Provisional(final, parts, curve).row()
+                    row |= {"incomplete": lacks or any(map(pending.get, parts))} if choice else {}
                     found[at] = jsonable(hide_in_rows([row], hidden)[0])
+        notes += [str(PARTIAL_NOTE)] * any(point.get("incomplete") for point in found.values())
         notes += [curve.doubt] if pending and curve.doubt else []
         name = arrivals.model.name
         series = as_series(name, choice, span, (first, stop), metadata.closed, found, notes)
@@ -193,11 +212,11 @@ class PendingQueries(Queries):
         self, model: str | None = None, start: Any = None, end: Any = None, slice: Any = None
     ) -> Provisional:
         """`total`, of a joined model, with estimates for the predictions that still wait."""
-        return self._estimate(model, start, end, slice, is_sliced=False)[0]
+        return self._estimate(model, start, end, slice, is_sliced=False)[0].state
 
     def _estimate(
         self, model: str | None, start: Any, end: Any, slice: Any, is_sliced: bool
-    ) -> tuple[Provisional, tuple[int, int], list[str]]:
+    ) -> tuple[Answer, Stretch, list[str]]:
         self._catch_up(model)
         with self._store.reading() as db:
             arrivals, metadata = self._open(db, model)
@@ -209,16 +228,19 @@ class PendingQueries(Queries):
                 first = floor(first, arrivals.step) if first > final else first
                 stop = ceiling(stop, arrivals.step) if stop > final else stop
 
-            def read(history: History, rows: Sequence[int]) -> Any:
+            def read(history: History, rows: Sequence[int]) -> Answer:
                 if is_sliced and (choice is None or choice.where):
-                    return history.merged(db, rows, None, choice and dict(choice.where))
-                return self._total(db, choice, history, rows).state
+                    state = history.merged(db, rows, None, choice and dict(choice.where))
+                    return Answer(state, bool(choice) and state.is_partial)
+                return self._total(db, choice, history, rows)
 
             rows = history.covering(db, first, min(stop, final), metadata.answered)
             rows += [row for row, _ in history.rows(db, UNPLACED, 0, 1)] if start is None else []
-            pending, notes = self._read_pending(db, arrivals, metadata, (first, stop), read)
+            pending, notes = self._read_pending(db, arrivals, metadata, (first, stop), choice, read)
             curve = self._read_curve(db, arrivals, metadata, choice)
-            return Provisional(read(history, rows), pending, curve), (first, stop), notes
+            ended, lacks = read(history, rows)
+            found = Answer(Provisional(ended, pending, curve), lacks or any(pending.values()))
+            return found, (first, stop), notes
 
     def report(
         self,
@@ -237,7 +259,7 @@ class PendingQueries(Queries):
         choice = choose_slice(history.template.slice_fields, slice)
         fields = choose_fields(history.template.slice_fields, by, choice)
         found, (first, stop), notes = self._estimate(model, start, end, slice, is_sliced=True)
-        report = (found.rollup(*fields) if fields else found).report()
+        report = found.report(choice, fields)
         with self._store.reading() as db:
             unobservable, hidden = self._find_hidden(db, history)
         hide_metrics(report, unobservable, hidden)

@@ -41,6 +41,15 @@ class Answer(NamedTuple):
     state: Any
     is_partial: bool  # some of the chosen events may be in the overflow slice instead
 
+    def report(self, choice: SliceChoice | None, fields: Sequence[str]) -> Report:
+        """With the slices of only these fields, if any are given."""
+        report: Report = (self.state.rollup(*fields) if fields else self.state).report()
+        if choice:
+            report.details["incomplete"] = self.is_partial
+        if self.is_partial and PARTIAL_NOTE not in report.notes:  # a plain state cannot say so
+            report.notes.insert(0, PARTIAL_NOTE)
+        return report
+
 
 class Cache:
     """What was last made from some rows. Rows never change, so nothing here goes stale.
@@ -248,12 +257,7 @@ class Queries:
             is_amended = read_metadata(db, history.number).is_amended
 
             def make() -> Report:
-                state, is_partial = self._state(db, history, rows, choice)
-                report: Report = (state.rollup(*fields) if fields else state).report()
-                if choice:
-                    report.details["incomplete"] = is_partial
-                    if is_partial and not choice.where:  # a plain state cannot say so itself
-                        report.notes.insert(0, PARTIAL_NOTE)
+                report = self._state(db, history, rows, choice).report(choice, fields)
                 if history.template.version_field and (choice is None or choice.where):
                     self._compare_versions(db, history, report, (start, end), choice)
                 return report

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..core.errors import StreamMetricsError
+from ..io.columns.keys import ABSENT
+from ..io.columns.values import spelling
 from ..streams.slice_keys import Overflow, check_fields, field_key, field_values, key_name
 from .errors import UnknownNameError
 
@@ -24,7 +26,7 @@ def choose_slice(fields: Sequence[str], asked: Any) -> SliceChoice | None:
         return None
     if isinstance(asked, Mapping):
         _require_fields(asked, fields)
-        where = {field: key_name(asked[field]) for field in fields if field in asked}
+        where = {field: _spell(asked[field]) for field in fields if field in asked}
         names = [field_key(field, value) for field, value in where.items()]
         name = key_name(tuple(where.values())) if len(where) == len(fields) else ", ".join(names)
         return SliceChoice(name, tuple(where.items()))
@@ -40,6 +42,24 @@ def choose_slice(fields: Sequence[str], asked: Any) -> SliceChoice | None:
             f"{key_name(tuple(fields))!r}, in that form, or is one of: {alone}, {Overflow.KEY}."
         )
     return SliceChoice(name)
+
+
+def select_events(state: Any, choice: SliceChoice, is_sliced: bool) -> Any:
+    """The chosen events of a `Sliced`: with their slices, or as a plain state."""
+    if choice.where:
+        found = state.where(dict(choice.where))
+        return found if is_sliced else found.overall()
+    found = state.overall().empty()
+    for key in state:
+        if key_name(key) == choice.name:
+            found.add_state(state[key])
+    return found
+
+
+def _spell(value: Any) -> str:
+    """As events' own values are read, so that what was sent as 7.0 is found as that."""
+    text = spelling(key_name(value))
+    return key_name(None if text in ABSENT else text)
 
 
 def _read_conditions(fields: Sequence[str], name: str) -> dict[str, str]:

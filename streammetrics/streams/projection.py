@@ -17,6 +17,7 @@ from ..formulas.confusion import ratio
 from ..formulas.final_value import Positives
 from ..formulas.intervals import MIN_OUTCOMES, Interval, Spread, z_of
 from .delays import Band, DelayCurve
+from .slice_keys import Overflow
 
 MIN_MATURITY = 0.02  # below this, nothing that needs the number of positives is estimated
 POOLED_MATURITY = 0.1  # the youngest predictions are pooled until they are this mature together
@@ -145,17 +146,29 @@ def count_so_far(pending: Pending, on_timeout: str) -> Any:
         return pending.labelled
     if not (arrivals := pending.arrivals).leaf().is_kernel_state:
         return None
-    if arrivals.leaf() is arrivals:
-        seen, _, count = _read_positives([pending])
+
+    def apply_labels(arrivals: Any, *labelled: Any) -> Any:
+        seen, _, count = _read_positives([Pending(0, 0, arrivals, *labelled)])
         return arrivals.with_state(relabel(arrivals.kernel_state(), seen, count))
-    start, end, *states = pending.map(lambda state: state.slices())
-    parts = {key: Pending(start, end, *((x or {}).get(key) for x in states)) for key in states[0]}
-    return gather_slices(arrivals, {key: count_so_far(x, on_timeout) for key, x in parts.items()})
+
+    if arrivals.leaf() is arrivals:
+        return apply_labels(*pending[2:])
+    arrivals, *labelled = (state for state in align_slices(pending)[2:] if state is not None)
+    return arrivals.combine(apply_labels, *labelled)
 
 
-def gather_slices(like: Any, parts: dict[Any, Any]) -> Any:
-    """A sliced state like this one, of a plain state for each key."""
-    return _add_up(like.empty(), (like.with_slice(*each) for each in parts.items()))
+def align_slices(pending: Pending) -> Pending:
+    """With each slice's labels those of its own arrivals, though each state overflowed by itself.
+
+    A key that may lack events in any of the states goes to the overflow in all.
+    """
+    states = [x for x in pending[2:] if x is not None and x.leaf() is not x]
+    if not any(Overflow.KEY in state for state in states):
+        return pending
+    whole = set(states[0])
+    for state in states:
+        whole = {key for key in whole if not state.may_lack(key)}
+    return pending.map(lambda state: state.spill(set(state) - whole))
 
 
 def _add_up(total: Any, states: Iterable[Any]) -> Any:

@@ -16,7 +16,7 @@ from ..formulas.intervals import Interval, Spread
 from . import tables
 from .delays import DelayCurve
 from .matching import as_slice_array
-from .projection import Pending, Projection, count_so_far, project
+from .projection import Pending, Projection, align_slices, count_so_far, project
 from .slice_keys import Overflow
 from .times import as_datetime
 from .unobservable import hide_in_report
@@ -44,6 +44,7 @@ class Provisional:
         join_counts: dict[str, Any] | None = None,
     ) -> None:
         self._final, self._curve, self._windows, self._sink = final, curve, windows, sink
+        pending = map(align_slices, pending) if curve.on_timeout == "negative" else pending
         self._pending = sorted(pending, key=lambda part: -part.start)
         self._join_counts = {"join": join_counts} if join_counts else {}
 
@@ -190,8 +191,22 @@ class Provisional:
     @property
     def incomplete(self) -> frozenset[Hashable]:
         """The keys of `slices` that may lack events, since keys overflowed."""
-        states = [self._final, *(part.arrivals for part in self._pending)]
-        return frozenset().union(*(state.incomplete for state in states if state is not None))
+        if self.is_partial:
+            return frozenset(self._slices)
+        overflowing = [state for state in self._list_sliced() if Overflow.KEY in state]
+        keys = (key for key in self._slices if key is not Overflow.KEY)
+        return frozenset(key for key in keys if any(x.may_lack(key) for x in overflowing))
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether the `where` that gave this may have left events in the overflow slice."""
+        return any(state.is_partial for state in self._list_sliced())
+
+    def _list_sliced(self) -> list[Any]:
+        """The states whose events are counted, if they have slices."""
+        is_negative = self._curve.on_timeout == "negative"
+        parts = (part.arrivals if is_negative else part.labelled for part in self._pending)
+        return [x for x in (self._final, *parts) if x is not None] if self._is_sliced else []
 
     def slice_array(self) -> Any:
         """The slices as they are expected to end, as one array."""
@@ -241,7 +256,7 @@ class Provisional:
         """A row for each of the `limit` largest slices."""
         slices = list(self.slices().items())[:limit]
         plain = [(key, each.overall()) for key, each in slices]
-        rows = tables.slice_rows(self.overall(), plain, (), intervals=False)
+        rows = tables.slice_rows(self.overall(), plain, self.incomplete, intervals=False)
         rows = [row | each.row(intervals) for row, (_, each) in zip(rows, slices, strict=True)]
         if any(each.hidden for _, each in slices):  # a share of the loss needs every slice's
             rows = [{k: v for k, v in row.items() if k not in tables.LOSS_SHARES} for row in rows]
@@ -282,7 +297,7 @@ class Provisional:
             counts = {"late": sink.late, "set_aside": sink.set_aside, "expired": sink.expired}
             tables.add_windows(report, self._window_rows(limit), sink.settings, counts, limit)
         parts = [row for name in tables.list_breakdowns(report) for row in report.tables[name].rows]
-        notes = list(self.notes())
+        notes = [tables.PARTIAL_NOTE] * self.is_partial + self.notes()
         if not math.isnan(self.maturity) and any(math.isnan(row["maturity"]) for row in parts):
             notes.append(
                 "A slice or window with no maturity is too young to estimate, has had too few "

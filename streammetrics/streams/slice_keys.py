@@ -55,8 +55,10 @@ def key_name(key: Hashable) -> str:
 
 
 def matches(value: Hashable, wanted: Any) -> bool:
-    """Text also matches the value that is shown as it, such as 7 for "7"."""
-    return value == wanted or (type(wanted) is str and key_name(value) == wanted)
+    """Text also matches the value that is shown as it, such as 7 for "7", or True for "true"."""
+    if value == wanted or type(wanted) is not str:
+        return bool(value == wanted)
+    return key_name(value) == (wanted.title() if type(value) is bool else wanted)
 
 
 def check_fields(names: Iterable[str], fields: Sequence[str]) -> None:

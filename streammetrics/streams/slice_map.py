@@ -170,6 +170,11 @@ class SliceMap:
             parts.clear(cells, storage.new_part)
         return list(evicted.cells)
 
+    def spill(self, storage: Storage, keys: list[Hashable]) -> None:
+        """Move these slices into the overflow. Their cells are not used again."""
+        self._index_fields(storage)
+        self._evict(storage, self.index, keys)
+
     def _index_fields(self, storage: Storage) -> None:
         if self._n_fields < 2 or self._field_indexes:
             return
@@ -186,6 +191,14 @@ class SliceMap:
     def contents(self) -> Contents:
         fields = {place: index.listing() for place, index in enumerate(self._field_indexes)}
         return Contents(self.index.listing(), fields)
+
+    def pair_cells(self, other: SliceMap) -> tuple[Ints, Ints]:
+        """For each of another map's cells, the one here that takes its key; and those cells."""
+        ours, theirs = list[int](), list[int]()
+        for own, their in zip(self._indexes(), other._indexes(), strict=False):
+            ours += [own.overflow_cell, *own.find_cells([*their.cells]).tolist()]
+            theirs += their.all_cells()
+        return np.array(ours, np.int64), np.array(theirs, np.int64)
 
     def project(self, places: Sequence[int | None], absent: Hashable) -> list[Contents]:
         """The contents under keys of these positions. A place of None has the value `absent`."""

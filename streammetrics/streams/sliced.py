@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -250,6 +250,15 @@ class Sliced(Partitioned):
                 index.cells if self._is_partial else filter(index.is_incomplete, index.missed)
             )
 
+    def may_lack(self, key: Hashable) -> bool:
+        """Whether the overflow slice may have events of a key, which need not have a slice."""
+        with self._lock:
+            self.flush()
+            index = self._map.index
+            if key in index.cells:
+                return index.is_incomplete(key)
+            return index.has_overflow and (index.dropped is None or key in index.dropped)
+
     @property
     def is_partial(self) -> bool:
         """Whether the `where` that gave this state may have left events in the overflow slice."""
@@ -328,6 +337,31 @@ class Sliced(Partitioned):
         twin._fit_budget(bins=state.leaf().settings.get("max_bins", BIN_LIMIT))
         source.fill({0: state})
         twin._map.merge(twin._storage(), Contents(Listing([key], [0])), source)
+        return twin
+
+    def spill(self, keys: Container[Hashable]) -> Self:
+        """A copy in which these keys' events are in the overflow slice. Each field stays exact."""
+        twin = self.copy()
+        if not (held := [key for key in twin._map.index.cells if key in keys]):
+            return twin
+        twin._map.spill(twin._storage(), held)
+        return twin._gather(self._by, [twin._map.contents()], twin._total)
+
+    def combine(self, function: Callable[..., Any], *others: Self) -> Self:
+        """A copy with `function(own, *theirs)` of the total, and of each slice, in its place.
+
+        The others' slices that have no counterpart go with the overflow.
+        """
+        twin = self.copy()
+        sides = [(twin._parts, twin._total)]
+        for other in (each.copy() for each in others):
+            (parts := new_array(self._template)).grow(twin._map.n_cells, self._new_part)
+            targets, sources = twin._map.pair_cells(other._map)
+            parts.merge(targets, other._parts, sources)
+            sides.append((parts, other._total))
+        cells = range(twin._map.n_cells)
+        twin._fill_parts([function(*(x.get(cell, total) for x, total in sides)) for cell in cells])
+        twin._total = function(*(total for _, total in sides))
         return twin
 
     def _place(self, column: str | int | None, width: int | None) -> int:

@@ -7,10 +7,12 @@ was routed.
 
 from __future__ import annotations
 
+import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from itertools import combinations
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ..accumulators.difference import unpaired_difference
@@ -18,13 +20,14 @@ from ..core.errors import Setting
 from ..core.report import Report, Table
 from ..formulas.intervals import Interval
 from ..formulas.paired import sequence_z
-from .matching import Matching
+from .matching import Matching, SliceArray
 from .slice_keys import Overflow, field_values, key_name
 
 Pair = tuple[Hashable, Hashable]  # the newer version, and the older
 
 MAX_CONCURRENT = 6  # the largest versions of a window are compared, each with each
 PAIR_BINS = 1024
+MIN_EVENTS = 10  # of a version in a window, under which it may be a stray value
 _OUTCOMES = {-1: "worse", 0: "no verdict yet", 1: "better"}
 _NONE_SHARED = "No two versions share"
 _NO_WINDOWS = (
@@ -69,6 +72,10 @@ def split_versions(state: Any, field: str) -> VersionWindow:
     array, fields = state.slice_array(), state.slice_fields
     strata: dict[Hashable, dict[Hashable, Hashable]] = defaultdict(dict)
     counts, sizes = array.parts.counts(), Counter[Hashable]()
+    if Overflow.KEY in array.cells and len(fields) > 1:
+        alone = state.rollup(field)
+        if _are_mostly_overflow(array, alone.slice_array(), fields.index(field)):
+            return split_versions(alone, field)
     for key, cell in array.cells.items():
         if key is not Overflow.KEY and counts[cell]:
             values = field_values(fields, key)
@@ -82,6 +89,17 @@ def split_versions(state: Any, field: str) -> VersionWindow:
             sides = matching.add_strata(matching.shared, PAIR_BINS)
             pairs.append(dict(zip(pair, sides, strict=True)))
     return VersionWindow(versions, pairs)
+
+
+def _are_mostly_overflow(array: SliceArray, alone: SliceArray, place: int) -> bool:
+    """Whether the slices hold under half of some version's events, and so would hide it."""
+    counts, totals, listed = array.parts.counts(), alone.parts.counts(), Counter[Hashable]()
+    for key, cell in array.cells.items():
+        if isinstance(key, tuple):
+            listed[key[place]] += counts[cell]
+    versions = [(totals[cell], x) for x, cell in alone.cells.items() if x is not Overflow.KEY]
+    largest = heapq.nlargest(MAX_CONCURRENT, versions, key=itemgetter(0))
+    return any(2 * listed[x] < total for total, x in largest if total >= MIN_EVENTS)
 
 
 class ConcurrentVersions:
@@ -118,6 +136,21 @@ class ConcurrentVersions:
         return Standing(*pair, name, ours.value, theirs.value, interval, newer.count)
 
 
+def compare_versions(windows: Iterable[VersionWindow]) -> ConcurrentVersions:
+    """Of windows that come oldest first, less those in which a version starts or stops.
+
+    There the two may have run one after the other, and the longer the window, the likelier.
+    """
+    versions, busy = ConcurrentVersions(), [window for window in windows if window.versions]
+    last = {key: place for place, window in enumerate(busy) for key in window.versions}
+    for place, window in enumerate(busy):
+        starting = {key for key in window.versions if place and key not in versions.ages}
+        stopping = {key for key in window.versions if last[key] == place < len(busy) - 1}
+        pairs = [pair for pair in window.pairs if pair.keys().isdisjoint(starting | stopping)]
+        versions.add_window(window._replace(pairs=pairs))
+    return versions
+
+
 def add_versions(
     report: Report, windows: Iterable[VersionWindow], length: str | None = None
 ) -> None:
@@ -127,9 +160,7 @@ def add_versions(
     """
     if (name := compared_metric(report.state)) is None:
         return
-    about, versions = report.state.FIGURES[name], ConcurrentVersions()
-    for window in windows:
-        versions.add_window(window)
+    about, versions = report.state.FIGURES[name], compare_versions(windows)
     standings = [versions.standing(pair, name, 0.95) for pair in reversed(versions.pairs)]
     standings.sort(key=lambda each: each.interval.thin)  # a stray value must not lead
     rows = [_row(each, about.title, 1 if about.better == "higher" else -1) for each in standings]
@@ -142,8 +173,10 @@ def add_versions(
     if rows and not length:
         notes.append(_NO_WINDOWS)
     elif not rows and len(versions.ages) > 1:
-        shared = f"a window of {length}, in any slice" if length else "a slice of the other fields"
-        notes.append(f"{_NONE_SHARED} {shared}, so none are compared.")
+        whole = f"a whole window of {length} in any slice"
+        shared = whole if length else "a slice of the other fields"
+        advice = " If they ran side by side, use shorter windows or a shorter range." * bool(length)
+        notes.append(f"{_NONE_SHARED} {shared}, so none are compared.{advice}")
     report.notes = [*notes, *report.notes]
 
 

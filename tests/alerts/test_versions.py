@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import streammetrics as sm
-from streammetrics.alerts import Alerts, RuleError, VersionGap, check_rules, rule
+from streammetrics.alerts import Alerts, RuleError, VersionGap, check_rules, explain, rule
 
 TITLE = "roc_auc worsens between versions"
 
@@ -47,6 +47,30 @@ def test_a_worse_canary_is_paged_and_named_until_it_is_rolled_back(by, key):
 def test_a_rollout_of_a_version_that_is_no_worse_pages_nobody(loss):
     shares = [0] * 12 + [0.05] * 5 + [0.5] * 5 + [0.95] * 3 + [1] * 10
     assert not watch(Alerts(), 3, shares, loss)
+
+
+@pytest.mark.parametrize("by", [("model",), ("site", "model")])
+def test_a_worse_version_that_takes_over_is_no_shift_in_the_mix(by):
+    alerts = Alerts("roc_auc worsens 0.02 overall")
+    [alert] = watch(alerts, 7, [0] * 10 + [0.02] * 15 + [1] * 15, 0.06, by=by)
+    assert alerts.active == [alert] and alert.value == pytest.approx(0.69, abs=0.025)
+    rng = np.random.default_rng(7)
+    found = explain(*(window(rng, share, 0.06, by, size=40_000) for share in (0.02, 1)))
+    assert (found.verdict, found.cause) == ("fault", [{"model": "v2"}])
+    assert found.message.endswith("to 100%.")
+
+
+def test_an_alert_that_the_mix_comes_to_explain_does_not_claim_a_recovery():
+    def unversioned(share):
+        state = sm.Sliced(sm.BinaryMetrics(max_bins=1024), by="model")
+        state.add_state(window(rng, share, 0.06))
+        return state
+
+    rng, alerts = np.random.default_rng(7), Alerts("roc_auc worsens 0.02 overall")
+    shares = [0] * 12 + [1] + [0.45] * 12
+    found = [x for at, share in enumerate(shares) for x in alerts.observe(at, unversioned(share))]
+    assert [alert.status for alert in found] == ["firing", "resolved"]
+    assert "which the traffic mix explains" in found[1].message
 
 
 def test_the_old_version_is_not_paged_for_being_beaten():

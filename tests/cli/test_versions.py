@@ -60,3 +60,17 @@ def test_times_that_only_the_versions_need_can_be_ignored(run, figures, dates, c
     assert "give --window none" in " ".join((result.out + result.err).split())
     report = figures("report", "log.csv", "--version-field", "model", "--window", "none")
     assert report["count"] == len(CLICK) and len(report["versions"]) == 3
+
+
+@pytest.mark.parametrize("saved_with", [(), ("--version-field", "model")])
+def test_a_reference_from_another_version_still_names_the_slice(figures, saved_with):
+    devices = np.array(["phone", "tablet"])[np.arange(len(CLICK)) % 2]
+    broken = np.where(devices == "tablet", SCORES["new"], GOOD)
+    for version, scores in (("v1", GOOD), ("v2", broken)):
+        rows = (f"{y:d},{p},{x},{version}" for y, p, x in zip(CLICK, scores, devices, strict=True))
+        Path(f"{version}.csv").write_text("\n".join(["label,score,device,model", *rows]))
+    figures("report", "v1.csv", "--by", "device", *saved_with, "--save", "ref")
+    options = "--by", "device", "--version-field", "model", "--reference", "ref"
+    report = figures("report", "v2.csv", *options)
+    assert report["explanation"]["cause"] == [{"device": "tablet"}]
+    assert [row["name"] for row in report["worse_slices"]] == ["tablet"]

@@ -69,6 +69,27 @@ def test_scores_that_collapse_page_at_once_with_their_cause(tmp_path):
         assert "No prediction has had a label yet" in monitor.health()["notes"][0]
 
 
+def test_a_join_whose_slices_overflow_goes_on_and_says_what_it_may_lack(tmp_path):
+    shown = Clicks.generate(6000, seconds=1200, campaigns=30)
+    join = {"timeout": "10m", "on_timeout": "negative"}
+    with monitor_of(tmp_path, join=join, max_slices=20, lateness="0s") as monitor:
+        for start in range(0, 1200, 60):
+            post(monitor, minute := shown.during(start, start + 60))
+            post(monitor, minute[minute.label == 1], "labels")
+        assert monitor.health()["problems"] == []
+        assert monitor.report(provisional=True).to_dict()["count"] == len(shown)
+        stretch = {"start": START + 720, "provisional": True}
+        for choice in ("c0007", {"campaign": "c0007"}):
+            report = monitor.report(slice=choice, **stretch).to_dict()
+            assert report["count"] < sum(shown.during(720, 1200).campaign == 7)
+            assert report["incomplete"] and "may lack events" in report["notes"][0]
+            series = monitor.series(slice=choice, **stretch)
+            assert sum(point["count"] for point in series["points"]) == report["count"]
+            assert "may lack events" in " ".join(series["notes"])
+        rows = monitor.report(**stretch).to_dict()["slices"]
+        assert all(row["incomplete"] for row in rows if row["name"] == "c0007")
+
+
 def test_before_the_first_timeout_only_what_needs_no_delays_is_given(tmp_path):
     shown = Clicks.generate(4000, seconds=240)
     clicked = shown[shown.label == 1]

@@ -214,6 +214,27 @@ def test_a_slices_alert_is_withdrawn_when_the_fields_change(tmp_path):
         assert not any(alert["slice"] for alert in monitor.alerts(firing=True))
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "name"),
+    [("campaign", "campaign,id", "campaign=c0001"), ("campaign,id", "campaign", "c0001")],
+)
+def test_a_fault_that_outlasts_a_change_of_fields_fires_again(tmp_path, before, after, name):
+    def firing():
+        return [alert["slice"] for alert in monitor.alerts(firing=True)]
+
+    clicks, rules = Clicks.generate(60_000, 900, campaigns=20), {"alerts": ["roc_auc falls 0.15"]}
+    clicks.campaign, clicks.id = clicks.campaign % 5, 0 * clicks.id
+    clicks.billionths[(clicks.campaign == 1) & (clicks.time >= (START + 480) * 1000)] = 2 * 10**8
+    before, after = (rules | {"by": fields.split(",")} for fields in (before, after))
+    with Monitor(Config(state=tmp_path, models=models(a=before))) as monitor:
+        post(monitor, clicks.during(0, 700))
+        wait_until(firing)
+        reload(monitor, a=after)
+        assert "as the slice fields changed" in monitor.alerts()[0]["resolution"]
+        post(monitor, clicks.during(700, 900))
+        assert wait_until(firing) == [name]
+
+
 def test_the_read_only_token_reads_every_route_and_changes_nothing(tmp_path):
     async def ask(method, path, token):
         transport, headers = httpx.ASGITransport(app), {"Authorization": f"Bearer {token}"}

@@ -137,3 +137,12 @@ def test_a_combination_is_whole_where_nothing_overflowed(client):
 def test_what_cannot_exist_is_an_error(client, query, status, cause):
     answer = client.get(f"/api/report?{query}")
     assert answer.status_code == status and cause in answer.text
+
+
+def test_a_value_is_found_as_it_was_sent(tmp_path):
+    sent = [7.0, 7, True, " uk", "", "true"]
+    with monitor_of(tmp_path, alerts=[]) as monitor:
+        events = [{"ts": START, "label": 1, "score": 0.5, "campaign": each} for each in sent]
+        monitor.submit(json.dumps(events).encode()).result()
+        counts = [monitor.total(slice={"campaign": str(each)}).count for each in sent]
+        assert counts == [2, 2, 2, 1, 1, 2]

@@ -54,6 +54,7 @@ def test_a_shadow_version_gets_the_labels_and_is_judged(tmp_path):
             roc_auc_score(CLICKS.label[610:], NOISY[610:]), abs=1e-3
         )
         assert state["(not recorded)"].actual_rate() == pytest.approx(CLICKS.label[:10].mean())
+        wait_until(lambda: monitor.total(start=START + 700).count)  # so the new version has stopped
         [row] = [r for r in monitor.report().to_dict()["versions"] if r["name"] == "new"]
         assert (row["against"], row["outcome"]) == ("old", "worse")
         assert row["verdict"] in on_dashboard(monitor)["verdicts"]

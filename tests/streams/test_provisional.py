@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 
 import streammetrics as sm
 from benchmarks.bench_provisional import METRICS, coverage, generate, new_sink, tally
@@ -164,6 +164,37 @@ def test_a_corrected_label_is_taken_back():
     assert count_so_far(pending, "negative").figures() == pytest.approx(truth.figures())
     found = Provisional(truth.empty(), [pending], DelaySample(10, "negative").as_of(NEVER))
     assert found.figures()["roc_auc"] == 0.75
+
+
+@pytest.mark.parametrize("max_slices", [4, 12, 40])
+def test_labels_meet_their_own_arrivals_though_each_state_overflows_by_itself(max_slices):
+    rng = np.random.default_rng(0)
+    scores, sites = rng.integers(1, 100, 3000) / 100, rng.zipf(1.3, 3000) % 60
+    labels, devices = rng.random(3000) < scores / 3, rng.integers(3, size=3000)
+
+    def count(labels, rows):
+        state = sm.Sliced(sm.BinaryMetrics(), max_slices, by=["site", "device"])
+        for some in np.array_split(rows, 10):
+            state.update_many(labels[some], scores[some], key=(sites[some], devices[some]))
+        return state
+
+    def check(state, rows):
+        assert (state.count, state.actual_rate()) == pytest.approx(
+            (rows.sum(), labels[rows].mean())
+        )
+        assert state.log_loss() == pytest.approx(
+            log_loss(labels[rows], scores[rows], labels=[0, 1])
+        )
+
+    pending = Pending(0, 1, count(0 * labels, np.arange(3000)), count(labels, labels.nonzero()[0]))
+    found = sm.from_bytes(count_so_far(pending, "negative").to_bytes())
+    check(found.overall(), scores > 0)
+    for device, state in found.rollup("device").items():
+        check(state, devices == device)
+    *listed, (last, _) = found.items()
+    assert listed and last is sm.Sliced.OVERFLOW
+    for (site, device), state in listed:
+        check(state, (sites == site) & (devices == device))
 
 
 def test_the_sample_of_delays_is_bounded_and_fair():

@@ -49,9 +49,10 @@ def test_the_values_are_those_of_events_weighted_to_one_mix_of_hours(handicap, o
     [row] = state.report().to_dict()["versions"]
     is_new = versions == "new"
     share = np.array([is_new[times == time].mean() for time in np.unique(times)])
+    share[[1, 5]] = np.nan  # the new version starts, and the old one stops
     share = share[np.unique(times, return_inverse=True)[1]]
     for field, weights in (("value", is_new * (1 - share)), ("against_value", ~is_new * share)):
-        expected = roc_auc_score(labels, scores, sample_weight=weights)
+        expected = roc_auc_score(labels, scores, sample_weight=np.nan_to_num(weights))
         assert row[field] == pytest.approx(expected, abs=2e-4)
     assert row["outcome"] == outcome
 
@@ -91,13 +92,24 @@ def test_the_verdict_is_safe_to_watch():
     assert wrong <= 2  # a plain interval at each look is wrong in about a quarter of such runs
 
 
-def test_versions_that_never_ran_together_are_not_compared():
-    labels, scores, _, times = rollout(2)
-    report = windowed(labels, scores, times > np.median(times), times).report()
+@pytest.mark.parametrize("switch", [0.5, 2.0, 2.5, 3.5])
+def test_versions_that_never_ran_together_are_not_compared(switch):
+    hours = np.linspace(0, 4, 20_000, endpoint=False)
+    labels, scores = events(np.random.default_rng(2), len(hours), np.where(hours < switch, 2, 0))
+    report = windowed(labels, scores, hours >= switch, (472_000 + hours) * HOUR).report()
     assert not report.tables["versions"].rows
-    assert (
-        "No two versions share a window of 1h, in any slice, so none are compared." in report.notes
-    )
+    assert report.notes[0].startswith("No two versions share a whole window of 1h")
+
+
+def test_a_canary_that_has_no_slices_of_its_own_is_compared():
+    rng = np.random.default_rng(3)
+    is_new = rng.random(20_000) < 0.1
+    labels, scores = events(rng, len(is_new), np.where(is_new, 0.8, 1.5))
+    state = sm.Sliced(sm.BinaryMetrics(), 50, by=["user", "model"], version="model")
+    state.update_many(labels, scores, key=(rng.integers(1000, size=len(is_new)), is_new))
+    [row] = state.report().tables["versions"].rows
+    assert (row["name"], row["count"], row["outcome"]) == ("True", is_new.sum(), "worse")
+    assert row["value"] == pytest.approx(roc_auc_score(labels[is_new], scores[is_new]), abs=2e-4)
 
 
 def test_the_version_must_be_a_slice_field():
