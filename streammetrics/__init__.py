@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from .streams.sliced import Sliced as Sliced
     from .streams.windowed import Windowed as Windowed
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 # Each public name and its module, which is imported when the name is first used.
 _MODULES = {

@@ -25,7 +25,9 @@ def restore_process():
     """A command takes over the log and the signals, and a test may run one in this process."""
     log = logging.getLogger("streammetrics")
     level = log.level
-    handlers = {each: signal.getsignal(each) for each in (signal.SIGHUP, signal.SIGTERM)}
+    handlers = {
+        each: signal.getsignal(each) for each in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+    }
     yield
     log.setLevel(level)
     for each, handler in handlers.items():

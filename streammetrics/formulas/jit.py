@@ -17,6 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
 from .interpreter import Allowance, remember_last, with_stand_in
+from .interrupts import holding_interrupts
 from .kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -38,34 +39,40 @@ def kernel(
         dispatcher._cache = KernelCache(dispatcher)
         # Numba would search every installed package for extensions, which no kernel uses.
         dispatcher._compilation_chain_init_hook = lambda: None
-        if interpretable:
-            _defer_compiling(dispatcher, pure)
+        _defer_compiling(dispatcher, interpretable, pure)
         return dispatcher
 
     return compiled
 
 
+def find_cache_folder() -> str | None:
+    """Where this folder's kernels are cached, which may be read-only. None if nowhere."""
+    return KernelCache(numba.njit(kernel)).cache_path
+
+
 @functools.cache
 def _allowance() -> Allowance:
-    folder = KernelCache(numba.njit(kernel)).cache_path
+    folder = find_cache_folder()
     return Allowance(Path(folder, "interpreted") if folder else Path(os.devnull))
 
 
-def _defer_compiling(dispatcher: Any, pure: bool) -> None:
+def _defer_compiling(dispatcher: Any, interpretable: bool, pure: bool) -> None:
     """Numba asks this method for code only when it has none, so compiled calls pay nothing."""
     compile_for, cache = dispatcher._compile_for_args, dispatcher._cache
 
     def run(*arguments: Any) -> Any:
-        return _allowance().run(dispatcher.py_func, *arguments)
+        with holding_interrupts():
+            return _allowance().run(dispatcher.py_func, *arguments)
 
     interpreted = functools.partial(remember_last(run) if pure else run)
 
     def choose(*arguments: Any) -> Any:
-        if _allowance().covers(arguments):
+        if interpretable and _allowance().covers(arguments):
             signature = tuple(map(dispatcher.typeof_pyval, arguments))
             if not cache.has(signature, dispatcher.targetctx):
                 return interpreted
-        return compile_for(*arguments)
+        with holding_interrupts():
+            return compile_for(*arguments)
 
     dispatcher._compile_for_args = choose
 

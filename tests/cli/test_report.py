@@ -270,3 +270,10 @@ def test_a_variable_that_is_no_number_is_named(run, monkeypatch, name):
     monkeypatch.setenv(name, "off")
     result = run("demo")
     assert result.code == 1 and f"{name} is 'off'" in result.err
+
+
+def test_compile_fails_if_it_could_save_nothing(run, monkeypatch):
+    monkeypatch.setenv("STREAMMETRICS_INTERPRET_SECONDS", "0")  # which the command sets
+    monkeypatch.setattr("streammetrics.formulas.jit.find_cache_folder", lambda: None)
+    result = run("compile")
+    assert result.code == 1 and "NUMBA_CACHE_DIR" in result.err

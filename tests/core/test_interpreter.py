@@ -66,3 +66,33 @@ def test_processes_share_one_allowance_and_long_arrays_get_none(tmp_path, monkey
         assert allowance.run(lambda a, b: a / b, 1.0, 0.0) == np.inf
     assert not allowance.covers(short)
     assert not interpreter.Allowance(tmp_path / "tally").covers(short)
+
+
+INTERRUPTED = """
+import signal
+import streammetrics as sm
+from streammetrics.formulas import interpreter
+
+def interrupt_first(*arguments, interpret=interpreter.interpret):
+    interpreter.interpret = interpret
+    signal.raise_signal(signal.SIGINT)
+    return interpret(*arguments)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+state = sm.LoggedDecisions()
+for n in range(100):
+    state.update(n % 2, n / 100, y_pred=n % 2)
+interpreter.interpret = interrupt_first
+try:
+    state.flush()
+except KeyboardInterrupt:
+    print(sm.from_bytes(state.to_bytes()).count, state.roc_auc(), state.accuracy())
+print(signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+"""
+
+
+def test_ctrl_c_on_a_cold_start_waits_for_the_update_to_end(tmp_path):
+    fresh = {"NUMBA_CACHE_DIR": str(tmp_path), "STREAMMETRICS_INTERPRET_SECONDS": "60"}
+    command = [sys.executable, "-c", INTERRUPTED]
+    done = subprocess.run(command, env=os.environ | fresh, capture_output=True, text=True)
+    assert done.stdout.split() == ["100", "0.51", "1.0", "True"], done.stderr

@@ -309,3 +309,9 @@ def test_a_shared_matrix_and_the_printed_metrics():
     assert repr(matrix).splitlines()[2].split() == ["a", "1", "1", "0"]
     with pytest.raises(sm.StreamMetricsError, match=r"river\.metrics"):
         ours.F1(cm=theirs.ConfusionMatrix())
+
+
+@pytest.mark.parametrize("name", ["ROCAUC", "AveragePrecision"])
+def test_a_label_in_place_of_the_thresholds_is_refused(name):
+    with pytest.raises(TypeError, match="pos_val"):
+        getattr(ours, name)("spam")

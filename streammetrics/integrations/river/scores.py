@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 from river.base import AnomalyDetector, AnomalyFilter, Estimator
@@ -94,6 +95,8 @@ class ROCAUC(_OfOneScore):
         max_bins: int = 16384,
         score_type: str | None = None,
     ) -> None:
+        if not isinstance(n_thresholds, Integral | None):
+            raise TypeError(f"n_thresholds is {n_thresholds!r}. Give a label as pos_val=.")
         super().__init__(pos_val, max_bins, score_type)
         self.n_thresholds, self.decimals, self.score_type = n_thresholds, decimals, score_type
 

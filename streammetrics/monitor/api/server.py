@@ -6,6 +6,7 @@ import asyncio
 import errno
 import gc
 import logging
+import os
 import signal
 import socket
 import sys
@@ -78,7 +79,15 @@ def run(
         gc.freeze()  # or each full collection stalls requests to search all that was imported
         print(banner(monitor, _url(listener)), file=sys.stderr, flush=True)
         server.run([listener])
+        _allow_forced_stop()
     log.info("Stopped.")
+
+
+def _allow_forced_stop() -> None:
+    """A first run may be compiling. The store survives a kill, but a pipe's events would not."""
+    log.info("Stopping, once all that was read is stored. Ctrl-C again stops without waiting.")
+    earliest = time.monotonic() + 1.0  # a launcher may hand the first Ctrl-C on a second time
+    signal.signal(signal.SIGINT, lambda *_: time.monotonic() > earliest and os._exit(130))
 
 
 def _start_log() -> None:
