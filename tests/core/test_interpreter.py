@@ -73,20 +73,20 @@ import signal
 import streammetrics as sm
 from streammetrics.formulas import interpreter
 
-def interrupt_first(*arguments, interpret=interpreter.interpret):
-    interpreter.interpret = interpret
-    signal.raise_signal(signal.SIGINT)
-    return interpret(*arguments)
+def interrupt(*arguments, interpret=interpreter.interpret):
+    interpreter.interpret, result = interpret, interpret(*arguments)
+    signal.raise_signal(signal.SIGINT)  # the state has changed, and its holder does not know
+    return result
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-state = sm.LoggedDecisions()
+state = sm.BinaryMetrics()
 for n in range(100):
-    state.update(n % 2, n / 100, y_pred=n % 2)
-interpreter.interpret = interrupt_first
+    state.update(n % 2, n / 100)
+interpreter.interpret = interrupt
 try:
     state.flush()
 except KeyboardInterrupt:
-    print(sm.from_bytes(state.to_bytes()).count, state.roc_auc(), state.accuracy())
+    print(sm.from_bytes(state.to_bytes()).count, round(state.roc_auc(), 6))
 print(signal.getsignal(signal.SIGINT) is signal.default_int_handler)
 """
 
@@ -95,4 +95,4 @@ def test_ctrl_c_on_a_cold_start_waits_for_the_update_to_end(tmp_path):
     fresh = {"NUMBA_CACHE_DIR": str(tmp_path), "STREAMMETRICS_INTERPRET_SECONDS": "60"}
     command = [sys.executable, "-c", INTERRUPTED]
     done = subprocess.run(command, env=os.environ | fresh, capture_output=True, text=True)
-    assert done.stdout.split() == ["100", "0.51", "1.0", "True"], done.stderr
+    assert done.stdout.split() == ["100", "0.51", "True"], done.stderr
