@@ -50,13 +50,14 @@ from .states import (
     check_versioned,
     class_counts,
     default_rules,
+    has_version,
     is_field_key,
     is_hidden,
     rename_key,
 )
 from .upgrade import upgrade_watches
 from .versions import VersionWatch, key_of_version
-from .volume import WEEK
+from .volume import WEEK, VolumeHistory
 from .watch import RuleGroups, Watch
 from .window import Window
 
@@ -195,25 +196,27 @@ class Alerts:
     def change_fields(self, before: Sequence[str], after: Sequence[str]) -> list[Alert]:
         """Windows will have other slice fields. Returns the slices' alerts, which are withdrawn.
 
-        A baseline is kept if the new fields can name its slice, so a fault there fires again.
+        Those slices keep the baselines of their metrics if the new fields can name them, so that
+        a fault that lasts fires again. The others learn afresh.
         """
         with self._lock:
             self._versions.forget_pairs()
             self._pools.forget({*self._pools.keys[1:]})
             self._reference_fields = ()
             old = [self._watches.pop(key) for key in [*self._watches] if key is not Overall]
+            kept = {key: x for x in old if x.active for key in rename_key(x.key, before, after)}
             how, time = "Withdrawn, as the slice fields changed", self.last_window
             alerts = [each.withdraw(title, time, how) for each in old for title in [*each.active]]
-            kept = {key: x for x in old for key in rename_key(x.key, before, after)}
             self._pools.add_keys([*kept])
             for key in filter(self._pools.cells.__contains__, kept):
                 self._watches[key] = watch = kept[key]
-                watch.key, watch.history.mix = key, {}
+                watch.key, watch.history.mix, watch.history.volume = key, {}, VolumeHistory()
             return alerts
 
     def validate(self, state: Any) -> None:
         """Raise RuleError unless the rules can be applied to states like this one."""
         rules = _in_force(self._chosen, overall_snapshot(state), None)
+        _check_same_fields(state.slice_fields, self._reference_fields)
         if any(isinstance(rule, VersionGap) for rule in rules):
             check_versioned(state)
 
@@ -305,10 +308,6 @@ class Alerts:
     def _key_of(self, version: Any) -> Any:
         return key_of_version(self._fields, self._version_field, version)
 
-    def _has_version(self, key: Any) -> bool:
-        """Traffic that leaves such a slice has only moved to another version."""
-        return key is not Overall and self._version_field in field_values(self._fields, key)
-
     def _judge(self, window: Window, moment: int, step: int) -> list[Alert]:
         time, hour, pools = as_datetime(moment), moment // _HOUR, self._pools
         self._windows += 1
@@ -352,9 +351,11 @@ class Alerts:
                 continue
             cell, rules = pools.cells[key], groups[key is not Overall]
             count, is_present = events.item(cell), is_listed[cell]
-            # A missing slice's events may be in the overflow, which a field alone does not share.
-            is_counted = is_present or not window.has_overflow or is_field_key(window.fields, key)
-            if is_counted and not self._has_version(key):
+            # A missing slice or a pair may have events in the overflow. A field alone has none.
+            is_pair = isinstance(key, tuple) and len(key) < len(window.fields)
+            is_whole = (is_present and not is_pair) or is_field_key(window.fields, key)
+            is_counted = is_whole or not window.has_overflow
+            if is_counted and not has_version(self._fields, self._version_field, key):
                 own = watch.expect_volume(count, hour)
                 alerts += watch.judge_volume(rules.volume, own, whole, alpha, time)
             if is_present:
@@ -557,6 +558,7 @@ class Alerts:
                 "noise": [[name, *astuple(sums)] for name, sums in self._noise.items()],
                 "watches": [watch.dump() for watch in self._watches.values()],
                 "versions": [self._fields, self._version_field, self._versions.dump()],
+                "reference_fields": self._reference_fields,
             }
 
     def __setstate__(self, saved: tuple[dict[str, Any], dict[str, Any]]) -> None:
@@ -577,6 +579,9 @@ class Alerts:
             self._noise[name] = msgspec.convert(sums, AllanSums)
         watches = (Watch.from_dump(dumped, self._template) for dumped in dumps)
         self._watches |= {watch.key: watch for watch in watches}
+        self._reference_fields = msgspec.convert(
+            fields.get("reference_fields", ()), tuple[str, ...]
+        )
         if "versions" in fields:
             *named, pairs = fields["versions"]
             self._adopt_versions(*msgspec.convert(named, tuple[tuple[str, ...], str | None]))
@@ -587,7 +592,8 @@ class Alerts:
 
 
 def _check_same_fields(ours: tuple[str, ...], theirs: tuple[str, ...]) -> None:
-    if ours and theirs and [*map(normalize_name, ours)] != [*map(normalize_name, theirs)]:
+    """Keys of different lengths cannot be taken for each other."""
+    if len(ours) == len(theirs) and [*map(normalize_name, ours)] != [*map(normalize_name, theirs)]:
         raise StreamMetricsError(
             f"The window is sliced by {ours}, but the reference by {theirs}. "
             "Give the reference's `rollup` by the window's fields, or its `overall()`."

@@ -17,7 +17,7 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any, Literal, NamedTuple
 
@@ -135,9 +135,9 @@ def explain(
     if findings := [best.describe(group) for group in found[best]]:
         message = " ".join(each.message for each in findings)
         return Explanation("fault", findings, overall, same_mix, message)
-    if findings := _explain_rollout(scan, known, suspect, overdispersion):
-        message = " ".join(each.message for each in findings)
-        return Explanation("fault", findings, overall, same_mix, message)
+    pooled = _explain_rollout(scan, known, suspect, overdispersion)
+    if pooled and (pooled.verdict == "fault" or not scan.is_shared):
+        return pooled
     for whole, within in zip(overall, same_mix, strict=True):
         if _is_mix(whole, within) and (group := scan.find_shift()):
             finding = scan.describe(group)
@@ -151,23 +151,37 @@ def explain(
 
 def _explain_rollout(
     scan: _Scan, known: Sequence[Where], suspect: Where | None, overdispersion: float
-) -> list[Finding]:
-    """Where traffic has moved to a worse version, which no version's own slices can show."""
+) -> Explanation | None:
+    """With the versions pooled, if traffic has moved between them. A fault names the worst."""
     before, after = scan.states
     field, changes = after.version_field, [x for x in scan.measures if isinstance(x, Change)]
     if not (changes and field in scan.fields) or any(field in where for where in known):
-        return []
-    gained = scan.find_shift(field)
-    shares = scan.measure_shares(gained) if gained else (0.0, 0.0)
-    if not gained or shares[1] - shares[0] < MIN_ROLLOUT:
-        return []
-    pooled = _Scan(without_version(before, field), without_version(after, field), changes, 1.0)
+        return None
+    old, new = (state.rollup(field).slices() for state in scan.states)
+    shares = {
+        key: (old[key].count / before.overall().count if key in old else 0.0, x.count / total)
+        for key, x in new.items()
+        if key is not Overflow.KEY and x.count and (total := after.overall().count)
+    }
+    if not (gained := [key for key, (was, now) in shares.items() if now - was >= MIN_ROLLOUT]):
+        return None
+    sides = without_version(before, field), without_version(after, field)
     suspect = suspect and {name: x for name, x in suspect.items() if name != field}
-    found = [*map(pooled.describe, pooled.find_causes(known, suspect, overdispersion))]
-    if found:
-        last, moved = found[-1], _describe_shift(dict(gained), shares)
-        found[-1] = last._replace(message=f"{last.message} {moved}")
-    return [x if x.where else x._replace(where=dict(gained), shares=shares) for x in found]
+    found = explain(*sides, *changes, known=known, suspect=suspect, overdispersion=overdispersion)
+    if found.verdict != "fault":
+        return found
+
+    def measure_harm(key: Hashable) -> float:
+        moves = measure_moves(Pair(before.overall(), new[key].overall()), changes, 1.0)
+        return max(move.score for move in moves)
+
+    where = {field: (worst := max(gained, key=measure_harm))}
+    *others, last = (
+        x if x.where else x._replace(where=where, shares=shares[worst]) for x in found.findings
+    )
+    moved = " " + _describe_shift(where, shares[worst])
+    findings = [*others, last._replace(message=last.message + moved)]
+    return replace(found, findings=findings, message=found.message + moved)
 
 
 def without_version(state: Any, field: str) -> Any:
@@ -261,7 +275,7 @@ class _Scan:
         self._slice_shares = (self._matching.counts / totals).tolist()
         self.measure = functools.cache(self._measure)
 
-    def measure_shares(self, group: _Group) -> tuple[float, float]:
+    def _shares(self, group: _Group) -> tuple[float, float]:
         before, after = (sum(map(x.__getitem__, self._groups[group])) for x in self._slice_shares)
         return before, after
 
@@ -276,7 +290,7 @@ class _Scan:
         self, known: Sequence[Where], suspect: Where | None, overdispersion: float
     ) -> dict[_Group, Move]:
         """Each cause with its clearest harm, outside the slices that are `known`."""
-        groups = sorted(self._groups, key=lambda group: -max(self.measure_shares(group)))
+        groups = sorted(self._groups, key=lambda group: -max(self._shares(group)))
         small = [each for each in groups[MAX_GROUPS:] if len(self._groups[each]) == 1]
         n_tests = (len(groups[:MAX_GROUPS]) + len(small)) * len(self.measures)
         threshold = z_of(1.0 - FALSE_CAUSES / n_tests) * math.sqrt(overdispersion)  # Bonferroni
@@ -305,19 +319,19 @@ class _Scan:
                 causes[best] = max([moves[best], *map(causes.pop, parts)], key=lambda m: m.score)
         return dict(sorted(causes.items(), key=lambda each: -each[1].score))
 
-    def find_shift(self, field: str | None = None) -> _Group | None:
-        """The value, of this field or of any, that gained the most of the traffic."""
-        singles = (x for x in self._groups if len(x) == 1 and field in (None, x[0][0]))
+    def find_shift(self) -> _Group | None:
+        """The field value that gained the most of the traffic."""
+        singles = (group for group in self._groups if len(group) == 1)
         return max(
             singles,
-            key=lambda g: self.measure_shares(g)[1] - self.measure_shares(g)[0],
+            key=lambda g: self._shares(g)[1] - self._shares(g)[0],
             default=None,
         )
 
     def describe(self, group: _Group) -> Finding:
         total = Pair(*(select(state, dict(group)) for state in self.states))
         moves = measure_moves(total, self.measures, self._duration_ratio)
-        found = dict(group), self.measure_shares(group), _by_harm(moves)
+        found = dict(group), self._shares(group), _by_harm(moves)
         return Finding(*found, _describe_fault(*found, total.after))
 
 

@@ -37,6 +37,7 @@ from .states import (
     check_versioned,
     class_counts,
     find_immature,
+    has_version,
     is_hidden,
     place_of,
     slice_alike,
@@ -48,6 +49,7 @@ from .volume import Volume, p_value_of_fall
 ALPHA = 0.05  # for each rule, over all slices
 _MIN_POSITIVES = 10  # in a slice, to trust its variance
 _ENOUGH_POSITIVES = 200  # to take at its word a slice's metric that has no interval
+_MAY_BE_APART = " They share no whole window, so shorter windows may tell otherwise."
 _UNJUDGED = (
     " So the rules cannot be judged. To set another limit, add a rule such as "
     "'skipped_share above 50%', with 'overall' to leave the slices out."
@@ -71,7 +73,9 @@ def check_rules(rules: Any, state: Any, reference: Any = None) -> list[Alert]:
     chosen, now = rules_of(rules), split_slices(state)
     check_applicable(chosen, now[Overall])
     alike, before, matched = state, {}, now
-    if reference is not None:
+    if reference is not None and any(
+        isinstance(x, Change | ScoreDrift | VolumeFall) for x in chosen
+    ):
         alike, fitted = slice_alike(state, reference)
         before, matched = split_slices(fitted), now if alike is state else split_slices(alike)
     for rule in chosen:
@@ -110,7 +114,10 @@ def _check_slices(
     metric = rule.figure if isinstance(rule, Limit | Change) else None
     keys = list(before or now) if rule.slices else [Overall]
     keys = [key for key in keys if metric not in immature.get(key, ())]
-    overflows = bound_overflowed(state, keys) if isinstance(rule, VolumeFall) else {}
+    overflows = {}
+    if isinstance(rule, VolumeFall):
+        keys = [x for x in keys if not has_version(state.slice_fields, state.version_field, x)]
+        overflows = bound_overflowed(state, keys)
     for key in keys:
         part = now[key] if key in now else now[Overall].empty()
         if isinstance(rule, VolumeFall):
@@ -138,17 +145,19 @@ def _check_fields(rule: Rule, state: Any, alike: Any) -> None:
 
 
 def _check_versions(rule: VersionGap, state: Any) -> list[Alert]:
-    versions, failures = compare_versions(state.match_versions()), []
-    if not versions.pairs:
-        words = "No two versions served like traffic {where}, so none can be compared"
+    """A version that only may have run beside another does not pass for that."""
+    (whole, partial), failures = compare_versions(state.match_versions()), []
+    if not whole.pairs:
+        words = "No two versions served like traffic {where} for a whole window, so none compare"
         found = Transition(True, rule.figure, math.nan, math.nan, state.overall().count, words)
         return [found.alert(rule.title, place_of(Overall))]
-    for pair in versions.pairs:
-        if gap := judge_pairs(
-            rule, versions, {pair: 1.0}, False, 1.0 - ALPHA / len(versions.pairs)
-        ):
-            key = key_of_version(state.slice_fields, state.version_field, pair[0])
-            failures.append(gap.alert(rule.title, place_of(key)))
+    confidence = 1.0 - ALPHA / (len(whole.pairs) + len(partial.pairs))
+    for versions, doubt in ((whole, ""), (partial, _MAY_BE_APART)):
+        for pair in versions.pairs:
+            if gap := judge_pairs(rule, versions, {pair: 1.0}, False, confidence):
+                key = key_of_version(state.slice_fields, state.version_field, pair[0])
+                alert = gap.alert(rule.title, place_of(key))
+                failures.append(replace(alert, message=alert.message + doubt))
     return failures
 
 

@@ -117,6 +117,11 @@ def is_field_key(fields: tuple[str, ...], key: Any) -> bool:
     return len(fields) > 1 and isinstance(key, str)
 
 
+def has_version(fields: Sequence[str], version_field: str | None, key: Any) -> bool:
+    """Traffic that leaves such a slice has only moved to another version."""
+    return key is not Overall and version_field in field_values(fields, key)
+
+
 def rename_key(key: Any, before: Sequence[str], after: Sequence[str]) -> list[Any]:
     """The key, if any, under which the same events are watched with other slice fields."""
     values = field_values(before, key)

@@ -128,6 +128,6 @@ def _transition(found: Standing, title: str, is_firing: bool) -> Transition:
     version, against = (repr(key_name(key)[:MAX_KEY_TEXT]) for key in found[:2])
     words = (
         f"{title} of version {version} is {'' if is_firing else 'back at '}{ours}, "
-        f"against {theirs} for {against} on like traffic"
+        f"against {theirs} for {against} on concurrent traffic"
     )
     return Transition(is_firing, found.figure, found.value, found.expected, found.events, words)

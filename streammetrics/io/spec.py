@@ -139,7 +139,7 @@ class JobSpec:
     ] = None
     window: Annotated[
         Length | None,
-        Option(PARTS, "LENGTH", "A row for each stretch this long, such as 1h or 7d."),
+        Option(PARTS, "LENGTH", "A row for each stretch this long, such as 1h or 7d, or none."),
     ] = None
     step: Annotated[
         Length | None,

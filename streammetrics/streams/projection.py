@@ -158,17 +158,12 @@ def count_so_far(pending: Pending, on_timeout: str) -> Any:
 
 
 def align_slices(pending: Pending) -> Pending:
-    """With each slice's labels those of its own arrivals, though each state overflowed by itself.
-
-    A key that may lack events in any of the states goes to the overflow in all.
-    """
+    """With each slice's labels those of its own arrivals, though keys have overflowed."""
     states = [x for x in pending[2:] if x is not None and x.leaf() is not x]
     if not any(Overflow.KEY in state for state in states):
         return pending
-    whole = set(states[0])
-    for state in states:
-        whole = {key for key in whole if not state.may_lack(key)}
-    return pending.map(lambda state: state.spill(set(state) - whole))
+    aligned = iter(states[0].align(*states[1:]))
+    return pending.map(lambda _: next(aligned))
 
 
 def _add_up(total: Any, states: Iterable[Any]) -> Any:

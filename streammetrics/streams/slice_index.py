@@ -78,6 +78,12 @@ class SliceIndex:
     def is_incomplete(self, key: Hashable) -> bool:
         return key in self.missed and (self.dropped is None or key in self.dropped)
 
+    def may_miss(self, key: Hashable) -> bool:
+        """Whether the overflow may have events of a key, which need not have a cell."""
+        if key in self.cells:
+            return self.is_incomplete(key)
+        return self.has_overflow and (self.dropped is None or key in self.dropped)
+
     def may_lack(self, keys: Sequence[Hashable]) -> bool:
         """Whether the overflow may have events of what was asked for, if these keys were found."""
         return any(map(self.is_incomplete, keys)) if keys else self.has_overflow

@@ -170,10 +170,19 @@ class SliceMap:
             parts.clear(cells, storage.new_part)
         return list(evicted.cells)
 
-    def spill(self, storage: Storage, keys: list[Hashable]) -> None:
-        """Move these slices into the overflow. Their cells are not used again."""
-        self._index_fields(storage)
-        self._evict(storage, self.index, keys)
+    @staticmethod
+    def align(sides: Sequence[tuple[SliceMap, Storage]]) -> None:
+        """Leave to the overflow every key that the first lacks or any may miss, and so by field.
+
+        The cells that this frees are not used again.
+        """
+        for each, storage in sides:
+            each._index_fields(storage)
+        for indexes in zip(*(each._indexes() for each, _ in sides), strict=True):
+            whole = {x for x in indexes[0].cells if not any(own.may_miss(x) for own in indexes)}
+            for (each, storage), index in zip(sides, indexes, strict=True):
+                if losers := [key for key in index.cells if key not in whole]:
+                    each._evict(storage, index, losers)
 
     def _index_fields(self, storage: Storage) -> None:
         if self._n_fields < 2 or self._field_indexes:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -254,10 +254,7 @@ class Sliced(Partitioned):
         """Whether the overflow slice may have events of a key, which need not have a slice."""
         with self._lock:
             self.flush()
-            index = self._map.index
-            if key in index.cells:
-                return index.is_incomplete(key)
-            return index.has_overflow and (index.dropped is None or key in index.dropped)
+            return self._map.index.may_miss(key)
 
     @property
     def is_partial(self) -> bool:
@@ -339,13 +336,14 @@ class Sliced(Partitioned):
         twin._map.merge(twin._storage(), Contents(Listing([key], [0])), source)
         return twin
 
-    def spill(self, keys: Container[Hashable]) -> Self:
-        """A copy in which these keys' events are in the overflow slice. Each field stays exact."""
-        twin = self.copy()
-        if not (held := [key for key in twin._map.index.cells if key in keys]):
-            return twin
-        twin._map.spill(twin._storage(), held)
-        return twin._gather(self._by, [twin._map.contents()], twin._total)
+    def align(self, *others: Self) -> list[Self]:
+        """Copies of this state and of others, which have some of its events, with like overflows.
+
+        Each overflowed by itself. In the copies, a slice is whole in all of them or is in none.
+        """
+        twins = [state.copy() for state in (self, *others)]
+        SliceMap.align([(twin._map, twin._storage()) for twin in twins])
+        return [twin._gather(twin._by, [twin._map.contents()], twin._total) for twin in twins]
 
     def combine(self, function: Callable[..., Any], *others: Self) -> Self:
         """A copy with `function(own, *theirs)` of the total, and of each slice, in its place.

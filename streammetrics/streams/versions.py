@@ -7,16 +7,15 @@ was routed.
 
 from __future__ import annotations
 
-import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from itertools import combinations
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ..accumulators.difference import unpaired_difference
-from ..core.errors import Setting
+from ..core.errors import MergeError, Setting
 from ..core.report import Report, Table
 from ..formulas.intervals import Interval
 from ..formulas.paired import sequence_z
@@ -27,9 +26,10 @@ Pair = tuple[Hashable, Hashable]  # the newer version, and the older
 
 MAX_CONCURRENT = 6  # the largest versions of a window are compared, each with each
 PAIR_BINS = 1024
-MIN_EVENTS = 10  # of a version in a window, under which it may be a stray value
+MAX_STEP = 20  # times a version's share in the next window or the last, if it ran throughout
 _OUTCOMES = {-1: "worse", 0: "no verdict yet", 1: "better"}
 _NONE_SHARED = "No two versions share"
+_NOT_COMPARED = "Not compared:"
 _NO_WINDOWS = (
     "With no times, versions are compared on all their events. If they ran at different times, "
     "give " + Setting("time") + "."
@@ -61,45 +61,47 @@ def compared_metric(state: Any) -> str | None:
 
 
 class VersionWindow(NamedTuple):
-    """A window's largest versions, largest first, and each pair's states on shared slices."""
+    """A window's largest versions and their shares, and each pair's states on shared slices."""
 
-    versions: list[Hashable]
+    versions: dict[Hashable, float]  # largest first
     pairs: list[dict[Hashable, Any]]
+
+
+class _Side(NamedTuple):
+    """One version's slices in an array, each with its values of the other fields."""
+
+    array: SliceArray
+    strata: dict[Hashable, Hashable]
 
 
 def split_versions(state: Any, field: str) -> VersionWindow:
     """`state` is sliced by the version's field, and perhaps by others."""
+    sides, listed = pooled, sizes = _find_sides(state, field)
+    if len(state.slice_fields) > 1 and listed.total() < state.overall().count:
+        with suppress(MergeError):  # as where each slice has its own last events
+            pooled, sizes = _find_sides(state.rollup(field), field)
+    versions, pairs = sorted(sizes, key=lambda x: (-sizes[x], key_name(x)))[:MAX_CONCURRENT], []
+    for pair in combinations(versions, 2):
+        is_listed = all(2 * listed[x] >= sizes[x] for x in pair)  # or the overflow would hide one
+        matching = Matching(*((sides if is_listed else pooled)[version] for version in pair))
+        if len(matching.shared):
+            states = matching.add_strata(matching.shared, PAIR_BINS)
+            pairs.append(dict(zip(pair, states, strict=True)))
+    return VersionWindow({x: sizes[x] / sizes.total() for x in versions}, pairs)
+
+
+def _find_sides(state: Any, field: str) -> tuple[dict[Hashable, _Side], Counter[Hashable]]:
+    """Each version's slices, and the events in them."""
     array, fields = state.slice_array(), state.slice_fields
-    strata: dict[Hashable, dict[Hashable, Hashable]] = defaultdict(dict)
+    sides: dict[Hashable, _Side] = defaultdict(lambda: _Side(array, {}))
     counts, sizes = array.parts.counts(), Counter[Hashable]()
-    if Overflow.KEY in array.cells and len(fields) > 1:
-        alone = state.rollup(field)
-        if _are_mostly_overflow(array, alone.slice_array(), fields.index(field)):
-            return split_versions(alone, field)
     for key, cell in array.cells.items():
         if key is not Overflow.KEY and counts[cell]:
             values = field_values(fields, key)
             version = values.pop(field)
-            strata[version][key] = tuple(values.values())
+            sides[version].strata[key] = tuple(values.values())
             sizes[version] += counts[cell]
-    versions, pairs = sorted(sizes, key=lambda x: (-sizes[x], key_name(x)))[:MAX_CONCURRENT], []
-    for pair in combinations(versions, 2):
-        matching = Matching(*((array, strata[version]) for version in pair))
-        if len(matching.shared):
-            sides = matching.add_strata(matching.shared, PAIR_BINS)
-            pairs.append(dict(zip(pair, sides, strict=True)))
-    return VersionWindow(versions, pairs)
-
-
-def _are_mostly_overflow(array: SliceArray, alone: SliceArray, place: int) -> bool:
-    """Whether the slices hold under half of some version's events, and so would hide it."""
-    counts, totals, listed = array.parts.counts(), alone.parts.counts(), Counter[Hashable]()
-    for key, cell in array.cells.items():
-        if isinstance(key, tuple):
-            listed[key[place]] += counts[cell]
-    versions = [(totals[cell], x) for x, cell in alone.cells.items() if x is not Overflow.KEY]
-    largest = heapq.nlargest(MAX_CONCURRENT, versions, key=itemgetter(0))
-    return any(2 * listed[x] < total for total, x in largest if total >= MIN_EVENTS)
+    return sides, sizes
 
 
 class ConcurrentVersions:
@@ -136,19 +138,30 @@ class ConcurrentVersions:
         return Standing(*pair, name, ours.value, theirs.value, interval, newer.count)
 
 
-def compare_versions(windows: Iterable[VersionWindow]) -> ConcurrentVersions:
-    """Of windows that come oldest first, less those in which a version starts or stops.
+def compare_versions(
+    windows: Iterable[VersionWindow],
+) -> tuple[ConcurrentVersions, ConcurrentVersions]:
+    """The pairs that share whole windows, and the others. `windows` come oldest first.
 
-    There the two may have run one after the other, and the longer the window, the likelier.
+    In a window where a version starts or stops, the two may have run one after the other.
     """
-    versions, busy = ConcurrentVersions(), [window for window in windows if window.versions]
-    last = {key: place for place, window in enumerate(busy) for key in window.versions}
+    whole, partial = ConcurrentVersions(), ConcurrentVersions()
+    busy = [window for window in windows if window.versions]
     for place, window in enumerate(busy):
-        starting = {key for key in window.versions if place and key not in versions.ages}
-        stopping = {key for key in window.versions if last[key] == place < len(busy) - 1}
-        pairs = [pair for pair in window.pairs if pair.keys().isdisjoint(starting | stopping)]
-        versions.add_window(window._replace(pairs=pairs))
-    return versions
+        near = busy[max(place - 1, 0) : place + 2]
+        least = {key: min(x.versions.get(key, 0.0) for x in near) for key in window.versions}
+        steady = {key for key, share in window.versions.items() if share <= MAX_STEP * least[key]}
+        for versions, wanted in ((whole, True), (partial, False)):
+            pairs = [pair for pair in window.pairs if steady.issuperset(pair) == wanted]
+            versions.add_window(window._replace(pairs=pairs))
+    for pair, sides in whole.pairs.items():  # unless a stray event is all that the two share
+        if MAX_STEP * _count_fewer(sides) >= _count_fewer(partial.pairs.get(pair, sides)):
+            partial.pairs.pop(pair, None)
+    return whole, partial
+
+
+def _count_fewer(sides: list[Any]) -> int:
+    return min(side.count for side in sides)
 
 
 def add_versions(
@@ -160,7 +173,7 @@ def add_versions(
     """
     if (name := compared_metric(report.state)) is None:
         return
-    about, versions = report.state.FIGURES[name], compare_versions(windows)
+    about, (versions, partial) = report.state.FIGURES[name], compare_versions(windows)
     standings = [versions.standing(pair, name, 0.95) for pair in reversed(versions.pairs)]
     standings.sort(key=lambda each: each.interval.thin)  # a stray value must not lead
     rows = [_row(each, about.title, 1 if about.better == "higher" else -1) for each in standings]
@@ -172,11 +185,13 @@ def add_versions(
     notes = [row["verdict"] for row in rows[:MAX_CONCURRENT]]
     if rows and not length:
         notes.append(_NO_WINDOWS)
-    elif not rows and len(versions.ages) > 1:
-        whole = f"a whole window of {length} in any slice"
-        shared = whole if length else "a slice of the other fields"
-        advice = " If they ran side by side, use shorter windows or a shorter range." * bool(length)
-        notes.append(f"{_NONE_SHARED} {shared}, so none are compared.{advice}")
+    elif not (rows or partial.pairs) and len(versions.ages) > 1:
+        shared = f"a window of {length}, in any slice" if length else "a slice of the other fields"
+        notes.append(f"{_NONE_SHARED} {shared}, so none are compared.")
+    for pair in [*reversed(partial.pairs)][:MAX_CONCURRENT]:
+        found = partial.standing(pair, name, 0.95)
+        if not (rows and found.interval.thin):  # such as a stray value
+            notes.append(_describe_partial(found, about.title, str(length)))
     report.notes = [*notes, *report.notes]
 
 
@@ -184,7 +199,17 @@ def remove_versions(report: Report) -> None:
     """Take out what `add_versions` added."""
     earlier = report.tables.pop("versions", Table("", {}, []))
     outdated = {_NO_WINDOWS, *(row["verdict"] for row in earlier.rows)}
-    report.notes = [x for x in report.notes if x not in outdated and not x.startswith(_NONE_SHARED)]
+    starts = _NONE_SHARED, _NOT_COMPARED
+    report.notes = [x for x in report.notes if x not in outdated and not x.startswith(starts)]
+
+
+def _describe_partial(found: Standing, title: str, length: str) -> str:
+    ours, theirs = (repr(key_name(key)[:100]) for key in (found.version, found.against))
+    return (
+        f"{_NOT_COMPARED} versions {ours} and {theirs} share only windows of {length} in which one "
+        f"starts or stops. There their {title} is {found.value:.3g} and {found.expected:.3g}. If "
+        "they ran side by side, use shorter windows or a shorter range."
+    )
 
 
 def _row(found: Standing, title: str, better: int) -> dict[str, Any]:

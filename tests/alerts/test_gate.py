@@ -219,7 +219,7 @@ def test_live_rules_refuse_a_reference_whose_fields_are_others():
         state.update_many(*click_feed(2000, rate=0.3), key=dict.fromkeys(by, np.arange(2000) % 2))
         return state
 
-    alerts = sm.Alerts(reference=count("mobile", "new"))
+    alerts = sm.from_bytes(sm.Alerts(reference=count("mobile", "new")).to_bytes())
     with pytest.raises(sm.StreamMetricsError, match="rollup"):
         alerts.observe(0, count("new", "mobile"))
     assert alerts.observe(0, count("Mobile", "New")) == []

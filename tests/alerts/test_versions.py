@@ -60,6 +60,14 @@ def test_a_worse_version_that_takes_over_is_no_shift_in_the_mix(by):
     assert found.message.endswith("to 100%.")
 
 
+def test_of_two_new_versions_the_worse_is_blamed_and_no_volume_is_lost():
+    rng = np.random.default_rng(0)
+    before, after = window(rng, 0, 0), window(rng, 0.3, 0.2)
+    after = after.with_slice("v3", after["v1"]) + after.with_slice("v2", after["v2"])
+    assert explain(before, after).cause == [{"model": "v2"}]
+    assert not check_rules("volume falls", after, before)
+
+
 def test_an_alert_that_the_mix_comes_to_explain_does_not_claim_a_recovery():
     def unversioned(share):
         state = sm.Sliced(sm.BinaryMetrics(max_bins=1024), by="model")

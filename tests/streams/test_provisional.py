@@ -191,6 +191,9 @@ def test_labels_meet_their_own_arrivals_though_each_state_overflows_by_itself(ma
     check(found.overall(), scores > 0)
     for device, state in found.rollup("device").items():
         check(state, devices == device)
+    by_site = found.rollup("site")
+    for site in set(by_site) - by_site.incomplete - {sm.Sliced.OVERFLOW}:
+        check(by_site[site], sites == site)
     *listed, (last, _) = found.items()
     assert listed and last is sm.Sliced.OVERFLOW
     for (site, device), state in listed:

@@ -96,9 +96,32 @@ def test_the_verdict_is_safe_to_watch():
 def test_versions_that_never_ran_together_are_not_compared(switch):
     hours = np.linspace(0, 4, 20_000, endpoint=False)
     labels, scores = events(np.random.default_rng(2), len(hours), np.where(hours < switch, 2, 0))
-    report = windowed(labels, scores, hours >= switch, (472_000 + hours) * HOUR).report()
-    assert not report.tables["versions"].rows
-    assert report.notes[0].startswith("No two versions share a whole window of 1h")
+    is_new = hours >= switch
+    is_new[[0, -1]] = (True, False) if switch % 1 else (False, True)  # stray events
+    report = windowed(labels, scores, is_new, (472_000 + hours) * HOUR).report()
+    assert all("too few events" in row["verdict"] for row in report.tables["versions"].rows)
+    start = "Not compared" if switch % 1 else "No two versions share"
+    assert any(note.startswith(start) for note in report.notes)
+
+
+def test_a_version_that_starts_in_the_last_window_is_named_and_fails_a_gate():
+    rng, hours = np.random.default_rng(4), np.linspace(0, 3, 18_000, endpoint=False)
+    versions = np.where(hours > 2.1, rng.integers(3, size=18_000), rng.integers(2, size=18_000))
+    labels, scores = events(rng, len(hours), np.where(versions == 2, 0.2, 1.5))
+    state = windowed(labels, scores, versions, (472_000 + hours) * HOUR)
+    assert any(x.startswith("Not compared: versions '2'") for x in state.report().notes)
+    failures = sm.check_rules("roc_auc worsens between versions", state)
+    assert {alert.key for alert in failures} == {"model=2"}
+
+
+def test_a_stray_version_in_the_overflow_leaves_the_others_stratified():
+    rng = np.random.default_rng(5)
+    site = rng.integers(2, size=20_000)
+    is_new = rng.random(len(site)) < np.array([0.1, 0.9])[site]
+    state = sm.Sliced(sm.BinaryMetrics(), 4, by=["site", "model"], version="model")
+    state.update_many(*events(rng, len(site), np.array([2.0, 0.5])[site]), key=(site, is_new))
+    state.update_many(*events(rng, 12, 1.0), key=(0, "dev"))
+    assert {row["outcome"] for row in state.report().tables["versions"].rows} == {"no verdict yet"}
 
 
 def test_a_canary_that_has_no_slices_of_its_own_is_compared():
