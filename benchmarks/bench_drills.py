@@ -19,6 +19,7 @@ import streammetrics as sm
 from streammetrics.monitor.config import Config, Model
 from streammetrics.monitor.engine import Monitor
 from streammetrics.streams.times import SECOND, instant
+from tests.servers import wait_until
 
 from . import drills
 from .harness import Row
@@ -60,6 +61,8 @@ def send(drill):
             for time, counts in some:
                 drill.count(state, counts, time=drills.START + time)
             monitor.submit_state(None, "drill", number, state).result()
+        # A commit judges for a bounded while, so windows may still be waiting.
+        wait_until(lambda: read_time(monitor.health()["models"][0]["closed_until"]) >= drill.end)
         incidents = monitor.incidents()
     for incident in incidents:
         incident["paged"] = min(read_time(alert["since"]) for alert in incident["alerts"])

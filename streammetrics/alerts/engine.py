@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from datetime import datetime
@@ -56,7 +57,7 @@ from .states import (
     rename_key,
 )
 from .upgrade import upgrade_watches
-from .versions import VersionWatch, key_of_version
+from .versions import MAX_APART, VersionWatch, key_of_version
 from .volume import WEEK, VolumeHistory
 from .watch import RuleGroups, Watch
 from .window import Window
@@ -334,6 +335,8 @@ class Alerts:
             self._review_baselines(arrivals.full, rules, window.fields or ("key",))
             per_event = allowance / max(self._mean_tested, tested / 2)
             alerts += self._judge_blocks(arrivals.full, groups, per_event, moment, step)
+        if self._version_field and window.total.count:
+            alerts += self._retire_versions(time)
         return alerts + self._retire(hour, time)
 
     def _judge_traffic(
@@ -418,6 +421,20 @@ class Alerts:
             # A block of a week or more holds whole cycles, so they cannot excuse its scores.
             cycle_psi = usual_psi if block.windows * step < WEEK * _HOUR else None
             alerts += watch.judge_scores(rules.drift, block, cycle_psi, alpha, time)
+        return alerts
+
+    def _retire_versions(self, time: datetime) -> list[Alert]:
+        """A rollback ends the alerts of a version's slices. If it returns, it is judged afresh."""
+        alerts, field = [], str(self._version_field)
+        firing = [watch for watch in self._watches.values() if watch.active]
+        silent = {*self._pools.list_silent(math.inf, self._windows - MAX_APART)} if firing else ()
+        for watch in firing:
+            if has_version(self._fields, field, watch.key) and (
+                self._key_of(field_values(self._fields, watch.key)[field]) in silent
+            ):
+                how = "Withdrawn, as the version has stopped"
+                alerts += [watch.withdraw(title, time, how) for title in [*watch.active]]
+                del self._watches[watch.key]
         return alerts
 
     def _retire(self, hour: int, time: datetime) -> list[Alert]:

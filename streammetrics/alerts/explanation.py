@@ -106,7 +106,8 @@ def explain(
     """Say where a model got worse between two states with the same slice fields, if it did.
 
     `metrics` are names, or rules, which also say what size of move matters. By default they are
-    those of the state's default rules. Causes that are `known` already are left out of the search.
+    those of the state's default rules. Causes that are `known` already are left out of the search,
+    and so is the overflow slice, which may hold some of their events.
     With a `suspect`, the only small groups that are tried are those that take it in: that is quick.
     Only a rule on volume needs `duration_ratio`: the time that `after` spans, over `before`'s.
     `overdispersion` is how many times noisier the metrics are than if events were independent.
@@ -126,7 +127,8 @@ def explain(
     scan = _Scan(before, after, measures, duration_ratio)
     scans = [scan]
     if Overflow.KEY in scan.keys and len(scan.fields) > 1:  # a field alone may have lost nothing
-        rolled = ((before.rollup(field), after.rollup(field)) for field in scan.fields)
+        apart = [x for x in scan.fields if all(where.keys() == {x} for where in known)]
+        rolled = ((before.rollup(field), after.rollup(field)) for field in apart)
         scans += [_Scan(*states, measures, duration_ratio) for states in rolled]
     found = {each: each.find_causes(known, suspect, overdispersion) for each in scans}
     best = max(scans, key=lambda each: sum(move.score**2 for move in found[each].values()))
@@ -135,8 +137,7 @@ def explain(
     if findings := [best.describe(group) for group in found[best]]:
         message = " ".join(each.message for each in findings)
         return Explanation("fault", findings, overall, same_mix, message)
-    pooled = _explain_rollout(scan, known, suspect, overdispersion)
-    if pooled and (pooled.verdict == "fault" or not scan.is_shared):
+    if pooled := _explain_rollout(scan, known, suspect, overdispersion):
         return pooled
     for whole, within in zip(overall, same_mix, strict=True):
         if _is_mix(whole, within) and (group := scan.find_shift()):
@@ -302,7 +303,8 @@ class _Scan:
         explained = {
             place
             for place, key in enumerate(self.keys)
-            if any(is_within(field_values(self.fields, key), where) for where in known)
+            for where in known
+            if key is Overflow.KEY or is_within(field_values(self.fields, key), where)
         }
         for _ in range(MAX_CAUSES):
             moves = {group: self._worst(self._groups[group] - explained) for group in groups}

@@ -183,7 +183,7 @@ class Pools:
         """A snapshot of what waits for a key."""
         return self._states.get(self.cells[key], self._template)
 
-    def list_silent(self, hour: int, number: int) -> list[Any]:
+    def list_silent(self, hour: float, number: int) -> list[Any]:
         """The slices that have had no events since both that hour and that window."""
         own = self._columns
         cells = np.flatnonzero((own["last_hour"] < hour) & (own["last_window"] < number)).tolist()

@@ -20,7 +20,7 @@ from .noise import Difference, ScoreGroups
 from .pools import Full
 from .rules import Change, Detector, Limit, Rule, ScoreDrift, SkippedShare, VolumeFall
 from .scores import ScoreHistory
-from .series import Series, measure_block, scale_of
+from .series import RECOVERY_BLOCKS, Series, measure_block, scale_of, unstabilize
 from .states import Overall, dump_key, place_of, restore_key
 from .volume import Volume, VolumeHistory
 
@@ -70,6 +70,7 @@ class SliceHistory(msgspec.Struct, array_like=True):
     immature: set[str] = set()  # the metrics that one of them could not estimate
     # Of the baselines:
     tainted: set[str] = set()  # the metrics for which they were begun during a fault
+    steps: dict[str, tuple[float, float]] = {}  # by metric: from what to what was last accepted
 
 
 class Watch:
@@ -225,7 +226,18 @@ class Watch:
                     is_frozen = self._is_frozen(moves)
                     transition = judge.judge_firing(rule, about, series, context, alpha, is_frozen)
                 alerts += self.record(rule, transition, time)
+            if name in self.history.steps and not self._is_frozen(moves):
+                self._note_recovery(name, series)
         return alerts
+
+    def _note_recovery(self, name: str, series: Series) -> None:
+        """Learn afresh once an accepted fault ends, or the step would pass for noise."""
+        history, (old, new) = self.history, self.history.steps[name]
+        values = [unstabilize(x.mean, series.scale) for x in series.recent[-RECOVERY_BLOCKS:]]
+        if len(values) == RECOVERY_BLOCKS and all(abs(x - old) < abs(x - new) for x in values):
+            self._drop_baseline(name)
+            history.accepted = [each for each in history.accepted if each != name]
+            del history.steps[name]
 
     def judge_scores(
         self,
@@ -274,6 +286,8 @@ class Watch:
 
     def forget(self, alert: Alert) -> None:
         """Drop the history behind an alert."""
+        if alert.figure in self.history.series:
+            self.history.steps[alert.figure] = alert.expected, alert.value
         self._drop_baseline(alert.figure)
         if is_near_chance(alert.figure, alert.value, alert.expected):
             self.history.accepted.append(alert.figure)

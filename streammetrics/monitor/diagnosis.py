@@ -26,7 +26,7 @@ from ..streams.slice_keys import field_values, key_name
 from ..streams.times import as_datetime, instant
 from .clocks import shown
 from .history import History, floor
-from .incidents import MIX, MODEL, Accepted, Diagnosis, kind_of
+from .incidents import MIX, MODEL, Accepted, Diagnosis, kind_of, read_accepted
 from .metadata import Metadata
 from .problems import find_advice
 from .states import add_up, read_state
@@ -39,6 +39,7 @@ BASELINE, MIN_BASELINE = 4, 8  # the baseline's length: in those of the trouble,
 MANY_SLICES = 1000  # in a window, past which the baseline is half as long: the writer is waiting
 VOLUME_BASELINE = 3  # windows; few, because volume has daily cycles
 CLEAR = 2.0  # standard errors of a move
+WORSE_STILL = 3.0  # and of one since an accept, which a late alert has been picked out for
 MAX_NAMED = 20  # slices in the cause of alerts that nothing explains
 MIN_SHOWN = 30  # windows before the onset, in the dashboard's view
 
@@ -46,13 +47,20 @@ MIN_SHOWN = 30  # windows before the onset, in the dashboard's view
 class HistoryDiagnoser:
     """For one transaction, since it keeps the rows that it has read."""
 
-    def __init__(self, db: Database, history: History, metadata: Metadata, alerts: Alerts) -> None:
-        self._db, self._history, self._metadata = db, history, metadata
+    def __init__(
+        self, db: Database, model: int, history: History, metadata: Metadata, alerts: Alerts
+    ) -> None:
+        self._db, self._model, self._history, self._metadata = db, model, history, metadata
         self._alerts = alerts
         self._measures = {rule.title: as_measure(rule) for rule in alerts.rules}
         self._fields, self._window = history.template.slice_fields, history.window
         self._read_row = functools.lru_cache(128)(self._decode_row)
         self._select_row = functools.lru_cache(1024)(self._select_from_row)
+
+    @functools.cached_property
+    def _accepted_since(self) -> list[int]:
+        found = (each.diagnosis for each in read_accepted(self._db, self._model))
+        return [each.since for each in found if each.kind == MODEL]
 
     def locate(self, alert: Alert) -> Where:
         is_stale = isinstance(alert.key, tuple) and len(self._fields) == 1
@@ -77,12 +85,13 @@ class HistoryDiagnoser:
             return False
         if end > until and (
             self._sum(own, until, end).count > MAX_REACH * alert.events
-            or self._score(measure, own, told.since, until, end) > CLEAR
+            or self._score(measure, own, told.since, until, end) > WORSE_STILL
         ):
             return False
         length = max(BASELINE * (until - told.since), MIN_BASELINE * self._window)
         start = self._round(told.since - length, length // 4)
-        if not any(self._score(measure, x, start, told.since, until) > CLEAR for x in cause):
+        moves = (self._score(measure, x, start, told.since, until) > CLEAR for x in cause)
+        if alert.figure not in accepted.figures and not any(moves):  # a new slice has no past
             return False  # this metric had no part in it
         is_inside = any(is_within(own, each) for each in cause)
         return is_inside or not self._outlasts(told.cause, measure, own, start, told.since, end)
@@ -148,7 +157,7 @@ class HistoryDiagnoser:
         named = [x for x in self._fields if any(x in where for where in (own, *known))]
         sides = [self._add_slices(own, *stretch).rollup(*named) for stretch in pairwise(times)]
         found = explain(*sides, measure, known=known, suspect=own, **self._relate(measure, *times))
-        return _choose_finding(found, own) is not None
+        return found.verdict == "fault" and _choose_finding(found, own) is not None
 
     def _compare(
         self, measure: Measure, own: Where, known: Sequence[Where], *times: int
@@ -178,6 +187,8 @@ class HistoryDiagnoser:
             onset = end - self._window
             return max(onset - VOLUME_BASELINE * self._window, oldest), onset
 
+        # A change that was accepted is the normal, and must not be found again.
+        oldest = max([oldest, *(x for x in self._accepted_since if x < end - self._window)])
         latest = map(self._read_row, self._list_rows(end - self._window, end))
         is_wide = bool(self._fields) and any(len(state) > MANY_SLICES for state in latest)
 

@@ -84,7 +84,7 @@ class Incidents:
 
     def assign(self, news: Sequence[Fired]) -> None:
         """Put each of one window's new alerts in an open incident, or in a new one."""
-        unexplained, diagnoses = [], itertools.count()
+        unexplained, mixes, diagnoses = [], [], itertools.count()
         for fired in sorted(news, key=_causes_first):
             alert, kind = fired.alert, kind_of(fired.alert)
             if alert.figure in PROBLEM_FIGURES or self._diagnoser is None:
@@ -94,11 +94,16 @@ class Incidents:
             elif (alert.overall or next(diagnoses) < MAX_DIAGNOSES) and (
                 found := self._diagnoser.explain(alert, kind, self._list_causes(kind))
             ):
-                self._place(fired, found)
+                if found.kind == MIX:  # which a new, bad slice may yet account for
+                    mixes.append((fired, found))
+                else:
+                    self._place(fired, found)
             else:
                 unexplained.append(fired)
         for kind in (TRAFFIC, MODEL):
             self._place_unexplained([x for x in unexplained if kind_of(x.alert) == kind], kind)
+        for fired, found in mixes:
+            self._place(fired, found)
 
     def _of_kind(self, *kinds: str) -> dict[int, Diagnosis]:
         every = ((number, each.diagnosis) for number, each in self._open.items())
@@ -268,6 +273,7 @@ class Accepted(NamedTuple):
 
     diagnosis: Diagnosis
     until: int
+    figures: set[str]  # of its alerts
 
 
 def read_accepted(db: Database, model: int) -> list[Accepted]:
@@ -277,7 +283,8 @@ def read_accepted(db: Database, model: int) -> list[Accepted]:
         f"where incident = i.id and until >= i.until and {IS_ACCEPTED}) order by id desc limit ?"
     )
     rows = db.execute(query, (model, MAX_DIAGNOSES))
-    return [Accepted(_decode(body).diagnosis, until) for body, until in rows]
+    found = ((_decode(body), until) for body, until in rows)
+    return [Accepted(each.diagnosis, until, each.figures) for each, until in found]
 
 
 def forget_empty(db: Database, model: int) -> None:

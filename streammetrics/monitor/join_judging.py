@@ -230,7 +230,7 @@ class _BeforeFinal(JoinJudge):
 
     def new_diagnoser(self) -> HistoryDiagnoser:
         metadata = msgspec.structs.replace(self.metadata, expired=self.closed)
-        diagnoser = _ProvisionalDiagnoser(self.db, self.history, metadata, self.alerts)
+        diagnoser = _ProvisionalDiagnoser(self.db, self.number, self.history, metadata, self.alerts)
         diagnoser.remark = self._remark
         return diagnoser
 

@@ -167,4 +167,4 @@ class Judge:
         self.is_changed = False
 
     def new_diagnoser(self) -> HistoryDiagnoser:
-        return HistoryDiagnoser(self.db, self.history, self.metadata, self.alerts)
+        return HistoryDiagnoser(self.db, self.number, self.history, self.metadata, self.alerts)

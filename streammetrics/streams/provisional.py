@@ -244,12 +244,16 @@ class Provisional:
 
     # The report
 
+    def _shown_intervals(self) -> dict[str, Interval]:
+        """Once no label is to come, they are those of a final report."""
+        return (self.overall() if self.maturity == 1.0 else self).intervals()
+
     def row(self, intervals: bool = True) -> Row:
         """The metrics as a row of a table or a point of a series."""
         row: Row = {"count": self.count, "skipped": self.skipped, **self.figures()}
         row |= self.overall().approximations()
         if intervals:
-            row["intervals"] = self.intervals()
+            row["intervals"] = self._shown_intervals()
         return row | {"provisional": not self.is_final, "maturity": self.maturity}
 
     def table_rows(self, intervals: bool = True, limit: int | None = None) -> list[Row]:
@@ -283,7 +287,7 @@ class Provisional:
         hide_in_report(report, self.hidden)
         if self.hidden:  # its advice takes the positives so far for all of them
             report.notes = []
-        report.intervals = self.intervals()
+        report.intervals = self._shown_intervals()
         report.details |= {"provisional": True, "maturity": self.maturity}
         if math.isclose(report.details.get("total_weight", -1.0), self.count):
             report.details["total_weight"] = float(self.count)  # less the error of moving weights

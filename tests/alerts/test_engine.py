@@ -381,3 +381,21 @@ def test_a_slice_that_began_during_a_fault_does_not_take_the_recovery_for_anothe
     assert run(3, old=0.4) == run(10, old=0.4, new=0.4) == {None, "old"}
     assert run(12, old=1, new=1) == set()
     assert "new" in run(10, old=1, new=0.4)
+
+
+def test_a_fault_that_was_accepted_and_has_ended_fires_when_it_returns():
+    def observe(windows, is_broken):
+        found = []
+        for _ in range(windows):
+            state, scores = sm.BinaryMetrics(), random.beta(2, 5, 800)
+            state.update_many(random.random(800) < (0.29 if is_broken else scores), scores)
+            found += alerts.observe(next(minutes), state)
+        return found
+
+    random, minutes = np.random.default_rng(0), iter(range(0, 10_000, 60))
+    alerts = sm.Alerts("roc_auc worsens")
+    [alert] = observe(20, False) + observe(5, True)
+    alerts.accept(alert)
+    alerts = sm.from_bytes(alerts.to_bytes())
+    assert not observe(12, True) + observe(20, False)
+    assert [alert.status for alert in observe(4, True)] == ["firing"]

@@ -81,6 +81,15 @@ def test_an_alert_that_the_mix_comes_to_explain_does_not_claim_a_recovery():
     assert "which the traffic mix explains" in found[1].message
 
 
+def test_a_rollback_ends_a_versions_alerts_and_its_return_is_judged_afresh():
+    alerts, by = Alerts(), ("site", "model")
+    assert watch(alerts, 0, [0] * 4 + [0.1] * 4, 0.25, by=by)
+    ended = watch(alerts, 1, [0] * 12, 0.25, start=8, by=by)
+    assert not [alert for alert in alerts.active if "v2" in str(alert.key)]
+    assert any("as the version has stopped" in alert.message for alert in ended)
+    assert "model=v2" in [x.key for x in watch(alerts, 2, [0.1] * 2, 0.25, start=20, by=by)]
+
+
 def test_the_old_version_is_not_paged_for_being_beaten():
     assert not watch(Alerts("roc_auc worsens between versions"), 4, [0] + [0.5] * 5, -0.1)
 

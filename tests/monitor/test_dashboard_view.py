@@ -121,6 +121,11 @@ def test_every_row_leads_to_its_own_events_whatever_its_name(tmp_path):
         assert rows[-1]["cells"][0] == "(other)"
 
 
+def test_a_value_named_as_the_overflow_is_a_value(tmp_path):
+    events = [{"label": 1, "score": 0.5, "a": a, "b": "x"} for a in ("(other)", "uk", "uk")]
+    assert seen(tmp_path, events, slice={"a": "(other)"}, by=["a", "b"])["count"] == 1
+
+
 def test_a_dry_run_names_the_users_own_fields_and_knows_the_labels_so_far(tmp_path):
     with monitor_of(tmp_path / "many", score=["cat", "dog"], by=(), time=None) as monitor:
         body = json_lines([{"label": "cat", "cat": 0.9, "dog": 0.8}])

@@ -249,6 +249,37 @@ def test_an_accepted_incident_pages_again_only_if_it_gets_worse(tmp_path):
         assert told(monitor)[2:] == [("firing", [where])]
 
 
+def test_a_second_fault_is_not_blamed_on_one_that_was_accepted(tmp_path):
+    feed, first, second = Feed(), {"country": "c1"}, {"country": "c2"}
+    with watching(tmp_path, by=["country", "device"]) as monitor:
+        post(monitor, feed.draw(10))
+        post(monitor, feed.draw(3, first))
+        monitor.accept_incident(monitor.incidents()[0]["id"]).result()
+        post(monitor, feed.draw(5, first))
+        rows = feed.draw(5, first)
+        rows.loc[rows.country == "c2", "score"] = rows.score[rows.country == "c2"].to_numpy()[::-1]
+        post(monitor, rows)
+        assert told(monitor)[2:] == [("firing", [second])]
+
+
+def test_a_canary_that_was_accepted_does_not_page_through_other_slices(tmp_path):
+    feed, canary = Feed(), {"placement": "p1"}
+    with watching(tmp_path, by=["country"], version="placement") as monitor:
+        post(monitor, feed.draw(10).query("placement == 'p0'"))
+        post(monitor, feed.draw(2, canary))
+        monitor.accept_incident(monitor.incidents()[0]["id"]).result()
+        post(monitor, feed.draw(10, canary))
+        assert told(monitor) == [("firing", [canary]), ("resolved", [canary])]
+
+
+def test_one_fault_is_one_incident_though_its_slices_overflow(tmp_path):
+    feed, where = Feed(), {"country": "c1"}
+    with watching(tmp_path, by=["country", "device"], max_slices=4) as monitor:
+        post(monitor, feed.draw(10))
+        post(monitor, feed.draw(8, where))
+        assert told(monitor) == [("firing", [where])]
+
+
 def test_the_alert_of_a_pair_is_read_and_accepted_after_a_restart(tmp_path):
     feed, where = Feed(), {"country": "c1", "device": "d1"}
     with watching(tmp_path) as monitor:

@@ -150,6 +150,15 @@ def test_empty_joins_and_sinks_with_no_provisional_form():
         sm.LabelJoin(sm.Decayed(sm.BinaryMetrics()), "1h", "negative").provisional()
 
 
+def test_a_report_with_no_label_to_come_has_the_intervals_of_a_final_one():
+    join = sm.LabelJoin(sm.BinaryMetrics(), "1m", "unknown")
+    join.add_predictions(range(200), np.linspace(0.01, 0.99, 200), time=1.7e9)
+    join.add_labels(range(200), np.arange(200) % 3 == 0, time=1.7e9 + 1)
+    join.advance(1.7e9 + 3600)
+    assert join.provisional().report().intervals == join.sink.intervals()
+    assert join.sink.interval("roc_auc")[0] < join.sink.roc_auc()
+
+
 def test_a_corrected_label_is_taken_back():
     scores, keys = np.array([0.1, 0.4, 0.35, 0.8]), np.array(list("abab"))
 

@@ -160,13 +160,14 @@ def find_opener(incident: Record) -> Record:
     return next((each for each in alerts if each["message"] in incident["message"]), alerts[0])
 
 
-def is_overflow(where: Where) -> bool:
-    return set(where.values()) == {_OTHER}
+def is_overflow(fields: Sequence[str], where: Where) -> bool:
+    """One of several fields may have a value of that name."""
+    return bool(where) and where == dict.fromkeys(fields, _OTHER)
 
 
 def _as_query(fields: Sequence[str], where: Where) -> Any:
     """A slice that has a name is read far sooner by it."""
-    if is_overflow(where) or (where and len(fields) == 1):
+    if is_overflow(fields, where) or (where and len(fields) == 1):
         return next(iter(where.values()))
     return where or None
 

@@ -23,7 +23,7 @@ def list_slices(scope: Scope) -> dict[str, Any] | None:
         return None
     lifted = scope.by if scope.where.keys() >= {*scope.by} else ()
     outer = {f: value for f, value in scope.where.items() if f not in lifted}
-    outer = {} if is_overflow(scope.where) else outer
+    outer = {} if is_overflow(fields, scope.where) else outer
     table = scope.read_report(outer).tables["slices"]
     alarms = scope.list_alarms()
     # A phone shows only the first columns, so the metric in trouble comes before the others.
@@ -65,7 +65,7 @@ def _drill(scope: Scope, where: Where) -> dict[str, Any]:
     """The change of address that filters by these values, and groups by the next field."""
     free = [field for field in (*scope.by, *scope.model.by) if field not in where]
     # One field's overflow is only part of the slice (other), which is all that can be asked for.
-    by = scope.model.by if is_overflow(where) else free[:1] or scope.by
+    by = scope.model.by if is_overflow(scope.model.by, where) else free[:1] or scope.by
     return {"where": as_conditions(where), "by": by}
 
 

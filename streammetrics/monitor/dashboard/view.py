@@ -165,7 +165,7 @@ def _choose_pause(history: Stretch, closed: str | None) -> str:
 def _list_filters(scope: Scope) -> list[dict[str, Any]]:
     """Each with the filters that are left without it."""
     where = scope.where
-    if is_overflow(where):
+    if is_overflow(scope.model.by, where):
         return [{"title": name_events(where), "where": []}]
     return [
         {
@@ -194,7 +194,7 @@ def _note_coarseness(scope: Scope, series: Record) -> list[str]:
 def _compare_versions(scope: Scope) -> list[Record]:
     """Pairs, newest first, on final events. A filter on the version would leave only one."""
     model, where = scope.model, dict(scope.where)
-    if not model.version or is_overflow(where):
+    if not model.version or is_overflow(model.by, where):
         return []
     where.pop(model.version, None)
     report = scope.read_report(where)
