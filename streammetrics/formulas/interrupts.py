@@ -6,6 +6,7 @@ only some parts of the state. So the interrupt waits until the state's outermost
 
 from __future__ import annotations
 
+import inspect
 import signal
 import sys
 import threading
@@ -56,7 +57,7 @@ def _interrupt_on_return() -> None:
     def trace(frame: FrameType, event: str, value: Any) -> Any:
         return _interrupt() if event == "return" else trace
 
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
     *_, outermost = (x for x in frames if x.f_globals.get("__name__", "").startswith(_PREFIXES))
     outermost.f_trace = trace
     sys.settrace(lambda *_: None)

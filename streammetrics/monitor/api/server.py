@@ -6,7 +6,6 @@ import asyncio
 import errno
 import gc
 import logging
-import os
 import signal
 import socket
 import sys
@@ -87,7 +86,13 @@ def _allow_forced_stop() -> None:
     """A first run may be compiling. The store survives a kill, but a pipe's events would not."""
     log.info("Stopping, once all that was read is stored. Ctrl-C again stops without waiting.")
     earliest = time.monotonic() + 1.0  # a launcher may hand the first Ctrl-C on a second time
-    signal.signal(signal.SIGINT, lambda *_: time.monotonic() > earliest and os._exit(130))
+
+    def stop(*_: object) -> None:
+        if time.monotonic() > earliest:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGINT)
+
+    signal.signal(signal.SIGINT, stop)
 
 
 def _start_log() -> None:
