@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import streammetrics as sm
 from streammetrics.io.sources import Status
-from streammetrics.monitor import clocks, delta
+from streammetrics.monitor import clocks, delta, judging
 from streammetrics.monitor.clocks import POSTS, FeedClock, wall_time
 from streammetrics.streams.times import SECOND, instant
 from streammetrics.streams.watermark import NEVER
@@ -94,6 +94,18 @@ def test_a_replayed_backlog_gives_the_windows_and_alerts_of_live_consumption(tmp
             found.append((points, sorted(alert["message"] for alert in monitor.alerts())))
     assert found[0] == found[1]
     assert len(found[0][0]) == 20 and found[0][1]
+
+
+def test_a_backlog_that_is_judged_over_many_commits_gives_the_same_alerts(tmp_path, monkeypatch):
+    clicks, found = Clicks.generate(24_000, seconds=1200, campaigns=2), []
+    clicks.label[12_000:] = clicks.label[12_000:][::-1]
+    for step in (3600.0, 0.0):
+        monkeypatch.setattr(judging, "STEP_SECONDS", step)
+        with monitor_of(tmp_path / str(step), idle=0) as monitor:
+            post(monitor, clicks)
+            wait_until(lambda: seconds(model_health(monitor)["closed_until"]) >= 1080)
+            found.append([(x["cause"], len(x["alerts"])) for x in monitor.incidents()])
+    assert found[0] == found[1] == [([], 3)]
 
 
 def test_a_slow_partition_is_waited_for_and_an_idle_one_is_not():
