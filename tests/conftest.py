@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import signal
@@ -59,3 +60,7 @@ def pytest_collection_modifyitems(items):
     items.sort(
         key=lambda item: (item.path.name not in SLOW_FILES, "monitor" not in item.path.parts)
     )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection searches every library that the tests import

@@ -1,6 +1,7 @@
 """The architecture's rules: imports go one way, and no module looks inside another's objects."""
 
 import ast
+import functools
 import graphlib
 import subprocess
 import sys
@@ -9,16 +10,21 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1] / "streammetrics"
 LAYERS = ["formulas", "core", "accumulators", "streams", "alerts", "io", "render"]
 LAYERS += ["integrations", "monitor", "cli"]
-TREES = {
-    ".".join(file.relative_to(PACKAGE).with_suffix("").parts): ast.parse(file.read_text("utf-8"))
+FILES = {
+    ".".join(file.relative_to(PACKAGE).with_suffix("").parts): file
     for file in sorted(PACKAGE.rglob("*.py"))
 }
 NAMED_TUPLE = {"_replace", "_asdict", "_fields", "_make"}
 
 
+@functools.cache
+def list_nodes(module):
+    return [*ast.walk(ast.parse(FILES[module].read_text("utf-8")))]
+
+
 def nodes(kind):
-    for module, tree in TREES.items():
-        yield from ((module, node) for node in ast.walk(tree) if isinstance(node, kind))
+    for module in FILES:
+        yield from ((module, node) for node in list_nodes(module) if isinstance(node, kind))
 
 
 def imports():
@@ -31,7 +37,7 @@ def imports():
             continue
         for alias in node.names:
             places = ([*path, alias.name], [*path, alias.name, "__init__"], path)
-            found = next((name for name in map(".".join, places) if name in TREES), None)
+            found = next((name for name in map(".".join, places) if name in FILES), None)
             target = found or ".".join([*path, "__init__"])
             shows_itself = module == "core.report" and target.startswith("render.")
             if "__init__" not in (module, target) and not shows_itself:
